@@ -1,0 +1,1 @@
+"""Stepwell runs LangGraph skills durably behind a queue."""

@@ -1,0 +1,77 @@
+"""What the commands share: common options, the connection and the two forms of output."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from pydantic_core import to_json
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from stepwell.core.errors import InvalidInputError
+
+T = TypeVar("T")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
+
+COLOURS = {"state": "cyan", "memory": "magenta", "knowledge": "green", "skill": "yellow"}
+
+# Markup is off, so that users' text stays text. Style with `rich.text.Text`.
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+_CONTROLS = {
+    code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if code not in (9, 10)
+}
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, which would otherwise command the terminal."""
+    return str(text).translate(_CONTROLS)
+
+
+def print_json(value: object) -> None:
+    print(to_json(value).decode(), flush=True)
+
+
+def report(value: T, as_json: bool, show: Callable[[T], object]) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        show(value)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    out.print(table if table.row_count else empty)
+
+
+def _cell(value: object) -> Text:
+    return value if isinstance(value, Text) else Text("" if value is None else printable(value))
+
+
+def parse_json(option: str, text: str) -> Any:
+    """Read an option that takes JSON, or `@FILE`."""
+    source: str | bytes = text
+    if text.startswith("@"):
+        try:
+            # From bytes, the parser itself recognises UTF-16 and byte-order marks.
+            source = Path(text[1:]).read_bytes()
+        except OSError as error:
+            raise InvalidInputError(
+                f"{option}: cannot read {text[1:]}: {error.strerror}. Check the path."
+            ) from None
+    try:
+        return json.loads(source)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(
+            f"{option} is not valid JSON: {error}. Put keys and text in double quotes, "
+            """as in '{"order": "A1"}' or '"yes"', or pass @FILE."""
+        ) from None

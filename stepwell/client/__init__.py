@@ -1,0 +1,1 @@
+"""The one facade that the CLI and users share."""

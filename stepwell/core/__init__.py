@@ -1,0 +1,1 @@
+"""What every layer shares: errors, value types, the Redis connection and local services."""

@@ -1,0 +1,33 @@
+"""Every error that Stepwell raises. Each message names the cause and the remedy."""
+
+
+class StepwellError(Exception):
+    """The base of every error that Stepwell raises."""
+
+
+class InvalidInputError(StepwellError, ValueError):
+    """An argument, a file or a setting is malformed, or past a stated limit."""
+
+
+class NotFoundError(StepwellError):
+    """The run, thread, skill, version, memory or collection does not exist."""
+
+
+class ConflictError(StepwellError):
+    """The request is well formed, but what it addresses is in no state to accept it."""
+
+
+class GrantError(StepwellError):
+    """The caller reached for something that it was not granted."""
+
+
+class SkillError(StepwellError):
+    """A skill cannot be read or loaded, or one of its steps broke a rule of the runtime."""
+
+
+class UnavailableError(StepwellError):
+    """A service cannot be reached, or has no room. The same request may work later."""
+
+
+class FencedError(StepwellError):
+    """A worker wrote to a run that it no longer holds, and the write was refused."""

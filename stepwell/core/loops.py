@@ -1,0 +1,50 @@
+"""Running coroutines on an event loop that belongs to another thread."""
+
+import asyncio
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """Await `work` on `loop`, from that loop or from any other."""
+    if running_loop() is loop:
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+def block_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """Run `work` on `loop`, and block this thread until it ends."""
+    if running_loop() is loop:
+        work.close()
+        raise RuntimeError("A blocking call on its own event loop would never end. Await it.")
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # Ctrl-C in this thread must not leave the work running in the other.
+
+
+class LoopThread:
+    """An event loop in a daemon thread of its own."""
+
+    def __init__(self, name: str) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self.loop.run_forever, name=name, daemon=True)
+        self._thread.start()
+
+    def close(self, patience: float = 2) -> None:
+        """Stop the loop. One that is stuck in blocking code is left to end with the process."""
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join(patience)
+        if not self._thread.is_alive():
+            self.loop.close()

@@ -1,0 +1,1 @@
+"""The memory service: what to keep about a user, and what the documents say."""

@@ -1,0 +1,1 @@
+"""State: runs, checkpoints, the journal, the queue and the worker."""

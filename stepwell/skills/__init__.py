@@ -1,0 +1,1 @@
+"""A skill as data: its folder, its checks, the versioned library and routing."""

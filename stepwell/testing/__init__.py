@@ -1,0 +1,1 @@
+"""Run a skill in a test, with no services."""

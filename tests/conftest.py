@@ -1,0 +1,39 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from stepwell.config.settings import Settings
+from stepwell.core.database import Database
+from tests.support.redis_server import RedisServer
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+# A developer's own deployment must never be what the tests address.
+for name in list(os.environ):
+    if name.startswith("STEPWELL_") and not name.startswith("STEPWELL_TEST_"):
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def settings(redis_server, tmp_path):
+    """A deployment of this test's own on the shared Redis."""
+    unique = f"test-{uuid.uuid4().hex[:8]}"
+    return Settings(
+        redis_url=redis_server.url, prefix=unique, tenant=unique, home=tmp_path / "home"
+    )
+
+
+@pytest.fixture
+async def database(redis_server):
+    database = Database(redis_server.url, patience=5)
+    yield database
+    await database.aclose()

@@ -1,0 +1,44 @@
+"""A real Redis on loopback, which a test can kill and start again."""
+
+import shutil
+import subprocess
+
+import redis
+
+from tests.support.programs import free_port, wait_until
+
+
+class RedisServer:
+    def __init__(self, folder, *options, program=None):
+        port = free_port()
+        self.url = f"redis://127.0.0.1:{port}/0"
+        self._command = [
+            program or shutil.which("redis-server"),
+            *("--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""),
+            *options,
+        ]
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        wait_until(self._answers, "Redis to start")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def client(self):
+        return redis.Redis.from_url(self.url, retry=None, protocol=2)
+
+    def _answers(self):
+        try:
+            with self.client() as client:
+                return client.ping()
+        except redis.ConnectionError:
+            return False
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
