@@ -1,0 +1,95 @@
+"""The one place where the bytes of a file become text."""
+
+import codecs
+import re
+import unicodedata
+
+from stepwell.core.errors import InvalidInputError
+
+# UTF-32 first: its little-endian mark begins with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_WESTERN = "cp1252"
+_LATIN = (_WESTERN, "cp1250", "cp1254", "cp1257", "mac-roman")
+_EAST_ASIAN = ("cp932", "euc-jp", "gb18030", "big5", "cp949")
+_OTHER_SCRIPTS = ("cp874", "cp1251", "cp1253", "cp1255", "cp1256", "koi8-r")
+_JAPANESE_ESCAPE = b"\x1b$B"
+_CONTROLS = re.compile(r"[\x01-\x07\x0e-\x19\x1c-\x1f]")
+_STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
+# A few accents tell the detector little, and a toss-up is most often Windows-1252.
+_WESTERN_HEAD_START = 0.05
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """Read text however it was saved: it comes back composed, unmarked, with `\\n` line ends."""
+    try:
+        text = _decode(data)
+    except UnicodeError as error:
+        raise InvalidInputError(
+            f"{name} cannot be read as text: {error}. Save it again as UTF-8."
+        ) from None
+    text = text.rstrip("\0\x1a")  # Padding, and the end-of-file mark of DOS.
+    if "\0" in text or len(_CONTROLS.findall(text)) > 2 + len(text) // 50:
+        raise InvalidInputError(f"{name} holds binary data, not text. Save it as UTF-8 text.")
+    text = text.replace("\ufeff", "")  # Joined files carry marks in their middle too.
+    return unicodedata.normalize("NFC", re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text)
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding)
+    if wide := _unmarked_utf16(data):
+        return data.decode(wide)
+    if _JAPANESE_ESCAPE in data and data.isascii():
+        return data.decode("iso2022_jp_ext")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return _patched_utf8(data) or data.decode(_legacy_encoding(data))
+
+
+def _unmarked_utf16(data: bytes) -> str | None:
+    """In UTF-16, the zero bytes of spaces and line ends all fall on one side."""
+    sample = data[:65536].rstrip(b"\0")
+    even, odd = sample[0::2].count(0), sample[1::2].count(0)
+    if len(data) % 2 or max(even, odd) <= max(3 * min(even, odd), len(sample) // 20):
+        return None
+    return "utf-16-le" if odd > even else "utf-16-be"
+
+
+def _patched_utf8(data: bytes) -> str | None:
+    """UTF-8 into which someone pasted a few Windows-1252 characters."""
+    text = data.decode(errors="surrogateescape")
+    strays = len(_STRAY_BYTE.findall(text))
+    sound = len(text) - len(text.encode("ascii", "ignore")) - strays
+    if sound < 2 * strays and not data.startswith(codecs.BOM_UTF8):
+        return None
+    return _STRAY_BYTE.sub(
+        lambda stray: stray[0].encode(errors="surrogateescape").decode(_WESTERN), text
+    )
+
+
+def _legacy_encoding(data: bytes) -> str:
+    import chardet
+
+    # Only lines beyond ASCII say anything, and in a long file they may come late.
+    sample = b"\n".join(line for line in data.splitlines() if not line.isascii())[:200_000]
+    runs = re.findall(rb"[\x80-\xff]+", sample)
+    accents_only = sum(map(len, runs)) <= 2 * len(runs)
+    guesses = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        prefer_superset=True,
+        include_encodings=_EAST_ASIAN + (_LATIN if accents_only else (_WESTERN, *_OTHER_SCRIPTS)),
+    )
+    scores = {codecs.lookup(x["encoding"]).name: x["confidence"] for x in guesses if x["encoding"]}
+    if not scores:
+        raise UnicodeError("its bytes are not text")
+    if accents_only:
+        scores[_WESTERN] = scores.get(_WESTERN, -1) + _WESTERN_HEAD_START
+    return max(scores, key=scores.__getitem__)

@@ -1,0 +1,60 @@
+import random
+
+import pytest
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.text import decode_text
+
+MIXED = "# Café\n\nRefund 返金 within 30 days 🙂\n"
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_unicode_reads_alike_however_it_was_saved(encoding, line_end):
+    assert decode_text(MIXED.replace("\n", line_end).encode(encoding), "a.md") == MIXED
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "Café"),
+        ("cp1252", "Remboursement déjà effectué à Zürich, 20 €"),
+        ("cp1252", "The “refund” window isn\u2019t 30 days"),
+        ("cp1252", "Não há informação sobre ações"),
+        ("cp1252", "10 m³ at 5°C ±2"),
+        ("cp1250", "Zwrot pieniędzy następuje w ciągu trzydziestu dni od złożenia zamówienia."),
+        ("cp1251", "Возврат денег возможен после проверки."),
+        ("cp932", "返金は購入から三十日以内に受け付けます。"),
+        ("cp932", "name,city\nTaro,東京\n"),
+        ("iso2022_jp", "返金は購入から三十日以内に受け付けます。"),
+        ("gb18030", "name,city\n张三,北京\n李四,上海\n"),
+        ("big5", "退款申請必須在購買後三十天內提交。"),
+        ("cp949", "환불은 구매 후 삼십일 이내에 가능합니다."),
+    ],
+)
+def test_legacy_encodings_are_recognised(encoding, text):
+    assert decode_text(text.encode(encoding), "a.txt") == text
+
+
+def test_one_accent_late_in_a_long_file_is_read():
+    text = "plain line\n" * 50_000 + "Zürich\n"
+    assert decode_text(text.encode("cp1252"), "a.txt") == text
+
+
+def test_a_character_pasted_into_utf8_spoils_nothing():
+    assert decode_text("Größe: ".encode() + b"5 \x80", "a.txt") == "Größe: 5 €"
+
+
+def test_accents_are_composed_and_marks_dropped():
+    assert decode_text("\ufeff\ufeffCafe\u0301\n\x1a".encode(), "a.txt") == "Café\n"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [random.Random(1).randbytes(4000), b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0", b"\xff\xfea\0b"],
+)
+def test_what_is_not_text_is_refused_by_name(data):
+    with pytest.raises(InvalidInputError, match=r"notes\.txt .* UTF-8"):
+        decode_text(data, "notes.txt")
