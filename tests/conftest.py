@@ -1,5 +1,6 @@
 import os
 import uuid
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings as hypothesis_settings
@@ -7,6 +8,10 @@ from hypothesis import settings as hypothesis_settings
 from stepwell.config.settings import Settings
 from stepwell.core.database import Database
 from tests.support.redis_server import RedisServer
+
+pytest_plugins = [
+    name for name in ("tests.support.memory_service", "tests.support.deployment") if find_spec(name)
+]
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")

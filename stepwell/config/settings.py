@@ -1,8 +1,10 @@
 """Settings, from arguments, `STEPWELL_*`, `.env` and `stepwell.toml`, in that order."""
 
+import json
 from pathlib import Path
 
 from pydantic import Field, SecretStr
+from pydantic_core import to_jsonable_python
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from stepwell.config.knowledge import KnowledgeSettings
@@ -49,3 +51,16 @@ class Settings(MemorySettings, KnowledgeSettings, LibrarySettings, ModelSettings
 
     log_level: str = Field("info", pattern=r"(?i)^(debug|info|warning|error)$")
     """The least level that is logged."""
+
+    def as_environment(self) -> dict[str, str]:
+        """The variables that give another process these settings, secrets included."""
+        return {f"STEPWELL_{name.upper()}": _as_text(value) for name, value in self}
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, SecretStr):
+        return value.get_secret_value()
+    if isinstance(value, Path):
+        return str(value.absolute())
+    plain = "" if value is None else to_jsonable_python(value)
+    return plain if isinstance(plain, str) else json.dumps(plain)

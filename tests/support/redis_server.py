@@ -1,10 +1,10 @@
 """A real Redis on loopback, which a test can kill and start again."""
 
-import shutil
 import subprocess
 
 import redis
 
+from stepwell.core.local.program import find_redis
 from tests.support.programs import free_port, wait_until
 
 
@@ -13,7 +13,7 @@ class RedisServer:
         port = free_port()
         self.url = f"redis://127.0.0.1:{port}/0"
         self._command = [
-            program or shutil.which("redis-server"),
+            program or find_redis(),
             *("--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""),
             *options,
         ]
