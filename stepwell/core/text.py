@@ -1,4 +1,4 @@
-"""The one place where the bytes of a file become text."""
+"""Text: the one place where it is made from a file's bytes, and its size in tokens."""
 
 import codecs
 import re
@@ -22,6 +22,16 @@ _CONTROLS = re.compile(r"[\x01-\x07\x0e-\x19\x1c-\x1f]")
 _STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
 # A few accents tell the detector little, and a toss-up is most often Windows-1252.
 _WESTERN_HEAD_START = 0.05
+_CAPITAL_INSIDE_WORD = re.compile(rb"[a-z][\x83\x88\x8a\x8c\x8e\x9f\xc0-\xd6\xd8-\xde]")
+
+# What a tokenizer seldom splits further: a short word, a few capitals or digits, one sign.
+_ASCII_TOKEN = re.compile(r"[A-Z]?[a-z]{1,6}|[A-Z]{1,2}|[0-9]{1,2}| {2,8}|[\x00-\x1f!-\x7f]")
+
+
+def estimate_tokens(text: str) -> int:
+    """About what a chat model would count, erring high. Joined lines cost no more than apart."""
+    beyond_ascii = len(text.encode(errors="replace")) - len(text.encode("ascii", "ignore"))
+    return len(_ASCII_TOKEN.findall(text)) + (beyond_ascii + 1) // 2
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -90,6 +100,6 @@ def _legacy_encoding(data: bytes) -> str:
     scores = {codecs.lookup(x["encoding"]).name: x["confidence"] for x in guesses if x["encoding"]}
     if not scores:
         raise UnicodeError("its bytes are not text")
-    if accents_only:
+    if accents_only and not _CAPITAL_INSIDE_WORD.search(sample):
         scores[_WESTERN] = scores.get(_WESTERN, -1) + _WESTERN_HEAD_START
     return max(scores, key=scores.__getitem__)

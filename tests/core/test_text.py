@@ -3,7 +3,7 @@ import random
 import pytest
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.text import decode_text
+from stepwell.core.text import decode_text, estimate_tokens
 
 MIXED = "# Café\n\nRefund 返金 within 30 days 🙂\n"
 
@@ -24,6 +24,7 @@ def test_unicode_reads_alike_however_it_was_saved(encoding, line_end):
         ("cp1252", "The “refund” window isn\u2019t 30 days"),
         ("cp1252", "Não há informação sobre ações"),
         ("cp1252", "10 m³ at 5°C ±2"),
+        ("mac-roman", "Remboursement déjà effectué à Zürich"),
         ("cp1250", "Zwrot pieniędzy następuje w ciągu trzydziestu dni od złożenia zamówienia."),
         ("cp1251", "Возврат денег возможен после проверки."),
         ("cp932", "返金は購入から三十日以内に受け付けます。"),
@@ -58,3 +59,9 @@ def test_accents_are_composed_and_marks_dropped():
 def test_what_is_not_text_is_refused_by_name(data):
     with pytest.raises(InvalidInputError, match=r"notes\.txt .* UTF-8"):
         decode_text(data, "notes.txt")
+
+
+def test_dense_text_is_not_counted_like_prose():
+    assert estimate_tokens("Refunds are paid within thirty days.") == 8
+    assert estimate_tokens("退款申请必须在三十天内提交") >= 13
+    assert estimate_tokens("a[i]=b[j]+f(x,y);") == 17
