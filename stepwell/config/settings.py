@@ -2,8 +2,9 @@
 
 import json
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, field_validator
 from pydantic_core import to_jsonable_python
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -14,12 +15,18 @@ from stepwell.config.models import ModelSettings
 
 
 class Settings(MemorySettings, KnowledgeSettings, LibrarySettings, ModelSettings, BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="STEPWELL_", env_ignore_empty=True, extra="ignore")
+    model_config = SettingsConfigDict(
+        env_prefix="STEPWELL_",
+        env_ignore_empty=True,
+        extra="ignore",
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+    )
 
     home: Path = Path(".stepwell")
     """Where the embedded services keep their data."""
 
-    redis_url: str | None = None
+    redis_url: str | None = Field(None, repr=False)
     """The Redis that holds state and skills. Unset, one starts under `home`."""
 
     prefix: str = Field("stepwell", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
@@ -49,12 +56,62 @@ class Settings(MemorySettings, KnowledgeSettings, LibrarySettings, ModelSettings
     encryption_key: SecretStr | None = None
     """An AES key of 16, 24 or 32 characters for stored state."""
 
-    log_level: str = Field("info", pattern=r"(?i)^(debug|info|warning|error)$")
-    """The least level that is logged."""
+    log_level: str = "info"
+    """The least level that is logged: `debug`, `info`, `warning` or `error`."""
+
+    @field_validator("home")
+    @classmethod
+    def _expand_home(cls, home: Path) -> Path:
+        try:
+            return home.expanduser()
+        except RuntimeError:
+            raise ValueError("the user after ~ does not exist") from None
+
+    @field_validator("redis_url")
+    @classmethod
+    def _check_redis_url(cls, url: str | None) -> str | None:
+        if url and not _is_redis_url(url):
+            raise ValueError(
+                "it should read redis://user:password@host:6379/0 (or rediss://, or unix:///path), "
+                "with any / ? # or @ in the password percent-encoded"
+            )
+        return url or None
+
+    @field_validator("encryption_key")
+    @classmethod
+    def _check_encryption_key(cls, key: SecretStr | None) -> SecretStr | None:
+        if key is not None and len(key.get_secret_value().encode()) not in (16, 24, 32):
+            raise ValueError("it should be 16, 24 or 32 bytes long, as from `openssl rand -hex 16`")
+        return key
+
+    @field_validator("log_level")
+    @classmethod
+    def _check_log_level(cls, level: str) -> str:
+        if level.lower() not in ("debug", "info", "warning", "error"):
+            raise ValueError("it should be debug, info, warning or error")
+        return level.lower()
 
     def as_environment(self) -> dict[str, str]:
         """The variables that give another process these settings, secrets included."""
-        return {f"STEPWELL_{name.upper()}": _as_text(value) for name, value in self}
+        return {variable_name(name): _as_text(value) for name, value in self}
+
+
+def variable_name(setting: str) -> str:
+    return f"{Settings.model_config['env_prefix']}{setting.upper()}"
+
+
+def _is_redis_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        return False
+    if url.startswith("unix://"):
+        return bool(parts.path)
+    database = parts.path.strip("/") or "0"
+    # An @ past the host means that a password was cut short, and its start taken for the host.
+    is_whole = "@" not in parts.query + parts.fragment and database.isdecimal()
+    return url.startswith(("redis://", "rediss://")) and port != 0 and is_whole
 
 
 def _as_text(value: object) -> str:
