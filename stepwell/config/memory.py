@@ -1,11 +1,22 @@
 """Settings of the memory service."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
+
+DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 
 
 class MemorySettings(BaseModel):
     memory_url: str | None = None
     """Where the memory service listens. Unset, one starts under `home` when first needed."""
 
+    memory_token: SecretStr | None = None
+    """The secret that the memory service demands and its clients send. Required off loopback."""
+
     qdrant_url: str | None = None
     """A Qdrant server for the memory service. Unset, it embeds Qdrant."""
+
+    qdrant_api_key: SecretStr | None = None
+    """The key of the Qdrant server."""
+
+    embedder: str = DEFAULT_EMBEDDER
+    """A fastembed model, a folder with an ONNX model, or a LangChain `provider:model`."""

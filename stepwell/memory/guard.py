@@ -1,0 +1,78 @@
+"""Who may talk to the memory service, and how much they may send."""
+
+import hmac
+import ipaddress
+from http import HTTPStatus
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from stepwell.core.errors import GrantError, InvalidInputError, StepwellError
+from stepwell.memory.wire import MAX_BODY_BYTES, STATUSES
+
+PROBES = ("/livez", "/readyz")
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def error_response(error: StepwellError, status: HTTPStatus | None = None) -> JSONResponse:
+    kind = next(kind for kind in STATUSES if isinstance(error, kind))
+    message = str(error).encode(errors="backslashreplace").decode()
+    return JSONResponse({"error": kind.__name__, "message": message}, status or STATUSES[kind])
+
+
+class Guard:
+    """Refuses a request by its headers, before any of its body is read."""
+
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self._app = app
+        self._token = token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = None
+        if scope["type"] == "http" and scope["path"] not in PROBES:
+            headers = Headers(scope=scope)
+            refusal = self._stranger(headers) or _oversized(headers)
+        await (refusal or self._app)(scope, receive, send)
+
+    def _stranger(self, headers: Headers) -> JSONResponse | None:
+        if self._token:
+            given = headers.get("authorization", "").encode("latin-1")
+            if hmac.compare_digest(given, f"Bearer {self._token}".encode()):
+                return None
+            message = "The memory service refused the token. Set STEPWELL_MEMORY_TOKEN to its own."
+            return error_response(GrantError(message), HTTPStatus.UNAUTHORIZED)
+        # A web page can reach loopback, but cannot hide its origin or the name that it used.
+        if "origin" in headers or not is_loopback(_hostname(headers.get("host", ""))):
+            message = (
+                "Without a token the memory service answers only programs that call it localhost. "
+                "Set STEPWELL_MEMORY_TOKEN on both sides."
+            )
+            return error_response(GrantError(message))
+        return None
+
+
+def _hostname(host: str) -> str | None:
+    try:
+        return urlsplit(f"//{host}").hostname
+    except ValueError:
+        return None
+
+
+def _oversized(headers: Headers) -> JSONResponse | None:
+    if "transfer-encoding" in headers:
+        error = InvalidInputError("The body's size is unknown. Send a Content-Length.")
+        return error_response(error, HTTPStatus.LENGTH_REQUIRED)
+    if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        error = InvalidInputError(
+            f"The body is over {MAX_BODY_BYTES:,} bytes. Send less at a time."
+        )
+        return error_response(error, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+    return None

@@ -1,0 +1,87 @@
+"""What a collection needs from Qdrant. `edge` and `server` each provide it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from stepwell.core.errors import UnavailableError
+from stepwell.memory.index.filters import Filter
+from stepwell.memory.index.points import FieldType
+
+WORDS = "words"
+"""The name of the sparse vector."""
+
+
+class OutageError(UnavailableError):
+    """Qdrant is away. Clients wait for it as they do for the service itself."""
+
+
+class Sparse(NamedTuple):
+    indices: list[int]
+    values: list[float]
+
+
+Vector = list[float] | Sparse
+Payload = dict[str, Any]
+
+
+class Row(NamedTuple):
+    id: str
+    payload: Payload
+    vectors: Mapping[str, Vector] = {}
+
+
+class Label(NamedTuple):
+    """What a collection remembers of itself."""
+
+    format: int
+    embedder: str
+    vector: str
+    """The name of the dense vector that `embedder` made."""
+
+
+class Backend(Protocol):
+    """A write has reached the disk when it returns."""
+
+    async def names(self) -> list[str]: ...
+
+    async def label(self, name: str) -> Label | None:
+        """None if there is no such collection."""
+
+    async def create(self, name: str, label: Label, dimensions: int) -> None:
+        """Does nothing if the collection exists."""
+
+    async def relabel(self, name: str, label: Label) -> None: ...
+
+    async def index_fields(self, name: str, fields: Mapping[str, FieldType]) -> None: ...
+
+    async def add_vector(self, name: str, vector: str, dimensions: int) -> None: ...
+
+    async def keep_vector(self, name: str, vector: str) -> None:
+        """Drop every other dense vector."""
+
+    async def upsert(
+        self, name: str, rows: Sequence[Row], *, replace: bool, only_if: Filter | None
+    ) -> None: ...
+
+    async def set_vectors(self, name: str, rows: Sequence[Row]) -> None:
+        """Skips points that are gone."""
+
+    async def set_payload(self, name: str, where: Filter, payload: Payload) -> None: ...
+
+    async def delete(self, name: str, where: Filter) -> None: ...
+
+    async def get(self, name: str, ids: Sequence[str]) -> list[Row]: ...
+
+    async def scroll(
+        self, name: str, where: Filter, limit: int, start: str | None, fields: Sequence[str] | None
+    ) -> tuple[list[Row], str | None]:
+        """A page in order of id, and the id at which the next one starts."""
+
+    async def count(self, name: str, where: Filter) -> int: ...
+
+    async def nearest(
+        self, name: str, using: str, query: Vector, where: Filter, limit: int, corpus: Filter | None
+    ) -> dict[str, float]:
+        """Scores by id, best first. A word's rarity is judged among the points in `corpus`."""
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,185 @@
+"""One collection: points with payloads, found by filter, by meaning and by words."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+from stepwell.core.errors import ConflictError
+from stepwell.memory.index.backend import WORDS, Backend, Label, Row, Vector
+from stepwell.memory.index.embedder import Embedder
+from stepwell.memory.index.filters import Filter, HasId, all_of
+from stepwell.memory.index.points import Hit, Point, Schema, Scores
+from stepwell.memory.index.words import Words
+
+TEXT, _WORDS = "_text", "_words"
+
+# Embedded Qdrant stops the whole process while it works, so large jobs go in slices.
+_WRITE_SLICE = 64
+_READ_SLICE = 512
+_DELETE_SLICE = 256
+
+
+def vector_name(embedder: str) -> str:
+    return f"dense_{hashlib.sha256(embedder.encode()).hexdigest()[:12]}"
+
+
+class Collection:
+    """Made in Qdrant on first use. A write that has returned survives a crash.
+
+    A write to one point is atomic, and nothing larger is. Other replicas of the service may write
+    at the same time: settle races with `insert`, `only_if` and filters, not with locks.
+    """
+
+    def __init__(self, schema: Schema, backend: Backend, embedder: Embedder) -> None:
+        self._schema, self._backend, self._embedder = schema, backend, embedder
+        self._name = schema.name
+        self._dense = vector_name(embedder.name)
+        self._words = Words(schema.typical_words)
+        self._label: Label | None = None
+
+    async def upsert(self, points: Sequence[Point], *, only_if: Filter | None = None) -> None:
+        """Embed and store. With `only_if`, a point that exists is replaced only if it matches."""
+        await self._write(points, replace=True, only_if=only_if)
+
+    async def insert(self, points: Sequence[Point]) -> None:
+        """Like `upsert`, but a point that exists stays as it is."""
+        await self._write(points, replace=False, only_if=None)
+
+    async def set_payload(self, where: Filter, payload: Mapping[str, Any]) -> None:
+        """Set these top-level keys on every match, in one operation, and keep the others."""
+        await self._open()
+        await self._backend.set_payload(self._name, where, dict(payload))
+
+    async def delete(self, where: Filter) -> int:
+        """Delete every match, and say how many there were."""
+        ids = [point.id async for point in self.scroll(where, fields=())]
+        for at in range(0, len(ids), _DELETE_SLICE):
+            await self._backend.delete(
+                self._name, all_of(HasId(ids[at : at + _DELETE_SLICE]), where)
+            )
+            await _let_others_run()
+        return len(ids)
+
+    async def get(self, ids: Sequence[str]) -> list[Point]:
+        """Those of the points that exist, in the order asked for."""
+        await self._open()
+        found = {row.id: row for row in await self._backend.get(self._name, ids)} if ids else {}
+        return [_point(found[id]) for id in ids if id in found]
+
+    async def scroll(
+        self, where: Filter, *, fields: Sequence[str] | None = None, start: str | None = None
+    ) -> AsyncIterator[Point]:
+        """Every match in order of id, from `start` on. `fields` narrows the payloads."""
+        await self._open()
+        while True:
+            rows, start = await self._backend.scroll(self._name, where, _READ_SLICE, start, fields)
+            for row in rows:
+                yield _point(row)
+            if start is None:
+                return
+            await _let_others_run()
+
+    async def count(self, where: Filter) -> int:
+        await self._open()
+        return await self._backend.count(self._name, where)
+
+    async def scores(
+        self, query: str, where: Filter, *, depth: int, corpus: Filter | None = None
+    ) -> dict[str, Scores]:
+        """Both scores, by id, of the `depth` best points by meaning and the `depth` best by words.
+
+        How rare a word is gets judged within `corpus`, by default `where`, so that what one tenant
+        stores never moves another's scores.
+        """
+        await self._open(embedding=True)
+        meaning = await self._embedder.embed_query(query)
+        words = self._words.of_query(query)
+
+        async def by_meaning(among: Filter, limit: int) -> dict[str, float]:
+            return await self._backend.nearest(self._name, self._dense, meaning, among, limit, None)
+
+        async def by_words(among: Filter, limit: int) -> dict[str, float]:
+            if not words.indices:
+                return {}
+            rarity = corpus or where
+            return await self._backend.nearest(self._name, WORDS, words, among, limit, rarity)
+
+        cosine, bm25 = await by_meaning(where, depth), await by_words(where, depth)
+        no_cosine, no_bm25 = list(bm25.keys() - cosine), list(cosine.keys() - bm25)
+        if no_bm25 and len(bm25) == depth:
+            bm25 |= await by_words(all_of(HasId(no_bm25)), len(no_bm25))
+        if no_cosine:
+            cosine |= await by_meaning(all_of(HasId(no_cosine)), len(no_cosine))
+        return {id: Scores(cosine[id], bm25.get(id, 0.0)) for id in sorted(cosine)}
+
+    async def search(
+        self, query: str, where: Filter, *, limit: int, depth: int = 100, rrf_k: int = 60
+    ) -> list[Hit]:
+        """The best matches by meaning and words together. For another fusion, use `scores`."""
+        scores = await self.scores(query, where, depth=max(depth, limit))
+        by_meaning = sorted(scores, key=lambda id: -scores[id].cosine)
+        by_words = sorted((id for id in scores if scores[id].bm25), key=lambda id: -scores[id].bm25)
+        fused = dict.fromkeys(by_meaning, 0.0)
+        for ranking in (by_meaning, by_words):
+            for rank, id in enumerate(ranking):
+                fused[id] += rrf_k / (rrf_k + rank) / 2
+        best = await self.get(sorted(fused, key=lambda id: -fused[id])[:limit])
+        return [Hit(it, fused[it.id], scores[it.id].cosine, scores[it.id].bm25) for it in best]
+
+    async def _write(
+        self, points: Sequence[Point], *, replace: bool, only_if: Filter | None
+    ) -> None:
+        await self._open(embedding=any(point.text is not None for point in points))
+        for at in range(0, len(points), _WRITE_SLICE):
+            some = points[at : at + _WRITE_SLICE]
+            texts = [point.text for point in some if point.text is not None]
+            dense = dict(zip(texts, await self._embedder.embed(texts), strict=True))
+            rows = [self._row(point, dense) for point in some]
+            await self._backend.upsert(self._name, rows, replace=replace, only_if=only_if)
+            await _let_others_run()
+
+    def _row(self, point: Point, dense: Mapping[str, list[float]]) -> Row:
+        payload = dict(point.payload)
+        vectors: dict[str, Vector] = {}
+        if point.text is not None:
+            payload[TEXT] = point.text
+            vectors[self._dense] = dense[point.text]
+            vectors[WORDS] = self._words.of_document(point.words or point.text)
+        if point.words is not None:
+            payload[_WORDS] = point.words
+        return Row(point.id, payload, vectors)
+
+    async def _open(self, *, embedding: bool = False) -> None:
+        """What needs no embedding, such as export and erasure, works with any embedder."""
+        if self._label is None:
+            ours = Label(self._schema.format, self._embedder.name, self._dense)
+            await self._backend.create(self._name, ours, self._embedder.dimensions)
+            label = await self._backend.label(self._name) or ours
+            if label.format != ours.format:
+                raise ConflictError(
+                    f"The collection '{self._name}' is stored in format {label.format}, and this "
+                    f"Stepwell reads format {ours.format}. Use the release that wrote it."
+                )
+            await self._backend.index_fields(self._name, self._schema.indexes)
+            self._label = label
+        if embedding and self._label.embedder != self._embedder.name:
+            # It may have been indexed again since, here or by another replica.
+            self._label = await self._backend.label(self._name) or self._label
+            if self._label.embedder != self._embedder.name:
+                raise ConflictError(
+                    f"The collection '{self._name}' was embedded with {self._label.embedder}, but "
+                    f"the memory service runs {self._embedder.name}. Run `stepwell memory "
+                    "reindex`, or set STEPWELL_EMBEDDER back."
+                )
+
+
+def _point(row: Row) -> Point:
+    payload = dict(row.payload)
+    text, words = payload.pop(TEXT, None), payload.pop(_WORDS, None)
+    return Point(row.id, payload, text, words)
+
+
+async def _let_others_run() -> None:
+    # A request takes many turns of the loop to answer, and `sleep(0)` would grant it only one.
+    await asyncio.sleep(0.001)

@@ -1,0 +1,72 @@
+"""The collections of one deployment, and the embedder that they share."""
+
+from stepwell.config.settings import Settings
+from stepwell.memory.index.backend import Backend, Row
+from stepwell.memory.index.collection import TEXT, Collection, vector_name
+from stepwell.memory.index.edge import EdgeBackend
+from stepwell.memory.index.embedder import Embedder
+from stepwell.memory.index.filters import Filter, HasVector, Missing
+from stepwell.memory.index.models import load_model
+from stepwell.memory.index.points import Schema
+
+_REINDEX_SLICE = 64
+
+
+class Index:
+    """Use it from one event loop only: routes must be `async def`."""
+
+    def __init__(self, backend: Backend, embedder: Embedder) -> None:
+        self._backend = backend
+        self.embedder = embedder
+
+    @classmethod
+    def open(cls, settings: Settings) -> "Index":
+        """Blocks while the embedder loads, and on its first use downloads."""
+        return cls(_backend(settings), Embedder(load_model(settings.embedder)))
+
+    def collection(self, schema: Schema) -> Collection:
+        """A handle to keep. Qdrant is not touched until it is used."""
+        return Collection(schema, self._backend, self.embedder)
+
+    async def embedders(self) -> dict[str, str]:
+        """The embedder of each collection."""
+        labels = {name: await self._backend.label(name) for name in await self._backend.names()}
+        return {name: label.embedder for name, label in labels.items() if label}
+
+    async def reindex_some(self, name: str) -> int:
+        """Move a slice of a collection to this embedder. Returns its size, which is 0 at the end.
+
+        The new vectors grow beside the old ones, which serve until the label changes. So a crash
+        loses nothing, and the next call carries on.
+        """
+        backend, embedder = self._backend, self.embedder
+        label = await backend.label(name)
+        if label is None:
+            return 0
+        vector = vector_name(embedder.name)
+        await backend.add_vector(name, vector, embedder.dimensions)
+        pending = Filter(must_not=[Missing(TEXT), HasVector(vector)])
+        rows, _ = await backend.scroll(name, pending, _REINDEX_SLICE, None, [TEXT])
+        if rows:
+            dense = await embedder.embed([row.payload[TEXT] for row in rows])
+            await backend.set_vectors(
+                name, [Row(row.id, {}, {vector: it}) for row, it in zip(rows, dense, strict=True)]
+            )
+        else:
+            await backend.relabel(name, label._replace(embedder=embedder.name, vector=vector))
+            await backend.keep_vector(name, vector)
+        return len(rows)
+
+    async def aclose(self) -> None:
+        self.embedder.close()
+        await self._backend.aclose()
+
+
+def _backend(settings: Settings) -> Backend:
+    if settings.qdrant_url is None:
+        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return EdgeBackend(settings.home / "memory")
+    from stepwell.memory.index.server import ServerBackend  # qdrant-client is slow to import.
+
+    key = settings.qdrant_api_key
+    return ServerBackend.at(settings.qdrant_url, key and key.get_secret_value(), settings.prefix)

@@ -1,0 +1,70 @@
+"""What a collection holds and returns."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+FieldType = Literal["tenant", "keyword", "integer", "float", "bool"]
+"""`tenant` is a keyword that nearly every query filters by, so that Qdrant can group by it."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    """Lower-case letters and underscores, chosen by our code. Tenants share a collection."""
+
+    indexes: Mapping[str, FieldType] = field(default_factory=dict)
+    """The payload fields that filters use. Other fields work too, by scanning."""
+
+    format: int = 1
+    """The version of the payloads' layout. A collection stored with another is refused."""
+
+    typical_words: int = 100
+    """The usual number of words in a point, by which BM25 judges one long or short."""
+
+
+@dataclass(frozen=True)
+class Point:
+    id: str
+    """A UUID, as from `point_id`."""
+
+    payload: Mapping[str, Any]
+    """JSON with 64-bit numbers, whose key order is not kept: store users' values as JSON text.
+    Keys that start with an underscore are reserved."""
+
+    text: str | None = None
+    """What is embedded. It is kept, and returned, so that the collection can be indexed again.
+    A point without it is never found by a search."""
+
+    words: str | None = None
+    """What BM25 indexes, if that is not `text`. Kept and returned as well."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """How well one point matches a query."""
+
+    cosine: float
+    """Between the query's embedding and the point's. Comparable from query to query."""
+
+    bm25: float
+    """Zero when they share no word."""
+
+
+@dataclass(frozen=True)
+class Hit:
+    point: Point
+    score: float
+    """Reciprocal rank fusion, scaled so that first place in both rankings is 1."""
+
+    cosine: float
+    bm25: float
+
+
+def point_id(*parts: str | int | float | None) -> str:
+    """The same id for the same parts, and another for any others, whatever they contain."""
+    digest = hashlib.sha256(json.dumps(parts).encode()).digest()
+    return str(uuid.UUID(bytes=digest[:16]))
