@@ -1,0 +1,171 @@
+"""The JSON Schema of a graph's input. It errs towards accepting: a refusal cannot be overruled."""
+
+import dataclasses
+import inspect
+import operator
+import types
+from functools import partial
+from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
+
+import typing_extensions
+from langchain_core.messages import BaseMessage
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, LastValue
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from pydantic import BaseModel, TypeAdapter
+from pydantic.errors import PydanticUndefinedAnnotation, PydanticUserError
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from typing_extensions import get_type_hints, is_typeddict
+
+Fields = dict[str, tuple[Any, bool]]
+"""Each key's type, and whether it is required."""
+
+_Message = str | dict[str, Any] | tuple[str, Any]
+_Messages = _Message | list[_Message]
+_NO_SCHEMA = (PydanticUserError, PydanticUndefinedAnnotation, NameError, TypeError, ValueError)
+
+
+class _Lenient(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
+        return {}
+
+
+def input_schema(graph: Pregel[Any, Any, Any, Any]) -> dict[str, Any] | None:
+    builder = getattr(graph, "builder", None)
+    try:
+        if isinstance(builder, StateGraph):
+            return _json_schema(_state_input(builder)) or None
+        return _json_schema(_portable(_entrypoint_input(graph))) or None
+    except _NO_SCHEMA:
+        return None
+
+
+def _json_schema(annotation: Any) -> dict[str, Any]:
+    return TypeAdapter(annotation).json_schema(schema_generator=_Lenient)
+
+
+def _entrypoint_input(graph: Pregel[Any, Any, Any, Any]) -> Any:
+    declared = graph.InputType
+    if not isinstance(declared, str):
+        return declared or Any
+    # Postponed annotations are text, and only the function knows their namespace.
+    bound: Any = next(iter(graph.nodes.values())).bound
+    function = inspect.unwrap(bound.func or bound.afunc)
+    first = next(iter(inspect.signature(function).parameters))
+    return get_type_hints(function, include_extras=True).get(first, Any)
+
+
+def _state_input(builder: StateGraph[Any, Any, Any, Any]) -> Any:
+    schema = builder.input_schema
+    if not _has_fields(schema):
+        return Any
+    filled_by_steps = schema is builder.state_schema and is_typeddict(schema)
+    fields = {
+        key: (_update_type(annotation, builder.channels[key]), required and not filled_by_steps)
+        for key, (annotation, required) in _fields(schema).items()
+        if key in builder.channels
+    }
+    return _typed_dict("Input", fields)
+
+
+def _update_type(annotation: Any, channel: BaseChannel[Any, Any, Any]) -> Any:
+    """What may be written to a key, which for a reducer is not what the key holds."""
+    reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
+    reducer = reducer.func if isinstance(reducer, partial) else reducer
+    if "add_messages" in getattr(reducer, "__qualname__", ""):
+        return _Messages
+    adds = isinstance(channel, BinaryOperatorAggregate) and reducer in (operator.add, operator.or_)
+    if adds or isinstance(channel, LastValue):
+        return _portable(annotation)
+    return _portable(_second_parameter(reducer)) if hasattr(channel, "operator") else Any
+
+
+def _second_parameter(reducer: Any) -> Any:
+    try:
+        name = list(inspect.signature(reducer).parameters)[1]
+        return get_type_hints(reducer).get(name, Any)
+    except (*_NO_SCHEMA, IndexError):
+        return Any
+
+
+def _has_fields(schema: Any) -> bool:
+    is_model = inspect.isclass(schema) and issubclass(schema, BaseModel)
+    return is_model or is_typeddict(schema) or dataclasses.is_dataclass(schema)
+
+
+def _fields(schema: Any) -> Fields:
+    if issubclass(schema, BaseModel):
+        return {
+            key: (field.rebuild_annotation(), field.is_required())
+            for key, field in schema.model_fields.items()
+        }
+    hints = get_type_hints(schema, include_extras=True)
+    if is_typeddict(schema):
+        return {
+            key: _qualified(hint, key in schema.__required_keys__) for key, hint in hints.items()
+        }
+    return {
+        field.name: (hints[field.name], field.default is field.default_factory)  # Both MISSING.
+        for field in dataclasses.fields(schema)
+    }
+
+
+def _qualified(hint: Any, required: bool) -> tuple[Any, bool]:
+    """Read Required and NotRequired, which `__required_keys__` misses in postponed annotations."""
+    origin = get_origin(hint)
+    if origin in (Required, NotRequired):
+        return _qualified(get_args(hint)[0], origin is Required)
+    if origin is typing_extensions.ReadOnly:
+        return _qualified(get_args(hint)[0], required)
+    if origin is Annotated:
+        inner, required = _qualified(get_args(hint)[0], required)
+        return Annotated[inner, *get_args(hint)[1:]], required
+    return hint, required
+
+
+def _portable(annotation: Any, within: tuple[Any, ...] = ()) -> Any:
+    """An equivalent that pydantic can describe, with Any for each part that it cannot."""
+    try:
+        rebuilt = _rebuilt(annotation, within)
+        _json_schema(rebuilt)
+    except _NO_SCHEMA:
+        return Any
+    return rebuilt
+
+
+def _rebuilt(annotation: Any, within: tuple[Any, ...]) -> Any:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is None:
+        return _rebuilt_class(annotation, within)
+    if origin is Literal or not arguments:
+        return annotation
+    if origin is Annotated:
+        return Annotated[_portable(arguments[0], within), *arguments[1:]]
+    parts = tuple(part if part is ... else _portable(part, within) for part in arguments)
+    return (Union if origin is types.UnionType else origin)[parts]
+
+
+def _rebuilt_class(kind: Any, within: tuple[Any, ...]) -> Any:
+    if kind in within:
+        return dict[str, Any]
+    if inspect.isclass(kind) and issubclass(kind, BaseMessage):
+        return _Message
+    # Before Python 3.12 pydantic refuses typing.TypedDict, also as a field of a dataclass.
+    if is_typeddict(kind) or (inspect.isclass(kind) and dataclasses.is_dataclass(kind)):
+        fields = {
+            key: (_portable(hint, (*within, kind)), required)
+            for key, (hint, required) in _fields(kind).items()
+        }
+        return _typed_dict(kind.__name__, fields)
+    return kind
+
+
+def _typed_dict(name: str, fields: Fields) -> Any:
+    create: Any = typing_extensions.TypedDict
+    optional: Any = NotRequired
+    return create(
+        name,
+        {key: hint if required else optional[hint] for key, (hint, required) in fields.items()},
+    )

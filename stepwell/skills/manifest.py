@@ -1,0 +1,91 @@
+"""`skill.toml`: what a skill is granted, how it is run and when it applies."""
+
+import tomllib
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from stepwell.core.errors import SkillError
+from stepwell.core.text import decode_text
+from stepwell.skills.names import suggestion
+
+MANIFEST = "skill.toml"
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1, lt=2**53)]
+Text = Annotated[str, Field(pattern=r"\S")]
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+    memory: Literal["none", "read", "write"] = "none"
+    """What its steps may do with the memories of the run's user."""
+
+    knowledge: list[Text] = []
+    """The collections that its steps may search."""
+
+    examples: list[Text] = []
+    """Requests that it is for."""
+
+    counter_examples: list[Text] = []
+    """Requests that look like its own and are not."""
+
+    queue: str = Field("default", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
+    """The queue that its runs wait in."""
+
+    concurrency: Count | None = None
+    """How many of its runs may be running at once."""
+
+    step_timeout: Positive | None = None
+    """How many seconds a step may take."""
+
+    run_timeout: Positive | None = None
+    """How many seconds a run may take."""
+
+    max_steps: Count = 1000
+    """How many rounds of steps a run may take."""
+
+    retries: int = Field(0, ge=0, lt=2**53)
+    """How many more times a failed step is tried."""
+
+    model: Text | None = None
+    """Its chat model, as `provider:model`, in place of the deployment's."""
+
+    max_tokens: Count | None = None
+    """How many tokens a run may use."""
+
+    max_cost: Positive | None = None
+    """How much a run's model calls may cost."""
+
+    tools: dict[Text, Literal["allow", "ask"]] = {}
+    """The tools that it may call, by name or glob, and whether each call needs approval."""
+
+
+def parse_manifest(data: bytes) -> Manifest:
+    try:
+        return Manifest.model_validate(tomllib.loads(decode_text(data, MANIFEST)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SkillError(
+            f'{MANIFEST} is not valid TOML: {error}. Write each line as  key = "text"  or  '
+            'key = ["one", "two"].'
+        ) from None
+    except ValidationError as error:
+        faults = " ".join(map(_explain, error.errors()[:10]))
+        raise SkillError(f"{MANIFEST}: {faults}") from None
+
+
+def _explain(fault: ErrorDetails) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        known = Manifest.model_fields
+        remedy = suggestion(key, known) or f" The keys are: {', '.join(known)}."
+        return f"Unknown key {key!r}.{remedy}"
+    if key == "queue":
+        return "Give 'queue' up to 64 letters, digits, dots, hyphens and underscores."
+    if fault["type"] == "string_pattern_mismatch":
+        return f"{key!r} is blank. Fill it in or remove it."
+    if fault["type"] == "list_type":
+        return f'Write {key!r} as a list:  {key} = ["one", "two"].'
+    return f"{key!r} {fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.80}."

@@ -1,0 +1,24 @@
+"""Names of skills."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable
+
+MAX_NAME = 128
+
+
+def canonical(name: str) -> str:
+    """The one spelling of a name: `PDF Tools` and `pdf-tools` are the same skill."""
+    folded = unicodedata.normalize("NFKC", name[: 4 * MAX_NAME]).lower()
+    return re.sub(r"[^\w.-]+", "-", folded)[:MAX_NAME].strip("-.")
+
+
+def short(digest: str) -> str:
+    return digest[:12]
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known words, or nothing."""
+    near = difflib.get_close_matches(word, list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""

@@ -1,0 +1,58 @@
+"""Publishing whatever skills a folder holds."""
+
+import asyncio
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from stepwell.core.errors import SkillError
+from stepwell.skills.finding import Found, find_skills
+from stepwell.skills.library import Inspect, Library
+from stepwell.skills.version import Status
+
+
+class Publication(BaseModel):
+    """What became of one skill. One that was refused has an error, and no digest or status."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    path: str
+    digest: str | None = None
+    status: Status | None = None
+    changed: bool = False
+    warnings: list[str] = []
+    error: str | None = None
+
+
+class PublishError(SkillError):
+    """Some skills were refused. The others were published; `results` has them all."""
+
+    def __init__(self, results: list[Publication]) -> None:
+        super().__init__(results)
+        self.results = results
+        self.refused = [result for result in results if result.error]
+
+    def __str__(self) -> str:
+        return "\n".join(str(result.error) for result in self.refused)
+
+
+async def publish_all(
+    library: Library, path: str | Path, inspect: Inspect, *, by: str, note: str | None
+) -> list[Publication]:
+    async def publish(found: Found) -> Publication:
+        subject = Publication(name=found.name, path=str(found.path), error=found.error)
+        if found.skill is None:
+            return subject
+        outcome: dict[str, object] = {"warnings": list(found.skill.warnings)}
+        try:
+            version, changed = await library.publish(found.skill, inspect, by=by, note=note)
+            outcome |= {"digest": version.digest, "status": version.status, "changed": changed}
+        except SkillError as error:
+            outcome["error"] = str(error)
+        return subject.model_copy(update=outcome)
+
+    results = [await publish(found) for found in await asyncio.to_thread(find_skills, path)]
+    if any(result.error for result in results):
+        raise PublishError(results)
+    return results

@@ -1,0 +1,62 @@
+"""What the library knows about a version of a skill."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from stepwell.skills.folder import ProjectGraph
+from stepwell.skills.manifest import Manifest
+
+Status = Literal["pending", "live", "superseded", "retired"]
+
+
+class Inspection(BaseModel):
+    """What only importing and compiling a skill can tell."""
+
+    model_config = ConfigDict(frozen=True)
+
+    input_schema: dict[str, Any] | None = None
+    nodes: list[str] = []
+
+
+class SkillVersion(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    digest: str
+    status: Status
+    description: str
+    manifest: Manifest
+    input_schema: dict[str, Any] | None = None
+    nodes: list[str] = []
+    author: str
+    time: datetime
+    note: str | None = None
+    approved: bool
+    """Whether its code may run: it passed review, or was published when none was required."""
+    approved_by: str | None = None
+    replaces: str | None = None
+    """The version that was live before it, which is where a rollback goes."""
+    project: ProjectGraph | None = None
+
+    @property
+    def pinned(self) -> bool:
+        return self.project is None
+
+    @property
+    def needs_user(self) -> bool:
+        """A project's graphs were written for a store that belongs to no user."""
+        return self.pinned and self.manifest.memory != "none"
+
+
+class Change(BaseModel):
+    """One entry in the history of a skill."""
+
+    model_config = ConfigDict(frozen=True)
+
+    action: Literal["publish", "approve", "rollback", "retire"]
+    digest: str
+    by: str
+    time: datetime
+    note: str | None = None
