@@ -1,0 +1,1 @@
+"""State in Redis: the LangGraph checkpointer, its serializer and its stored format."""

@@ -1,0 +1,48 @@
+#!lua flags=allow-oom
+--include ../../lua/lib/fence.lua
+--include lib/thread_keys.lua
+--include lib/parts.lua
+--include lib/places.lua
+-- ARGV: source, run, epoch, target, the place to leave without its writes or '', then the places
+-- to copy, each namespace's latest last. 0, with nothing copied, if one of them is gone.
+local source, target, bare = thread_keys(ARGV[1]), thread_keys(ARGV[4]), ARGV[5]
+require_epoch(ARGV[2], ARGV[3])
+
+local rows, digests = {}, {}
+for i = 6, #ARGV do
+  local place = ARGV[i]
+  local checkpoint = redis.call('HGET', source.checkpoints, place)
+  if not checkpoint then
+    return 0
+  end
+  local batches = place == bare and {} or read_writes(source, place)
+  rows[#rows + 1] = {place = place, checkpoint = checkpoint, batches = batches}
+  add_children(digests, checkpoint)
+  for _, batch in ipairs(batches) do
+    add_children(digests, batch)
+  end
+end
+local parts = reachable_parts(source.parts, digests)
+if not parts then
+  return 0
+end
+
+for i = 1, #parts, 2 do
+  redis.call('HSETNX', target.parts, parts[i], parts[i + 1])
+end
+local latest = {}
+for _, row in ipairs(rows) do
+  -- What the target has already, from a first sending of this script, may have moved on since.
+  if redis.call('HEXISTS', target.checkpoints, row.place) == 0 then
+    add_checkpoint(target, row.place, row.checkpoint)
+    for n, batch in ipairs(row.batches) do
+      redis.call('HSET', target.writes, row.place, n, row.place .. ' ' .. n, batch)
+    end
+    local namespace, id = row.place:match('^(%S*) (%S*)$')
+    latest[namespace] = id
+  end
+end
+for namespace, id in pairs(latest) do
+  set_latest(target, namespace, id)
+end
+return 1

@@ -1,0 +1,48 @@
+-- A stored part's descendants are all stored. Every write and every sweep keeps that true.
+local DIGEST_BYTES = 16
+
+-- Stores the pairs of digest and part that follow ARGV[first], which holds the digests that the
+-- writer believes to be there already. If one has been swept since, nothing is stored.
+local function store_parts(key, first)
+  local relied_on = ARGV[first]
+  for at = 1, #relied_on, DIGEST_BYTES do
+    if redis.call('HEXISTS', key, relied_on:sub(at, at + DIGEST_BYTES - 1)) == 0 then
+      return false
+    end
+  end
+  for i = first + 1, #ARGV, 2 do
+    redis.call('HSETNX', key, ARGV[i], ARGV[i + 1])
+  end
+  return true
+end
+
+-- Appends to `digests` those that a stored value refers to. See pieces.py for the layout.
+local function add_children(digests, value)
+  if value:byte(1) ~= 1 then
+    return -- Another format: the reader refuses it by name.
+  end
+  for i = 0, struct.unpack('>I4', value, 2) - 1 do
+    local at = 6 + i * DIGEST_BYTES
+    digests[#digests + 1] = value:sub(at, at + DIGEST_BYTES - 1)
+  end
+end
+
+-- The parts named by `digests`, which is used up, and their descendants: as a list of digest, part,
+-- digest, ... and as a set of digests. Nil if one is missing.
+local function reachable_parts(key, digests)
+  local parts, seen = {}, {}
+  while #digests > 0 do
+    local digest = table.remove(digests)
+    if not seen[digest] then
+      local part = redis.call('HGET', key, digest)
+      if not part then
+        return nil
+      end
+      seen[digest] = true
+      parts[#parts + 1] = digest
+      parts[#parts + 1] = part
+      add_children(digests, part)
+    end
+  end
+  return parts, seen
+end

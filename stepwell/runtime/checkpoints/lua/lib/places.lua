@@ -1,0 +1,44 @@
+-- `order` lists each checkpoint twice: by its place, for one namespace's history, and mirrored as
+-- '*<id> <namespace>', for the history of all namespaces. No encoded text holds '*' or a space.
+local function mirror(place)
+  local namespace, id = place:match('^(%S*) (%S*)$')
+  return '*' .. id .. ' ' .. namespace
+end
+
+local function place_of(member)
+  local id, namespace = member:match('^%*(%S*) (%S*)$')
+  return id and namespace .. ' ' .. id or member
+end
+
+local function add_checkpoint(keys, place, checkpoint)
+  redis.call('HSET', keys.checkpoints, place, checkpoint)
+  redis.call('ZADD', keys.order, 0, place, 0, mirror(place))
+end
+
+local function greatest_id(keys, namespace)
+  local last = redis.call(
+    'ZREVRANGEBYLEX', keys.order, '(' .. namespace .. '!', '[' .. namespace .. ' ', 'LIMIT', 0, 1)[1]
+  return last and last:sub(#namespace + 2)
+end
+
+local function latest_id(keys, namespace)
+  return redis.call('HGET', keys.heads, namespace) or greatest_id(keys, namespace)
+end
+
+-- Ids come from the writer's clock. One that runs behind must not hide the newest checkpoint.
+local function set_latest(keys, namespace, id)
+  if id == greatest_id(keys, namespace) then
+    redis.call('HDEL', keys.heads, namespace)
+  else
+    redis.call('HSET', keys.heads, namespace, id)
+  end
+end
+
+-- The writes at a place, oldest first, with '' for any that were removed.
+local function read_writes(keys, place)
+  local batches = {}
+  for n = 1, tonumber(redis.call('HGET', keys.writes, place) or 0) do
+    batches[n] = redis.call('HGET', keys.writes, place .. ' ' .. n) or ''
+  end
+  return batches
+end

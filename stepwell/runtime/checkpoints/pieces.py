@@ -1,0 +1,65 @@
+"""The stored form of every value: JSON text with holes, which shared parts fill.
+
+    format (1 byte) | number of holes (4 bytes) | a digest for each hole | sealed lines of text
+
+The digests stay outside the seal, so that Lua can follow them without the key.
+"""
+
+import json
+import struct
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.runtime.encryption import DIGEST_BYTES, Cipher
+
+FORMAT = 1
+
+# JSON escapes both inside strings, so neither can be part of a value.
+HOLE = b"\0"
+_LINE_END = b"\n"
+
+_HEADER = struct.Struct(">BI")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
+
+
+class Piece(NamedTuple):
+    """Text, and the digests of the parts that go into its holes."""
+
+    template: bytes
+    children: tuple[bytes, ...] = ()
+
+
+def to_json(value: Any) -> bytes:
+    return _ENCODER.encode(value).encode(errors="surrogatepass")
+
+
+def from_json(text: bytes, **options: Any) -> Any:
+    return json.loads(text.decode(errors="surrogatepass"), **options)
+
+
+def concatenate(pieces: Iterable[Piece], separator: bytes) -> Piece:
+    templates: list[bytes] = []
+    children: list[bytes] = []
+    for piece in pieces:
+        templates.append(piece.template)
+        children += piece.children
+    return Piece(separator.join(templates), tuple(children))
+
+
+def seal(cipher: Cipher, pieces: Sequence[Piece]) -> bytes:
+    text, children = concatenate(pieces, _LINE_END)
+    return b"".join([_HEADER.pack(FORMAT, len(children)), *children, cipher.seal(text)])
+
+
+def unseal(cipher: Cipher, data: bytes) -> list[Piece]:
+    if len(data) < _HEADER.size or data[0] != FORMAT:
+        raise InvalidInputError(
+            f"Stored state is not in format {FORMAT}, the one that this Stepwell reads. "
+            "If a newer Stepwell wrote it, upgrade this one."
+        )
+    end = _HEADER.size + _HEADER.unpack_from(data)[1] * DIGEST_BYTES
+    digests = (data[at : at + DIGEST_BYTES] for at in range(_HEADER.size, end, DIGEST_BYTES))
+    lines = cipher.open(data[end:]).split(_LINE_END)
+    return [Piece(line, tuple(islice(digests, line.count(HOLE)))) for line in lines]

@@ -1,0 +1,118 @@
+"""Turning records back into what LangGraph expects."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, cast
+
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
+
+from stepwell.core.errors import NotFoundError, SkillError
+from stepwell.runtime.checkpoints.configs import config_of
+from stepwell.runtime.checkpoints.internals import Transcript, TranscriptEntry, TranscriptRef
+from stepwell.runtime.checkpoints.parts import Parts
+from stepwell.runtime.checkpoints.pieces import Piece, from_json, to_json
+from stepwell.runtime.checkpoints.records import Place, Record, Write
+from stepwell.runtime.checkpoints.thread import Bounds, Thread, Tip
+
+
+async def get(thread: Thread, place: Place) -> CheckpointTuple | None:
+    if (found := await thread.read(*place)) is None:
+        return None
+    record, parts = found
+    entries = {name: from_json(parts.join(record.values[name])) for name in record.transcripts}
+    versions = dict(record.checkpoint["channel_versions"])
+    thread.seen.tips[place.namespace] = Tip(record.place.id, versions, record.values, entries)
+    return _restore(thread, record, parts)
+
+
+async def search(
+    thread: Thread, bounds: Bounds, filter: dict[str, Any] | None, limit: int | None
+) -> AsyncIterator[CheckpointTuple]:
+    """Newest first. `limit` only keeps pages small: it is for the caller to stop."""
+    if not filter:
+        async for record, parts in thread.records(bounds, with_parts=True, limit=limit):
+            yield _restore(thread, record, parts)
+        return
+    async for record, _ in thread.records(bounds):
+        matches = all(record.metadata.get(key) == value for key, value in filter.items())
+        if matches and (found := await thread.read(*record.place)):
+            yield _restore(thread, *found)
+
+
+async def delta_history(
+    thread: Thread, place: Place, channels: Sequence[str]
+) -> dict[str, DeltaChannelHistory]:
+    """For each channel, the nearest ancestor's value and the writes since."""
+    seeds: dict[str, Record] = {}
+    writes: list[Write] = []
+    missing = set(channels)
+    place = await _resolve(thread, place)
+    async for record in thread.ancestry(place):
+        if record.place != place:
+            writes += (write for write in reversed(record.writes()) if write.channel in missing)
+            seeds |= dict.fromkeys(missing & record.values.keys(), record)
+            missing -= seeds.keys()
+        if not missing:
+            break
+    parts = await thread.parts_of(
+        [*(write.value for write in writes), *(seed.values[name] for name, seed in seeds.items())]
+    )
+    history = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
+    for task, channel, value in reversed(writes):
+        history[channel]["writes"].append((task, channel, _decode(thread, parts, channel, value)))
+    for channel, record in seeds.items():
+        history[channel]["seed"] = _value(thread, record, parts, channel)
+    return history
+
+
+async def transcript(thread: Thread, place: Place, ref: TranscriptRef) -> Transcript:
+    """The entries that `ref` stands for, at this checkpoint or the nearest ancestor that has it."""
+    place = await _resolve(thread, place)
+    async for record in thread.ancestry(place):
+        for channel, (transcript_id, head) in record.transcripts.items():
+            if transcript_id == ref.transcript_id and head >= ref.head:
+                pairs = await _transcript_pairs(thread, record, channel)
+                entries = [TranscriptEntry(n, *pair) for n, pair in enumerate(pairs[: ref.head], 1)]
+                # Each checkpoint has a list of its own, so two branches never contend for a slot.
+                return Transcript(transcript_id, entries, has_later_entries=False)
+    raise NotFoundError(f"Thread '{thread.id}' has no transcript {ref.transcript_id}.")
+
+
+async def _transcript_pairs(thread: Thread, record: Record, channel: str) -> Any:
+    tip = thread.seen.tips.get(record.place.namespace)
+    piece = record.values[channel]
+    if tip and tip.id == record.place.id and channel in tip.entries:
+        piece = Piece(to_json(tip.entries[channel]))
+    return _decode(thread, await thread.parts_of([piece]), channel, piece)
+
+
+async def _resolve(thread: Thread, place: Place) -> Place:
+    if place.id or (found := await thread.read(*place)) is None:
+        return place
+    return found[0].place
+
+
+def _restore(thread: Thread, record: Record, parts: Parts) -> CheckpointTuple:
+    values = {channel: _value(thread, record, parts, channel) for channel in record.values}
+    return CheckpointTuple(
+        config_of(thread.id, record.place),
+        cast(Checkpoint, {**record.checkpoint, "channel_values": values}),
+        record.metadata,
+        config_of(thread.id, record.parent_place) if record.parent_place else None,
+        [
+            (task, channel, _decode(thread, parts, channel, value))
+            for task, channel, value in record.writes()
+        ],
+    )
+
+
+def _value(thread: Thread, record: Record, parts: Parts, channel: str) -> Any:
+    if channel in record.transcripts:
+        return record.transcripts[channel]
+    return _decode(thread, parts, channel, record.values[channel])
+
+
+def _decode(thread: Thread, parts: Parts, channel: str, piece: Piece) -> Any:
+    try:
+        return thread.serializer.decode(parts.join(piece))
+    except SkillError as error:
+        raise SkillError(f"State key '{channel}': {error}") from error.__cause__

@@ -1,0 +1,196 @@
+"""LangGraph's checkpointer interface, on plain Redis commands."""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+)
+
+from stepwell.core.database import Argument, Database
+from stepwell.core.keys import Keyspace, decode
+from stepwell.core.scripts import Script
+from stepwell.runtime.checkpoints import editing, reading, scripts, writing
+from stepwell.runtime.checkpoints.configs import place_in, thread_in
+from stepwell.runtime.checkpoints.internals import Transcript, TranscriptRef
+from stepwell.runtime.checkpoints.serializer import StateSerializer
+from stepwell.runtime.checkpoints.thread import Bounds, Seen, Thread
+from stepwell.runtime.fence import UNFENCED, Fence
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_THREADS_REMEMBERED = 32
+_caller_blocks = ContextVar("caller_blocks", default=False)
+
+
+def _finish(work: Awaitable[T]) -> T:
+    """Run `work` on this thread, so that encoding never holds up the database's loop.
+
+    It needs no event loop, because each of its calls to Redis blocks instead of suspending.
+    """
+    token = _caller_blocks.set(True)
+    try:
+        next(work.__await__())
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    finally:
+        _caller_blocks.reset(token)
+    raise RuntimeError("A blocking call to the checkpointer awaited something other than Redis.")
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, P], Awaitable[T]],
+) -> Callable[Concatenate[Any, P], T]:
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _finish(method(self, *args, **kwargs))
+
+    # LangGraph reads the signature of `put_writes`.
+    call.__wrapped__ = method  # type: ignore[attr-defined]
+    return call
+
+
+class RedisCheckpointer(BaseCheckpointSaver[int]):
+    """Stores each long value once per thread, and refuses writes once `fence` is out of date.
+
+    Channel versions are plain counters: a checkpoint refers to its values by their content, so two
+    branches can reach the same version without colliding.
+    """
+
+    def __init__(
+        self,
+        database: Database,
+        keys: Keyspace,
+        serializer: StateSerializer,
+        *,
+        fence: Fence = UNFENCED,
+    ) -> None:
+        self.serde = self._serializer = serializer
+        self._database = database
+        self._keys = keys
+        self._fence = fence
+        self._seen: Callable[[str], Seen] = lru_cache(_THREADS_REMEMBERED)(lambda thread: Seen())
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await reading.get(self._thread(thread_in(config)), place_in(config))
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        address = config["configurable"] if config else {}
+        only, older_than = address.get("checkpoint_id"), before and get_checkpoint_id(before)
+        if (limit is not None and limit <= 0) or (only and older_than and only >= older_than):
+            return
+        bounds = Bounds.of(address.get("checkpoint_ns"), only, older_than or None)
+        count = 0
+        for thread in [thread_in(config)] if config else await self._all_threads():
+            async for found in reading.search(self._thread(thread), bounds, filter, limit):
+                yield found
+                if (count := count + 1) == limit:
+                    return
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> dict[str, DeltaChannelHistory]:
+        thread = self._thread(thread_in(config))
+        return await reading.delta_history(thread, place_in(config), channels)
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
+        return await reading.transcript(self._thread(thread_in(config)), place_in(config), ref)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread = self._thread(thread_in(config))
+        return await writing.put(thread, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        thread = self._thread(thread_in(config))
+        await writing.put_writes(thread, config, writes, task_id, task_path)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._thread(thread_id).delete()
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Searches all of the tenant's threads. Prefer `delete_run`."""
+        for thread in await self._all_threads() if run_ids else ():
+            await editing.delete_runs(self._thread(thread), set(map(str, run_ids)))
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await editing.copy(self._thread(source_thread_id), str(target_thread_id))
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """`keep_latest` also keeps the ancestors that a `DeltaChannel` is rebuilt from."""
+        for thread in thread_ids:
+            await editing.prune(self._thread(thread), strategy)
+
+    async def delete_run(self, thread: str, run_id: str) -> None:
+        """Remove the checkpoints and writes that were made with this `run_id` in their metadata."""
+        await editing.delete_runs(self._thread(thread), {run_id})
+
+    async def fork(self, source_thread: str, checkpoint_id: str, target_thread: str) -> None:
+        """Copy the history that led to a root checkpoint, and nothing that came of it."""
+        await editing.fork(self._thread(source_thread), checkpoint_id, target_thread)
+
+    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
+        found = self.alist(config, **options)
+        with suppress(StopAsyncIteration):
+            while True:
+                yield _finish(anext(found))
+
+    get_tuple = _blocking(aget_tuple)
+    get_delta_channel_history = _blocking(aget_delta_channel_history)
+    get_transcript = _blocking(aget_transcript)
+    put = _blocking(aput)
+    put_writes = _blocking(aput_writes)
+    delete_thread = _blocking(adelete_thread)
+    delete_for_runs = _blocking(adelete_for_runs)
+    copy_thread = _blocking(acopy_thread)
+    prune = _blocking(aprune)
+
+    def _thread(self, thread_id: str) -> Thread:
+        name = str(thread_id)
+        return Thread(name, self._call, self._serializer, self._fence, self._seen(name))
+
+    async def _call(self, script: Script, *arguments: Argument) -> Any:
+        return await self._wait(self._database.call(script, self._keys, *arguments))
+
+    async def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return self._database.block(work) if _caller_blocks.get() else await work
+
+    async def _all_threads(self) -> Sequence[str]:
+        pattern = re.sub(r"[*?\[\]\\]", r"\\\g<0>", self._keys.base) + "thread:*:checkpoints"
+        threads: set[str] = set()
+        cursor = b"0"
+        while True:
+            cursor, keys = await self._call(scripts.SCAN, cursor, pattern)
+            threads.update(decode(key.decode().split(":")[-2]) for key in keys)
+            if cursor == b"0":
+                return sorted(threads)

@@ -1,0 +1,160 @@
+"""One thread's records in Redis."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from stepwell.core.database import Argument
+from stepwell.core.errors import ConflictError
+from stepwell.core.keys import encode
+from stepwell.core.scripts import Script
+from stepwell.runtime.checkpoints import scripts
+from stepwell.runtime.checkpoints.lineage import Lineage
+from stepwell.runtime.checkpoints.parts import Parts, Splitter
+from stepwell.runtime.checkpoints.pieces import Piece
+from stepwell.runtime.checkpoints.records import Place, Record
+from stepwell.runtime.checkpoints.serializer import StateSerializer
+from stepwell.runtime.fence import Fence
+
+_FIRST_PAGE = 16
+_LARGEST_PAGE = 256
+
+
+class Bounds(NamedTuple):
+    """A range of a thread's `order`, as ZREVRANGEBYLEX takes it."""
+
+    upper: str
+    lower: str
+
+    @classmethod
+    def of(
+        cls, namespace: str | None, id: str | None = None, before: str | None = None
+    ) -> "Bounds":
+        """The checkpoints of one namespace or of all: that with `id`, or those `before` an id."""
+        start = "*" if namespace is None else f"{encode(namespace)} "
+        if id:
+            return cls(f"({start}{encode(id)}!", f"[{start}{encode(id)}")
+        return cls(f"({start}{encode(before) if before else chr(0x7F)}", f"[{start}")
+
+
+class Tip(NamedTuple):
+    """The checkpoint last read or written in a namespace, which the next one usually follows."""
+
+    id: str
+    versions: dict[str, Any]
+    values: dict[str, Piece]
+    entries: dict[str, list[Any]]
+
+
+@dataclass
+class Seen:
+    """What spares a write some work. It may be stale, so the scripts check what rests on it."""
+
+    parts: set[bytes] = field(default_factory=set)
+    tips: dict[str, Tip] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Thread:
+    id: str
+    call: Callable[..., Awaitable[Any]]
+    serializer: StateSerializer
+    fence: Fence
+    seen: Seen
+
+    async def read(self, namespace: str, id: str | None) -> tuple[Record, Parts] | None:
+        """The checkpoint with this id, or else the namespace's latest."""
+        which = (*Bounds.of(namespace, id), 1) if id else (encode(namespace),)
+        rows, found = await self._call(scripts.READ, "parts", *which)
+        return (Record.unpack(self.serializer, *rows[0]), self._parts(found)) if rows else None
+
+    async def records(
+        self, bounds: Bounds, *, with_parts: bool = False, limit: int | None = None
+    ) -> AsyncIterator[tuple[Record, Parts]]:
+        """Newest first, in pages that start small, since most callers stop early."""
+        size = _FIRST_PAGE
+        while limit is None or limit > 0:
+            size = min(size, limit or size)
+            rows, found = await self._call(scripts.READ, "parts" * with_parts, *bounds, size)
+            parts = self._parts(found)
+            for row in rows:
+                yield Record.unpack(self.serializer, *row), parts
+            if len(rows) < size:
+                return
+            bounds = bounds._replace(upper=f"({rows[-1][0].decode()}")
+            limit = limit and limit - size
+            size = size if with_parts else min(size * 4, _LARGEST_PAGE)
+
+    async def ancestry(self, place: Place | None) -> AsyncIterator[Record]:
+        """The checkpoint at `place`, then its parent, and so on."""
+        page: dict[Place, Record] = {}
+        while place is not None:
+            if place not in page:
+                bounds = Bounds(f"[{place}", Bounds.of(place.namespace).lower)
+                size = min(4 * len(page) or _FIRST_PAGE, _LARGEST_PAGE)
+                rows, _ = await self._call(scripts.READ, "", *bounds, size)
+                records = (Record.unpack(self.serializer, *row) for row in rows)
+                page = {record.place: record for record in records}
+            if place not in page:
+                return
+            yield page[place]
+            place = page[place].parent_place
+
+    async def lineage(self) -> Lineage:
+        return Lineage([record async for record, _ in self.records(Bounds.of(None))])
+
+    async def parts_of(self, pieces: Iterable[Piece]) -> Parts:
+        digests = {digest for piece in pieces for digest in piece.children}
+        return self._parts(
+            await self._call(scripts.READ_PARTS, "parts", *digests) if digests else []
+        )
+
+    def splitter(self) -> Splitter:
+        return Splitter(self.serializer.cipher, self.seen.parts)
+
+    async def write(self, script: Script, splitter: Splitter, *arguments: Argument) -> bool:
+        """False if a part that was seen is gone. Nothing is then stored, and all is forgotten."""
+        if await self._call(script, *self.fence, *arguments, *splitter.arguments()):
+            self.seen.parts.update(splitter.new)
+            return True
+        self.seen.parts.clear()
+        self.seen.tips.clear()
+        return False
+
+    async def copy(
+        self, target: str, lineage: Lineage, places: Collection[Place], bare: Place | None = None
+    ) -> None:
+        """Copy these checkpoints to `target`, each with its writes, except for the `bare` one."""
+        latest = set(lineage.latest(places))
+        ordered = map(str, sorted(places, key=latest.__contains__))
+        if not await self._call(
+            scripts.COPY, *self.fence, encode(target), str(bare or ""), *ordered
+        ):
+            raise self._changed()
+
+    async def remove(
+        self, places: Iterable[Place], batches: Iterable[tuple[Place, int]] = ()
+    ) -> None:
+        if fields := [*map(str, places), *(f"{place} {n}" for place, n in batches)]:
+            self.seen.tips.clear()
+            await self._call(scripts.REMOVE, *self.fence, *fields)
+
+    async def delete(self) -> None:
+        self.seen.tips.clear()
+        await self._call(scripts.DELETE, *self.fence)
+
+    async def _call(self, script: Script, *arguments: Argument) -> Any:
+        return await self.call(script, encode(self.id), *arguments)
+
+    def _parts(self, found: list[bytes] | None) -> Parts:
+        if found is None:
+            raise self._changed()
+        parts = Parts(self.serializer.cipher, found)
+        self.seen.parts.update(parts.sealed)
+        return parts
+
+    def _changed(self) -> ConflictError:
+        return ConflictError(
+            f"Some state of thread '{self.id}' is gone: it was just pruned or deleted, or Redis "
+            "evicted it. Try again, and check that Redis runs with maxmemory-policy noeviction."
+        )

@@ -1,0 +1,69 @@
+"""Run inputs, outputs and event data: plain JSON, whose big values are stored once per thread."""
+
+from typing import Any
+
+from stepwell.core.database import Database
+from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.core.keys import Keyspace, encode
+from stepwell.core.scripts import Script
+from stepwell.runtime.checkpoints import scripts
+from stepwell.runtime.checkpoints.parts import Parts, Splitter, known_parts
+from stepwell.runtime.checkpoints.pieces import Piece, from_json, seal, to_json, unseal
+from stepwell.runtime.encryption import Cipher
+from stepwell.runtime.fence import Fence
+
+_INLINE_BYTES = 2048
+_PARTS_WORTH_ASKING = 64
+
+
+class Payloads:
+    """Turns JSON values into bytes for the caller to store, and back."""
+
+    def __init__(self, database: Database, keys: Keyspace, cipher: Cipher) -> None:
+        self._database = database
+        self._keys = keys
+        self._cipher = cipher
+        self._known = known_parts()
+
+    def pack(self, value: Any) -> bytes:
+        """The whole value, which `get` reads without Redis."""
+        return seal(self._cipher, [Piece(_checked_json(value))])
+
+    async def put(self, thread: str, value: Any, fence: Fence) -> bytes:
+        """A small value whole, or a reference to parts that last as long as the thread."""
+        text = _checked_json(value)
+        if len(text) <= _INLINE_BYTES:
+            return seal(self._cipher, [Piece(text)])
+        known = self._known(thread)
+        while True:
+            splitter = Splitter(self._cipher, known)
+            piece = splitter.split(value, text)
+            if len(splitter.new) > _PARTS_WORTH_ASKING:
+                # A thread's earlier runs, on other workers, have usually stored most of them.
+                splitter.rely_on(await self._call(scripts.FIND_PAYLOADS, thread, *splitter.new))
+            if await self._call(scripts.PUT_PAYLOAD, thread, *fence, *splitter.arguments()):
+                known.update(splitter.new, splitter.relied_on)
+                return seal(self._cipher, [piece])
+            known.clear()
+
+    async def get(self, thread: str, packed: bytes) -> Any:
+        (piece,) = unseal(self._cipher, packed)
+        if not piece.children:
+            return from_json(piece.template)
+        found = await self._call(scripts.READ_PARTS, thread, "payloads", *piece.children)
+        if found is None:
+            raise NotFoundError(f"Thread '{thread}' was deleted or has expired, with its data.")
+        return from_json(Parts(self._cipher, found).join(piece))
+
+    async def _call(self, script: Script, thread: str, *arguments: Any) -> Any:
+        return await self._database.call(script, self._keys, encode(thread), *arguments)
+
+
+def _checked_json(value: Any) -> bytes:
+    try:
+        return to_json(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInputError(
+            f"The value cannot be stored as JSON: {error}. "
+            "Use only dicts, lists, strings, numbers, booleans and None."
+        ) from None
