@@ -41,7 +41,7 @@ def _fetched() -> Path:
         with locks.acquire(cache / "redis.lock"):
             if not (complete.exists() and program.exists()):
                 shutil.rmtree(prefix, ignore_errors=True)
-                _install(prefix, cache / "downloads")
+                install(_PACKAGE, prefix, cache / "downloads")
                 complete.touch()
     except Exception as error:  # py-rattler's errors share no narrower base.
         raise UnavailableError(
@@ -51,16 +51,17 @@ def _fetched() -> Path:
     return program
 
 
-def _install(prefix: Path, downloads: Path) -> None:
+def install(package: str, prefix: Path, downloads: Path) -> None:
+    """Install a package of conda-forge, and what it needs, into `prefix`."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
     import rattler
 
-    async def install() -> None:
+    async def fetch() -> None:
         records = await rattler.solve(
             ["conda-forge"],
-            [_PACKAGE],
+            [package],
             gateway=rattler.Gateway(cache_dir=downloads / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
@@ -68,4 +69,4 @@ def _install(prefix: Path, downloads: Path) -> None:
 
     # In a thread of its own, because the caller's may already run an event loop.
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(asyncio.run, install()).result()
+        pool.submit(asyncio.run, fetch()).result()

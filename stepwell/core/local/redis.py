@@ -6,6 +6,7 @@ import socket
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stepwell.core.local import append_log
 from stepwell.core.local.program import find_redis
 from stepwell.core.local.service import LocalService
 
@@ -18,11 +19,14 @@ def redis_service(settings: Settings) -> LocalService:
 
     def command(path: Path) -> list[str]:
         data.mkdir(mode=0o700, exist_ok=True)
+        append_log.mend(data)
         return [
             find_redis(),
             *("--port", "0", "--unixsocket", str(path), "--unixsocketperm", "600"),
             *("--dir", str(data), "--save", "", "--maxmemory-policy", "noeviction"),
             *("--appendonly", "yes", "--appendfsync", "always", "--aof-load-truncated", "yes"),
+            # Plain commands, which any Redis or Valkey reads. Their snapshot formats differ.
+            *("--aof-use-rdb-preamble", "no"),
         ]
 
     return LocalService(settings, "redis", command, ready=_has_loaded)

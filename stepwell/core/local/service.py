@@ -8,14 +8,15 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from stepwell.core.errors import StepwellError, UnavailableError
 from stepwell.core.local import home, locks
 from stepwell.core.local.files import ServiceFiles
+from stepwell.core.local.swap import finish_swap
 
 if TYPE_CHECKING:
     from stepwell.config.settings import Settings
@@ -52,25 +53,22 @@ class LocalService:
         self._guard = threading.Lock()
         self._hold: BinaryIO | None = None
         self._detached = threading.Event()
+        self._has_served = False
 
     def attach(self) -> Path:
         """The socket, once it is ready. The service is kept running until `detach`."""
         home.prepare(self._home)
         try:
-            is_new = self._take_hold()
-            detached = self._detached
-            try:
-                path = home.reachable(self._files.socket)
-                self._wait_until_ready(path, detached)
-            except BaseException:
-                if is_new:
-                    self.detach()
-                raise
-        except OSError as error:
-            raise home.unusable(self._home, error) from None
-        if is_new:
-            name = f"stepwell-{self._name}-watch"
-            threading.Thread(target=self._revive, args=[detached], name=name, daemon=True).start()
+            detached = self._take_hold()
+            path = home.reachable(self._files.socket)
+            self._wait_until_ready(path, detached)
+        except BaseException as error:
+            if not self._has_served:
+                self.detach()
+            if isinstance(error, OSError):
+                raise home.unusable(self._home, error) from None
+            raise
+        self._has_served = True
         return path
 
     def detach(self) -> None:
@@ -78,23 +76,25 @@ class LocalService:
         with self._guard:
             self._release_hold()
 
-    def _take_hold(self) -> bool:
+    def _take_hold(self) -> threading.Event:
+        """Count as a client. The event is set when that ends."""
         hold = locks.acquire(self._files.clients, shared=True)
         self._files.clients.touch()
-        self._files.down.unlink(missing_ok=True)
         with self._guard:
             if self._hold is not None and locks.is_current(self._hold, self._files.clients):
                 hold.close()
-                return False
-            self._release_hold()
-            self._hold, self._detached = hold, threading.Event()
-            return True
+            else:
+                self._release_hold()
+                self._hold, self._detached = hold, threading.Event()
+                watch = [hold, self._detached]
+                threading.Thread(target=self._revive, args=watch, daemon=True).start()
+            return self._detached
 
     def _release_hold(self) -> None:
         self._detached.set()
         if self._hold is not None:
             self._hold.close()
-            self._hold = None
+        self._hold, self._has_served = None, False
 
     def _wait_until_ready(self, path: Path, detached: threading.Event) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -129,6 +129,7 @@ class LocalService:
             if locks.is_held(self._files.stop) or self._failed_at() != known_failure:
                 return False
             self._files.end_orphans()
+            finish_swap(self._home)
             self._files.socket.unlink(missing_ok=True)
             self._files.down.unlink(missing_ok=True)
             self._files.rotate_log()
@@ -153,44 +154,26 @@ class LocalService:
         effective = self._settings.model_copy(update={"home": self._home}).as_environment()
         return os.environ | effective
 
-    def _revive(self, detached: threading.Event) -> None:
+    def _revive(self, hold: BinaryIO, detached: threading.Event) -> None:
         pause = _WATCH_SECONDS
         while not detached.wait(pause):
-            hold, pause = self._hold, _WATCH_SECONDS
-            # Whoever next uses the service is told why it is away.
+            # A start that fails is tried again, and `attach` tells whoever asks why it fails.
+            pause = _SECONDS_AFTER_FAILURE
             with suppress(OSError, ValueError, StepwellError):
-                if hold is None or not locks.is_current(hold, self._files.clients):
-                    return
-                if not locks.is_held(self._files.keeper) and not self._files.down.exists():
-                    pause = _SECONDS_AFTER_FAILURE
-                    failed_at = self._failed_at()
-                    if abs(time.time() - failed_at) > _SECONDS_AFTER_FAILURE:
-                        self._start(failed_at)
-                    pause = _WATCH_SECONDS
+                if not locks.is_current(hold, self._files.clients):
+                    return  # The home was deleted.
+                failed_at = self._failed_at()
+                is_due = abs(time.time() - failed_at) > _SECONDS_AFTER_FAILURE
+                if self._has_served and is_due and self._has_died():
+                    self._start(failed_at)
+                pause = _WATCH_SECONDS
+
+    def _has_died(self) -> bool:
+        keeper = self._files.keeper
+        return keeper.exists() and not locks.is_held(keeper) and not self._files.down.exists()
 
     def _unavailable(self, cause: str) -> UnavailableError:
         return UnavailableError(
             f"The embedded {self._name} service did not start:\n{cause}\n"
             f"Remove the cause and try again. Its log is {self._files.log}."
         )
-
-
-@contextmanager
-def stopped(home: Path, name: str) -> Iterator[bool]:
-    """Keep a service stopped, and say whether it ran. Attached clients start it again after."""
-    files = ServiceFiles(home, name)
-    with locks.acquire(files.stop):
-        was_running = locks.is_held(files.group)
-        with locks.acquire(files.keeper):
-            files.end_orphans()
-            yield was_running
-
-
-def shut_down(home: Path, name: str) -> bool:
-    """Stop a service until somebody next attaches, and say whether it ran."""
-    files = ServiceFiles(home, name)
-    if not files.keeper.exists():
-        return False
-    with stopped(home, name) as was_running:
-        files.down.touch()
-        return was_running
