@@ -1,0 +1,43 @@
+# The first Python on PATH that is new enough. Choose another with `make PYTHON=...`.
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python; do \
+	$$python -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	&& echo $$python && break; done)
+BIN := .venv/bin
+LOCK := requirements.lock
+PACKAGES := --requirement $(LOCK) --editable '.[dev]'
+
+.PHONY: demo test lint lock settings-page install
+
+demo: install
+	$(BIN)/stepwell demo
+
+test: install
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Keeps the pinned versions that still fit. `make lock ARGS=--upgrade` takes the newest.
+lock: | $(BIN)/uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file $(LOCK) $(ARGS)
+
+settings-page: install
+	$(BIN)/python -m tests.support.settings_page
+
+install: .venv/installed
+
+# uv is quick, but reads none of pip's configuration, which a private index or a proxy may need.
+.venv/installed: pyproject.toml $(LOCK) | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python $(PACKAGES) \
+		|| $(BIN)/python -m pip install --quiet $(PACKAGES)
+	touch $@
+
+$(BIN)/uv:
+	@test -n "$(PYTHON)" || { echo "Stepwell needs Python 3.11 or later, with venv" \
+		"(on Debian and Ubuntu: apt install python3-venv)." >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'uv>=0.13,<0.14'
