@@ -1,0 +1,86 @@
+"""`stepwell doctor`, `down`, `backup` and `restore`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from stepwell.cli.shared import AsJson, err, out, print_json, printable, report
+
+commands = typer.Typer()
+
+_STATUS_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
+
+
+@commands.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Check Redis, the memory service, the model and the workers."""
+    import asyncio
+
+    from stepwell.client.doctor import diagnose
+    from stepwell.core.settings import load_settings
+
+    diagnosis = asyncio.run(diagnose(load_settings()))
+    if as_json:
+        print_json(diagnosis)
+    else:
+        width = max(len(check.name) for check in diagnosis.checks)
+        for check in diagnosis.checks:
+            status = Text(f"{check.status:7}", _STATUS_STYLES[check.status])
+            out.print(status, f"{check.name:{width}} ", printable(check.detail), soft_wrap=True)
+            if check.remedy:
+                out.print(" " * (width + 9), check.remedy, style="dim", soft_wrap=True)
+    raise typer.Exit(0 if diagnosis.ok else 1)
+
+
+@commands.command()
+def down(as_json: AsJson = False) -> None:
+    """Stop the embedded services. Their data stays."""
+    from stepwell.core.local.control import shut_down_all
+    from stepwell.core.settings import load_settings
+
+    home = load_settings().home.absolute()
+    names = shut_down_all(home)
+    text = f"Stopped {' and '.join(names)}." if names else f"No service was running in {home}."
+    report({"stopped": names}, as_json, lambda _: _say(text))
+
+
+@commands.command()
+def backup(
+    file: Annotated[Path, typer.Argument(help="The file to write.")], as_json: AsJson = False
+) -> None:
+    """Copy the embedded stores into one file. Workers may keep running."""
+    from stepwell.client.backup import back_up
+    from stepwell.core.settings import load_settings
+
+    done = back_up(load_settings(), file)
+    for advice in done.left_out:
+        err.print(f"Not in this backup. {advice}", soft_wrap=True)
+    text = f"Backed up {' and '.join(done.stores)} to {file} ({done.size:,} bytes)."
+    report(done, as_json, lambda _: _say(text))
+
+
+@commands.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="A file that `stepwell backup` wrote.")],
+    as_json: AsJson = False,
+) -> None:
+    """Replace the embedded stores with a backup. Unfinished runs come back held."""
+    from stepwell.client import backup
+    from stepwell.core.settings import load_settings
+
+    done = backup.restore(load_settings(), file)
+    lines = [f"Restored {' and '.join(done.stores)} as of {done.created_at:%Y-%m-%d %H:%M} UTC."]
+    if done.replaced:
+        lines.append(f"The data that was here is kept in {done.replaced}.")
+    if done.held_runs:
+        lines.append(
+            f"Unfinished runs held: {done.held_runs}. They may have gone further after the backup, "
+            "so check what each did before you release it. `stepwell runs list` shows them."
+        )
+    report(done, as_json, lambda _: _say("\n".join(lines)))
+
+
+def _say(text: str) -> None:
+    out.print(printable(text), soft_wrap=True)
