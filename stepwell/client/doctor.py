@@ -201,7 +201,11 @@ async def check_memory(settings: Settings) -> Check:
         return _failed("memory service", _cause(error), remedy)
     if stale := health.get("stale"):
         detail = f"Indexed with another embedder than {health['embedder']}: {', '.join(stale)}."
-        return _failed("memory service", detail, "Set the earlier embedder, or index them again.")
+        return _failed(
+            "memory service",
+            detail,
+            "Run `stepwell memory reindex`, or set STEPWELL_EMBEDDER back.",
+        )
     place = without_credentials(url) if url else f"embedded in {settings.home}"
     return _ok("memory service", f"{place}; Qdrant {health['qdrant']}; {health['embedder']}")
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _START_SECONDS = 900  # A first start may download a program or a model.
 _STARTS = 5
+_MAY_NAME_A_FOLDER = ("embedder", "reranker")
 _WATCH_SECONDS = 0.1
 _SECONDS_AFTER_FAILURE = 2
 
@@ -104,7 +105,9 @@ class LocalService:
             if self._failed_at() != earlier_failure:
                 raise self._unavailable(self._files.failure.read_text(encoding="utf-8"))
             if starts > _STARTS:
-                raise self._unavailable(f"It was killed {_STARTS} times. Is memory short?")
+                raise self._unavailable(
+                    f"It was killed {_STARTS} times. Is the machine out of RAM?"
+                )
             if time.monotonic() > deadline:
                 raise self._unavailable(f"It was not ready after {_START_SECONDS} seconds.")
             starts += self._start(earlier_failure)
@@ -151,8 +154,12 @@ class LocalService:
         return True
 
     def _environment(self) -> dict[str, str]:
-        effective = self._settings.model_copy(update={"home": self._home}).as_environment()
-        return os.environ | effective
+        # The service runs in another folder, where no .env or stepwell.toml can overrule these.
+        paths: dict[str, object] = {"home": self._home}
+        for name in _MAY_NAME_A_FOLDER:
+            if (value := getattr(self._settings, name)) and Path(value).is_dir():
+                paths[name] = str(Path(value).absolute())
+        return os.environ | self._settings.model_copy(update=paths).as_environment()
 
     def _revive(self, hold: BinaryIO, detached: threading.Event) -> None:
         pause = _WATCH_SECONDS

@@ -1,0 +1,73 @@
+import pytest
+
+from stepwell.client.doctor import check_memory, check_model, check_redis
+from stepwell.config.settings import Settings
+from tests.support.programs import free_port
+from tests.support.redis_server import RedisServer
+
+SAFE = ("--appendonly", "yes", "--appendfsync", "always")
+NO_CONFIG = ("--rename-command", "CONFIG", "")
+
+
+async def findings(url):
+    checks = await check_redis(Settings(redis_url=url))
+    assert all(check.remedy for check in checks if check.status != "ok")
+    assert "hunter2" not in str(checks)
+    return {x.name: x.status for x in checks if x.status != "ok" and x.name != "workers"}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (SAFE, {}),
+        ((), {"redis persistence": "failed"}),
+        (("--appendonly", "yes"), {"redis fsync": "warning"}),
+        ((*SAFE, "--maxmemory-policy", "volatile-lru"), {"redis eviction": "failed"}),
+        ((*SAFE, "--maxmemory", "1"), {"redis room": "failed"}),
+        (
+            (*SAFE, *NO_CONFIG, "--maxmemory-policy", "allkeys-lru"),
+            {"redis fsync": "warning", "redis eviction": "failed"},
+        ),
+        ((*SAFE, "--rename-command", "INFO", ""), {"redis": "warning"}),
+        ((*SAFE, "--rename-command", "EVAL", ""), {"redis": "failed"}),
+    ],
+)
+async def test_unsafe_redis_is_found(tmp_path, options, expected):
+    with RedisServer(tmp_path, *options) as server:
+        assert await findings(server.url) == expected
+
+
+async def test_replica_is_found(tmp_path):
+    with RedisServer(tmp_path, *SAFE, "--replicaof", "127.0.0.1", str(free_port())) as server:
+        assert await findings(server.url) == {"redis": "failed"}
+
+
+async def test_password_is_never_shown_whether_right_or_wrong(tmp_path):
+    with RedisServer(tmp_path, *SAFE) as server:
+        server.client().config_set("requirepass", "hunter2")
+        right = server.url.replace("//", "//:hunter2@")
+        assert await findings(right) == {}
+        assert await findings(f"{server.url}?password=hunter2") == {}
+        assert await findings(right.replace("hunter2", "hunter22")) == {"redis": "failed"}
+    assert await findings(right) == {"redis": "failed"}
+
+
+async def test_memory_service_is_asked_for_its_health(memory_url):
+    assert (await check_memory(Settings(memory_url=memory_url))).status == "ok"
+    away = await check_memory(Settings(memory_url=f"http://me:hunter2@127.0.0.1:{free_port()}"))
+    assert away.status == "failed"
+    assert "hunter2" not in str(away)
+    assert "stepwell doctor" not in away.detail
+
+
+@pytest.mark.parametrize(
+    ("model", "key", "status"),
+    [("openai:any", "hunter2", "ok"), ("openai:any", None, "failed"), ("nonsense", None, "failed")],
+)
+def test_model_needs_a_provider_and_its_key(monkeypatch, model, key, status):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    if key:
+        monkeypatch.setenv("OPENAI_API_KEY", key)
+    check = check_model(Settings(model=model))
+    assert check.status == status
+    assert "hunter2" not in str(check)

@@ -1,0 +1,98 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from markdown_it import MarkdownIt
+
+from stepwell.core.local.control import shut_down_all
+from tests.support import manual
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def run_examples(page, tmp_path):
+    folder, log = tmp_path / "reader", tmp_path / "output"
+    folder.mkdir()
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with log.open("w") as output:
+        reader = subprocess.Popen(
+            [sys.executable, "-u", manual.__file__, page],
+            cwd=folder,
+            env=os.environ | {"PATH": path},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    with suppress(subprocess.TimeoutExpired):
+        reader.wait(200)
+    with suppress(ProcessLookupError):
+        os.killpg(reader.pid, signal.SIGKILL)  # With whatever the page left in the background.
+    for services in list(folder.rglob("services")):
+        shut_down_all(services.parent)
+    return reader.wait(), log.read_text(errors="replace")
+
+
+def broken_links(page):
+    inline = [
+        x for token in MarkdownIt().parse(page.read_text("utf-8")) for x in token.children or ()
+    ]
+    for link in filter(None, (x.attrs.get("href") or x.attrs.get("src") for x in inline)):
+        parts = urlsplit(link)
+        target = page.parent / unquote(parts.path) if parts.path else page
+        is_heading = parts.fragment and target.suffix == ".md"
+        if not parts.scheme and (
+            not target.exists() or (is_heading and unquote(parts.fragment) not in anchors(target))
+        ):
+            yield link
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", list(filter(manual.examples, PAGES)), ids=name_of)
+def test_examples_run(page, tmp_path):
+    status, output = run_examples(page, tmp_path)
+    assert status == 0, output[-6000:]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_relative_links_resolve(page):
+    assert list(broken_links(page)) == []
+
+
+@pytest.mark.parametrize(
+    ("last", "passes"),
+    [
+        ("```python\nassert word == 'hello'\n```", True),
+        ("```python\nassert await asyncio.sleep(0, word) == 'goodbye'\n```", False),
+        ("```console\n$ grep hello \\\n  in/word.txt\nhello\n```", True),
+        ("```console\n$ false && true\n$ true\n```", False),
+    ],
+)
+def test_example_that_fails_fails_its_page(last, passes, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "```text\n# in/word.txt\nhello\n```\n```sh\nfalse\n```\n```python\nimport asyncio\n"
+        f"word = await asyncio.sleep(0, open('in/word.txt').read().strip())\n```\n{last}"
+    )
+    assert (run_examples(page, tmp_path)[0] == 0) is passes
+
+
+def test_link_to_a_missing_page_or_heading_is_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# The `top`\n[a](#the-top) [b](page.md#end) [c](gone.md) `[d](code.md)`")
+    assert list(broken_links(page)) == ["page.md#end", "gone.md"]
