@@ -25,8 +25,8 @@ def shut_down(home: Path, name: str) -> bool:
     files = ServiceFiles(home, name)
     if not files.keeper.exists():
         return False
+    files.down.touch()
     with stopped(home, name) as was_running:
-        files.down.touch()
         return was_running
 
 

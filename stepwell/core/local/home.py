@@ -5,6 +5,7 @@ import os
 import stat
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
@@ -52,4 +53,9 @@ def _private_folder(shared: Path = Path("/tmp")) -> Path:
     if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077:
         return folder
     # Somebody else took the name, and could point a link in there at a socket of theirs.
+    return _random_folder(shared)
+
+
+@cache
+def _random_folder(shared: Path) -> Path:
     return Path(tempfile.mkdtemp(prefix="stepwell-", dir=shared))

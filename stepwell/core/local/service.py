@@ -169,6 +169,7 @@ class LocalService:
             with suppress(OSError, ValueError, StepwellError):
                 if not locks.is_current(hold, self._files.clients):
                     return  # The home was deleted.
+                home.reachable(self._files.socket)  # Cleaners of /tmp take the link away.
                 failed_at = self._failed_at()
                 is_due = abs(time.time() - failed_at) > _SECONDS_AFTER_FAILURE
                 if self._has_served and is_due and self._has_died():

@@ -1,7 +1,10 @@
+import gzip
 import hashlib
 import io
 import json
 import tarfile
+import zlib
+from contextlib import suppress
 
 import pytest
 
@@ -36,14 +39,14 @@ def test_files_and_empty_folders_come_back(file, tmp_path):
 
 def test_archive_that_is_cut_or_changed_anywhere_is_refused(file):
     whole = file.read_bytes()
-    cuts = [whole[:length] for length in range(0, len(whole), 7)]
-    # The header of gzip, and the last bits of its stream, say nothing about the data.
-    places = [*range(20, len(whole) - 10, 7), len(whole) - 1]
-    changes = [whole[:at] + bytes([whole[at] ^ 0xFF]) + whole[at + 1 :] for at in places]
-    for damaged in (*cuts, *changes):
-        file.write_bytes(damaged)
-        with pytest.raises(InvalidInputError):
-            archive.read(file)
+    for at in range(0, len(whole), 3):
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 0xFF]) + whole[at + 1 :]):
+            with suppress(OSError, EOFError, zlib.error):
+                if gzip.decompress(damaged) == gzip.decompress(whole):
+                    continue  # A few bytes, such as the time in the header, mean nothing.
+            file.write_bytes(damaged)
+            with pytest.raises(InvalidInputError):
+                archive.read(file)
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,12 @@ def test_any_home_gives_a_socket_that_fits_in_a_url(attach, home, name):
     assert (home / name / "redis").is_dir()
 
 
+def test_link_to_a_deep_home_comes_back_after_tmp_was_cleaned(attach, home):
+    socket = attach(home=home / ("deep" * 30))[0].attach()
+    socket.parent.unlink()
+    wait_until(socket.exists, "the link")
+
+
 def test_shared_folder_that_others_can_write_to_is_not_used_for_sockets(tmp_path):
     usual = _private_folder(tmp_path)
     assert _private_folder(tmp_path) == usual
