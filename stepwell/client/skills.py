@@ -1,39 +1,175 @@
 """`app.skills`: publishing, governing and routing."""
 
-import asyncio
-import getpass
-from pathlib import Path
+from __future__ import annotations
 
+import builtins
+import getpass
+import os
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stepwell.client.inspector import inspect
 from stepwell.config.settings import Settings
 from stepwell.core.database import Database
+from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.memory.connection import MemoryConnection
-from stepwell.skills.folder import SkillFolder
+from stepwell.skills.differences import Difference, difference
 from stepwell.skills.library import Library
+from stepwell.skills.names import short, storable
 from stepwell.skills.publishing import Publication, publish_all
-from stepwell.skills.version import Inspection
+from stepwell.skills.version import Change, Signature, SkillVersion
+
+if TYPE_CHECKING:
+    from stepwell.skills.routing import Route, Router
+
+_MAX_NOTE = 4000
 
 
 class Skills:
+    """Skills belong to the deployment, so every tenant sees the same ones.
+
+    A `version` is a digest, or enough of its start to name one.
+    """
+
     def __init__(
         self, settings: Settings, database: Database, memory_connection: MemoryConnection
     ) -> None:
         self._settings = settings
+        self._memory = memory_connection
         self._library = Library(database, settings.prefix)
+        self._inspect = partial(inspect, seconds=settings.import_seconds)
 
     async def publish(
         self, path: str | Path, *, note: str | None = None, author: str | None = None
-    ) -> list[Publication]:
-        """Publish one skill, a folder of skills or a `langgraph.json` project."""
+    ) -> builtins.list[Publication]:
+        """Publish one skill, a folder of skills or a `langgraph.json` project.
+
+        If any is refused, the rest are published and then a `PublishError` is raised, whose
+        `results` is what would have been returned.
+        """
+        signature = _sign(author, note)
         if self._settings.require_review:
             await self._library.review(True)
-        by = author or getpass.getuser()
-        return await publish_all(self._library, path, _inspect, by=by, note=note)
+        return await publish_all(self._library, path, self._inspect, signature)
+
+    async def list(self, *, retired: bool = False) -> builtins.list[SkillVersion]:
+        """Each live version, and each newest one that waits for review."""
+        _, versions = await self._library.catalogue()
+        live = {version.name for version in versions or () if version.status == "live"}
+        return [
+            version
+            for version in versions or ()
+            if version.status in ("live", "pending") or (retired and version.name not in live)
+        ]
+
+    async def get(self, name: str, version: str | None = None) -> SkillVersion:
+        """One version, whatever its status. By default the live one, or else the newest."""
+        return await self._library.find(name, version)
+
+    async def versions(self, name: str) -> builtins.list[SkillVersion]:
+        return await self._library.versions(name)
+
+    async def history(self, name: str) -> builtins.list[Change]:
+        """Who published, approved, rolled back and retired what, oldest first."""
+        return await self._library.history((await self.get(name)).name)
+
+    async def diff(self, name: str, old: str | None = None, new: str | None = None) -> Difference:
+        """By default, what waits for review against what is live, or else the last change."""
+        waiting = await self._waiting(name)
+        after = waiting[-1] if waiting and new is None else await self.get(name, new)
+        if old is None:
+            live = await self.get(name)
+            old = live.digest if live.status == "live" and live != after else after.replaces
+        before = await self._library.contents(await self.get(name, old)) if old else None
+        return difference(before, await self._library.contents(after))
+
+    async def approve(
+        self,
+        name: str,
+        version: str | None = None,
+        *,
+        by: str | None = None,
+        note: str | None = None,
+    ) -> SkillVersion:
+        """Make a version live. This imports it here, which is the first time that its code runs."""
+        signature = _sign(by, note)
+        chosen = (
+            await self._only_waiting(name) if version is None else await self.get(name, version)
+        )
+        return await self._library.approve(chosen, self._inspect, signature)
+
+    async def rollback(
+        self,
+        name: str,
+        version: str | None = None,
+        *,
+        by: str | None = None,
+        note: str | None = None,
+    ) -> SkillVersion:
+        """Give new runs the version that was live before, or the one that is named."""
+        return await self._library.rollback(name, version, _sign(by, note))
+
+    async def retire(
+        self,
+        name: str,
+        version: str | None = None,
+        *,
+        by: str | None = None,
+        note: str | None = None,
+    ) -> builtins.list[SkillVersion]:
+        """Refuse new runs of the skill, or of one version. Runs in flight carry on."""
+        return await self._library.retire(name, version, _sign(by, note))
+
+    async def review(self, required: bool | None = None) -> bool:
+        """Whether new versions wait for approval, after setting that if `required` is given."""
+        if self._settings.require_review and required is False:
+            raise ConflictError(
+                "STEPWELL_REQUIRE_REVIEW is set, and would turn review on again. Unset it first, "
+                "on workers too."
+            )
+        return await self._library.review(self._settings.require_review or required)
+
+    async def route(self, text: str) -> Route:
+        """The live skill that fits a request, if any does."""
+        return await self._router.route(text)
+
+    @cached_property
+    def _router(self) -> Router:
+        from stepwell.skills.routing import Router
+
+        return Router(self._library, self._memory, self._settings.route_threshold)
+
+    async def _waiting(self, name: str) -> builtins.list[SkillVersion]:
+        """Pending versions that no approved one has overtaken."""
+        versions = await self.versions(name)
+        overtaken = max((at + 1 for at, v in enumerate(versions) if v.approved), default=0)
+        return [version for version in versions[overtaken:] if version.status == "pending"]
+
+    async def _only_waiting(self, name: str) -> SkillVersion:
+        # Never simply the newest: it may have arrived after the reviewer read the difference.
+        waiting = await self._waiting(name)
+        if len(waiting) != 1:
+            digests = ", ".join(short(version.digest) for version in waiting)
+            state = f"Versions {digests} are" if waiting else "No new version is"
+            raise ConflictError(
+                f"{state} waiting for review in skill {name!r}. Name the one to approve; "
+                "`stepwell skills show` lists them."
+            )
+        return waiting[0]
 
 
-async def _inspect(skill: SkillFolder) -> Inspection:
-    def inspect() -> Inspection:
-        from stepwell.graphs.inspection import inspect_skill
+def _sign(by: str | None, note: str | None) -> Signature:
+    for label, text in (("name", by), ("note", note)):
+        if text is not None and not (isinstance(text, str) and len(text) <= _MAX_NOTE):
+            raise InvalidInputError(
+                f"Give the {label} as text of at most {_MAX_NOTE:,} characters."
+            )
+    return Signature(by=storable(by or _login()), note=storable(note) if note else None)
 
-        return inspect_skill(skill)
 
-    return await asyncio.to_thread(inspect)
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        return f"uid {os.getuid()}"

@@ -1,8 +1,14 @@
 """Settings of the skill library."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 
 class LibrarySettings(BaseModel):
     require_review: bool = False
-    """Whether a published version waits for approval before it goes live."""
+    """Turns review on for the whole deployment, until `stepwell skills review off`."""
+
+    import_seconds: float = Field(120, gt=0)
+    """How long publishing waits for a skill's code to import and compile."""
+
+    route_threshold: float = Field(0.33, ge=0, le=1)
+    """The least score at which a request is routed to a skill."""

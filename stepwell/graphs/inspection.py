@@ -1,8 +1,14 @@
 """Importing and compiling a skill, to learn whether it can run and what it takes."""
 
+import json
+import os
+import pickle
+import sys
+
 from langgraph.constants import START
 from langgraph.graph import StateGraph
 
+from stepwell.core.errors import SkillError
 from stepwell.graphs.inputs import input_schema
 from stepwell.graphs.loading import blaming, load
 from stepwell.skills.folder import SkillFolder
@@ -18,3 +24,19 @@ def inspect_skill(folder: SkillFolder) -> Inspection:
     return Inspection(
         input_schema=input_schema(graph), nodes=[node for node in graph.nodes if node != START]
     )
+
+
+def _answer_parent() -> None:
+    """Inspect the skill that the parent process sends, and write the outcome as JSON."""
+    with os.fdopen(os.dup(1), "w") as parent:
+        os.dup2(2, 1)  # Whatever the skill prints is no part of the outcome.
+        try:
+            parent.write(json.dumps(inspect_skill(pickle.load(sys.stdin.buffer)).model_dump()))
+        except SkillError as error:
+            parent.write(json.dumps({"error": str(error)}))
+    sys.stdout.flush()
+    os._exit(0)  # Threads that the skill started must not keep the parent waiting.
+
+
+if __name__ == "__main__":
+    _answer_parent()

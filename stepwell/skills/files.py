@@ -44,7 +44,7 @@ def read_files(root: Path, warnings: list[str]) -> dict[str, bytes]:
 def walk(root: Path, warnings: list[str]) -> Iterator[Path]:
     """Regular files below `root`. A link counts only if it leads to something that is kept."""
     real_root = root.resolve()
-    pending = [(root, (real_root,))]
+    pending: list[tuple[Path, tuple[Path, ...]]] = [(root, (real_root,))]
     while pending:
         folder, ancestors = pending.pop()
         for path in entries(folder):

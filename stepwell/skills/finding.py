@@ -11,7 +11,7 @@ from stepwell.skills.document import DOCUMENT
 from stepwell.skills.files import entries
 from stepwell.skills.folder import SkillFolder, folder_name, read_skill
 from stepwell.skills.manifest import MANIFEST
-from stepwell.skills.names import MAX_NAME, canonical
+from stepwell.skills.names import MAX_NAME, canonical, storable
 from stepwell.skills.project import PROJECT, Project
 from stepwell.skills.source import GRAPH
 
@@ -24,6 +24,10 @@ class Found:
     path: Path
     skill: SkillFolder | None = None
     error: str | None = None
+
+    @property
+    def place(self) -> str:
+        return storable(str(self.path))
 
 
 def find_skills(path: str | Path) -> list[Found]:
@@ -89,7 +93,7 @@ def _read_project(folder: Path) -> Iterator[Found]:
 
 
 def _refused(folder: Path, error: str) -> Found:
-    return Found(canonical(folder_name(folder)), folder, error=error)
+    return Found(canonical(folder_name(folder)), folder, error=storable(error))
 
 
 def _with_distinct_names(found: list[Found]) -> list[Found]:

@@ -12,8 +12,8 @@ from stepwell.core.errors import InvalidInputError, NotFoundError, SkillError
 from stepwell.skills.document import DOCUMENT, Document, parse_document
 from stepwell.skills.files import read_files
 from stepwell.skills.manifest import MANIFEST, Manifest, parse_manifest
-from stepwell.skills.names import canonical
-from stepwell.skills.source import GRAPH, check_imports, docstring
+from stepwell.skills.names import canonical, storable
+from stepwell.skills.source import ENTRY_MODULES, GRAPH, check_imports, docstring
 
 
 class ProjectGraph(BaseModel):
@@ -51,6 +51,11 @@ class SkillFolder:
     @property
     def pinned(self) -> bool:
         return self.project is None
+
+    @property
+    def has_code(self) -> bool:
+        """Whether loading it imports anything."""
+        return not self.pinned or any(name in self.files for name in ENTRY_MODULES)
 
 
 def digest_of(files: Mapping[str, bytes], *labels: str) -> str:
@@ -109,7 +114,7 @@ def _read(root: Path) -> SkillFolder:
         manifest=parse_manifest(files[MANIFEST]) if MANIFEST in files else Manifest(),
         files=files,
         allowed_tools=document.allowed_tools,
-        warnings=(*document.warnings, *warnings),
+        warnings=(*document.warnings, *map(storable, warnings)),
     )
 
 

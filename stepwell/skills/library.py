@@ -1,7 +1,7 @@
 """The library: immutable versions of skills in Redis, and which one of each is live."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -16,7 +16,7 @@ from stepwell.core.keys import Keyspace
 from stepwell.core.scripts import Script
 from stepwell.skills.folder import SkillFolder, document_of
 from stepwell.skills.names import canonical, short, suggestion
-from stepwell.skills.version import Change, Inspection, SkillVersion
+from stepwell.skills.version import Action, Change, Inspection, Signature, SkillVersion
 
 Inspect = Callable[[SkillFolder], Awaitable[Inspection]]
 
@@ -33,7 +33,7 @@ class Library:
         found = await self.find(name, version)
         if found.status in ("pending", "retired"):
             raise _not_runnable(found)
-        if found.status != "live" and _selector(name, version) == LATEST:
+        if found.status != "live" and _selector(version) == LATEST:
             raise ConflictError(
                 f"The live version of skill {found.name!r} was retired. Publish a changed one, "
                 f"or go back to an earlier one with `stepwell skills rollback {found.name}`."
@@ -42,7 +42,7 @@ class Library:
 
     async def find(self, name: str, version: str | None = None) -> SkillVersion:
         """Like `resolve`, whatever the status. With none live, the latest is the newest."""
-        wanted = _selector(name, version)
+        wanted = _selector(version)
         matches = await self._match(name, wanted)
         if len(matches) == 1:
             return matches[0]
@@ -126,10 +126,10 @@ class Library:
         return bool(await self._call("review", {None: "", True: "on", False: "off"}[required]))
 
     async def publish(
-        self, skill: SkillFolder, inspect: Inspect, *, by: str, note: str | None = None
+        self, skill: SkillFolder, inspect: Inspect, signature: Signature
     ) -> tuple[SkillVersion, bool]:
         """Store a version, and say whether anything changed. Only new code is inspected."""
-        subject = (skill.name, skill.digest, _change("publish", skill.digest, by, note))
+        subject = (skill.name, skill.digest, _change("publish", skill.digest, signature))
         outcome, reply = await self._call("publish", *subject)
         if outcome == b"new":
             # Under review not even this process runs the code: it may be a worker.
@@ -139,34 +139,32 @@ class Library:
                 for path, content in skill.files.items()
                 for part in (path.encode(errors="surrogateescape"), content)
             )
-            record = _record(skill, by, note)
+            record = _record(skill, signature)
             outcome, reply = await self._call("publish", *subject, record, inspection, *files)
         return _decode(reply), outcome == b"changed"
 
     async def approve(
-        self, version: SkillVersion, inspect: Inspect, *, by: str, note: str | None = None
+        self, version: SkillVersion, inspect: Inspect, signature: Signature
     ) -> SkillVersion:
         if version.status in ("pending", "superseded"):
             inspection = (await inspect(await self.contents(version))).model_dump_json()
-            change = _change("approve", version.digest, by, note)
+            change = _change("approve", version.digest, signature)
             reply = await self._call(
-                "approve", version.name, version.digest, change, by, inspection
+                "approve", version.name, version.digest, change, signature.by, inspection
             )
             version = _decode(reply)
         if version.status == "retired":
             raise _not_runnable(version)
         return version
 
-    async def rollback(
-        self, name: str, version: str | None = None, *, by: str, note: str | None = None
-    ) -> SkillVersion:
+    async def rollback(self, name: str, version: str | None, signature: Signature) -> SkillVersion:
         """Make an earlier version live: the one before the live one, or the one that is named."""
         versions = await self.versions(name)
         live = next((v for v in versions if v.status == "live"), None)
         target = _previous(versions, live) if version is None else await self.find(name, version)
         if not target.approved:
             raise _not_runnable(target)
-        change = _change("rollback", target.digest, by, note)
+        change = _change("rollback", target.digest, signature)
         seen = live.digest if live else ""
         target = _decode(await self._call("rollback", target.name, target.digest, change, seen))
         if target.status != "live":
@@ -177,16 +175,36 @@ class Library:
         return target
 
     async def retire(
-        self, name: str, version: str | None = None, *, by: str, note: str | None = None
+        self, name: str, version: str | None, signature: Signature
     ) -> list[SkillVersion]:
         """Refuse new runs of one version, or of the whole skill."""
         targets = await self.versions(name) if version is None else [await self.find(name, version)]
         changes = (
-            part for v in targets for part in (v.digest, _change("retire", v.digest, by, note))
+            part for v in targets for part in (v.digest, _change("retire", v.digest, signature))
         )
         return list(map(_decode, await self._call("retire", targets[0].name, *changes)))
 
+    async def vectors(self, stamps: Mapping[str, bytes]) -> dict[str, bytes]:
+        """The routing vectors of those skills that have some under the given stamp."""
+        if not stamps:
+            return {}
+        stored = await self._database.execute("HMGET", self._key("vectors"), *stamps)
+        return {
+            name: value.removeprefix(stamp)
+            for (name, stamp), value in zip(stamps.items(), stored, strict=True)
+            if value and value.startswith(stamp)
+        }
+
+    async def keep_vectors(self, stamped: Mapping[str, tuple[bytes, bytes]]) -> None:
+        parts: list[Argument] = []
+        for name, (stamp, vectors) in stamped.items():
+            parts += [name, stamp + vectors]
+        if parts:
+            await self._database.execute("HSET", self._key("vectors"), *parts)
+
     async def _match(self, name: str, wanted: str) -> list[SkillVersion]:
+        if not isinstance(name, str):
+            raise InvalidInputError(f"{name!r:.80} is not a skill's name. Give the name as text.")
         return list(map(_decode, await self._call("match", canonical(name), wanted)))
 
     async def _call(self, script: str, *arguments: Argument) -> Any:
@@ -211,9 +229,7 @@ def _script(name: str) -> Script:
     return Script(Path(__file__).with_name("lua") / f"{name}.lua")
 
 
-def _selector(name: object, version: object) -> str:
-    if not isinstance(name, str):
-        raise InvalidInputError(f"A skill's name is text, not {name!r:.80}.")
+def _selector(version: object) -> str:
     if version is None:
         return LATEST
     if not (isinstance(version, str) and version.isascii() and version.isalnum()):
@@ -223,22 +239,22 @@ def _selector(name: object, version: object) -> str:
     return version.lower()
 
 
-def _record(skill: SkillFolder, author: str, note: str | None) -> bytes:
+def _record(skill: SkillFolder, signature: Signature) -> bytes:
     return to_json(
         {
             "name": skill.name,
             "description": skill.description,
             "manifest": skill.manifest,
             "project": skill.project,
-            "author": author,
+            "author": signature.by,
             "time": datetime.now(UTC),
-            "note": note,
+            "note": signature.note,
         }
     )
 
 
-def _change(action: Any, digest: str, by: str, note: str | None) -> str:
-    change = Change(action=action, digest=digest, by=by, time=datetime.now(UTC), note=note)
+def _change(action: Action, digest: str, signature: Signature) -> str:
+    change = Change(action=action, digest=digest, time=datetime.now(UTC), **dict(signature))
     return change.model_dump_json()
 
 

@@ -32,7 +32,7 @@ class Manifest(BaseModel):
     counter_examples: list[Text] = []
     """Requests that look like its own and are not."""
 
-    queue: str = Field("default", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
+    queue: str = Field(default="default", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
     """The queue that its runs wait in."""
 
     concurrency: Count | None = None
@@ -47,7 +47,7 @@ class Manifest(BaseModel):
     max_steps: Count = 1000
     """How many rounds of steps a run may take."""
 
-    retries: int = Field(0, ge=0, lt=2**53)
+    retries: int = Field(default=0, ge=0, lt=2**53)
     """How many more times a failed step is tried."""
 
     model: Text | None = None

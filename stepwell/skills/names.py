@@ -18,6 +18,11 @@ def short(digest: str) -> str:
     return digest[:12]
 
 
+def storable(text: str) -> str:
+    """Spell out the lone surrogates that undecodable paths and arguments arrive as."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known words, or nothing."""
     near = difflib.get_close_matches(word, list(known), n=3)

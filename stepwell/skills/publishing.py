@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict
 from stepwell.core.errors import SkillError
 from stepwell.skills.finding import Found, find_skills
 from stepwell.skills.library import Inspect, Library
-from stepwell.skills.version import Status
+from stepwell.skills.secrets import find_secrets
+from stepwell.skills.version import Signature, Status
 
 
 class Publication(BaseModel):
@@ -38,16 +39,18 @@ class PublishError(SkillError):
 
 
 async def publish_all(
-    library: Library, path: str | Path, inspect: Inspect, *, by: str, note: str | None
+    library: Library, path: str | Path, inspect: Inspect, signature: Signature
 ) -> list[Publication]:
     async def publish(found: Found) -> Publication:
-        subject = Publication(name=found.name, path=str(found.path), error=found.error)
+        subject = Publication(name=found.name, path=found.place, error=found.error)
         if found.skill is None:
             return subject
-        outcome: dict[str, object] = {"warnings": list(found.skill.warnings)}
+        warnings = list(found.skill.warnings)
+        outcome: dict[str, object] = {"warnings": warnings}
         try:
-            version, changed = await library.publish(found.skill, inspect, by=by, note=note)
+            version, changed = await library.publish(found.skill, inspect, signature)
             outcome |= {"digest": version.digest, "status": version.status, "changed": changed}
+            warnings += find_secrets(found.skill.files) if changed else []
         except SkillError as error:
             outcome["error"] = str(error)
         return subject.model_copy(update=outcome)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from stepwell.skills.folder import ProjectGraph
 from stepwell.skills.manifest import Manifest
 
+Action = Literal["publish", "approve", "rollback", "retire"]
 Status = Literal["pending", "live", "superseded", "retired"]
 
 
@@ -50,13 +51,18 @@ class SkillVersion(BaseModel):
         return self.pinned and self.manifest.memory != "none"
 
 
-class Change(BaseModel):
-    """One entry in the history of a skill."""
+class Signature(BaseModel):
+    """Who makes a change, and why."""
 
     model_config = ConfigDict(frozen=True)
 
-    action: Literal["publish", "approve", "rollback", "retire"]
-    digest: str
     by: str
-    time: datetime
     note: str | None = None
+
+
+class Change(Signature):
+    """One entry in the history of a skill."""
+
+    action: Action
+    digest: str
+    time: datetime

@@ -6,6 +6,7 @@
 --   skills:history:<name>     list of changes, as JSON
 --   skills:version:<digest>   hash: name, record, inspection, approved, approved_by, retired, replaces
 --   skills:files:<digest>     hash: path -> content
+--   skills:vectors            hash: name -> a stamp, then the vectors that routing uses
 local FORMAT = '1'
 local LIBRARY = KEYS[1] .. 'library'
 local PUBLISHED = KEYS[1] .. 'skills:published'

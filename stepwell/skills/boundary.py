@@ -1,0 +1,48 @@
+"""When a skill applies: the texts that say so, and those that say when it does not."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from stepwell.skills.manifest import Manifest
+
+# An embedder reads no further than this, and words past it would only slow routing down.
+MAX_TEXT = 2000
+
+_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n(?=\s*[-A-Z])")
+_EXCLUSION = re.compile(
+    r"\W*(?:(?:do not|don['\u2019]t|never) (?:use|trigger|invoke)(?: (?:it|this skill|this))?"
+    r"(?: (?:for|when|if|to|on))?|not (?:for|when))\b:?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Boundary:
+    inside: tuple[str, ...]
+    """The name in words, then the description and the examples."""
+    outside: tuple[str, ...]
+
+    @classmethod
+    def of(cls, name: str, description: str, manifest: Manifest) -> Self:
+        applies, excluded = [], []
+        # An embedder barely reads "not", so "Not for invoices" would attract invoices.
+        for sentence in _SENTENCE_END.split(description[:MAX_TEXT]):
+            if exclusion := _EXCLUSION.match(sentence):
+                excluded.append(sentence[exclusion.end() :])
+            else:
+                applies.append(sentence)
+        words = re.sub(r"[-_.]+", " ", name).strip() or name
+        return cls(
+            inside=_distinct(words, " ".join(applies), *manifest.examples),
+            outside=_distinct(*excluded, *manifest.counter_examples),
+        )
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return self.inside + self.outside
+
+
+def _distinct(*texts: str) -> tuple[str, ...]:
+    tidy = (" ".join(text[:MAX_TEXT].split()) for text in texts)
+    return tuple(dict.fromkeys(filter(None, tidy)))
