@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -39,8 +40,14 @@ class LoopThread:
 
     def __init__(self, name: str) -> None:
         self.loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self.loop.run_forever, name=name, daemon=True)
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
+
+    def _run(self) -> None:
+        while True:
+            # asyncio ends the loop when any task calls sys.exit(). Only that task should fail.
+            with suppress(SystemExit, KeyboardInterrupt):
+                return self.loop.run_forever()
 
     def close(self, patience: float = 2) -> None:
         """Stop the loop. One that is stuck in blocking code is left to end with the process."""

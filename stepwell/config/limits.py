@@ -1,0 +1,24 @@
+"""The limits of a run. Whatever is past one is refused before any work is done."""
+
+MEBIBYTE = 1024 * 1024
+
+INPUT_BYTES = 16 * MEBIBYTE
+"""A run's input with its context and config, or one answer, as JSON."""
+
+EVENT_BYTES = MEBIBYTE
+"""One event or question, as JSON."""
+
+NESTING = 100
+"""Levels of lists and objects in input, output and events."""
+
+CHILD_DEPTH = 32
+"""Generations of runs that call one another."""
+
+NAME_CHARACTERS = 256
+"""A user, group or thread id, or an idempotency key."""
+
+GROUPS = 1000
+"""Groups of one run."""
+
+PAUSE_SECONDS = 100 * 366 * 24 * 3600
+"""A delay, a pause or a deadline."""

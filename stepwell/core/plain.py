@@ -1,0 +1,102 @@
+"""Turning values into JSON data, and fingerprints of that data."""
+
+import dataclasses
+import hashlib
+import json
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Set
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from stepwell.config import limits
+from stepwell.core.errors import InvalidInputError
+
+
+def plain(value: object) -> Any:
+    """JSON data for people to read. What has no such form shows as its type's name."""
+    return _convert(value, _name_type, 0)
+
+
+def strictly_plain(value: object, what: str, limit: int) -> Any:
+    """JSON data that stands for `value` in full, within `limit` bytes."""
+
+    def refuse(part: object) -> Any:
+        shown = repr(part) if isinstance(part, float) else f"a {type(part).__name__}"
+        raise InvalidInputError(
+            f"{what} holds {shown}, which JSON cannot carry. "
+            "Use text, finite numbers, booleans, lists, dicts or pydantic models."
+        )
+
+    data = _convert(value, refuse, 0)
+    if (size := json_size(data)) > limit:
+        raise InvalidInputError(
+            f"{what} is {size:,} bytes as JSON, and the limit is {limit:,}. "
+            "Keep large data elsewhere, and pass its address."
+        )
+    return data
+
+
+def json_size(data: object) -> int:
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    return len(text.encode(errors="surrogatepass"))
+
+
+def fingerprint(*parts: object) -> str:
+    """The same for equal data in any process, whatever the order of dict keys and sets."""
+    canonical = json.dumps(plain(parts), sort_keys=True)
+    return hashlib.blake2b(canonical.encode(), digest_size=12).hexdigest()
+
+
+def _name_type(value: object) -> str:
+    return repr(value) if isinstance(value, float) else f"<{type(value).__qualname__}>"
+
+
+def _convert(value: Any, fallback: Callable[[object], Any], depth: int) -> Any:
+    if depth > limits.NESTING:
+        raise InvalidInputError(
+            f"A value is nested more than {limits.NESTING} levels deep, or contains itself. "
+            "Flatten it."
+        )
+
+    def inner(part: object) -> Any:
+        return _convert(part, fallback, depth + 1)
+
+    if isinstance(value, Enum):
+        return inner(value.value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else fallback(value)
+    if isinstance(value, list | tuple | deque):
+        return [inner(item) for item in value]
+    if isinstance(value, Set):
+        return sorted(map(inner, value), key=repr)
+    if (fields := _fields(value)) is not None:
+        return {str(inner(key)): inner(item) for key, item in fields}
+    return _scalar(value, fallback)
+
+
+def _fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, BaseModel):
+        # Field by field, since a dump would put sets in an order that differs between processes.
+        return value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    return None
+
+
+def _scalar(value: Any, fallback: Callable[[object], Any]) -> Any:
+    if hasattr(value, "__array_interface__") and hasattr(value, "tolist"):
+        return _convert(value.tolist(), fallback, 0)
+    if hasattr(value, "__next__"):  # Reading an iterator would use it up.
+        return fallback(value)
+    try:
+        return to_jsonable_python(value, bytes_mode="base64")
+    except PydanticSerializationError:
+        return fallback(value)

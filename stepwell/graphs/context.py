@@ -1,0 +1,121 @@
+"""How a step reaches memory and knowledge: always as the run's user, and within its grants."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, Literal
+
+from stepwell.core.errors import GrantError
+from stepwell.core.memories import Memory, MemoryKind, Provenance
+from stepwell.core.passages import Passage
+from stepwell.core.plain import fingerprint
+from stepwell.graphs.attempt import Attempt, active, current_attempt
+from stepwell.graphs.context_block import ContextBlock, Turn, assemble
+from stepwell.graphs.grants import require_collection, require_memory
+
+Scope = Literal["chunks", "documents", "auto"]
+
+_TRACED_CHARACTERS = 2000
+
+
+async def recall(
+    query: str, *, k: int = 5, kind: MemoryKind | None = None, as_of: datetime | None = None
+) -> list[Memory]:
+    """The memories of the run's user and groups that bear most on `query`."""
+    attempt = current_attempt("recall()")
+    require_memory(attempt, "read")
+    memories = await attempt.host.memories.recall(query, k=k, kind=kind, as_of=as_of)
+    attempt.trace("recall", query=query[:_TRACED_CHARACTERS], memories=list(map(_cite, memories)))
+    return memories
+
+
+async def remember(
+    text: str,
+    *,
+    kind: MemoryKind = "fact",
+    key: str | None = None,
+    valid_from: datetime | None = None,
+    expires_at: datetime | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    group: str | None = None,
+) -> Memory:
+    """Keep something about the run's user, or one of their groups. A replay keeps it once."""
+    attempt = current_attempt("remember()")
+    require_memory(attempt, "write")
+    if _is_recalled(text):
+        raise attempt.error(
+            "remember() was given something that was recalled or retrieved, and is kept already. "
+            "Write what this run has learned in a sentence of its own.",
+            GrantError,
+        )
+    memory = await attempt.host.memories.remember(
+        text,
+        kind=kind,
+        key=key,
+        valid_from=valid_from,
+        expires_at=expires_at,
+        metadata=metadata,
+        group=group,
+        provenance=_provenance(attempt),
+        write_id=fingerprint(attempt.claim("remember", text, kind, key, group)),
+    )
+    attempt.trace("remember", memories=[_cite(memory)])
+    return memory
+
+
+async def retrieve(
+    collection: str,
+    query: str,
+    *,
+    k: int = 5,
+    where: Mapping[str, Any] | None = None,
+    scope: Scope = "chunks",
+    budget: int | None = None,
+) -> list[Passage]:
+    """The best passages that the run's user may read.
+
+    `scope="documents"` gives whole documents, and `"auto"` does if they fit `budget` tokens.
+    """
+    attempt = current_attempt("retrieve()")
+    require_collection(attempt, collection)
+    passages = await attempt.host.knowledge.retrieve(
+        collection, query, k=k, where=where, scope=scope, budget=budget
+    )
+    attempt.trace("retrieve", query=query[:_TRACED_CHARACTERS], passages=list(map(_cite, passages)))
+    return passages
+
+
+def build_context(
+    *,
+    memories: Iterable[Memory] = (),
+    passages: Iterable[Passage] = (),
+    turns: Iterable[Turn] = (),
+    budget: int = 4000,
+) -> ContextBlock:
+    """Text for a prompt, within `budget` tokens. What does not fit shows in the trace."""
+    block = assemble(memories=memories, passages=passages, turns=turns, budget=budget)
+    if attempt := active.get():
+        cited = block.citations.values()
+        attempt.trace(
+            "context",
+            memories=[_cite(item) for item in cited if isinstance(item, Memory)],
+            passages=[_cite(item) for item in cited if isinstance(item, Passage)],
+            dropped=block.dropped,
+        )
+    return block
+
+
+def _is_recalled(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_recalled, value))
+    return isinstance(value, Memory | Passage | ContextBlock)
+
+
+def _provenance(attempt: Attempt) -> Provenance:
+    run = attempt.host.run
+    return Provenance(run=run.id, step=attempt.step.name, skill=run.skill, version=run.version)
+
+
+def _cite(item: Memory | Passage) -> dict[str, Any]:
+    fields = {"id", "kind", "key", "collection", "source", "heading", "page", "score"}
+    cited = item.model_dump(mode="json", include=fields, exclude_none=True)
+    return cited | {"text": item.text[:_TRACED_CHARACTERS]}

@@ -1,0 +1,141 @@
+"""What a running graph needs from whoever runs it: a worker, or a test."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.store.base import BaseStore
+
+from stepwell.config.settings import Settings
+from stepwell.core.memories import Memory
+from stepwell.core.passages import Passage
+from stepwell.skills.manifest import Manifest
+
+QuestionKind = Literal["ask", "interrupt", "breakpoint", "unknown_outcome"]
+GiveBack = Callable[[], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """The run that a step belongs to. The runtime binds it, and no step can change it."""
+
+    id: str
+    tenant: str
+    user: str | None
+    groups: tuple[str, ...]
+    thread: str
+    skill: str
+    version: str
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Something that a step waits for: a person, a time or a child run."""
+
+    id: str
+    kind: QuestionKind | Literal["timer", "child"]
+    scope: str
+    step: str
+    value: Any = None
+    schema: dict[str, Any] | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """How a pause ended. A child run answers with its status, and its output or error."""
+
+    source: Literal["person", "deadline", "succeeded", "failed", "cancelled"]
+    value: Any = None
+    retries: int = 0
+    """How often an operator had retried the run by then."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What the journal knows of one call of an effect."""
+
+    id: str
+    scope: str
+    function: str
+    arguments: Any
+    state: Literal["started", "done", "failed"]
+    calls: int
+    result: tuple[str, bytes] | None = None
+    replaced: bool = False
+    """A person let a call with other arguments go ahead in its place."""
+
+
+class Journal(Protocol):
+    @property
+    def answers(self) -> Mapping[str, Answer]: ...
+
+    def entries(self, scope: str) -> Mapping[str, Entry]: ...
+
+    async def write(self, *entries: Entry) -> None: ...
+
+
+@dataclass(frozen=True)
+class StepRef:
+    id: str
+    name: str
+    top_level: bool
+
+
+class Events(Protocol):
+    def emit(self, type: str, step: StepRef, data: dict[str, Any]) -> None:
+        """Log an event, from any thread, without waiting."""
+
+    async def flush(self) -> None: ...
+
+
+class Capacity(Protocol):
+    async def borrow(self) -> GiveBack | None:
+        """Room for one more step beside the one that every running run may take."""
+
+    async def throttle(self, model: str) -> None:
+        """Wait for this run's turn to call a model."""
+
+
+class Memories(Protocol):
+    async def recall(self, query: str, /, **options: Any) -> list[Memory]: ...
+
+    async def remember(self, text: str, /, **details: Any) -> Memory: ...
+
+
+class Knowledge(Protocol):
+    async def retrieve(self, collection: str, query: str, /, **options: Any) -> list[Passage]: ...
+
+
+@dataclass
+class Usage:
+    """What the run has used so far, over all its deliveries."""
+
+    seconds: float = 0
+    tokens: int = 0
+    cost: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    run: RunInfo
+    manifest: Manifest
+    settings: Settings
+    loop: asyncio.AbstractEventLoop
+    """Where the journal does its work. It is never the graph's loop, which a step may block."""
+    checkpointer: BaseCheckpointSaver[Any]
+    store: BaseStore
+    journal: Journal
+    events: Events
+    capacity: Capacity
+    memories: Memories
+    knowledge: Knowledge
+    usage: Usage = field(default_factory=Usage)
+    retries: int = 0
+    """How often an operator has retried the run."""
+    stand_ins: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    """What to call in place of the effects with these names."""
+    chat_model: Any = None
+    """What `chat_model()` gives in place of the configured model."""
