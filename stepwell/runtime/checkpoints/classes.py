@@ -125,13 +125,22 @@ class AllowList:
             kind = kind.__pydantic_generic_metadata__["origin"] or kind
         if not has_fields(kind):
             raise RefusedClassError("it is not a pydantic model, dataclass, enum or NamedTuple")
-        return self.form_named(stored_name(kind))
+        name = stored_name(kind)
+        found = self._class_named(name)
+        if found is not kind and found.__module__ == kind.__module__:
+            raise RefusedClassError("another class has the same name")
+        return self.form_named(name)
 
     def form_named(self, name: str) -> Form:
         if name not in self._forms:
             stored = _SKILL_VERSION.sub(_SKILL, name)
-            self._forms[name] = _form(stored, self._classes.get(stored) or self._find(stored))
+            self._forms[name] = _form(stored, self._class_named(stored))
         return self._forms[name]
+
+    def _class_named(self, name: str) -> type:
+        if name not in self._classes:
+            self._classes[name] = self._find(name)
+        return self._classes[name]
 
     def _find(self, name: str) -> type:
         module, _, path = name.partition(":")

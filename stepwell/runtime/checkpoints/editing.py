@@ -29,13 +29,18 @@ async def prune(thread: Thread, strategy: str) -> None:
     lineage = await thread.lineage()
     latest = lineage.latest(lineage.records) if strategy == "keep_latest" else []
     needed = {ancestor for place in latest for ancestor in lineage.needed_by(place)}
-    await thread.remove(lineage.records.keys() - latest - needed)
+    newest = max((place.id for place in latest), default=None)
+    abandoned = {place for place in await thread.orphans() if newest is None or place.id < newest}
+    await thread.remove(lineage, (lineage.records.keys() - latest - needed) | abandoned)
 
 
 async def delete_runs(thread: Thread, runs: Collection[str]) -> None:
+    def chosen(run: object) -> bool:
+        return run is not None and str(run) in runs
+
     lineage = await thread.lineage()
     records = lineage.records
-    doomed = {place for place in records if str(records[place].metadata.get("run_id")) in runs}
+    doomed = {place for place in records if chosen(records[place].metadata.get("run_id"))}
     kept = [record for place, record in records.items() if place not in doomed]
     for record in kept:
         if record.parent_place in doomed and (channels := lineage.replayed_channels(record.place)):
@@ -48,6 +53,9 @@ async def delete_runs(thread: Thread, runs: Collection[str]) -> None:
         (record.place, n)
         for record in kept
         for n, batch in record.batches.items()
-        if batch.run is not None and str(batch.run) in runs
+        if chosen(batch.run)
     ]
-    await thread.remove(doomed, strays)
+    for place, batches in (await thread.orphans()).items():
+        if all(chosen(batch.run) for batch in batches):
+            doomed.add(place)
+    await thread.remove(lineage, doomed, strays)

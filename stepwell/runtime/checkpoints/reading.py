@@ -78,9 +78,8 @@ async def transcript(thread: Thread, place: Place, ref: TranscriptRef) -> Transc
 
 
 async def _transcript_pairs(thread: Thread, record: Record, channel: str) -> Any:
-    tip = thread.seen.tips.get(record.place.namespace)
     piece = record.values[channel]
-    if tip and tip.id == record.place.id and channel in tip.entries:
+    if (tip := thread.seen.tip_at(record.place)) and channel in tip.entries:
         piece = Piece(to_json(tip.entries[channel]))
     return _decode(thread, await thread.parts_of([piece]), channel, piece)
 

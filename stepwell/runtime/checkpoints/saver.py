@@ -1,11 +1,11 @@
 """LangGraph's checkpointer interface, on plain Redis commands."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -95,10 +95,11 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         address = config["configurable"] if config else {}
-        only, older_than = address.get("checkpoint_id"), before and get_checkpoint_id(before)
+        only = address.get("checkpoint_id")
+        older_than = get_checkpoint_id(before) if before else None
         if (limit is not None and limit <= 0) or (only and older_than and only >= older_than):
             return
-        bounds = Bounds.of(address.get("checkpoint_ns"), only, older_than or None)
+        bounds = Bounds.of(address.get("checkpoint_ns"), only, older_than)
         count = 0
         for thread in [thread_in(config)] if config else await self._all_threads():
             async for found in reading.search(self._thread(thread), bounds, filter, limit):
@@ -159,6 +160,10 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         """Copy the history that led to a root checkpoint, and nothing that came of it."""
         await editing.fork(self._thread(source_thread), checkpoint_id, target_thread)
 
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
+        """The serializer has an allow-list of its own, which is always enforced."""
+        return self
+
     def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
         found = self.alist(config, **options)
         with suppress(StopAsyncIteration):
@@ -180,9 +185,7 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         return Thread(name, self._call, self._serializer, self._fence, self._seen(name))
 
     async def _call(self, script: Script, *arguments: Argument) -> Any:
-        return await self._wait(self._database.call(script, self._keys, *arguments))
-
-    async def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        work = self._database.call(script, self._keys, *arguments)
         return self._database.block(work) if _caller_blocks.get() else await work
 
     async def _all_threads(self) -> Sequence[str]:

@@ -52,7 +52,6 @@ def _graph_hints(graph: Pregel[Any, Any, Any, Any]) -> Iterator[Any]:
     for node in graph.nodes.values():
         for attribute in ("func", "afunc"):
             step = getattr(node.bound, attribute, None)
-            step = step.args[1] if len(getattr(step, "args", ())) > 1 else step
             if inspect.isfunction(step):
                 yield from _annotations(inspect.unwrap(step))
 

@@ -28,7 +28,7 @@ from stepwell.runtime.encryption import Cipher
 __all__ = ["Encoded", "StateSerializer", "schema_types"]
 
 MAX_BYTES = 64 * 2**20
-MAX_DEPTH = 200
+MAX_DEPTH = 128
 
 _TYPE = f"stepwell{FORMAT}"
 _NAME, _VALUE = "$", "v"
@@ -72,7 +72,7 @@ class StateSerializer(SerializerProtocol):
     def encode(self, value: Any) -> Encoded:
         walk = _Walk(self._allow_list)
         try:
-            plain = walk.flatten(value, depth=0)
+            (plain,) = walk.flatten([value], depth=0)
             text = to_json(plain)
         except RecursionError:
             raise _too_deep() from None
@@ -199,7 +199,8 @@ def _as_built_in(value: Any) -> Any:
         return _describe(value)
     if isinstance(value, str):
         return str.__str__(value)
-    return next(kind(value) for kind in (int, float, dict, list) if isinstance(value, kind))
+    kind: type = next(kind for kind in (int, float, dict, list) if isinstance(value, kind))
+    return kind(value)
 
 
 def _describe(error: BaseException) -> str:

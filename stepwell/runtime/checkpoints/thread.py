@@ -1,6 +1,6 @@
 """One thread's records in Redis."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from stepwell.runtime.checkpoints import scripts
 from stepwell.runtime.checkpoints.lineage import Lineage
 from stepwell.runtime.checkpoints.parts import Parts, Splitter
 from stepwell.runtime.checkpoints.pieces import Piece
-from stepwell.runtime.checkpoints.records import Place, Record
+from stepwell.runtime.checkpoints.records import Batch, Place, Record
 from stepwell.runtime.checkpoints.serializer import StateSerializer
 from stepwell.runtime.fence import Fence
 
@@ -52,6 +52,10 @@ class Seen:
 
     parts: set[bytes] = field(default_factory=set)
     tips: dict[str, Tip] = field(default_factory=dict)
+
+    def tip_at(self, place: Place) -> Tip | None:
+        tip = self.tips.get(place.namespace)
+        return tip if tip and tip.id == place.id else None
 
 
 @dataclass(frozen=True)
@@ -132,15 +136,24 @@ class Thread:
         ):
             raise self._changed()
 
+    async def orphans(self) -> dict[Place, list[Batch]]:
+        """Writes without a checkpoint: it is on its way, or its worker died first."""
+        return {
+            Place.parse(place.decode()): [
+                Batch.unpack(self.serializer, each) for each in batches if each
+            ]
+            for place, batches in await self._call(scripts.READ_ORPHANS)
+        }
+
     async def remove(
-        self, places: Iterable[Place], batches: Iterable[tuple[Place, int]] = ()
+        self, lineage: Lineage, places: Set[Place], batches: Iterable[tuple[Place, int]] = ()
     ) -> None:
+        """Remove these checkpoints with their writes, these batches, and the parts left unused."""
         if fields := [*map(str, places), *(f"{place} {n}" for place, n in batches)]:
-            self.seen.tips.clear()
-            await self._call(scripts.REMOVE, *self.fence, *fields)
+            heirs = list(map(str, lineage.latest(lineage.records.keys() - places)))
+            await self._call(scripts.REMOVE, *self.fence, len(heirs), *heirs, *fields)
 
     async def delete(self) -> None:
-        self.seen.tips.clear()
         await self._call(scripts.DELETE, *self.fence)
 
     async def _call(self, script: Script, *arguments: Argument) -> Any:

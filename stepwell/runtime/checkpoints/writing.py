@@ -1,6 +1,6 @@
 """Storing checkpoints and pending writes."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -41,10 +41,12 @@ async def put(
         for channel, value in given.items()
         if isinstance(value, TranscriptRef | TranscriptWrite)
     }
-    entries = {channel: await _entries(thread, parent, channel, given) for channel in transcripts}
+    entries = {
+        channel: await _entries(thread, parent, channel, given[channel]) for channel in transcripts
+    }
     while True:
         splitter = thread.splitter()
-        values = _unchanged(thread, parent, versions, new_versions, given)
+        values = _unchanged(thread.seen.tip_at(parent), versions, new_versions, transcripts)
         splitter.rely_on(digest for piece in values.values() for digest in piece.children)
         for channel, value in given.items():
             if channel in entries and channel not in values:
@@ -52,8 +54,10 @@ async def put(
             elif channel not in values:
                 values[channel] = splitter.split(*_encode(thread, channel, value))
         record = Record(place, parent.id or None, fields, metadata, values, transcripts)
-        arguments = *map(encode, (*place, parent.id)), record.pack(thread.serializer)
-        if await thread.write(scripts.PUT_CHECKPOINT, splitter, *arguments):
+        ids = map(encode, (*place, parent.id))
+        if await thread.write(
+            scripts.PUT_CHECKPOINT, splitter, *ids, record.pack(thread.serializer)
+        ):
             thread.seen.tips[place.namespace] = Tip(place.id, versions, values, entries)
             return config_of(thread.id, place)
 
@@ -81,39 +85,35 @@ def _encode(thread: Thread, channel: str, value: Any) -> Encoded:
         raise SkillError(f"State key '{channel}': {error}") from error.__cause__
 
 
-def _tip(thread: Thread, place: Place) -> Tip | None:
-    tip = thread.seen.tips.get(place.namespace)
-    return tip if tip and tip.id == place.id else None
-
-
 def _unchanged(
-    thread: Thread,
-    parent: Place,
+    parent: Tip | None,
     versions: ChannelVersions,
     new_versions: ChannelVersions,
-    given: dict[str, Any],
+    transcripts: Container[str],
 ) -> dict[str, Piece]:
     """The parent's values that need no encoding again."""
-    if (tip := _tip(thread, parent)) is None:
+    if parent is None:
         return {}
     return {
-        channel: piece
-        for channel, piece in tip.values.items()
-        if channel in given
+        channel: parent.values[channel]
+        for channel, version in versions.items()
+        if channel in parent.values
         and channel not in new_versions
-        and channel in versions
-        and versions[channel] == tip.versions.get(channel)
+        and version == parent.versions.get(channel)
+        # A new version of the skill may have given the key another kind of channel.
+        and (channel in transcripts) == (channel in parent.entries)
     }
 
 
-async def _entries(thread: Thread, parent: Place, channel: str, given: dict[str, Any]) -> list[Any]:
+async def _entries(
+    thread: Thread, parent: Place, channel: str, write: TranscriptRef | TranscriptWrite
+) -> list[Any]:
     """All entries of a transcript: those that it keeps from the parent checkpoint, and the new."""
-    write = given[channel]
     base, new = (
         (write.head, ()) if isinstance(write, TranscriptRef) else (write.base, write.entries)
     )
     kept: list[Any] = []
-    if base and (tip := _tip(thread, parent)) and channel in tip.entries:
+    if base and (tip := thread.seen.tip_at(parent)) and channel in tip.entries:
         kept = tip.entries[channel]
     elif base and (found := await thread.read(*parent)) and channel in found[0].transcripts:
         record, parts = found

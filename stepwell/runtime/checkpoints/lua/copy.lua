@@ -38,7 +38,7 @@ for _, row in ipairs(rows) do
     for n, batch in ipairs(row.batches) do
       redis.call('HSET', target.writes, row.place, n, row.place .. ' ' .. n, batch)
     end
-    local namespace, id = row.place:match('^(%S*) (%S*)$')
+    local namespace, id = split_place(row.place)
     latest[namespace] = id
   end
 end

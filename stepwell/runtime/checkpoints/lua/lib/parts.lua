@@ -19,7 +19,7 @@ end
 -- Appends to `digests` those that a stored value refers to. See pieces.py for the layout.
 local function add_children(digests, value)
   if value:byte(1) ~= 1 then
-    return -- Another format: the reader refuses it by name.
+    return -- A count of writes, or another format, which the reader refuses.
   end
   for i = 0, struct.unpack('>I4', value, 2) - 1 do
     local at = 6 + i * DIGEST_BYTES

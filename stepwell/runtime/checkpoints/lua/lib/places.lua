@@ -1,7 +1,12 @@
+-- The namespace and the id, or nil if the text is no place.
+local function split_place(place)
+  return place:match('^(%S*) (%S*)$')
+end
+
 -- `order` lists each checkpoint twice: by its place, for one namespace's history, and mirrored as
 -- '*<id> <namespace>', for the history of all namespaces. No encoded text holds '*' or a space.
 local function mirror(place)
-  local namespace, id = place:match('^(%S*) (%S*)$')
+  local namespace, id = split_place(place)
   return '*' .. id .. ' ' .. namespace
 end
 
@@ -34,10 +39,14 @@ local function set_latest(keys, namespace, id)
   end
 end
 
+local function count_writes(keys, place)
+  return tonumber(redis.call('HGET', keys.writes, place) or 0)
+end
+
 -- The writes at a place, oldest first, with '' for any that were removed.
 local function read_writes(keys, place)
   local batches = {}
-  for n = 1, tonumber(redis.call('HGET', keys.writes, place) or 0) do
+  for n = 1, count_writes(keys, place) do
     batches[n] = redis.call('HGET', keys.writes, place .. ' ' .. n) or ''
   end
   return batches

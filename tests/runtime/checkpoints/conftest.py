@@ -1,0 +1,86 @@
+import asyncio
+import importlib
+import sys
+import textwrap
+import uuid
+
+import pytest
+from pydantic import SecretStr
+
+from stepwell.core.keys import Keyspace
+from stepwell.runtime.checkpoints.saver import RedisCheckpointer
+from stepwell.runtime.checkpoints.serializer import StateSerializer
+from stepwell.runtime.encryption import Cipher
+from stepwell.runtime.fence import UNFENCED
+
+
+@pytest.fixture
+def keys(settings):
+    return Keyspace.of_tenant(settings.prefix, settings.tenant)
+
+
+@pytest.fixture
+def new_saver(database, keys):
+    """Makes checkpointers that share only Redis, as two deliveries do."""
+
+    def make(*, key=None, fence=UNFENCED, keys=keys, database=database, **options):
+        serializer = StateSerializer(Cipher(key and SecretStr(key)), **options)
+        return RedisCheckpointer(database, keys, serializer, fence=fence)
+
+    return make
+
+
+@pytest.fixture
+def saver(new_saver):
+    return new_saver()
+
+
+@pytest.fixture
+def stored(redis_server, keys):
+    """Everything in the tenant's keys: key -> its fields and values as one run of bytes."""
+
+    def dump():
+        with redis_server.client() as client:
+            return {
+                key.decode().removeprefix(keys.base): b"".join(
+                    client.zrange(key, 0, -1)
+                    if client.type(key) == b"zset"
+                    else map(b"".join, sorted(client.hgetall(key).items()))
+                )
+                for key in client.scan_iter(f"{keys.base}*", 1000)
+            }
+
+    return dump
+
+
+@pytest.fixture
+def calls(database, monkeypatch):
+    """Each script that is sent, with its arguments and its reply."""
+    seen = []
+    send = database.call
+
+    async def call(script, keys, *arguments):
+        assert asyncio.get_running_loop() is database.loop
+        seen.append((script.path.stem, arguments, reply := await send(script, keys, *arguments)))
+        return reply
+
+    monkeypatch.setattr(database, "call", call)
+    return seen
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Loads a version of a skill as a worker does, and returns its package and `models` module."""
+    monkeypatch.syspath_prepend(tmp_path)
+    packages = []
+
+    def load(source):
+        packages.append(package := f"_stepwell_{uuid.uuid4().hex}")
+        (tmp_path / package / "shop").mkdir(parents=True)
+        (tmp_path / package / "shop" / "models.py").write_text(textwrap.dedent(source))
+        importlib.invalidate_caches()
+        return package, importlib.import_module(f"{package}.shop.models")
+
+    yield load
+    for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        del sys.modules[name]
