@@ -17,8 +17,11 @@ _WESTERN = "cp1252"
 _LATIN = (_WESTERN, "cp1250", "cp1254", "cp1257", "mac-roman")
 _EAST_ASIAN = ("cp932", "euc-jp", "gb18030", "big5", "cp949")
 _OTHER_SCRIPTS = ("cp874", "cp1251", "cp1253", "cp1255", "cp1256", "koi8-r")
+_DECLARATION = re.compile(
+    rb"""(?:<meta[^>]+charset|<\?xml[^>]+encoding|#.*coding)[=:]\s*["']?([\w-]+)"""
+)
 _JAPANESE_ESCAPE = b"\x1b$B"
-_CONTROLS = re.compile(r"[\x01-\x07\x0e-\x19\x1c-\x1f]")
+_CONTROLS = re.compile(r"[\x00-\x07\x0e-\x19\x1c-\x1f]")
 _STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
 # A few accents tell the detector little, and a toss-up is most often Windows-1252.
 _WESTERN_HEAD_START = 0.05
@@ -43,10 +46,19 @@ def decode_text(data: bytes, name: str) -> str:
             f"{name} cannot be read as text: {error}. Save it again as UTF-8."
         ) from None
     text = text.rstrip("\0\x1a")  # Padding, and the end-of-file mark of DOS.
-    if "\0" in text or len(_CONTROLS.findall(text)) > 2 + len(text) // 50:
+    if len(_CONTROLS.findall(text)) > 1 + len(text) // 50:
         raise InvalidInputError(f"{name} holds binary data, not text. Save it as UTF-8 text.")
-    text = text.replace("\ufeff", "")  # Joined files carry marks in their middle too.
-    return unicodedata.normalize("NFC", re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text)
+    return clean_text(text)
+
+
+def clean_text(text: str) -> str:
+    """Composed characters and `\\n` line ends, without marks, NULs or halves of a character."""
+    # Joined files carry byte-order marks in their middle too.
+    text = text.replace("\ufeff", "").replace("\0", "")
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return unicodedata.normalize("NFC", text)
 
 
 def _decode(data: bytes) -> str:
@@ -60,7 +72,7 @@ def _decode(data: bytes) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError:
-        return _patched_utf8(data) or data.decode(_legacy_encoding(data))
+        return _patched_utf8(data) or _as_declared(data) or data.decode(_legacy_encoding(data))
 
 
 def _unmarked_utf16(data: bytes) -> str | None:
@@ -82,6 +94,18 @@ def _patched_utf8(data: bytes) -> str | None:
     return _STRAY_BYTE.sub(
         lambda stray: stray[0].encode(errors="surrogateescape").decode(_WESTERN), text
     )
+
+
+def _as_declared(data: bytes) -> str | None:
+    """By the encoding that a web page or a source file names, unless that is a common default."""
+    declared = _DECLARATION.search(data[:2000])
+    try:
+        encoding = codecs.lookup(declared[1].decode()).name if declared else "utf-8"
+        return (
+            None if encoding.startswith("utf") or encoding == "iso8859-1" else data.decode(encoding)
+        )
+    except (LookupError, UnicodeError):
+        return None
 
 
 def _legacy_encoding(data: bytes) -> str:

@@ -62,6 +62,11 @@ def test_what_is_not_text_is_refused_by_name(data):
 
 
 def test_dense_text_is_not_counted_like_prose():
-    assert estimate_tokens("Refunds are paid within thirty days.") == 8
+    assert estimate_tokens("Refunds are paid within thirty days.") == 7
     assert estimate_tokens("退款申请必须在三十天内提交") >= 13
     assert estimate_tokens("a[i]=b[j]+f(x,y);") == 17
+
+
+def test_a_declared_encoding_is_believed():
+    text = '<meta charset="iso-8859-15"><p>5 €</p>'
+    assert decode_text(text.encode("iso-8859-15"), "a.html") == text

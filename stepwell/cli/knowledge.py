@@ -1,0 +1,189 @@
+"""`stepwell knowledge`: the documents that runs can retrieve from."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+from rich.text import Text
+
+from stepwell.cli.shared import (
+    COLOURS,
+    AsJson,
+    err,
+    out,
+    parse_json,
+    print_table,
+    printable,
+    report,
+)
+from stepwell.core.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from stepwell.core.passages import Passage
+    from stepwell.memory.knowledge.client import KnowledgeClient
+    from stepwell.memory.knowledge.report import IngestReport, Progress
+
+T = TypeVar("T")
+
+_SKIPPED_SHOWN = 10
+
+commands = typer.Typer(no_args_is_help=True, help="Ingest documents and search them.")
+
+
+@commands.command()
+def ingest(
+    path: Annotated[str, typer.Argument(help="A folder or a file.")],
+    collection: Annotated[str, typer.Option(help="The collection, which is made if need be.")],
+    readers: Annotated[
+        list[str] | None,
+        typer.Option("--reader", help="A group that may read these. Without any, everyone may."),
+    ] = None,
+    metadata: Annotated[str, typer.Option(help="JSON or @FILE, for every document.")] = "{}",
+    as_json: AsJson = False,
+) -> None:
+    """Bring a collection in line with a folder or a file. Only what changed is embedded."""
+    fields = parse_json("--metadata", metadata)
+    with _progress_bar() as progress:
+        result = _call(
+            lambda knowledge: knowledge.ingest(
+                path, collection, readers=readers or None, metadata=fields, progress=progress
+            )
+        )
+    report(result, as_json, _show_ingestion)
+    for omission in result.failed:
+        err.print(printable(omission.reason), style="red", soft_wrap=True)
+    if result.failed and not (result.added or result.updated or result.unchanged):
+        raise typer.Exit(1)
+
+
+@commands.command()
+def retrieve(
+    collection: str,
+    query: str,
+    k: Annotated[int, typer.Option("--k", "-k", help="How many passages.")] = 5,
+    where: Annotated[str, typer.Option(help="JSON or @FILE: the metadata to match.")] = "{}",
+    groups: Annotated[list[str] | None, typer.Option("--group", help="Read as this group.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the passages that best answer a query."""
+    wanted = parse_json("--where", where)
+    passages = _call(lambda it: it.retrieve(collection, query, k=k, where=wanted, groups=groups))
+    report(passages, as_json, _show_passages)
+
+
+@commands.command("list")
+def list_(
+    collection: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False
+) -> None:
+    """List the collections, or the documents of one."""
+    if collection is None:
+        report(
+            _call(lambda knowledge: knowledge.list()),
+            as_json,
+            lambda collections: print_table(
+                ("collection", "documents", "passages"),
+                ((each.name, each.documents, each.passages) for each in collections),
+                "No collections. `stepwell knowledge ingest` makes one.",
+            ),
+        )
+        return
+    report(
+        _call(lambda knowledge: knowledge.list(collection)),
+        as_json,
+        lambda documents: print_table(
+            ("source", "passages", "readers"),
+            ((each.source, each.passages, _readers(each.readers)) for each in documents),
+            "No documents.",
+        ),
+    )
+
+
+@commands.command()
+def remove(
+    collection: str,
+    source: Annotated[str | None, typer.Argument(help="As `knowledge list` shows it.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Remove the whole collection.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a document, or a whole collection."""
+    if (source is None) != everything:
+        raise InvalidInputError("Name a document to remove, or pass --all, and not both.")
+    removed = _call(lambda knowledge: knowledge.remove(collection, source))
+    report({"removed": removed}, as_json, lambda _: out.print(f"{removed} removed."))
+
+
+@commands.command()
+def misses(
+    collection: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False
+) -> None:
+    """Show the queries that found nothing good, grouped by meaning."""
+    report(
+        _call(lambda knowledge: knowledge.misses(collection)),
+        as_json,
+        lambda groups: print_table(
+            ("times", "collection", "query", "also asked as"),
+            ((it.count, it.collection, it.query, "\n".join(it.similar[:3])) for it in groups),
+            "No misses.",
+        ),
+    )
+
+
+def _call(action: Callable[["KnowledgeClient"], Awaitable[T]]) -> T:
+    from stepwell.client.app import connect
+
+    async def connected() -> T:
+        async with connect() as app:
+            return await action(app.knowledge)
+
+    return asyncio.run(connected())
+
+
+@contextmanager
+def _progress_bar() -> Iterator["Progress"]:
+    """A bar on a terminal. In a log, a line for each batch that leaves more to do."""
+    from rich import progress
+
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
+    bar = progress.Progress(
+        "Ingesting", *columns, console=err, transient=True, disable=not err.is_terminal
+    )
+    task = bar.add_task("", total=None)
+
+    def advance(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if 0 < done < total and not err.is_terminal:
+            err.print(f"Ingested {done} of {total} files.")
+
+    with bar:
+        yield advance
+
+
+def _show_ingestion(result: "IngestReport") -> None:
+    out.print(
+        f"{printable(result.collection)}: {result.added} added, {result.updated} updated, "
+        f"{result.unchanged} unchanged, {result.removed} removed, {len(result.failed)} failed. "
+        f"Passages embedded: {result.embedded}.",
+        soft_wrap=True,
+    )
+    lines = [f"Skipped: {omission.reason}" for omission in result.skipped[:_SKIPPED_SHOWN]]
+    if (more := len(result.skipped) - _SKIPPED_SHOWN) > 0:
+        lines.append(f"Skipped {more} more, which --json lists.")
+    for line in (*lines, *result.notes):
+        out.print(printable(line), style="dim", soft_wrap=True)
+
+
+def _show_passages(passages: list["Passage"]) -> None:
+    for number, passage in enumerate(passages, 1):
+        place = (passage.source, passage.heading, passage.page and f"page {passage.page}")
+        citation = printable(", ".join(str(part) for part in place if part))
+        title = (f"[{number}] {citation}", COLOURS["knowledge"])
+        out.print(Text.assemble(title, (f"  {passage.score:.2f}", "dim")), soft_wrap=True)
+        out.print(printable(passage.text), end="\n\n", soft_wrap=True)
+    if not passages:
+        out.print("Nothing was found.")
+
+
+def _readers(readers: list[str] | None) -> str:
+    return "everyone" if readers is None else ", ".join(readers) or "nobody"

@@ -1,0 +1,1 @@
+"""Knowledge: documents, cut into passages and found again by a query."""

@@ -1,0 +1,94 @@
+"""Cutting sections into chunks that the embedder reads whole."""
+
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from semantic_text_splitter import MarkdownSplitter
+from tokenizers import Tokenizer
+
+from stepwell.core.text import estimate_tokens
+from stepwell.memory.knowledge.sections import Section
+
+_SPECIAL_TOKENS = 4
+# A tokenizer takes any unknown word for one token, however long the word.
+_MAX_TOKEN_CHARACTERS = 10
+_STRETCH_CHARACTERS = 6_000
+_WRAPPED_LINE = re.compile(r"(?<=[\w,])\n(?=[^\W\d])")
+_ONLY_HEADINGS = re.compile(r"(?:#{1,6} .*\n*)+")
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    text: str
+    context: str
+    """The headings that are embedded with the text."""
+    gap: str
+    """What stands between the chunk before and this one."""
+    section: Section
+
+
+class Chunker:
+    def __init__(self, tokenizer: Tokenizer | None, tokens: int) -> None:
+        self._tokenizer = tokenizer
+        self.tokens = tokens
+
+    def chunks(self, sections: Iterable[Section]) -> Iterator[Chunk]:
+        for section in sections:
+            context = self._context(section.heading)
+            room = self.tokens - _SPECIAL_TOKENS - self._size(context)
+            gap, position = "\n\n", 0
+            for start, end in self._spans(section.text, room):
+                yield Chunk(
+                    section.text[start:end], context, gap + section.text[position:start], section
+                )
+                gap, position = "", end
+
+    def _context(self, heading: str | None) -> str:
+        context = f"{heading}\n" if heading else ""
+        while self._size(context) > self.tokens // 4:
+            context = context[len(context) // 4 :]  # The nearest heading says the most.
+        return context
+
+    def _spans(self, text: str, room: int) -> list[tuple[int, int]]:
+        if self._size(text) <= room:
+            return [(0, len(text))]
+        splitter = MarkdownSplitter.from_callback(self._size, room)
+        spans = [
+            (offset + start, offset + start + len(chunk))
+            # The splitter prefers a line end to a full stop, but a wrapped line ends anywhere.
+            for offset, stretch in _stretches(_WRAPPED_LINE.sub(" ", text), room)
+            for start, chunk in splitter.chunk_indices(stretch)
+        ]
+        # A bare heading is no passage. The chunks below it carry it.
+        if len(spans) > 1 and _ONLY_HEADINGS.fullmatch(text, *spans[0]):
+            del spans[0]
+        return spans
+
+    def _size(self, text: str) -> int:
+        least = len(text) // _MAX_TOKEN_CHARACTERS
+        if least > self.tokens:
+            return least
+        if self._tokenizer is None:
+            return max(least, estimate_tokens(text))
+        return max(least, len(self._tokenizer.encode(text, add_special_tokens=False)))
+
+
+def _stretches(text: str, room: int) -> Iterator[tuple[int, str]]:
+    """Cut a long text at paragraphs chosen by their content alone.
+
+    An edit then moves only the cuts near it, and the chunks beyond need no new embedding.
+    """
+    if len(text) < 2 * _STRETCH_CHARACTERS:
+        yield 0, text
+        return
+    start = end = 0
+    fenced = False
+    for paragraph in re.split(r"(?<=\n\n)" if "\n\n" in text else r"(?<=\n)", text):
+        end += len(paragraph)
+        fenced ^= paragraph.count("```") % 2 == 1
+        chosen = zlib.crc32(paragraph.encode()) % _STRETCH_CHARACTERS < len(paragraph)
+        if (chosen and not fenced and end - start > room) or end == len(text):
+            yield start, text[start:end]
+            start = end

@@ -1,0 +1,159 @@
+"""Knowledge as programs and steps reach it."""
+
+import builtins
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, overload
+
+from stepwell.core.errors import NotFoundError
+from stepwell.core.passages import Passage
+from stepwell.memory.connection import MemoryConnection
+from stepwell.memory.knowledge import messages
+from stepwell.memory.knowledge.catalog import Catalog
+from stepwell.memory.knowledge.messages import (
+    CollectionSummary,
+    DocumentSummary,
+    Miss,
+    Scope,
+    checked,
+    names,
+)
+from stepwell.memory.knowledge.report import IngestReport, Progress
+
+
+class KnowledgeClient:
+    """A tenant's collections of documents."""
+
+    def __init__(self, connection: MemoryConnection, tenant: str) -> None:
+        self._connection, self._tenant = connection, tenant
+
+    async def ingest(
+        self,
+        documents: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
+        collection: str,
+        *,
+        readers: Iterable[str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        progress: Progress | None = None,
+    ) -> IngestReport:
+        """Bring a folder, a file, or dicts with `id`, `text` and `metadata` into a collection.
+
+        Only the groups in `readers` can retrieve them; without it, everyone can. `progress` is
+        called with the number of documents done and their total.
+        """
+        from stepwell.memory.knowledge.ingestion import Ingestion
+
+        catalog = self._catalog(collection)
+        terms = checked(
+            messages.Terms,
+            "ingest",
+            readers=None if readers is None else names(readers),
+            metadata=metadata or {},
+        )
+        report = IngestReport(collection=collection)
+        ingestion = Ingestion(catalog, report, terms, progress)
+        if isinstance(documents, str | os.PathLike):
+            await ingestion.of_path(os.fspath(documents))
+        else:
+            await ingestion.of_dicts([documents] if isinstance(documents, Mapping) else documents)
+        return report
+
+    async def retrieve(
+        self,
+        collection: str,
+        query: str,
+        *,
+        k: int = 5,
+        where: Mapping[str, Any] | None = None,
+        groups: Iterable[str] | None = None,
+        user: str | None = None,
+    ) -> builtins.list[Passage]:
+        """The `k` best passages that `groups` may read and whose metadata matches `where`.
+
+        `user` grants nothing. It marks a logged miss, so that erasing the user removes it.
+        """
+        bound = BoundKnowledge(self._connection, self._tenant, user, groups or ())
+        return await bound.retrieve(collection, query, k=k, where=where)
+
+    @overload
+    async def list(self) -> builtins.list[CollectionSummary]: ...
+
+    @overload
+    async def list(self, collection: str) -> builtins.list[DocumentSummary]: ...
+
+    async def list(
+        self, collection: str | None = None
+    ) -> builtins.list[CollectionSummary] | builtins.list[DocumentSummary]:
+        """The collections, or the documents of one."""
+        if collection is None:
+            request = messages.InTenant(tenant=self._tenant)
+            reply = await self._connection.request("/v1/knowledge/collections", request)
+            return [CollectionSummary(**summary) for summary in reply]
+        entries = await self._catalog(collection).entries()
+        return [DocumentSummary(**entry.model_dump()) for entry in entries if entry.ingested_at]
+
+    async def remove(self, collection: str, source: str | None = None) -> int:
+        """Delete the documents with this source, or the whole collection. Says how many went."""
+        catalog = self._catalog(collection)
+        doomed = [entry for entry in await catalog.entries() if source in (None, entry.source)]
+        if source is not None and not doomed:
+            raise NotFoundError(
+                f"The collection {collection!r} has no document {source!r}. "
+                "`stepwell knowledge list COLLECTION` shows those that it has."
+            )
+        removed = await catalog.remove(doomed)
+        if source is None:
+            await catalog.drop()
+        return removed
+
+    async def misses(self, collection: str | None = None) -> builtins.list[Miss]:
+        """Queries that found nothing good, grouped by meaning, the most frequent first."""
+        request = checked(
+            messages.MissesQuery, "misses", tenant=self._tenant, collection=collection
+        )
+        reply = await self._connection.request("/v1/knowledge/misses", request)
+        return [Miss(**miss) for miss in reply]
+
+    def _catalog(self, collection: str) -> Catalog:
+        address = checked(
+            messages.InCollection, "knowledge", tenant=self._tenant, collection=collection
+        )
+        return Catalog(self._connection, address)
+
+
+class BoundKnowledge:
+    """What a step may read. Its tenant, user and groups are those of the run, for good."""
+
+    def __init__(
+        self, connection: MemoryConnection, tenant: str, user: str | None, groups: Iterable[str]
+    ) -> None:
+        self._connection = connection
+        self._caller = {"tenant": tenant, "user": user, "groups": tuple(names(groups))}
+
+    async def retrieve(
+        self,
+        collection: str,
+        query: str,
+        *,
+        k: int,
+        where: Mapping[str, Any] | None = None,
+        scope: Scope = "chunks",
+        budget: int | None = None,
+    ) -> list[Passage]:
+        """`auto` gives a document whole where it fits `budget`, and else its chunks.
+
+        The best passage is always returned. Later ones that would pass `budget` are left out.
+        """
+        request = checked(
+            messages.Query,
+            "retrieve",
+            **self._caller,
+            collection=collection,
+            query=query,
+            k=k,
+            where=where or {},
+            scope=scope,
+            budget=budget,
+        )
+        reply = await self._connection.request("/v1/knowledge/retrieve", request)
+        return [Passage(**passage) for passage in reply]

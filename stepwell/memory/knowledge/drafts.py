@@ -1,0 +1,69 @@
+"""The next version of a document, cut into chunks and ready to be written."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from stepwell.core.text import estimate_tokens
+from stepwell.memory.index.points import Point, point_id
+from stepwell.memory.knowledge.access import Access, facets_of
+from stepwell.memory.knowledge.chunking import Chunker
+from stepwell.memory.knowledge.messages import Document, Entry
+from stepwell.memory.knowledge.store import Head, Place, chunk_id
+
+
+@dataclass(frozen=True)
+class Draft:
+    head: Head
+    chunks: dict[str, Point] = field(default_factory=dict)
+
+
+def key_of(space: str, document: Document) -> str:
+    return point_id(space, document.path, None if document.path else document.source)
+
+
+def fingerprint_of(document: Document, chunker: Chunker) -> str:
+    return point_id(json.dumps(document.model_dump(), sort_keys=True), chunker.tokens)
+
+
+def draft_of(space: str, document: Document, chunker: Chunker) -> Draft:
+    key = key_of(space, document)
+    places, chunks = [], {}
+    for chunk in chunker.chunks(document.sections):
+        section = chunk.section
+        metadata = json.dumps(section.metadata, sort_keys=True)
+        digest = point_id(chunk.context, chunk.text, section.heading, metadata)
+        payload: dict[str, Any] = {
+            "space": space,
+            "document": key,
+            "digest": digest,
+            "heading": section.heading,
+            "text_at": len(chunk.context),
+            "metadata": metadata,
+            "own_facets": sorted(facets_of(section.metadata)),
+        }
+        point = Point(chunk_id(key, digest), payload, chunk.context + chunk.text)
+        chunks[point.id] = point
+        places.append(Place(digest, section.page, chunk.gap))
+    entry = Entry(
+        **document.model_dump(include={"source", "path", "folder", "readers"}),
+        key=key,
+        digest=document.digest(),
+        passages=len(chunks),
+        ingested_at=datetime.now(UTC),
+    )
+    head = Head(
+        entry,
+        fingerprint=fingerprint_of(document, chunker),
+        access=Access.of(document.readers, {"source": document.source} | document.metadata),
+        metadata=json.dumps(document.metadata),
+        layout=json.dumps(places),
+        tokens=sum(estimate_tokens(section.text) for section in document.sections),
+    )
+    return Draft(head, chunks)
+
+
+def removal_of(entry: Entry) -> Draft:
+    """An empty version. Its head stays for good, to turn away a writer that wakes up late."""
+    return Draft(Head(Entry(**entry.model_dump(include={"key", "source", "path", "folder"}))))

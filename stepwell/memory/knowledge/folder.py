@@ -1,0 +1,102 @@
+"""Which files below a folder are documents."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.text import clean_text
+from stepwell.memory.knowledge.formats import UNSUPPORTED, format_of, parse
+from stepwell.memory.knowledge.limits import MAX_FILE_BYTES, MB
+from stepwell.memory.knowledge.sections import Content
+
+_GENERATED = {"node_modules", "__pycache__", "__MACOSX", "site-packages"}
+_SECRET_NAME = re.compile(
+    r"(.*[._-])?(secrets?|credentials?|service[_-]?account|client_secret.*)"
+    r"\.(json|ya?ml|toml|ini|cfg|conf|csv|txt|xml)"
+    r"|passwords?\.(txt|csv)|.*\.(env|pem|key|p12|pfx|tfvars)|id_(rsa|dsa|ecdsa|ed25519).*",
+    re.IGNORECASE,
+)
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\n)*[A-Za-z0-9+/]{40}")
+
+
+@dataclass(slots=True)
+class Listing:
+    """The files to read, and by source the reason why each other one is not read."""
+
+    files: list[Path] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    closed: dict[Path, str] = field(default_factory=dict)
+
+
+def source_of(path: Path, folder: Path) -> str:
+    return clean_text(path.relative_to(folder).as_posix())
+
+
+def list_folder(folder: Path) -> Listing:
+    listing = Listing()
+    pending = [folder]
+    while pending:
+        parent = pending.pop()
+        try:
+            for path in sorted(parent.iterdir()):
+                if _is_hidden(path.name) or path.name in _GENERATED:
+                    continue
+                if path.is_dir() and not path.is_symlink():
+                    pending += [] if os.path.lexists(path / "pyvenv.cfg") else [path]
+                elif reason := _link_objection(path, folder) or objection(path):
+                    listing.skipped[source_of(path, folder)] = reason
+                else:
+                    listing.files.append(path)
+        except OSError as error:
+            listing.closed[parent] = f"cannot be listed: {error.strerror}. Check its permissions."
+    return listing
+
+
+def objection(path: Path) -> str | None:
+    """Why this file is no document, if it is none."""
+    if path.name.startswith(".") or _SECRET_NAME.fullmatch(path.name):
+        return "is hidden, or named like a file of secrets"
+    if format_of(path.name) is None:
+        return UNSUPPORTED
+    return None
+
+
+def read_file(path: Path, source: str) -> Content:
+    try:
+        if not path.is_file():  # Opening a pipe would wait for good.
+            raise InvalidInputError(f"{source} is a broken link, or not a file. Remove it.")
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInputError(
+            f"{source} cannot be read: {error.strerror}. Check its permissions."
+        ) from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InvalidInputError(
+            f"{source} is past the limit of {MAX_FILE_BYTES // MB} MB. Split it."
+        )
+    content = parse(data, source, format_of(path.name) or "plain")
+    if any(_PRIVATE_KEY.search(section.text) for section in content.sections):
+        raise InvalidInputError(f"{source} holds a private key. Take the key out of it.")
+    return content
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$"))  # Office keeps a ~$ file beside each open document.
+
+
+def _link_objection(path: Path, folder: Path) -> str | None:
+    if not path.is_symlink():
+        return None
+    target = Path(os.path.realpath(path))
+    if not target.is_relative_to(folder):
+        return "is a link that leaves the folder"
+    if target.is_dir():
+        return "is a link to a folder"
+    # Kubernetes mounts each file of a ConfigMap as a link into a folder named `..<date>`.
+    parts = [part for part in target.relative_to(folder).parts if not part.startswith("..")]
+    if any(map(_is_hidden, parts)) or _SECRET_NAME.fullmatch(target.name):
+        return "is a link to a hidden file, or to a file of secrets"
+    return None

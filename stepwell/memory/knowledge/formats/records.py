@@ -1,0 +1,59 @@
+"""JSON Lines and JSON: one section a record."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.text import clean_text, decode_text
+from stepwell.memory.knowledge.formats import code
+from stepwell.memory.knowledge.sections import Content, Section
+
+_BETWEEN_RECORDS = re.compile(r"[\s,\x1e]*")
+_DECODER = json.JSONDecoder(strict=False, parse_constant=str)
+
+
+def parse(data: bytes, name: str) -> Content:
+    try:
+        return Content([_section(record) for record in _records(decode_text(data, name))])
+    except json.JSONDecodeError as error:
+        if name.lower().endswith(".json"):
+            return code.parse(data, name)  # Many a .json file has comments.
+        raise InvalidInputError(
+            f"{name} is not valid JSON at line {error.lineno}, column {error.colno}: "
+            f"{error.msg}. Put one JSON value on each line."
+        ) from None
+
+
+def _records(text: str) -> Iterator[Any]:
+    """Values one after another, however they are spread over lines or gathered in an array."""
+    position = 0
+    while (gap := _BETWEEN_RECORDS.match(text, position)) and gap.end() < len(text):
+        value, position = _DECODER.raw_decode(text, gap.end())
+        is_batch = isinstance(value, list) and all(isinstance(item, dict) for item in value)
+        yield from value if is_batch else [value]
+
+
+def _section(record: Any) -> Section:
+    text = clean_text("\n".join(_lines(record, "")))
+    if not isinstance(record, dict):
+        return Section(text=text)
+    title, metadata = record.get("title"), record.get("metadata")
+    return Section(
+        text=text,
+        heading=" ".join(clean_text(title).split())[:200] if isinstance(title, str) else None,
+        metadata=metadata if isinstance(metadata, dict) else {},
+    )
+
+
+def _lines(value: Any, path: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _lines(item, f"{path}.{key}" if path else key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _lines(item, path)
+    elif value is not None and value != "":
+        words = value.strip() if isinstance(value, str) else json.dumps(value)
+        yield f"{path}: {words}" if path else words

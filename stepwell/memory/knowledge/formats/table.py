@@ -1,0 +1,108 @@
+"""CSV and its dialects: one section a row, each value named by its column."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.text import decode_text
+from stepwell.memory.knowledge.limits import MAX_TEXT_BYTES
+from stepwell.memory.knowledge.sections import Content, Section
+
+Row = list[str]
+
+# On a tie the first wins: a comma is the likeliest of these to be part of a value.
+_DELIMITERS = "\t;,|"
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n')
+_SAMPLE_ROWS = 200
+_MAX_TITLE_ROWS = 20
+
+
+def parse(data: bytes, name: str) -> Content:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
+    text = decode_text(data, name)
+    if declared := _SEPARATOR_LINE.match(text):
+        delimiter, text = declared[1], text[declared.end() - 1 :]
+    else:
+        delimiter = max(_DELIMITERS, key=lambda candidate: _fit(text, candidate))
+    _check_quotes(text, delimiter, name)
+    rows = list(_rows(text, delimiter))
+    start = _header_position(rows)
+    if len(rows) < 2 or start is None:
+        return Content([Section(text=_plain(row)) for row in rows])
+    content = Content([Section(text=_labelled(rows[start], row)) for row in rows[start + 1 :]])
+    if start:
+        content.metadata["title"] = "\n".join(map(_plain, rows[:start]))[:2000]
+        content.notes.append(
+            f"{name}: the columns are named by the row {_plain(rows[start])[:80]!r}. "
+            "The rows above it are kept as the title, in the metadata."
+        )
+    return content
+
+
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
+    """Rows that hold anything, without the empty cells that pad them."""
+    for cells in csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True):
+        row = [cell.strip() for cell in cells]
+        while row and not row[-1]:
+            row.pop()
+        if row:
+            yield row
+
+
+def _fit(text: str, delimiter: str) -> tuple[int, int]:
+    """How many rows this delimiter cuts into the same number of cells, and that number."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    widths = [len(row) for row in islice(reader, _SAMPLE_ROWS) if row]
+    fits = [(rows, width) for width, rows in Counter(widths).items() if width > 1]
+    # One stray semicolon does not make a second column.
+    return max((fit for fit in fits if fit[0] > 1 or len(widths) == 1), default=(0, 0))
+
+
+def _check_quotes(text: str, delimiter: str, name: str) -> None:
+    """A quote that is never closed would swallow the rows after it without a word."""
+    if '"' not in text:
+        return
+    trimmed = re.sub(r'" +', '"', text)
+    reader = csv.reader(
+        io.StringIO(trimmed), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    while True:
+        line = reader.line_num + 1
+        try:
+            next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            if reader.line_num > line or (not next(reader, None) and trimmed.count('"') % 2):
+                raise InvalidInputError(
+                    f"{name} has a quote at line {line} that is never closed. "
+                    'Close it, and write a quote inside a value as "".'
+                ) from None
+
+
+def _header_position(rows: list[Row]) -> int | None:
+    """The first row that is as wide as the table. Titles above it are narrower."""
+    widths = Counter(len(row) for row in rows[:_SAMPLE_ROWS])
+    repeated = [width for width, count in widths.items() if count > 1 and width > 1]
+    for width in sorted(repeated or widths, reverse=True):
+        for position, row in enumerate(rows[: min(_MAX_TITLE_ROWS, len(rows) - 1)]):
+            if len(row) >= width and _names_columns(row, position):
+                return position
+    return 0 if rows else None
+
+
+def _names_columns(row: Row, position: int) -> bool:
+    return position == 0 or sum(cell[:1].isalpha() for cell in row) * 2 > len(row)
+
+
+def _labelled(header: Row, row: Row) -> str:
+    cells = zip_longest(header, row, fillvalue="")
+    return "\n".join(f"{column}: {value}" if column else value for column, value in cells if value)
+
+
+def _plain(row: Row) -> str:
+    return ", ".join(filter(None, row))

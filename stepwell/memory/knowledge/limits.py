@@ -1,0 +1,15 @@
+"""What ingestion and retrieval accept. docs/knowledge.md states each figure."""
+
+MB = 1_000_000
+
+MAX_FILE_BYTES = 50 * MB
+MAX_UNPACKED_BYTES = 50 * MB
+MAX_PAGE_BYTES = 5 * MB
+MAX_PAGES = 5_000
+MAX_TEXT_BYTES = 10 * MB
+MAX_SECTIONS = 50_000
+MAX_METADATA_BYTES = 16_000
+MAX_NAME_CHARACTERS = 1_000
+MAX_GROUPS = 1_000
+MAX_QUERY_CHARACTERS = 20_000
+MAX_K = 1_000

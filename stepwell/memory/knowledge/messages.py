@@ -1,0 +1,157 @@
+"""What the knowledge client and the service say to each other."""
+
+import hashlib
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+)
+from pydantic_core import to_json, to_jsonable_python
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.memory.knowledge import limits
+from stepwell.memory.knowledge.sections import Section
+
+
+def _within_limit(metadata: dict[str, Any]) -> dict[str, Any]:
+    if len(to_json(metadata)) > limits.MAX_METADATA_BYTES:
+        raise ValueError(f"is past the limit of {limits.MAX_METADATA_BYTES:,} bytes")
+    return dict(to_jsonable_python(metadata, inf_nan_mode="null"))
+
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=limits.MAX_NAME_CHARACTERS)]
+Groups = Annotated[list[Name], Field(max_length=limits.MAX_GROUPS)]
+Metadata = Annotated[dict[str, Any], AfterValidator(_within_limit)]
+Scope = Literal["chunks", "documents", "auto"]
+Outcome = Literal["added", "updated", "unchanged"]
+
+
+class Terms(BaseModel):
+    metadata: Metadata = {}
+    readers: Groups | None = None
+
+
+class Document(Terms):
+    source: Name
+    sections: list[Section]
+    path: str | None = None
+    """The file, which is the document's identity. Without one, `source` is."""
+    folder: str | None = None
+    """The folder that the file was ingested with."""
+
+    @field_validator("sections")
+    @classmethod
+    def _check_size(cls, sections: list[Section]) -> list[Section]:
+        sections = [section for section in sections if section.text.strip()]
+        if len(sections) > limits.MAX_SECTIONS:
+            raise ValueError(f"more than {limits.MAX_SECTIONS:,} rows or headings. Split it")
+        texts = [(section.text, section.heading, section.metadata) for section in sections]
+        if len(to_json(texts)) > limits.MAX_TEXT_BYTES:
+            raise ValueError(f"more than {limits.MAX_TEXT_BYTES // limits.MB} MB of text. Split it")
+        return sections
+
+    def digest(self) -> str:
+        return hashlib.sha256(to_json(self.sections)).hexdigest()[:32]
+
+
+class Entry(BaseModel):
+    """A stored document."""
+
+    key: str
+    source: str
+    path: str | None = None
+    folder: str | None = None
+    digest: str = ""
+    readers: list[str] | None = None
+    passages: int = 0
+    ingested_at: datetime | None = None
+    """None if no version is live, and only the remains of an interrupted write are stored."""
+
+
+class InTenant(BaseModel):
+    tenant: Name
+
+
+class InCollection(InTenant):
+    collection: Name
+
+
+class Write(InCollection):
+    documents: list[Document] = []
+    removals: list[str] = []
+
+
+class Written(BaseModel):
+    outcomes: list[Outcome] | None
+    """One for each document. None when time ran out: the same request then carries on."""
+    embedded: int
+
+
+class Query(InCollection):
+    query: Annotated[str, StringConstraints(max_length=limits.MAX_QUERY_CHARACTERS)]
+    k: int = Field(ge=1, le=limits.MAX_K)
+    where: Metadata = {}
+    groups: Groups = []
+    user: Name | None = None
+    scope: Scope = "chunks"
+    budget: int | None = Field(None, ge=1)
+
+    @field_validator("query")
+    @classmethod
+    def _check_words(cls, query: str) -> str:
+        if not query.strip():
+            raise ValueError("is empty. Say what to look for")
+        return query
+
+
+class MissesQuery(InTenant):
+    collection: Name | None = None
+
+
+class CollectionSummary(BaseModel):
+    name: str
+    documents: int
+    passages: int
+
+
+class DocumentSummary(BaseModel):
+    source: str
+    passages: int
+    readers: list[str] | None
+    ingested_at: datetime
+
+
+class Miss(BaseModel):
+    """Queries of one meaning that found nothing good. `query` is the most frequent."""
+
+    collection: str
+    query: str
+    count: int
+    similar: list[str]
+    last_at: datetime
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def checked(model: type[M], subject: str, /, **fields: Any) -> M:
+    """Build a message from a caller's arguments, with an error that names the one at fault."""
+    try:
+        return model(**fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "" if first["loc"][0] == "sections" else f" {first['loc'][0]}:"
+        reason = first["msg"].removeprefix("Value error, ")
+        raise InvalidInputError(f"{subject}:{place} {reason}.") from None
+
+
+def names(groups: Iterable[str]) -> Iterable[str]:
+    """One name given alone is one group, and not one group for each of its letters."""
+    return [groups] if isinstance(groups, str) else groups

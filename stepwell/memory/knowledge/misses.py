@@ -1,0 +1,94 @@
+"""Queries that found nothing good: what the documents ought to say, and do not."""
+
+import time
+import uuid
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import structlog
+
+from stepwell.core.errors import UnavailableError
+from stepwell.memory.index.filters import Equals, Range, all_of
+from stepwell.memory.index.index import Index
+from stepwell.memory.index.points import Point, Schema, point_id
+from stepwell.memory.knowledge.messages import Miss, MissesQuery, Query
+
+log = structlog.get_logger()
+
+MISSES = Schema("knowledge_misses", {"tenant": "tenant", "user": "keyword", "at": "float"})
+
+_SAME_MEANING = 0.7
+_KEPT_CHARACTERS = 500
+_MOST_FREQUENT = 1_000
+
+
+async def erase_queries(index: Index, tenant: str, user: str) -> int:
+    return await index.collection(MISSES).delete(all_of(Equals("user", point_id(tenant, user))))
+
+
+class MissLog:
+    def __init__(self, index: Index, retention: timedelta) -> None:
+        self._points = index.collection(MISSES)
+        self._embedder = index.embedder
+        self._retention = retention
+
+    async def add(self, query: Query) -> None:
+        payload = {
+            "tenant": point_id(query.tenant),
+            "user": point_id(query.tenant, query.user),
+            "collection": query.collection,
+            "query": " ".join(query.query.split())[:_KEPT_CHARACTERS],
+            "at": time.time(),
+        }
+        try:
+            await self._points.insert([Point(str(uuid.uuid4()), payload)])
+            await self._expire()
+        except UnavailableError as error:  # A full disk must not stop retrieval.
+            log.warning("A miss was not logged", cause=str(error))
+
+    async def grouped(self, request: MissesQuery) -> list[Miss]:
+        await self._expire()
+        times = defaultdict(list)
+        async for point in self._points.scroll(all_of(Equals("tenant", point_id(request.tenant)))):
+            if request.collection in (None, point.payload["collection"]):
+                times[point.payload["collection"], point.payload["query"]].append(
+                    point.payload["at"]
+                )
+        frequent = sorted(times, key=lambda key: (-len(times[key]), min(times[key])))
+        del frequent[_MOST_FREQUENT:]
+        vectors = await self._embedder.embed([query for _, query in frequent])
+        misses = []
+        for group in _groups(vectors, [collection for collection, _ in frequent]):
+            (collection, query), *others = keys = [frequent[member] for member in group]
+            asked = [at for key in keys for at in times[key]]
+            misses.append(
+                Miss(
+                    collection=collection,
+                    query=query,
+                    count=len(asked),
+                    similar=[other for _, other in others],
+                    last_at=datetime.fromtimestamp(max(asked), UTC),
+                )
+            )
+        return sorted(misses, key=lambda miss: -miss.count)
+
+    async def _expire(self) -> None:
+        oldest = time.time() - self._retention.total_seconds()
+        await self._points.delete(all_of(Range("at", lt=oldest)))
+
+
+def _groups(vectors: list[list[float]], collections: list[str]) -> list[list[int]]:
+    """In order, each query that is still alone gathers those of its meaning and collection."""
+    if not vectors:
+        return []
+    unit = np.array(vectors) / np.linalg.norm(vectors, axis=1, keepdims=True)
+    _, numbers = np.unique(np.array(collections, dtype=object), return_inverse=True)
+    alike = (unit @ unit.T >= _SAME_MEANING) & (numbers[:, None] == numbers)
+    alone = np.ones(len(vectors), dtype=bool)
+    groups = []
+    for leader in range(len(vectors)):
+        if alone[leader]:
+            groups.append(np.flatnonzero(alike[leader] & alone).tolist())
+            alone[groups[-1]] = False
+    return groups

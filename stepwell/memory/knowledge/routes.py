@@ -1,0 +1,52 @@
+"""The knowledge routes of the memory service."""
+
+from datetime import timedelta
+
+from fastapi import APIRouter
+
+from stepwell.config.settings import Settings
+from stepwell.core.passages import Passage
+from stepwell.memory.index.index import Index
+from stepwell.memory.knowledge import messages
+from stepwell.memory.knowledge.chunking import Chunker
+from stepwell.memory.knowledge.misses import MissLog
+from stepwell.memory.knowledge.retrieval import Retriever
+from stepwell.memory.knowledge.store import Store, space_of
+from stepwell.memory.knowledge.writing import Writer
+
+
+def knowledge_router(index: Index, settings: Settings) -> APIRouter:
+    store = Store(index)
+    embedder = index.embedder
+    chunker = Chunker(embedder.tokenizer, min(settings.passage_tokens, embedder.window))
+    writer = Writer(store, chunker)
+    miss_log = MissLog(index, timedelta(days=settings.retention_days))
+    retriever = Retriever(store, miss_log, settings)
+    router = APIRouter(prefix="/v1/knowledge")
+
+    @router.post("/write")
+    async def write(request: messages.Write) -> messages.Written:
+        return await writer.write(request)
+
+    @router.post("/retrieve")
+    async def retrieve(query: messages.Query) -> list[Passage]:
+        return await retriever.retrieve(query)
+
+    @router.post("/collections")
+    async def collections(request: messages.InTenant) -> list[messages.CollectionSummary]:
+        return await store.collections(request.tenant)
+
+    @router.post("/entries")
+    async def entries(request: messages.InCollection) -> list[messages.Entry]:
+        await store.require(request)
+        return await store.entries(space_of(request))
+
+    @router.post("/drop")
+    async def drop(request: messages.InCollection) -> None:
+        await store.drop(request)
+
+    @router.post("/misses")
+    async def misses(request: messages.MissesQuery) -> list[messages.Miss]:
+        return await miss_log.grouped(request)
+
+    return router
