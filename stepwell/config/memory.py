@@ -1,6 +1,8 @@
 """Settings of the memory service."""
 
-from pydantic import BaseModel, SecretStr
+from pathlib import Path
+
+from pydantic import BaseModel, SecretStr, field_validator
 
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 
@@ -20,3 +22,13 @@ class MemorySettings(BaseModel):
 
     embedder: str = DEFAULT_EMBEDDER
     """A fastembed model, a folder with an ONNX model, or a LangChain `provider:model`."""
+
+    extract_memories: bool = False
+    """Whether the memory service has `model` draw facts from the turns that it is given."""
+
+    @field_validator("embedder")
+    @classmethod
+    def _folder_from_anywhere(cls, embedder: str) -> str:
+        # The embedded service runs in another folder than its client.
+        folder = Path(embedder).expanduser()
+        return str(folder.resolve()) if folder.is_dir() else embedder

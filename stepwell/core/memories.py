@@ -9,7 +9,7 @@ MemoryKind = Literal["fact", "preference", "episode"]
 
 
 class Provenance(BaseModel):
-    """The step that wrote a memory."""
+    """Where a memory came from. All is None for one that a program stored through a client."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -17,6 +17,8 @@ class Provenance(BaseModel):
     step: str | None = None
     skill: str | None = None
     version: str | None = None
+    turn: str | None = None
+    """The id of the turn from which a model extracted it."""
 
 
 class Memory(BaseModel):
@@ -28,7 +30,17 @@ class Memory(BaseModel):
     text: str
     kind: MemoryKind = "fact"
     key: str | None = None
+    user: str | None = None
+    group: str | None = None
+    """A memory belongs to a user or to a group, never to both."""
     valid_from: datetime | None = None
+    valid_until: datetime | None = None
+    """When a later memory with the same key superseded it."""
+    expires_at: datetime | None = None
+    conversation: str | None = None
+    speaker: str | None = None
+    """Set, with `conversation`, on a turn."""
     metadata: dict[str, Any] = {}
     provenance: Provenance = Provenance()
     score: float | None = None
+    """From 0 to 1: how well it answered a recall, compared with the owner's other memories."""

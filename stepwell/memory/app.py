@@ -4,39 +4,68 @@ Routes are `async def`, live under /v1, and take the tenant and all other users'
 body. They raise our errors, which `MemoryConnection` raises again on the other side.
 """
 
-import importlib.util
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any
 
+import structlog
 from fastapi import APIRouter, Body, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 
 from stepwell.config.settings import Settings
-from stepwell.core.errors import InvalidInputError, StepwellError
+from stepwell.core.errors import StepwellError
+from stepwell.memory.facts.extraction import Extractor
+from stepwell.memory.facts.ledger import Ledger
+from stepwell.memory.facts.routes import facts_router
 from stepwell.memory.guard import Guard, error_response
 from stepwell.memory.index.backend import OutageError
 from stepwell.memory.index.index import Index
+from stepwell.memory.knowledge.misses import erase_queries
+from stepwell.memory.knowledge.routes import knowledge_router
+from stepwell.memory.store.items import Items
+from stepwell.memory.store.routes import store_router
+from stepwell.memory.wire import Name, invalid_input, token_of
+
+log = structlog.get_logger()
+
+_SWEEP_SECONDS = 60
+_RETRY_SECONDS = 5
 
 
 def create_app(index: Index, settings: Settings) -> FastAPI:
+    ledger, items = Ledger(index), Items(index)
+    extractor = Extractor.of(ledger, settings) if settings.extract_memories else None
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        chores = [_repeat(items.sweep, _SWEEP_SECONDS)]
+        if extractor:
+            chores.append(_repeat(extractor.run, _RETRY_SECONDS))
+        running = asyncio.gather(*chores)
         yield
+        running.cancel()
+        with suppress(asyncio.CancelledError):
+            await running
         await index.aclose()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    token = settings.memory_token
-    app.add_middleware(Guard, token=token and token.get_secret_value().strip())
+    app.add_middleware(Guard, token=token_of(settings))
     for kind in (StepwellError, RequestValidationError, Exception):
         app.add_exception_handler(kind, _refuse)
     app.include_router(_service_router(index, settings))
-    if importlib.util.find_spec("stepwell.memory.knowledge") and importlib.util.find_spec(
-        "stepwell.memory.knowledge.routes"
-    ):
-        from stepwell.memory.knowledge.routes import knowledge_router
+    app.include_router(facts_router(ledger, extractor))
+    app.include_router(store_router(items))
+    app.include_router(knowledge_router(index, settings))
 
-        app.include_router(knowledge_router(index, settings))
+    @app.post("/v1/erase")
+    async def erase(tenant: Annotated[Name, Body()], user: Annotated[Name, Body()]) -> Any:
+        return {
+            "memories": await ledger.erase(tenant, user),
+            "store_items": await items.erase(tenant, user),
+            "queries": await erase_queries(index, tenant, user),
+        }
+
     return app
 
 
@@ -54,11 +83,12 @@ def _service_router(index: Index, settings: Settings) -> APIRouter:
 
     @router.get("/v1/health")
     async def health() -> dict[str, Any]:
-        ours = index.embedder.name
+        ours, collections = index.embedder.name, await index.embedders()
         return {
             "qdrant": "server" if settings.qdrant_url else "embedded",
             "embedder": ours,
-            "stale": [name for name, its in (await index.embedders()).items() if its != ours],
+            "collections": list(collections),
+            "stale": [name for name, its in collections.items() if its != ours],
         }
 
     @router.get("/v1/embedder")
@@ -78,11 +108,18 @@ def _service_router(index: Index, settings: Settings) -> APIRouter:
     return router
 
 
+async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+    while True:
+        try:
+            await chore()
+        except Exception:
+            log.exception("A background job failed, and will run again", job=chore.__qualname__)
+        await asyncio.sleep(seconds)
+
+
 async def _refuse(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"][1:])) or "The request"
-        error = InvalidInputError(f"{place}: {first['msg']}.")
+        error = invalid_input(error.errors()[0])
     if not isinstance(error, StepwellError):  # Starlette logs it once it has been answered.
         error = StepwellError(f"The memory service failed with {error!r}. See its log.")
     response = error_response(error)

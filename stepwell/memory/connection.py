@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import sys
 import time
 from collections.abc import Sequence
 from http import HTTPStatus
-from sys import executable
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -13,8 +14,9 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
+from stepwell.core.local import LocalService
 from stepwell.core.loops import run_on
-from stepwell.memory.wire import MAX_BODY_BYTES, STATUSES
+from stepwell.memory.wire import MAX_BODY_BYTES, STATUSES, token_of
 
 _CONNECTIONS = 16
 _REPLY_SECONDS = 120
@@ -40,7 +42,7 @@ class MemoryConnection:
         self._settings = settings
         self._patience = patience
         self._url = _checked(settings.memory_url) if settings.memory_url else None
-        self._local: Any = None
+        self._local = LocalService(settings, "memory", _command)
         self._attached = False
         self._http: httpx.AsyncClient | None = None
         self._connecting = asyncio.Lock()
@@ -70,7 +72,7 @@ class MemoryConnection:
         return dict(await self.request("/v1/erase", {"tenant": tenant, "user": user}))
 
     async def health(self) -> dict[str, Any]:
-        """`qdrant` (embedded or server), `embedder`, and `stale`: collections to index again."""
+        """`qdrant` (embedded or server), `embedder`, `collections`, and the `stale` among them."""
         return dict(await self.request("/v1/health"))
 
     async def aclose(self) -> None:
@@ -79,8 +81,7 @@ class MemoryConnection:
     async def _close(self) -> None:
         if self._http:
             await self._http.aclose()
-        if self._local:
-            self._local.detach()
+        self._local.detach()
 
     async def _send(self, path: str, content: bytes | None) -> Any:
         deadline = None
@@ -124,13 +125,6 @@ class MemoryConnection:
             if self._url:
                 self._http = self._http or self._new_client(self._url, None)
             elif not (self._attached and self._http):
-                from stepwell.core.local import LocalService
-
-                self._local = self._local or LocalService(
-                    self._settings,
-                    "memory",
-                    lambda socket: [executable, "-m", "stepwell.memory", "--socket", str(socket)],
-                )
                 socket = await asyncio.to_thread(self._local.attach)
                 self._attached = True
                 self._http = self._http or self._new_client(
@@ -140,8 +134,8 @@ class MemoryConnection:
 
     def _new_client(self, url: httpx.URL, socket: str | None) -> httpx.AsyncClient:
         headers = {b"content-type": b"application/json"}
-        if token := self._settings.memory_token:
-            headers[b"authorization"] = f"Bearer {token.get_secret_value().strip()}".encode()
+        if token := token_of(self._settings):
+            headers[b"authorization"] = f"Bearer {token}".encode()
         # Loading certificates is slow, and plain HTTP has no use for them.
         transport = httpx.AsyncHTTPTransport(uds=socket, verify=url.scheme == "https")
         timeout = httpx.Timeout(_REPLY_SECONDS, connect=2)
@@ -153,9 +147,13 @@ class MemoryConnection:
         if self._url is None:
             return f"The embedded memory service {cause}. See its log under {self._settings.home}."
         return (
-            f"The memory service at {self._url.scheme}://{self._url.netloc.decode()} {cause}. Check "
-            "that it runs and that STEPWELL_MEMORY_URL is right; `stepwell doctor` tests it."
+            f"The memory service at {self._url.scheme}://{self._url.netloc.decode()} {cause}. "
+            "Check that it runs and that STEPWELL_MEMORY_URL is right; `stepwell doctor` tests it."
         )
+
+
+def _command(socket: Path) -> list[str]:
+    return [sys.executable, "-Pm", "stepwell.memory", "--socket", str(socket)]
 
 
 def _checked(url: str) -> httpx.URL:

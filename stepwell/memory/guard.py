@@ -31,7 +31,7 @@ def error_response(error: StepwellError, status: HTTPStatus | None = None) -> JS
 class Guard:
     """Refuses a request by its headers, before any of its body is read."""
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
+    def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
         self._token = token
 

@@ -5,9 +5,13 @@ from typing import Any
 
 import uvicorn
 
+from stepwell.config.logging import configure_logging
 from stepwell.config.settings import Settings
+from stepwell.core.errors import InvalidInputError
 from stepwell.memory.app import create_app
+from stepwell.memory.guard import is_loopback
 from stepwell.memory.index.index import Index
+from stepwell.memory.wire import token_of
 
 
 def serve_on_socket(settings: Settings, path: Path) -> None:
@@ -15,10 +19,16 @@ def serve_on_socket(settings: Settings, path: Path) -> None:
 
 
 def serve_on_port(settings: Settings, host: str, port: int) -> None:
+    if not (is_loopback(host) or token_of(settings)):
+        raise InvalidInputError(
+            f"On {host or 'every address'}, other machines could read and change every memory. "
+            "Set STEPWELL_MEMORY_TOKEN to a long random secret, here and for the clients."
+        )
     _serve(settings, host=host, port=port)
 
 
 def _serve(settings: Settings, **address: Any) -> None:
+    configure_logging(settings.log_level)
     uvicorn.run(
         create_app(Index.open(settings), settings),
         log_config=None,

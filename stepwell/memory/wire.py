@@ -1,7 +1,12 @@
 """What the memory service and its clients agree on."""
 
+from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Annotated, Any, Self
 
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from stepwell.config.memory import MemorySettings
 from stepwell.core import errors
 
 MAX_BODY_BYTES = 32 * 2**20
@@ -15,3 +20,31 @@ STATUSES: dict[type[errors.StepwellError], HTTPStatus] = {
     errors.StepwellError: HTTPStatus.INTERNAL_SERVER_ERROR,
 }
 """An error travels as `{"error": the name of its class, "message": ...}` with this status."""
+
+Name = Annotated[str, Field(min_length=1, max_length=1024)]
+"""A tenant, user, group, key or conversation. Any characters will do."""
+
+
+class Message(BaseModel):
+    """The body of a request, checked before it is sent and again when it arrives."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def of(cls, **fields: Any) -> Self:
+        try:
+            return cls(**fields)
+        except ValidationError as error:
+            raise invalid_input(error.errors()[0]) from None
+
+
+def token_of(settings: MemorySettings) -> str:
+    """Empty if there is none. A token read from a file often ends in a newline."""
+    return settings.memory_token.get_secret_value().strip() if settings.memory_token else ""
+
+
+def invalid_input(problem: Mapping[str, Any]) -> errors.InvalidInputError:
+    """One of pydantic's findings as our error."""
+    place = ".".join(str(part) for part in problem["loc"][:6] if part != "body")
+    cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    return errors.InvalidInputError(f"{place}: {cause}." if place else f"{cause}.")

@@ -79,6 +79,8 @@ class Backend(Protocol):
 
     async def count(self, name: str, where: Filter) -> int: ...
 
+    async def distinct(self, name: str, field: str, where: Filter, limit: int) -> list[str]: ...
+
     async def nearest(
         self, name: str, using: str, query: Vector, where: Filter, limit: int, corpus: Filter | None
     ) -> dict[str, float]:

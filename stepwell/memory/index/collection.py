@@ -84,6 +84,11 @@ class Collection:
         await self._open()
         return await self._backend.count(self._name, where)
 
+    async def distinct(self, field: str, where: Filter, *, limit: int) -> list[str]:
+        """The commonest values, among the matches, of a field that is indexed as a keyword."""
+        await self._open()
+        return await self._backend.distinct(self._name, field, where, limit)
+
     async def scores(
         self, query: str, where: Filter, *, depth: int, corpus: Filter | None = None
     ) -> dict[str, Scores]:

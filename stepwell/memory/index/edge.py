@@ -97,7 +97,8 @@ class EdgeBackend:
     ) -> None:
         points = [edge.Point(row.id, _vectors(row), row.payload) for row in rows]
         mode = None if replace else edge.UpdateMode.InsertOnly
-        self._write(name, UpdateOperation.upsert_points(points, only_if and _filter(only_if), mode))
+        condition = _filter(only_if) if only_if else None
+        self._write(name, UpdateOperation.upsert_points(points, condition, mode))
 
     async def set_vectors(self, name: str, rows: Sequence[Row]) -> None:
         present = {row.id for row in await self.get(name, [row.id for row in rows])}
@@ -124,6 +125,10 @@ class EdgeBackend:
     async def count(self, name: str, where: Filter) -> int:
         return self._shard(name).count(edge.CountRequest(True, _filter(where)))
 
+    async def distinct(self, name: str, field: str, where: Filter, limit: int) -> list[str]:
+        found = self._shard(name).facet(edge.FacetRequest(field, limit, False, _filter(where)))
+        return [str(hit.value) for hit in found.hits if hit.count]
+
     async def nearest(
         self, name: str, using: str, query: Vector, where: Filter, limit: int, corpus: Filter | None
     ) -> dict[str, float]:
@@ -131,7 +136,7 @@ class EdgeBackend:
             limit,
             query=edge.Query.Nearest(_vector(query), using),
             filter=_filter(where),
-            params=corpus and edge.SearchParams(idf=edge.IdfParams(_filter(corpus))),
+            params=edge.SearchParams(idf=edge.IdfParams(_filter(corpus))) if corpus else None,
             with_payload=False,
         )
         return {str(point.id): point.score for point in self._shard(name).query(request)}

@@ -68,5 +68,5 @@ def _backend(settings: Settings) -> Backend:
         return EdgeBackend(settings.home / "memory")
     from stepwell.memory.index.server import ServerBackend  # qdrant-client is slow to import.
 
-    key = settings.qdrant_api_key
-    return ServerBackend.at(settings.qdrant_url, key and key.get_secret_value(), settings.prefix)
+    key = settings.qdrant_api_key.get_secret_value() if settings.qdrant_api_key else None
+    return ServerBackend.at(settings.qdrant_url, key, settings.prefix)

@@ -36,9 +36,8 @@ def model_cache() -> Path:
 
 
 def load_model(setting: str) -> Model:
-    folder = Path(setting).expanduser()
-    if folder.is_dir():
-        return _from_folder(folder)
+    if Path(setting).is_dir():
+        return _from_folder(Path(setting))
     if ":" in setting:
         return ProviderModel(setting)
     if setting == DEFAULT_EMBEDDER:

@@ -91,7 +91,7 @@ class ServerBackend:
         upsert = self._client.upsert(
             self._prefix + name,
             points,
-            update_filter=only_if and _filter(only_if),
+            update_filter=_filter(only_if) if only_if else None,
             update_mode=None if replace else models.UpdateMode.INSERT_ONLY,
             **_WRITE,
         )
@@ -136,16 +136,20 @@ class ServerBackend:
     async def count(self, name: str, where: Filter) -> int:
         return (await _reply(self._client.count(self._prefix + name, _filter(where)))).count
 
+    async def distinct(self, name: str, field: str, where: Filter, limit: int) -> list[str]:
+        found = await _reply(self._client.facet(self._prefix + name, field, _filter(where), limit))
+        return [str(hit.value) for hit in found.hits if hit.count]
+
     async def nearest(
         self, name: str, using: str, query: Vector, where: Filter, limit: int, corpus: Filter | None
     ) -> dict[str, float]:
-        rarity = corpus and models.IdfCorpusParams(corpus=_filter(corpus))
+        rarity = models.IdfCorpusParams(corpus=_filter(corpus)) if corpus else None
         search = self._client.query_points(
             self._prefix + name,
             _vector(query),
             using=using,
             query_filter=_filter(where),
-            search_params=rarity and models.SearchParams(idf=rarity),
+            search_params=models.SearchParams(idf=rarity) if rarity else None,
             limit=limit,
             with_payload=False,
         )

@@ -1,0 +1,244 @@
+"""Memory as programs and steps see it."""
+
+import asyncio
+import builtins
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from stepwell.core.errors import GrantError
+from stepwell.core.memories import Memory, MemoryKind, Provenance
+from stepwell.memory.connection import MemoryConnection
+from stepwell.memory.facts import messages
+from stepwell.memory.facts.hints import hint_for
+from stepwell.memory.facts.lines import read_lines, write_lines
+from stepwell.memory.facts.messages import MAX_BATCH, Record
+
+log = structlog.get_logger()
+
+Moment = datetime | str
+"""A datetime, a date or ISO 8601 text. Without a time zone it is UTC."""
+
+
+class MemoryClient:
+    """What is kept about the users and groups of one tenant: `app.memory`."""
+
+    def __init__(self, connection: MemoryConnection, tenant: str) -> None:
+        self._connection, self._tenant = connection, tenant
+
+    async def remember(
+        self,
+        text: str,
+        *,
+        user: str | None = None,
+        group: str | None = None,
+        kind: MemoryKind = "fact",
+        key: str | None = None,
+        valid_from: Moment | None = None,
+        expires_at: Moment | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Memory:
+        """Keep something about a user or, if one is named, a group.
+
+        Of the memories with one `key`, each holds from its `valid_from` until that of the next.
+        """
+        request = messages.Remember.of(
+            tenant=self._tenant,
+            user=user,
+            group=group,
+            text=text,
+            kind=kind,
+            key=key,
+            valid_from=valid_from,
+            expires_at=expires_at,
+            metadata=metadata,
+        )
+        return await _remember(self._connection, request)
+
+    async def remember_turns(
+        self, turns: Iterable[Mapping[str, Any]], *, user: str, conversation: str
+    ) -> builtins.list[Memory]:
+        """Keep turns as episodes. Each has `speaker` and `text`, and may have `at` and `metadata`.
+
+        Turns that are already kept are not added again.
+        """
+        request = messages.Conversation.of(
+            tenant=self._tenant, user=user, conversation=conversation, turns=turns
+        )
+        return await _remember_turns(self._connection, request)
+
+    async def recall(
+        self,
+        query: str,
+        *,
+        user: str | None = None,
+        groups: Sequence[str] = (),
+        k: int = 10,
+        as_of: Moment | None = None,
+        kind: MemoryKind | None = None,
+    ) -> builtins.list[Memory]:
+        """The `k` best answers among what holds now, or held `as_of`, for the user and groups."""
+        request = messages.Recall.of(
+            tenant=self._tenant, user=user, groups=groups, query=query, k=k, as_of=as_of, kind=kind
+        )
+        return [Memory(**it) for it in await self._connection.request(_path("recall"), request)]
+
+    async def list(
+        self,
+        *,
+        user: str | None = None,
+        group: str | None = None,
+        kind: MemoryKind | None = None,
+        as_of: Moment | None = None,
+    ) -> builtins.list[Memory]:
+        """All that holds now, or held `as_of`, oldest first."""
+        return await self._listed(user=user, group=group, kind=kind, as_of=as_of)
+
+    async def history(
+        self, key: str | None = None, *, user: str | None = None, group: str | None = None
+    ) -> builtins.list[Memory]:
+        """Every version of a key, oldest first. Without a key, all memories past and present."""
+        return await self._listed(user=user, group=group, key=key, with_past=True)
+
+    async def forget(
+        self,
+        id: str | None = None,
+        *,
+        key: str | None = None,
+        user: str | None = None,
+        group: str | None = None,
+    ) -> int:
+        """Delete one memory, or every version of a key, and say how many went.
+
+        What a deleted version superseded stays superseded. A turn takes its extracted facts along.
+        """
+        request = messages.Forget.of(tenant=self._tenant, user=user, group=group, id=id, key=key)
+        return int(await self._connection.request(_path("forget"), request))
+
+    async def export_file(
+        self, path: str | PathLike[str], *, user: str | None = None, group: str | None = None
+    ) -> int:
+        """Write a user's, a group's or else the tenant's memories, past ones too, as JSON Lines."""
+        request = messages.Export.of(tenant=self._tenant, user=user, group=group)
+        return await write_lines(Path(path), self._records("export", request))
+
+    async def import_file(self, path: str | PathLike[str]) -> int:
+        """Add the memories of an export, and say how many were new."""
+        records = await asyncio.to_thread(read_lines, Path(path))
+        added = 0
+        for at in range(0, len(records), MAX_BATCH):
+            request = messages.Import.of(tenant=self._tenant, records=records[at : at + MAX_BATCH])
+            added += await self._connection.request(_path("import"), request)
+        return added
+
+    async def _listed(self, **fields: Any) -> builtins.list[Memory]:
+        request = messages.Listing.of(tenant=self._tenant, **fields)
+        records = [record async for record in self._records("list", request)]
+        records.sort(key=lambda record: (record.valid_from, record.written_at))
+        return [record.memory() for record in records]
+
+    async def _records(
+        self, route: str, request: messages.Listing | messages.Export
+    ) -> AsyncIterator[Record]:
+        while True:
+            page, request.start = await self._connection.request(_path(route), request)
+            for fields in page:
+                yield Record(**fields)
+            if request.start is None:
+                return
+
+
+class BoundMemory:
+    """The memory that one run may reach: that of its user and its groups."""
+
+    def __init__(
+        self, connection: MemoryConnection, tenant: str, user: str | None, groups: Sequence[str]
+    ) -> None:
+        self._connection, self._tenant = connection, tenant
+        self._user, self._groups = user, tuple(groups)
+
+    async def recall(
+        self, query: str, *, k: int, as_of: Moment | None = None, kind: MemoryKind | None = None
+    ) -> list[Memory]:
+        return await MemoryClient(self._connection, self._tenant).recall(
+            query, user=self._user, groups=self._groups, k=k, as_of=as_of, kind=kind
+        )
+
+    async def remember(
+        self,
+        text: str,
+        *,
+        kind: MemoryKind = "fact",
+        key: str | None = None,
+        valid_from: Moment | None = None,
+        expires_at: Moment | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        group: str | None = None,
+        provenance: Provenance,
+        write_id: str,
+    ) -> Memory:
+        """A replay with the same `write_id` changes nothing, and returns the same memory."""
+        if group is not None and group not in self._groups:
+            raise GrantError(
+                f"This run is not in the group {group!r}, so it cannot remember for it. "
+                f"Submit the run with groups=[{group!r}]."
+            )
+        request = messages.Remember.of(
+            tenant=self._tenant,
+            user=self._user,
+            group=group,
+            text=text,
+            kind=kind,
+            key=key,
+            valid_from=valid_from,
+            expires_at=expires_at,
+            metadata=metadata,
+            provenance=provenance,
+            write_id=write_id,
+        )
+        return await _remember(self._connection, request)
+
+    async def remember_turns(
+        self, turns: Iterable[Mapping[str, Any]], *, conversation: str, provenance: Provenance
+    ) -> list[Memory]:
+        request = messages.Conversation.of(
+            tenant=self._tenant,
+            user=self._user,
+            conversation=conversation,
+            turns=turns,
+            provenance=provenance,
+        )
+        return await _remember_turns(self._connection, request)
+
+
+def _path(route: str) -> str:
+    return f"/v1/memories/{route}"
+
+
+async def _remember(connection: MemoryConnection, request: messages.Remember) -> Memory:
+    memory = Memory(**await connection.request(_path("remember"), request))
+    if hint := hint_for(memory.text):
+        log.warning(hint, memory=memory.id)
+    return memory
+
+
+async def _remember_turns(
+    connection: MemoryConnection, whole: messages.Conversation
+) -> list[Memory]:
+    # Counted over the whole list, so that a second "Yes" is a turn of its own in any batch.
+    seen: Counter[str] = Counter()
+    repeats = []
+    for said in map(repr, whole.turns):
+        repeats.append(seen[said])
+        seen[said] += 1
+    memories = []
+    for at in range(0, len(repeats), MAX_BATCH):
+        some = slice(at, at + MAX_BATCH)
+        request = dict(whole) | {"turns": whole.turns[some], "repeats": repeats[some]}
+        memories += [Memory(**it) for it in await connection.request(_path("turns"), request)]
+    return memories

@@ -1,0 +1,238 @@
+"""Storing, listing and deleting memories. Similarity plays no part here."""
+
+import json
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from stepwell.core.memories import Memory
+from stepwell.memory.facts import versions
+from stepwell.memory.facts.messages import (
+    Export,
+    Forget,
+    Listing,
+    Record,
+    Remember,
+    RememberTurns,
+)
+from stepwell.memory.facts.records import (
+    MEMORIES,
+    holding_at,
+    micros,
+    owned_by,
+    owner_id,
+    sitting_id,
+    slot_id,
+    to_point,
+    to_record,
+)
+from stepwell.memory.index.filters import Condition, Equals, Filter, HasId, Range, all_of
+from stepwell.memory.index.index import Index
+from stepwell.memory.index.points import Point, Schema, point_id
+
+_RECEIPTS = Schema("receipts", {"owner": "tenant"})
+_PAGE = 256
+_CONTEXT_BLOCK = re.compile(r"<context>.*?(?:</context>|\Z)", re.DOTALL)
+# Keeps in order what arrives in one request.
+_TICK = timedelta(microseconds=1)
+
+Page = tuple[list[Record], str | None]
+
+
+class Ledger:
+    def __init__(self, index: Index) -> None:
+        self.points = index.collection(MEMORIES)
+        self._receipts = index.collection(_RECEIPTS)
+
+    async def remember(self, request: Remember) -> Memory:
+        if request.write_id is None:
+            return await self._store(request)
+        owner = owner_id(request.tenant, request.user, request.group)
+        receipt_id = point_id(owner, request.write_id)
+        for receipt in await self._receipts.get([receipt_id]):
+            return await self._read(request, _record(request, receipt.payload["memory"]))
+        memory = await self._store(request)
+        await self._receipts.insert([Point(receipt_id, {"owner": owner, "memory": memory.id})])
+        return memory
+
+    async def remember_turns(self, request: RememberTurns, *, extract: bool) -> list[Memory]:
+        now = datetime.now(UTC)
+        owner = owner_id(request.tenant, request.user)
+        records: dict[str, Record] = {}
+        for turn, repeat in zip(request.turns, request.repeats, strict=True):
+            text = _CONTEXT_BLOCK.sub("", turn.text)
+            said = (turn.speaker, text, micros(turn.at), json.dumps(turn.metadata, sort_keys=True))
+            id = point_id(request.user, "turn", request.conversation, *said, repeat)
+            if text.strip():
+                records[point_id(owner, id)] = Record(
+                    id=id,
+                    text=text,
+                    kind="episode",
+                    user=request.user,
+                    valid_from=turn.at or now + len(records) * _TICK,
+                    written_at=now + len(records) * _TICK,
+                    conversation=request.conversation,
+                    speaker=turn.speaker,
+                    position=0,
+                    metadata=turn.metadata,
+                    provenance=request.provenance,
+                )
+        known = {point.id for point in await self.points.get(list(records))}
+        new = [record for id, record in records.items() if id not in known]
+        await self._number(owner, request.conversation, new)
+        due = {"due": 0, "tenant_name": request.tenant} if extract else {}
+        await self.points.insert([to_point(request.tenant, record, **due) for record in new])
+        return [to_record(point).memory() for point in await self.points.get(list(records))]
+
+    async def restore(self, tenant: str, records: Sequence[Record]) -> int:
+        """Add exported records, and say how many were not here yet."""
+        now = datetime.now(UTC)
+        points = {}
+        for number, record in enumerate(records):
+            written_at = record.written_at or now + number * _TICK
+            filled = {
+                "id": record.id or _memory_id(record),
+                "valid_from": record.valid_from or written_at,
+                "written_at": written_at,
+            }
+            point = to_point(tenant, record.model_copy(update=filled))
+            points[point.id] = point
+        known = {point.id for point in await self.points.get(list(points))}
+        await self.points.insert([point for point in points.values() if point.id not in known])
+        for point in points.values():
+            if "slot" in point.payload:
+                await versions.settle(self.points, point.payload["slot"], point.payload["from"])
+        return len(points) - len(known)
+
+    async def listing(self, request: Listing) -> Page:
+        owner = owner_id(request.tenant, request.user, request.group)
+        at = micros(request.as_of or datetime.now(UTC))
+        where: list[Condition] = [owned_by(owner)]
+        if request.kind:
+            where.append(Equals("kind", request.kind))
+        if request.key:
+            where.append(Equals("slot", slot_id(owner, request.key)))
+        if not request.with_past:
+            where.append(holding_at(at))
+        points, following = await self._page(all_of(*where), request.start)
+        if not request.with_past:
+            points = await versions.without_superseded(self.points, points, at)
+        return [to_record(point) for point in points], following
+
+    async def export(self, request: Export) -> Page:
+        points, following = await self._page(_scope(request), request.start)
+        return [to_record(point) for point in points], following
+
+    async def forget(self, request: Forget) -> int:
+        if request.key is not None:
+            owner = owner_id(request.tenant, request.user, request.group)
+            return await self.points.delete(all_of(Equals("slot", slot_id(owner, request.key))))
+        id = request.id or ""
+        with_its_facts = Filter(any=[Equals("memory", id), Equals("source", id)])
+        return await self._delete(all_of(_scope(request), with_its_facts))
+
+    async def erase(self, tenant: str, user: str) -> int:
+        owned = owned_by(owner_id(tenant, user))
+        await self._receipts.delete(owned)
+        return await self._delete(owned)
+
+    async def _delete(self, where: Filter) -> int:
+        # Again until nothing is left: extraction may have added a fact while its turn still stood.
+        total = 0
+        while deleted := await self.points.delete(where):
+            total += deleted
+        return total
+
+    async def _store(self, request: Remember) -> Memory:
+        record = _record(request, _memory_id(request))
+        point = to_point(request.tenant, record)
+        start = point.payload["from"]
+        if request.key is None:
+            same = next(iter(await self.points.get([point.id])), None)
+        else:
+            same = await versions.latest(self.points, point.payload["slot"], start)
+            # A version that starts at another stated time is kept apart even with the same text,
+            # since a different one may yet arrive for the time between them.
+            if same and request.valid_from and same.payload["from"] != start:
+                same = None
+            # Named after the version it follows, so that equal requests made at once are one.
+            record.id = _memory_id(request, after=same.id if same else None)
+            point = to_point(request.tenant, record)
+            if same and not (same.text == request.text and _holds(same, start)):
+                same = None
+        if same is None:
+            await self.points.insert([point])
+        elif _holds(same, max(start, same.payload["from"])):
+            record.id = same.payload["memory"]
+            await self._amend(same, point)
+        else:
+            await self.points.upsert([point])
+        if request.key is not None:
+            since = (same or point).payload["from"]
+            await versions.settle(self.points, point.payload["slot"], since)
+        return await self._read(request, record)
+
+    async def _amend(self, stored: Point, again: Point) -> None:
+        """The same text is one memory, which takes on what was said about it last."""
+        old, new = stored.payload, again.payload
+        amended: dict[str, Any] = {
+            "from": min(old["from"], new["from"]),
+            "kind": new["kind"],
+            "expires": new["expires"],
+            "metadata": json.dumps(json.loads(old["metadata"]) | json.loads(new["metadata"])),
+        }
+        if changes := {field: value for field, value in amended.items() if old[field] != value}:
+            await self.points.set_payload(all_of(HasId([stored.id])), changes)
+
+    async def _read(self, request: Remember, record: Record) -> Memory:
+        """As it is stored now, or as it was written if it has been forgotten since."""
+        stored = await self.points.get([to_point(request.tenant, record).id])
+        return (to_record(stored[0]) if stored else record).memory()
+
+    async def _number(self, owner: str, conversation: str, turns: Sequence[Record]) -> None:
+        """Give turns their positions. Two writers may pick the same, which only blurs ranking."""
+        following: dict[str, int] = {}
+        for turn in turns:
+            sitting = sitting_id(owner, conversation, turn.valid_from or datetime.now(UTC))
+            if sitting not in following:
+                count = await self.points.count(all_of(Equals("sitting", sitting)))
+                # Forgotten turns leave gaps, and so positions beyond the count.
+                beyond = all_of(Equals("sitting", sitting), Range("position", gte=count))
+                taken = self.points.scroll(beyond, fields=["position"])
+                following[sitting] = max(
+                    [count, *[it.payload["position"] + 1 async for it in taken]]
+                )
+            turn.position = following[sitting]
+            following[sitting] += 1
+
+    async def _page(self, where: Filter, start: str | None) -> tuple[list[Point], str | None]:
+        points: list[Point] = []
+        async for point in self.points.scroll(where, start=start):
+            if len(points) == _PAGE:
+                return points, point.id
+            points.append(point)
+        return points, None
+
+
+def _holds(point: Point, at: int) -> bool:
+    return bool(min(point.payload["until"], point.payload["expires"]) > at)
+
+
+def _scope(request: Export | Forget) -> Filter:
+    if request.user is None and request.group is None:
+        return all_of(Equals("tenant", point_id(request.tenant)))
+    return owned_by(owner_id(request.tenant, request.user, request.group))
+
+
+def _memory_id(said: Remember | Record, after: str | None = None) -> str:
+    # The same words at another stated time are another episode, but the same unkeyed fact.
+    dated = said.key is not None or said.kind == "episode"
+    start = micros(said.valid_from) if dated and said.valid_from else None
+    return point_id(said.user, said.group, said.key, said.text, start, after)
+
+
+def _record(request: Remember, id: str) -> Record:
+    now = datetime.now(UTC)
+    said = request.model_dump(exclude={"tenant", "write_id", "valid_from"})
+    return Record(id=id, valid_from=request.valid_from or now, written_at=now, **said)

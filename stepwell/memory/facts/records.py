@@ -1,0 +1,116 @@
+"""How a memory is laid out in Qdrant.
+
+Users' names are hashed into the fields that filters use, always with the tenant, so no name can
+address another's points. Times are whole microseconds.
+"""
+
+import json
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from stepwell.memory.facts.messages import Record
+from stepwell.memory.index.filters import Filter, OneOf, Range, all_of
+from stepwell.memory.index.points import Point, Schema, point_id
+
+MEMORIES = Schema(
+    "memories",
+    {
+        "owner": "tenant",
+        "tenant": "keyword",
+        "memory": "keyword",
+        "kind": "keyword",
+        "slot": "keyword",
+        "sitting": "keyword",
+        "place": "keyword",
+        "speaker": "keyword",
+        "source": "keyword",
+        "from": "integer",
+        "until": "integer",
+        "expires": "integer",
+        "due": "integer",
+    },
+    typical_words=30,
+)
+
+NEVER = 2**62
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_TIMES = {
+    "from": "valid_from",
+    "until": "valid_until",
+    "expires": "expires_at",
+    "written": "written_at",
+}
+_AS_THEY_ARE = ("kind", "key", "user", "group", "conversation", "speaker", "position")
+
+
+def micros(moment: datetime | None) -> int:
+    return NEVER if moment is None else (moment - _EPOCH) // _MICROSECOND
+
+
+def moment_at(micros: int) -> datetime:
+    return _EPOCH + micros * _MICROSECOND
+
+
+def owner_id(tenant: str, user: str | None, group: str | None = None) -> str:
+    return point_id(tenant, "user", user) if group is None else point_id(tenant, "group", group)
+
+
+def slot_id(owner: str, key: str) -> str:
+    """What the versions of a keyed memory have in common."""
+    return point_id(owner, key)
+
+
+def sitting_id(owner: str, conversation: str, at: datetime) -> str:
+    """One day of one conversation. Turns are numbered within it."""
+    return point_id(owner, conversation, at.date().isoformat())
+
+
+def place_id(sitting: str, position: int) -> str:
+    return f"{sitting}/{position}"
+
+
+def owned_by(*owners: str) -> Filter:
+    return all_of(OneOf("owner", owners))
+
+
+def holding_at(at: int) -> Filter:
+    """Neither yet to come, superseded nor expired."""
+    return all_of(Range("from", lte=at), Range("until", gt=at), Range("expires", gt=at))
+
+
+def to_point(tenant: str, record: Record, **extra: Any) -> Point:
+    owner = owner_id(tenant, record.user, record.group)
+    payload = {
+        "tenant": point_id(tenant),
+        "owner": owner,
+        "memory": record.id,
+        "metadata": json.dumps(record.metadata),
+        "provenance": record.provenance.model_dump(exclude_none=True),
+        "source": record.provenance.turn,
+        "slot": record.key and slot_id(owner, record.key),
+        **{field: getattr(record, field) for field in _AS_THEY_ARE},
+        **{field: micros(getattr(record, name)) for field, name in _TIMES.items()},
+        **extra,
+    }
+    if record.conversation and record.valid_from and record.position is not None:
+        sitting = sitting_id(owner, record.conversation, record.valid_from)
+        payload |= {"sitting": sitting, "place": place_id(sitting, record.position)}
+    return Point(
+        point_id(owner, record.id),
+        {field: value for field, value in payload.items() if value is not None},
+        record.text,
+        words=record.key and f"{record.key.replace('_', ' ')} {record.text}",
+    )
+
+
+def to_record(point: Point) -> Record:
+    payload = point.payload
+    return Record.of(
+        id=payload["memory"],
+        text=point.text,
+        metadata=json.loads(payload["metadata"]),
+        provenance=payload["provenance"],
+        **{field: payload.get(field) for field in _AS_THEY_ARE},
+        **{name: moment_at(payload[it]) for it, name in _TIMES.items() if payload[it] != NEVER},
+    )

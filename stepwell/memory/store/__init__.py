@@ -1,0 +1,1 @@
+"""The items that steps keep in `runtime.store`."""

@@ -1,0 +1,110 @@
+"""Store items in Qdrant.
+
+Qdrant narrows them to a space and a namespace. Filters on values apply here, since a payload
+would round large numbers and read odd keys as paths.
+"""
+
+import time
+from collections.abc import Sequence
+
+from stepwell.memory.index.filters import Equals, Filter, HasId, Range, all_of
+from stepwell.memory.index.index import Index
+from stepwell.memory.index.points import Point, Schema, point_id
+from stepwell.memory.store.matching import matches
+from stepwell.memory.store.messages import Found, Get, InSpace, Put, Search
+from stepwell.memory.store.values import decode
+
+_ITEMS = Schema("items", {"owner": "tenant", "under": "keyword", "expires": "float"})
+
+
+class Items:
+    def __init__(self, index: Index) -> None:
+        self._points = index.collection(_ITEMS)
+
+    async def get(self, request: Get) -> Found | None:
+        points = await self._live(_item_id(request))
+        if request.refresh:
+            await self._refresh(points)
+        return _found(points[0]) if points else None
+
+    async def put(self, request: Put) -> None:
+        id = _item_id(request)
+        if request.value is None:
+            await self._points.delete(all_of(HasId([id])))
+            return
+        earlier, now, namespace = await self._live(id), time.time(), request.namespace
+        owner = point_id(request.tenant, request.user)
+        payload = {
+            "owner": owner,
+            "under": [point_id(owner, *namespace[:depth]) for depth in range(len(namespace) + 1)],
+            "namespace": list(namespace),
+            "key": request.key,
+            "value": request.value,
+            "created": earlier[0].payload["created"] if earlier else now,
+            "updated": now,
+        }
+        if request.ttl_minutes is not None:
+            payload |= {"ttl": request.ttl_minutes * 60, "expires": now + request.ttl_minutes * 60}
+        await self._points.upsert([Point(id, payload, request.text)])
+
+    async def search(self, request: Search) -> list[Found]:
+        """In order of creation; with a query by similarity, and what has no text comes last."""
+        where = _within(request)
+        wanted = request.filter and decode(request.filter)
+        fields = ["created", "value"] if wanted else ["created"]
+        created = {
+            point.id: point.payload["created"]
+            async for point in self._points.scroll(where, fields=fields)
+            if not wanted or matches(decode(point.payload["value"]), wanted)
+        }
+        end = min(request.offset + request.limit, len(created))
+        cosines = {}
+        if request.query and end:
+            among = all_of(HasId(list(created))) if wanted else where
+            scores = await self._points.scores(request.query, among, depth=end)
+            cosines = {id: each.cosine for id, each in scores.items()}
+        order = sorted(created, key=lambda id: (-cosines.get(id, -2), created[id]))
+        points = await self._points.get(order[request.offset : end])
+        if request.refresh:
+            await self._refresh(points)
+        return [_found(point, cosines.get(point.id)) for point in points]
+
+    async def namespaces(self, request: InSpace) -> set[tuple[str, ...]]:
+        points = self._points.scroll(_within(request), fields=["namespace"])
+        return {tuple(point.payload["namespace"]) async for point in points}
+
+    async def erase(self, tenant: str, user: str) -> int:
+        return await self._points.delete(all_of(Equals("owner", point_id(tenant, user))))
+
+    async def sweep(self) -> None:
+        """Delete what has expired, which reads already pass over."""
+        await self._points.delete(all_of(Range("expires", lte=time.time())))
+
+    async def _live(self, id: str) -> list[Point]:
+        points, now = await self._points.get([id]), time.time()
+        return [point for point in points if point.payload.get("expires", now + 1) > now]
+
+    async def _refresh(self, points: Sequence[Point]) -> None:
+        for ttl in {point.payload["ttl"] for point in points if "ttl" in point.payload}:
+            # By the time to live as well, in case the item has just been put with another.
+            unchanged = all_of(
+                HasId([point.id for point in points]), Range("ttl", gte=ttl, lte=ttl)
+            )
+            await self._points.set_payload(unchanged, {"expires": time.time() + ttl})
+
+
+def _item_id(request: Get | Put) -> str:
+    return point_id(request.tenant, request.user, *request.namespace, request.key)
+
+
+def _within(request: InSpace) -> Filter:
+    owner = point_id(request.tenant, request.user)
+    return Filter(
+        must=[Equals("owner", owner), Equals("under", point_id(owner, *request.namespace))],
+        must_not=[Range("expires", lte=time.time())],
+    )
+
+
+def _found(point: Point, score: float | None = None) -> Found:
+    fields = ("namespace", "key", "value", "created", "updated")
+    return Found(**{field: point.payload[field] for field in fields}, score=score)

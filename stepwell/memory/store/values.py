@@ -1,0 +1,59 @@
+"""Python values as JSON text that gives them back exactly.
+
+Every JSON object is a tag with one key, the type's name, so no value can pose as another. Reading
+builds only the types named here.
+"""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from stepwell.core.errors import InvalidInputError
+
+_MAX_DEPTH = 100
+_TYPES: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    tuple: (list, tuple),
+    set: (list, set),
+    frozenset: (list, frozenset),
+    int: (hex, lambda digits: int(digits, 16)),
+    bytes: (lambda data: b64encode(data).decode(), b64decode),
+    datetime: (datetime.isoformat, datetime.fromisoformat),
+    date: (date.isoformat, date.fromisoformat),
+    time: (time.isoformat, time.fromisoformat),
+    timedelta: (lambda it: [it.days, it.seconds, it.microseconds], lambda it: timedelta(*it)),
+    Decimal: (str, Decimal),
+    UUID: (str, UUID),
+}
+_READERS = {"dict": dict} | {kind.__name__: read for kind, (_, read) in _TYPES.items()}
+
+
+def encode(value: object) -> str:
+    return json.dumps(_tagged(value, 0), separators=(",", ":"))
+
+
+def decode(text: str) -> Any:
+    return json.loads(text, object_pairs_hook=lambda tag: _READERS[tag[0][0]](tag[0][1]))
+
+
+def _tagged(value: object, depth: int) -> object:
+    if depth > _MAX_DEPTH:
+        raise InvalidInputError(f"The value nests more than {_MAX_DEPTH} deep. Flatten it.")
+    if value is None or isinstance(value, str | float):
+        return value
+    if isinstance(value, int) and value.bit_length() < 64:
+        return value
+    if isinstance(value, list):
+        return [_tagged(each, depth + 1) for each in value]
+    if isinstance(value, Mapping):
+        return {"dict": [[_tagged(it, depth + 1) for it in pair] for pair in value.items()]}
+    for kind, (write, _) in _TYPES.items():
+        if isinstance(value, kind):
+            return {kind.__name__: _tagged(write(value), depth)}
+    raise InvalidInputError(
+        f"The store cannot give back a {type(value).__name__} exactly. "
+        "Store plain data instead, such as its model_dump() or dataclasses.asdict()."
+    )
