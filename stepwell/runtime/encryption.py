@@ -71,6 +71,8 @@ class Cipher:
     @cached_property
     def _aes(self) -> "CipherProtocol":
         # Imported late: it takes most of a second, and a client without a key never needs it.
+        from Crypto.Cipher import AES
         from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-        return EncryptedSerializer.from_pycryptodome_aes(key=self._key).cipher
+        # GCM opens a message in half the time of the default mode, and a thread has many.
+        return EncryptedSerializer.from_pycryptodome_aes(key=self._key, mode=AES.MODE_GCM).cipher

@@ -8,7 +8,7 @@ from stepwell.core.keys import Keyspace, encode
 from stepwell.core.scripts import Script
 from stepwell.runtime.checkpoints import scripts
 from stepwell.runtime.checkpoints.parts import Parts, Splitter, known_parts
-from stepwell.runtime.checkpoints.pieces import Piece, from_json, seal, to_json, unseal
+from stepwell.runtime.checkpoints.pieces import Piece, from_json, seal, to_json, unseal_one
 from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fence import Fence
 
@@ -47,7 +47,7 @@ class Payloads:
             known.clear()
 
     async def get(self, thread: str, packed: bytes) -> Any:
-        (piece,) = unseal(self._cipher, packed)
+        piece = unseal_one(self._cipher, packed)
         if not piece.children:
             return from_json(piece.template)
         found = await self._call(scripts.READ_PARTS, thread, "payloads", *piece.children)

@@ -6,10 +6,10 @@ of any length adds the new items and a few short parts along its right edge.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from stepwell.runtime.checkpoints.pieces import HOLE, Piece, concatenate, seal, to_json, unseal
+from stepwell.runtime.checkpoints.pieces import HOLE, Piece, concatenate, seal, to_json, unseal_one
 from stepwell.runtime.encryption import Cipher
 
 _FAN_OUT = 8
@@ -50,17 +50,21 @@ class Splitter:
             arguments += digest, seal(self._cipher, [piece])
         return arguments
 
-    def _share(self, text: bytes, cut: Callable[[], Piece]) -> Piece:
+    def _share(self, text: bytes, cut: Callable[[], Piece], *, in_dict: bool = False) -> Piece:
         if len(text) < _PART_BYTES:
             return Piece(text)
         digest = self._cipher.digest(text)
         if digest in self._known:
             self.relied_on.add(digest)
         elif digest not in self.new:
-            self.new[digest] = cut()
+            piece = cut()
+            # A mere wrapping of one part joins its dict, so a message is two parts and not four.
+            if in_dict and len(piece.children) == 1 and len(piece.template) < _PART_BYTES:
+                return piece
+            self.new[digest] = piece
         return Piece(HOLE, (digest,))
 
-    def _value(self, value: Any, text: bytes, depth: int) -> Piece:
+    def _value(self, value: Any, text: bytes, depth: int, *, in_dict: bool = False) -> Piece:
         if not isinstance(value, list | dict) or depth == _DEEPEST_CUT:
             return self._text(text)
 
@@ -71,7 +75,7 @@ class Splitter:
                 inside = self._ranges(list, value, depth + 1)
             return Piece(text[:1] + inside.template + text[-1:], inside.children)
 
-        return self._share(text, cut)
+        return self._share(text, cut, in_dict=in_dict)
 
     def _ranges(self, kind: type, members: Sequence[Any], depth: int) -> Piece:
         ranges = _slices(members, shortest=1)
@@ -80,12 +84,14 @@ class Splitter:
     def _range(self, kind: type, members: Sequence[Any], depth: int) -> Piece:
         text = to_json(kind(members))[1:-1]
         if len(members) > 1:
-            return self._share(text, lambda: self._ranges(kind, members, depth))
+            cut = partial(self._ranges, kind, members, depth)
+            return self._share(text, cut, in_dict=kind is dict)
         if kind is list:
             return self._value(members[0], text, depth)
         key, value = members[0]
         label = to_json({key: 0})[1:-2]
-        return concatenate([Piece(label), self._value(value, text[len(label) :], depth)], b"")
+        piece = self._value(value, text[len(label) :], depth, in_dict=True)
+        return Piece(label + piece.template, piece.children)
 
     def _text(self, text: bytes) -> Piece:
         if len(text) <= _TEXT_SLICE_BYTES:
@@ -118,10 +124,13 @@ class Parts:
         return b"".join(stretches)
 
     def _fill(self, piece: Piece, stretches: list[bytes]) -> None:
+        if not piece.children:
+            stretches.append(piece.template)
+            return
         first, *rest = piece.template.split(HOLE)
         stretches.append(first)
         for digest, after in zip(piece.children, rest, strict=True):
             if digest not in self._opened:
-                (self._opened[digest],) = unseal(self._cipher, self.sealed[digest])
+                self._opened[digest] = unseal_one(self._cipher, self.sealed[digest])
             self._fill(self._opened[digest], stretches)
             stretches.append(after)

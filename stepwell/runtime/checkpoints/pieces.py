@@ -54,12 +54,17 @@ def seal(cipher: Cipher, pieces: Sequence[Piece]) -> bytes:
 
 
 def unseal(cipher: Cipher, data: bytes) -> list[Piece]:
+    text, children = unseal_one(cipher, data)
+    digests = iter(children)
+    return [Piece(line, tuple(islice(digests, line.count(HOLE)))) for line in text.split(_LINE_END)]
+
+
+def unseal_one(cipher: Cipher, data: bytes) -> Piece:
     if len(data) < _HEADER.size or data[0] != FORMAT:
         raise InvalidInputError(
             f"Stored state is not in format {FORMAT}, the one that this Stepwell reads. "
             "If a newer Stepwell wrote it, upgrade this one."
         )
     end = _HEADER.size + _HEADER.unpack_from(data)[1] * DIGEST_BYTES
-    digests = (data[at : at + DIGEST_BYTES] for at in range(_HEADER.size, end, DIGEST_BYTES))
-    lines = cipher.open(data[end:]).split(_LINE_END)
-    return [Piece(line, tuple(islice(digests, line.count(HOLE)))) for line in lines]
+    digests = [data[at : at + DIGEST_BYTES] for at in range(_HEADER.size, end, DIGEST_BYTES)]
+    return Piece(cipher.open(data[end:]), tuple(digests))

@@ -8,7 +8,7 @@ from langgraph.checkpoint.base import CheckpointMetadata, writes_sort_key
 
 from stepwell.core.keys import decode, encode
 from stepwell.runtime.checkpoints.internals import TranscriptRef
-from stepwell.runtime.checkpoints.pieces import Piece, seal, unseal
+from stepwell.runtime.checkpoints.pieces import Piece, from_json, seal, to_json, unseal
 from stepwell.runtime.checkpoints.serializer import StateSerializer
 
 
@@ -87,22 +87,22 @@ class Record:
         header = {
             "parent": self.parent,
             "checkpoint": self.checkpoint,
-            "metadata": self.metadata,
             "channels": list(self.values),
             "transcripts": [[channel, *ref] for channel, ref in self.transcripts.items()],
         }
-        return _pack(serializer, header, self.values.values())
+        metadata = Piece(serializer.encode(self.metadata).text)
+        return _pack(serializer, header, [metadata, *self.values.values()])
 
     @classmethod
     def unpack(
         cls, serializer: StateSerializer, member: bytes, data: bytes, batches: list[bytes]
     ) -> Self:
-        header, values = _unpack(serializer, data)
+        header, (metadata, *values) = _unpack(serializer, data)
         return cls(
             Place.parse(member.decode()),
             header["parent"],
             header["checkpoint"],
-            header["metadata"],
+            serializer.decode(metadata.template),
             dict(zip(header["channels"], values, strict=True)),
             {channel: TranscriptRef(*ref) for channel, *ref in header["transcripts"]},
             {n: Batch.unpack(serializer, batch) for n, batch in enumerate(batches, 1) if batch},
@@ -110,9 +110,9 @@ class Record:
 
 
 def _pack(serializer: StateSerializer, header: dict[str, Any], values: Iterable[Piece]) -> bytes:
-    return seal(serializer.cipher, [Piece(serializer.encode(header).text), *values])
+    return seal(serializer.cipher, [Piece(to_json(header)), *values])
 
 
 def _unpack(serializer: StateSerializer, data: bytes) -> tuple[dict[str, Any], list[Piece]]:
     header, *values = unseal(serializer.cipher, data)
-    return serializer.decode(header.template), values
+    return from_json(header.template), values

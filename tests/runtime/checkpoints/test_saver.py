@@ -132,15 +132,15 @@ async def test_checkpoint_in_a_later_format_is_refused(database, keys, saver):
         await saver.aget_tuple(on("t"))
 
 
-@pytest.mark.parametrize("nested", [False, True])
-async def test_storage_grows_in_proportion_to_the_turns(new_saver, stored, nested):
+@pytest.mark.parametrize(("nested", "turns"), [(False, 200), (True, 60)])
+async def test_storage_grows_in_proportion_to_the_turns(new_saver, stored, nested, turns):
     sizes = []
-    for turn in range(200):
+    for turn in range(1, turns + 1):
         await say(chat(new_saver(), nested=nested), "t", turn)
-        if turn + 1 in (20, 200):
+        if turn in (turns // 10, turns):
             sizes.append(sum(map(len, stored().values())))
 
-    assert sizes[1] < (3_000_000 if nested else 1_500_000)
+    assert sizes[1] < turns * (12_000 if nested else 7_000)
     assert sizes[1] < 12 * sizes[0]
 
 
