@@ -5,11 +5,11 @@ from typing import Any, cast
 
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
 
-from stepwell.core.errors import NotFoundError, SkillError
+from stepwell.core.errors import SkillError
+from stepwell.runtime.checkpoints import transcripts
 from stepwell.runtime.checkpoints.configs import config_of
-from stepwell.runtime.checkpoints.internals import Transcript, TranscriptEntry, TranscriptRef
 from stepwell.runtime.checkpoints.parts import Parts
-from stepwell.runtime.checkpoints.pieces import Piece, from_json, to_json
+from stepwell.runtime.checkpoints.pieces import Piece, from_json
 from stepwell.runtime.checkpoints.records import Place, Record, Write
 from stepwell.runtime.checkpoints.thread import Bounds, Thread, Tip
 
@@ -45,7 +45,8 @@ async def delta_history(
     seeds: dict[str, Record] = {}
     writes: list[Write] = []
     missing = set(channels)
-    place = await _resolve(thread, place)
+    if not place.id and (latest := await thread.read(*place)):
+        place = latest[0].place
     async for record in thread.ancestry(place):
         if record.place != place:
             writes += (write for write in reversed(record.writes()) if write.channel in missing)
@@ -64,32 +65,6 @@ async def delta_history(
     return history
 
 
-async def transcript(thread: Thread, place: Place, ref: TranscriptRef) -> Transcript:
-    """The entries that `ref` stands for, at this checkpoint or the nearest ancestor that has it."""
-    place = await _resolve(thread, place)
-    async for record in thread.ancestry(place):
-        for channel, (transcript_id, head) in record.transcripts.items():
-            if transcript_id == ref.transcript_id and head >= ref.head:
-                pairs = await _transcript_pairs(thread, record, channel)
-                entries = [TranscriptEntry(n, *pair) for n, pair in enumerate(pairs[: ref.head], 1)]
-                # Each checkpoint has a list of its own, so two branches never contend for a slot.
-                return Transcript(transcript_id, entries, has_later_entries=False)
-    raise NotFoundError(f"Thread '{thread.id}' has no transcript {ref.transcript_id}.")
-
-
-async def _transcript_pairs(thread: Thread, record: Record, channel: str) -> Any:
-    piece = record.values[channel]
-    if (tip := thread.seen.tip_at(record.place)) and channel in tip.entries:
-        piece = Piece(to_json(tip.entries[channel]))
-    return _decode(thread, await thread.parts_of([piece]), channel, piece)
-
-
-async def _resolve(thread: Thread, place: Place) -> Place:
-    if place.id or (found := await thread.read(*place)) is None:
-        return place
-    return found[0].place
-
-
 def _restore(thread: Thread, record: Record, parts: Parts) -> CheckpointTuple:
     values = {channel: _value(thread, record, parts, channel) for channel in record.values}
     return CheckpointTuple(
@@ -106,7 +81,7 @@ def _restore(thread: Thread, record: Record, parts: Parts) -> CheckpointTuple:
 
 def _value(thread: Thread, record: Record, parts: Parts, channel: str) -> Any:
     if channel in record.transcripts:
-        return record.transcripts[channel]
+        return transcripts.pointer(record, channel)
     return _decode(thread, parts, channel, record.values[channel])
 
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 from langgraph.checkpoint.base import CheckpointMetadata, writes_sort_key
 
 from stepwell.core.keys import decode, encode
-from stepwell.runtime.checkpoints.internals import TranscriptRef
 from stepwell.runtime.checkpoints.pieces import Piece, from_json, seal, to_json, unseal
 from stepwell.runtime.checkpoints.serializer import StateSerializer
 
@@ -58,14 +57,14 @@ class Batch:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """A checkpoint. The value of a channel in `transcripts` is the list of its entries."""
+    """A checkpoint. `transcripts` has the length of each value that is a transcript's entries."""
 
     place: Place
     parent: str | None
     checkpoint: dict[str, Any]
     metadata: CheckpointMetadata
     values: dict[str, Piece]
-    transcripts: dict[str, TranscriptRef]
+    transcripts: dict[str, int]
     batches: dict[int, Batch] = field(default_factory=dict)
 
     @property
@@ -88,7 +87,7 @@ class Record:
             "parent": self.parent,
             "checkpoint": self.checkpoint,
             "channels": list(self.values),
-            "transcripts": [[channel, *ref] for channel, ref in self.transcripts.items()],
+            "transcripts": self.transcripts,
         }
         metadata = Piece(serializer.encode(self.metadata).text)
         return _pack(serializer, header, [metadata, *self.values.values()])
@@ -104,7 +103,7 @@ class Record:
             header["checkpoint"],
             serializer.decode(metadata.template),
             dict(zip(header["channels"], values, strict=True)),
-            {channel: TranscriptRef(*ref) for channel, *ref in header["transcripts"]},
+            header["transcripts"],
             {n: Batch.unpack(serializer, batch) for n, batch in enumerate(batches, 1) if batch},
         )
 

@@ -21,7 +21,7 @@ from langgraph.checkpoint.base import (
 from stepwell.core.database import Argument, Database
 from stepwell.core.keys import Keyspace, decode
 from stepwell.core.scripts import Script
-from stepwell.runtime.checkpoints import editing, reading, scripts, writing
+from stepwell.runtime.checkpoints import editing, reading, scripts, transcripts, writing
 from stepwell.runtime.checkpoints.configs import place_in, thread_in
 from stepwell.runtime.checkpoints.internals import Transcript, TranscriptRef
 from stepwell.runtime.checkpoints.serializer import StateSerializer
@@ -114,7 +114,8 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         return await reading.delta_history(thread, place_in(config), channels)
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
-        return await reading.transcript(self._thread(thread_in(config)), place_in(config), ref)
+        thread = self._thread(thread_in(config))
+        return await transcripts.read(thread, place_in(config).namespace, ref)
 
     async def aput(
         self,

@@ -12,12 +12,12 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
-from stepwell.core.errors import ConflictError, SkillError
+from stepwell.core.errors import SkillError
 from stepwell.core.keys import encode
-from stepwell.runtime.checkpoints import scripts
+from stepwell.runtime.checkpoints import scripts, transcripts
 from stepwell.runtime.checkpoints.configs import config_of, place_in
 from stepwell.runtime.checkpoints.internals import TranscriptRef, TranscriptWrite
-from stepwell.runtime.checkpoints.pieces import Piece, from_json, to_json
+from stepwell.runtime.checkpoints.pieces import Piece, to_json
 from stepwell.runtime.checkpoints.records import Batch, Place, Record
 from stepwell.runtime.checkpoints.serializer import Encoded
 from stepwell.runtime.checkpoints.thread import Thread, Tip
@@ -36,28 +36,24 @@ async def put(
     given: dict[str, Any] = fields.pop("channel_values")
     versions = dict(checkpoint["channel_versions"])
     metadata = get_checkpoint_metadata(config, metadata)
-    transcripts = {
-        channel: TranscriptRef(value.transcript_id, value.head)
+    heads = {
+        channel: value.head
         for channel, value in given.items()
         if isinstance(value, TranscriptRef | TranscriptWrite)
     }
-    entries = {
-        channel: await _entries(thread, parent, channel, given[channel]) for channel in transcripts
-    }
     while True:
         splitter = thread.splitter()
-        values = _unchanged(thread.seen.tip_at(parent), versions, new_versions, transcripts)
+        values, entries = _unchanged(thread.seen.tip_at(parent), versions, new_versions, heads)
         splitter.rely_on(digest for piece in values.values() for digest in piece.children)
-        for channel, value in given.items():
-            if channel in entries and channel not in values:
-                values[channel] = splitter.split(entries[channel], to_json(entries[channel]))
-            elif channel not in values:
-                values[channel] = splitter.split(*_encode(thread, channel, value))
-        record = Record(place, parent.id or None, fields, metadata, values, transcripts)
-        ids = map(encode, (*place, parent.id))
-        if await thread.write(
-            scripts.PUT_CHECKPOINT, splitter, *ids, record.pack(thread.serializer)
-        ):
+        for channel in [channel for channel in given if channel not in values]:
+            if channel in heads:
+                plain = await transcripts.entries_after(thread, parent, channel, given[channel])
+                values[channel], entries[channel] = splitter.split(plain, to_json(plain)), plain
+            else:
+                values[channel] = splitter.split(*_encode(thread, channel, given[channel]))
+        record = Record(place, parent.id or None, fields, metadata, values, heads)
+        ids, packed = map(encode, (*place, parent.id)), record.pack(thread.serializer)
+        if await thread.write(scripts.PUT_CHECKPOINT, splitter, *ids, packed):
             thread.seen.tips[place.namespace] = Tip(place.id, versions, values, entries)
             return config_of(thread.id, place)
 
@@ -89,39 +85,18 @@ def _unchanged(
     parent: Tip | None,
     versions: ChannelVersions,
     new_versions: ChannelVersions,
-    transcripts: Container[str],
-) -> dict[str, Piece]:
-    """The parent's values that need no encoding again."""
+    heads: Container[str],
+) -> tuple[dict[str, Piece], dict[str, list[Any]]]:
+    """The parent's values that need no encoding again, and the entries of those that have any."""
     if parent is None:
-        return {}
-    return {
+        return {}, {}
+    values = {
         channel: parent.values[channel]
         for channel, version in versions.items()
         if channel in parent.values
         and channel not in new_versions
         and version == parent.versions.get(channel)
         # A new version of the skill may have given the key another kind of channel.
-        and (channel in transcripts) == (channel in parent.entries)
+        and (channel in heads) == (channel in parent.entries)
     }
-
-
-async def _entries(
-    thread: Thread, parent: Place, channel: str, write: TranscriptRef | TranscriptWrite
-) -> list[Any]:
-    """All entries of a transcript: those that it keeps from the parent checkpoint, and the new."""
-    base, new = (
-        (write.head, ()) if isinstance(write, TranscriptRef) else (write.base, write.entries)
-    )
-    kept: list[Any] = []
-    if base and (tip := thread.seen.tip_at(parent)) and channel in tip.entries:
-        kept = tip.entries[channel]
-    elif base and (found := await thread.read(*parent)) and channel in found[0].transcripts:
-        record, parts = found
-        kept = from_json(parts.join(record.values[channel]))
-    if len(kept) < base:
-        raise ConflictError(
-            f"State key '{channel}' follows a checkpoint that is gone from thread '{thread.id}'. "
-            "Run it again from the thread's latest checkpoint."
-        )
-    added = _encode(thread, channel, [[entry.message_id, entry.value] for entry in new])
-    return [*kept[:base], *added.plain]
+    return values, {channel: parent.entries[channel] for channel in parent.entries.keys() & values}

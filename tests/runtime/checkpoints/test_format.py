@@ -13,7 +13,7 @@ LONG = b'"' + b"long " * 60 + b'"'
 DIGEST = hashlib.sha256(LONG).digest()[:16]
 CHECKPOINT = b"\x01\0\0\0\x01%b" % DIGEST + (
     b'{"parent":"1","checkpoint":{"v":4,"id":"2","channel_versions":{"messages":1}},'
-    b'"channels":["messages"],"transcripts":[]}\n'
+    b'"channels":["messages"],"transcripts":{}}\n'
     b'{"step":0}\n'
     b'[{"$":"HumanMessage","v":{"content":\0,"id":"m"}}]'
 )

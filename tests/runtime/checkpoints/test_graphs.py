@@ -200,6 +200,36 @@ async def test_edits_and_branches_leave_the_history_as_it_was(new_saver, channel
     assert (await graph.aget_state(before.config)).values == before.values
 
 
+@pytest.mark.parametrize("channel", CHANNELS)
+async def test_copy_of_a_checkpoint_holds_its_messages_and_not_its_siblings(new_saver, channel):
+    graph = chat(new_saver(), channel)
+    await say(graph, "t", 1)
+    parent = (await graph.aget_state(on("t"))).config
+    mine = await graph.aupdate_state(parent, {"messages": [HumanMessage("mine")]})
+    await graph.aupdate_state(parent, {"messages": [HumanMessage("my sibling's")]})
+
+    await chat(new_saver(), channel).aupdate_state(mine, None, as_node="__copy__")
+
+    assert await heard(graph, "t") == [*conversation(1), "mine"]
+
+
+@pytest.mark.parametrize("channel", CHANNELS)
+async def test_overlapping_runs_on_one_thread_each_keep_their_messages(new_saver, channel):
+    await say(chat(new_saver(), channel), "t", 1)
+    start = (await new_saver().aget_tuple(on("t"))).config
+
+    states = await asyncio.gather(
+        *(
+            chat(new_saver(), channel).ainvoke({"messages": [HumanMessage(text(turn))]}, start)
+            for turn in (2, 3)
+        )
+    )
+
+    said = [[message.content for message in state["messages"]] for state in states]
+    assert said == [conversation(1, 2), conversation(1, 3)]
+    assert await heard(chat(new_saver(), channel), "t") in said
+
+
 @pytest.mark.parametrize("old", CHANNELS)
 @pytest.mark.parametrize("new", CHANNELS)
 async def test_conversation_survives_a_change_of_channel(new_saver, old, new):
