@@ -12,6 +12,7 @@ from stepwell.client.app import connect
 from stepwell.client.backup import back_up, restore
 from stepwell.config.settings import Settings
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.core.keys import Keyspace
 from stepwell.core.local import redis_service
 from stepwell.core.local.control import shut_down_all
 
@@ -95,6 +96,20 @@ def test_restore_keeps_what_it_replaces(old, file):
     with opened(old) as data, opened(Settings(home=replaced)) as aside:
         assert (data.get("key"), aside.get("key")) == (b"backed up", b"later")
     shut_down_all(replaced)
+
+
+def test_runs_of_every_prefix_are_held_before_the_data_is_in_place(old, new, file, monkeypatch):
+    async def mark_as_held(database, prefix):
+        assert not (new.home / "redis").exists()
+        return await database.execute("SADD", "held", prefix)
+
+    with opened(old) as data:
+        data.mset({Keyspace.of_tenant(prefix, "acme").key("run"): 1 for prefix in ("a", "b.c")})
+    back_up(old, file)
+    monkeypatch.setattr("stepwell.runtime.holding.hold_unfinished", mark_as_held)
+    assert restore(new, file).held_runs == 2
+    with opened(new) as data:
+        assert data.smembers("held") == {b"a", b"b.c"}
 
 
 def test_restore_is_refused_while_a_client_is_connected(old, file):
