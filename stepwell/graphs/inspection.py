@@ -6,11 +6,11 @@ import pickle
 import sys
 
 from langgraph.constants import START
-from langgraph.graph import StateGraph
 
 from stepwell.core.errors import SkillError
+from stepwell.graphs.compiling import compile_skill
 from stepwell.graphs.inputs import input_schema
-from stepwell.graphs.loading import blaming, load
+from stepwell.graphs.loading import load
 from stepwell.skills.folder import SkillFolder
 from stepwell.skills.version import Inspection
 
@@ -19,8 +19,7 @@ def inspect_skill(folder: SkillFolder) -> Inspection:
     loaded = load(folder)
     if loaded.graph is None:
         return Inspection()
-    with blaming(folder.name, loaded.root, "does not compile"):
-        graph = loaded.graph.compile() if isinstance(loaded.graph, StateGraph) else loaded.graph
+    graph = compile_skill(loaded)
     return Inspection(
         input_schema=input_schema(graph), nodes=[node for node in graph.nodes if node != START]
     )

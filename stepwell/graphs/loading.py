@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -30,11 +31,14 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
 from stepwell.core.errors import SkillError, StepwellError
-from stepwell.graphs.projects import import_project_module
+from stepwell.graphs.projects import classes_of, import_project_module
 from stepwell.skills.folder import ProjectGraph, SkillFolder
+from stepwell.skills.names import storable
 from stepwell.skills.source import GRAPH
 
 Graph = StateGraph[Any, Any, Any, Any] | Pregel[Any, Any, Any, Any]
+
+_PACKAGE = "_stepwell_"
 
 _loaded: dict[str, "LoadedSkill"] = {}
 _locks: dict[str, threading.Lock] = {}
@@ -56,6 +60,10 @@ class LoadedSkill:
         """Import one of the skill's modules."""
         with blaming(self.folder.name, self.root, "failed to import"):
             return importlib.import_module(f"{self.package}.{name}")
+
+    def project_classes(self) -> list[type]:
+        """The classes of a project, which has no `package` to know them by."""
+        return classes_of(self.folder.project) if self.folder.project else []
 
     @asynccontextmanager
     async def configured(self, config: RunnableConfig) -> AsyncIterator[Self]:
@@ -95,13 +103,14 @@ def blaming(name: str, root: Path, failure: str) -> Iterator[None]:
         if isinstance(error, StepwellError) and not own:
             raise
         cause = f"{type(error).__name__}: {error}".replace(f"{root}{os.sep}", "").rstrip(". ")
+        cause = storable(re.sub(rf"{_PACKAGE}[0-9a-f]+(?:\.|\b)", ".", cause))
         raise SkillError(
             f"Skill {name!r} {failure}{own[-1] if own else ''}: {cause}. {_remedy(error)}"
         ) from error
 
 
 def _remedy(error: BaseException) -> str:
-    if isinstance(error, ModuleNotFoundError) and not (error.name or "_").startswith("_"):
+    if isinstance(error, ModuleNotFoundError) and not (error.name or _PACKAGE).startswith(_PACKAGE):
         return (
             f"Install the package that provides {error.name!r} wherever this skill is published "
             "or run."
@@ -112,7 +121,7 @@ def _remedy(error: BaseException) -> str:
 
 
 def _load(folder: SkillFolder) -> LoadedSkill:
-    package = f"_stepwell_{folder.digest}"
+    package = _PACKAGE + folder.digest
     skill = LoadedSkill(folder, _unpack(folder), package)
     runs_init = GRAPH in folder.files and "__init__.py" in folder.files
     try:

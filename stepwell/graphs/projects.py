@@ -34,6 +34,29 @@ def import_project_module(skill: str, project: ProjectGraph) -> ModuleType:
         return importlib.import_module(project.module)
 
 
+def classes_of(project: ProjectGraph) -> list[type]:
+    """Those defined in the project's modules that have been imported."""
+    package = project.module.partition(".")[0]
+    return [
+        value
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] == package or _lies_in(module, project.root)
+        for value in list(vars(module).values())
+        if isinstance(value, type) and value.__module__ == name
+    ]
+
+
+def _place(module: ModuleType | None) -> str:
+    # Not by attribute: a lazy module would import all that it stands for.
+    members = getattr(module, "__dict__", {})
+    return str(members.get("__file__") or next(iter(members.get("__path__") or ()), ""))
+
+
+def _lies_in(module: ModuleType | None, root: str) -> bool:
+    place = f"{_place(module)}{os.sep}"
+    return place.startswith(f"{root}{os.sep}") and "site-packages" not in place[len(root) :]
+
+
 def _import_loose_file(file: Path) -> ModuleType:
     """Many projects have an `agent.py` or a `graph.py`, so each gets a name of its own."""
     name = f"_project_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
@@ -52,14 +75,12 @@ def _import_loose_file(file: Path) -> ModuleType:
 def _refuse_clashes(skill: str, project: ProjectGraph) -> None:
     """Python would quietly hand this project the module that another one imported first."""
     names = {module.name for module in pkgutil.iter_modules(project.import_paths)}
-    for name in names | {project.module.partition(".")[0]} - {Path(project.file or "").stem}:
+    for name in names | {project.module.partition(".")[0]}:
         module = sys.modules.get(name)
-        places = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
-        place = Path(next(filter(None, places), ""))
-        if any(place.is_relative_to(path) for path in project.import_paths):
+        if any(_lies_in(module, path) for path in project.import_paths):
             continue
         for root in _roots - {project.root}:
-            if place.is_relative_to(root) and "site-packages" not in place.parts:
+            if _lies_in(module, root):
                 raise SkillError(
                     f"Skill {skill!r}: the module {name!r} is already imported from the project "
                     f"at {root}. Rename one of the two, or give each project workers of its own "

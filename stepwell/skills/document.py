@@ -17,6 +17,7 @@ _FORM = "Begin it with the lines  ---  name: NAME  description: WHEN IT APPLIES 
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _FIELD = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t].*|- .*|(?=\n)))*)", re.MULTILINE)
+_SIGNLESS = re.compile(r"\w[\w ,.()-]*")
 _TOOL = re.compile(r"[^\s,(]+(?:\([^)]*\))?")
 _CLOSERS = {"[": "]", "{": "}", '"': '"', "'": "'"}
 
@@ -97,13 +98,15 @@ def _repair(field: re.Match[str], warnings: list[str]) -> str:
 
 
 def _reads_as_meant(key: str, value: str, source: str) -> bool:
+    if _SIGNLESS.fullmatch(value) and source.endswith(f" {value}"):
+        return True
     try:
         parsed = _load(source)
     except yaml.composer.ComposerError:
         return " " not in value  # An alias, whose anchor is in another field.
     except yaml.YAMLError:
         return False
-    if not isinstance(parsed, dict):
+    if not isinstance(parsed, dict) or key not in parsed:
         return False
     if key.lower() != "description":
         return True

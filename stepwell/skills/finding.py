@@ -31,7 +31,7 @@ class Found:
 
 
 def find_skills(path: str | Path) -> list[Found]:
-    """Read one skill, a folder of skills or a project. No two of the results share a name."""
+    """Read one skill, a folder of skills or a project. No two that load share a name."""
     root = Path(path)
     if root.name.lower() in (DOCUMENT.lower(), GRAPH, MANIFEST, PROJECT) and root.is_file():
         root = root.parent
@@ -59,11 +59,10 @@ def _search(folder: Path, *, inside_skill: bool, descend: bool = True) -> Iterat
     if PROJECT in names and not (documented or inside_skill):
         yield from _read_project(folder)
         return
-    # Inside a skill, a graph.py is one of that skill's modules.
-    is_skill = documented or (not inside_skill and bool(names & {GRAPH, MANIFEST}))
-    if is_skill:
+    # Inside a skill, a graph.py by itself is one of that skill's modules.
+    if documented or len(names & {GRAPH, MANIFEST}) >= (2 if inside_skill else 1):
         yield _read(folder)
-    inside_skill |= is_skill
+    inside_skill |= documented or GRAPH in names
     for child in filter(os.path.isdir, children if descend else ()):
         if not child.is_symlink():
             yield from _search(child, inside_skill=inside_skill)

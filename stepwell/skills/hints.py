@@ -27,7 +27,7 @@ _TRIGGER = re.compile(
     re.IGNORECASE,
 )
 _WHEN_SECTION = re.compile(
-    r"^#+ .*\bwhen\b|^\W*use (?:\w+ ){0,2}when", re.MULTILINE | re.IGNORECASE
+    r"^#+ .*\bwhen\b|^\W{0,8}use (?:\w+ ){0,2}when", re.MULTILINE | re.IGNORECASE
 )
 _CATCH_ALL = re.compile(
     r"\b(?:for|with|does|do|handles?) (?:anything|everything|(?:any|all|every) "
@@ -53,7 +53,7 @@ _VERBS = (
     "wait when write"
 )
 _INSTRUCTION = re.compile(
-    rf"(?:^[\W\d]*|: \W*)(?:{_VERBS.replace(' ', '|')})\b(?!\W*:| (?:is|are)\b)"
+    rf"(?:^[\W\d]*|: \W*)(?:{_VERBS.replace(' ', '|')})\b(?!(?: \w+)?\W*: | (?:is|are)\b)"
     r"|\b(?:you|your|should)\b",
     re.IGNORECASE,
 )

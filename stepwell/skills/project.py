@@ -100,6 +100,8 @@ class Project:
             base = _import_root(source, paths)
             paths.insert(0, base)
             module = ".".join(source.relative_to(base).with_suffix("").parts)
+        # LangGraph's server also puts a dependency that is itself a package on the path.
+        paths += [folder.resolve() for folder in local if folder.is_dir()]
         return ProjectGraph(
             root=str(self._root),
             module=module.removesuffix(".__init__"),

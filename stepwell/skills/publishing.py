@@ -50,7 +50,8 @@ async def publish_all(
         try:
             version, changed = await library.publish(found.skill, inspect, signature)
             outcome |= {"digest": version.digest, "status": version.status, "changed": changed}
-            warnings += find_secrets(found.skill.files) if changed else []
+            if changed:
+                warnings += await asyncio.to_thread(find_secrets, found.skill.files)
         except SkillError as error:
             outcome["error"] = str(error)
         return subject.model_copy(update=outcome)

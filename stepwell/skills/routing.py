@@ -12,12 +12,13 @@ from pydantic import BaseModel, ConfigDict
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.loops import run_on
 from stepwell.memory.connection import MemoryConnection
-from stepwell.skills.boundary import MAX_TEXT, Boundary
+from stepwell.skills.boundary import Boundary
 from stepwell.skills.library import Library
 from stepwell.skills.scoring import Profile, Scorer, unit
 
 _STORED = "<f2"
 _SHOWN = 5
+_PART = 300
 
 
 class Route(BaseModel):
@@ -44,12 +45,15 @@ class Router:
     async def route(self, text: str, *, exclude: Collection[str] = ()) -> Route:
         if not isinstance(text, str) or not text.strip():
             raise InvalidInputError("There is no request to route. Give it as text.")
-        text = text.strip()[:MAX_TEXT]
         scorer, names = await run_on(self._memory.loop, self._current())
-        scores = {}
+        scored: list[tuple[str, float]] = []
         if scorer:
-            [vector] = await self._memory.embed([text])
-            scores = scorer.scores(text, vector, among=names.difference(exclude))
+            parts = _parts(text.strip())
+            for part, vector in zip(parts, await self._memory.embed(parts), strict=True):
+                scored += scorer.scores(part, vector, among=names.difference(exclude)).items()
+        scores: dict[str, float] = {}
+        for name, score in sorted(scored, key=lambda pair: -pair[1]):
+            scores.setdefault(name, score)
         best = next(iter(scores), None)
         return Route(
             skill=best if best and scores[best] and scores[best] >= self._threshold else None,
@@ -106,3 +110,12 @@ class Router:
         """Covers all that the stored bytes depend on, their format included."""
         source = json.dumps([_STORED, self._embedder, boundary.texts])
         return hashlib.sha256(source.encode()).digest()
+
+
+def _parts(request: str) -> list[str]:
+    """A pasted log would drown the ask, which as a rule comes before it or after it."""
+    if len(request) <= _PART:
+        return [request]
+    opening, ending = request[:_PART], request[-_PART:]
+    lines = (opening.partition("\n")[0], ending.rpartition("\n")[2])
+    return list(dict.fromkeys([opening, ending, *(line for line in lines if " " in line)]))

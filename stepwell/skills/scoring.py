@@ -6,6 +6,7 @@ shortlist's texts then tells near neighbours apart. A score is the mean of the t
 
 import math
 import re
+import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from stepwell.skills.boundary import Boundary
 
@@ -27,9 +29,14 @@ _RIDGE = 0.05
 _STEM = 5
 # A counter-example that is no nearer than this says nothing about the request.
 _COUNTER_FLOOR = 0.5
-# Requests fall further from one text than from many, so few texts lower the bar to this share.
-_BAR_FOR_ONE_TEXT = 0.68
-_TEXTS_FOR_FULL_BAR = 11
+# Requests lie further from a description than from examples, so a skill without examples need only
+# reach a share of the threshold. The share grows with the library, as chance matches do.
+_BARE_BAR_ALONE, _BARE_BAR_IN_CROWD, _CROWD = 0.62, 0.82, 150
+_EXAMPLES_FOR_FULL_BAR = 10
+
+# On a busy machine, BLAS's own threads made these small products forty times slower.
+_blas = ThreadpoolController()
+_blas_lock = threading.Lock()
 
 
 def unit(vectors: Vectors) -> Vectors:
@@ -59,11 +66,6 @@ class Profile:
     def wording(self) -> list[set[str]]:
         return [_wording(text) for text in self.boundary.inside]
 
-    @property
-    def bar(self) -> float:
-        filled = min(1, math.log(len(self.inside), _TEXTS_FOR_FULL_BAR))
-        return _BAR_FOR_ONE_TEXT + (1 - _BAR_FOR_ONE_TEXT) * filled
-
     def rules_out(self, request: Vectors) -> bool:
         similarities = self.vectors @ request
         inside, outside = np.split(similarities, [len(self.inside)])
@@ -79,7 +81,10 @@ class Scorer:
         self, text: str, vector: Sequence[float], among: Collection[str]
     ) -> dict[str, float]:
         """The shortlist, best first. A skill that a counter-example rules out scores 0."""
-        request = unit(np.asarray(vector, dtype=np.float32))
+        with _blas_lock, _blas.limit(limits=1, user_api="blas"):
+            return self._scores(text, unit(np.asarray(vector, dtype=np.float32)), among)
+
+    def _scores(self, text: str, request: Vectors, among: Collection[str]) -> dict[str, float]:
         closeness = (self._centres @ request).max(axis=1)
         ruled_out: dict[str, float] = {}
         shortlist: list[tuple[Profile, float]] = []
@@ -95,11 +100,17 @@ class Scorer:
                 break
         shares = _shares(text, request, [profile for profile, _ in shortlist]) if shortlist else []
         scores = [
-            ((near + share) / 2 / profile.bar, profile.name)
+            ((near + share) / 2 / _bar(profile.boundary.examples, len(among)), profile.name)
             for (profile, near), share in zip(shortlist, shares, strict=True)
         ]
         ranked = sorted(scores, key=lambda score: -score[0])
         return {name: round(min(max(score, 0.0), 1.0), 4) for score, name in ranked} | ruled_out
+
+
+def _bar(examples: float, skills: int) -> float:
+    crowding = min(1, math.log(skills, _CROWD))
+    bare = _BARE_BAR_ALONE + (_BARE_BAR_IN_CROWD - _BARE_BAR_ALONE) * crowding
+    return bare + (1 - bare) * min(1, math.log(1 + examples, 1 + _EXAMPLES_FOR_FULL_BAR))
 
 
 def _shares(text: str, request: Vectors, profiles: Sequence[Profile]) -> list[float]:

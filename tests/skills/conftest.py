@@ -1,0 +1,14 @@
+import pytest
+
+from stepwell.client.skills import Skills
+from stepwell.skills.library import Library
+
+
+@pytest.fixture
+def library(settings, database):
+    return Library(database, settings.prefix)
+
+
+@pytest.fixture
+def skills(settings, database):
+    return Skills(settings, database, None)
