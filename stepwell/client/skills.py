@@ -78,7 +78,8 @@ class Skills:
         """By default, what waits for review against what is live, or else the last change."""
         waiting = await self._waiting(name)
         after = waiting[-1] if waiting and new is None else await self.get(name, new)
-        if old is None:
+        # A reviewer who names the very version under review must not be shown "no change".
+        if old is None or (new is None and await self.get(name, old) == after):
             live = await self.get(name)
             old = live.digest if live.status == "live" and live != after else after.replaces
         before = await self._library.contents(await self.get(name, old)) if old else None

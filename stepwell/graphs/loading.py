@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import os
 import re
+import shutil
 import sys
 import tempfile
 import threading
@@ -42,6 +43,7 @@ _PACKAGE = "_stepwell_"
 
 _loaded: dict[str, "LoadedSkill"] = {}
 _locks: dict[str, threading.Lock] = {}
+_workspace_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,7 @@ def _load(folder: SkillFolder) -> LoadedSkill:
         # The next attempt starts afresh: the missing package may be installed by then.
         for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
             del sys.modules[name]
+        shutil.rmtree(skill.root.parent, ignore_errors=True)
         raise
 
 
@@ -163,7 +166,8 @@ def _workspace() -> tempfile.TemporaryDirectory[str]:
 
 def _unpack(folder: SkillFolder) -> Path:
     try:
-        root = Path(tempfile.mkdtemp(dir=_workspace().name)).resolve() / folder.name[:60]
+        with _workspace_lock:  # Of two made at once, one would be deleted while in use.
+            root = Path(tempfile.mkdtemp(dir=_workspace().name)).resolve() / folder.name[:60]
         root.mkdir()
         for name, content in folder.files.items():
             path = root / name

@@ -109,6 +109,15 @@ CASES = {
         [{"link": 1, "hooks": [1], "names": "x", "seen": 1}],
         [{"order": 1}, {"hooks": 1}, {"names": ["x"]}],
     ),
+    "prebuilt agent": (
+        """
+        from langchain.agents import create_agent
+        from langchain_core.language_models import FakeListChatModel  # Scripted, and never called.
+        graph = create_agent(FakeListChatModel(responses=[]))
+        """,
+        MESSAGES,
+        [{}, {"messages": 1}],
+    ),
     "entrypoint": (
         """
         class Input(TypedDict):

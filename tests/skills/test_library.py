@@ -189,6 +189,7 @@ async def test_under_review_no_code_runs_until_a_version_is_approved(
         with pytest.raises(ConflictError, match="waiting for review"):
             await attempt
     assert "+open(" in (await skills.diff("refund")).files[0].patch
+    assert await skills.diff("refund", held.digest) == await skills.diff("refund")
     assert not marker.exists()
 
     approved = await skills.approve("refund", by="lead")
