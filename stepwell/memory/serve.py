@@ -1,17 +1,21 @@
 """Running the memory service."""
 
+import socket
 from pathlib import Path
 from typing import Any
 
+import structlog
 import uvicorn
 
 from stepwell.config.logging import configure_logging
 from stepwell.config.settings import Settings
-from stepwell.core.errors import InvalidInputError
+from stepwell.core.errors import InvalidInputError, UnavailableError
 from stepwell.memory.app import create_app
 from stepwell.memory.guard import is_loopback
 from stepwell.memory.index.index import Index
 from stepwell.memory.wire import token_of
+
+log = structlog.get_logger()
 
 
 def serve_on_socket(settings: Settings, path: Path) -> None:
@@ -24,13 +28,24 @@ def serve_on_port(settings: Settings, host: str, port: int) -> None:
             f"On {host or 'every address'}, other machines could read and change every memory. "
             "Set STEPWELL_MEMORY_TOKEN to a long random secret, here and for the clients."
         )
+    # Tried before the embedder loads, which can take a download.
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise UnavailableError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from None
     _serve(settings, host=host, port=port)
 
 
 def _serve(settings: Settings, **address: Any) -> None:
     configure_logging(settings.log_level)
+    index = Index.open(settings)
+    app = create_app(index, settings)
+    log.info("The memory service is starting", embedder=index.embedder.name, **address)
     uvicorn.run(
-        create_app(Index.open(settings), settings),
+        app,
         log_config=None,
         access_log=False,
         ws="none",

@@ -1,20 +1,18 @@
 """A real memory service on loopback, which a test can kill and start again."""
 
+import asyncio
 import os
+import socket
 import subprocess
 import sys
+from contextlib import asynccontextmanager
 
 import httpx
 import pytest
 
+from stepwell.config.settings import Settings
+from stepwell.memory.connection import MemoryConnection
 from tests.support.programs import free_port, wait_until
-
-_SERVE = """
-import sys
-from stepwell.core.settings import load_settings
-from stepwell.memory.serve import serve_on_port
-serve_on_port(load_settings(), "127.0.0.1", int(sys.argv[1]))
-"""
 
 
 class MemoryService:
@@ -28,7 +26,8 @@ class MemoryService:
     def start(self):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("STEPWELL_")}
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _SERVE, str(self._port)], env=inherited | self.environment
+            [sys.executable, "-m", "stepwell", "memory", "serve", "--port", str(self._port)],
+            env=inherited | self.environment,
         )
         with httpx.Client(trust_env=False) as http:
             wait_until(lambda: self._answers(http), "the memory service to start", seconds=180)
@@ -69,7 +68,10 @@ def embedder():
     return Embedder(load_model(DEFAULT_EMBEDDER))
 
 
-@pytest.fixture(params=["edge", "client"])
+_LOCAL_MODE = pytest.mark.filterwarnings("ignore:Payload indexes have no", "ignore:Local mode")
+
+
+@pytest.fixture(params=["edge", pytest.param("client", marks=_LOCAL_MODE)])
 async def backend(request, tmp_path):
     """Each back end in turn. qdrant-client runs in local mode without STEPWELL_TEST_QDRANT_URL."""
     if request.param == "edge":
@@ -97,3 +99,50 @@ def index(backend, embedder):
     from stepwell.memory.index.index import Index
 
     return Index(backend, embedder)
+
+
+@asynccontextmanager
+async def connected(url, patience=0, **settings):
+    connection = MemoryConnection(Settings(memory_url=url, **settings), patience=patience)
+    try:
+        yield connection
+    finally:
+        await connection.aclose()
+
+
+@asynccontextmanager
+async def served(index, **settings):
+    """The URL of the service's app on this event loop, without its background jobs."""
+    import uvicorn
+
+    from stepwell.memory.app import create_app
+
+    app = create_app(index, Settings(**settings))
+    config = uvicorn.Config(app, lifespan="off", log_config=None, ws="none")
+    config.load()
+    listener = socket.create_server(("127.0.0.1", 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    state = uvicorn.server.ServerState()
+    server = await asyncio.get_running_loop().create_server(
+        lambda: config.http_protocol_class(config, state, {}), sock=listener
+    )
+    try:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    finally:
+        server.close()
+        for connection in list(state.connections):
+            connection.shutdown()
+
+
+@pytest.fixture
+async def memory_connection(index):
+    """A connection to an empty service, on each back end in turn."""
+    async with served(index) as url, connected(url) as connection:
+        yield connection
+
+
+def default_model_folder():
+    """The default embedder as a folder, which counts as another embedder. Load it first."""
+    from stepwell.memory.index.models import model_cache
+
+    return next(model_cache().glob("models--Xenova--all-MiniLM-L6-v2/snapshots/*"))

@@ -10,6 +10,7 @@ import re
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Literal
 
@@ -41,10 +42,11 @@ for the same attribute of the same person. With nothing to report, give an empty
 # Their turns may repeat what was recalled or retrieved, so the model never sees them.
 _MACHINES = {"assistant", "ai", "agent", "bot", "model", "system", "developer", "tool", "function"}
 _TURNS, _CHARACTERS, _KEYS = 20, 4000, 200
+_ECHO = 12  # A shorter memory, such as "Oslo", is in a turn by chance.
 _POLL_SECONDS = 2
 _MODEL_SECONDS = 120
 _LEASE = timedelta(seconds=_MODEL_SECONDS + 60)
-_ATTEMPTS = 16  # The pause doubles from 2 seconds, so these span most of a day.
+_ATTEMPTS, _FIRST_PAUSE_SECONDS = 16, 2  # The pause doubles, so they span most of a day.
 
 
 class Fact(BaseModel):
@@ -87,10 +89,13 @@ class Extractor:
             await self._points.set_payload(all_of(Range("due", lt=NEVER)), {"due": 0})
         while True:
             self._news.clear()
-            while turns := await self._claim():
-                await self._work_on(turns)
+            await self.catch_up()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), _POLL_SECONDS)
+
+    async def catch_up(self) -> None:
+        while turns := await self._claim():
+            await self._work_on(turns)
 
     async def _claim(self) -> list[Point]:
         """The earliest turns that are due in one sitting, unless another replica takes them."""
@@ -115,7 +120,10 @@ class Extractor:
                 await self._extract(human)
         except Exception:  # Each provider has error classes of its own.
             if attempts < _ATTEMPTS:
-                due = micros(datetime.now(UTC) + timedelta(seconds=2**attempts))
+                due = micros(
+                    datetime.now(UTC)
+                    + timedelta(seconds=_FIRST_PAUSE_SECONDS * 2 ** (attempts - 1))
+                )
             log.exception("Extraction failed", attempts=attempts, will_retry=due is not None)
         await self._points.set_payload(
             all_of(HasId([turn.id for turn in turns])), {"due": due, "attempts": attempts}
@@ -127,6 +135,9 @@ class Extractor:
         known = [point async for point in self._points.scroll(stated)]
         keys = sorted({point.payload["key"] for point in known if "key" in point.payload})
         known_texts = {_plain(point.text) for point in known}
+        # An assistant may go by any name, so what any turn repeats of a memory is cut out too.
+        echoes = [point.text for point in known if point.text and len(point.text) >= _ECHO]
+        turns = [replace(turn, text=_without(turn.text or "", echoes)) for turn in turns]
         for fact in await self._propose(turns, keys[:_KEYS]):
             turn = turns[fact.turn] if 0 <= fact.turn < len(turns) else None
             if (
@@ -170,6 +181,12 @@ class Extractor:
         )
         if not await self._points.get([turn.id]):  # It was forgotten or erased just now.
             await self._ledger.forget(Forget(tenant=tenant, user=source.user, id=source.id))
+
+
+def _without(text: str, echoes: Sequence[str]) -> str:
+    for echo in echoes:
+        text = text.replace(echo, "[already known]")
+    return text
 
 
 def _plain(text: str | None) -> str:

@@ -33,7 +33,7 @@ from stepwell.memory.index.points import Point, Schema, point_id
 
 _RECEIPTS = Schema("receipts", {"owner": "tenant"})
 _PAGE = 256
-_CONTEXT_BLOCK = re.compile(r"<context>.*?(?:</context>|\Z)", re.DOTALL)
+_CONTEXT_BLOCK = re.compile(r"<context>(?:(?!<context>).)*?</context>", re.DOTALL)
 # Keeps in order what arrives in one request.
 _TICK = timedelta(microseconds=1)
 

@@ -10,10 +10,6 @@ from stepwell.memory.index.filters import Equals, Filter, HasId, Missing, OneOf,
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema, point_id
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:Payload indexes have no effect", "ignore:Local mode"
-)
-
 SCHEMA = Schema("notes", {"owner": "tenant", "tags": "keyword", "n": "integer", "at": "float"})
 EVERYTHING = Filter()
 
@@ -86,6 +82,14 @@ async def test_scroll_and_delete_go_past_one_page(notes):
     assert await numbers(notes) == list(range(700))
     assert await notes.delete(all_of(Range("n", gte=2))) == 698
     assert await numbers(notes) == [0, 1]
+
+
+async def test_distinct_gives_only_the_values_of_live_matches(notes):
+    await notes.upsert(
+        [note(1, tags=["x", "y"]), note(2, tags=["z"], owner="b"), note(3, tags=["w"])]
+    )
+    await notes.delete(all_of(Equals("n", 3)))
+    assert sorted(await notes.distinct("tags", all_of(Equals("owner", "a")), limit=9)) == ["x", "y"]
 
 
 async def test_set_payload_changes_only_its_keys_on_its_matches(notes):
