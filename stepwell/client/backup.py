@@ -15,7 +15,7 @@ from redis import Redis, RedisError, ResponseError
 from stepwell.config.settings import Settings
 from stepwell.core.database import Database
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
-from stepwell.core.local import append_log, archive, locks, redis_service
+from stepwell.core.local import append_log, archive, locks, redis_service, sparse
 from stepwell.core.local.archive import Store
 from stepwell.core.local.control import reserved, shut_down, stopped
 from stepwell.core.local.files import FOLDER
@@ -165,7 +165,7 @@ def _copy_memory(settings: Settings, target: Path) -> None:
     data = settings.home / "memory"
     with stopped(settings.home, "memory"):
         if data.exists():
-            shutil.copytree(data, target)
+            shutil.copytree(data, target, copy_function=sparse.copy)
     target.mkdir(exist_ok=True)
 
 

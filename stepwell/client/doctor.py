@@ -23,6 +23,7 @@ _PATIENCE_SECONDS = 1
 _ANSWER_SECONDS = 10
 _NEARLY_FULL = 0.8
 _LITTLE_DISK_BYTES = 500 << 20
+_EMBEDDED_REMEDY = "`stepwell down` makes the embedded services start afresh."
 
 Info = Mapping[str, Any]
 
@@ -67,7 +68,7 @@ async def check_redis(settings: Settings) -> list[Check]:
     remedy = (
         "Start Redis, or correct STEPWELL_REDIS_URL. Unset, an embedded Redis is used."
         if url
-        else "Remove the cause, run `stepwell down`, and try again."
+        else _EMBEDDED_REMEDY
     )
     try:
         async with AsyncExitStack() as stack:
@@ -186,7 +187,7 @@ async def check_memory(settings: Settings) -> Check:
     remedy = (
         "Start `stepwell memory serve`, or correct STEPWELL_MEMORY_URL."
         if url
-        else "Remove the cause, run `stepwell down`, and try again."
+        else _EMBEDDED_REMEDY
     )
     try:
         # The embedded service has no deadline: its first start downloads the embedder.
@@ -242,4 +243,4 @@ def _check_variables() -> Iterator[Check]:
 
 
 def _size(size: int) -> str:
-    return f"{size / (1 << 20):,.1f} MiB"
+    return f"{size / (1 << 30):,.1f} GiB" if size >> 30 else f"{size / (1 << 20):,.1f} MiB"

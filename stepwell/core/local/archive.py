@@ -7,15 +7,16 @@ import os
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal
+from typing import IO, Literal, cast
 
 from pydantic import BaseModel, ValidationError
 
 from stepwell.core.errors import InvalidInputError
+from stepwell.core.local import sparse
 from stepwell.core.local.swap import flush
 
 Store = Literal["redis", "memory"]
@@ -24,7 +25,7 @@ FORMAT = 1
 _MANIFEST = "stepwell-backup.json"
 _MANIFEST_BYTES = 64_000_000
 _BLOCK_BYTES = 1 << 16
-_DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValidationError)
+_DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError)
 
 
 class _Versioned(BaseModel):
@@ -40,7 +41,8 @@ class Manifest(_Versioned):
 def write(folder: Path, stores: list[Store], file: Path) -> Manifest:
     """Pack `folder`. The file appears whole or not at all, and only its owner can read it."""
     paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
-    checksums = {name: _checksum(path) for name, path in paths.items() if path.is_file()}
+    parts = {name: _parts(path) for name, path in paths.items() if path.is_file()}
+    checksums = {name: _checksum_of(paths[name], parts[name]) for name in parts}
     manifest = Manifest(
         format=FORMAT, created_at=datetime.now(UTC), stores=stores, checksums=checksums
     )
@@ -56,7 +58,10 @@ def write(folder: Path, stores: list[Store], file: Path) -> Manifest:
         ):
             tar.addfile(entry, io.BytesIO(listing))
             for name, path in paths.items():
-                tar.add(path, name, recursive=False)
+                if name in parts:
+                    _add(tar, name, path, parts[name])
+                else:
+                    tar.add(path, name, recursive=False)
         flush(draft)
         draft.replace(file)
         flush(file.parent)
@@ -81,7 +86,7 @@ def read(file: Path, into: Path | None = None) -> Manifest:
                 raise tarfile.ReadError(f"{entry.name!r} does not belong in it")
             target = into / entry.name if into else None
             if content := tar.extractfile(entry):
-                found[entry.name] = _unpack(content, target)
+                found[entry.name] = _unpack(entry, content, target)
             elif target:
                 target.mkdir(mode=0o700, parents=True, exist_ok=True)
         if found != manifest.checksums:
@@ -96,6 +101,8 @@ def _opened(file: Path) -> Iterator[tuple[tarfile.TarFile, Manifest]]:
             yield tar, _manifest(tar, file)
             while stream.read(_BLOCK_BYTES):  # gzip tests its own checksum at the very end.
                 pass
+    except InvalidInputError:
+        raise
     except _DAMAGE as error:
         cause = "its manifest is malformed" if isinstance(error, ValidationError) else error
         raise InvalidInputError(
@@ -118,15 +125,46 @@ def _manifest(tar: tarfile.TarFile, file: Path) -> Manifest:
     return Manifest.model_validate_json(listing)
 
 
-def _checksum(path: Path) -> str:
+def _parts(path: Path) -> list[sparse.Extent]:
+    parts = sparse.extents(path)
+    # Python misreads a sparse entry whose length does not fit in tar's own header.
+    return parts if sum(length for _, length in parts) < 8 << 30 else [(0, path.stat().st_size)]
+
+
+def _add(tar: tarfile.TarFile, name: str, path: Path, parts: list[sparse.Extent]) -> None:
+    entry = tar.gettarinfo(path, name)
     with path.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
+        if parts == [(0, entry.size)] or not entry.size:
+            tar.addfile(entry, content)
+            return
+        # GNU's sparse format 0.1, which `tarfile` reads but does not write.
+        layout = [*parts, (entry.size, 0)]
+        entry.pax_headers = {
+            "GNU.sparse.size": str(entry.size),
+            "GNU.sparse.numblocks": str(len(layout)),
+            "GNU.sparse.map": ",".join(str(number) for part in layout for number in part),
+        }
+        with tempfile.TemporaryFile(dir=path.parent) as packed:
+            entry.size = sum(packed.write(block) for _, block in sparse.blocks(content, parts))
+            packed.seek(0)
+            tar.addfile(entry, packed)
 
 
-def _unpack(content: IO[bytes], target: Path | None) -> str:
-    digest = hashlib.sha256()
-    with (target or Path(os.devnull)).open("wb") as output:
-        while block := content.read(_BLOCK_BYTES):
-            digest.update(block)
-            output.write(block)
+def _checksum(size: int, blocks: Iterable[sparse.Block]) -> str:
+    digest = hashlib.sha256(f"{size};".encode())
+    for offset, block in blocks:
+        digest.update(f"{offset},{len(block)};".encode() + block)
     return digest.hexdigest()
+
+
+def _checksum_of(path: Path, parts: list[sparse.Extent]) -> str:
+    with path.open("rb") as content:
+        return _checksum(path.stat().st_size, sparse.blocks(content, parts))
+
+
+def _unpack(entry: tarfile.TarInfo, content: IO[bytes], target: Path | None) -> str:
+    parts = cast(list[sparse.Extent] | None, entry.sparse) or [(0, entry.size)]
+    if target is None:
+        return _checksum(entry.size, sparse.blocks(content, parts))
+    sparse.write(target, entry.size, sparse.blocks(content, parts))
+    return _checksum_of(target, parts)

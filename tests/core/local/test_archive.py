@@ -2,6 +2,7 @@ import gzip
 import hashlib
 import io
 import json
+import subprocess
 import tarfile
 import zlib
 from contextlib import suppress
@@ -9,7 +10,8 @@ from contextlib import suppress
 import pytest
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.local import archive
+from stepwell.core.local import archive, sparse
+from tests.support.programs import require_program
 
 
 @pytest.fixture
@@ -21,7 +23,7 @@ def file(tmp_path):
 
 
 def craft(file, name, kind=tarfile.REGTYPE, **manifest):
-    checksums = {name: hashlib.sha256(b"").hexdigest()}
+    checksums = {name: hashlib.sha256(b"0;").hexdigest()}
     usual = {"format": 1, "created_at": 0, "stores": ["memory"], "checksums": checksums}
     listing = json.dumps(usual | manifest).encode()
     with tarfile.open(file, "w:gz") as tar:
@@ -35,6 +37,24 @@ def test_files_and_empty_folders_come_back(file, tmp_path):
     assert archive.read(file, into=tmp_path / "copy").stores == ["memory"]
     assert (tmp_path / "copy/memory/é").read_bytes() == b"data"
     assert (tmp_path / "copy/memory/empty").is_dir()
+
+
+@pytest.mark.parametrize("places", [[], [0], [5_000_000, 8_999_996], [0, 70_001, 3_000_000]])
+def test_holes_stay_holes_and_ordinary_tar_reads_them_too(tmp_path, places):
+    original, source = tmp_path / "original", tmp_path / "source"
+    (source / "memory").mkdir(parents=True)
+    sparse.write(original, 9_000_000, [(place, b"data") for place in places])
+    sparse.copy(str(original), str(source / "memory/page"))
+    (source / "memory/then").write_bytes(b"dense" * 500_000)
+    (source / "memory/void").touch()
+    archive.write(source, ["memory"], tmp_path / "backup")
+    archive.read(tmp_path / "backup")
+    archive.read(tmp_path / "backup", into=tmp_path / "copy")
+    subprocess.run([require_program("tar"), "xf", "backup"], cwd=tmp_path, check=True)
+    for copy in (tmp_path / "copy/memory", tmp_path / "memory"):
+        assert (copy / "page").read_bytes() == original.read_bytes()
+        assert (copy / "then").read_bytes() == b"dense" * 500_000
+    assert sparse.extents(tmp_path / "copy/memory/page") == sparse.extents(original)
 
 
 def test_archive_that_is_cut_or_changed_anywhere_is_refused(file):
