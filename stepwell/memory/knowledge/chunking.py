@@ -62,7 +62,7 @@ class Chunker:
             for start, chunk in splitter.chunk_indices(stretch)
         ]
         # A bare heading is no passage. The chunks below it carry it.
-        if len(spans) > 1 and _ONLY_HEADINGS.fullmatch(text, *spans[0]):
+        while len(spans) > 1 and _ONLY_HEADINGS.fullmatch(text, *spans[0]):
             del spans[0]
         return spans
 
@@ -80,15 +80,24 @@ def _stretches(text: str, room: int) -> Iterator[tuple[int, str]]:
 
     An edit then moves only the cuts near it, and the chunks beyond need no new embedding.
     """
-    if len(text) < 2 * _STRETCH_CHARACTERS:
-        yield 0, text
-        return
     start = end = 0
     fenced = False
-    for paragraph in re.split(r"(?<=\n\n)" if "\n\n" in text else r"(?<=\n)", text):
+    while end < len(text):
+        paragraph = _paragraph(text, end)
         end += len(paragraph)
         fenced ^= paragraph.count("```") % 2 == 1
         chosen = zlib.crc32(paragraph.encode()) % _STRETCH_CHARACTERS < len(paragraph)
-        if (chosen and not fenced and end - start > room) or end == len(text):
+        overdue = end - start > 4 * _STRETCH_CHARACTERS  # The splitter slows down on long text.
+        if (chosen and not fenced and end - start > room) or overdue or end == len(text):
             yield start, text[start:end]
             start = end
+
+
+def _paragraph(text: str, start: int) -> str:
+    """Up to the next blank line or, where that is far off, up to a lesser break."""
+    limit = start + _STRETCH_CHARACTERS
+    if limit < len(text):
+        for mark in ("\n\n", "\n", ". ", "。", " "):
+            if (at := text.find(mark, start, limit)) >= 0:
+                return text[start : at + len(mark)]
+    return text[start:limit]

@@ -15,7 +15,6 @@ from stepwell.memory.knowledge.messages import (
     DocumentSummary,
     Miss,
     Scope,
-    checked,
     names,
 )
 from stepwell.memory.knowledge.report import IngestReport, Progress
@@ -44,9 +43,7 @@ class KnowledgeClient:
         from stepwell.memory.knowledge.ingestion import Ingestion
 
         catalog = self._catalog(collection)
-        terms = checked(
-            messages.Terms,
-            "ingest",
+        terms = messages.Terms.of(
             readers=None if readers is None else names(readers),
             metadata=metadata or {},
         )
@@ -108,16 +105,12 @@ class KnowledgeClient:
 
     async def misses(self, collection: str | None = None) -> builtins.list[Miss]:
         """Queries that found nothing good, grouped by meaning, the most frequent first."""
-        request = checked(
-            messages.MissesQuery, "misses", tenant=self._tenant, collection=collection
-        )
+        request = messages.MissesQuery.of(tenant=self._tenant, collection=collection)
         reply = await self._connection.request("/v1/knowledge/misses", request)
         return [Miss(**miss) for miss in reply]
 
     def _catalog(self, collection: str) -> Catalog:
-        address = checked(
-            messages.InCollection, "knowledge", tenant=self._tenant, collection=collection
-        )
+        address = messages.InCollection.of(tenant=self._tenant, collection=collection)
         return Catalog(self._connection, address)
 
 
@@ -144,9 +137,7 @@ class BoundKnowledge:
 
         The best passage is always returned. Later ones that would pass `budget` are left out.
         """
-        request = checked(
-            messages.Query,
-            "retrieve",
+        request = messages.Query.of(
             **self._caller,
             collection=collection,
             query=query,

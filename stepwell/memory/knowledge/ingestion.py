@@ -14,7 +14,7 @@ from stepwell.memory.knowledge.catalog import Catalog
 from stepwell.memory.knowledge.folder import Listing, list_folder, objection, read_file, source_of
 from stepwell.memory.knowledge.formats import markdown
 from stepwell.memory.knowledge.limits import MAX_TEXT_BYTES, MB
-from stepwell.memory.knowledge.messages import Document, Entry, Terms, checked, names
+from stepwell.memory.knowledge.messages import Document, Entry, Terms, names
 from stepwell.memory.knowledge.report import IngestReport, Omission, Progress
 from stepwell.memory.knowledge.runbooks import is_runbook
 
@@ -107,8 +107,7 @@ class Ingestion:
         if len(item["text"]) > MAX_TEXT_BYTES:
             raise InvalidInputError(f"{subject}: more than {MAX_TEXT_BYTES // MB} MB. Split it.")
         readers = self._readers if item.get("readers") is None else names(item["readers"])
-        return checked(
-            Document,
+        return _document(
             subject,
             source=source,
             sections=markdown.split(clean_text(item["text"])),
@@ -127,8 +126,7 @@ class Ingestion:
     async def _add_file(self, path: Path, source: str, folder: str | None) -> None:
         try:
             content = await asyncio.to_thread(read_file, path, source)
-            document = checked(
-                Document,
+            document = _document(
                 source,
                 source=source,
                 sections=content.sections,
@@ -221,6 +219,13 @@ class Ingestion:
             if affected:
                 more = f" and {len(affected) - 3} more" if len(affected) > 3 else ""
                 self._report.notes.append(f"{remark} {', '.join(affected[:3])}{more}.")
+
+
+def _document(subject: str, **fields: Any) -> Document:
+    try:
+        return Document.of(**fields)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{subject}: {str(error).removeprefix('sections: ')}") from None
 
 
 def _require_files(listing: Listing, folder: Path) -> None:

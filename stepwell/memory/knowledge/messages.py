@@ -3,21 +3,20 @@
 import hashlib
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     Field,
     StringConstraints,
-    ValidationError,
     field_validator,
 )
 from pydantic_core import to_json, to_jsonable_python
 
-from stepwell.core.errors import InvalidInputError
 from stepwell.memory.knowledge import limits
 from stepwell.memory.knowledge.sections import Section
+from stepwell.memory.wire import Message, Name
 
 
 def _within_limit(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -26,14 +25,13 @@ def _within_limit(metadata: dict[str, Any]) -> dict[str, Any]:
     return dict(to_jsonable_python(metadata, inf_nan_mode="null"))
 
 
-Name = Annotated[str, StringConstraints(min_length=1, max_length=limits.MAX_NAME_CHARACTERS)]
 Groups = Annotated[list[Name], Field(max_length=limits.MAX_GROUPS)]
 Metadata = Annotated[dict[str, Any], AfterValidator(_within_limit)]
 Scope = Literal["chunks", "documents", "auto"]
 Outcome = Literal["added", "updated", "unchanged"]
 
 
-class Terms(BaseModel):
+class Terms(Message):
     metadata: Metadata = {}
     readers: Groups | None = None
 
@@ -75,7 +73,7 @@ class Entry(BaseModel):
     """None if no version is live, and only the remains of an interrupted write are stored."""
 
 
-class InTenant(BaseModel):
+class InTenant(Message):
     tenant: Name
 
 
@@ -136,20 +134,6 @@ class Miss(BaseModel):
     count: int
     similar: list[str]
     last_at: datetime
-
-
-M = TypeVar("M", bound=BaseModel)
-
-
-def checked(model: type[M], subject: str, /, **fields: Any) -> M:
-    """Build a message from a caller's arguments, with an error that names the one at fault."""
-    try:
-        return model(**fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = "" if first["loc"][0] == "sections" else f" {first['loc'][0]}:"
-        reason = first["msg"].removeprefix("Value error, ")
-        raise InvalidInputError(f"{subject}:{place} {reason}.") from None
 
 
 def names(groups: Iterable[str]) -> Iterable[str]:

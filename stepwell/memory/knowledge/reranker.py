@@ -16,7 +16,7 @@ class Reranker:
         """Blocks while the model loads, and on its first use downloads."""
         from fastembed.rerank.cross_encoder import TextCrossEncoder
 
-        folder = Path(setting).expanduser()
+        folder = Path(setting)
         name, path = (_register(folder), str(folder)) if folder.is_dir() else (setting, None)
         try:
             self._model = TextCrossEncoder(

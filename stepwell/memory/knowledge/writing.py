@@ -16,6 +16,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 from weakref import WeakValueDictionary
 
 from stepwell.core.errors import ConflictError
@@ -29,8 +30,8 @@ from stepwell.memory.knowledge.store import Head, Store, in_space, space_of
 
 _ATTEMPTS = 10
 _SLICE = 256
-EMBEDDING_SECONDS = 30.0
-"""A request embeds for this long at most, well inside the time that a client waits."""
+# Well inside the time that a client waits for a reply.
+_EMBEDDING_SECONDS = 30.0
 
 
 class _OutOfTimeError(Exception):
@@ -78,7 +79,7 @@ class Writer:
 class _Batch:
     def __init__(self, store: Store, space: str, drafts: Mapping[str, Draft]) -> None:
         self._store, self._space, self._drafts = store, space, dict(drafts)
-        self._deadline = time.monotonic() + EMBEDDING_SECONDS
+        self._deadline = time.monotonic() + _EMBEDDING_SECONDS
         self._version, self._owner = 0, ""
         self.embedded = 0
 
@@ -108,12 +109,14 @@ class _Batch:
         heads = await self._store.read_heads(self._drafts)
         self._version = 1 + max((head.claim for head in heads.values()), default=0)
         self._owner = uuid.uuid4().hex
+        claim: dict[str, Any] = {"claim": self._version, "owner": self._owner, "settled": False}
         blank = (removal_of(self._drafts[key].head.entry) for key in self._drafts.keys() - heads)
-        await self._store.heads.insert([draft.head.point(self._space) for draft in blank])
-        await self._store.heads.set_payload(
-            all_of(HasId(list(self._drafts)), Range("claim", lt=self._version)),
-            {"claim": self._version, "owner": self._owner, "settled": False},
+        await self._store.heads.insert(
+            [replace(draft.head, **claim).point(self._space) for draft in blank]
         )
+        if heads:
+            unclaimed = all_of(HasId(list(heads)), Range("claim", lt=self._version))
+            await self._store.heads.set_payload(unclaimed, claim)
         heads = await self._store.read_heads(self._drafts)
         return {key: head for key, head in heads.items() if head.owner == self._owner}
 

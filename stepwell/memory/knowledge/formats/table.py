@@ -90,13 +90,14 @@ def _header_position(rows: list[Row]) -> int | None:
     repeated = [width for width, count in widths.items() if count > 1 and width > 1]
     for width in sorted(repeated or widths, reverse=True):
         for position, row in enumerate(rows[: min(_MAX_TITLE_ROWS, len(rows) - 1)]):
-            if len(row) >= width and _names_columns(row, position):
+            if len(row) >= width and _names_columns(row, rows[:position]):
                 return position
     return 0 if rows else None
 
 
-def _names_columns(row: Row, position: int) -> bool:
-    return position == 0 or sum(cell[:1].isalpha() for cell in row) * 2 > len(row)
+def _names_columns(row: Row, above: list[Row]) -> bool:
+    words = sum(cell[:1].isalpha() for cell in row)
+    return all(len(title) == 1 for title in above) or 2 * words > len(row)
 
 
 def _labelled(header: Row, row: Row) -> str:

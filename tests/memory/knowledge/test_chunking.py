@@ -1,0 +1,58 @@
+import random
+
+import pytest
+
+from stepwell.memory.knowledge.chunking import Chunker
+from stepwell.memory.knowledge.formats.markdown import split
+
+
+@pytest.fixture
+def chunks(embedder):
+    return lambda text: list(Chunker(embedder.tokenizer, 128).chunks(split(text)))
+
+
+def sentences(count, seed=0):
+    words = ["refund", "order", "parcel", "customer", "within", "days", "policy", "returns"]
+    choose = random.Random(seed).choices
+    return " ".join(" ".join(choose(words, k=9)).capitalize() + "." for _ in range(count))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        sentences(100),
+        "返金は購入から三十日以内に受け付けます。" * 60,
+        "x" * 20_000,
+        "```python\n" + "total = price[i] * count\n" * 200 + "```",
+        "| a | b |\n|---|---|\n" + "| plan | fee |\n" * 200,
+    ],
+    ids=["prose", "japanese", "one word", "code", "table"],
+)
+def test_chunks_fit_the_window_and_lose_nothing(chunks, embedder, body):
+    text = f"# {'Long heading ' * 14}end\n\n{body}".strip()
+    cut = chunks(text)
+    assert max(len(embedder.tokenizer.encode(c.context + c.text)) for c in cut) <= 128
+    assert max(len(chunk.text) for chunk in cut) < 1500
+    assert "".join(chunk.gap + chunk.text for chunk in cut).strip() == text
+
+
+def test_every_chunk_carries_its_headings_and_none_is_a_bare_heading(chunks):
+    cut = chunks(f"# Policy\n\n## Refunds\n\n{sentences(40)}")
+    assert {chunk.context for chunk in cut} == {"Policy > Refunds\n"}
+    assert all(chunk.text.endswith(".") for chunk in cut)
+
+
+def test_wrapped_text_is_cut_between_sentences(chunks):
+    wrapped = sentences(60).replace(" order ", " order\n")
+    assert all(chunk.text.endswith(".") for chunk in chunks(wrapped))
+
+
+def test_an_insertion_leaves_most_chunks_of_a_long_text_alone(chunks):
+    paragraphs = [sentences(3, seed) for seed in range(600)]
+    before = {chunk.text for chunk in chunks("\n\n".join(paragraphs))}
+    after = {chunk.text for chunk in chunks("\n\n".join([sentences(3, -1), *paragraphs]))}
+    assert len(after - before) < len(before) / 4
+
+
+def test_without_a_tokenizer_the_estimate_serves():
+    assert len(list(Chunker(None, 128).chunks(split("返金" * 500)))) >= 1000 / 128

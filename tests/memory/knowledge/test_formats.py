@@ -1,0 +1,189 @@
+import io
+import zipfile
+
+import docx
+import pytest
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.memory.knowledge.formats import format_of, parse
+
+
+def read(name, content):
+    return parse(content.encode() if isinstance(content, str) else content, name, format_of(name))
+
+
+def texts(name, content):
+    return [section.text for section in read(name, content).sections]
+
+
+def outline(name, content):
+    return [(section.heading, section.text) for section in read(name, content).sections]
+
+
+def saved(document):
+    document.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def test_markdown_is_cut_at_headings_but_not_at_comments_in_code():
+    text = "Intro\n\n# A\n\n## B\n\n```sh\n# comment\n```\n\nC\n-\nLast"
+    assert outline("a.md", text) == [
+        (None, "Intro"),
+        ("A > B", "# A\n\n## B\n\n```sh\n# comment\n```"),
+        ("A > C", "C\n-\nLast"),
+    ]
+
+
+def test_front_matter_becomes_metadata():
+    content = read("a.md", "---\ntitle: Refunds\nsince: 2024-01-02\n---\nThirty days.")
+    assert content.metadata == {"title": "Refunds", "since": "2024-01-02"}
+    assert (content.sections[0].heading, content.sections[0].text) == ("Refunds", "Thirty days.")
+
+
+@pytest.mark.parametrize("block", ["Just a line", "a: &x [1]\nb: *x", "a: b: c"])
+def test_what_only_looks_like_front_matter_stays_text(block):
+    assert block in "\n".join(texts("a.md", f"---\n{block}\n---\nBody"))
+
+
+def test_html_gives_its_words_and_not_its_machinery():
+    page = """<title>Help</title><style>p{}</style><nav>Home</nav><script>track()</script>
+        <h2>Fees &amp; tax</h2><p>See <a href="/x">the <b>list</b></a>.<!-- draft --></p>
+        <table><tr><td>Plan</td><td>Fee</td></tr><tr><td>Pro</td><td>5</td></tr></table>"""
+    assert outline("a.html", page) == [
+        (
+            "Help > Fees & tax",
+            "## Fees & tax\n\nSee the list.\n\n| Plan | Fee |\n| --- | --- |\n| Pro | 5 |",
+        )
+    ]
+
+
+def test_code_is_cut_at_definitions():
+    source = (
+        "import os\n\n\n# Why.\ndef pay():\n    a = 1\n\n    return a\n\n\nclass Order:\n    pass\n"
+    )
+    assert outline("a.py", source) == [
+        (None, "import os"),
+        ("pay", "# Why.\ndef pay():\n    a = 1\n\n    return a"),
+        ("Order", "class Order:\n    pass"),
+    ]
+
+
+ROWS = ["plan: Café\nfee: 1,50\nnote: a, b", "plan: Pro\nfee: 9"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'plan,fee,note\nCafé,"1,50","a, b"\nPro,9,\n',
+        "plan;fee;note\r\nCafé;1,50;a, b\r\nPro;9;\r\n".encode("cp1252"),
+        "plan\tfee\tnote\nCafé\t1,50\ta, b\nPro\t9\t".encode("utf-16"),
+        "\ufeffsep=|\nplan|fee|note\nCafé|1,50|a, b\n\n||\nPro|9\n",
+        "Price list;;\n;;\nplan;fee;note\nCafé;1,50;a, b\nPro;9;\n",
+        "Prices, 2024\nExported;today\nBy;Ann\n\nplan;fee;note\nCafé;1,50;a, b\nPro;9;\n",
+        'plan, fee, note,\nCafé, "1,50", "a, b",\nPro, 9, ,\n',
+    ],
+)
+def test_a_table_reads_alike_however_it_was_saved(table):
+    assert texts("PRICES.CSV", table) == ROWS
+
+
+def test_rows_above_a_table_are_kept_and_mentioned():
+    content = read("a.csv", "Price list\nplan,fee\nPro,9\nFree,0\n")
+    assert content.metadata == {"title": "Price list"}
+    assert "plan, fee" in content.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ("note\nSlow; then fast\nFine\n", ["note: Slow; then fast", "note: Fine"]),
+        ("note\nSlow, then fast\nFine\n", ["note: Slow, then fast", "note: Fine"]),
+        ('size,name\n5" disk,"two\nlines"\n', ['size: 5" disk\nname: two\nlines']),
+        ("a,b\nx,1,2\nu,3,4\n", ["a: x\nb: 1\n2", "a: u\nb: 3\n4"]),
+        ("only,a,header\n", ["only, a, header"]),
+        ("Title\nplan,2023,2024\nPro,9,10\n", ["plan: Pro\n2023: 9\n2024: 10"]),
+    ],
+)
+def test_an_irregular_table_loses_no_value(table, expected):
+    assert texts("a.csv", table) == expected
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        '{"q": "返金", "tags": ["a"], "n": {"x": 1}}\n{"q": "b", "n": null}\n',
+        '\ufeff{"q": "\\u8fd4\\u91d1", "tags": ["a"], "n": {"x": 1}}\r\n\r\n{"q": "b"}',
+        '[\n {"q": "返金",\n  "tags": ["a"], "n": {"x": 1}},\n {"q": "b"}\n]',
+    ],
+)
+def test_records_read_alike_however_they_were_saved(records):
+    assert texts("a.jsonl", records) == ["q: 返金\ntags: a\nn.x: 1", "q: b"]
+
+
+def test_pdf_cites_pages_and_bookmarks(pdf):
+    data = pdf(
+        "Refunds\nThirty days.",
+        "No fee.\nShipping\nA week.",
+        bookmarks=[("Refunds", 0), ("Shipping", 1)],
+    )
+    assert [(s.page, s.heading, s.text) for s in read("a.pdf", data).sections] == [
+        (1, "Refunds", "Refunds\nThirty days."),
+        (2, "Refunds", "No fee."),
+        (2, "Shipping", "Shipping\nA week."),
+    ]
+
+
+def test_pdf_that_opens_without_a_password_is_read(pdf):
+    assert texts("a.pdf", pdf("Thirty days.", password="")) == ["Thirty days."]
+
+
+def test_scanned_pages_among_others_are_named(pdf):
+    assert "scanned pages, which were not read: 2." in read("a.pdf", pdf("Text", None)).notes[0]
+
+
+def test_docx_keeps_headings_lists_tables_and_tracked_changes_in_order():
+    document = docx.Document()
+    document.add_heading("Handbook", 0)
+    document.add_heading("Refunds", 1)
+    paragraph = document.add_paragraph("# of days: ")
+    for change in (
+        "<w:del {}><w:r><w:delText>14</w:delText></w:r></w:del>",
+        "<w:ins {}><w:r><w:t>30</w:t></w:r></w:ins>",
+    ):
+        paragraph._p.append(parse_xml(change.format(nsdecls("w"))))
+    for cell, text in zip(document.add_table(1, 2).rows[0].cells, ("Pro", "5"), strict=True):
+        cell.text = text
+    document.add_heading("Shipping", 1)
+    document.add_paragraph("By sea", style="List Bullet")
+    assert outline("a.docx", saved(document)) == [
+        ("Handbook > Refunds", "# Handbook\n\n## Refunds\n\n\\# of days: 30\n\n| Pro | 5 |"),
+        ("Handbook > Shipping", "## Shipping\n\n- By sea"),
+    ]
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused(pdf):
+    with zipfile.ZipFile(
+        bomb := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1
+    ) as archive:
+        archive.writestr("word/document.xml", b" " * 51_000_000)
+    for name, data in (("a.docx", bomb.getvalue()), ("a.pdf", pdf("a" * 6_000_000))):
+        with pytest.raises(InvalidInputError, match=f"{name} unpacks past the limit of 50 MB"):
+            read(name, data)
+
+
+def test_each_unreadable_file_is_refused_with_its_cause(pdf):
+    for name, content, cause in [
+        ("a.pdf", pdf(None), "scanned"),
+        ("a.pdf", pdf("Text", password="secret"), "encrypted"),
+        ("a.pdf", pdf("Text")[:200], "damaged"),
+        ("a.docx", b"\xd0\xcf\x11\xe0" + bytes(100), "encrypted"),
+        ("a.docx", b"plain text", "damaged"),
+        ("a.txt", bytes(range(256)), "UTF-8"),
+        ("a.csv", 'a,b\n1,2\n"open,3\n4,5\n', "quote at line 3"),
+        ("a.jsonl", '{"a": 1}\n{oops}\n', "line 2"),
+        ("a.jsonl", "[" * 100_000, "damaged"),
+    ]:
+        with pytest.raises(InvalidInputError, match=f"^{name} .*{cause}"):
+            read(name, content)
