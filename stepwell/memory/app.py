@@ -7,16 +7,19 @@ body. They raise our errors, which `MemoryConnection` raises again on the other 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
 from typing import Annotated, Any
 
 import structlog
 from fastapi import APIRouter, Body, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
 
 from stepwell.config.settings import Settings
-from stepwell.core.errors import StepwellError
+from stepwell.core.errors import InvalidInputError, StepwellError
 from stepwell.memory.facts.extraction import Extractor
 from stepwell.memory.facts.ledger import Ledger
+from stepwell.memory.facts.messages import Words
 from stepwell.memory.facts.routes import facts_router
 from stepwell.memory.guard import Guard, error_response
 from stepwell.memory.index.backend import OutageError
@@ -51,7 +54,7 @@ def create_app(index: Index, settings: Settings) -> FastAPI:
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.add_middleware(Guard, token=token_of(settings))
-    for kind in (StepwellError, RequestValidationError, Exception):
+    for kind in (StepwellError, RequestValidationError, HTTPStatus.BAD_REQUEST, Exception):
         app.add_exception_handler(kind, _refuse)
     app.include_router(_service_router(index, settings))
     app.include_router(facts_router(ledger, extractor))
@@ -97,7 +100,7 @@ def _service_router(index: Index, settings: Settings) -> APIRouter:
 
     @router.post("/v1/embed")
     async def embed(
-        texts: Annotated[list[str], Body(embed=True, max_length=1024)],
+        texts: Annotated[list[Words], Body(embed=True, max_length=1024)],
     ) -> list[list[float]]:
         return await index.embedder.embed(texts)
 
@@ -120,6 +123,8 @@ async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
 async def _refuse(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         error = invalid_input(error.errors()[0])
+    if isinstance(error, HTTPException):
+        error = InvalidInputError("The body cannot be read. Send JSON in UTF-8.")
     if not isinstance(error, StepwellError):  # Starlette logs it once it has been answered.
         error = StepwellError(f"The memory service failed with {error!r}. See its log.")
     response = error_response(error)
