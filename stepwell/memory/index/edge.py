@@ -4,11 +4,14 @@ Edge holds the GIL, so a thread would gain nothing and its calls run on the even
 therefore be short. That is why no HNSW graph is ever built: searches scan what their filter admits.
 """
 
+import asyncio
 import fcntl
 import json
 import os
 import shutil
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +26,7 @@ from stepwell.memory.index.filters import Filter
 from stepwell.memory.index.points import FieldType
 
 _LABEL = "label.json"
+_FLUSH_SECONDS = 2
 _FIELD_TYPES: dict[FieldType, Any] = {
     "tenant": edge.KeywordIndexParams(is_tenant=True),
     "keyword": edge.PayloadSchemaType.Keyword,
@@ -37,6 +41,7 @@ class EdgeBackend:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder = folder
         self._shards: dict[str, edge.EdgeShard] = {}
+        self._flushed: dict[str, float] = {}
         self._lock = (folder / "lock").open("w")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -46,9 +51,11 @@ class EdgeBackend:
                 f"Another memory service is using {folder}. Stop it (`stepwell down` stops an "
                 "embedded one), or reach it by setting STEPWELL_MEMORY_URL."
             ) from None
+        for label in folder.glob(f"*/{_LABEL}"):
+            self._shards[label.parent.name] = _load(label.parent)
 
     async def names(self) -> list[str]:
-        return sorted(label.parent.name for label in self._folder.glob(f"*/{_LABEL}"))
+        return sorted(self._shards)
 
     async def label(self, name: str) -> Label | None:
         path = self._folder / name / _LABEL
@@ -79,18 +86,18 @@ class EdgeBackend:
         draft.replace(draft.with_name(_LABEL))
 
     async def index_fields(self, name: str, fields: Mapping[str, FieldType]) -> None:
-        for field in fields.keys() - self._shard(name).info().payload_schema.keys():
+        for field in fields.keys() - self._shards[name].info().payload_schema.keys():
             kind = _FIELD_TYPES[fields[field]]
-            self._write(name, UpdateOperation.create_field_index(field, kind))
+            await self._write(name, UpdateOperation.create_field_index(field, kind))
 
     async def add_vector(self, name: str, vector: str, dimensions: int) -> None:
         if vector not in self._dense_vectors(name):
             cosine = edge.Distance.Cosine
-            self._write(name, UpdateOperation.create_dense_vector(vector, dimensions, cosine))
+            await self._write(name, UpdateOperation.create_dense_vector(vector, dimensions, cosine))
 
     async def keep_vector(self, name: str, vector: str) -> None:
         for other in self._dense_vectors(name) - {vector}:
-            self._write(name, UpdateOperation.delete_vector_name(other))
+            await self._write(name, UpdateOperation.delete_vector_name(other))
 
     async def upsert(
         self, name: str, rows: Sequence[Row], *, replace: bool, only_if: Filter | None
@@ -98,35 +105,35 @@ class EdgeBackend:
         points = [edge.Point(row.id, _vectors(row), row.payload) for row in rows]
         mode = None if replace else edge.UpdateMode.InsertOnly
         condition = _filter(only_if) if only_if else None
-        self._write(name, UpdateOperation.upsert_points(points, condition, mode))
+        await self._write(name, UpdateOperation.upsert_points(points, condition, mode))
 
     async def set_vectors(self, name: str, rows: Sequence[Row]) -> None:
         present = {row.id for row in await self.get(name, [row.id for row in rows])}
         points = [edge.PointVectors(row.id, _vectors(row)) for row in rows if row.id in present]
-        self._write(name, UpdateOperation.update_vectors(points))
+        await self._write(name, UpdateOperation.update_vectors(points))
 
     async def set_payload(self, name: str, where: Filter, payload: Payload) -> None:
-        self._write(name, UpdateOperation.set_payload_by_filter(_filter(where), payload))
+        await self._write(name, UpdateOperation.set_payload_by_filter(_filter(where), payload))
 
     async def delete(self, name: str, where: Filter) -> None:
-        self._write(name, UpdateOperation.delete_points_by_filter(_filter(where)))
+        await self._write(name, UpdateOperation.delete_points_by_filter(_filter(where)))
 
     async def get(self, name: str, ids: Sequence[str]) -> list[Row]:
-        return [_row(record) for record in self._shard(name).retrieve(list(ids), True, False)]
+        return [_row(record) for record in self._shards[name].retrieve(list(ids), True, False)]
 
     async def scroll(
         self, name: str, where: Filter, limit: int, start: str | None, fields: Sequence[str] | None
     ) -> tuple[list[Row], str | None]:
         payload = True if fields is None else list(fields) or False
         request = edge.ScrollRequest(start, limit, _filter(where), payload, False)
-        records, following = self._shard(name).scroll(request)
+        records, following = self._shards[name].scroll(request)
         return [_row(record) for record in records], None if following is None else str(following)
 
     async def count(self, name: str, where: Filter) -> int:
-        return self._shard(name).count(edge.CountRequest(True, _filter(where)))
+        return self._shards[name].count(edge.CountRequest(True, _filter(where)))
 
     async def distinct(self, name: str, field: str, where: Filter, limit: int) -> list[str]:
-        found = self._shard(name).facet(edge.FacetRequest(field, limit, False, _filter(where)))
+        found = self._shards[name].facet(edge.FacetRequest(field, limit, False, _filter(where)))
         return [str(hit.value) for hit in found.hits if hit.count]
 
     async def nearest(
@@ -139,32 +146,57 @@ class EdgeBackend:
             params=edge.SearchParams(idf=edge.IdfParams(_filter(corpus))) if corpus else None,
             with_payload=False,
         )
-        return {str(point.id): point.score for point in self._shard(name).query(request)}
+        return {str(point.id): point.score for point in self._shards[name].query(request)}
 
     async def aclose(self) -> None:
         while self._shards:
             self._shards.popitem()[1].close()
         self._lock.close()
 
-    def _shard(self, name: str) -> edge.EdgeShard:
-        if name not in self._shards:
-            self._shards[name] = edge.EdgeShard.load(str(self._folder / name))
-        return self._shards[name]
-
     def _dense_vectors(self, name: str) -> set[str]:
-        self._shard(name)  # Loading replays the log, which may add or drop a vector.
         return set(json.loads((self._folder / name / "edge_config.json").read_bytes())["vectors"])
 
-    def _write(self, name: str, operation: UpdateOperation) -> None:
-        shard = self._shard(name)
+    async def _write(self, name: str, operation: UpdateOperation) -> None:
+        shard = self._shards[name]
         try:
             shard.update(operation)
-            shard.flush()
+            # A flush holds the GIL while it waits for the disk, so it is rare, and only shortens
+            # the log to replay. What makes a write last is the log, which a thread can sync.
+            if time.monotonic() - self._flushed.get(name, 0) > _FLUSH_SECONDS:
+                shard.flush()
+                self._flushed[name] = time.monotonic()
+            await asyncio.to_thread(_sync, self._folder / name / "wal")
         except Exception as error:  # Edge has no error classes of its own.
             raise UnavailableError(
                 f"Qdrant could not write to {self._folder / name}: {error}. "
                 "Check that the disk has room, then try again."
             ) from error
+
+
+def _load(folder: Path) -> edge.EdgeShard:
+    try:
+        shard = edge.EdgeShard.load(str(folder))
+        shard.optimize()  # Gives back the room of deleted points, while nobody is waiting yet.
+    except Exception as error:  # Edge has no error classes of its own.
+        raise UnavailableError(
+            f"Qdrant could not open {folder}: {error}. "
+            "Check that the disk has room, or restore a backup."
+        ) from error
+    return shard
+
+
+def _sync(folder: Path) -> None:
+    # A file that is renamed meanwhile turns up in the next listing.
+    synced: set[Path] = set()
+    while pending := {folder, *folder.iterdir()} - synced:
+        for path in pending:
+            with suppress(FileNotFoundError):
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+        synced |= pending
 
 
 def _row(record: edge.Record) -> Row:
