@@ -7,6 +7,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from structlog.testing import capture_logs
 
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError
@@ -138,7 +139,9 @@ async def test_a_failed_call_is_tried_again_later(memory, extractor, model, monk
     monkeypatch.setattr("stepwell.memory.facts.extraction._FIRST_PAUSE_SECONDS", 0)
     model.failures = 2
     await memory.remember_turns([turn("user", "I work at Acme")], user="u", conversation="c")
-    await extractor.catch_up()
+    with capture_logs() as logs:
+        await extractor.catch_up()
+    assert [log["attempts"] for log in logs] == [1, 2]
     assert (len(model.prompts), len(await facts(memory))) == (3, 1)
 
 
