@@ -15,7 +15,6 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import (
     AbstractAsyncContextManager,
-    AbstractContextManager,
     AsyncExitStack,
     asynccontextmanager,
     contextmanager,
@@ -30,8 +29,10 @@ from typing import Any, Self
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
 
 from stepwell.core.errors import SkillError, StepwellError
+from stepwell.graphs.factories import FactoryRuntime, build
 from stepwell.graphs.projects import classes_of, import_project_module
 from stepwell.skills.folder import ProjectGraph, SkillFolder
 from stepwell.skills.names import storable
@@ -67,15 +68,20 @@ class LoadedSkill:
         """The classes of a project, which has no `package` to know them by."""
         return classes_of(self.folder.project) if self.folder.project else []
 
+    def configured(
+        self, config: RunnableConfig, *, context: Any = None, store: BaseStore | None = None
+    ) -> AbstractAsyncContextManager[Self]:
+        """The skill for one run: a factory builds its graph anew from what the run was given."""
+        return self._built(config, FactoryRuntime(store, context, for_run=True))
+
     @asynccontextmanager
-    async def configured(self, config: RunnableConfig) -> AsyncIterator[Self]:
-        """The skill for one run: a factory builds its graph anew from the run's config."""
+    async def _built(self, config: RunnableConfig, runtime: FactoryRuntime) -> AsyncIterator[Self]:
         if self.factory is None:
             yield self
             return
         async with AsyncExitStack() as stack:
             with blaming(self.folder.name, self.root, "failed to build its graph"):
-                graph = await _build(self.factory, config, stack)
+                graph = await build(self.factory, {"configurable": {}, **config}, runtime, stack)
             yield replace(self, graph=_checked(graph, self.folder, "What its factory returns"))
 
 
@@ -201,22 +207,12 @@ def _load_project(folder: SkillFolder, project: ProjectGraph) -> LoadedSkill:
     skill = replace(skill, factory=exported)
 
     async def unconfigured() -> LoadedSkill:
-        async with skill.configured({"configurable": {}}) as built:
+        async with skill._built({}, FactoryRuntime()) as built:
             return built
 
     # In a thread of its own, since this one may be running an event loop.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, unconfigured()).result()
-
-
-async def _build(factory: Callable[..., Any], config: RunnableConfig, stack: AsyncExitStack) -> Any:
-    takes_config = bool(inspect.signature(factory).parameters)
-    built = await asyncio.to_thread(factory, *([config] if takes_config else []))
-    if inspect.isawaitable(built):
-        built = await built
-    if isinstance(built, AbstractAsyncContextManager):
-        return await stack.enter_async_context(built)
-    return stack.enter_context(built) if isinstance(built, AbstractContextManager) else built
 
 
 def _checked(graph: object, folder: SkillFolder, subject: str) -> Graph:

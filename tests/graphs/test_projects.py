@@ -14,7 +14,13 @@ from tests.support.skill_folders import graph_source, write
 
 FACTORIES = """
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from langgraph.graph import START, StateGraph
+from langgraph_sdk.runtime import ServerRuntime
+
+@dataclass
+class Context:
+    tone: str
 
 def plain(config):
     answer = config["configurable"].get("tone", "default")
@@ -26,6 +32,14 @@ async def awaited(config):
 @asynccontextmanager
 async def managed(config):
     yield plain(config)
+
+@asynccontextmanager
+async def served(runtime: "ServerRuntime[Context]"):
+    run = runtime.execution_runtime
+    yield plain({"configurable": {"tone": run.context.tone} if run else {}})
+
+def both(runtime: ServerRuntime, config):
+    return plain(config)
 
 def bare():
     return plain({"configurable": {"tone": "warm"}})
@@ -77,11 +91,12 @@ def test_worker_without_the_folder_imports_the_installed_package(tmp_path):
     assert answer(load(skill)) == 7
 
 
-@pytest.mark.parametrize("factory", ["plain", "awaited", "managed", "bare"])
-async def test_factory_builds_a_graph_from_each_runs_config(tmp_path, factory):
+@pytest.mark.parametrize("factory", ["plain", "awaited", "managed", "served", "both", "bare"])
+async def test_factory_builds_a_graph_from_what_each_run_is_given(tmp_path, factory):
     loaded = load(project(tmp_path, f"./make.py:{factory}", {"make.py": FACTORIES}).skill)
     assert answer(loaded) == ("warm" if factory == "bare" else "default")
-    async with loaded.configured({"configurable": {"tone": "warm"}}) as configured:
+    tone = {"tone": "warm"}
+    async with loaded.configured({"configurable": tone}, context=tone) as configured:
         assert answer(configured) == "warm"
 
 
