@@ -37,28 +37,35 @@ _CATCH_ALL = re.compile(
 _FAILURE = re.compile(
     r"\b(?:fail|error|retr[yi]|roll(?:s|ed)? ?back|revert|undo|fall ?back|abort|escalat|recover"
     r"|troubleshoot|time[sd]? ?out|otherwise|wrong|cannot|can't|unable|missing|invalid|pitfall"
-    r"|gotcha|known (?:fix|issue|problem)|stop\b|unless\b|if\b)",
+    r"|gotcha|known (?:fix|issue|problem)|stop\b(?! the)|unless\b|(?<!check )if\b)",
     re.IGNORECASE,
 )
 _HANDLED_IN_CODE = re.compile(rb"\b(?:except|retry_policy|error_handler|idempotent)\b")
-_VERBS = (
-    "add always analy[sz]e answer apply ask avoid begin build call cancel check choose cite "
-    "collect compare compute confirm convert copy create decide define delete deploy describe "
-    "determine do don't draft edit ensure explain extract fetch fill find first fix follow format "
-    "gather generate get give go help identify if implement include inspect install keep list "
-    "load look make mark merge move never notify offer open parse pass pick prefer prepare present "
-    "print provide push put query read record remove rename replace reply report respond restart "
-    "return review roll run save scan search see select send set show start stop suggest "
-    "summari[sz]e take tell test then think translate treat try update upload use validate verify "
-    "wait when write"
+_ACTIONS = (
+    "build|call|cancel|charge|create|delete|deploy|download|drop|email|execute|fetch|install|merge"
+    "|migrate|pay|publish|push|refund|restart|revoke|rotate|run|send|start|stop|submit|upload"
 )
+_ADVICE = (
+    "add|always|analy[sz]e|answer|apply|ask|avoid|begin|check|choose|cite|collect|compare|compute"
+    "|confirm|convert|copy|decide|define|describe|determine|do|don't|draft|edit|ensure|explain"
+    "|extract|fill|find|first|fix|follow|format|gather|generate|get|give|go|help|identify"
+    "|implement|include|inspect|keep|list|load|look|make|mark|move|never|notify|offer|open|parse"
+    "|pass|pick|prefer|prepare|present|print|provide|put|query|read|record|remove|rename|replace"
+    "|reply|report|respond|return|review|roll|save|say|scan|search|see|select|set|show|suggest"
+    "|summari[sz]e|take|tell|test|then|think|translate|treat|try|update|use|validate|verify|wait"
+    "|write"
+)
+# Not a label such as "Start date: May", and not the subject of "Support is open".
+_AS_A_VERB = r"\b(?!(?: \w+)?\W*: | (?:is|are)\b)"
+_ACTION = re.compile(rf"[\W\d]*(?:then )?(?:{_ACTIONS}){_AS_A_VERB}", re.IGNORECASE)
 _INSTRUCTION = re.compile(
-    rf"(?:^[\W\d]*|: \W*)(?:{_VERBS.replace(' ', '|')})\b(?!(?: \w+)?\W*: | (?:is|are)\b)"
-    r"|\b(?:you|your|should)\b",
+    rf"(?:^[\W\d]*|[:,] \W*)(?:{_ACTIONS}|{_ADVICE}){_AS_A_VERB}"
+    r"|\bshould\b|\byou(?:r (?:job|task|goal|role)| must| need| will|'re an?| are an?)\b",
     re.IGNORECASE,
 )
 _FACT = re.compile(
-    r"\b(?:is|are|was|were|has|have|costs?|works|lives|prefers|likes)\b|\d|\w\W{0,2}: |\|.*\|"
+    r"\b(?:is|are|was|were|has|have|costs?|works|lives|prefers|likes)\b"
+    r"|\d|\w\W{0,2}(?::| [-=\u2013\u2014]) |\|.*\|"
 )
 
 
@@ -76,14 +83,10 @@ def _fact_store(skill: SkillFolder) -> Iterator[str]:
     has_code = any(name.endswith(".py") or name.startswith("scripts/") for name in skill.files)
     if has_code or _FENCED.search(skill.instructions):
         return
-    statements = [
-        part[:500]
-        for part in _STATEMENT_END.split(skill.instructions)
-        if len(part.split()) > 1 and not part.lstrip().startswith("#")
-    ]
+    statements = _statements(skill.instructions)
     orders = sum(bool(_INSTRUCTION.search(part)) for part in statements)
     facts = sum(bool(_FACT.search(_STEP.sub("", part))) for part in statements)
-    if facts >= max(3, len(statements) / 2) and orders <= len(statements) / 10:
+    if facts >= max(3, len(statements) / 2) and orders <= min(3, len(statements) / 10):
         yield (
             f"Fact store: {DOCUMENT} states facts and gives no procedure. Ingest it as knowledge "
             "(`stepwell knowledge ingest`), or keep facts about a user as memories."
@@ -94,7 +97,7 @@ def _no_boundary(skill: SkillFolder) -> Iterator[str]:
     if skill.manifest.examples or not skill.pinned:
         return
     # A graph is mostly run by name, so a brief description is no fault in one.
-    enough = 2 if GRAPH in skill.files else 8
+    enough = 2 if GRAPH in skill.files else 6
     if _TRIGGER.search(skill.description):
         enough = 1
     stated = len(keywords(skill.description)) >= enough or _WHEN_SECTION.search(skill.instructions)
@@ -115,11 +118,25 @@ def _no_failure_handling(skill: SkillFolder) -> Iterator[str]:
                 "No failure handling: the graph has effects, and nothing meets an error in one. "
                 "Give the step a retry_policy or an error_handler, or set  retries  in skill.toml."
             )
-    elif len(_STEP.findall(skill.instructions)) >= 2 or "scripts/" in skill.instructions:
+    elif _is_procedure(skill.instructions):
         yield (
             f"No failure handling: {DOCUMENT} gives steps, and never says what to do when one "
             "fails. Add the known fixes, and when to stop and ask."
         )
+
+
+def _is_procedure(instructions: str) -> bool:
+    """Numbered orders, or orders that change something. Advice on style cannot fail."""
+    statements = _statements(instructions)
+    numbered = len(_STEP.findall(instructions)) >= 2 and any(map(_INSTRUCTION.search, statements))
+    acts = sum(bool(_ACTION.match(statement)) for statement in statements) >= 2
+    return numbered or acts or "scripts/" in instructions
+
+
+def _statements(instructions: str) -> list[str]:
+    """Sentences and lines, without headings and questions."""
+    parts = (part.strip(" *_")[:500] for part in _STATEMENT_END.split(instructions))
+    return [part for part in parts if " " in part and part[0] != "#" and part[-1] != "?"]
 
 
 def _broken_references(skill: SkillFolder) -> Iterator[str]:

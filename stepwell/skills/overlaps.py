@@ -10,14 +10,14 @@ import numpy as np
 from stepwell.skills.boundary import Boundary
 from stepwell.skills.folder import SkillFolder
 
-_ALIKE = 0.65
+_ALIKE = 0.6
 # In a small library every word looks common. This many unseen skills steady the weights.
 _PRIOR = 50
 _EMPTY_WORDS = re.compile(
     r"an?|about|all|an[dy]|anything|are|as|asks?|assist\w*|at|be|by|can|do|does|everything|for|from"
     r"|general|handles?|has|have|help\w*|how|if|in|into|is|its?|me|misc\w*|my|needs?|of|on|or|our"
-    r"|please|requests?|skills?|some\w*|stuff|tasks?|that|the|their|them|they|things?|this|to"
-    r"|use[drs]?|useful|users|various|wants?|what|when|whenever|with|you|your|[a-z]"
+    r"|mentions?|please|requests?|skills?|some\w*|stuff|tasks?|that|the|their|them|they|things?|this|to"
+    r"|use[drs]?|useful|users|various|wants?|what|when|whenever|with|working|you|your|[a-z]"
 )
 # Scripts without spaces are taken two characters at a time.
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W_]+")
