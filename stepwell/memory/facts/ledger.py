@@ -145,33 +145,32 @@ class Ledger:
         return total
 
     async def _store(self, request: Remember) -> Memory:
-        record = _record(request, _memory_id(request))
-        point = to_point(request.tenant, record)
-        start = point.payload["from"]
-        if request.key is None:
-            same = next(iter(await self.points.get([point.id])), None)
+        record = _record(request)
+        said = to_point(request.tenant, record)
+        earlier = await self._earlier(said)
+        if request.valid_from and (request.key or request.kind == "episode"):
+            # The same words at another stated time are another episode. They are another version
+            # too, since a different one may yet arrive for the time between.
+            earlier = [it for it in earlier if it.payload["from"] == said.payload["from"]]
+        point = next((it for it in earlier if _is_restated(it, said)), None)
+        if point:
+            record.id = point.payload["memory"]
+            await self._amend(point, said)
         else:
-            same = await versions.latest(self.points, point.payload["slot"], start)
-            # A version that starts at another stated time is kept apart even with the same text,
-            # since a different one may yet arrive for the time between them.
-            if same and request.valid_from and same.payload["from"] != start:
-                same = None
-            # Named after the version it follows, so that equal requests made at once are one.
-            record.id = _memory_id(request, after=same.id if same else None)
+            # Named after what it follows, so that equal requests made at once are one memory.
+            record.id = _memory_id(request, *(it.id for it in earlier))
             point = to_point(request.tenant, record)
-            if same and not (same.text == request.text and _holds(same, start)):
-                same = None
-        if same is None:
             await self.points.insert([point])
-        elif _holds(same, max(start, same.payload["from"])):
-            record.id = same.payload["memory"]
-            await self._amend(same, point)
-        else:
-            await self.points.upsert([point])
         if request.key is not None:
-            since = (same or point).payload["from"]
-            await versions.settle(self.points, point.payload["slot"], since)
+            await versions.settle(self.points, point.payload["slot"], point.payload["from"])
         return await self._read(request, record)
+
+    async def _earlier(self, said: Point) -> list[Point]:
+        """The memories that `said` may only be repeating."""
+        if "slot" in said.payload:
+            return await versions.latest(self.points, said.payload["slot"], said.payload["from"])
+        alike = all_of(Equals("wording", said.payload["wording"]))
+        return [point async for point in self.points.scroll(alike)]
 
     async def _amend(self, stored: Point, again: Point) -> None:
         """The same text is one memory, which takes on what was said about it last."""
@@ -215,8 +214,11 @@ class Ledger:
         return points, None
 
 
-def _holds(point: Point, at: int) -> bool:
-    return bool(min(point.payload["until"], point.payload["expires"]) > at)
+def _is_restated(stored: Point, said: Point) -> bool:
+    """Whether both have the same words, and hold at some moment together."""
+    old, new = stored.payload, said.payload
+    end = min(old["until"], old["expires"], new["expires"])
+    return stored.text == said.text and max(old["from"], new["from"]) < end
 
 
 def _scope(request: Export | Forget) -> Filter:
@@ -225,14 +227,12 @@ def _scope(request: Export | Forget) -> Filter:
     return owned_by(owner_id(request.tenant, request.user, request.group))
 
 
-def _memory_id(said: Remember | Record, after: str | None = None) -> str:
-    # The same words at another stated time are another episode, but the same unkeyed fact.
-    dated = said.key is not None or said.kind == "episode"
-    start = micros(said.valid_from) if dated and said.valid_from else None
-    return point_id(said.user, said.group, said.key, said.text, start, after)
+def _memory_id(said: Remember | Record, *after: str) -> str:
+    times = micros(said.valid_from), micros(said.expires_at)
+    return point_id(said.user, said.group, said.key, said.text, *times, *after)
 
 
-def _record(request: Remember, id: str) -> Record:
+def _record(request: Remember, id: str | None = None) -> Record:
     now = datetime.now(UTC)
     said = request.model_dump(exclude={"tenant", "write_id", "valid_from"})
     return Record(id=id, valid_from=request.valid_from or now, written_at=now, **said)

@@ -19,11 +19,11 @@ def _in_order(versions: Iterable[Point]) -> list[Point]:
     return sorted(versions, key=lambda it: (it.payload["from"], it.payload["written"], it.id))
 
 
-async def latest(points: Collection, slot: str, at: int) -> Point | None:
-    """The last version to start by `at`, whether or not it still held then."""
+async def latest(points: Collection, slot: str, at: int) -> list[Point]:
+    """The last version, if any, to start by `at`, whether or not it still held then."""
     started = all_of(Equals("slot", slot), Range("from", lte=at))
     last = _in_order([point async for point in points.scroll(started, fields=_FIELDS)])[-1:]
-    return next(iter(await points.get([point.id for point in last])), None)
+    return await points.get([point.id for point in last])
 
 
 async def settle(points: Collection, slot: str, since: int) -> None:

@@ -138,6 +138,20 @@ async def test_an_expired_memory_is_only_history_until_it_is_remembered_again(me
     assert texts(await memory.history(user="u")) == ["On leave"]
     await memory.remember("On leave", user="u", key=key)
     assert texts(await memory.recall("leave", user="u")) == ["On leave"]
+    for as_of, expected in [("2025-01-15", ["On leave"]), ("2025-02-15", [])]:
+        assert texts(await memory.list(user="u", as_of=as_of)) == expected
+
+
+async def test_the_same_text_for_separate_periods_holds_in_each_and_not_between(memory):
+    leaves = [
+        ("2025-07-01", "2025-07-15"),
+        ("2025-01-01", "2025-02-01"),
+        ("2025-07-01", "2025-08-01"),
+    ]
+    for start, end in leaves:
+        await memory.remember("On leave", user="u", valid_from=start, expires_at=end)
+    periods = [(it.valid_from.month, it.expires_at.month) for it in await memory.history(user="u")]
+    assert periods == [(1, 2), (7, 8)]
 
 
 async def test_forgetting_a_version_does_not_bring_back_the_one_before(memory):
