@@ -39,13 +39,17 @@ def find_skills(path: str | Path) -> list[Found]:
         raise NotFoundError(
             f"{root} is not a folder. Give a skill's folder, or one that holds some."
         )
-    found = list(_search(root, inside_skill=False))
+    # Other agents keep theirs in .agents/skills, .claude/skills and so on, often as links to ours.
+    folders = [root, *sorted(root.glob(".*/skills/"))]
+    found: dict[tuple[Path, str], Found] = {}
+    for one in chain.from_iterable(_search(folder, inside_skill=False) for folder in folders):
+        found.setdefault((one.path.resolve(), one.name), one)
     if not found:
         raise NotFoundError(
             f"There is no skill in {root}. A skill is a folder with a {GRAPH} or a {DOCUMENT}; "
             "`stepwell init` writes one."
         )
-    return _with_distinct_names(found)
+    return _with_distinct_names(list(found.values()))
 
 
 def _search(folder: Path, *, inside_skill: bool, descend: bool = True) -> Iterator[Found]:

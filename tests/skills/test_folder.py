@@ -122,6 +122,13 @@ def test_skill_that_is_linked_into_a_folder_of_skills_is_found(tmp_path):
     assert [one.name for one in find_skills(tmp_path / "skills")] == ["a"]
 
 
+def test_skills_kept_for_other_agents_are_found_once_and_other_hidden_ones_never(tmp_path):
+    folders = [".agents/skills/a", "skills/b", ".trash/c"]
+    write(tmp_path, {f"{folder}/SKILL.md": document(folder[-1]) for folder in folders})
+    (tmp_path / ".agents/skills/b").symlink_to("../../skills/b")
+    assert [one.path for one in find_skills(tmp_path)] == [tmp_path / f for f in folders[1::-1]]
+
+
 def test_duplicate_names_all_load_under_names_of_their_own(tmp_path):
     folders = ["copy", "ship", "team/ship"]
     found = find_skills(write(tmp_path, {f"{f}/SKILL.md": document("ship") for f in folders}))
