@@ -11,6 +11,7 @@ from qdrant_client import AsyncQdrantClient
 
 from stepwell.config.settings import Settings
 from stepwell.core.errors import ConflictError, GrantError, InvalidInputError, UnavailableError
+from stepwell.graphs.store import UserStore
 from stepwell.memory.facts.client import MemoryClient
 from stepwell.memory.index.edge import EdgeBackend
 from stepwell.memory.index.index import Index
@@ -42,7 +43,7 @@ async def test_recall_is_answered_while_bulk_embedding_goes_on(memory_url):
 
 
 async def test_sigkill_loses_no_acknowledged_write_and_clients_ride_it_out(tmp_path):
-    acknowledged, stop = [], asyncio.Event()
+    acknowledged, items, stop = [], set(), asyncio.Event()
 
     async def write(memory, user):
         n = 0
@@ -51,6 +52,9 @@ async def test_sigkill_loses_no_acknowledged_write_and_clients_ride_it_out(tmp_p
             acknowledged.append(await memory.remember(f"Is {n}", user=user, key="age"))
             turns = [{"speaker": user, "text": f"Said {n}.{i}"} for i in range(3)]
             acknowledged.extend(await memory.remember_turns(turns, user=user, conversation="c"))
+            await memory.forget((await memory.remember(f"Slip {n}", user=user)).id)
+            await store.aput((user,), str(n), {"n": n})
+            items.add((user, n))
 
     async def more_writes():
         goal = len(acknowledged) + 40
@@ -61,6 +65,7 @@ async def test_sigkill_loses_no_acknowledged_write_and_clients_ride_it_out(tmp_p
     with MemoryService(tmp_path) as service:
         async with connected(service.url, patience=120) as connection:
             memory = MemoryClient(connection, "t")
+            store = UserStore(connection, "t", "u", grant=lambda _: None)
             writers = asyncio.gather(*(write(memory, user) for user in "abc"))
             for _ in range(2):
                 await more_writes()
@@ -71,6 +76,8 @@ async def test_sigkill_loses_no_acknowledged_write_and_clients_ride_it_out(tmp_p
             await writers
             stored = [it for user in "abc" for it in await memory.history(user=user)]
             assert sorted(it.id for it in stored) == sorted(it.id for it in acknowledged)
+            found = await store.asearch((), limit=9999)
+            assert {(*it.namespace, it.value["n"]) for it in found} == items
             assert len(await memory.list(user="a", kind="fact")) == 1
             current = await memory.list(user="a")
             assert len(await memory.recall("said", user="a", k=1000)) == len(current)

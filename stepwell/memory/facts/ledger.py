@@ -19,6 +19,7 @@ from stepwell.memory.facts.messages import (
 from stepwell.memory.facts.records import (
     MEMORIES,
     holding_at,
+    memory_id,
     micros,
     owned_by,
     owner_id,
@@ -63,7 +64,7 @@ class Ledger:
         for turn, repeat in zip(request.turns, request.repeats, strict=True):
             text = _CONTEXT_BLOCK.sub("", turn.text)
             said = (turn.speaker, text, micros(turn.at), json.dumps(turn.metadata, sort_keys=True))
-            id = point_id(request.user, "turn", request.conversation, *said, repeat)
+            id = memory_id(request.user, "turn", request.conversation, *said, repeat)
             if text.strip():
                 records[point_id(owner, id)] = Record(
                     id=id,
@@ -91,8 +92,9 @@ class Ledger:
         points = {}
         for number, record in enumerate(records):
             written_at = record.written_at or now + number * _TICK
+            turn = (record.conversation, record.speaker, record.position) if record.speaker else ()
             filled = {
-                "id": record.id or _memory_id(record),
+                "id": record.id or _id_of(record, *turn),
                 "valid_from": record.valid_from or written_at,
                 "written_at": written_at,
             }
@@ -158,7 +160,7 @@ class Ledger:
             await self._amend(point, said)
         else:
             # Named after what it follows, so that equal requests made at once are one memory.
-            record.id = _memory_id(request, *(it.id for it in earlier))
+            record.id = _id_of(request, *(it.id for it in earlier))
             point = to_point(request.tenant, record)
             await self.points.insert([point])
         if request.key is not None:
@@ -227,9 +229,9 @@ def _scope(request: Export | Forget) -> Filter:
     return owned_by(owner_id(request.tenant, request.user, request.group))
 
 
-def _memory_id(said: Remember | Record, *after: str) -> str:
+def _id_of(said: Remember | Record, *context: str | int | None) -> str:
     times = micros(said.valid_from), micros(said.expires_at)
-    return point_id(said.user, said.group, said.key, said.text, *times, *after)
+    return memory_id(said.user, said.group, said.key, said.text, *times, *context)
 
 
 def _record(request: Remember, id: str | None = None) -> Record:

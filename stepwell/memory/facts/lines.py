@@ -17,7 +17,10 @@ async def write_lines(path: Path, records: AsyncIterator[Record]) -> int:
     """The file appears whole or not at all, and only its owner can read it."""
     count = 0
     try:
-        with NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        if path.exists() and not path.is_file():
+            raise InvalidInputError(f"{path} is not a file. Name one, such as memories.jsonl.")
+        target = Path(os.path.realpath(path))  # A link stays a link.
+        with NamedTemporaryFile("w", dir=target.parent, delete=False) as draft:
             try:
                 async for record in records:
                     # As ASCII, which no editor or importer can recompose or misread.
@@ -25,7 +28,7 @@ async def write_lines(path: Path, records: AsyncIterator[Record]) -> int:
                     count += 1
                 draft.flush()
                 os.fsync(draft.fileno())
-                Path(draft.name).replace(path)
+                Path(draft.name).replace(target)
             finally:
                 Path(draft.name).unlink(missing_ok=True)
     except OSError as error:

@@ -2,10 +2,20 @@
 
 import json
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 
 from stepwell.core.memories import Memory, MemoryKind, Provenance
 from stepwell.core.passages import Passage
@@ -32,17 +42,13 @@ def _not_blank(text: str) -> str:
     return text
 
 
-def _not_digits(moment: object) -> object:
-    if isinstance(moment, str) and re.fullmatch(r"[\d.+]+", moment):  # Not seconds since 1970.
-        raise ValueError("write a date as 2025-03-01, or a time as 2025-03-01T09:30:00Z")
-    return moment
-
-
-def _in_utc(moment: datetime) -> datetime:
-    try:
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except OverflowError:
-        raise ValueError("give a time between the years 1 and 9999") from None
+def _in_utc(given: object, parse: Callable[[object], datetime]) -> datetime:
+    # Pydantic would read "2025" as seconds since 1970.
+    if not (isinstance(given, str) and re.fullmatch(r"[+-]?[\d.]+", given)):
+        with suppress(ValidationError, OverflowError):
+            moment = parse(given)
+            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    raise ValueError("write a date as 2025-03-01, or a time as 2025-03-01T09:30:00Z")
 
 
 def _small_json(metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
@@ -53,7 +59,7 @@ def _small_json(metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
 
 Words = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
 Text = Annotated[Words, AfterValidator(_not_blank)]
-Moment = Annotated[datetime, BeforeValidator(_not_digits), AfterValidator(_in_utc)]
+Moment = Annotated[datetime, WrapValidator(_in_utc)]
 Metadata = Annotated[
     dict[str, JsonValue],
     BeforeValidator(lambda metadata: {} if metadata is None else metadata),

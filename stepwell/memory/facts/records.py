@@ -57,6 +57,11 @@ def owner_id(tenant: str, user: str | None, group: str | None = None) -> str:
     return point_id(tenant, "user", user) if group is None else point_id(tenant, "group", group)
 
 
+def memory_id(*parts: str | int | None) -> str:
+    """Short enough to type. It has only to tell apart the memories of one tenant."""
+    return point_id(*parts).replace("-", "")[:16]
+
+
 def slot_id(owner: str, key: str) -> str:
     """What the versions of a keyed memory have in common."""
     return point_id(owner, key)

@@ -11,7 +11,7 @@ from stepwell.memory.facts.query import read_query
 NOW = datetime(2025, 6, 15, 12, tzinfo=UTC)
 SMALL_TALK = [
     {"speaker": "Bo", "text": f"The {thing} is fine."}
-    for thing in "bus train lamp desk roof door oven sofa fence clock".split()
+    for thing in ["bus", "train", "lamp", "desk", "roof", "door", "oven", "sofa", "fence", "clock"]
 ]
 
 

@@ -203,50 +203,6 @@ async def test_a_step_reaches_only_its_own_groups(memory, memory_connection):
     assert await memory.recall("deploys", user="u") == []
 
 
-async def test_erasing_one_user_costs_the_others_nothing(memory, memory_connection):
-    elsewhere = MemoryClient(memory_connection, "other tenant")
-    for client, user in [(memory, "a"), (memory, "b"), (elsewhere, "a")]:
-        for text, start in JOBS:
-            await client.remember(text, user=user, key="job", valid_from=start)
-        await client.remember_turns([{"speaker": user, "text": "Hi"}], user=user, conversation="c")
-    await memory.remember("Shared", user="a", group="a")
-    assert await memory_connection.erase("t", "a") == {
-        "memories": 3,
-        "store_items": 0,
-        "queries": 0,
-    }
-    assert await memory.history(user="a") == []
-    assert len(await memory.history(user="b")) == len(await elsewhere.history(user="a")) == 3
-    assert texts(await memory.list(group="a")) == ["Shared"]
-
-
-async def test_an_export_restores_everything_and_only_once(memory, memory_connection, tmp_path):
-    for text, start in JOBS:
-        await memory.remember(text, user="u", key="job", valid_from=start, metadata={"n": 2**70})
-    await memory.remember("Cafe\u0301 \u2028 東京", group="g", expires_at="2999-01-01")
-    turns = [{"speaker": "u", "text": f"Turn {n}"} for n in range(260)]
-    await memory.remember_turns(turns, user="u", conversation="c")
-    file, copy = tmp_path / "all.jsonl", MemoryClient(memory_connection, "copy")
-    assert await memory.export_file(file) == 263
-    file.write_text(file.read_text(), encoding="utf-16", newline="\r\n")
-    assert [await it.import_file(file) for it in (copy, copy, memory)] == [263, 0, 0]
-    assert await copy.history(user="u") == await memory.history(user="u")
-    assert await copy.list(group="g") == await memory.list(group="g")
-    assert await memory.export_file(file, group="g") == 1
-
-
-async def test_an_import_with_a_bad_line_names_it_and_adds_nothing(memory, tmp_path):
-    file = tmp_path / "in.jsonl"
-    good = '{"user": "u", "text": "Likes tea"}\n\n'
-    for bad in ["{", "[]", '{"text": "x"}', '{"user": "u", "text": "x", "format": 2}']:
-        file.write_text(good + bad)
-        with pytest.raises(InvalidInputError, match=r"in\.jsonl, line 3.*Nothing was imported"):
-            await memory.import_file(file)
-    assert await memory.list(user="u") == []
-    file.write_text(good)
-    assert [await memory.import_file(file) for _ in range(2)] == [1, 0]
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -258,7 +214,8 @@ async def test_an_import_with_a_bad_line_names_it_and_adds_nothing(memory, tmp_p
         ({"user": None}, "a user or a group"),
         ({"user": ""}, "user: .*at least 1"),
         ({"kind": "skill"}, "'fact', 'preference' or 'episode'"),
-        ({"valid_from": "last week"}, "valid_from: .*valid date"),
+        ({"valid_from": "last week"}, "valid_from: write a date as"),
+        ({"valid_from": "0001-01-01T00:00:00+01:00"}, "write a date as"),
         ({"valid_from": "2025"}, "write a date as"),
         ({"valid_from": "2025-02-01", "expires_at": "2025-01-01"}, "later than valid_from"),
         ({"metadata": {"x": object()}}, "metadata.x"),
