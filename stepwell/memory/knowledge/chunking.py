@@ -2,10 +2,11 @@
 
 import re
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from semantic_text_splitter import MarkdownSplitter
+from semantic_text_splitter import MarkdownSplitter, TextSplitter
 from tokenizers import Tokenizer
 
 from stepwell.core.text import estimate_tokens
@@ -17,6 +18,7 @@ _MAX_TOKEN_CHARACTERS = 10
 _STRETCH_CHARACTERS = 6_000
 _WRAPPED_LINE = re.compile(r"(?<=[\w,])\n(?=[^\W\d])")
 _ONLY_HEADINGS = re.compile(r"(?:#{1,6} .*\n*)+")
+_TABLE = re.compile(r"^(\|.*\n)\|[-:| ]+\n(?:\|.*\n?)+", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,8 @@ class Chunk:
     text: str
     context: str
     """The headings that are embedded with the text."""
+    columns: str
+    """The head of the table that the text continues. It is embedded and shown with the text."""
     gap: str
     """What stands between the chunk before and this one."""
     section: Section
@@ -38,12 +42,23 @@ class Chunker:
         for section in sections:
             context = self._context(section.heading)
             room = self.tokens - _SPECIAL_TOKENS - self._size(context)
-            gap, position = "\n\n", 0
-            for start, end in self._spans(section.text, room):
-                yield Chunk(
-                    section.text[start:end], context, gap + section.text[position:start], section
-                )
-                gap, position = "", end
+            if self._size(section.text) <= room:
+                yield Chunk(section.text, context, "", "\n\n", section)
+            else:
+                yield from self._cut(section, context, room)
+
+    def _cut(self, section: Section, context: str, room: int) -> Iterator[Chunk]:
+        text = section.text
+        found = _TABLE.finditer(text) if section.is_markdown else ()
+        tables = deque(table for table in found if self._size(_columns(table)) <= room // 3)
+        room -= max((self._size(_columns(table)) for table in tables), default=0)
+        gap, position = "\n\n", 0
+        for start, end in self._spans(section, room):
+            while tables and tables[0].end() <= start:
+                tables.popleft()
+            columns = _columns(tables[0]) if tables and tables[0].start() < start else ""
+            yield Chunk(text[start:end], context, columns, gap + text[position:start], section)
+            gap, position = "", end
 
     def _context(self, heading: str | None) -> str:
         context = f"{heading}\n" if heading else ""
@@ -51,10 +66,10 @@ class Chunker:
             context = context[len(context) // 4 :]  # The nearest heading says the most.
         return context
 
-    def _spans(self, text: str, room: int) -> list[tuple[int, int]]:
-        if self._size(text) <= room:
-            return [(0, len(text))]
-        splitter = MarkdownSplitter.from_callback(self._size, room)
+    def _spans(self, section: Section, room: int) -> list[tuple[int, int]]:
+        text = section.text
+        kind = MarkdownSplitter if section.is_markdown else TextSplitter
+        splitter = kind.from_callback(self._size, room)
         spans = [
             (offset + start, offset + start + len(chunk))
             # The splitter prefers a line end to a full stop, but a wrapped line ends anywhere.
@@ -62,7 +77,7 @@ class Chunker:
             for start, chunk in splitter.chunk_indices(stretch)
         ]
         # A bare heading is no passage. The chunks below it carry it.
-        while len(spans) > 1 and _ONLY_HEADINGS.fullmatch(text, *spans[0]):
+        while section.is_markdown and len(spans) > 1 and _ONLY_HEADINGS.fullmatch(text, *spans[0]):
             del spans[0]
         return spans
 
@@ -73,6 +88,11 @@ class Chunker:
         if self._tokenizer is None:
             return max(least, estimate_tokens(text))
         return max(least, len(self._tokenizer.encode(text, add_special_tokens=False)))
+
+
+def _columns(table: re.Match[str]) -> str:
+    """Its first row alone: the rule below that costs a token for each dash."""
+    return table[1]
 
 
 def _stretches(text: str, room: int) -> Iterator[tuple[int, str]]:

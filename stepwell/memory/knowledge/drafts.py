@@ -33,17 +33,18 @@ def draft_of(space: str, document: Document, chunker: Chunker) -> Draft:
     for chunk in chunker.chunks(document.sections):
         section = chunk.section
         metadata = json.dumps(section.metadata, sort_keys=True)
-        digest = point_id(chunk.context, chunk.text, section.heading, metadata)
+        digest = point_id(chunk.context, chunk.columns, chunk.text, section.heading, metadata)
         payload: dict[str, Any] = {
             "space": space,
             "document": key,
             "digest": digest,
             "heading": section.heading,
-            "text_at": len(chunk.context),
+            "shown_from": len(chunk.context),
+            "own_from": len(chunk.context + chunk.columns),
             "metadata": metadata,
             "own_facets": sorted(facets_of(section.metadata)),
         }
-        point = Point(chunk_id(key, digest), payload, chunk.context + chunk.text)
+        point = Point(chunk_id(key, digest), payload, chunk.context + chunk.columns + chunk.text)
         chunks[point.id] = point
         places.append(Place(digest, section.page, chunk.gap))
     entry = Entry(

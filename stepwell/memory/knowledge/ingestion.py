@@ -13,10 +13,10 @@ from stepwell.core.text import clean_text
 from stepwell.memory.knowledge.catalog import Catalog
 from stepwell.memory.knowledge.folder import Listing, list_folder, objection, read_file, source_of
 from stepwell.memory.knowledge.formats import markdown
-from stepwell.memory.knowledge.limits import MAX_TEXT_BYTES, MB
+from stepwell.memory.knowledge.limits import MAX_TEXT_BYTES, TOO_MUCH_TEXT
 from stepwell.memory.knowledge.messages import Document, Entry, Terms, names
 from stepwell.memory.knowledge.report import IngestReport, Omission, Progress
-from stepwell.memory.knowledge.runbooks import is_runbook
+from stepwell.memory.knowledge.runbooks import HINT, is_runbook
 
 _BATCH_DOCUMENTS = 64
 _BATCH_CHARACTERS = 100_000
@@ -105,7 +105,7 @@ class Ingestion:
         source = str(item["id"])
         subject = f"Document {source!r:.100}"
         if len(item["text"]) > MAX_TEXT_BYTES:
-            raise InvalidInputError(f"{subject}: more than {MAX_TEXT_BYTES // MB} MB. Split it.")
+            raise InvalidInputError(f"{subject} has {TOO_MUCH_TEXT}. Split it.")
         readers = self._readers if item.get("readers") is None else names(item["readers"])
         return _document(
             subject,
@@ -212,20 +212,20 @@ class Ingestion:
             elif entry.source in sources and entry.path not in paths:
                 namesakes.append(entry.source)
         for affected, remark in (
-            (opened, "No readers were given, so everyone can now read"),
-            (namesakes, "Documents from another place have the same names, and stay too:"),
-            (self._runbooks, "A skill could carry out the steps in"),
+            (opened, "No readers were given, so everyone can now read {}."),
+            (namesakes, "Documents from another place have the same names, and stay too: {}."),
+            (self._runbooks, HINT),
         ):
             if affected:
                 more = f" and {len(affected) - 3} more" if len(affected) > 3 else ""
-                self._report.notes.append(f"{remark} {', '.join(affected[:3])}{more}.")
+                self._report.notes.append(remark.format(", ".join(affected[:3]) + more))
 
 
 def _document(subject: str, **fields: Any) -> Document:
     try:
         return Document.of(**fields)
     except InvalidInputError as error:
-        raise InvalidInputError(f"{subject}: {str(error).removeprefix('sections: ')}") from None
+        raise InvalidInputError(f"{subject} {str(error).removeprefix('sections: ')}") from None
 
 
 def _require_files(listing: Listing, folder: Path) -> None:

@@ -6,9 +6,19 @@ MAX_FILE_BYTES = 50 * MB
 MAX_UNPACKED_BYTES = 50 * MB
 MAX_PAGE_BYTES = 5 * MB
 MAX_PAGES = 5_000
+MAX_TAGS = 500_000
 MAX_TEXT_BYTES = 10 * MB
 MAX_SECTIONS = 50_000
 MAX_METADATA_BYTES = 16_000
 MAX_GROUPS = 1_000
 MAX_QUERY_CHARACTERS = 20_000
 MAX_K = 1_000
+
+TOO_MUCH_TEXT = f"more than {MAX_TEXT_BYTES // MB} MB of text"
+
+
+class LimitError(ValueError):
+    """Its message lacks the name of the document, which whoever catches it adds."""
+
+    def __init__(self, excess: str) -> None:
+        super().__init__(f"has {excess}. Split it.")

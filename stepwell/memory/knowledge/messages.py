@@ -5,17 +5,11 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    Field,
-    StringConstraints,
-    field_validator,
-)
+from pydantic import AfterValidator, BaseModel, Field, StringConstraints, field_validator
 from pydantic_core import to_json, to_jsonable_python
 
 from stepwell.memory.knowledge import limits
-from stepwell.memory.knowledge.sections import Section
+from stepwell.memory.knowledge.sections import Section, within_limits
 from stepwell.memory.wire import Message, Name
 
 
@@ -32,28 +26,17 @@ Outcome = Literal["added", "updated", "unchanged"]
 
 
 class Terms(Message):
-    metadata: Metadata = {}
+    metadata: Metadata = Field(default_factory=dict)
     readers: Groups | None = None
 
 
 class Document(Terms):
     source: Name
-    sections: list[Section]
+    sections: Annotated[list[Section], AfterValidator(within_limits)]
     path: str | None = None
     """The file, which is the document's identity. Without one, `source` is."""
     folder: str | None = None
     """The folder that the file was ingested with."""
-
-    @field_validator("sections")
-    @classmethod
-    def _check_size(cls, sections: list[Section]) -> list[Section]:
-        sections = [section for section in sections if section.text.strip()]
-        if len(sections) > limits.MAX_SECTIONS:
-            raise ValueError(f"more than {limits.MAX_SECTIONS:,} rows or headings. Split it")
-        texts = [(section.text, section.heading, section.metadata) for section in sections]
-        if len(to_json(texts)) > limits.MAX_TEXT_BYTES:
-            raise ValueError(f"more than {limits.MAX_TEXT_BYTES // limits.MB} MB of text. Split it")
-        return sections
 
     def digest(self) -> str:
         return hashlib.sha256(to_json(self.sections)).hexdigest()[:32]
@@ -82,8 +65,8 @@ class InCollection(InTenant):
 
 
 class Write(InCollection):
-    documents: list[Document] = []
-    removals: list[str] = []
+    documents: list[Document] = Field(default_factory=list)
+    removals: list[str] = Field(default_factory=list)
 
 
 class Written(BaseModel):
@@ -95,8 +78,8 @@ class Written(BaseModel):
 class Query(InCollection):
     query: Annotated[str, StringConstraints(max_length=limits.MAX_QUERY_CHARACTERS)]
     k: int = Field(ge=1, le=limits.MAX_K)
-    where: Metadata = {}
-    groups: Groups = []
+    where: Metadata = Field(default_factory=dict)
+    groups: Groups = Field(default_factory=list)
     user: Name | None = None
     scope: Scope = "chunks"
     budget: int | None = Field(None, ge=1)

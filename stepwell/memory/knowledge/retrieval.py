@@ -20,7 +20,8 @@ from stepwell.memory.knowledge.view import Found, View
 
 _DEPTH = 100
 _RERANKED = 30
-_AUTO_BUDGET = 8_000
+# With their labels, this many tokens of passages fit a step's context at its default budget.
+_AUTO_BUDGET = 3_000
 # A passage that has this share of the query's words answers it, whatever the embedder thinks.
 _ENOUGH_WORDS = 0.6
 

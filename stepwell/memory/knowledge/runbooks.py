@@ -4,20 +4,45 @@ import re
 
 from stepwell.memory.knowledge.messages import Document
 
-_STEP = re.compile(r"^(?:#+ )?(?:Step )?\d{1,2}[.):] ", re.MULTILINE | re.IGNORECASE)
+HINT = "Reads like a runbook: {}. Retrieval only quotes the steps; a skill would carry them out."
+
+_STEP = re.compile(r"^(?:#+ )?(?:\*\*)?(?:Step )?(\d{1,2})[.):]\** ", re.MULTILINE | re.IGNORECASE)
 _COMMAND = re.compile(
-    r"`[a-z./][\w./-]* [^`\n]+`|^ *```(?:sh|bash|shell|console)$|^ *\$ \w", re.MULTILINE
+    r"`[a-z./][\w./-]* [^`\n]+`|^ *```(?:sh|bash|shell|console)$|^ *\$ \w|\A[Rr]un ", re.MULTILINE
 )
-_CALLS_ITSELF_ONE = re.compile(r"run[ _-]?book|playbook|procedure|on[ _-]?call", re.IGNORECASE)
+_RECOVERY = re.compile(
+    r"\bif\b[^.]{0,80}\b(?:fails?|still|persists?)\b|\broll ?back\b|\bescalate\b|\bon-?call\b",
+    re.IGNORECASE,
+)
+_CALLS_ITSELF_ONE = re.compile(r"run[ _-]?book|playbook|procedure|\bsop\b", re.IGNORECASE)
+_FOR_DEVELOPERS = re.compile(r"(?:\A|/)(?:readme|install|contributing|changelog)", re.IGNORECASE)
 _MIN_STEPS = 4
-_MIN_COMMANDS = 3
+_MIN_COMMANDS = 2
+_STEP_CHARACTERS = 600
 
 
 def is_runbook(document: Document) -> bool:
-    """It says that it is one, and has numbered steps that run commands. A README is none."""
+    """Numbered steps, and two of three signs: its name, commands, and what to do on failure."""
     headings = {section.heading or "" for section in document.sections}
-    if not any(map(_CALLS_ITSELF_ONE.search, [document.source, *headings])):
+    named = any(map(_CALLS_ITSELF_ONE.search, [document.source, *headings]))
+    if not named and _FOR_DEVELOPERS.search(document.source):
         return False
-    steps = _STEP.split("\n".join(section.text for section in document.sections))[1:]
-    commanding = sum(_COMMAND.search(step) is not None for step in steps)
-    return len(steps) >= _MIN_STEPS and commanding >= _MIN_COMMANDS
+    for steps in _lists("\n".join(section.text for section in document.sections)):
+        commands = sum(_COMMAND.search(step) is not None for step in steps) >= _MIN_COMMANDS
+        recovers = any(map(_RECOVERY.search, steps))
+        if len(steps) >= _MIN_STEPS and named + commands + recovers >= 2:
+            return True
+    return False
+
+
+def _lists(text: str) -> list[list[str]]:
+    """The steps of each numbered list, without the text that follows a list."""
+    _, *parts = _STEP.split(text)
+    lists: list[list[str]] = []
+    previous = 0
+    for number, step in zip(map(int, parts[::2]), parts[1::2], strict=True):
+        if not lists or number not in (previous, previous + 1):  # Markdown allows 1. 1. 1.
+            lists.append([])
+        lists[-1].append(step[:_STEP_CHARACTERS])
+        previous = number
+    return lists

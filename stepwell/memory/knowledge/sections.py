@@ -1,9 +1,13 @@
 """A document as every format yields it: runs of text, each under one heading, on one page."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_json
+
+from stepwell.memory.knowledge.limits import MAX_SECTIONS, MAX_TEXT_BYTES, TOO_MUCH_TEXT, LimitError
 
 HEADING_SEPARATOR = " > "
 
@@ -13,6 +17,22 @@ class Section(BaseModel):
     heading: str | None = None
     page: int | None = None
     metadata: dict[str, Any] = {}
+    is_markdown: bool = False
+
+
+def within_limits(sections: Iterable[Section]) -> list[Section]:
+    """Those that hold text. It stops at the first one too many, so pass them lazily."""
+    kept = []
+    size = 0
+    for section in sections:
+        if section.text.strip():
+            kept.append(section)
+            size += len(to_json((section.text, section.heading, section.metadata)))
+            if len(kept) > MAX_SECTIONS:
+                raise LimitError(f"more than {MAX_SECTIONS:,} rows or headings")
+            if size > MAX_TEXT_BYTES:
+                raise LimitError(TOO_MUCH_TEXT)
+    return kept
 
 
 @dataclass(slots=True)

@@ -26,7 +26,7 @@ class Found:
 
     @property
     def text(self) -> str:
-        return _text(self.chunk)
+        return (self.chunk.text or "")[self.chunk.payload["shown_from"] :]
 
 
 class View:
@@ -73,7 +73,7 @@ class View:
         if len(chunks) < len(ids):
             raise _MovedError
         pieces = zip(head.places, chunks, strict=True)
-        return "".join(place.gap + _text(chunk) for place, chunk in pieces).strip("\n")
+        return "".join(place.gap + _own_text(chunk) for place, chunk in pieces).strip("\n")
 
     def _is_live(self, found: Found) -> bool:
         payload = found.chunk.payload
@@ -90,5 +90,5 @@ class View:
         )
 
 
-def _text(chunk: Point) -> str:
-    return (chunk.text or "")[chunk.payload["text_at"] :]
+def _own_text(chunk: Point) -> str:
+    return (chunk.text or "")[chunk.payload["own_from"] :]

@@ -4,6 +4,7 @@ import pytest
 
 from stepwell.memory.knowledge.chunking import Chunker
 from stepwell.memory.knowledge.formats.markdown import split
+from stepwell.memory.knowledge.sections import Section
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def sentences(count, seed=0):
 def test_chunks_fit_the_window_and_lose_nothing(chunks, embedder, body):
     text = f"# {'Long heading ' * 14}end\n\n{body}".strip()
     cut = chunks(text)
-    assert max(len(embedder.tokenizer.encode(c.context + c.text)) for c in cut) <= 128
+    assert max(len(embedder.tokenizer.encode(c.context + c.columns + c.text)) for c in cut) <= 128
     assert max(len(chunk.text) for chunk in cut) < 1500
     assert "".join(chunk.gap + chunk.text for chunk in cut).strip() == text
 
@@ -40,6 +41,19 @@ def test_every_chunk_carries_its_headings_and_none_is_a_bare_heading(chunks):
     cut = chunks(f"# Policy\n\n## Refunds\n\n{sentences(40)}")
     assert {chunk.context for chunk in cut} == {"Policy > Refunds\n"}
     assert all(chunk.text.endswith(".") for chunk in cut)
+
+
+def test_a_comment_in_code_is_not_taken_for_a_bare_heading():
+    code = Section(text="# Retries twice.\n\ndef pay():\n" + "    total += price\n" * 100)
+    assert next(Chunker(None, 128).chunks([code])).text.startswith("# Retries twice.")
+
+
+def test_each_part_of_a_long_table_names_its_columns(chunks):
+    rows = "".join(f"| plan {n} | {n} |\n" for n in range(100))
+    cut = chunks(f"| Plan | Fee |\n|---|---|\n{rows}\n{sentences(20)}")
+    shown = [chunk.columns + chunk.text for chunk in cut]
+    assert len(shown) > 5
+    assert all(("| plan" in text) == text.startswith("| Plan | Fee |\n") for text in shown)
 
 
 def test_wrapped_text_is_cut_between_sentences(chunks):

@@ -59,6 +59,23 @@ def test_html_gives_its_words_and_not_its_machinery():
     ]
 
 
+def test_html_whose_tags_are_never_closed_loses_no_word():
+    words = [f"w{number}" for number in range(1000)]
+    assert texts("a.htm", "".join(f"<font>{word}<br>" for word in words))[0].split() == words
+
+
+@pytest.mark.parametrize("name", ["a.md", "a.txt", "a.py", "a.html"])
+def test_text_reads_alike_however_it_was_saved(name):
+    clean = "Café 返金\n\nopens at nine"
+    for saved_as in (
+        clean.replace("\n", "  \r\n").encode("utf-16"),
+        clean.replace(" ", "\xa0").encode("utf-8-sig"),
+        clean.replace("é", "e\u0301"),
+        clean.replace("nine", "\x1b[1;32mnine\x1b[0m"),
+    ):
+        assert outline(name.upper(), saved_as) == outline(name, clean)
+
+
 def test_code_is_cut_at_definitions():
     source = (
         "import os\n\n\n# Why.\ndef pay():\n    a = 1\n\n    return a\n\n\nclass Order:\n    pass\n"
@@ -82,6 +99,8 @@ ROWS = ["plan: Café\nfee: 1,50\nnote: a, b", "plan: Pro\nfee: 9"]
         "\ufeffsep=|\nplan|fee|note\nCafé|1,50|a, b\n\n||\nPro|9\n",
         "Price list;;\n;;\nplan;fee;note\nCafé;1,50;a, b\nPro;9;\n",
         "Prices, 2024\nExported;today\nBy;Ann\n\nplan;fee;note\nCafé;1,50;a, b\nPro;9;\n",
+        "```csv\nplan;fee;note\nCafé;1,50;a, b\nPro;9;\n```\n",
+        "plan;fee;note\n\x1b[32mCafé\x1b[0m;1,50;a,\xa0b\nPro;9;\n",
         'plan, fee, note,\nCafé, "1,50", "a, b",\nPro, 9, ,\n',
     ],
 )
@@ -95,6 +114,12 @@ def test_rows_above_a_table_are_kept_and_mentioned():
     assert "plan, fee" in content.notes[0]
 
 
+def test_a_first_row_of_data_names_no_columns():
+    content = read("a.csv", "Café,1.50,2024-03-15\nPro,9,2023-11-02\n")
+    assert [s.text for s in content.sections] == ["Café, 1.50, 2024-03-15", "Pro, 9, 2023-11-02"]
+    assert "no row that names its columns" in content.notes[0]
+
+
 @pytest.mark.parametrize(
     ("table", "expected"),
     [
@@ -104,6 +129,8 @@ def test_rows_above_a_table_are_kept_and_mentioned():
         ("a,b\nx,1,2\nu,3,4\n", ["a: x\nb: 1\n2", "a: u\nb: 3\n4"]),
         ("only,a,header\n", ["only, a, header"]),
         ("Title\nplan,2023,2024\nPro,9,10\n", ["plan: Pro\n2023: 9\n2024: 10"]),
+        ("plan,2024-01-31\nPro,9\n", ["plan: Pro\n2024-01-31: 9"]),
+        ("", []),
     ],
 )
 def test_an_irregular_table_loses_no_value(table, expected):
@@ -115,6 +142,7 @@ def test_an_irregular_table_loses_no_value(table, expected):
     [
         '{"q": "返金", "tags": ["a"], "n": {"x": 1}}\n{"q": "b", "n": null}\n',
         '\ufeff{"q": "\\u8fd4\\u91d1", "tags": ["a"], "n": {"x": 1}}\r\n\r\n{"q": "b"}',
+        '```json\n{"q": "返金", "tags": ["a"], "n": {"x": 1}}\n{"q": "b\xa0"}\n```',
         '[\n {"q": "返金",\n  "tags": ["a"], "n": {"x": 1}},\n {"q": "b"}\n]',
     ],
 )
@@ -153,12 +181,15 @@ def test_docx_keeps_headings_lists_tables_and_tracked_changes_in_order():
         "<w:ins {}><w:r><w:t>30</w:t></w:r></w:ins>",
     ):
         paragraph._p.append(parse_xml(change.format(nsdecls("w"))))
-    for cell, text in zip(document.add_table(1, 2).rows[0].cells, ("Pro", "5"), strict=True):
+    for cell, text in zip(document.add_table(2, 1).column_cells(0), ("Plan", "Pro"), strict=True):
         cell.text = text
     document.add_heading("Shipping", 1)
     document.add_paragraph("By sea", style="List Bullet")
     assert outline("a.docx", saved(document)) == [
-        ("Handbook > Refunds", "# Handbook\n\n## Refunds\n\n\\# of days: 30\n\n| Pro | 5 |"),
+        (
+            "Handbook > Refunds",
+            "# Handbook\n\n## Refunds\n\n\\# of days: 30\n\n| Plan |\n| --- |\n| Pro |",
+        ),
         ("Handbook > Shipping", "## Shipping\n\n- By sea"),
     ]
 
@@ -173,9 +204,21 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(pdf):
             read(name, data)
 
 
+def test_too_much_is_refused_with_the_limit():
+    for name, content, limit in [
+        ("a.md", "# A\nb\n" * 2_000_000, "10 MB of text"),
+        ("a.csv", "a" * 100_000 + ",b\n" + "c,d\n" * 40_000, "10 MB of text"),
+        ("a.jsonl", "1\n" * 4_000_000, "50,000 rows"),
+        ("a.html", "<p>" * 500_001, "500,000 tags"),
+    ]:
+        with pytest.raises(InvalidInputError, match=f"^{name} has more than {limit}"):
+            read(name, content)
+
+
 def test_each_unreadable_file_is_refused_with_its_cause(pdf):
     for name, content, cause in [
         ("a.pdf", pdf(None), "scanned"),
+        ("a.pdf", pdf("\1\2\3 \4\5\6\7"), "OCR"),
         ("a.pdf", pdf("Text", password="secret"), "encrypted"),
         ("a.pdf", pdf("Text")[:200], "damaged"),
         ("a.docx", b"\xd0\xcf\x11\xe0" + bytes(100), "encrypted"),

@@ -184,6 +184,6 @@ async def test_progress_is_reported_batch_by_batch(knowledge):
 async def test_a_runbook_gets_one_hint_once(knowledge, folder):
     steps = "\n".join(f"{n}. Run `kubectl apply -f {n}.yaml`." for n in range(1, 5))
     docs = folder({"rollback.md": f"# Runbook\n{steps}", "README.md": f"# Install\n{steps}"})
-    hint = "A skill could carry out the steps in rollback.md."
-    assert (await knowledge.ingest(docs, "c")).notes == [hint]
+    [hint] = (await knowledge.ingest(docs, "c")).notes
+    assert hint.startswith("Reads like a runbook: rollback.md. ")
     assert (await knowledge.ingest(docs, "c")).notes == []

@@ -103,6 +103,17 @@ async def test_a_step_gets_chunks_whole_documents_or_what_fits(knowledge, connec
     assert await read("auto", 100) == {short, long_chunk}
 
 
+async def test_rows_come_with_their_columns_and_the_document_as_it_was(
+    knowledge, connection, settings
+):
+    table = "| Plan | Fee |\n|---|---|\n" + "\n".join(f"| P{n} | {n} |" for n in range(90))
+    await knowledge.ingest([{"id": "fees", "text": table}], "c")
+    step = BoundKnowledge(connection, settings.tenant, None, ())
+    rows = next(p.text for p in await step.retrieve("c", "P89", k=5) if "P89" in p.text)
+    assert rows.startswith("| Plan | Fee |\n| P")
+    assert [p.text for p in await step.retrieve("c", "P89", k=5, scope="documents")] == [table]
+
+
 async def test_misses_are_grouped_by_meaning_and_erased_with_their_user(
     helpdesk, connection, settings
 ):

@@ -2,22 +2,26 @@
 
 import asyncio
 import itertools
+import multiprocessing
+import os
 import random
+import signal
+from contextlib import aclosing
 
 import pytest
 
 from stepwell.core.errors import UnavailableError
-from stepwell.memory.connection import MemoryConnection
+from stepwell.memory.index.edge import EdgeBackend
+from stepwell.memory.index.embedder import Embedder
 from stepwell.memory.index.filters import Filter
 from stepwell.memory.index.index import Index
+from stepwell.memory.index.models import load_model
 from stepwell.memory.knowledge import writing
 from stepwell.memory.knowledge.chunking import Chunker
-from stepwell.memory.knowledge.client import KnowledgeClient
 from stepwell.memory.knowledge.messages import Document, Query, Write
 from stepwell.memory.knowledge.retrieval import Retriever
 from stepwell.memory.knowledge.sections import Section
 from stepwell.memory.knowledge.store import Store
-from tests.support.memory_service import MemoryService
 
 ADDRESS = {"tenant": "t", "collection": "c"}
 
@@ -170,36 +174,33 @@ async def test_a_long_document_goes_in_over_several_requests(replica, monkeypatc
     assert (second.outcomes, second.embedded) == (["updated"], 2)
 
 
-async def test_sigkill_in_mid_ingestion_leaves_the_old_version_whole(settings, tmp_path):
-    def handbook(edition, parts):
-        text = "\n".join(f"# Part {n}\n{edition} " + "rule " * 10 for n in range(parts))
-        return [{"id": "handbook", "text": text}]
+def rewrite_until_killed(folder, settings, write):
+    async def die():
+        os.kill(os.getpid(), signal.SIGKILL)
 
-    async def editions():
-        passages = await knowledge.retrieve("c", "new rule", k=1000)
-        return [passage.text.split()[3] for passage in passages]
+    async def rewrite():
+        backend, embedder = EdgeBackend(folder), Embedder(load_model(settings.embedder))
+        await Replica(backend, embedder, settings).write(version(1))
+        doomed = Replica(Interrupted(backend, at_write(write, die)), embedder, settings)
+        await doomed.write(version(2))
 
-    with MemoryService(tmp_path / "home") as service:
-        reaching = settings.model_copy(update={"memory_url": service.url})
-        connection = MemoryConnection(reaching, patience=0)
-        knowledge = KnowledgeClient(connection, "t")
-        await knowledge.ingest(handbook("old", 3), "c")
-        before = modified(tmp_path / "home")
-        rewriting = asyncio.create_task(knowledge.ingest(handbook("new", 250), "c"))
-        while modified(tmp_path / "home") == before:
-            await asyncio.sleep(0.005)
-        await knowledge.list()  # Answered only once that slice of new chunks is on disk.
-        service.kill()
-        with pytest.raises(UnavailableError):
-            await rewriting
-        service.start()
-        assert await editions() == ["old"] * 3
-        resumed = await knowledge.ingest(handbook("new", 250), "c")
-        assert 0 < resumed.embedded < 250
-        assert await editions() == ["new"] * 250
-        await connection.aclose()
+    asyncio.run(rewrite())
 
 
-def modified(home):
-    files = (home / "memory" / "knowledge_chunks").rglob("*")
-    return max(file.stat().st_mtime_ns for file in files if file.exists())
+@pytest.mark.parametrize(("write", "live"), [(3, 1), (4, 2)], ids=["before commit", "after commit"])
+async def test_sigkill_with_both_versions_on_disk_leaves_one_to_read(
+    settings, embedder, tmp_path, write, live
+):
+    spawn = multiprocessing.get_context("spawn")
+    process = spawn.Process(target=rewrite_until_killed, args=(tmp_path, settings, write))
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+
+    async with aclosing(EdgeBackend(tmp_path)) as backend:
+        restarted = Replica(backend, embedder, settings)
+        assert await restarted.store.chunks.count(Filter()) == 5
+        assert await restarted.read() == version(live)
+        assert (await restarted.write(version(2))).embedded == 0
+        assert await restarted.read() == version(2)
+        assert await restarted.store.chunks.count(Filter()) == 3

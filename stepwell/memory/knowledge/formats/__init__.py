@@ -4,6 +4,7 @@ import importlib
 from pathlib import PurePath
 
 from stepwell.core.errors import InvalidInputError, StepwellError
+from stepwell.memory.knowledge.limits import LimitError
 from stepwell.memory.knowledge.sections import Content
 
 _SUFFIXES = {
@@ -40,6 +41,8 @@ def parse(data: bytes, name: str, form: str) -> Content:
         content: Content = parser.parse(data, name)
     except StepwellError:
         raise
+    except LimitError as error:
+        raise InvalidInputError(f"{name} {error}") from None
     except Exception as error:
         # A damaged file can make a parser raise anything, and must not stop its neighbours.
         raise InvalidInputError(

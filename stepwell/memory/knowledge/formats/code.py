@@ -2,8 +2,7 @@
 
 import re
 
-from stepwell.core.text import decode_text
-from stepwell.memory.knowledge.formats.plain import tidy
+from stepwell.memory.knowledge.formats.plain import read_text, tidy
 from stepwell.memory.knowledge.sections import Content, Section
 
 # In nearly every language, a top-level block starts at the margin after a blank line.
@@ -18,7 +17,7 @@ _DEFINITION = re.compile(
 
 def parse(data: bytes, name: str) -> Content:
     groups: list[tuple[str | None, list[str]]] = []
-    for block in _BLOCK_START.split(tidy(decode_text(data, name))):
+    for block in _BLOCK_START.split(tidy(read_text(data, name))):
         definition = _DEFINITION.search(block)
         if definition or not groups or groups[-1][0]:
             groups.append((definition[1] if definition else None, []))

@@ -86,7 +86,7 @@ def _blocks(body: Any, levels: dict[str, int | None]) -> Iterator[str]:
     below_title = 0
     for element in _children(body, qn("w:p"), qn("w:tbl")):
         if element.tag == qn("w:tbl"):
-            yield "\n".join(map(_row, _children(element, qn("w:tr"))))
+            yield _table(element)
         elif text := _text(element).strip():
             level = _outline_level(element) or levels.get(element.style)
             if level is not None:
@@ -99,9 +99,14 @@ def _blocks(body: Any, levels: dict[str, int | None]) -> Iterator[str]:
                 yield ("- " if listed else "") + _LOOKS_LIKE_STRUCTURE.sub(r"\\", text)
 
 
-def _row(row: Any) -> str:
-    cells = (" ".join(_text(cell).split()) for cell in _children(row, qn("w:tc")))
-    return f"| {' | '.join(cells)} |"
+def _table(table: Any) -> str:
+    rows = [
+        [" ".join(_text(cell).split()) for cell in _children(row, qn("w:tc"))]
+        for row in _children(table, qn("w:tr"))
+    ]
+    if len(rows) > 1:
+        rows.insert(1, ["---"] * len(rows[0]))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
 
 
 def _children(parent: Any, *tags: str) -> Iterator[Any]:

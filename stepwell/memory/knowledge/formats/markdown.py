@@ -7,8 +7,7 @@ import yaml
 from markdown_it import MarkdownIt
 from pydantic_core import to_jsonable_python
 
-from stepwell.core.text import decode_text
-from stepwell.memory.knowledge.formats.plain import tidy
+from stepwell.memory.knowledge.formats.plain import read_text, tidy
 from stepwell.memory.knowledge.sections import Content, Outline, Section
 
 _FRONT_MATTER = re.compile(r"---\n(.{1,8000}?)\n(?:---|\.\.\.)(?:\n|\Z)", re.DOTALL)
@@ -16,7 +15,7 @@ _BLOCKS = MarkdownIt("commonmark").enable("table").disable("inline")
 
 
 def parse(data: bytes, name: str) -> Content:
-    text = tidy(decode_text(data, name))
+    text = tidy(read_text(data, name))
     front = _FRONT_MATTER.match(text)
     metadata = _fields(front[1]) if front else None
     if front is None or metadata is None:
@@ -50,7 +49,7 @@ def split(text: str, title: str | None = None) -> list[Section]:
 
 
 def _section(lines: list[str], outline: Outline) -> Section:
-    return Section(text="\n".join(lines).strip("\n"), heading=outline.heading)
+    return Section(text="\n".join(lines).strip("\n"), heading=outline.heading, is_markdown=True)
 
 
 def _fields(front_matter: str) -> dict[str, Any] | None:

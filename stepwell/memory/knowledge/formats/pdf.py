@@ -19,6 +19,8 @@ from stepwell.memory.knowledge.sections import Content, Outline, Section
 Bookmark = tuple[int, str]
 
 _LIGATURES = str.maketrans({"ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl"})
+# A font that does not say which characters it draws gives these. To us it is as good as a scan.
+_NO_CHARACTER = re.compile(r"[\x01-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]")
 _OCR = "Run OCR on it first, with ocrmypdf for example."
 # A scanner may stamp a page with its number or a date, but with no more than that.
 _STAMP_CHARACTERS = 20
@@ -47,7 +49,10 @@ def _read(reader: pypdf.PdfReader, name: str) -> Content:
     scanned = []
     for index, page in enumerate(reader.pages):
         text = tidy(clean_text(page.extract_text().translate(_LIGATURES)))
-        if len(text) <= _STAMP_CHARACTERS and len(page.images):
+        if 3 * len(_NO_CHARACTER.findall(text)) > len(text):
+            text = ""
+            scanned.append(index + 1)
+        elif len(text) <= _STAMP_CHARACTERS and len(page.images):
             scanned.append(index + 1)
         sections += _sections(text, index + 1, bookmarks[index], outline)
     if all(section.page in scanned for section in sections):

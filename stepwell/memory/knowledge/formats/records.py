@@ -6,17 +6,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.text import clean_text, decode_text
+from stepwell.core.text import clean_text
 from stepwell.memory.knowledge.formats import code
-from stepwell.memory.knowledge.sections import Content, Section
+from stepwell.memory.knowledge.formats.plain import read_text, tidy, unfenced
+from stepwell.memory.knowledge.sections import Content, Section, within_limits
 
 _BETWEEN_RECORDS = re.compile(r"[\s,\x1e]*")
+_LABEL_CHARACTERS = 100
 _DECODER = json.JSONDecoder(strict=False, parse_constant=str)
 
 
 def parse(data: bytes, name: str) -> Content:
+    records = _records(unfenced(read_text(data, name)))
     try:
-        return Content([_section(record) for record in _records(decode_text(data, name))])
+        return Content(within_limits(map(_section, records)))
     except json.JSONDecodeError as error:
         if name.lower().endswith(".json"):
             return code.parse(data, name)  # Many a .json file has comments.
@@ -36,7 +39,7 @@ def _records(text: str) -> Iterator[Any]:
 
 
 def _section(record: Any) -> Section:
-    text = clean_text("\n".join(_lines(record, "")))
+    text = tidy(clean_text("\n".join(_lines(record, ""))))
     if not isinstance(record, dict):
         return Section(text=text)
     title, metadata = record.get("title"), record.get("metadata")
@@ -50,7 +53,7 @@ def _section(record: Any) -> Section:
 def _lines(value: Any, path: str) -> Iterator[str]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _lines(item, f"{path}.{key}" if path else key)
+            yield from _lines(item, (f"{path}.{key}" if path else key)[-_LABEL_CHARACTERS:])
     elif isinstance(value, list):
         for item in value:
             yield from _lines(item, path)

@@ -8,32 +8,37 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.text import decode_text
-from stepwell.memory.knowledge.limits import MAX_TEXT_BYTES
-from stepwell.memory.knowledge.sections import Content, Section
+from stepwell.memory.knowledge.formats.plain import read_text, tidy, unfenced
+from stepwell.memory.knowledge.limits import MAX_SECTIONS, MAX_TEXT_BYTES
+from stepwell.memory.knowledge.sections import Content, Section, within_limits
 
 Row = list[str]
 
 # On a tie the first wins: a comma is the likeliest of these to be part of a value.
 _DELIMITERS = "\t;,|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n')
+_NUMERIC = re.compile(r"\W*\d[\d\W]*")
+_YEAR = re.compile(r"(?:19|20)\d\d")
 _SAMPLE_ROWS = 200
 _MAX_TITLE_ROWS = 20
 
 
 def parse(data: bytes, name: str) -> Content:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
-    text = decode_text(data, name)
+    text = unfenced(read_text(data, name))
     if declared := _SEPARATOR_LINE.match(text):
         delimiter, text = declared[1], text[declared.end() - 1 :]
     else:
         delimiter = max(_DELIMITERS, key=lambda candidate: _fit(text, candidate))
     _check_quotes(text, delimiter, name)
-    rows = list(_rows(text, delimiter))
+    rows = list(islice(_rows(text, delimiter), MAX_SECTIONS + _MAX_TITLE_ROWS + 1))
     start = _header_position(rows)
-    if len(rows) < 2 or start is None:
-        return Content([Section(text=_plain(row)) for row in rows])
-    content = Content([Section(text=_labelled(rows[start], row)) for row in rows[start + 1 :]])
+    if len(rows) < 2 or _is_data(rows[start], below=rows[start + 1]):
+        note = f"{name} seems to have no row that names its columns. Its rows are kept as they are."
+        sections = within_limits(Section(text=_plain(row)) for row in rows)
+        return Content(sections, notes=[note] if len(rows) > 1 else [])
+    labelled = (Section(text=_labelled(rows[start], row)) for row in rows[start + 1 :])
+    content = Content(within_limits(labelled))
     if start:
         content.metadata["title"] = "\n".join(map(_plain, rows[:start]))[:2000]
         content.notes.append(
@@ -46,7 +51,7 @@ def parse(data: bytes, name: str) -> Content:
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
     """Rows that hold anything, without the empty cells that pad them."""
     for cells in csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True):
-        row = [cell.strip() for cell in cells]
+        row = [tidy(cell).strip() for cell in cells]
         while row and not row[-1]:
             row.pop()
         if row:
@@ -84,7 +89,7 @@ def _check_quotes(text: str, delimiter: str, name: str) -> None:
                 ) from None
 
 
-def _header_position(rows: list[Row]) -> int | None:
+def _header_position(rows: list[Row]) -> int:
     """The first row that is as wide as the table. Titles above it are narrower."""
     widths = Counter(len(row) for row in rows[:_SAMPLE_ROWS])
     repeated = [width for width, count in widths.items() if count > 1 and width > 1]
@@ -92,12 +97,23 @@ def _header_position(rows: list[Row]) -> int | None:
         for position, row in enumerate(rows[: min(_MAX_TITLE_ROWS, len(rows) - 1)]):
             if len(row) >= width and _names_columns(row, rows[:position]):
                 return position
-    return 0 if rows else None
+    return 0
 
 
 def _names_columns(row: Row, above: list[Row]) -> bool:
     words = sum(cell[:1].isalpha() for cell in row)
     return all(len(title) == 1 for title in above) or 2 * words > len(row)
+
+
+def _is_data(row: Row, below: Row) -> bool:
+    """Each of its numbers and dates stands above another of that form. Years may name columns."""
+    pairs = [pair for pair in zip(row, below, strict=False) if _NUMERIC.fullmatch(pair[0])]
+    alike = all(_form(cell) == _form(under) for cell, under in pairs)
+    return alike and not all(_YEAR.fullmatch(cell) for cell, _ in pairs)
+
+
+def _form(cell: str) -> str:
+    return re.sub(r"\d+(?:[.,]\d+)*", "0", cell)
 
 
 def _labelled(header: Row, row: Row) -> str:
