@@ -26,6 +26,8 @@ _STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
 # A few accents tell the detector little, and a toss-up is most often Windows-1252.
 _WESTERN_HEAD_START = 0.05
 _CAPITAL_INSIDE_WORD = re.compile(rb"[a-z][\x83\x88\x8a\x8c\x8e\x9f\xc0-\xd6\xd8-\xde]")
+_PUNCTUATION = set("\u2018\u2019\u201c\u201d\u2013\u2014\u2026\u2022\u20ac\xa0".encode(_WESTERN))
+_RARE_IN_THE_WEST = re.compile(rb"[\x81\x83\x86-\x90\x98-\x9f]")
 
 # What a tokenizer seldom splits further: a short word, a few capitals or digits, one sign.
 _ASCII_TOKEN = re.compile(r"[A-Z]?[a-z]{1,6}|[A-Z]{1,2}|[0-9]{1,2}| {2,8}|[\x00-\x1f!-\x7f]")
@@ -40,7 +42,9 @@ def estimate_tokens(text: str) -> int:
 def decode_text(data: bytes, name: str) -> str:
     """Read text however it was saved: it comes back composed, unmarked, with `\\n` line ends."""
     try:
-        text = _decode(data)
+        text = _as_certain(data)
+        if text is None:
+            text = data.decode(_legacy_encoding(data))
     except UnicodeError as error:
         raise InvalidInputError(
             f"{name} cannot be read as text: {error}. Save it again as UTF-8."
@@ -49,6 +53,11 @@ def decode_text(data: bytes, name: str) -> str:
     if len(_CONTROLS.findall(text)) > 1 + len(text) // 50:
         raise InvalidInputError(f"{name} holds binary data, not text. Save it as UTF-8 text.")
     return clean_text(text)
+
+
+def guessed_encoding(data: bytes) -> str | None:
+    """The encoding that `decode_text` had to guess for these bytes, if it had to."""
+    return _legacy_encoding(data) if _as_certain(data) is None else None
 
 
 def clean_text(text: str) -> str:
@@ -61,7 +70,7 @@ def clean_text(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _decode(data: bytes) -> str:
+def _as_certain(data: bytes) -> str | None:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return data.decode(encoding)
@@ -72,7 +81,7 @@ def _decode(data: bytes) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError:
-        return _patched_utf8(data) or _as_declared(data) or data.decode(_legacy_encoding(data))
+        return _patched_utf8(data) or _as_declared(data)
 
 
 def _unmarked_utf16(data: bytes) -> str | None:
@@ -114,6 +123,8 @@ def _legacy_encoding(data: bytes) -> str:
     # Only lines beyond ASCII say anything, and in a long file they may come late.
     sample = b"\n".join(line for line in data.splitlines() if not line.isascii())[:200_000]
     runs = re.findall(rb"[\x80-\xff]+", sample)
+    if set(b"".join(runs)) <= _PUNCTUATION:
+        return _WESTERN
     accents_only = sum(map(len, runs)) <= 2 * len(runs)
     guesses = chardet.detect_all(
         sample,
@@ -124,6 +135,9 @@ def _legacy_encoding(data: bytes) -> str:
     scores = {codecs.lookup(x["encoding"]).name: x["confidence"] for x in guesses if x["encoding"]}
     if not scores:
         raise UnicodeError("its bytes are not text")
-    if accents_only and not _CAPITAL_INSIDE_WORD.search(sample):
+    # Shift JIS can pass for accents, as half of its second bytes are ASCII. Its jumbles cannot.
+    if "cp932" in scores and any(len(run) > 2 and _RARE_IN_THE_WEST.search(run) for run in runs):
+        scores = {name: scores[name] for name in scores if name not in _LATIN}
+    elif accents_only and not _CAPITAL_INSIDE_WORD.search(sample):
         scores[_WESTERN] = scores.get(_WESTERN, -1) + _WESTERN_HEAD_START
     return max(scores, key=scores.__getitem__)

@@ -37,6 +37,7 @@ class Ingestion:
         self._batch: list[Document] = []
         self._written: list[Entry] = []
         self._runbooks: list[str] = []
+        self._guessed: list[str] = []
         self._done = self._total = 0
 
     async def of_dicts(self, items: Iterable[Mapping[str, Any]]) -> None:
@@ -143,6 +144,8 @@ class Ingestion:
             self._advance(1)
             return
         self._report.notes += content.notes
+        if content.guessed_encoding:
+            self._guessed.append(f"{source} ({content.guessed_encoding})")
         if not document.sections:
             self._report.notes.append(f"{source} holds no text.")
         await self._add(document)
@@ -214,6 +217,7 @@ class Ingestion:
         for affected, remark in (
             (opened, "No readers were given, so everyone can now read {}."),
             (namesakes, "Documents from another place have the same names, and stay too: {}."),
+            (self._guessed, "The encoding was guessed for {}. Save as UTF-8 to be certain."),
             (self._runbooks, HINT),
         ):
             if affected:

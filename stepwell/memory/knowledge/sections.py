@@ -40,6 +40,7 @@ class Content:
     sections: list[Section]
     metadata: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    guessed_encoding: str | None = None
 
 
 class Outline:

@@ -41,6 +41,12 @@ async def test_a_file_saved_another_way_is_unchanged(knowledge, folder):
     assert counts(await knowledge.ingest(docs, "c")) == (0, 0, 1, 0, 0)
 
 
+async def test_a_guessed_encoding_is_named(knowledge, folder):
+    docs = folder({"a.txt": "Café".encode("cp1252"), "b.txt": "Café".encode("utf-16")})
+    [note] = (await knowledge.ingest(docs, "c")).notes
+    assert "guessed for a.txt (cp1252)." in note
+
+
 async def test_a_new_page_moves_the_citations_without_embedding_them(knowledge, folder, pdf):
     await knowledge.ingest(folder({"a.pdf": pdf("Refunds take thirty days.")}), "c")
     report = await knowledge.ingest(

@@ -4,6 +4,7 @@ import importlib
 from pathlib import PurePath
 
 from stepwell.core.errors import InvalidInputError, StepwellError
+from stepwell.core.text import guessed_encoding
 from stepwell.memory.knowledge.limits import LimitError
 from stepwell.memory.knowledge.sections import Content
 
@@ -49,4 +50,6 @@ def parse(data: bytes, name: str, form: str) -> Content:
             f"{name} is damaged, or is not what its extension says "
             f"({type(error).__name__}: {error}). Open it and save it again."
         ) from error
+    if form not in ("pdf", "docx"):
+        content.guessed_encoding = guessed_encoding(data)
     return content
