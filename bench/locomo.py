@@ -4,7 +4,7 @@
 
 One user for each conversation, one memory for each turn with its photo's caption, categories 1
 to 4, no chat model. All systems use Stepwell's default embedder. mem0 needs an environment with
-`mem0ai`, `langchain` and this package.
+this package, `mem0ai[nlp]` and spaCy's `en_core_web_sm`.
 """
 
 import argparse
@@ -63,7 +63,7 @@ def default_embeddings():
 
 @asynccontextmanager
 async def stepwell(folder):
-    from stepwell.client.app import connect
+    from stepwell import connect
 
     async with connect(home=folder, idle_seconds=1) as app:
 
@@ -98,7 +98,9 @@ async def store(_folder):
 async def mem0(folder):
     os.environ |= {"MEM0_TELEMETRY": "False", "MEM0_DIR": str(folder)}
     embeddings = default_embeddings()
+    from fastembed import SparseTextEmbedding
     from mem0 import Memory
+    from spacy.lang.en import STOP_WORDS
 
     qdrant = {"path": str(folder / "qdrant"), "embedding_model_dims": 384}
     kept = Memory.from_config(
@@ -107,6 +109,10 @@ async def mem0(folder):
             "vector_store": {"provider": "qdrant", "config": qdrant},
             "llm": {"provider": "openai", "config": {"api_key": "never called"}},
         }
+    )
+    # mem0 quietly drops its keyword search if it cannot download this model's stop words.
+    kept.vector_store._bm25_encoder = SparseTextEmbedding(
+        "Qdrant/bm25", specific_model_path=str(folder), stopwords=STOP_WORDS
     )
 
     async def add(user, turns):

@@ -3,25 +3,27 @@
     python bench/recall_scale.py [--memories 100000] [--users 1000]
 
 Each user has generated turns and, one in twenty, keyed facts. The users are the same at both
-sizes, so each has ten times as much at the second. Recall is also timed during the loading.
+sizes, so each has ten times as much at the second. Recall is also timed during the loading,
+and while documents are ingested.
 """
 
 import argparse
 import asyncio
 import json
+import os
 import random
 import statistics
 import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 
-from stepwell.client.app import connect
+import stepwell
 
 WHO = ["I", "My sister", "Our team", "My neighbour", "The landlord", "My doctor", "An old friend"]
 DID = ["bought", "repaired", "lost", "painted", "sold", "borrowed", "cleaned", "photographed"]
 WHAT = ["a bicycle", "the piano", "a telescope", "the kayak", "a laptop", "the tent", "a guitar"]
 WHERE = ["Lisbon", "Osaka", "Nairobi", "Denver", "Tallinn", "Quito", "Perth", "Leeds", "Hanoi"]
-QUERIES = 300
+QUERIES, DOCUMENTS = 300, 500
 FIRST_DAY = datetime(2025, 1, 1, tzinfo=UTC)
 
 chance = random.Random(0)
@@ -61,30 +63,46 @@ async def timed_recall(app, users):
 
 def summary(times):
     percentiles = statistics.quantiles(times, n=20)
-    return {"median_ms": round(statistics.median(times), 1), "p95_ms": round(percentiles[-1], 1)}
+    return {
+        "median_ms": round(statistics.median(times), 1),
+        "p95_ms": round(percentiles[-1], 1),
+        "system_load": round(os.getloadavg()[0], 1),
+    }
+
+
+async def recall_during(job, app, users):
+    """The times of recalls while `job` runs, and the seconds that it takes."""
+    start, times, running = time.perf_counter(), [], asyncio.create_task(job)
+    while not running.done():
+        times.append(await timed_recall(app, users))
+        await asyncio.sleep(0.1)
+    await running
+    return summary(times) | {"job_seconds": round(time.perf_counter() - start)}
+
+
+async def recall_at_rest(app, users):
+    return summary([await timed_recall(app, users) for _ in range(QUERIES)])
 
 
 async def measure(memories, user_count):
     users, each = [f"user-{n}" for n in range(user_count)], memories // user_count
+    documents = [
+        {"id": f"report-{n}", "text": " ".join(map(sentence, range(n, n + 30)))}
+        for n in range(DOCUMENTS)
+    ]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        async with connect(home=home, idle_seconds=1) as app:
+        async with stepwell.connect(home=home, idle_seconds=1) as app:
             await load(app, users, range(each // 10))
-            small = summary([await timed_recall(app, users) for _ in range(QUERIES)])
-
-            start, busy = time.perf_counter(), []
-            loading = asyncio.create_task(load(app, users, range(each // 10, each)))
-            while not loading.done():
-                busy.append(await timed_recall(app, users))
-                await asyncio.sleep(0.2)
-            await loading
-            rate = memories * 0.9 / (time.perf_counter() - start)
-            large = summary([await timed_recall(app, users) for _ in range(QUERIES)])
+            small = await recall_at_rest(app, users)
+            loading = await recall_during(load(app, users, range(each // 10, each)), app, users)
+            large = await recall_at_rest(app, users)
+            ingesting = await recall_during(app.knowledge.ingest(documents, "reports"), app, users)
     return {
         f"at_{memories // 10}": small,
         f"at_{memories}": large,
         "ratio": round(large["median_ms"] / small["median_ms"], 2),
-        "while_loading": summary(busy),
-        "loaded_per_second": round(rate),
+        "while_loading": loading,
+        "while_ingesting": ingesting,
     }
 
 
