@@ -1,6 +1,5 @@
 import os
 import uuid
-from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings as hypothesis_settings
@@ -9,9 +8,7 @@ from stepwell.config.settings import Settings
 from stepwell.core.database import Database
 from tests.support.redis_server import RedisServer
 
-pytest_plugins = [
-    name for name in ("tests.support.memory_service", "tests.support.deployment") if find_spec(name)
-]
+pytest_plugins = ["tests.support.memory_service", "tests.support.deployment"]
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")

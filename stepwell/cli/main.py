@@ -1,20 +1,41 @@
 """The entry point of the `stepwell` command."""
 
-import importlib
-import importlib.util
-import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
+from stepwell.cli import knowledge, memory, operations, run, runs, schedules, skills, worker
 from stepwell.cli.shared import err, printable
+from stepwell.config.logging import configure_logging
 from stepwell.core.errors import StepwellError
+from stepwell.core.loops import exit_despite_threads
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(run.commands)
+app.add_typer(worker.commands)
+app.add_typer(operations.commands)
+app.add_typer(runs.commands, name="runs")
+app.add_typer(schedules.commands, name="schedules")
+app.add_typer(memory.commands, name="memory")
+app.add_typer(knowledge.commands, name="knowledge")
+app.add_typer(skills.commands, name="skills")
 
-for _name in ("memory", "knowledge", "skills", "operations"):
-    if importlib.util.find_spec(f"stepwell.cli.{_name}"):
-        _commands = importlib.import_module(f"stepwell.cli.{_name}").commands
-        app.add_typer(_commands, name=None if _name == "operations" else _name)
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("stepwell"))
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run LangGraph skills durably, with state, memory and knowledge kept apart."""
+    configure_logging("warning")
 
 
 def main() -> None:
@@ -22,4 +43,6 @@ def main() -> None:
         app()
     except StepwellError as error:
         err.print(printable(error), soft_wrap=True)
-        sys.exit(1)
+        exit_despite_threads(1)
+    except SystemExit as ending:
+        exit_despite_threads(ending.code)

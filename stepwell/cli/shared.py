@@ -1,4 +1,4 @@
-"""What the commands share: common options, the connection and the two forms of output."""
+"""What the commands share: common options and the two forms of output."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -44,10 +44,17 @@ def report(value: T, as_json: bool, show: Callable[[T], object]) -> None:
         show(value)
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+def print_table(
+    columns: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    empty: str,
+    *,
+    whole: Sequence[str] = (),
+) -> None:
+    """The columns in `whole` are never folded, so that they can be copied."""
     table = Table(box=None, pad_edge=False, header_style="dim")
     for column in columns:
-        table.add_column(column, overflow="fold")
+        table.add_column(column, overflow="fold", no_wrap=column in whole)
     for row in rows:
         table.add_row(*map(_cell, row))
     out.print(table if table.row_count else empty)

@@ -1,51 +1,62 @@
 """`connect()`: the way in for programs, and for the CLI."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from __future__ import annotations
 
-from stepwell.config.settings import Settings
-from stepwell.core.database import Database
-from stepwell.core.local import redis_service
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from stepwell.client.erasure import Erased, erase
+from stepwell.client.runs import Runs
+from stepwell.client.schedules import Schedules
+from stepwell.client.threads import Threads
+from stepwell.config.logging import ensure_logging
 from stepwell.core.settings import load_settings
-from stepwell.memory.connection import MemoryConnection
+from stepwell.runtime.backend import Tenant, open_backend
+
+if TYPE_CHECKING:
+    from stepwell.client.skills import Skills
+    from stepwell.memory.facts.client import MemoryClient
+    from stepwell.memory.knowledge.client import KnowledgeClient
 
 
 class App:
-    def __init__(self, settings: Settings, database: Database, service: MemoryConnection) -> None:
-        self._settings, self._database, self._service = settings, database, service
+    """One tenant's view of a deployment. Use it on the event loop that connected."""
 
-    @property
-    def memory(self) -> Any:
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant, self._backend = tenant, tenant.backend
+        self.runs = Runs(tenant)
+        self.threads = Threads(tenant)
+        self.schedules = Schedules(tenant)
+
+    @cached_property
+    def memory(self) -> MemoryClient:
         from stepwell.memory.facts.client import MemoryClient
 
-        return MemoryClient(self._service, self._settings.tenant)
+        return MemoryClient(self._backend.memory, self._tenant.name)
 
-    @property
-    def knowledge(self) -> Any:
+    @cached_property
+    def knowledge(self) -> KnowledgeClient:
         from stepwell.memory.knowledge.client import KnowledgeClient
 
-        return KnowledgeClient(self._service, self._settings.tenant)
+        return KnowledgeClient(self._backend.memory, self._tenant.name)
 
-    @property
-    def skills(self) -> Any:
+    @cached_property
+    def skills(self) -> Skills:
         from stepwell.client.skills import Skills
 
-        return Skills(self._settings, self._database, self._service)
+        return Skills(self._backend.settings, self._backend.database, self._backend.memory)
+
+    async def erase(self, *, user: str) -> Erased:
+        """Stop a user's runs, and delete everything that is held on them. It may be repeated."""
+        return await erase(self._tenant, user)
 
 
 @asynccontextmanager
 async def connect(**settings: Any) -> AsyncIterator[App]:
+    """Any setting may be given, as in `connect(tenant="acme")`. The rest come from outside."""
+    ensure_logging()
     loaded = load_settings(**settings)
-    async with AsyncExitStack() as stack:
-        url = loaded.redis_url
-        if url is None:
-            local = redis_service(loaded)
-            url = f"unix://{await asyncio.to_thread(local.attach)}"
-            stack.callback(local.detach)
-        database = Database(url, patience=loaded.outage_seconds)
-        stack.push_async_callback(database.aclose)
-        service = MemoryConnection(loaded, patience=loaded.outage_seconds)
-        stack.push_async_callback(service.aclose)
-        yield App(loaded, database, service)
+    async with open_backend(loaded) as backend:
+        yield App(Tenant(backend, loaded.tenant))

@@ -20,5 +20,10 @@ NAME_CHARACTERS = 256
 GROUPS = 1000
 """Groups of one run."""
 
+QUEUE_NAME = r"^[A-Za-z0-9_.-]{1,64}$"
+
+THREADS = 100_000
+"""Threads for sync steps. Seats limit those: a pool that did would deadlock on nested steps."""
+
 PAUSE_SECONDS = 100 * 366 * 24 * 3600
 """A delay, a pause or a deadline."""

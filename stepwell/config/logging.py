@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from structlog.processors import CallsiteParameter, CallsiteParameterAdder
 from structlog.typing import EventDict, Processor
 
 _CHATTY = (
-    *("asyncio", "docket", "filelock", "hpack", "httpcore", "httpcore2", "httpx", "httpx2"),
+    *("asyncio", "filelock", "hpack", "httpcore", "httpcore2", "httpx", "httpx2"),
     *("huggingface_hub", "markdown_it", "openai", "redis", "urllib3", "uvicorn", "watchfiles"),
     *("uvicorn.access", "uvicorn.error"),
 )
@@ -22,12 +23,21 @@ _PACKAGE = Path(__file__).parents[1]
 _add_caller = CallsiteParameterAdder([CallsiteParameter.PATHNAME], additional_ignores=[__name__])
 
 
-def configure_logging(level: str) -> None:
-    """Take over the logging of a process that is Stepwell's own."""
+def configure_logging(level: str, *, omit: Collection[str] = ()) -> None:
+    """Take over the logging of a process that is Stepwell's own.
+
+    `omit` names the lines whose news the command gives in its own words.
+    """
+
+    def drop_omitted(_logger: Any, _level: str, event: EventDict) -> EventDict:
+        if event.get("event") in omit:
+            raise structlog.DropEvent
+        return event
+
     threshold = logging.getLevelNamesMapping()[level.upper()]
     steps = _steps()
     structlog.configure(
-        processors=steps,
+        processors=[drop_omitted, *steps],
         wrapper_class=structlog.make_filtering_bound_logger(threshold),
         logger_factory=structlog.WriteLoggerFactory(_STDERR),
     )
@@ -42,6 +52,8 @@ def configure_logging(level: str) -> None:
     logging.captureWarnings(True)
     for name in _CHATTY:
         logging.getLogger(name).setLevel(max(threshold, logging.WARNING))
+    # It would repeat, five times a second and with a traceback, that Redis is away.
+    logging.getLogger("docket").setLevel(logging.ERROR)
 
 
 def ensure_logging() -> None:

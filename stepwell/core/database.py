@@ -1,11 +1,13 @@
 """The connection to Redis."""
 
 import asyncio
+import math
 import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import structlog
 from redis import exceptions
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
@@ -15,6 +17,8 @@ from stepwell.core.errors import FencedError, InvalidInputError, UnavailableErro
 from stepwell.core.keys import Keyspace
 from stepwell.core.loops import block_on, run_on
 from stepwell.core.scripts import Script
+
+log = structlog.get_logger()
 
 T = TypeVar("T")
 Argument = bytes | str | int | float
@@ -39,7 +43,8 @@ class Database:
     def __init__(self, url: str, *, patience: float) -> None:
         self.url = url
         self.loop = asyncio.get_running_loop()
-        self._patience = patience
+        self.patience = patience
+        self._is_away = False
         try:
             pool = BlockingConnectionPool.from_url(
                 url,
@@ -47,7 +52,8 @@ class Database:
                 timeout=None,
                 protocol=2,
                 socket_connect_timeout=2,
-                socket_timeout=_REPLY_SECONDS,
+                # redis-py's own goes through `wait_for`, which in Python 3.11 loses cancellations.
+                socket_timeout=None,
                 retry=Retry(NoBackoff(), 0),
             )
         except ValueError as error:
@@ -77,13 +83,16 @@ class Database:
         pause = 0.02
         while True:
             try:
-                return await self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
+                return await self._send_once(command)
             except exceptions.AuthenticationError as error:
                 raise self._unavailable(f"refused the credentials ({error})") from None
             except OUTAGE_ERRORS as error:
-                deadline = deadline or time.monotonic() + self._patience
+                deadline = deadline or time.monotonic() + self.patience
                 if time.monotonic() >= deadline:
                     raise self._unavailable(f"cannot be reached ({error})") from None
+                if self.patience == math.inf and not self._is_away:
+                    self._is_away = True
+                    log.warning("waiting for Redis", url=without_credentials(self.url))
             except exceptions.OutOfMemoryError:
                 raise UnavailableError(
                     "Redis is full, so nothing was written. Raise its maxmemory, lower "
@@ -95,6 +104,17 @@ class Database:
                 raise
             await asyncio.sleep(pause)
             pause = min(pause * 2, 0.5)
+
+    async def _send_once(self, command: tuple[Argument, ...]) -> Any:
+        try:
+            async with asyncio.timeout(_REPLY_SECONDS):
+                reply = await self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
+        except TimeoutError:
+            raise exceptions.TimeoutError(f"no reply in {_REPLY_SECONDS} s") from None
+        if self._is_away:
+            self._is_away = False
+            log.info("Redis is back")
+        return reply
 
     def _unavailable(self, cause: str) -> UnavailableError:
         return UnavailableError(

@@ -29,5 +29,9 @@ class UnavailableError(StepwellError):
     """A service cannot be reached, or has no room. The same request may work later."""
 
 
+class WaitTimeoutError(StepwellError, TimeoutError):
+    """The caller's time to wait is over. The run goes on."""
+
+
 class FencedError(StepwellError):
     """A worker wrote to a run that it no longer holds, and the write was refused."""

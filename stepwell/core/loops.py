@@ -1,12 +1,16 @@
 """Running coroutines on an event loop that belongs to another thread."""
 
 import asyncio
+import os
+import sys
 import threading
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
+
+_EXIT_SECONDS = 2
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -33,6 +37,17 @@ def block_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T
         return future.result()
     finally:
         future.cancel()  # Ctrl-C in this thread must not leave the work running in the other.
+
+
+def exit_despite_threads(code: int | str | None) -> NoReturn:
+    """Python would wait for a sync step that was given up on, perhaps for ever."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    backstop = threading.Timer(_EXIT_SECONDS, os._exit, [code if isinstance(code, int) else 0])
+    backstop.daemon = True
+    backstop.start()
+    sys.exit(code)
 
 
 class LoopThread:

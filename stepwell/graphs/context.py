@@ -41,12 +41,7 @@ async def remember(
     """Keep something about the run's user, or one of their groups. A replay keeps it once."""
     attempt = current_attempt("remember()")
     require_memory(attempt, "write")
-    if _is_recalled(text):
-        raise attempt.error(
-            "remember() was given something that was recalled or retrieved, and is kept already. "
-            "Write what this run has learned in a sentence of its own.",
-            GrantError,
-        )
+    _refuse_recalled(attempt, text)
     memory = await attempt.host.memories.remember(
         text,
         kind=kind,
@@ -60,6 +55,21 @@ async def remember(
     )
     attempt.trace("remember", memories=[_cite(memory)])
     return memory
+
+
+async def remember_turns(
+    turns: Iterable[Mapping[str, Any]], *, conversation: str | None = None
+) -> list[Memory]:
+    """Keep what was said: dicts with `speaker` and `text`. The conversation is the thread."""
+    attempt = current_attempt("remember_turns()")
+    require_memory(attempt, "write")
+    said = list(turns)
+    _refuse_recalled(attempt, said)
+    memories = await attempt.host.memories.remember_turns(
+        said, conversation=conversation or attempt.host.run.thread, provenance=_provenance(attempt)
+    )
+    attempt.trace("remember", memories=list(map(_cite, memories)))
+    return memories
 
 
 async def retrieve(
@@ -104,10 +114,16 @@ def build_context(
     return block
 
 
-def _is_recalled(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_is_recalled, value))
-    return isinstance(value, Memory | Passage | ContextBlock)
+def _refuse_recalled(attempt: Attempt, value: object) -> None:
+    if isinstance(value, Memory | Passage | ContextBlock):
+        raise attempt.error(
+            "it tried to remember something that was recalled or retrieved, and is kept already. "
+            "Write what this run has learned in a sentence of its own.",
+            GrantError,
+        )
+    if isinstance(value, list | tuple | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            _refuse_recalled(attempt, part)
 
 
 def _provenance(attempt: Attempt) -> Provenance:

@@ -1,7 +1,7 @@
 """What a running graph needs from whoever runs it: a worker, or a test."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -81,7 +81,8 @@ class Journal(Protocol):
 class StepRef:
     id: str
     name: str
-    top_level: bool
+    is_saved: bool
+    """Whether its result is checkpointed, so that finishing it is progress."""
 
 
 class Events(Protocol):
@@ -100,13 +101,19 @@ class Capacity(Protocol):
 
 
 class Memories(Protocol):
-    async def recall(self, query: str, /, **options: Any) -> list[Memory]: ...
+    async def recall(self, query: str, *args: Any, **options: Any) -> list[Memory]: ...
 
-    async def remember(self, text: str, /, **details: Any) -> Memory: ...
+    async def remember(self, text: str, *args: Any, **details: Any) -> Memory: ...
+
+    async def remember_turns(
+        self, turns: Iterable[Mapping[str, Any]], *args: Any, **details: Any
+    ) -> list[Memory]: ...
 
 
 class Knowledge(Protocol):
-    async def retrieve(self, collection: str, query: str, /, **options: Any) -> list[Passage]: ...
+    async def retrieve(
+        self, collection: str, query: str, *args: Any, **options: Any
+    ) -> list[Passage]: ...
 
 
 @dataclass
@@ -139,3 +146,5 @@ class Host:
     """What to call in place of the effects with these names."""
     chat_model: Any = None
     """What `chat_model()` gives in place of the configured model."""
+    skips_waits: bool = False
+    """Whether a failed step is tried again at once."""

@@ -40,7 +40,7 @@ class MemoryConnection:
     def __init__(self, settings: Settings, *, patience: float) -> None:
         self.loop = asyncio.get_running_loop()
         self._settings = settings
-        self._patience = patience
+        self.patience = patience
         self._url = _checked(settings.memory_url) if settings.memory_url else None
         self._local = LocalService(settings, "memory", _command)
         self._attached = False
@@ -90,7 +90,7 @@ class MemoryConnection:
             try:
                 return await self._send_once(path, content)
             except _AwayError as away:
-                deadline = deadline or time.monotonic() + self._patience
+                deadline = deadline or time.monotonic() + self.patience
                 if time.monotonic() >= deadline:
                     raise UnavailableError(str(away)) from None
             await asyncio.sleep(pause)

@@ -1,1 +1,5 @@
-"""Run a skill in a test, with no services."""
+"""Testing a skill with no services."""
+
+from stepwell.testing.harness import SkillResult, run_skill
+
+__all__ = ["SkillResult", "run_skill"]

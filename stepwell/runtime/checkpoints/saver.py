@@ -141,7 +141,7 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         await self._thread(thread_id).delete()
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        """Searches all of the tenant's threads. Prefer `delete_run`."""
+        """Searches all of the tenant's threads. Prefer `delete_runs`."""
         for thread in await self._all_threads() if run_ids else ():
             await editing.delete_runs(self._thread(thread), set(map(str, run_ids)))
 
@@ -153,9 +153,9 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         for thread in thread_ids:
             await editing.prune(self._thread(thread), strategy)
 
-    async def delete_run(self, thread: str, run_id: str) -> None:
-        """Remove the checkpoints and writes that were made with this `run_id` in their metadata."""
-        await editing.delete_runs(self._thread(thread), {run_id})
+    async def delete_runs(self, thread: str, run_ids: Collection[str]) -> None:
+        """Remove the checkpoints and writes that have one of these as their metadata's `run_id`."""
+        await editing.delete_runs(self._thread(thread), run_ids)
 
     async def fork(self, source_thread: str, checkpoint_id: str, target_thread: str) -> None:
         """Copy the history that led to a root checkpoint, and nothing that came of it."""

@@ -66,7 +66,7 @@ def _inner_hints(hint: Any) -> list[Any]:
         return [origin, *get_args(hint)]
     if isinstance(hint, type) and issubclass(hint, BaseModel):
         fields = [field.annotation for field in hint.model_fields.values()]
-        return [hint.__pydantic_generic_metadata__["origin"], *fields]
+        return [getattr(hint, "__pydantic_generic_metadata__", {}).get("origin"), *fields]
     if has_fields(hint) or is_typeddict(hint):
         return [inner for base in hint.__mro__ for inner in _annotations(base)]
     # What a NewType, a type alias or a TypeVar stands for.

@@ -148,7 +148,7 @@ async def test_deleted_run_leaves_no_trace_in_its_thread(saver, new_saver, store
     orphan = on("t", checkpoint_id="never-stored", run_id="regretted")
     await saver.aput_writes(orphan, [("messages", text(3))], "task")
 
-    await new_saver().delete_run("t", "regretted")
+    await new_saver().delete_runs("t", ["regretted"])
 
     everything = b"".join(stored().values())
     assert text(3).encode() not in everything and b"regretted" not in everything
@@ -160,7 +160,7 @@ async def test_run_that_a_later_delta_is_rebuilt_from_cannot_be_deleted(saver):
     await say(graph, "t", 1, 2)
 
     with pytest.raises(ConflictError, match="'messages', a DeltaChannel"):
-        await saver.delete_run("t", "run-1")
+        await saver.delete_runs("t", ["run-1"])
 
     assert await heard(graph, "t") == conversation(1, 2)
 
@@ -171,7 +171,7 @@ async def test_newest_checkpoint_stays_the_latest_when_a_clock_ran_behind(saver)
     assert await values_of(saver, on("t")) == {"step": 2}
 
     await put(saver, behind, {"step": 3}, id="6", run_id="regretted")
-    await saver.delete_run("t", "regretted")
+    await saver.delete_runs("t", ["regretted"])
     await saver.acopy_thread("t", "copy")
     await saver.aprune(["t"])
 

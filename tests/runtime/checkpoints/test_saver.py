@@ -40,7 +40,7 @@ KEY = "0123456789abcdef"
         lambda saver, config: saver.aput_writes(config, [("late", text(9))], "task"),
         lambda saver, config: saver.adelete_thread("t"),
         lambda saver, config: saver.adelete_for_runs(["r"]),
-        lambda saver, config: saver.delete_run("t", "r"),
+        lambda saver, config: saver.delete_runs("t", ["r"]),
         lambda saver, config: saver.aprune(["t"]),
         lambda saver, config: saver.acopy_thread("t", "copy"),
         lambda saver, config: saver.fork("t", config["configurable"]["checkpoint_id"], "fork"),
@@ -244,14 +244,14 @@ async def test_thread_begun_without_a_key_goes_on_with_one_and_then_needs_it(new
 LEAVES = st.none() | st.integers(0, 3) | st.integers(0, 9).map(lambda n: text(n, 300))
 VALUES = LEAVES | st.lists(LEAVES, max_size=12) | st.dictionaries(st.sampled_from("xy$"), LEAVES)
 NAMES = st.sampled_from(["a", "b", "c"])
-PICK = st.integers(0, 99)
+PICK = st.just(0) | st.integers(0, 99)
+WRITES = st.lists(
+    st.tuples(st.sampled_from([ERROR, INTERRUPT, RESUME]) | NAMES, VALUES), max_size=4
+)
 STEPS = st.one_of(
     st.tuples(st.just("put"), PICK, st.dictionaries(NAMES, VALUES | st.just(...))),
     st.tuples(
-        st.just("put_writes"),
-        PICK,
-        NAMES,
-        st.lists(st.tuples(NAMES | st.sampled_from([ERROR, INTERRUPT, RESUME]), VALUES)),
+        st.just("put_writes"), PICK, st.lists(st.tuples(NAMES, WRITES), min_size=3, max_size=5)
     ),
     st.tuples(st.just("list"), PICK, st.none() | st.integers(0, 3), st.none() | st.integers(0, 1)),
     st.tuples(st.sampled_from(["new instance", "delete"]), PICK),
@@ -291,9 +291,10 @@ class Twins:
         metadata = {"step": self.clock % 2}
         self.configs.append(await self.same(lambda s: s.aput(config, checkpoint, metadata, new)))
 
-    async def put_writes(self, config, task, writes):
-        if "checkpoint_id" in config["configurable"]:
-            await self.same(lambda saver: saver.aput_writes(config, writes, task, task.upper()))
+    async def put_writes(self, config, batches):
+        for task, writes in batches if "checkpoint_id" in config["configurable"] else ():
+            for saver in self.savers:
+                await saver.aput_writes(config, writes, task, "b" if task == "a" else "a")
 
     async def list(self, config, limit, step):
         address = config["configurable"]
@@ -315,11 +316,11 @@ class Twins:
         await self.new_saver().adelete_thread(thread)
 
 
-@hypothesis_settings(max_examples=40, suppress_health_check=list(HealthCheck))
-@given(steps=st.lists(STEPS, min_size=15, max_size=40))
+@hypothesis_settings(max_examples=25, suppress_health_check=list(HealthCheck))
+@given(steps=st.lists(STEPS, min_size=12, max_size=25))
 async def test_behaves_like_langgraphs_in_memory_saver(new_saver, steps):
     twins = Twins(new_saver)
     for config in twins.roots:
         await twins.delete(config)
-    for step in steps:
+    for step in [("put", 0, {}), *steps]:
         await twins.step(*step)

@@ -1,0 +1,185 @@
+"""`app.runs`."""
+
+import asyncio
+import builtins
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Any, get_args
+
+from stepwell.core.durations import Duration, seconds
+from stepwell.core.errors import ConflictError, InvalidInputError, WaitTimeoutError
+from stepwell.runtime import control, reading, trace
+from stepwell.runtime.arguments import checked_choice, checked_count, optional_name
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import Event, IfBusy, Record, Run, Status, has_stopped
+from stepwell.runtime.submission import Submission, submit
+from stepwell.runtime.trace import Trace
+
+_MOVABLE = ("waiting", "failed")
+
+
+class Moves(Record):
+    moved: list[str]
+    refused: dict[str, str]
+    """The reason, by run."""
+
+
+class Runs:
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
+
+    async def submit(
+        self,
+        skill: str,
+        input: Any = None,
+        *,
+        user: str | None = None,
+        thread: str | None = None,
+        groups: Iterable[str] | None = None,
+        context: Any = None,
+        config: Mapping[str, Any] | None = None,
+        version: str | None = None,
+        idempotency_key: str | None = None,
+        if_busy: IfBusy = "enqueue",
+        delay: Duration | None = None,
+    ) -> Run:
+        """Store a run and queue it. Without `thread` it gets a new one, with the run's id."""
+        submission = Submission.of(
+            skill,
+            input,
+            user=user,
+            thread=thread,
+            groups=groups,
+            context=context,
+            config=config,
+            version=version,
+            if_busy=if_busy,
+        )
+        wait = 0 if delay is None else seconds(delay, "delay")
+        return await submit(self._tenant, submission, idempotency_key=idempotency_key, delay=wait)
+
+    async def get(self, run_id: str) -> Run:
+        return (await reading.read(self._tenant, run_id)).run
+
+    async def wait(self, run_id: str, timeout: Duration | None = None) -> Run:
+        """The run, once it has ended or needs a person. After `timeout`, a `TimeoutError`."""
+        limit = None if timeout is None else seconds(timeout, "timeout")
+        try:
+            async with asyncio.timeout(limit):
+                return await reading.wait(self._tenant, run_id)
+        except TimeoutError:
+            run, fields = await reading.read(self._tenant, run_id)
+        if has_stopped(run.status, run.waiting_on):
+            return run
+        state = f"waiting on a {run.waiting_on}" if run.waiting_on else run.status
+        remedy = "It goes on, so wait again or cancel it."
+        if not await self._tenant.backend.fleet.serves(fields["queue"]):
+            remedy = (
+                f"No worker serves its queue: start `stepwell worker --queue {fields['queue']}`."
+            )
+        raise WaitTimeoutError(f"Run {run_id} is still {state} after {limit:g} s. {remedy}")
+
+    async def list(
+        self,
+        *,
+        status: Status | None = None,
+        skill: str | None = None,
+        user: str | None = None,
+        thread: str | None = None,
+        parent: str | None = None,
+        limit: int = 100,
+        before: str | None = None,
+    ) -> builtins.list[Run]:
+        """Newest first. For the next page, pass the last run's id as `before`."""
+        names = {"skill": skill, "user": user, "thread": thread, "parent": parent}
+        wanted = {field: optional_name(name, field) for field, name in names.items()}
+        if status is not None:
+            wanted["status"] = checked_choice(status, get_args(Status), "status")
+        checked_count(limit, "limit", least=1)
+        runs = []
+        async for run in reading.find(self._tenant, wanted, before):
+            runs.append(run)
+            if len(runs) == limit:
+                break
+        return runs
+
+    async def resume(
+        self,
+        run_id: str,
+        answer: Any = None,
+        *,
+        question: str | None = None,
+        by: str | None = None,
+        version: str | None = None,
+    ) -> Run:
+        """Answer an open question. Name it, so that a late answer cannot reach the next one."""
+        return await control.answer(
+            self._tenant, run_id, answer, question_id=question, by=by, version=version
+        )
+
+    async def cancel(self, run_id: str) -> Run:
+        """End a run and its descendants. An effect in flight is left to finish."""
+        return await control.cancel(self._tenant, run_id)
+
+    async def retry(self, run_id: str, *, version: str | None = None) -> Run:
+        """Go on from the failed step, or release a run that came back from a backup."""
+        return await control.retry(self._tenant, run_id, version)
+
+    async def fork(
+        self,
+        run_id: str,
+        checkpoint: str | None = None,
+        *,
+        edits: Mapping[str, Any] | None = None,
+        version: str | None = None,
+    ) -> Run:
+        """A new run on a new thread, from a checkpoint. It repeats the effects after that point."""
+        return await control.fork(
+            self._tenant, run_id, checkpoint=checkpoint, edits=edits, version=version
+        )
+
+    async def move(
+        self,
+        run_id: str | None = None,
+        *,
+        version: str = "latest",
+        skill: str | None = None,
+        from_version: str | None = None,
+        status: Status | None = None,
+    ) -> Moves:
+        """Put one waiting or failed run on another version, or all such runs of a skill.
+
+        A run that does not fit stays where it is. That is an error only if it was named.
+        """
+        if run_id is not None and not (skill or from_version or status):
+            return Moves(moved=[(await control.move(self._tenant, run_id, version)).id], refused={})
+        if run_id is not None or skill is None:
+            raise InvalidInputError("Name either one run to move, or the skill whose runs to move.")
+        library = self._tenant.backend.library
+        target = await library.resolve(skill, version)
+        source = from_version and (await library.find(skill, from_version)).digest
+        moves = Moves(moved=[], refused={})
+        for each in [checked_choice(status, _MOVABLE, "status")] if status else _MOVABLE:
+            wanted = {"skill": target.name, "version": source, "status": each}
+            async for run in reading.find(self._tenant, wanted):
+                if run.version != target.digest:
+                    await self._move_one(run, target.digest, moves)
+        return moves
+
+    def events(self, run_id: str, *, after: int = 0, follow: bool = True) -> AsyncIterator[Event]:
+        """The log from the event after `after`, and new events until `wait` would return."""
+        checked_count(after, "after", least=0)
+        return reading.events(self._tenant, run_id, after, follow=follow)
+
+    async def trace(self, run_id: str) -> Trace:
+        """The version, memories, passages, effects and tokens that went into each step."""
+        run = await self.get(run_id)
+        request = await reading.read_request(self._tenant, run)
+        events = [event async for event in self.events(run_id, follow=False)]
+        return trace.assemble(run, request["input"], events)
+
+    async def _move_one(self, run: Run, version: str, moves: Moves) -> None:
+        try:
+            await control.move(self._tenant, run.id, version)
+            moves.moved.append(run.id)
+        except (ConflictError, InvalidInputError) as refusal:
+            moves.refused[run.id] = str(refusal)

@@ -1,0 +1,50 @@
+"""`app.schedules`."""
+
+import builtins
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from stepwell.core.errors import NotFoundError
+from stepwell.runtime import schedules
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import IfBusy
+from stepwell.runtime.schedules import Schedule
+from stepwell.runtime.submission import Submission
+
+
+class Schedules:
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
+
+    async def create(
+        self,
+        skill: str,
+        input: Any = None,
+        *,
+        cron: str,
+        timezone: str = "UTC",
+        id: str | None = None,
+        user: str | None = None,
+        thread: str | None = None,
+        groups: Iterable[str] | None = None,
+        context: Any = None,
+        config: Mapping[str, Any] | None = None,
+        if_busy: IfBusy = "enqueue",
+    ) -> Schedule:
+        """Submit a run of the live version at each firing. It replaces a schedule with this id."""
+        options = {"user": user, "thread": thread, "groups": groups, "if_busy": if_busy}
+        submission = Submission.of(skill, input, context=context, config=config, **options)  # type: ignore[arg-type]
+        name = str(uuid.uuid4()) if id is None else id
+        return await schedules.create(self._tenant, name, submission, cron, timezone)
+
+    async def list(self) -> builtins.list[Schedule]:
+        """The next to fire comes first."""
+        return [schedule async for schedule in schedules.find(self._tenant)]
+
+    async def delete(self, schedule_id: str) -> None:
+        """The runs that it has submitted go on."""
+        if not await schedules.delete(self._tenant, schedule_id):
+            raise NotFoundError(
+                f"There is no schedule {schedule_id!r}. `stepwell schedules list` shows them."
+            )

@@ -1,0 +1,46 @@
+"""`app.threads`."""
+
+import builtins
+from contextlib import suppress
+
+from stepwell.core.errors import NotFoundError
+from stepwell.runtime import reading, threads
+from stepwell.runtime.arguments import checked_count, optional_name
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import Checkpoint, Thread
+
+
+class Threads:
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
+
+    async def get(self, thread_id: str) -> Thread:
+        return await threads.read(self._tenant, thread_id)
+
+    async def list(
+        self, *, user: str | None = None, limit: int = 100, before: str | None = None
+    ) -> builtins.list[Thread]:
+        """Newest first. For the next page, pass the last thread's id as `before`."""
+        count = checked_count(limit, "limit", least=1)
+        found = []
+        for thread_id in await threads.ids(
+            self._tenant, optional_name(user, "user"), count, before
+        ):
+            with suppress(NotFoundError):  # It expired just now.
+                found.append(await self.get(thread_id))
+        return found
+
+    async def history(self, thread_id: str, *, limit: int = 100) -> builtins.list[Checkpoint]:
+        """Its state after each step, newest first. This imports the skill here, to read it."""
+        from stepwell.runtime.history import checkpoints
+
+        count = checked_count(limit, "limit", least=1)
+        await self.get(thread_id)
+        async for newest in reading.find(self._tenant, {"thread": thread_id}):
+            return await checkpoints(self._tenant, newest, count)
+        return []
+
+    async def delete(self, thread_id: str) -> None:
+        """Cancel its runs, then delete them with its state. Memories stay."""
+        await self.get(thread_id)
+        await threads.delete(self._tenant, thread_id)

@@ -1,0 +1,304 @@
+"""`@effect`: a call on the outside world that a replay does not repeat."""
+
+import asyncio
+import functools
+import inspect
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, overload
+
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt import ToolRuntime
+from langgraph.runtime import Runtime
+
+from stepwell.core.errors import SkillError, StepwellError
+from stepwell.core.loops import block_on, run_on
+from stepwell.core.plain import fingerprint, json_size, plain
+from stepwell.graphs.attempt import current_attempt
+from stepwell.graphs.host import Entry, Pause
+from stepwell.graphs.steps import describe
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+running_effect: ContextVar[str | None] = ContextVar("effect", default=None)
+
+_SIBLING_GRACE_SECONDS = 2
+_SHOWN_BYTES = 4000
+_ANSWER_SCHEMA = {
+    "type": "object",
+    "properties": {"action": {"enum": ["retry", "done", "fail"]}, "result": {}},
+    "required": ["action"],
+    "additionalProperties": False,
+}
+_CHOICES = (
+    'Find out what happened, then answer {"action": "retry"} to make the call, '
+    '{"action": "done", "result": ...} to go on without it, or {"action": "fail"} to fail the step.'
+)
+
+
+@overload
+def effect(function: F, /) -> F: ...
+@overload
+def effect(*, idempotent: bool = False) -> Callable[[F], F]: ...
+def effect(function: Any = None, /, *, idempotent: bool = False) -> Any:
+    """Journal a function's calls, so that a replay gets the recorded result.
+
+    If a crash or a timeout leaves a call's outcome unknown, a person is asked what to do. An
+    `idempotent` effect is simply called again, with the same `effect_key()`.
+    """
+    if function is None:
+        return functools.partial(effect, idempotent=idempotent)
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise SkillError(f"@effect cannot record the generator {function.__name__}. Return a list.")
+    # Without the version's package, so that a run that moves to a fixed version keeps its journal.
+    module = re.sub(r"^_stepwell_\w+\.", "", function.__module__ or "")
+    spec = Effect(function, function.__name__, f"{module}.{function.__qualname__}", idempotent)
+    wrapper = spec.acall if inspect.iscoroutinefunction(function) else spec.call
+    return functools.wraps(function)(_unbound(wrapper))
+
+
+def _unbound(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A plain function of the same kind, as LangGraph and LangChain expect of a node or tool."""
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        return await method(*args, **kwargs)
+
+    if inspect.iscoroutinefunction(method):
+        return acall
+    return lambda *args, **kwargs: method(*args, **kwargs)
+
+
+def effect_key() -> str:
+    """The same for every try at this call. Give it to the other system as an idempotency key."""
+    if key := running_effect.get():
+        return key
+    raise SkillError("effect_key() works only inside a function marked @effect.")
+
+
+@dataclass(frozen=True)
+class Effect:
+    function: Callable[..., Any]
+    name: str
+    identity: str
+    idempotent: bool
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        with _Call(self, args, kwargs).in_flight() as call:
+            if recorded := block_on(call.loop, call.begin()):
+                return call.replay(recorded)
+            try:
+                with call.running() as function:
+                    result = function(*args, **kwargs)
+            except Exception as error:
+                call.raise_if(block_on(call.loop, call.fail(error)))
+                raise
+            block_on(call.loop, call.finish(result))
+            return result
+
+    async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
+        with _Call(self, args, kwargs).in_flight() as call:
+            if recorded := await run_on(call.loop, call.begin()):
+                return call.replay(recorded)
+            try:
+                with call.running() as function:
+                    result = function(*args, **kwargs)
+                    result = await result if inspect.isawaitable(result) else result
+            except Exception as error:
+                call.raise_if(await run_on(call.loop, call.fail(error)))
+                raise
+            await asyncio.shield(run_on(call.loop, call.finish(result)))
+            return result
+
+
+class _Call:
+    """One call of an effect. Its coroutines run on the journal's loop."""
+
+    def __init__(self, spec: Effect, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._attempt = attempt = current_attempt(f"The effect {spec.name}")
+        if running_effect.get():
+            raise attempt.error(
+                f"the effect {spec.name} was called inside another. Call each from the step."
+            )
+        attempt.insist_on_pause()
+        arguments = _data_arguments(spec.function, args, kwargs)
+        self.loop = attempt.host.loop
+        self._spec = spec
+        self._journal = attempt.host.journal
+        self._serializer = attempt.host.checkpointer.serde
+        key = attempt.claim("effect", spec.identity, arguments)
+        shown = arguments if json_size(arguments) <= _SHOWN_BYTES else str(arguments)[:_SHOWN_BYTES]
+        self._entry = Entry(key, attempt.scope, spec.identity, shown, "started", calls=1)
+
+    @contextmanager
+    def in_flight(self) -> Iterator["_Call"]:
+        calls = self._attempt.progress.in_flight
+        calls[self] = (self._entry.id, self._attempt)
+        try:
+            yield self
+        except GraphBubbleUp:
+            raise
+        except BaseException:
+            self._attempt.release(self._entry.id)  # Trying again is the same call, not a second.
+            raise
+        finally:
+            del calls[self]
+
+    async def begin(self) -> Entry | Pause | None:
+        """What to go by in place of calling. With nothing, the intent to call is journaled."""
+        await self._earlier_attempt_returned()
+        own = self._stored(self._entry.id)
+        if own and own.state == "done":
+            return own
+        doubtful = own if own else await self._unclaimed()
+        changes = []
+        if doubtful and (doubtful is not own or self._is_unknown(own)):
+            question = self._question(doubtful)
+            if (answer := self._journal.answers.get(question.id)) is None:
+                return question
+            if answer.value["action"] != "retry":
+                return await self._accept(answer.value, doubtful)
+            changes = [] if own else [replace(doubtful, replaced=True)]
+        current_attempt(f"The effect {self._spec.name}")  # The step may have ended meanwhile.
+        self._entry = replace(self._entry, calls=own.calls + 1 if own else 1)
+        await self._journal.write(*changes, self._entry)
+        self._trace("started")
+        return None
+
+    def replay(self, recorded: Entry | Pause) -> Any:
+        if isinstance(recorded, Pause):
+            self._attempt.pause(recorded)
+        self._trace("replayed")
+        return self._serializer.loads_typed(recorded.result) if recorded.result else None
+
+    @contextmanager
+    def running(self) -> Iterator[Callable[..., Any]]:
+        token = running_effect.set(self._entry.id)
+        try:
+            yield self._attempt.host.stand_ins.get(self._spec.name, self._spec.function)
+        except GraphBubbleUp:
+            raise self._attempt.error(
+                f"the effect {self._spec.name} paused. Ask in the step, then call the effect."
+            ) from None
+        except asyncio.CancelledError:
+            self._trace("unknown")
+            if not self._spec.idempotent:
+                self._attempt.progress.cut_off[self._entry.id] = self._question(self._entry)
+            raise
+        finally:
+            running_effect.reset(token)
+
+    async def finish(self, result: Any) -> None:
+        try:
+            stored = self._serializer.dumps_typed(result)
+        except StepwellError as error:
+            raise self._attempt.error(
+                f"the effect {self._spec.name} ran, but its result cannot be recorded. {error}"
+            ) from error
+        await self._journal.write(replace(self._entry, state="done", result=stored))
+        self._trace("done")
+
+    async def fail(self, error: Exception) -> Pause | None:
+        """Journal a failure. A timeout is none, since the other side may still have acted."""
+        if not _is_timeout(error):
+            await self._journal.write(replace(self._entry, state="failed"))
+            self._trace("failed", error=describe(error))
+            return None
+        self._trace("unknown", error=describe(error))
+        return None if self._spec.idempotent else self._question(self._entry)
+
+    def raise_if(self, question: Pause | None) -> None:
+        if question:
+            self._attempt.pause(question)
+
+    async def _accept(self, answer: dict[str, Any], doubtful: Entry) -> Entry:
+        if answer["action"] == "fail":
+            raise self._attempt.error(
+                f"the effect {self._spec.name} was marked as failed. "
+                "`stepwell runs retry` asks about it again."
+            )
+        result = self._serializer.dumps_typed(answer["result"]) if "result" in answer else None
+        settled = replace(doubtful, state="done", result=result or doubtful.result)
+        await self._journal.write(settled)
+        return settled
+
+    async def _earlier_attempt_returned(self) -> None:
+        """A sync step that timed out runs on in its thread, and may still record this call."""
+        calls = self._attempt.progress.in_flight
+        key = self._entry.id
+        while next((c for c, (k, _) in calls.copy().items() if k == key), self) is not self:
+            await asyncio.sleep(0.01)
+
+    async def _unclaimed(self) -> Entry | None:
+        """An earlier attempt's call of this function, which this one may repeat in other words."""
+        attempt = self._attempt
+        deadline = time.monotonic() + _SIBLING_GRACE_SECONDS
+        while suspects := [
+            entry
+            for key in attempt.earlier_effects
+            if not attempt.has_seen(key) and key not in attempt.matched_effects
+            if (entry := self._stored(key)) and entry.function == self._spec.identity
+            if entry.state != "failed" and not entry.replaced
+        ]:
+            # Under `gather`, the branch that made that call may only be slower than this one.
+            answered = self._question(suspects[0]).id in self._journal.answers
+            if answered or time.monotonic() > deadline:
+                attempt.matched_effects.add(suspects[0].id)
+                return suspects[0]
+            await asyncio.sleep(0.02)
+        return None
+
+    def _stored(self, key: str) -> Entry | None:
+        return self._journal.entries(self._attempt.scope).get(key)
+
+    def _is_unknown(self, entry: Entry) -> bool:
+        return entry.state == "started" and not self._spec.idempotent
+
+    def _question(self, about: Entry) -> Pause:
+        value = {"effect": self._spec.name, "arguments": about.arguments, "key": about.id}
+        if about.id == self._entry.id:
+            cause = "was called, and no result was recorded. It may or may not have taken place."
+        else:
+            cause = "was called before, and the replayed step now calls it with other arguments."
+            value["new_arguments"] = self._entry.arguments
+        value["message"] = f"{self._spec.name} {cause} {_CHOICES}"
+        # An answer covers one call, and an operator's retry asks afresh.
+        question = fingerprint(about.id, about.calls, self._attempt.host.retries)
+        step = self._attempt.step.name
+        return Pause(question, "unknown_outcome", about.scope, step, value, _ANSWER_SCHEMA)
+
+    def _trace(self, state: str, **details: Any) -> None:
+        self._attempt.trace(
+            "effect",
+            name=self._spec.name,
+            key=self._entry.id,
+            arguments=self._entry.arguments,
+            state=state,
+            **details,
+        )
+
+
+def _data_arguments(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """By name, and without what LangGraph hands a node or tool, which differs on every replay."""
+    bound = inspect.signature(function).bind(*args, **kwargs).arguments
+    return {name: plain(value) for name, value in bound.items() if not _is_injected(value)}
+
+
+def _is_injected(value: object) -> bool:
+    if isinstance(value, dict):
+        return "configurable" in value and "callbacks" in value
+    return isinstance(value, Runtime | ToolRuntime)
+
+
+def _is_timeout(error: BaseException) -> bool:
+    """By name as well, since HTTP and database clients each have timeouts of their own."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_timeout, error.exceptions))
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    nothing_was_sent = kinds & {"ConnectTimeout", "ConnectTimeoutError", "PoolTimeout"}
+    return not nothing_was_sent and any("timeout" in kind.lower() for kind in kinds)

@@ -1,0 +1,250 @@
+"""Taking a run's graph from wherever it stands to its next stop."""
+
+import asyncio
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphDrained, GraphRecursionError, NodeTimeoutError, is_invalid_resume
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from stepwell.config import limits
+from stepwell.core.errors import FencedError, SkillError, StepwellError
+from stepwell.core.plain import fingerprint, plain, strictly_plain
+from stepwell.graphs import internals
+from stepwell.graphs.attempt import Progress, active
+from stepwell.graphs.compiling import CompiledGraph, context_keys
+from stepwell.graphs.host import Host, Pause
+from stepwell.graphs.model_events import ModelEvents
+from stepwell.graphs.steps import Steps, describe, failed_step
+
+_FIRST_STEP = "stepwell_first_step"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the run was submitted with."""
+
+    input: Any
+    context: Any = None
+    config: dict[str, Any] | None = None
+    is_fork: bool = False
+    """A fork goes on from the thread's checkpoint, and its input is a change to that state."""
+
+
+@dataclass(frozen=True)
+class Succeeded:
+    output: Any
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: str
+    cause: BaseException | None = None
+
+
+@dataclass(frozen=True)
+class Paused:
+    pauses: list[Pause]
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """Another delivery is to go on from here."""
+
+    refused: tuple[str, ...] = ()
+    """Answers that a step turned down. Without them, it asks again."""
+
+
+Outcome = Succeeded | Failed | Paused | Unfinished
+
+
+class Execution:
+    def __init__(self, graph: CompiledGraph, host: Host, request: Request) -> None:
+        self._graph = graph
+        self._host = host
+        self._request = request
+        self._progress = Progress(host, asyncio.get_running_loop())
+        self._steps = Steps(self._progress, context_keys(graph), self.stop)
+        self._task: asyncio.Task[Outcome] | None = None
+        self._is_stopped = False
+
+    @property
+    def has_effects_in_flight(self) -> bool:
+        return bool(self._progress.in_flight)
+
+    def drain(self, *, after_a_step: bool = False) -> None:
+        """Start no further step. Any thread may call it."""
+        if after_a_step:
+            self._steps.drain_after_a_step = True
+        else:
+            self._steps.control.request_drain()
+
+    def stop(self) -> None:
+        """Cancel the steps, but let the effects in flight end. Any thread may call it."""
+        if not self._is_stopped:
+            self._is_stopped = True
+            self._progress.loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
+
+    async def run(self) -> Outcome:
+        if self._is_stopped:
+            return Unfinished()
+        self._task = asyncio.create_task(self._supervised())
+        try:
+            return await self._task
+        except asyncio.CancelledError:
+            if not self._is_stopped:
+                raise
+            return Unfinished()
+        finally:
+            await self._steps.settle()
+
+    async def _supervised(self) -> Outcome:
+        internals.supervisor.set(self._steps)
+        limit = self._host.manifest.run_timeout
+        try:
+            async with asyncio.timeout(limit and limit - self._host.usage.seconds) as timer:
+                return await self._advance()
+        except GraphDrained:
+            return Unfinished()
+        except FencedError:
+            raise
+        except Exception as error:  # noqa: BLE001 - whatever a skill raises is its run's failure
+            await self._steps.settle()
+            if timer.expired():
+                return self._past_limit(f"ran for more than {limit:g} s", "run_timeout")
+            return self._failure(error)
+
+    async def _advance(self) -> Outcome:
+        run, request = self._host.run, self._request
+        saved = await self._host.checkpointer.aget_tuple(
+            {"configurable": {"thread_id": run.thread}}
+        )
+        marks: dict[str, Any] = dict(saved.metadata) if saved else {}
+        step = marks.get("step", -2)
+        # Another delivery may have got as far as a checkpoint, and the input must count once.
+        started = marks.get("run_id") == run.id
+        first_step = marks[_FIRST_STEP] if started else step + (0 if request.is_fork else 2)
+        config = self._config(first_step)
+        self._steps.last_round = first_step + self._host.manifest.max_steps
+        if started:
+            if breakpoint := await self._breakpoint(config):
+                return Paused([breakpoint])
+            return await self._stream(None, config)
+        if request.is_fork:
+            to_edit = request.input and saved and not internals.was_edited(saved)
+            return await self._stream(Command(update=request.input) if to_edit else None, config)
+        return await self._stream(request.input, config)
+
+    async def _stream(self, input: Any, config: RunnableConfig) -> Outcome:
+        keys = self._graph.output_channels
+        output, was_interrupted = None, False
+        chunks: Any = self._graph.astream(
+            input,
+            config,
+            context=self._request.context,
+            stream_mode=["values", "updates"],
+            output_keys=keys,
+            durability="sync",
+            control=self._steps.control,
+        )
+        async for mode, chunk in chunks:
+            if mode == "values":
+                output = chunk
+            elif internals.INTERRUPT in chunk:
+                was_interrupted = True
+        if was_interrupted:
+            pauses = list(self._progress.pauses.values())
+            return Paused(pauses or [await self._next_steps_question(config)])
+        if output is None and not isinstance(keys, str):
+            values = (await self._graph.aget_state(config)).values
+            output = {key: values[key] for key in keys if key in values}
+        return Succeeded(plain(output))
+
+    def _config(self, first_step: int) -> RunnableConfig:
+        host, given = self._host, self._request.config or {}
+        runtime: Runtime[Any] = Runtime(store=host.store, stream_writer=_write_custom)
+        config: Any = {
+            **given,
+            "callbacks": [ModelEvents()],
+            # LangGraph counts afresh in each delivery, so `Steps` keeps the run's own count.
+            "recursion_limit": given.get("recursion_limit", host.manifest.max_steps + 2),
+            "metadata": {
+                **given.get("metadata", {}),
+                "run_id": host.run.id,
+                "stepwell_version": host.run.version,
+                _FIRST_STEP: first_step,
+            },
+            "configurable": {
+                **given.get("configurable", {}),
+                **internals.services(host.checkpointer, runtime),
+                "thread_id": host.run.thread,
+            },
+        }
+        return config  # type: ignore[no-any-return]
+
+    async def _breakpoint(self, config: RunnableConfig) -> Pause | None:
+        """A graph that goes on passes its breakpoint, even if a crash kept it from asking."""
+        before, after = self._graph.interrupt_before_nodes, self._graph.interrupt_after_nodes
+        if not (before or after):
+            return None
+        state = await self._graph.aget_state(config)
+        last = await self._graph.aget_state(self._at(state.parent_config, config))
+        stops = any(before == "*" or task.name in before for task in state.tasks) or (
+            state.tasks and any(after == "*" or task.name in after for task in last.tasks)
+        )
+        question = await self._next_steps_question(config) if stops else None
+        return question if question and question.id not in self._host.journal.answers else None
+
+    @staticmethod
+    def _at(checkpoint: RunnableConfig | None, config: RunnableConfig) -> RunnableConfig:
+        return {"configurable": config["configurable"] | (checkpoint or {}).get("configurable", {})}
+
+    async def _next_steps_question(self, config: RunnableConfig) -> Pause:
+        state: Any = await self._graph.aget_state(config, subgraphs=True)
+        while inner := next((t.state for t in state.tasks if getattr(t.state, "next", ())), None):
+            state = inner
+        key = fingerprint(state.config["configurable"]["checkpoint_id"])
+        return Pause(key, "breakpoint", key, ", ".join(state.next), {"next": list(state.next)})
+
+    def _failure(self, error: Exception) -> Outcome:
+        if isinstance(error, NodeTimeoutError | TimeoutError) and self._progress.cut_off:
+            return Paused(list(self._progress.cut_off.values()))
+        if is_invalid_resume(error) and self._progress.refused:
+            return Unfinished(tuple(self._progress.refused))
+        step = failed_step(error)
+        if isinstance(error, GraphRecursionError) and step is None:
+            return self._past_limit("took more steps than it may", "max_steps")
+        skill = f"Skill {self._host.run.skill!r}"
+        message = describe(error)
+        if not (isinstance(error, StepwellError) and message.startswith(skill)):
+            place = (f", step {step!r}" if step else "") + _source_line(error)
+            message = f"{skill}{place}: {message}"
+        return Failed(message, error)
+
+    def _past_limit(self, cause: str, setting: str) -> Failed:
+        return Failed(
+            f"Skill {self._host.run.skill!r} {cause}. If that is no fault, raise {setting} in "
+            "skill.toml, publish, and retry the run with version 'latest'."
+        )
+
+
+def _source_line(error: BaseException) -> str:
+    """The last of the skill's own lines that the error passed through."""
+    lines = [
+        f" ({Path(frame.f_code.co_filename).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith("_stepwell_")
+    ]
+    return lines[-1] if lines else ""
+
+
+def _write_custom(chunk: object) -> None:
+    attempt = active.get()
+    if attempt is None:
+        raise SkillError("The stream writer works only inside a step.")
+    if attempt.is_open:
+        attempt.emit("custom", value=strictly_plain(chunk, "The event", limits.EVENT_BYTES))

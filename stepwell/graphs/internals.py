@@ -1,0 +1,204 @@
+"""Every use of LangGraph's private names in running a graph.
+
+LangGraph offers no hook around a task that also reaches subgraphs and `@task`s. Each task passes
+through one of two functions, so those are wrapped. Graphs outside a run are left as they are.
+"""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal import _constants as names
+from langgraph._internal._config import patch_configurable
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.constants import TAG_HIDDEN
+from langgraph.pregel import _retry, _runner
+from langgraph.pregel._algo import LazyAtomicCounter
+from langgraph.runtime import Runtime
+from langgraph.types import Overwrite, PregelExecutableTask, RetryPolicy, _interrupt_id
+
+INTERRUPT: str = names.INTERRUPT
+
+Policies = Sequence[RetryPolicy]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A node, a `Send` or a `@task` call that LangGraph is about to run."""
+
+    _task: PregelExecutableTask
+    _loop: Any
+    _configurable: dict[str, Any]
+    _graph_policies: Policies
+
+    @property
+    def id(self) -> str:
+        return self._task.id
+
+    @property
+    def name(self) -> str:
+        return self._task.name
+
+    @property
+    def namespace(self) -> str:
+        """The same whenever this task runs again from the same checkpoint."""
+        return str(self._task.config["configurable"]["checkpoint_ns"])
+
+    @property
+    def root_checkpoint(self) -> str | None:
+        checkpoints: dict[str, str] = self._task.config["configurable"]["checkpoint_map"]
+        return checkpoints.get("")
+
+    @property
+    def round(self) -> int:
+        """The number of its superstep, counted over the thread."""
+        return int(self._loop.step)
+
+    @property
+    def hidden(self) -> bool:
+        return TAG_HIDDEN in self._task.config.get("tags", ())
+
+    @property
+    def is_call(self) -> bool:
+        """Whether other code awaits it, as with `@task`, and so would see what it raises."""
+        return self._task.path[0] == names.PUSH and self._task.path[-1] is True
+
+    @property
+    def has_timeout(self) -> bool:
+        return self._task.timeout is not None
+
+    @property
+    def policies(self) -> Policies:
+        return self._task.retry_policy or self._graph_policies
+
+    def is_saved_by(self, checkpointer: BaseCheckpointSaver[Any]) -> bool:
+        return type(self._loop.checkpointer) is type(checkpointer) and (
+            self._loop.durability != "exit"
+        )
+
+    @property
+    def checkpoint_write(self) -> asyncio.Future[Any] | concurrent.futures.Future[Any] | None:
+        """An `@entrypoint` starts while its checkpoint is still being stored."""
+        return getattr(self._loop, "_put_checkpoint_fut", None)
+
+    def update(self) -> Any:
+        """What the task wrote to state, or returned."""
+        writes = dict(self._task.writes)
+        for returned in (names.RETURN, "__end__"):
+            if returned in writes:
+                return writes[returned]
+        internal = ("__", "branch:", "join:")
+        return {key: value for key, value in writes.items() if not key.startswith(internal)}
+
+    def last_question(self) -> str:
+        """The id of the last `interrupt()` that was given an answer."""
+        answers = self._task.config["configurable"][names.CONFIG_KEY_SCRATCHPAD].resume
+        return _interrupt_id(self.namespace, len(answers) - 1)
+
+    def discard_writes(self) -> None:
+        # LangGraph would store them beside the error, and later take the task for finished.
+        self._task.writes.clear()
+
+    def empty(self, keys: frozenset[str]) -> None:
+        """Have the task that applies a run's input empty the keys that the input leaves out."""
+        for key in sorted(keys - self._task.input.keys()):
+            appends = isinstance(self._loop.channels[key], BinaryOperatorAggregate | DeltaChannel)
+            self._task.writes.append((key, Overwrite([]) if appends else []))
+
+    def prepare(
+        self, config: RunnableConfig, answers: Mapping[str, Any], is_open: Callable[[], bool]
+    ) -> RunnableConfig:
+        """The config for one attempt, whose writes count only while it `is_open`."""
+        scratchpad = config["configurable"][names.CONFIG_KEY_SCRATCHPAD]
+        # By id, so an answer reaches no question but its own however often the run is delivered.
+        while (question := _interrupt_id(self.namespace, len(scratchpad.resume))) in answers:
+            scratchpad.resume.append(answers[question].value)
+        # A retry gives its `@task`s and subgraphs the ids they had, as a replay after a crash does.
+        original = self._task.config["configurable"][names.CONFIG_KEY_SCRATCHPAD]
+        object.__setattr__(original, "call_counter", LazyAtomicCounter())
+        object.__setattr__(scratchpad, "subgraph_counter", LazyAtomicCounter())
+        send = config["configurable"][names.CONFIG_KEY_SEND]
+        guarded = {names.CONFIG_KEY_SEND: lambda writes: send(writes) if is_open() else None}
+        return patch_configurable(config, guarded)
+
+    def invoke(self, config: RunnableConfig) -> Any:
+        return self._task.proc.invoke(self._task.input, config)
+
+    async def ainvoke(self, config: RunnableConfig) -> Any:
+        return await self._task.proc.ainvoke(self._task.input, config)
+
+    def retry(self, attempt: Callable[[RunnableConfig], Any], policies: Policies) -> Any:
+        """Hand the task back to LangGraph's retry loop, with `attempt` as its body."""
+        return _retry.run_with_retry(self._as(attempt), policies, self._configurable)
+
+    async def aretry(
+        self, attempt: Callable[[RunnableConfig], Awaitable[Any]], policies: Policies
+    ) -> Any:
+        return await _retry.arun_with_retry(self._as(attempt), policies, False, self._configurable)
+
+    def _as(self, attempt: Callable[[RunnableConfig], Any]) -> PregelExecutableTask:
+        return replace(self._task, proc=_Body(attempt))  # type: ignore[arg-type]
+
+
+class _Body:
+    def __init__(self, attempt: Callable[[RunnableConfig], Any]) -> None:
+        self.invoke = self.ainvoke = lambda _input, config: attempt(config)
+
+
+class Supervisor(Protocol):
+    def run(self, task: Task) -> Any: ...
+
+    async def arun(self, task: Task) -> Any: ...
+
+
+supervisor: ContextVar[Supervisor | None] = ContextVar("supervisor", default=None)
+
+
+def _supervised(task: PregelExecutableTask, policies: Policies | None, extra: Any) -> Task:
+    loop = extra[names.CONFIG_KEY_CALL].keywords["schedule_task"].__self__
+    return Task(task, loop, extra, policies or ())
+
+
+def _run(task: PregelExecutableTask, policies: Policies | None, configurable: Any) -> Any:
+    if current := supervisor.get():
+        return current.run(_supervised(task, policies, configurable))
+    return _retry.run_with_retry(task, policies, configurable)
+
+
+async def _arun(
+    task: PregelExecutableTask, policies: Policies | None, stream: bool, configurable: Any
+) -> Any:
+    if current := supervisor.get():
+        return await current.arun(_supervised(task, policies, configurable))
+    return await _retry.arun_with_retry(task, policies, stream, configurable)
+
+
+vars(_runner).update(run_with_retry=_run, arun_with_retry=_arun)
+
+
+def services(
+    checkpointer: BaseCheckpointSaver[Any], runtime: Runtime[Any] | None = None
+) -> dict[str, Any]:
+    """Entries for `configurable` that lend a shared, compiled graph one run's own services."""
+    lent: dict[str, Any] = {names.CONFIG_KEY_CHECKPOINTER: checkpointer}
+    if runtime is not None:
+        lent[names.CONFIG_KEY_RUNTIME] = runtime
+        # Its presence makes each graph keep the runtime's stream writer.
+        lent[names.CONFIG_KEY_STREAM] = _NoStream()
+    return lent
+
+
+class _NoStream:
+    modes: frozenset[str] = frozenset()
+
+    def __call__(self, chunk: object) -> None: ...
+
+
+def was_edited(saved: CheckpointTuple) -> bool:
+    """Whether a `Command(update=...)` is already stored on this checkpoint."""
+    return any(task == names.NULL_TASK_ID for task, _, _ in saved.pending_writes or ())

@@ -1,0 +1,281 @@
+"""What happens around each step: its seat, timeout, retries, events and pauses."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import structlog
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import START
+from langgraph.errors import (
+    GraphBubbleUp,
+    GraphDrained,
+    GraphInterrupt,
+    GraphRecursionError,
+    NodeTimeoutError,
+    ParentCommand,
+    is_invalid_resume,
+)
+from langgraph.runtime import RunControl
+from langgraph.types import Interrupt, RetryPolicy
+
+from stepwell.config import limits
+from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
+from stepwell.core.plain import json_size, plain
+from stepwell.graphs.attempt import Attempt, Progress, active
+from stepwell.graphs.host import Pause, StepRef
+from stepwell.graphs.internals import Policies, Task
+from stepwell.graphs.seats import Seats
+
+log = structlog.get_logger()
+
+_FAILED_STEP = "_stepwell_step"
+EFFECT_PATIENCE_SECONDS = 60
+
+
+def failed_step(error: BaseException) -> str | None:
+    """The innermost step that `error` came from."""
+    return getattr(error, _FAILED_STEP, None)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe, error.exceptions[:5]))
+    text = str(error) if isinstance(error, StepwellError) else f"{type(error).__name__}: {error}"
+    return text[:4000].removesuffix(": ")
+
+
+class Steps:
+    """Supervises every task of one delivery, at any depth."""
+
+    def __init__(
+        self, progress: Progress, context_keys: frozenset[str], stop: Callable[[], None]
+    ) -> None:
+        self.control = RunControl()
+        self.drain_after_a_step = False
+        self.last_round = math.inf
+        self._progress = progress
+        self._host = progress.host
+        self._context_keys = context_keys
+        self._seats = Seats(self._host.capacity)
+        self._winding_down: set[asyncio.Task[None]] = set()
+        self._stop = stop
+        self._working: set[Attempt] = set()
+
+    async def arun(self, task: Task) -> Any:
+        parent = active.get()
+        if task.hidden and task.name == START:
+            return await task.aretry(partial(self._start, task, parent), task.policies)
+        if parent is None and task.round > self.last_round:
+            raise GraphRecursionError
+        if parent and parent.timer and not parent.timer.expired():
+            parent.timer.reschedule(None)  # The limit is for the steps that do the work.
+        is_saved = task.is_saved_by(self._host.checkpointer)
+        if is_saved and (write := task.checkpoint_write):
+            # Until it is stored, a crash would bring this task back under another id.
+            await asyncio.shield(asyncio.wrap_future(write))
+        async with (parent.seats if parent else self._seats).taken():
+            if not (self.control.drain_requested and is_saved):
+                attempt = partial(self._aattempt, task, parent)
+                return await task.aretry(attempt, self._policies(task))
+        if task.is_call:
+            await self._stop_when_idle(parent)
+        raise GraphDrained
+
+    def run(self, task: Task) -> Any:
+        """A task of a graph that a step runs with `invoke`, in that graph's own threads."""
+        if task.hidden and task.name == START:
+            return task.retry(task.invoke, task.policies)
+        parent = active.get()
+        if task.is_saved_by(self._host.checkpointer) and (write := task.checkpoint_write):
+            write.result()
+
+        def attempt(config: RunnableConfig) -> Any:
+            with self._attempt(task, parent, config) as (_, prepared):
+                return task.invoke(prepared)
+
+        return task.retry(attempt, self._policies(task))
+
+    async def settle(self) -> None:
+        """Let the effects in flight end, so that their results reach the journal."""
+        if self._winding_down:
+            await asyncio.wait(self._winding_down)
+        await self._effects_ended(None)
+
+    async def _stop_when_idle(self, caller: Attempt | None) -> None:
+        """Drain at a `@task`, whose caller could catch an exception and take it for a failure."""
+        while caller:
+            self._working.discard(caller)
+            caller = caller.parent
+        while self._working:
+            await asyncio.sleep(0.01)
+        self._stop()
+        await asyncio.Future()
+
+    async def _start(self, task: Task, parent: Attempt | None, config: RunnableConfig) -> Any:
+        if parent is None and self._context_keys:
+            task.empty(self._context_keys)
+        try:
+            return await task.ainvoke(config)
+        except BaseException:
+            task.discard_writes()
+            raise
+
+    async def _aattempt(self, task: Task, parent: Attempt | None, config: RunnableConfig) -> Any:
+        with self._attempt(task, parent, config) as (attempt, prepared):
+            limit = self._host.manifest.step_timeout
+            body = asyncio.create_task(_body(attempt, task, prepared))
+            try:
+                async with asyncio.timeout(limit) as timer:
+                    attempt.timer = timer
+                    result = await asyncio.shield(body)
+            except TimeoutError:
+                if limit is None or not timer.expired():
+                    raise
+                raise NodeTimeoutError(task.name, limit, kind="run", run_timeout=limit) from None
+            finally:
+                attempt.timer = None
+                if not body.done():
+                    self._wind_down(attempt, body, at_once=timer.expired() or task.has_timeout)
+            if attempt.has_trace:
+                await self._host.events.flush()
+            return result
+
+    @contextmanager
+    def _attempt(
+        self, task: Task, parent: Attempt | None, config: RunnableConfig
+    ) -> Iterator[tuple[Attempt, RunnableConfig]]:
+        is_saved = task.is_saved_by(self._host.checkpointer)
+        name = _path(task, parent)
+        step = StepRef(task.id, name, is_saved)
+        attempt = Attempt(self._progress, step, parent, task.namespace if is_saved else None)
+        prepared = task.prepare(config, self._host.journal.answers, lambda: attempt.is_open)
+        attempt.emit(
+            "step_started", version=self._host.run.version, checkpoint=task.root_checkpoint
+        )
+        token = active.set(attempt)
+        self._working.add(attempt)
+        with structlog.contextvars.bound_contextvars(step=name):
+            try:
+                yield attempt, prepared
+                if attempt.pauses:
+                    raise attempt.error(
+                        "it caught a pause and went on. Let GraphInterrupt pass: catch narrower "
+                        "exceptions, or move the call out of the try block."
+                    )
+            except ParentCommand:
+                self._finished(attempt, task)
+                raise
+            except BaseException as error:
+                attempt.close(failed=True)
+                task.discard_writes()
+                if is_invalid_resume(error) and not failed_step(error):
+                    self._progress.refused.append(task.last_question())
+                self._stopped(attempt, error, is_saved=is_saved)
+                raise
+            else:
+                self._finished(attempt, task)
+            finally:
+                self._working.discard(attempt)
+                active.reset(token)
+
+    def _finished(self, attempt: Attempt, task: Task) -> None:
+        attempt.close(failed=False)
+        attempt.emit("step_finished", **_logged(task.update()))
+        log.debug("step finished")
+        if self.drain_after_a_step and attempt.step.is_saved:
+            self.control.request_drain()
+
+    def _stopped(self, attempt: Attempt, error: BaseException, *, is_saved: bool) -> None:
+        if isinstance(error, GraphInterrupt):
+            if attempt.parent:
+                attempt.parent.pauses.update(attempt.pauses)
+            self._progress.pauses.update(attempt.pauses)
+            for interrupt in error.args[0] if is_saved else ():
+                self._progress.pauses.setdefault(interrupt.id, _as_pause(attempt, interrupt))
+            attempt.emit("step_paused")
+        elif isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+            if not hasattr(error, _FAILED_STEP):
+                vars(error)[_FAILED_STEP] = attempt.step.name
+                log.warning("step failed", error=describe(error))
+            attempt.emit("step_failed", error=describe(error))
+
+    def _policies(self, task: Task) -> Policies:
+        policies = self._declared_policies(task)
+        if self._host.skips_waits:
+            return [policy._replace(initial_interval=0, jitter=False) for policy in policies]
+        return policies
+
+    def _declared_policies(self, task: Task) -> Policies:
+        if task.policies or not self._host.manifest.retries:
+            return task.policies
+        name = _path(task, active.get())
+
+        def may_pass(error: Exception) -> bool:
+            # An error from a nested step has already had its retries.
+            is_ours = isinstance(error, StepwellError) and not isinstance(error, UnavailableError)
+            return failed_step(error) == name and not is_ours and not is_invalid_resume(error)
+
+        return (RetryPolicy(max_attempts=self._host.manifest.retries + 1, retry_on=may_pass),)
+
+    def _wind_down(self, attempt: Attempt, body: asyncio.Task[Any], *, at_once: bool) -> None:
+        """Cancel a step. Only its own timeout cuts an effect short."""
+
+        async def cancel() -> None:
+            if not at_once:
+                await self._effects_ended(attempt)
+            body.cancel()
+            body.add_done_callback(lambda _: body.cancelled() or body.exception())
+            await asyncio.wait([body], timeout=1)
+
+        ending = asyncio.create_task(cancel())
+        self._winding_down.add(ending)
+        ending.add_done_callback(self._winding_down.discard)
+
+    async def _effects_ended(self, of: Attempt | None) -> None:
+        deadline = time.monotonic() + EFFECT_PATIENCE_SECONDS
+        in_flight = self._progress.in_flight
+        while any(of in (None, caller) for _, caller in in_flight.copy().values()):
+            if time.monotonic() > deadline:
+                log.warning("gave up waiting for an effect, whose outcome stays unknown")
+                return
+            await asyncio.sleep(0.01)
+
+
+def _path(task: Task, parent: Attempt | None) -> str:
+    return f"{parent.step.name}/{task.name}" if parent else task.name
+
+
+async def _body(attempt: Attempt, task: Task, config: RunnableConfig) -> Any:
+    try:
+        return await task.ainvoke(config)
+    except (SystemExit, KeyboardInterrupt) as exit:
+        raise attempt.error(f"it raised {exit!r}. Raise an ordinary exception.") from exit
+    except BaseExceptionGroup as group:
+        # A TaskGroup wraps the pauses of its tasks, which LangGraph would take for a failure.
+        if attempt.pauses and group.split(GraphInterrupt)[1] is None:
+            interrupts = [Interrupt(pause.value, id=pause.id) for pause in attempt.pauses.values()]
+            raise GraphInterrupt(interrupts) from None
+        raise
+
+
+def _as_pause(attempt: Attempt, interrupt: Interrupt) -> Pause:
+    schema = interrupt.response_schema if isinstance(interrupt.response_schema, dict) else None
+    return Pause(
+        interrupt.id, "interrupt", attempt.scope, attempt.step.name, plain(interrupt.value), schema
+    )
+
+
+def _logged(update: Any) -> dict[str, Any]:
+    """State may hold more than an event can. The step is no worse for that."""
+    try:
+        data = plain(update)
+    except InvalidInputError as error:
+        return {"update": None, "omitted": str(error)}
+    if (size := json_size(data)) > limits.EVENT_BYTES:
+        return {"update": None, "omitted": f"The update is {size:,} bytes, too large to log."}
+    return {"update": data}

@@ -1,0 +1,101 @@
+"""What one process holds of a deployment: its connections, and what is built on them."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from redis.exceptions import ResponseError
+
+from stepwell.config.settings import Settings
+from stepwell.core.database import Argument, Database
+from stepwell.core.errors import ConflictError
+from stepwell.core.keys import Keyspace, decode
+from stepwell.core.local import redis_service
+from stepwell.memory.connection import MemoryConnection
+from stepwell.runtime.encryption import Cipher
+from stepwell.runtime.fleet import Fleet
+from stepwell.runtime.payloads import Payloads
+from stepwell.runtime.queue import Queue, Wakeup
+from stepwell.runtime.scripts import script
+from stepwell.runtime.signals import Signals
+from stepwell.skills.library import Library
+
+
+class Backend:
+    def __init__(self, settings: Settings, database: Database, memory: MemoryConnection) -> None:
+        self.settings = settings
+        self.database = database
+        self.memory = memory
+        self.cipher = Cipher(settings.encryption_key)
+        self.library = Library(database, settings.prefix)
+        self.fleet = Fleet(database, settings.prefix)
+        self.queue = Queue(database.url, settings.prefix)
+        self.signals = Signals(database.redis)
+
+    def wait_out_outages(self) -> None:
+        """For a worker, which has runs to finish and nobody to tell."""
+        self.database.patience = self.memory.patience = math.inf
+
+
+@asynccontextmanager
+async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
+    """Without a Redis URL this starts the embedded one, or attaches to it."""
+    async with AsyncExitStack() as stack:
+        url = settings.redis_url
+        if url is None:
+            local = redis_service(settings)
+            stack.callback(local.detach)
+            url = f"unix://{await asyncio.to_thread(local.attach)}"
+        database = Database(url, patience=settings.outage_seconds)
+        stack.push_async_callback(database.aclose)
+        memory = MemoryConnection(settings, patience=settings.outage_seconds)
+        stack.push_async_callback(memory.aclose)
+        backend = Backend(settings, database, memory)
+        stack.push_async_callback(backend.queue.aclose)
+        stack.push_async_callback(backend.signals.aclose)
+        yield backend
+
+
+class Reply(NamedTuple):
+    outcome: str
+    detail: Any
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """One tenant's runs and threads."""
+
+    backend: Backend
+    name: str
+
+    @cached_property
+    def keys(self) -> Keyspace:
+        return Keyspace.of_tenant(self.backend.settings.prefix, self.name)
+
+    @cached_property
+    def payloads(self) -> Payloads:
+        return Payloads(self.backend.database, self.keys, self.backend.cipher)
+
+    async def call(self, name: str, *arguments: Argument) -> Reply:
+        """Run a script on `lua/lib/run.lua`, and wake a worker for each run that it made ready."""
+        try:
+            outcome, ready, *detail = await self.backend.database.call(
+                script(name), self.keys, *arguments
+            )
+        except ResponseError as error:
+            if not str(error).startswith("RUNFORMAT"):
+                raise
+            raise ConflictError(
+                f"A run is stored in format {str(error).split()[1]}, which a newer Stepwell wrote. "
+                "Upgrade this one."
+            ) from None
+        await self.backend.queue.send(map(self._wakeup, ready))
+        return Reply(outcome.decode(), detail[0] if detail else None)
+
+    def _wakeup(self, fields: list[bytes]) -> Wakeup:
+        run, queue, skill, concurrency, ticket = (field.decode() for field in fields)
+        return Wakeup(self.name, run, queue, decode(skill), int(concurrency or 0) or None, ticket)

@@ -1,0 +1,54 @@
+"""What no tenant owns: which workers are live, which tenants they serve, and the model's pace."""
+
+from datetime import datetime
+
+from stepwell.core.database import Database
+from stepwell.core.keys import Keyspace, decode, encode
+from stepwell.runtime.records import Record
+from stepwell.runtime.scripts import script
+
+
+class LiveWorker(Record):
+    name: str
+    queues: list[str]
+    concurrency: int
+    runs: int
+    started_at: datetime
+
+
+class Fleet:
+    def __init__(self, database: Database, prefix: str) -> None:
+        self._database = database
+        self.keys = Keyspace.of_deployment(prefix)
+
+    async def workers(self) -> list[LiveWorker]:
+        found = await self._database.call(script("read_workers"), self.keys)
+        return [LiveWorker.model_validate_json(details) for details in found]
+
+    async def serves(self, queue: str) -> bool:
+        return any(queue in worker.queues for worker in await self.workers())
+
+    async def announce(self, worker: LiveWorker, lease: float) -> None:
+        await self._heartbeat(worker.name, worker.model_dump_json(), lease)
+
+    async def withdraw(self, name: str) -> None:
+        await self._heartbeat(name, "", 0)
+
+    async def tenants(self) -> list[str]:
+        names = await self._database.execute("SMEMBERS", self.keys.key("tenants"))
+        return [decode(name.decode()) for name in names]
+
+    async def add_tenant(self, name: str) -> None:
+        """Before anything is stored for it, so that the reconciler never overlooks a run."""
+        await self._database.execute("SADD", self.keys.key("tenants"), encode(name))
+
+    async def book_model_call(self, model: str, per_second: float) -> float:
+        """Take the next free turn, and give the seconds until then."""
+        interval = round(1e6 / per_second)
+        wait: int = await self._database.call(
+            script("throttle"), self.keys, encode(model), interval
+        )
+        return wait / 1e6
+
+    async def _heartbeat(self, name: str, details: str, lease: float) -> None:
+        await self._database.call(script("heartbeat"), self.keys, name, details, int(lease * 1000))

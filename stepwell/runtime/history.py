@@ -1,0 +1,166 @@
+"""A thread's checkpoints, read through a version of its skill. This imports that version here."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import StateSnapshot
+from pydantic import ValidationError
+
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError, SkillError
+from stepwell.core.plain import plain
+from stepwell.core.schemas import misfit
+from stepwell.graphs import internals
+from stepwell.runtime import reading
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.checkpoints.saver import RedisCheckpointer
+from stepwell.runtime.program import Program, load_program
+from stepwell.runtime.records import Checkpoint, Run
+from stepwell.runtime.submission import Submission
+from stepwell.skills.names import short
+from stepwell.skills.version import SkillVersion
+
+
+@dataclass(frozen=True)
+class _View:
+    program: Program
+    checkpointer: RedisCheckpointer
+    thread: str
+
+    def at(self, checkpoint: str | None = None) -> RunnableConfig:
+        place = {"thread_id": self.thread} | ({"checkpoint_id": checkpoint} if checkpoint else {})
+        return {"configurable": place | internals.services(self.checkpointer)}
+
+    async def state(self, checkpoint: str | None) -> StateSnapshot:
+        return await self.program.graph.aget_state(self.at(checkpoint), subgraphs=True)
+
+    def history(self, **options: Any) -> AsyncIterator[StateSnapshot]:
+        return self.program.graph.aget_state_history(self.at(), **options)
+
+    async def last_of(self, run: Run) -> str | None:
+        async for state in self.history(filter={"run_id": run.id}, limit=1):
+            return _id_of(state)
+        return None
+
+
+async def checkpoints(tenant: Tenant, newest_run: Run, limit: int) -> list[Checkpoint]:
+    async with _viewing(tenant, newest_run, newest_run.version) as view:
+        return [
+            Checkpoint(
+                id=_id_of(state),
+                run=dict(state.metadata or {}).get("run_id"),
+                values=plain(state.values),
+                next=list(state.next),
+                created_at=state.created_at,
+            )
+            async for state in view.history(limit=limit)
+        ]
+
+
+async def check_move(tenant: Tenant, run: Run, target: SkillVersion) -> None:
+    """Raise unless `target` can go on from where the run stands."""
+    request = await reading.read_request(tenant, run)
+    if not await _has_checkpoints(tenant, run):
+        Submission(run.skill, request, run.user).check(target)
+        return
+    async with _viewing(tenant, run, run.version) as old:
+        checkpoint = await old.last_of(run)
+        if checkpoint is None:
+            Submission(run.skill, request, run.user).check(target)
+        await _check_fit(tenant, run, old, checkpoint, target)
+
+
+async def fork_point(
+    tenant: Tenant, run: Run, checkpoint: str | None, target: SkillVersion, edits: Any
+) -> str:
+    """The checkpoint that a fork starts from: the one named, or else the run's last."""
+    async with _viewing(tenant, run, run.version) as old:
+        checkpoint = checkpoint or await old.last_of(run)
+        if checkpoint is None:
+            raise ConflictError(f"Run {run.id} has no checkpoint yet. Submit a new run instead.")
+        if not await old.checkpointer.aget_tuple(old.at(checkpoint)):
+            raise NotFoundError(
+                f"Thread {run.thread!r} has no checkpoint {checkpoint!r}. "
+                f"`stepwell runs trace {run.id}` shows the checkpoint before each step."
+            )
+        await _check_fit(tenant, run, old, checkpoint, target)
+    if edits is not None:
+        async with _viewing(tenant, run, target.digest) as new:
+            _check_edits(edits, new.program, target)
+    return checkpoint
+
+
+@asynccontextmanager
+async def _viewing(tenant: Tenant, run: Run, digest: str) -> AsyncIterator[_View]:
+    folder = await tenant.backend.library.folder(digest)
+    loaded = await asyncio.to_thread(load_program, folder)
+    request = await reading.read_request(tenant, run)
+    async with loaded.configured(request.get("config")) as program:
+        yield _View(program, program.checkpointer(tenant), run.thread)
+
+
+async def _has_checkpoints(tenant: Tenant, run: Run) -> bool:
+    """Asked first, since a run may have failed because its version cannot be imported."""
+    key = tenant.keys.key("thread", run.thread, "checkpoints")
+    return bool(await tenant.backend.database.execute("EXISTS", key))
+
+
+async def _check_fit(
+    tenant: Tenant, run: Run, old: _View, checkpoint: str | None, target: SkillVersion
+) -> None:
+    if target.digest == run.version:
+        return
+    before = await old.state(checkpoint)
+    async with _viewing(tenant, run, target.digest) as new:
+        try:
+            fault = next(_differences(before, await new.state(checkpoint)), None)
+        except SkillError as error:
+            fault = str(error).partition(". Use the version")[0]
+        except (ValidationError, TypeError) as error:
+            fault = f"its state schema refuses the stored state ({' '.join(str(error).split())})"
+    if target.needs_user and run.user is None:
+        fault = "it has a memory grant, and the run has no user"
+    if fault:
+        raise ConflictError(
+            f"Run {run.id} does not fit version {short(target.digest)}: {fault}. "
+            f"It stays on {short(run.version)}. Publish a version that fits, or submit a new run."
+        )
+
+
+def _differences(before: StateSnapshot, after: StateSnapshot, path: str = "") -> Iterator[str]:
+    """A step's id names its journal, so under another id its effects would be repeated."""
+    tasks = {task.id: task for task in after.tasks}
+    for task in before.tasks:
+        name = path + task.name
+        if (same := tasks.pop(task.id, None)) is None:
+            yield f"the pending step {name!r} is gone, or is reached by other edges"
+        elif isinstance(task.state, StateSnapshot) and task.state.tasks:
+            if isinstance(same.state, StateSnapshot):
+                yield from _differences(task.state, same.state, f"{name}/")
+            else:
+                yield f"the pending step {name!r} is no longer a subgraph"
+    if isinstance(before.values, dict) and isinstance(after.values, dict):
+        for key in before.values.keys() - after.values.keys():
+            yield f"the state key {key!r} holds a value, and is gone"
+
+
+def _check_edits(edits: Any, program: Program, version: SkillVersion) -> None:
+    keys = list(getattr(getattr(program.graph, "builder", None), "channels", ()))
+    if not keys:
+        raise InvalidInputError(
+            f"Skill {version.name!r} is an @entrypoint, which has no state to edit. "
+            "Fork it without edits, or submit a new run."
+        )
+    if not isinstance(edits, dict) or edits.keys() - keys:
+        raise InvalidInputError(
+            f"The edits are {edits!r:.120}. Give an object with some of: {', '.join(keys)}."
+        )
+    if fault := misfit(edits, (version.input_schema or {}) | {"required": []}):
+        raise InvalidInputError(f"The edits do not fit the state: {fault}. Correct them.")
+
+
+def _id_of(state: StateSnapshot) -> str:
+    return str(state.config["configurable"]["checkpoint_id"])

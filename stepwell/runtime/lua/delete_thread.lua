@@ -1,0 +1,24 @@
+#!lua flags=allow-oom
+--include lib/deletion.lua
+-- Cancels the thread's runs. While a worker is still winding one down it deletes only by force.
+local thread, force = ARGV[1], ARGV[2] == '1'
+
+local line = redis.call('LRANGE', thread_key(thread, 'line'), 0, -1)
+local stopped = 0
+for i = #line, 1, -1 do
+  local run = load(line[i])
+  if not ENDED[run.status] then stopped = stopped + 1 end
+  cancel(run, 'thread deleted')
+end
+if not force and redis.call('EXISTS', thread_key(thread, 'line')) == 1 then
+  return reply('winding_down', {stopped})
+end
+
+local runs, events = redis.call('ZRANGE', thread_key(thread, 'runs'), 0, -1), 0
+local checkpoints = redis.call('HLEN', thread_key(thread, 'checkpoints'))
+for _, id in ipairs(runs) do
+  local run = load(id)
+  events = events + redis.call('LLEN', key(run, 'events'))
+  delete_run(run)
+end
+return reply('ok', {stopped, #runs, events, checkpoints})

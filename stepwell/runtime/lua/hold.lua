@@ -1,0 +1,13 @@
+#!lua flags=allow-oom
+--include lib/lifecycle.lua
+-- After a restore: the journal may be older than what a run has done.
+local run = load(ARGV[1])
+if run.holder then drop_holder(run) end
+if ENDED[run.status] then
+  leave_thread(run)
+else
+  set(run, {held = 1})
+  set_status(run, 'waiting', {waiting_on = 'operator', reason = 'restored'})
+  look_at(run, nil)
+end
+return reply('ok')

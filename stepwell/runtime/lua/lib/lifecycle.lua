@@ -1,0 +1,152 @@
+--include run.lua
+-- The changes that several transitions share.
+
+local FIRST_RESEND_MS = 3000
+
+local function is_next_on_thread(run)
+  return redis.call('LINDEX', thread_key(run.thread, 'line'), 0) == run.id
+end
+
+local function is_ready(run)
+  return run.status == 'queued' and tonumber(run.not_before or 0) <= now and is_next_on_thread(run)
+end
+
+local function send(run)
+  table.insert(wakeups, {run.id, run.queue, run.skill, run.concurrency or '', run.ticket})
+end
+
+local function wake(run)
+  if is_ready(run) then
+    set(run, {ticket = run.ticket + 1, woken = now})
+    send(run)
+    look_at(run, now + FIRST_RESEND_MS)
+  elseif run.status == 'queued' and is_next_on_thread(run) then
+    look_at(run, run.not_before)
+  end
+end
+
+local function enqueue(run, details)
+  set_status(run, 'queued', details)
+  look_at(run, nil)
+  wake(run)
+end
+
+-- Raising the epoch fences whatever the former holder still has under way.
+local function drop_holder(run)
+  set(run, {holder = false, epoch = run.epoch + 1})
+end
+
+local function close_pause(run, id)
+  redis.call('HDEL', key(run, 'questions'), id)
+  redis.call('HDEL', key(run, 'scopes'), id)
+  redis.call('ZREM', key(run, 'deadlines'), id)
+end
+
+local function settle(run, id, header, payload)
+  header.retries = tonumber(run.retries)
+  redis.call('HSET', key(run, 'answers'), id, record(header, payload))
+  close_pause(run, id)
+end
+
+local function go_on(run)
+  if run.status == 'waiting' and not run.held then enqueue(run) end
+end
+
+local function pass_deadlines(run)
+  local passed = redis.call('ZRANGEBYSCORE', key(run, 'deadlines'), '-inf', now)
+  for _, id in ipairs(passed) do
+    if redis.call('HEXISTS', key(run, 'questions'), id) == 1 then
+      log(run, {type = 'deadline', question = id})
+    end
+    settle(run, id, {source = 'deadline'})
+  end
+  if #passed > 0 then go_on(run) end
+  return #passed > 0
+end
+
+local function report_to_parent(run)
+  local parent = run.parent and load(run.parent)
+  if not parent then return end
+  local result = redis.call('HGET', key(run, 'data'), run.status == 'failed' and 'error' or 'output')
+  settle(parent, run.reports_to, {source = run.status}, result or '')
+  -- The parent replays its steps each time it wakes, so it sleeps until its last child is done.
+  local awaited = key(parent, 'awaited')
+  if redis.call('SREM', awaited, run.reports_to) == 1
+      and (run.status ~= 'succeeded' or redis.call('EXISTS', awaited) == 0) then
+    go_on(parent)
+  end
+end
+
+-- An ended run keeps its place until no worker is running it, so that runs never overlap.
+local function leave_thread(run)
+  local line = thread_key(run.thread, 'line')
+  local was_next = is_next_on_thread(run)
+  redis.call('LREM', line, 1, run.id)
+  redis.call('HSET', thread_key(run.thread), 'updated', now)
+  redis.call('ZADD', base .. 'ended', now, run.id)
+  redis.call('PUBLISH', key(run), '')
+  look_at(run, nil)
+  local following = was_next and redis.call('LINDEX', line, 0)
+  if following then wake(load(following)) end
+end
+
+local function conclude(run, status, details)
+  redis.call('DEL', key(run, 'questions'), key(run, 'scopes'), key(run, 'deadlines'), key(run, 'awaited'))
+  set(run, {held = false})
+  set_status(run, status, details)
+  report_to_parent(run)
+  if not run.holder then leave_thread(run) end
+end
+
+local function cancel(run, reason)
+  if ENDED[run.status] then return end
+  if run.holder then redis.call('PUBLISH', run.channel, run.holder) end
+  conclude(run, 'cancelled', {reason = reason})
+  for _, id in ipairs(redis.call('ZRANGE', key(run, 'children'), 0, -1)) do
+    local child = load(id)
+    if child then cancel(child, 'parent cancelled') end
+  end
+end
+
+local function reopen(run)
+  redis.call('HDEL', key(run, 'data'), 'error')
+  redis.call('ZREM', base .. 'ended', run.id)
+  redis.call('RPUSH', thread_key(run.thread, 'line'), run.id)
+  set(run, {retries = run.retries + 1, crashes = 0, seconds = 0})
+  enqueue(run, {reason = 'retry'})
+end
+
+local function indexes_of(run)
+  local indexes = {base .. 'runs', base .. 'runs:skill:' .. run.skill, thread_key(run.thread, 'runs')}
+  if run.user then table.insert(indexes, base .. 'runs:user:' .. run.user) end
+  if run.parent then table.insert(indexes, key({id = run.parent}, 'children')) end
+  return indexes
+end
+
+local function thread_indexes_of(user)
+  return {base .. 'threads', user and base .. 'threads:user:' .. user or nil}
+end
+
+-- `fields` are the run's own: id, skill, version, queue, thread, and the optional ones.
+local function create(fields, request)
+  local newest = redis.call('ZRANGE', base .. 'runs', -1, -1, 'WITHSCORES')[2]
+  local order = math.max(clock[1] * 1000000 + clock[2], (newest or 0) + 1)
+  local run = {id = fields.id}
+  loaded[run.id] = run
+  set(run, fields)
+  set(run, {format = FORMAT, order = order, created = now, epoch = 0, ticket = 0, crashes = 0,
+            retries = 0, seconds = 0})
+  redis.call('HSET', key(run, 'data'), 'request', request)
+  for _, index in ipairs(indexes_of(run)) do redis.call('ZADD', index, order, run.id) end
+
+  local thread = thread_key(run.thread)
+  if redis.call('EXISTS', thread) == 0 then
+    redis.call('HSET', thread, 'skill', run.skill, 'user', run.user or '', 'created', now)
+    for _, index in ipairs(thread_indexes_of(run.user)) do
+      redis.call('ZADD', index, order, run.thread)
+    end
+  end
+  redis.call('HSET', thread, 'updated', now)
+  redis.call('RPUSH', thread_key(run.thread, 'line'), run.id)
+  return run
+end

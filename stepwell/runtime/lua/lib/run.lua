@@ -1,0 +1,117 @@
+--include fence.lua
+-- Reading and changing one run. docs/storage.md lists its keys.
+
+local base = KEYS[1]
+local FORMAT = '1'
+local ENDED = {succeeded = true, failed = true, cancelled = true}
+
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+-- Runs that this script made ready. The caller sends each a message.
+local wakeups = {}
+
+local function key(run, part)
+  return base .. 'run:' .. run.id .. (part and ':' .. part or '')
+end
+
+local function thread_key(thread, part)
+  return base .. 'thread:' .. thread .. (part and ':' .. part or '')
+end
+
+-- One table for each run, so that every function sees what the others have changed.
+local loaded = {}
+local function load(id)
+  if not loaded[id] then
+    local fields = redis.call('HGETALL', key({id = id}))
+    if #fields == 0 then return nil end
+    local run = {}
+    for i = 1, #fields, 2 do run[fields[i]] = fields[i + 1] end
+    if run.format ~= FORMAT then error(redis.error_reply('RUNFORMAT ' .. run.format)) end
+    loaded[id] = run
+  end
+  return loaded[id]
+end
+
+-- A value of false removes its field.
+local function set(run, fields)
+  local pairs_to_set, names_to_remove = {}, {}
+  for name, value in pairs(fields) do
+    if value then
+      run[name] = type(value) == 'number' and string.format('%.17g', value) or value
+      table.insert(pairs_to_set, name)
+      table.insert(pairs_to_set, run[name])
+    elseif run[name] then
+      run[name] = nil
+      table.insert(names_to_remove, name)
+    end
+  end
+  if #pairs_to_set > 0 then redis.call('HSET', key(run), unpack(pairs_to_set)) end
+  if #names_to_remove > 0 then redis.call('HDEL', key(run), unpack(names_to_remove)) end
+end
+
+-- A record is a line of JSON that scripts can read, then a payload that may be encrypted.
+local function record(header, payload)
+  return cjson.encode(header) .. '\n' .. (payload or '')
+end
+
+local function header_of(stored)
+  return cjson.decode(string.sub(stored, 1, string.find(stored, '\n', 1, true) - 1))
+end
+
+local function log(run, header, payload)
+  header.at = now
+  redis.call('RPUSH', key(run, 'events'), record(header, payload))
+  redis.call('PUBLISH', key(run, 'events'), '')
+end
+
+-- Whoever waits for a run must hear of the questions of its descendants too.
+local function tell_ancestors(run, command)
+  local ancestor = run.parent and load(run.parent)
+  while ancestor do
+    redis.call(command, key(ancestor, 'asking'), run.id)
+    redis.call('PUBLISH', key(ancestor), '')
+    ancestor = ancestor.parent and load(ancestor.parent)
+  end
+end
+
+local function set_status(run, status, details)
+  details = details or {}
+  local asks = details.waiting_on == 'person'
+  if asks ~= (run.waiting_on == 'person') then tell_ancestors(run, asks and 'SADD' or 'SREM') end
+  if run.status then redis.call('ZREM', base .. 'runs:status:' .. run.status, run.id) end
+  redis.call('ZADD', base .. 'runs:status:' .. status, run.order, run.id)
+  set(run, {status = status, updated = now, waiting_on = details.waiting_on or false})
+  details.type, details.status = 'status', status
+  log(run, details)
+  redis.call('PUBLISH', key(run), '')
+end
+
+-- When the reconciler must next look at a run: its lease, delay, deadline or missing message.
+local function look_at(run, time)
+  if time then
+    redis.call('ZADD', base .. 'due', time, run.id)
+  else
+    redis.call('ZREM', base .. 'due', run.id)
+  end
+end
+
+local function waiting_on(run)
+  local passes_on = run.status == 'waiting' and not run.held
+  return passes_on and redis.call('EXISTS', key(run, 'asking')) == 1 and 'person' or run.waiting_on or false
+end
+
+local function snapshot(run)
+  local data = redis.call('HMGET', key(run, 'data'), 'output', 'error')
+  local questions = redis.call('HVALS', key(run, 'questions'))
+  for _, id in ipairs(ENDED[run.status] and {} or redis.call('SMEMBERS', key(run, 'asking'))) do
+    for _, question in ipairs(redis.call('HVALS', key({id = id}, 'questions'))) do
+      table.insert(questions, question)
+    end
+  end
+  return {cjson.encode(run), waiting_on(run), data[1], data[2], questions}
+end
+
+local function reply(outcome, detail)
+  return {outcome, wakeups, detail}
+end

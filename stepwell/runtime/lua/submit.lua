@@ -1,0 +1,33 @@
+#!lua
+--include lib/lifecycle.lua
+-- The one script without allow-oom: a full Redis takes no new run, and finishes those it has.
+local fields, request, if_busy, delay = cjson.decode(ARGV[1]), ARGV[2], ARGV[3], tonumber(ARGV[4])
+
+local claim = fields.idempotency_key and base .. 'idempotency:' .. fields.idempotency_key
+local first = load(claim and redis.call('GET', claim) or fields.id)
+if first then
+  return reply(first.fingerprint == fields.fingerprint and 'ok' or 'key_reused', snapshot(first))
+end
+
+local owner = redis.call('HMGET', thread_key(fields.thread), 'skill', 'user')
+if owner[1] and owner[2] ~= (fields.user or '') then return reply('other_user') end
+if owner[1] and owner[1] ~= fields.skill then return reply('other_skill', owner[1]) end
+
+if if_busy ~= 'enqueue' then
+  local line = redis.call('LRANGE', thread_key(fields.thread, 'line'), 0, -1)
+  -- From the back, so that no run is woken only to be cancelled.
+  for i = #line, 1, -1 do
+    local ahead = load(line[i])
+    if not ENDED[ahead.status] then
+      if if_busy == 'reject' then return reply('busy', ahead.id) end
+      if if_busy == 'rollback' then redis.call('SADD', thread_key(fields.thread, 'discards'), ahead.id) end
+      cancel(ahead, if_busy)
+    end
+  end
+end
+
+if delay > 0 then fields.not_before = now + delay end
+local run = create(fields, request)
+if claim then redis.call('SET', claim, run.id) end
+enqueue(run)
+return reply('ok', snapshot(run))

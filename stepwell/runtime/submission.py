@@ -1,0 +1,183 @@
+"""Checking a request for a run, and storing it."""
+
+import json
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self, get_args
+
+from stepwell.config import limits
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.core.keys import decode, encode
+from stepwell.core.plain import fingerprint, strictly_plain
+from stepwell.core.schemas import misfit
+from stepwell.runtime import reading
+from stepwell.runtime.arguments import checked_choice, checked_groups, checked_name, optional_name
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import IfBusy, Run
+from stepwell.skills.version import SkillVersion
+
+_CONFIG_KEYS = ("configurable", "metadata", "tags", "recursion_limit", "max_concurrency")
+_CONFIG_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "configurable": {"type": "object"},
+        "metadata": {"type": "object"},
+        "tags": {"type": "array", "items": {"type": "string"}},
+        "recursion_limit": {"type": "integer", "minimum": 1},
+        "max_concurrency": {"type": "integer", "minimum": 1},
+    },
+}
+_RESERVED = ("__", "checkpoint_", "stepwell_")
+
+
+@dataclass(frozen=True)
+class Submission:
+    skill: str
+    request: dict[str, Any]
+    """What the worker needs: `input`, `groups`, `context`, `config`, and a fork's `origin`."""
+    user: str | None = None
+    thread: str | None = None
+    version: str | None = None
+    if_busy: str = "enqueue"
+
+    @classmethod
+    def of(
+        cls,
+        skill: str,
+        input: Any,
+        *,
+        user: str | None = None,
+        thread: str | None = None,
+        groups: Iterable[str] | None = None,
+        context: Any = None,
+        config: Mapping[str, Any] | None = None,
+        version: str | None = None,
+        if_busy: str = "enqueue",
+    ) -> Self:
+        given = {"input": {} if input is None else input, "context": context, "config": config}
+        request = strictly_plain(given, "The input", limits.INPUT_BYTES)
+        _check_config(request["config"])
+        return cls(
+            checked_name(skill, "skill's name"),
+            request | {"groups": checked_groups(groups)},
+            optional_name(user, "user"),
+            optional_name(thread, "thread"),
+            optional_name(version, "version"),
+            checked_choice(if_busy, get_args(IfBusy), "if_busy"),
+        )
+
+    async def resolve(self, tenant: Tenant) -> SkillVersion:
+        """The version that would run it, if that version can."""
+        version = await tenant.backend.library.resolve(self.skill, self.version)
+        self.check(version)
+        return version
+
+    def check(self, version: SkillVersion) -> None:
+        if version.needs_user and self.user is None:
+            raise InvalidInputError(
+                f"Skill {version.name!r} has a memory grant, so its runs need a user. "
+                "Pass user=, or --user."
+            )
+        if "origin" not in self.request:
+            check_input(self.request["input"], version.name, version.input_schema)
+
+    def fields(self, run_id: str, version: SkillVersion) -> dict[str, str]:
+        names = {"skill": version.name, "thread": self.thread or run_id, "user": self.user}
+        encoded = {field: encode(name) for field, name in names.items() if name}
+        return {"id": run_id, **encoded, **version_fields(version)}
+
+
+def version_fields(version: SkillVersion) -> dict[str, str]:
+    fields = {"version": version.digest, "queue": version.manifest.queue}
+    limit = version.manifest.concurrency
+    return fields | ({"concurrency": str(limit)} if limit else {})
+
+
+async def submit(
+    tenant: Tenant,
+    submission: Submission,
+    *,
+    run_id: str | None = None,
+    idempotency_key: str | None = None,
+    delay: float = 0,
+) -> Run:
+    # Made here, so that a script whose reply was lost can run again and find its own run.
+    run_id = run_id or str(uuid.uuid4())
+    claim = {}
+    if idempotency_key is not None:
+        key = encode(checked_name(idempotency_key, "idempotency key"))
+        asked = (submission.skill, submission.request, submission.user, submission.thread)
+        claim = {"idempotency_key": key, "fingerprint": fingerprint(*asked)}
+    try:
+        version = await submission.resolve(tenant)
+    except (ConflictError, InvalidInputError, NotFoundError):
+        # The skill may have changed since the key was first used.
+        if claim and (first := await _claimed(tenant, claim)):
+            return first
+        raise
+    await tenant.backend.fleet.add_tenant(tenant.name)
+    outcome, detail = await tenant.call(
+        "submit",
+        json.dumps(submission.fields(run_id, version) | claim),
+        tenant.payloads.pack(submission.request),
+        submission.if_busy,
+        round(delay * 1000),
+    )
+    if outcome == "ok":
+        return await reading.as_run(tenant, detail)
+    raise ConflictError(_refusal(outcome, detail, submission.thread, idempotency_key))
+
+
+async def _claimed(tenant: Tenant, claim: dict[str, str]) -> Run | None:
+    key = f"{tenant.keys.base}idempotency:{claim['idempotency_key']}"
+    run_id = await tenant.backend.database.execute("GET", key)
+    stored = await reading.read(tenant, run_id.decode()) if run_id else None
+    return stored.run if stored and stored.fields["fingerprint"] == claim["fingerprint"] else None
+
+
+def _refusal(outcome: str, detail: Any, thread: str | None, key: str | None) -> str:
+    match outcome:
+        case "key_reused":
+            return (
+                f"The idempotency key {key!r} was used for another request. "
+                "Send the same request again, or use a new key."
+            )
+        case "other_user":
+            return f"Thread {thread!r} belongs to another user. Choose another thread id."
+        case "other_skill":
+            skill = decode(detail.decode())
+            return f"Thread {thread!r} belongs to skill {skill!r}. Choose another thread id."
+    return (
+        f"Thread {thread!r} is busy with run {detail.decode()}. "
+        "Wait for it or cancel it, or submit with if_busy='enqueue'."
+    )
+
+
+def check_input(input: Any, skill: str, schema: dict[str, Any] | None) -> None:
+    keys = list((schema or {}).get("properties", ()))
+    fault = misfit(input, schema)
+    # LangGraph drops the keys that it does not know, which hides a misspelling.
+    if not fault and keys and input and not input.keys() & keys:
+        fault = f"it has no key {next(iter(input))!r:.80}"
+    if fault:
+        remedy = f"Its keys are: {', '.join(keys)}." if keys else "Correct the input."
+        raise InvalidInputError(f"The input does not fit skill {skill!r}: {fault}. {remedy}")
+
+
+def _check_config(config: Any) -> None:
+    if config is None:
+        return
+    if fault := misfit(config, _CONFIG_SCHEMA):
+        raise InvalidInputError(f"The config is malformed: {fault}. Correct it.")
+    for key in config.keys() - _CONFIG_KEYS:
+        raise InvalidInputError(
+            f"The config has the key {key!r:.80}. Use {', '.join(_CONFIG_KEYS)}, "
+            "and put values of your own under 'configurable'."
+        )
+    for key in [*config.get("configurable", ()), *config.get("metadata", ())]:
+        if key in ("thread_id", "run_id") or key.startswith(_RESERVED):
+            raise InvalidInputError(
+                f"The config sets {key!r:.80}, which the runtime owns. Remove it; "
+                "a thread is chosen with thread=."
+            )

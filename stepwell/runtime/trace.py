@@ -1,0 +1,122 @@
+"""What went into each step of a run, put together from its events."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from stepwell.runtime.records import Event, Record, Run
+
+_ENDINGS = {"step_finished": "finished", "step_failed": "failed", "step_paused": "paused"}
+
+
+class Step(BaseModel):
+    """One attempt at one step."""
+
+    name: str
+    task: str
+    attempt: int
+    status: Literal["running", "finished", "failed", "paused", "cut_short"] = "running"
+    version: str
+    checkpoint: str | None
+    """The state that it started from, and where a fork would run it again."""
+    started_at: datetime
+    seconds: float | None = None
+    update: Any = None
+    error: str | None = None
+    memories: list[dict[str, Any]] = []
+    remembered: list[dict[str, Any]] = []
+    passages: list[dict[str, Any]] = []
+    dropped: list[Any] = []
+    """What `build_context` left out."""
+    effects: list[dict[str, Any]] = []
+    tokens: int = 0
+    cost: float = 0
+
+
+class GivenAnswer(Record):
+    question: Any
+    step: str
+    value: Any
+    by: str | None
+    timed_out: bool
+    at: datetime
+
+
+class Trace(Record):
+    run: Run
+    input: Any
+    steps: list[Step]
+    answers: list[GivenAnswer]
+    takeovers: int
+    """How often the run lost its worker."""
+
+
+def assemble(run: Run, input: Any, events: list[Event]) -> Trace:
+    return Trace(
+        run=run,
+        input=input,
+        steps=steps_of(events),
+        answers=list(_answers(events)),
+        takeovers=sum(e.type == "status" and e.data.get("reason") == "worker lost" for e in events),
+    )
+
+
+def steps_of(events: Iterable[Event]) -> list[Step]:
+    steps: list[Step] = []
+    latest: dict[str | None, Step] = {}
+    running: list[Step] = []
+    for event in events:
+        if event.type == "step_started":
+            step = Step(name=event.step, task=event.task, started_at=event.at, **event.data)
+            latest[event.task] = step
+            steps.append(step)
+            running.append(step)
+        elif event.type == "status":
+            while running:
+                if (step := running.pop()).status == "running":
+                    step.status = "cut_short"
+        elif event.task in latest:
+            _add(latest[event.task], event)
+    return steps
+
+
+def _add(step: Step, event: Event) -> None:
+    data = event.data
+    if event.type in _ENDINGS:
+        step.status = _ENDINGS[event.type]  # type: ignore[assignment]
+        step.seconds = (event.at - step.started_at).total_seconds()
+        step.update, step.error = data.get("update"), data.get("error")
+    elif event.type == "remember":
+        step.remembered += data["memories"]
+    elif event.type == "effect":
+        step.effects = _merged(step.effects, [data], "key")
+    elif event.type == "model":
+        step.tokens += data["tokens"]
+        step.cost += data["cost"]
+    elif event.type in ("recall", "retrieve", "context"):
+        step.memories = _merged(step.memories, data.get("memories", ()), "id")
+        step.passages = _merged(step.passages, data.get("passages", ()), "id")
+        step.dropped += data.get("dropped", ())
+
+
+def _merged(
+    known: Iterable[dict[str, Any]], new: Iterable[dict[str, Any]], key: str
+) -> list[dict[str, Any]]:
+    return list({item.get(key) or id(item): item for item in (*known, *new)}.values())
+
+
+def _answers(events: list[Event]) -> Iterable[GivenAnswer]:
+    asked = {event.data["id"]: event for event in events if event.type == "question"}
+    for event in events:
+        if event.type in ("answer", "deadline"):
+            question = asked[event.data["question"]]
+            yield GivenAnswer(
+                question=question.data["value"],
+                step=question.step,
+                value=event.data.get("value"),
+                by=event.data.get("by"),
+                timed_out=event.type == "deadline",
+                at=event.at,
+            )

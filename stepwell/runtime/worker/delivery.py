@@ -1,0 +1,178 @@
+"""One stay of a run on a worker: from taking it, to its end, its next wait or its hand-over."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from stepwell.core.errors import FencedError, StepwellError
+from stepwell.core.loops import run_on
+from stepwell.graphs.execution import (
+    Execution,
+    Failed,
+    Outcome,
+    Paused,
+    Request,
+    Succeeded,
+    Unfinished,
+)
+from stepwell.graphs.grants import require_store
+from stepwell.graphs.host import Capacity, Host, RunInfo, Usage
+from stepwell.graphs.steps import EFFECT_PATIENCE_SECONDS, describe
+from stepwell.graphs.store import UserStore
+from stepwell.memory.facts.client import BoundMemory
+from stepwell.memory.knowledge.client import BoundKnowledge
+from stepwell.runtime.checkpoints.saver import RedisCheckpointer
+from stepwell.runtime.program import Program
+from stepwell.runtime.worker.claim import Claim
+from stepwell.runtime.worker.event_log import EventLog
+from stepwell.runtime.worker.journal import RedisJournal
+from stepwell.runtime.worker.parking import park
+from stepwell.runtime.worker.stage import Stage
+
+log = structlog.get_logger()
+
+_STOP_SECONDS = 2
+
+
+class Delivery:
+    def __init__(
+        self, claim: Claim, stage: Stage, capacity: Capacity, *, one_step: bool = False
+    ) -> None:
+        self.claim = claim
+        self._stage, self._capacity, self._one_step = stage, capacity, one_step
+        fields = claim.fields
+        self._usage = Usage(
+            float(fields["seconds"]), int(fields.get("tokens", 0)), float(fields.get("cost", 0))
+        )
+        self._events = EventLog(claim, self._usage)
+        self._request: dict[str, Any] = {}
+        self._execution: Execution | None = None
+        self._is_draining = False
+        self._stopped = asyncio.Event()
+
+    def drain(self) -> None:
+        """Hand the run over as soon as its present steps have ended."""
+        self._is_draining = True
+        if self._execution:
+            self._execution.drain()
+
+    def stop(self) -> None:
+        """Hand the run over as soon as its effects in flight have ended."""
+        self._stopped.set()
+        if self._execution:
+            self._execution.stop()
+
+    async def run(self) -> None:
+        claim = self.claim
+        with structlog.contextvars.bound_contextvars(
+            run=claim.run, thread=claim.thread, skill=claim.skill
+        ):
+            log.info("run taken", tenant=claim.tenant.name, epoch=claim.fence.epoch)
+            try:
+                await self._conclude(await self._outcome())
+            except FencedError:
+                log.warning("run lost: another worker took it over, or it was deleted")
+
+    async def _outcome(self) -> Outcome:
+        work = asyncio.create_task(self._execute())
+        watch = asyncio.create_task(self._until_stuck())
+        try:
+            await asyncio.wait([work, watch], return_when=asyncio.FIRST_COMPLETED)
+            return work.result() if work.done() else Unfinished()
+        finally:
+            work.cancel()
+            watch.cancel()
+
+    async def _until_stuck(self) -> None:
+        """A step that blocks its loop hears no cancellation. The fence makes it harmless."""
+        await self._stopped.wait()
+        give_up = time.monotonic() + EFFECT_PATIENCE_SECONDS
+        while self._execution and self._execution.has_effects_in_flight:
+            if time.monotonic() > give_up:
+                return
+            await asyncio.sleep(0.02)
+        await asyncio.sleep(_STOP_SECONDS)
+
+    async def _execute(self) -> Outcome:
+        claim = self.claim
+        try:
+            self._request = await claim.tenant.payloads.get(claim.thread, claim.request)
+            journal = await RedisJournal.read(claim)
+            return await run_on(self._stage.loop, self._perform(journal))
+        except FencedError:
+            raise
+        except Exception as error:  # noqa: BLE001 - another delivery would only meet it again
+            return Failed(describe(error), error)
+
+    async def _perform(self, journal: RedisJournal) -> Outcome:
+        """On the graphs' loop."""
+        given = self._request
+        request = Request(given["input"], given["context"], given["config"], "origin" in given)
+        async with (
+            self._stage.program(self.claim.fields["version"]) as loaded,
+            loaded.configured(request.config) as program,
+        ):
+            checkpointer = program.checkpointer(self.claim.tenant, self.claim.fence)
+            await self._prepare_thread(checkpointer)
+            host = self._host(program, checkpointer, journal)
+            self._execution = execution = Execution(program.graph, host, request)
+            if self._is_draining or self._stopped.is_set():
+                return Unfinished()
+            if self._one_step:
+                execution.drain(after_a_step=True)
+            return await execution.run()
+
+    async def _prepare_thread(self, checkpointer: RedisCheckpointer) -> None:
+        claim = self.claim
+        if claim.discards:
+            await checkpointer.delete_runs(claim.thread, claim.discards)
+            await claim.forget_discards()
+        origin = self._request.get("origin")
+        if origin and not await checkpointer.aget_tuple(
+            {"configurable": {"thread_id": claim.thread}}
+        ):
+            await checkpointer.fork(origin["thread"], origin["checkpoint"], claim.thread)
+
+    def _host(
+        self, program: Program, checkpointer: RedisCheckpointer, journal: RedisJournal
+    ) -> Host:
+        claim, backend = self.claim, self.claim.tenant.backend
+        tenant, user, groups = claim.tenant.name, claim.user, tuple(self._request["groups"])
+        version = claim.fields["version"]
+        return Host(
+            run=RunInfo(claim.run, tenant, user, groups, claim.thread, claim.skill, version),
+            manifest=program.skill.folder.manifest,
+            settings=backend.settings,
+            loop=backend.database.loop,
+            checkpointer=checkpointer,
+            store=UserStore(backend.memory, tenant, user, grant=require_store),
+            journal=journal,
+            events=self._events,
+            capacity=self._capacity,
+            memories=BoundMemory(backend.memory, tenant, user, groups),
+            knowledge=BoundKnowledge(backend.memory, tenant, user, groups),
+            usage=self._usage,
+            retries=int(claim.fields["retries"]),
+        )
+
+    async def _conclude(self, outcome: Outcome) -> None:
+        # An event that cannot be stored must not keep the run from ending.
+        with suppress(StepwellError):
+            await self._events.flush()
+        match outcome:
+            case Succeeded(output):
+                await self.claim.succeed(output)
+                log.info("run succeeded")
+            case Failed(error, cause):
+                await self.claim.fail(error)
+                is_explained = isinstance(cause, StepwellError | None)
+                log.error("run failed", error=error, exc_info=None if is_explained else cause)
+            case Paused(pauses):
+                await park(self.claim, pauses, self._request["groups"])
+                log.info("run waits", on=sorted({pause.kind for pause in pauses}))
+            case Unfinished(refused):
+                await self.claim.hand_back(refused)
+                log.info("run released")

@@ -1,0 +1,164 @@
+"""Taking runs from the queues, for as long as there is room and nobody says stop."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+import structlog
+
+from stepwell.core.errors import UnavailableError
+from stepwell.graphs.steps import EFFECT_PATIENCE_SECONDS
+from stepwell.runtime.backend import Backend, Tenant
+from stepwell.runtime.fleet import LiveWorker
+from stepwell.runtime.queue import Wakeup
+from stepwell.runtime.worker.capacity import Room, Seat
+from stepwell.runtime.worker.claim import Claim
+from stepwell.runtime.worker.delivery import Delivery
+from stepwell.runtime.worker.leases import RENEWALS_A_LEASE, Leases
+from stepwell.runtime.worker.reconciler import Reconciler
+from stepwell.runtime.worker.solitary import Solitary
+from stepwell.runtime.worker.stage import Stage
+
+log = structlog.get_logger()
+
+_SEAT_SECONDS = 2
+_RELEASE_SECONDS = 5
+_RESTART_SECONDS = 0.5
+_DELIVERIES_ALONE = 2
+
+
+class Worker:
+    def __init__(
+        self, backend: Backend, queues: Sequence[str], concurrency: int, *, listed: bool = True
+    ) -> None:
+        """One that is not `listed` is about to leave again, so nobody should count on it."""
+        self._backend, self._settings = backend, backend.settings
+        self._queues, self._concurrency, self._listed = list(queues), concurrency, listed
+        self._room = Room(backend, concurrency)
+        self._leases = Leases(backend, max(self._settings.max_deliveries - _DELIVERIES_ALONE, 1))
+        self._solitary = Solitary(backend)
+        self._stage = Stage(backend.library)
+        self._runs: set[asyncio.Task[None]] = set()
+        self._has_changed = asyncio.Event()
+        self._draining = asyncio.Event()
+        self._started_at = datetime.now(UTC)
+
+    def drain(self) -> None:
+        """Take no more runs, and hand over each one at the end of its step, or else at once."""
+        if self._draining.is_set():
+            self._leases.stop()
+            return
+        log.info("worker draining", runs=len(self._runs), seconds=self._settings.drain_seconds)
+        self._draining.set()
+        self._leases.drain()
+        self._solitary.drain()
+        self._changed()
+
+    async def run(self) -> None:
+        """Returns once it has drained."""
+        name = self._leases.holder.worker
+        consume = partial(
+            self._backend.queue.consume,
+            handle=self._on_message,
+            room=lambda: self._concurrency - len(self._runs),
+            lease=self._settings.lease_seconds,
+        )
+        intake = [_keep_running(partial(consume, queue)) for queue in self._queues]
+        intake.append(_keep_running(Reconciler(self._backend, self._room.slots).run))
+        upkeep = [_keep_running(self._leases.keep), _keep_running(self._heartbeat)]
+        log.info("worker started", worker=name, queues=self._queues, concurrency=self._concurrency)
+        try:
+            await self._draining.wait()
+            await _end(intake)
+            await self._hand_over()
+        finally:
+            # From here on an outage is not waited out: the leases will hand over what is left.
+            self._backend.database.patience = 0
+            await _end([*intake, *upkeep, *self._runs])
+            await self._stage.aclose()
+        with suppress(UnavailableError):
+            await self._backend.fleet.withdraw(name)
+        log.info("worker stopped", worker=name)
+
+    async def _hand_over(self) -> None:
+        for patience in (self._settings.drain_seconds, EFFECT_PATIENCE_SECONDS + _RELEASE_SECONDS):
+            if self._runs:
+                await asyncio.wait(self._runs, timeout=patience)
+            self._leases.stop()
+
+    async def _on_message(self, wakeup: Wakeup) -> None:
+        await self._admit(wakeup)
+        # The queue hands out nothing more while this waits, so a full worker hoards no run.
+        while len(self._runs) >= self._concurrency and not self._draining.is_set():
+            await self._has_changed.wait()
+
+    async def _admit(self, wakeup: Wakeup) -> None:
+        try:
+            seat = await self._room.admit(wakeup, _SEAT_SECONDS)
+        except TimeoutError:
+            await self._pass_on(wakeup)
+            return
+        if seat:
+            run = asyncio.create_task(self._serve(seat))
+            self._runs.add(run)
+            run.add_done_callback(self._changed)
+            self._changed()
+
+    async def _serve(self, seat: Seat) -> None:
+        wakeup = seat.wakeup
+        try:
+            if self._draining.is_set():
+                return await self._pass_on(wakeup)
+            tenant = Tenant(self._backend, wakeup.tenant)
+            claim = await Claim.take(tenant, wakeup.run, self._leases.holder)
+            if isinstance(claim, Claim):
+                await self._leases.deliver(Delivery(claim, self._stage, seat))
+            elif claim == "suspect":
+                await self._solitary.deliver(wakeup)
+        except Exception:
+            log.exception("delivery failed, and will be made again", run=wakeup.run)
+        finally:
+            await seat.leave()
+
+    async def _pass_on(self, wakeup: Wakeup) -> None:
+        await self._backend.queue.send([wakeup._replace(ticket="")])
+
+    def _changed(self, ended: asyncio.Task[None] | None = None) -> None:
+        self._runs.discard(ended)
+        self._backend.queue.resize()
+        self._has_changed.set()
+        self._has_changed.clear()
+
+    async def _heartbeat(self) -> None:
+        holder = self._leases.holder
+        while True:
+            await self._room.slots.renew()
+            if self._listed:
+                details = LiveWorker(
+                    name=holder.worker,
+                    queues=[] if self._draining.is_set() else self._queues,
+                    concurrency=self._concurrency,
+                    runs=len(self._runs),
+                    started_at=self._started_at,
+                )
+                await self._backend.fleet.announce(details, holder.lease)
+            await asyncio.sleep(holder.lease / RENEWALS_A_LEASE)
+
+
+def _keep_running(job: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+    async def repeat() -> None:
+        while True:
+            try:
+                return await job()
+            except Exception:
+                log.exception("a job of the worker failed, and starts again")
+            await asyncio.sleep(_RESTART_SECONDS)
+
+    return asyncio.create_task(repeat())
+
+
+async def _end(tasks: list[asyncio.Task[None]]) -> None:
+    if pending := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(pending)

@@ -1,0 +1,187 @@
+"""What `run_skill` puts in the place of the services."""
+
+import json
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.base import Op, PutOp, Result
+from langgraph.store.memory import InMemoryStore
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.memories import Memory
+from stepwell.core.passages import Passage
+from stepwell.graphs.grants import require_store
+from stepwell.graphs.host import Answer, Entry, GiveBack, Pause, StepRef
+from stepwell.runtime.records import Event, Question
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.answers: dict[str, Answer] = {}
+        self._scopes: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
+
+    def entries(self, scope: str) -> Mapping[str, Entry]:
+        return self._scopes[scope]
+
+    async def write(self, *entries: Entry) -> None:
+        for entry in entries:
+            self._scopes[entry.scope][entry.id] = entry
+
+
+class Events:
+    def __init__(self) -> None:
+        self.log: list[Event] = []
+        self._attempts: defaultdict[str, int] = defaultdict(int)
+
+    def emit(self, type: str, step: StepRef, data: dict[str, Any]) -> None:
+        if type == "step_started":
+            self._attempts[step.id] += 1
+            data = data | {"attempt": self._attempts[step.id]}
+        position, now = len(self.log) + 1, datetime.now(UTC)
+        self.log.append(
+            Event(id=position, type=type, at=now, step=step.name, task=step.id, data=data)
+        )
+
+    async def flush(self) -> None:
+        """Each event is logged as it comes."""
+
+
+class Capacity:
+    """Without limits."""
+
+    async def borrow(self) -> GiveBack:
+        async def give_back() -> None: ...
+
+        return give_back
+
+    async def throttle(self, model: str) -> None: ...
+
+
+class Checkpointer(InMemorySaver):
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
+        return self
+
+
+class Store(InMemoryStore):
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        granted = list(ops)
+        for op in granted:
+            require_store("write" if isinstance(op, PutOp) else "read")
+        return super().batch(granted)
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return self.batch(ops)
+
+
+class Answers:
+    def __init__(self, given: Iterable[Any] | Mapping[str, Any]) -> None:
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise InvalidInputError(f"answers is {given!r:.80}. Give a list, as in answers=[True].")
+        self._by_question = dict(given) if isinstance(given, Mapping) else {}
+        self._in_order = deque(() if isinstance(given, Mapping) else given)
+
+    def take(self, question: Any) -> list[Any]:
+        """One answer, or none."""
+        text = question if isinstance(question, str) else json.dumps(question, ensure_ascii=False)
+        if self._in_order:
+            return [self._in_order.popleft()]
+        return [answer for part, answer in self._by_question.items() if part in text][:1]
+
+
+class Memories:
+    def __init__(self, given: Iterable[Any], user: str | None) -> None:
+        self._user = user
+        self._given = [
+            _as(Memory, it, id=f"given-{n}", user=user) for n, it in enumerate(_items(given))
+        ]
+        self._written: dict[str, Memory] = {}
+
+    @property
+    def remembered(self) -> list[Memory]:
+        return list(self._written.values())
+
+    async def recall(self, query: str, **options: Any) -> list[Memory]:
+        latest = {memory.key or memory.id: memory for memory in (*self._given, *self.remembered)}
+        return [it for it in latest.values() if options["kind"] in (None, it.kind)][: options["k"]]
+
+    async def remember(self, text: str, **details: Any) -> Memory:
+        write_id = details.pop("write_id")
+        given = {name: value for name, value in details.items() if value is not None}
+        owner = {} if "group" in given else {"user": self._user}
+        return self._written.setdefault(write_id, Memory(id=write_id, text=text, **given, **owner))
+
+    async def remember_turns(
+        self, turns: Iterable[Mapping[str, Any]], **details: Any
+    ) -> list[Memory]:
+        return [
+            await self.remember(
+                turn["text"],
+                kind="episode",
+                speaker=turn["speaker"],
+                write_id=repr((details["conversation"], turn)),
+                **details,
+            )
+            for turn in turns
+        ]
+
+
+class Knowledge:
+    def __init__(self, given: Iterable[Any] | Mapping[str, Iterable[Any]]) -> None:
+        collections = given if isinstance(given, Mapping) else {"": given}
+        self._passages = [
+            _as(Passage, it, id=f"{name}-{n}", source="test", score=1.0, collection=name)
+            for name, items in collections.items()
+            for n, it in enumerate(_items(items))
+        ]
+
+    async def retrieve(self, collection: str, query: str, **options: Any) -> list[Passage]:
+        return [it for it in self._passages if it.collection in ("", collection)][: options["k"]]
+
+
+class _Scripted(BaseChatModel):
+    replies: deque[AIMessage]
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def bind_tools(self, *args: Any, **kwargs: Any) -> Self:
+        return self
+
+    def _generate(self, *args: Any, **kwargs: Any) -> ChatResult:
+        if not self.replies:
+            raise InvalidInputError("The model was called more often than model= has replies.")
+        return ChatResult(generations=[ChatGeneration(message=self.replies.popleft())])
+
+
+def scripted(replies: Iterable[str | AIMessage]) -> BaseChatModel:
+    return _Scripted(replies=deque(AIMessage(r) if isinstance(r, str) else r for r in replies))
+
+
+def as_question(pause: Pause, run: str) -> Question:
+    return Question(
+        id=pause.id,
+        kind=pause.kind,
+        value=pause.value,
+        run=run,
+        step=pause.step,
+        answer_schema=pause.schema,
+        asked_at=datetime.now(UTC),
+        deadline=None,
+    )
+
+
+def _items(given: Iterable[Any]) -> Iterable[Any]:
+    return [given] if isinstance(given, str | Memory | Passage) else given
+
+
+def _as(kind: Any, given: Any, **defaults: Any) -> Any:
+    if isinstance(given, kind):
+        return given
+    return kind(**defaults | ({"text": given} if isinstance(given, str) else given))
