@@ -1,6 +1,5 @@
 """`stepwell knowledge`: the documents that runs can retrieve from."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 from rich.text import Text
 
+from stepwell.cli.session import with_app
 from stepwell.cli.shared import (
     COLOURS,
     AsJson,
@@ -131,13 +131,7 @@ def misses(
 
 
 def _call(action: Callable[["KnowledgeClient"], Awaitable[T]]) -> T:
-    from stepwell.client.app import connect
-
-    async def connected() -> T:
-        async with connect() as app:
-            return await action(app.knowledge)
-
-    return asyncio.run(connected())
+    return with_app(lambda app: action(app.knowledge))
 
 
 @contextmanager

@@ -38,6 +38,7 @@ class Ingestion:
         self._written: list[Entry] = []
         self._runbooks: list[str] = []
         self._guessed: list[str] = []
+        self._empty: list[str] = []
         self._done = self._total = 0
 
     async def of_dicts(self, items: Iterable[Mapping[str, Any]]) -> None:
@@ -147,7 +148,7 @@ class Ingestion:
         if content.guessed_encoding:
             self._guessed.append(f"{source} ({content.guessed_encoding})")
         if not document.sections:
-            self._report.notes.append(f"{source} holds no text.")
+            self._empty.append(source)
         await self._add(document)
 
     async def _add(self, document: Document) -> None:
@@ -218,6 +219,7 @@ class Ingestion:
             (opened, "No readers were given, so everyone can now read {}."),
             (namesakes, "Documents from another place have the same names, and stay too: {}."),
             (self._guessed, "The encoding was guessed for {}. Save as UTF-8 to be certain."),
+            (self._empty, "There is no text in {}."),
             (self._runbooks, HINT),
         ):
             if affected:

@@ -47,6 +47,11 @@ async def test_a_guessed_encoding_is_named(knowledge, folder):
     assert "guessed for a.txt (cp1252)." in note
 
 
+async def test_empty_files_share_one_note(knowledge, folder):
+    report = await knowledge.ingest(folder({f"{name}.py": "" for name in "abcde"}), "c")
+    assert report.notes == ["There is no text in a.py, b.py, c.py and 2 more."]
+
+
 async def test_a_new_page_moves_the_citations_without_embedding_them(knowledge, folder, pdf):
     await knowledge.ingest(folder({"a.pdf": pdf("Refunds take thirty days.")}), "c")
     report = await knowledge.ingest(
