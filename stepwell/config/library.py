@@ -10,5 +10,5 @@ class LibrarySettings(BaseModel):
     import_seconds: float = Field(120, gt=0)
     """How long publishing waits for a skill's code to import and compile."""
 
-    route_threshold: float = Field(0.33, ge=0, le=1)
+    route_threshold: float = Field(0.39, ge=0, le=1)
     """The least score at which a request is routed to a skill."""

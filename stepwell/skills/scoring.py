@@ -31,8 +31,10 @@ _STEM = 5
 _COUNTER_FLOOR = 0.5
 # Requests lie further from a description than from examples, so a skill without examples need only
 # reach a share of the threshold. The share grows with the library, as chance matches do.
-_BARE_BAR_ALONE, _BARE_BAR_IN_CROWD, _CROWD = 0.62, 0.82, 150
+_BARE_BAR_ALONE, _BARE_BAR_IN_CROWD, _CROWD = 0.52, 0.7, 150
 _EXAMPLES_FOR_FULL_BAR = 10
+# Where examples differ widely so will requests, and the bar follows the cohesion of the texts.
+_LEAST_COHESION, _USUAL_COHESION, _COHESION_POWER = 0.25, 0.52, 0.35
 
 # On a busy machine, BLAS's own threads made these small products forty times slower.
 _blas = ThreadpoolController()
@@ -61,6 +63,12 @@ class Profile:
         """With the name, which comes first, and without: not every name means something."""
         unnamed = self.inside[1:] if len(self.inside) > 1 else self.inside
         return unit(np.stack([self.inside.mean(axis=0), unnamed.mean(axis=0)]))
+
+    @cached_property
+    def cohesion(self) -> float:
+        """The mean similarity of one of its texts to another."""
+        count, total = len(self.inside), self.inside.sum(axis=0)
+        return float(total @ total - count) / (count * (count - 1)) if count > 1 else 1
 
     @cached_property
     def wording(self) -> list[set[str]]:
@@ -100,17 +108,19 @@ class Scorer:
                 break
         shares = _shares(text, request, [profile for profile, _ in shortlist]) if shortlist else []
         scores = [
-            ((near + share) / 2 / _bar(profile.boundary.examples, len(among)), profile.name)
+            ((near + share) / 2 / _bar(profile, len(among)), profile.name)
             for (profile, near), share in zip(shortlist, shares, strict=True)
         ]
         ranked = sorted(scores, key=lambda score: -score[0])
         return {name: round(min(max(score, 0.0), 1.0), 4) for score, name in ranked} | ruled_out
 
 
-def _bar(examples: float, skills: int) -> float:
+def _bar(profile: Profile, skills: int) -> float:
     crowding = min(1, math.log(skills, _CROWD))
     bare = _BARE_BAR_ALONE + (_BARE_BAR_IN_CROWD - _BARE_BAR_ALONE) * crowding
-    return bare + (1 - bare) * min(1, math.log(1 + examples, 1 + _EXAMPLES_FOR_FULL_BAR))
+    full = math.pow(max(profile.cohesion, _LEAST_COHESION) / _USUAL_COHESION, _COHESION_POWER)
+    evidence = min(1, math.log(1 + profile.boundary.examples, 1 + _EXAMPLES_FOR_FULL_BAR))
+    return bare + (full - bare) * evidence
 
 
 def _shares(text: str, request: Vectors, profiles: Sequence[Profile]) -> list[float]:

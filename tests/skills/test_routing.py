@@ -1,11 +1,14 @@
 import asyncio
 import json
 
+import numpy as np
 import pytest
 
 from stepwell.core.errors import InvalidInputError
 from stepwell.memory.connection import MemoryConnection
+from stepwell.skills.boundary import Boundary
 from stepwell.skills.routing import Router
+from stepwell.skills.scoring import Profile, Scorer, unit
 from tests.support.skill_folders import document, write
 
 DESCRIPTIONS = {
@@ -150,3 +153,15 @@ async def test_request_is_found_before_or_after_a_long_paste(three_skills, route
 async def test_blank_request_is_refused(router):
     with pytest.raises(InvalidInputError, match="no request"):
         await router.route(" \n")
+
+
+def test_skill_with_scattered_examples_accepts_a_request_from_further_away():
+    axes = np.eye(12, dtype=np.float32)
+
+    def score(spread):
+        texts = tuple(f"example{number}" for number in range(10))
+        vectors = unit(axes[10] + spread * axes[:10])
+        scorer = Scorer([Profile("a", Boundary(texts, (), examples=10), vectors)])
+        return scorer.scores("request", axes[10] + 2 * axes[11], among={"a"})["a"]
+
+    assert score(spread=1.5) > 1.1 * score(spread=0.5)
