@@ -1,4 +1,4 @@
-"""`SKILL.md`, in the Agent Skills format, read as people write it."""
+"""`SKILL.md`, in the Agent Skills format: read as people write it, and written to the letter."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from stepwell.core.errors import SkillError
-from stepwell.core.text import decode_text
+from stepwell.core.text import clean_text, decode_text
+from stepwell.skills.names import portable
 
 DOCUMENT = "SKILL.md"
 MAX_DESCRIPTION = 1024
@@ -59,6 +60,20 @@ def parse_document(data: bytes) -> Document:
         allowed_tools=tuple(_TOOL.findall(_as_text(fields.get("allowed-tools")))),
         warnings=tuple(warnings),
     )
+
+
+def render_document(name: str, description: str, instructions: str) -> str:
+    """A file that strict readers accept, in a folder called `portable(name)`."""
+    words = clean_text(description).split()
+    if not (portable(name) and words):
+        raise SkillError("A skill needs a name with letters or digits, and a description.")
+    summary = " ".join(words)
+    if len(summary) > MAX_DESCRIPTION:
+        summary = summary[: MAX_DESCRIPTION - 3] + "..."
+    # The format's reference parser ends the front matter at three hyphens, even inside a value.
+    fields = {"name": portable(name), "description": re.sub("-{3,}", "--", summary)}
+    front = yaml.safe_dump(fields, allow_unicode=True, sort_keys=False, width=_MAX_FRONT_MATTER)
+    return f"---\n{front}---\n\n{clean_text(instructions).strip()}\n"
 
 
 def _read_fields(front: str, warnings: list[str]) -> dict[str, Any]:

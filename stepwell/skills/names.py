@@ -6,12 +6,18 @@ import unicodedata
 from collections.abc import Iterable
 
 MAX_NAME = 128
+_MAX_PORTABLE_NAME = 64
 
 
 def canonical(name: str) -> str:
     """The one spelling of a name: `PDF Tools` and `pdf-tools` are the same skill."""
     folded = unicodedata.normalize("NFKC", name[: 4 * MAX_NAME]).lower()
     return re.sub(r"[^\w.-]+", "-", folded)[:MAX_NAME].strip("-.")
+
+
+def portable(name: str) -> str:
+    """The nearest name that the Agent Skills format allows, which is stricter than we are."""
+    return "-".join(re.findall(r"[^\W_]+", canonical(name)))[:_MAX_PORTABLE_NAME].rstrip("-")
 
 
 def short(digest: str) -> str:
