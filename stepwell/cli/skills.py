@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-import sys
 from collections.abc import Awaitable, Callable
-from contextlib import redirect_stdout
 from datetime import datetime
 from enum import StrEnum
 from functools import partial
@@ -16,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from rich.text import Text
 
+from stepwell.cli.session import stdout_kept_clean, with_app
 from stepwell.cli.shared import AsJson, err, out, print_table, printable, report
 from stepwell.skills.names import short
 
@@ -109,13 +108,14 @@ def check(
 ) -> None:
     """Report what publishing would refuse, and give hints. For others' code, use --no-import."""
     from stepwell.client.inspector import inspect
-    from stepwell.core.settings import load_settings
+    from stepwell.core.settings import export_dotenv, load_settings
     from stepwell.skills.checking import check_skills
 
     settings = load_settings()
     imports = not settings.require_review if imports is None else imports
     inspector = partial(inspect, seconds=settings.import_seconds) if imports else None
-    with redirect_stdout(sys.stderr):
+    export_dotenv()
+    with stdout_kept_clean():
         reports = asyncio.run(check_skills(_or_default(folder), inspector))
     report(reports, as_json, _show_reports)
     if not all(each.ok for each in reports):
@@ -175,14 +175,8 @@ def review(
 
 
 def _ask(question: Callable[[Skills], Awaitable[T]]) -> T:
-    from stepwell.client.app import connect
-
-    async def connected() -> T:
-        async with connect() as app:
-            return await question(app.skills)
-
-    with redirect_stdout(sys.stderr):  # What a skill prints on import is not data.
-        return asyncio.run(connected())
+    with stdout_kept_clean():
+        return with_app(lambda app: question(app.skills))
 
 
 def _or_default(folder: Path | None) -> Path:
