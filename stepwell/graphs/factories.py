@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self, get_args, get_type_hints
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.store.base import BaseStore
 
 
 @dataclass(frozen=True)
 class FactoryRuntime:
     """Stands in for the SDK's `ServerRuntime`, whose classes are private."""
 
-    store: BaseStore | None = None
     context: Any = None
     for_run: bool = False
     user: None = None
+    store: None = None
+    """Only a step may reach the store, since that is where grants are checked."""
 
     @property
     def access_context(self) -> str:

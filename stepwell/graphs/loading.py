@@ -29,7 +29,6 @@ from typing import Any, Self
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
-from langgraph.store.base import BaseStore
 
 from stepwell.core.errors import SkillError, StepwellError
 from stepwell.graphs.factories import FactoryRuntime, build
@@ -69,10 +68,10 @@ class LoadedSkill:
         return classes_of(self.folder.project) if self.folder.project else []
 
     def configured(
-        self, config: RunnableConfig, *, context: Any = None, store: BaseStore | None = None
+        self, config: RunnableConfig, *, context: Any = None
     ) -> AbstractAsyncContextManager[Self]:
         """The skill for one run: a factory builds its graph anew from what the run was given."""
-        return self._built(config, FactoryRuntime(store, context, for_run=True))
+        return self._built(config, FactoryRuntime(context, for_run=True))
 
     @asynccontextmanager
     async def _built(self, config: RunnableConfig, runtime: FactoryRuntime) -> AsyncIterator[Self]:
