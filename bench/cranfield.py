@@ -17,7 +17,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from stepwell.client.app import connect
+import stepwell
 
 RANKS = 10
 
@@ -51,7 +51,7 @@ async def measure(folder, files, scratch):
     documents, relevant = read(folder)
     dicts = [{"id": number, "text": text} for number, text in documents.items()]
     given = as_files(documents, scratch / "documents") if files else dicts
-    async with connect(home=scratch / "home", idle_seconds=2) as app:
+    async with stepwell.connect(home=scratch / "home", idle_seconds=2) as app:
         await app.knowledge.list()  # Starts the service, outside the timing.
         started = time.perf_counter()
         report = await app.knowledge.ingest(given, collection="cranfield")
