@@ -107,7 +107,7 @@ def _caller() -> object:
     return (running_loop() and asyncio.current_task()) or threading.current_thread()
 
 
-def current_attempt(function: str) -> Attempt:
+def current_attempt(function: str, *, may_have_ended: bool = False) -> Attempt:
     attempt = active.get()
     if attempt is None:
         raise SkillError(
@@ -115,14 +115,15 @@ def current_attempt(function: str) -> Attempt:
             "stepwell.testing.run_skill in a test. In a thread that a step starts, run the work "
             "through contextvars.copy_context()."
         )
-    if not attempt.is_open:
+    if not (attempt.is_open or may_have_ended):
         raise attempt.error(f"{function} was called after the step ended. Await it in the step.")
     return attempt
 
 
 def current_run() -> RunInfo:
     """The run that this step belongs to."""
-    return current_attempt("current_run()").host.run
+    # An effect in flight goes on after its step was cancelled.
+    return current_attempt("current_run()", may_have_ended=True).host.run
 
 
 def blocking(awaitable: Awaitable[T]) -> T:

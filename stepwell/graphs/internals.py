@@ -19,6 +19,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.constants import TAG_HIDDEN
 from langgraph.pregel import _retry, _runner
 from langgraph.pregel._algo import LazyAtomicCounter
+from langgraph.pregel._loop import AsyncPregelLoop
 from langgraph.runtime import Runtime
 from langgraph.types import Overwrite, PregelExecutableTask, RetryPolicy, _interrupt_id
 
@@ -161,6 +162,11 @@ supervisor: ContextVar[Supervisor | None] = ContextVar("supervisor", default=Non
 
 def _supervised(task: PregelExecutableTask, policies: Policies | None, extra: Any) -> Task:
     loop = extra[names.CONFIG_KEY_CALL].keywords["schedule_task"].__self__
+    if loop.checkpointer is None:
+        # Under durability="sync", LangGraph waits for this even if a subgraph stores nothing.
+        is_async = isinstance(loop, AsyncPregelLoop)
+        loop._put_checkpoint_fut = asyncio.Future() if is_async else concurrent.futures.Future()
+        loop._put_checkpoint_fut.set_result(None)
     return Task(task, loop, extra, policies or ())
 
 

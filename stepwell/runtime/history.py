@@ -143,8 +143,9 @@ def _differences(before: StateSnapshot, after: StateSnapshot, path: str = "") ->
             else:
                 yield f"the pending step {name!r} is no longer a subgraph"
     if isinstance(before.values, dict) and isinstance(after.values, dict):
-        for key in before.values.keys() - after.values.keys():
-            yield f"the state key {key!r} holds a value, and is gone"
+        for key, value in before.values.items():
+            if key not in after.values and plain(value) not in (None, [], {}):
+                yield f"the state key {key!r} holds a value, and is gone"
 
 
 def _check_edits(edits: Any, program: Program, version: SkillVersion) -> None:

@@ -1,0 +1,110 @@
+"""A run's log. The chat model here is scripted."""
+
+import pytest
+
+from stepwell import InvalidInputError, NotFoundError
+
+TALKING = """
+from langchain_core.language_models import GenericFakeChatModel
+from langgraph.config import get_stream_writer
+
+class Slow(GenericFakeChatModel):
+    async def _astream(self, *args, **kwargs):
+        async for chunk in super()._astream(*args, **kwargs):
+            if chunk.text == "three": await gate()
+            yield chunk
+
+async def work(state):
+    get_stream_writer()({"stage": "talking"})
+    reply = await Slow(messages=iter(["one two three"])).ainvoke("count")
+    return {"result": reply.text}
+"""
+
+
+async def read_until(stack, run, text):
+    seen = []
+    async for event in stack.runs.events(run.id):
+        seen.append(event)
+        if event.data.get("text") == text:
+            return seen
+
+
+async def test_events_arrive_while_the_step_runs_and_read_on_from_any_cursor(stack):
+    run = await stack.submit(TALKING)
+    seen = await read_until(stack, run, "two")
+    stack.open()
+    seen += [event async for event in stack.runs.events(run.id, after=seen[-1].id)]
+    assert [event.id for event in seen] == list(range(1, len(seen) + 1))
+    assert [event.type for event in seen if event.type != "token"] == [
+        *("status", "status", "step_started", "custom", "model", "step_finished", "status")
+    ]
+    assert "".join(e.data["text"] for e in seen if e.type == "token") == "one two three"
+    for cursor in range(len(seen) + 2):
+        assert [event async for event in stack.runs.events(run.id, after=cursor)] == seen[cursor:]
+
+
+async def test_what_was_streamed_is_still_there_after_a_cancel(stack):
+    run = await stack.submit(TALKING)
+    seen = await read_until(stack, run, "two")
+    await stack.runs.cancel(run.id)
+    again = [event async for event in stack.runs.events(run.id)]
+    assert again[: len(seen)] == seen
+    assert "cancelled" in [event.data.get("status") for event in again]
+
+
+async def test_step_that_starts_again_is_preceded_by_a_reset(stack):
+    run = await stack.run("def work(state): ask('?')")
+    await stack.answer(run, True)
+    events = await stack.events(run, "reset", "step_started")
+    assert [event.type for event in events] == ["step_started", "reset", "step_started"]
+    assert len({event.task for event in events}) == 1
+
+
+async def test_long_log_keeps_its_order(stack):
+    run = await stack.run("""
+        from langgraph.config import get_stream_writer
+        def work(state):
+            for n in range(1500): get_stream_writer()(n)
+    """)
+    assert [event.data["value"] for event in await stack.events(run, "custom")] == list(range(1500))
+
+
+async def test_state_too_large_for_an_event_is_stored_and_left_out_of_the_log(stack):
+    run = await stack.run("def work(state): return {'result': 'x' * 2_000_000}")
+    (finished,) = await stack.events(run, "step_finished")
+    assert (len(run.output["result"]), finished.data["update"]) == (2_000_000, None)
+
+
+@pytest.mark.parametrize("call", ["get_stream_writer()", "ask"])
+async def test_event_or_question_past_the_limit_fails_its_step(stack, call):
+    run = await stack.run(f"""
+        from langgraph.config import get_stream_writer
+        def work(state): {call}("x" * 2_000_000)
+    """)
+    assert "the limit is 1,048,576" in run.error
+
+
+async def test_wrong_cursor_or_run_is_refused(stack):
+    with pytest.raises(InvalidInputError, match="whole number"):
+        stack.runs.events("any", after=-1)
+    with pytest.raises(NotFoundError, match="has no run 'gone'"):
+        await anext(stack.runs.events("gone"))
+
+
+async def test_steps_log_lines_name_their_run_thread_skill_and_step(stack):
+    import json
+
+    run = await stack.run(
+        """
+        import logging, structlog
+        def work(state):
+            structlog.get_logger().info("from structlog")
+            logging.getLogger("skill").info("from logging")
+    """,
+        thread="t1",
+    )
+    lines = stack.cluster.workers[0].stderr.splitlines()
+    ours = [json.loads(line) for line in lines if run.id in line and '"from ' in line]
+    assert [(it["thread"], it["skill"], it["step"]) for it in ours] == [
+        ("t1", run.skill, "work")
+    ] * 2
