@@ -1,12 +1,13 @@
 """What the commands share: common options and the two forms of output."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
-from pydantic_core import to_json
+from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -34,7 +35,11 @@ def printable(text: object) -> str:
 
 
 def print_json(value: object) -> None:
-    print(to_json(value).decode(), flush=True)
+    """In UTF-8 whatever the locale. Half a surrogate pair is written as its JSON escape."""
+    text = json.dumps(to_jsonable_python(value, inf_nan_mode="null"), ensure_ascii=False)
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"{text}\n".encode(errors="backslashreplace"))
+    sys.stdout.buffer.flush()
 
 
 def report(value: T, as_json: bool, show: Callable[[T], object]) -> None:

@@ -47,6 +47,8 @@ async def _serve(tenant: Tenant, queues: list[str], concurrency: int) -> None:
     backend = tenant.backend
     configure_logging(backend.settings.log_level)
     await backend.database.execute("PING")  # A wrong URL is an error. A later outage is not.
+    if backend.settings.require_review:
+        await backend.library.review(True)
     await publish_project(tenant)
     from stepwell.runtime.worker.worker import Worker
 

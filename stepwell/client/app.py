@@ -12,6 +12,8 @@ from stepwell.client.runs import Runs
 from stepwell.client.schedules import Schedules
 from stepwell.client.threads import Threads
 from stepwell.config.logging import ensure_logging
+from stepwell.core.errors import GrantError
+from stepwell.core.inside import inside_step
 from stepwell.core.settings import load_settings
 from stepwell.runtime.backend import Tenant, open_backend
 
@@ -56,6 +58,11 @@ class App:
 @asynccontextmanager
 async def connect(**settings: Any) -> AsyncIterator[App]:
     """Any setting may be given, as in `connect(tenant="acme")`. The rest come from outside."""
+    if inside_step.get():
+        raise GrantError(
+            "A skill cannot connect from inside a step: a client reaches every user's memory, and "
+            "writes knowledge and skills. Use recall, remember, retrieve and call_skill."
+        )
     ensure_logging()
     loaded = load_settings(**settings)
     async with open_backend(loaded) as backend:

@@ -13,6 +13,7 @@ from langgraph.types import Command
 
 from stepwell.config import limits
 from stepwell.core.errors import FencedError, SkillError, StepwellError
+from stepwell.core.inside import inside_step
 from stepwell.core.plain import fingerprint, plain, strictly_plain
 from stepwell.graphs import internals
 from stepwell.graphs.attempt import Progress, active
@@ -104,6 +105,7 @@ class Execution:
 
     async def _supervised(self) -> Outcome:
         internals.supervisor.set(self._steps)
+        inside_step.set(True)
         limit = self._host.manifest.run_timeout
         try:
             async with asyncio.timeout(limit and limit - self._host.usage.seconds) as timer:
@@ -130,7 +132,13 @@ class Execution:
         first_step = marks[_FIRST_STEP] if started else step + (0 if request.is_fork else 2)
         config = self._config(first_step)
         self._steps.last_round = first_step + self._host.manifest.max_steps
-        if started:
+        if saved and started:
+            # A project's code is not pinned, and LangGraph would end the run without a word.
+            if gone := sorted(internals.pending_steps(saved) - self._graph.nodes.keys()):
+                return Failed(
+                    f"Skill {run.skill!r}: the run stopped at step {gone[0]!r}, which its code no "
+                    "longer has. Bring the step back, restart the workers and retry the run."
+                )
             if breakpoint := await self._breakpoint(config):
                 return Paused([breakpoint])
             return await self._stream(None, config)

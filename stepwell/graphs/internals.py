@@ -205,6 +205,13 @@ class _NoStream:
     def __call__(self, chunk: object) -> None: ...
 
 
+def pending_steps(saved: CheckpointTuple) -> set[str]:
+    """The top-level steps that a checkpoint is about to run."""
+    values = saved.checkpoint["channel_values"]
+    routed = {key.removeprefix("branch:to:") for key in values if key.startswith("branch:to:")}
+    return routed | {send.node for send in values.get(names.TASKS, ())}
+
+
 def was_edited(saved: CheckpointTuple) -> bool:
     """Whether a `Command(update=...)` is already stored on this checkpoint."""
     return any(task == names.NULL_TASK_ID for task, _, _ in saved.pending_writes or ())

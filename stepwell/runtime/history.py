@@ -98,7 +98,7 @@ async def _viewing(tenant: Tenant, run: Run, digest: str) -> AsyncIterator[_View
     folder = await tenant.backend.library.folder(digest)
     loaded = await asyncio.to_thread(load_program, folder)
     request = await reading.read_request(tenant, run)
-    async with loaded.configured(request.get("config")) as program:
+    async with loaded.configured(loaded.request(request)) as program:
         yield _View(program, program.checkpointer(tenant), run.thread)
 
 

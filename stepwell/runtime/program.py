@@ -2,15 +2,17 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, get_type_hints
 
 from stepwell.graphs.compiling import compile_skill
+from stepwell.graphs.execution import Request
 from stepwell.graphs.loading import LoadedSkill, load
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.checkpoints.serializer import StateSerializer, schema_types
 from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fence import UNFENCED, Fence
+from stepwell.runtime.submission import is_reserved
 from stepwell.skills.folder import SkillFolder
 
 
@@ -20,11 +22,21 @@ class Program:
         self.graph = compile_skill(skill)
         self._classes = schema_types(self.graph).union(skill.project_classes())
 
+    def request(self, stored: Mapping[str, Any]) -> Request:
+        context, config = stored["context"], {"configurable": {}, **(stored["config"] or {})}
+        # Projects were written for a server that fills either of the two from the other.
+        if self.skill.folder.project and isinstance(context, dict) and not config["configurable"]:
+            config["configurable"] = {k: v for k, v in context.items() if not is_reserved(k)}
+        elif self.skill.folder.project and context is None and self.graph.context_schema:
+            known = get_type_hints(self.graph.context_schema)
+            context = {k: v for k, v in config["configurable"].items() if k in known} or None
+        return Request(stored["input"], context, config, is_fork="origin" in stored)
+
     @asynccontextmanager
-    async def configured(self, config: Mapping[str, Any] | None) -> AsyncIterator["Program"]:
+    async def configured(self, request: Request) -> AsyncIterator["Program"]:
         """The program for one run, which differs only if a factory builds the graph."""
-        given: Any = {"configurable": {}, **(config or {})}
-        async with self.skill.configured(given) as skill:
+        config: Any = request.config or {"configurable": {}}
+        async with self.skill.configured(config, context=request.context) as skill:
             yield self if skill is self.skill else Program(skill)
 
     def serializer(self, cipher: Cipher) -> StateSerializer:

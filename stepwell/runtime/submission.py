@@ -28,7 +28,6 @@ _CONFIG_SCHEMA = {
         "max_concurrency": {"type": "integer", "minimum": 1},
     },
 }
-_RESERVED = ("__", "checkpoint_", "stepwell_")
 
 
 @dataclass(frozen=True)
@@ -165,6 +164,11 @@ def check_input(input: Any, skill: str, schema: dict[str, Any] | None) -> None:
         raise InvalidInputError(f"The input does not fit skill {skill!r}: {fault}. {remedy}")
 
 
+def is_reserved(key: str) -> bool:
+    """Whether the runtime owns this key of a config's `configurable` or `metadata`."""
+    return key in ("thread_id", "run_id") or key.startswith(("__", "checkpoint_", "stepwell_"))
+
+
 def _check_config(config: Any) -> None:
     if config is None:
         return
@@ -176,7 +180,7 @@ def _check_config(config: Any) -> None:
             "and put values of your own under 'configurable'."
         )
     for key in [*config.get("configurable", ()), *config.get("metadata", ())]:
-        if key in ("thread_id", "run_id") or key.startswith(_RESERVED):
+        if is_reserved(key):
             raise InvalidInputError(
                 f"The config sets {key!r:.80}, which the runtime owns. Remove it; "
                 "a thread is chosen with thread=."

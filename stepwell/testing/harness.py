@@ -120,7 +120,7 @@ class _Harness:
         loaded = await asyncio.to_thread(load_program, read_skill(folder))
         request = replace(request, input={} if request.input is None else request.input)
         async with AsyncExitStack() as stack:
-            program = await stack.enter_async_context(loaded.configured(None))
+            program = await stack.enter_async_context(loaded.configured(request))
             check_input(request.input, program.skill.folder.name, input_schema(program.graph))
             if program.skill.lifespan:
                 await stack.enter_async_context(program.skill.lifespan())

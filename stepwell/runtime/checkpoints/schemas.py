@@ -64,9 +64,9 @@ def _inner_hints(hint: Any) -> list[Any]:
         return [type(choice) for choice in get_args(hint)]
     if origin is not None:
         return [origin, *get_args(hint)]
-    if isinstance(hint, type) and issubclass(hint, BaseModel):
+    if isinstance(hint, type) and issubclass(hint, BaseModel) and hint is not BaseModel:
         fields = [field.annotation for field in hint.model_fields.values()]
-        return [getattr(hint, "__pydantic_generic_metadata__", {}).get("origin"), *fields]
+        return [hint.__pydantic_generic_metadata__["origin"], *fields]
     if has_fields(hint) or is_typeddict(hint):
         return [inner for base in hint.__mro__ for inner in _annotations(base)]
     # What a NewType, a type alias or a TypeVar stands for.

@@ -14,7 +14,6 @@ from stepwell.graphs.execution import (
     Failed,
     Outcome,
     Paused,
-    Request,
     Succeeded,
     Unfinished,
 )
@@ -102,18 +101,16 @@ class Delivery:
             self._request = await claim.tenant.payloads.get(claim.thread, claim.request)
             journal = await RedisJournal.read(claim)
             return await run_on(self._stage.loop, self._perform(journal))
-        except FencedError:
-            raise
+        except FencedError:  # Also what a cancelled run gets for its next effect.
+            return Unfinished()
         except Exception as error:  # noqa: BLE001 - another delivery would only meet it again
             return Failed(describe(error), error)
 
     async def _perform(self, journal: RedisJournal) -> Outcome:
         """On the graphs' loop."""
-        given = self._request
-        request = Request(given["input"], given["context"], given["config"], "origin" in given)
         async with (
             self._stage.program(self.claim.fields["version"]) as loaded,
-            loaded.configured(request.config) as program,
+            loaded.configured(request := loaded.request(self._request)) as program,
         ):
             checkpointer = program.checkpointer(self.claim.tenant, self.claim.fence)
             await self._prepare_thread(checkpointer)

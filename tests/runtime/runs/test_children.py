@@ -28,7 +28,8 @@ async def test_parent_holds_no_worker_while_its_children_run(own_stack):
 async def test_fan_out_of_children_wakes_the_parent_once(stack):
     child = await stack.publish(DOUBLE)
     run = await stack.run(f"""
-        async def one(n): return {{"log": [(await call_skill({child!r}, {{"given": n}}))["result"]]}}
+        async def one(n):
+            return {{"log": [(await call_skill({child!r}, {{"given": n}}))["result"]]}}
         graph = StateGraph(State).add_node(one)
         graph.add_conditional_edges(START, lambda state: [Send("one", n) for n in range(40)])
     """)

@@ -259,7 +259,8 @@ async def fail(state):
     while not times_marked("paying"): await asyncio.sleep(0.01)
     mark("try")
     assert times_marked("try") > 1
-graph = StateGraph(State).add_node(pay).add_node(fail).add_edge(START, "pay").add_edge(START, "fail")
+graph = StateGraph(State).add_node(pay).add_node(fail)
+graph.add_edge(START, "pay").add_edge(START, "fail")
 """
     run = await stack.run(charging(graph, 'mark("paying")\n    await asyncio.sleep(0.3)'))
     assert run.status == "failed"

@@ -1,5 +1,7 @@
 """A run's log. The chat model here is scripted."""
 
+import json
+
 import pytest
 
 from stepwell import InvalidInputError, NotFoundError
@@ -26,7 +28,8 @@ async def read_until(stack, run, text):
     async for event in stack.runs.events(run.id):
         seen.append(event)
         if event.data.get("text") == text:
-            return seen
+            break
+    return seen
 
 
 async def test_events_arrive_while_the_step_runs_and_read_on_from_any_cursor(stack):
@@ -92,8 +95,6 @@ async def test_wrong_cursor_or_run_is_refused(stack):
 
 
 async def test_steps_log_lines_name_their_run_thread_skill_and_step(stack):
-    import json
-
     run = await stack.run(
         """
         import logging, structlog

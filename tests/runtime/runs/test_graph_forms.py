@@ -47,7 +47,8 @@ async def test_subgraph_pauses_and_resumes_without_repeating_its_steps(stack, no
     run = await stack.run(f"""
         def before(state): mark("before")
         def confirm(state): return {{"result": [interrupt("sure?"), ask("really?")]}}
-        inner = StateGraph(State).add_sequence([before, confirm]).add_edge(START, "before").compile()
+        inner = StateGraph(State).add_sequence([before, confirm]).add_edge(START, "before")
+        inner = inner.compile()
         async def call(state): return await inner.ainvoke(state)
         graph = StateGraph(State).add_node("outer", {node}).add_edge(START, "outer")
     """)

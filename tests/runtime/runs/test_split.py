@@ -93,7 +93,7 @@ async def test_rule_1_store_nests_under_the_user_whatever_the_namespace(stack):
 )
 async def test_rule_2_use_without_a_grant_fails_with_the_line_to_add(stack, use, manifest, line):
     run = await stack.run(f"async def work(state, runtime): {use}", manifest, user="u1")
-    assert f"step 'work': no grant" in run.error
+    assert "step 'work': no grant" in run.error
     assert f"Add  {line}  to skills/{run.skill}/skill.toml" in run.error
 
 
@@ -149,7 +149,8 @@ CONTEXT = """
 class Context(State):
     policy: {passages}
     known: list[Memory]
-def before(state: Context): return {{"log": [len(state.get("policy", [])) + len(state.get("known", []))]}}
+def before(state: Context):
+    return {{"log": [len(state.get("policy", [])) + len(state.get("known", []))]}}
 def use(state: Context):
     ask("go?")
     return {{"result": [item.text for item in state["policy"] + state["known"]]}}
