@@ -1,17 +1,32 @@
 """The entry point of the `stepwell` command."""
 
+import io
+import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from stepwell.cli import knowledge, memory, operations, run, runs, schedules, skills, worker
+from stepwell.cli import (
+    demo,
+    init,
+    knowledge,
+    memory,
+    operations,
+    run,
+    runs,
+    schedules,
+    skills,
+    worker,
+)
 from stepwell.cli.shared import err, printable
 from stepwell.config.logging import configure_logging
 from stepwell.core.errors import StepwellError
 from stepwell.core.loops import exit_despite_threads
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(demo.commands)
+app.add_typer(init.commands)
 app.add_typer(run.commands)
 app.add_typer(worker.commands)
 app.add_typer(operations.commands)
@@ -39,6 +54,8 @@ def _start(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a character.
     try:
         app()
     except StepwellError as error:

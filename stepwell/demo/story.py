@@ -1,0 +1,113 @@
+"""The demo from start to end."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from stepwell.client.app import App, connect
+from stepwell.core.errors import UnavailableError
+from stepwell.demo.admin_api import AdminApi, serve
+from stepwell.demo.narration import Line, narrate
+from stepwell.demo.report import Report, make_report
+from stepwell.demo.sandbox import Sandbox, open_sandbox
+from stepwell.demo.shop import Shop
+from stepwell.runtime.records import Run, has_stopped
+
+SKILL = Path(__file__).with_name("rollback_deploy")
+DOCUMENTS = Path(__file__).with_name("documents")
+OPERATOR = "operator"
+PREFERENCES = {
+    "rollbacks": "Prefers staged rollbacks, one instance first.",
+    "paging": "Prefers a phone call to an email when paged at night.",
+}
+
+_POLL_SECONDS = 0.05
+_PATIENCE_SECONDS = 180
+
+
+class Decision(NamedTuple):
+    is_approved: bool
+    by: str
+
+
+class Audience(Protocol):
+    async def hear(self, line: Line) -> None: ...
+
+    async def decide(self, question: str) -> Decision: ...
+
+
+def play(audience: Audience) -> Report:
+    with open_sandbox() as sandbox, serve(Shop(sandbox.folder), stalls=True) as api:
+        return asyncio.run(_play(sandbox, api, audience))
+
+
+async def prepare(app: App) -> None:
+    """Knowledge and memory that were there before the incident."""
+    await app.knowledge.ingest(DOCUMENTS, collection="operations")
+    for key, text in PREFERENCES.items():
+        await app.memory.remember(text, user=OPERATOR, kind="preference", key=key)
+
+
+async def _play(sandbox: Sandbox, api: AdminApi, audience: Audience) -> Report:
+    async with connect(**dict(sandbox.settings)) as app:
+        sandbox.start_worker()
+        [skill], _ = await asyncio.gather(app.skills.publish(SKILL), prepare(app))
+        await audience.hear(Line("shop", f"Runs at {api.url}, and has just had a deploy."))
+        request = {"url": api.url, "use_model": sandbox.settings.model is not None}
+        run = await app.runs.submit(skill.name, request, user=OPERATOR)
+        await audience.hear(Line("worker", f"Process {sandbox.workers[0].pid} runs {skill.name}."))
+
+        follower = _Follower(app, run.id, sandbox, audience)
+        run = await follower.follow()
+        if run.questions:
+            decision = await audience.decide(run.questions[0].value)
+            question = run.questions[0].id
+            await app.runs.resume(run.id, decision.is_approved, question=question, by=decision.by)
+            await follower.follow(until=lambda: api.has_stalled)
+        if api.has_stalled:
+            await _replace_worker(sandbox, audience)
+            await follower.follow()
+        return make_report(await app.runs.trace(run.id), api.shop, sandbox.workers)
+
+
+async def _replace_worker(sandbox: Sandbox, audience: Audience) -> None:
+    sandbox.kill_worker()
+    sandbox.start_worker()
+    killed, successor = (worker.pid for worker in sandbox.workers)
+    lease = sandbox.settings.lease_seconds
+    await audience.hear(Line("worker", f"Process {killed} is killed with SIGKILL, in mid-step."))
+    await audience.hear(
+        Line("worker", f"Process {successor} takes over once the lease of {lease:g} s runs out.")
+    )
+
+
+class _Follower:
+    """Tells each of a run's events once."""
+
+    def __init__(self, app: App, run_id: str, sandbox: Sandbox, audience: Audience) -> None:
+        self._runs, self._run_id, self._sandbox, self._audience = (
+            app.runs,
+            run_id,
+            sandbox,
+            audience,
+        )
+        self._told = 0
+
+    async def follow(self, until: Callable[[], bool] = lambda: False) -> Run:
+        """Until the run ends or needs a person, if nothing comes first."""
+        for _ in range(round(_PATIENCE_SECONDS / _POLL_SECONDS)):
+            run = await self._runs.get(self._run_id)
+            is_over = until() or has_stopped(run.status, run.waiting_on)
+            async for event in self._runs.events(run.id, after=self._told, follow=False):
+                self._told = event.id
+                for line in narrate(event):
+                    await self._audience.hear(line)
+            if is_over:
+                return run
+            self._sandbox.check_worker()
+            await asyncio.sleep(_POLL_SECONDS)
+        raise UnavailableError(
+            f"The demo's run was still going after {_PATIENCE_SECONDS} seconds. "
+            "Run the demo again when the machine is less busy."
+        )
