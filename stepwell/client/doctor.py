@@ -1,7 +1,6 @@
 """Checks of what a deployment stands on. Every finding that is not `ok` has a remedy."""
 
 import asyncio
-import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack, aclosing
@@ -11,6 +10,7 @@ from pydantic import BaseModel, computed_field
 from redis.exceptions import RedisError, ResponseError
 
 from stepwell.config.settings import Settings
+from stepwell.core.chat_models import open_chat_model
 from stepwell.core.database import Database, without_credentials
 from stepwell.core.errors import StepwellError
 from stepwell.core.keys import Keyspace
@@ -215,18 +215,11 @@ def check_model(settings: Settings) -> Check:
     """Build the model's client, which finds a missing package or key. No request is sent."""
     if settings.model is None:
         return _ok("model", "None is set. Skills that call one need STEPWELL_MODEL.")
-    from langchain.chat_models import init_chat_model
-
     try:
-        init_chat_model(settings.model)
-    except Exception as error:  # noqa: BLE001 - each provider raises errors of its own.
-        remedy = (
-            "Write STEPWELL_MODEL as provider:model, install the provider's LangChain package, "
-            "and set its API key."
-        )
-        # Pydantic's later lines repeat the arguments, and the key among them.
-        cause = re.split(r" \[type=|\n\n", str(error))[0]
-        return _failed("model", f"{settings.model}: {cause}", remedy)
+        open_chat_model(settings.model, settings, retries=0)
+    except StepwellError as error:
+        cause, _, remedy = str(error).rpartition(". ")
+        return _failed("model", f"{cause}.", remedy)
     return _ok("model", f"{settings.model} (not called)")
 
 

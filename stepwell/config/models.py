@@ -1,11 +1,73 @@
 """Settings of chat models and the tools that they may call."""
 
-from pydantic import BaseModel
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("url", check_fields=False)
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        if url is not None and not url.startswith(("http://", "https://")):
+            raise ValueError("a url should start with http:// or https://")
+        return url
+
+
+class Endpoint(_Table):
+    """A server that speaks OpenAI's chat completions."""
+
+    url: str
+    api_key: str | None = None
+
+
+class Price(_Table):
+    """For a million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+
+class McpServer(_Table):
+    command: list[str] = []
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _check_address(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError('each server should have either command = ["program", ...] or a url')
+        return self
 
 
 class ModelSettings(BaseModel):
     model: str | None = None
     """The chat model, as `provider:model`."""
 
-    model_requests_per_second: float | None = None
+    model_endpoints: dict[Name, Endpoint] = Field({}, repr=False)
+    """OpenAI-compatible servers, each with a `url` and perhaps an `api_key`. Their names serve as
+    providers."""
+
+    model_prices: dict[str, Price] = {}
+    """By `provider:model`, the `input` and `output` price of a million tokens."""
+
+    model_requests_per_second: float | None = Field(None, gt=0)
     """A limit on calls to each model, shared by all workers."""
+
+    model_timeout_seconds: float = Field(120, gt=0)
+    """How long a model may stay silent before its request is given up."""
+
+    model_retries: int = Field(5, ge=0)
+    """How many more times a request is sent after a 429, a server error or a timeout."""
+
+    history_tokens: int = Field(24_000, ge=200)
+    """How much of a thread an agent sends to its model before older turns are summarised."""
+
+    mcp_servers: dict[Name, McpServer] = Field({}, repr=False)
+    """MCP servers whose tools a skill can be granted, each with a `command` and `env`, or a `url`
+    and `headers`."""

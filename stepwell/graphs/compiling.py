@@ -8,6 +8,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
 from stepwell.core.errors import SkillError
+from stepwell.graphs.agent.graph import with_graph
 from stepwell.graphs.loading import LoadedSkill, blaming
 from stepwell.graphs.nodes import ContextNode
 
@@ -17,10 +18,9 @@ CompiledGraph = Pregel[Any, Any, Any, Any]
 def compile_skill(skill: LoadedSkill) -> CompiledGraph:
     """The graph has no checkpointer or store: each run brings its own."""
     name = skill.folder.name
-    if skill.graph is None:
-        raise SkillError(f"Skill {name!r} has no graph.py. Add one, and publish again.")
+    source: Any = with_graph(skill).graph
     with blaming(name, skill.root, "does not compile"):
-        graph = skill.graph.compile() if isinstance(skill.graph, StateGraph) else skill.graph
+        graph: CompiledGraph = source.compile() if isinstance(source, StateGraph) else source
     for owner, step, node in _context_nodes(graph):
         if node.into not in owner.builder.channels:
             raise SkillError(

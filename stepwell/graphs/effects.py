@@ -26,6 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 running_effect: ContextVar[str | None] = ContextVar("effect", default=None)
 
+_MARK = "_stepwell_effect"
 _SIBLING_GRACE_SECONDS = 2
 _SHOWN_BYTES = 4000
 _ANSWER_SCHEMA = {
@@ -58,7 +59,13 @@ def effect(function: Any = None, /, *, idempotent: bool = False) -> Any:
     module = re.sub(r"^_stepwell_\w+\.", "", function.__module__ or "")
     spec = Effect(function, function.__name__, f"{module}.{function.__qualname__}", idempotent)
     wrapper = spec.acall if inspect.iscoroutinefunction(function) else spec.call
-    return functools.wraps(function)(_unbound(wrapper))
+    marked = functools.wraps(function)(_unbound(wrapper))
+    vars(marked)[_MARK] = True
+    return marked
+
+
+def is_effect(function: object) -> bool:
+    return hasattr(function, _MARK)
 
 
 def _unbound(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -285,7 +292,11 @@ def _data_arguments(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> dict[str, Any]:
     """By name, and without what LangGraph hands a node or tool, which differs on every replay."""
-    bound = inspect.signature(function).bind(*args, **kwargs).arguments
+    signature = inspect.signature(function)
+    bound = signature.bind(*args, **kwargs).arguments
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            bound.update(bound.pop(name, {}))
     return {name: plain(value) for name, value in bound.items() if not _is_injected(value)}
 
 

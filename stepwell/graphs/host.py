@@ -12,6 +12,7 @@ from stepwell.config.settings import Settings
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
 from stepwell.skills.manifest import Manifest
+from stepwell.skills.version import SkillVersion
 
 QuestionKind = Literal["ask", "interrupt", "breakpoint", "unknown_outcome"]
 GiveBack = Callable[[], Awaitable[None]]
@@ -116,6 +117,13 @@ class Knowledge(Protocol):
     ) -> list[Passage]: ...
 
 
+class Skills(Protocol):
+    async def fitting(self, request: str) -> dict[str, float]:
+        """The scores of the live skills that fit a request, best first."""
+
+    async def live(self, name: str) -> SkillVersion | None: ...
+
+
 @dataclass
 class Usage:
     """What the run has used so far, over all its deliveries."""
@@ -139,6 +147,7 @@ class Host:
     capacity: Capacity
     memories: Memories
     knowledge: Knowledge
+    skills: Skills | None = None
     usage: Usage = field(default_factory=Usage)
     retries: int = 0
     """How often an operator has retried the run."""

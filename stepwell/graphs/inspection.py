@@ -16,10 +16,7 @@ from stepwell.skills.version import Inspection
 
 
 def inspect_skill(folder: SkillFolder) -> Inspection:
-    loaded = load(folder)
-    if loaded.graph is None:
-        return Inspection()
-    graph = compile_skill(loaded)
+    graph = compile_skill(load(folder))
     return Inspection(
         input_schema=input_schema(graph), nodes=[node for node in graph.nodes if node != START]
     )

@@ -16,6 +16,7 @@ from stepwell.core.errors import ConflictError
 from stepwell.core.keys import Keyspace, decode
 from stepwell.core.local import redis_service
 from stepwell.memory.connection import MemoryConnection
+from stepwell.runtime.assistant import LiveSkills
 from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fleet import Fleet
 from stepwell.runtime.payloads import Payloads
@@ -35,6 +36,10 @@ class Backend:
         self.fleet = Fleet(database, settings.prefix)
         self.queue = Queue(database.url, settings.prefix)
         self.signals = Signals(database.redis)
+
+    @cached_property
+    def live_skills(self) -> LiveSkills:
+        return LiveSkills(self.library, self.memory, self.settings.route_threshold)
 
     def wait_out_outages(self) -> None:
         """For a worker, which has runs to finish and nobody to tell."""

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, get_type_hints
 
+from stepwell.graphs.agent.graph import with_graph
 from stepwell.graphs.compiling import compile_skill
 from stepwell.graphs.execution import Request
 from stepwell.graphs.loading import LoadedSkill, load
@@ -49,4 +50,4 @@ class Program:
 
 def load_program(folder: SkillFolder) -> Program:
     """It blocks while the skill's modules run."""
-    return Program(load(folder))
+    return Program(with_graph(load(folder)))

@@ -13,8 +13,10 @@ from stepwell.core.plain import fingerprint, strictly_plain
 from stepwell.core.schemas import misfit
 from stepwell.runtime import reading
 from stepwell.runtime.arguments import checked_choice, checked_groups, checked_name, optional_name
+from stepwell.runtime.assistant import provide_assistant
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import IfBusy, Run
+from stepwell.skills.names import ASSISTANT, canonical
 from stepwell.skills.version import SkillVersion
 
 _CONFIG_KEYS = ("configurable", "metadata", "tags", "recursion_limit", "max_concurrency")
@@ -68,6 +70,8 @@ class Submission:
 
     async def resolve(self, tenant: Tenant) -> SkillVersion:
         """The version that would run it, if that version can."""
+        if canonical(self.skill) == ASSISTANT:
+            await provide_assistant(tenant.backend.library)
         version = await tenant.backend.library.resolve(self.skill, self.version)
         self.check(version)
         return version

@@ -13,7 +13,7 @@ from stepwell.skills.document import DOCUMENT, Document, parse_document
 from stepwell.skills.files import read_files
 from stepwell.skills.manifest import MANIFEST, Manifest, parse_manifest
 from stepwell.skills.names import canonical, storable
-from stepwell.skills.source import ENTRY_MODULES, GRAPH, check_imports, docstring
+from stepwell.skills.source import GRAPH, TOOLS, check_imports, docstring
 
 
 class ProjectGraph(BaseModel):
@@ -53,9 +53,17 @@ class SkillFolder:
         return self.project is None
 
     @property
+    def entry_modules(self) -> list[str]:
+        """What a worker imports. Scripts run as programs, and import as programs do."""
+        if GRAPH in self.files:
+            return [GRAPH]
+        grants_functions = any("/" not in grant for grant in self.manifest.tools)
+        return [TOOLS] if grants_functions and TOOLS in self.files else []
+
+    @property
     def has_code(self) -> bool:
         """Whether loading it imports anything."""
-        return not self.pinned or any(name in self.files for name in ENTRY_MODULES)
+        return not self.pinned or bool(self.entry_modules)
 
 
 def digest_of(files: Mapping[str, bytes], *labels: str) -> str:
@@ -105,9 +113,8 @@ def _read(root: Path) -> SkillFolder:
             f"{DOCUMENT} has no description. Add  description: WHEN THE SKILL APPLIES  to its "
             "front matter."
         )
-    check_imports(files, folder_name(root))
     name = _name(document.name, folder_name(root), warnings)
-    return SkillFolder(
+    skill = SkillFolder(
         name=name,
         description=description,
         instructions=document.instructions,
@@ -116,6 +123,8 @@ def _read(root: Path) -> SkillFolder:
         allowed_tools=document.allowed_tools,
         warnings=(*document.warnings, *map(storable, warnings)),
     )
+    check_imports(files, skill.entry_modules, folder_name(root))
+    return skill
 
 
 def _name(declared: str, folder: str, warnings: list[str]) -> str:

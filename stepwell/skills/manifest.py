@@ -1,9 +1,11 @@
 """`skill.toml`: what a skill is granted, how it is run and when it applies."""
 
+import re
 import tomllib
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
 from stepwell.core.errors import SkillError
@@ -15,6 +17,10 @@ MANIFEST = "skill.toml"
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1, lt=2**53)]
 Text = Annotated[str, Field(pattern=r"\S")]
+Access = Literal["allow", "ask"]
+
+# Where a tool comes from is spelt out, so that no glob reaches from one source into another.
+_TOOL = re.compile(r"(?P<source>scripts/|skills/|mcp/[\w-]+/|(?!.*/))(?P<name>.+)", re.DOTALL)
 
 
 class Manifest(BaseModel):
@@ -36,7 +42,7 @@ class Manifest(BaseModel):
     """The queue that its runs wait in."""
 
     concurrency: Count | None = None
-    """How many of its runs may be running at once."""
+    """How many of its steps may run at once, over all workers."""
 
     step_timeout: Positive | None = None
     """How many seconds a step may take."""
@@ -59,8 +65,36 @@ class Manifest(BaseModel):
     max_cost: Positive | None = None
     """How much a run's model calls may cost."""
 
-    tools: dict[Text, Literal["allow", "ask"]] = {}
+    tools: dict[Text, Access] = {}
     """The tools that it may call, by name or glob, and whether each call needs approval."""
+
+    tool_timeout: Positive = 60
+    """How many seconds a script or a tool of an MCP server may take."""
+
+    @field_validator("tools")
+    @classmethod
+    def _check_sources(cls, tools: dict[str, Access]) -> dict[str, Access]:
+        for grant in tools:
+            if _source(grant) is None:
+                raise ValueError(
+                    f"{grant!r:.80} names no tool. Write a function of tools.py, "
+                    '"scripts/FILE", "mcp/SERVER/TOOL" or "skills/SKILL".'
+                )
+        return tools
+
+    def access(self, tool: str) -> Access | None:
+        """By its name, or else by the longest glob that fits. Of two as long, "ask" holds."""
+        fitting = [
+            (grant == tool, len(grant), access)
+            for grant, access in self.tools.items()
+            if _source(grant) == _source(tool) and (grant == tool or fnmatchcase(tool, grant))
+        ]
+        return max(fitting)[2] if fitting else None
+
+
+def _source(tool: str) -> str | None:
+    match = _TOOL.fullmatch(tool)
+    return match["source"] if match else None
 
 
 def parse_manifest(data: bytes) -> Manifest:
@@ -82,6 +116,8 @@ def _explain(fault: ErrorDetails) -> str:
         known = Manifest.model_fields
         remedy = suggestion(key, known) or f" The keys are: {', '.join(known)}."
         return f"Unknown key {key!r}.{remedy}"
+    if fault["type"] == "value_error":
+        return fault["msg"].removeprefix("Value error, ")
     if key == "queue":
         return "Give 'queue' up to 64 letters, digits, dots, hyphens and underscores."
     if fault["type"] == "string_pattern_mismatch":

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+ASSISTANT = "assistant"
 MAX_NAME = 128
 _MAX_PORTABLE_NAME = 64
 

@@ -14,6 +14,7 @@ from stepwell.core.loops import run_on
 from stepwell.memory.connection import MemoryConnection
 from stepwell.skills.boundary import Boundary
 from stepwell.skills.library import Library
+from stepwell.skills.names import ASSISTANT
 from stepwell.skills.scoring import Profile, Scorer, unit
 
 _STORED = "<f2"
@@ -68,7 +69,8 @@ class Router:
                 self._boundaries = {
                     version.name: Boundary.of(version.name, version.description, version.manifest)
                     for version in versions
-                    if version.status == "live"
+                    # The assistant routes, so a request that was routed to it would go in a circle.
+                    if version.status == "live" and version.name != ASSISTANT
                 }
                 self._revision, self._scorer = revision, None
             if not self._boundaries:

@@ -3,15 +3,13 @@
 import ast
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePosixPath
 
 from stepwell.core.errors import SkillError
 
 GRAPH = "graph.py"
-
-# The modules that a worker imports. Scripts run as programs, and import as programs do.
-ENTRY_MODULES = (GRAPH,)
+TOOLS = "tools.py"
 
 Import = ast.Import | ast.ImportFrom
 
@@ -34,9 +32,9 @@ def docstring(source: bytes) -> str:
     return " ".join(text.split()).encode(errors="replace").decode()
 
 
-def check_imports(files: Mapping[str, bytes], folder_name: str) -> None:
+def check_imports(files: Mapping[str, bytes], entries: Iterable[str], folder_name: str) -> None:
     """Refuse an absolute import of a sibling, which would bypass the version that is pinned."""
-    pending = [name for name in ENTRY_MODULES if name in files]
+    pending = list(entries)
     if pending and "__init__.py" in files:
         pending.append("__init__.py")
     seen = set(pending)

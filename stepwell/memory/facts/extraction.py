@@ -18,6 +18,7 @@ import structlog
 from pydantic import BaseModel, Field
 
 from stepwell.config.settings import Settings
+from stepwell.core.chat_models import open_chat_model
 from stepwell.core.errors import InvalidInputError
 from stepwell.memory.facts.ledger import Ledger
 from stepwell.memory.facts.messages import Forget, Remember
@@ -77,9 +78,8 @@ class Extractor:
                 "STEPWELL_EXTRACT_MEMORIES needs a chat model. "
                 "Set STEPWELL_MODEL, as in openai:gpt-5-mini, or turn extraction off."
             )
-        from langchain.chat_models import init_chat_model
-
-        return cls(ledger, init_chat_model(settings.model), alone=settings.qdrant_url is None)
+        model = open_chat_model(settings.model, settings, retries=2)
+        return cls(ledger, model, alone=settings.qdrant_url is None)
 
     def wake(self) -> None:
         self._news.set()

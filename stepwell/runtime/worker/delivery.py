@@ -151,6 +151,7 @@ class Delivery:
             capacity=self._capacity,
             memories=BoundMemory(backend.memory, tenant, user, groups),
             knowledge=BoundKnowledge(backend.memory, tenant, user, groups),
+            skills=backend.live_skills,
             usage=self._usage,
             retries=int(claim.fields["retries"]),
         )

@@ -1,0 +1,1 @@
+"""The tool-calling graph that a skill without `graph.py` compiles to."""

@@ -1,0 +1,117 @@
+"""Asking the model, and sorting its tool calls into the sound and the malformed."""
+
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.runnables import ensure_config
+from langchain_core.runnables.config import merge_configs
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.plain import strictly_plain
+from stepwell.core.schemas import misfit
+from stepwell.graphs.agent.calls import result_of
+from stepwell.graphs.agent.tool import Tool, tool_name
+from stepwell.graphs.models import chat_model
+
+MALFORMED = "malformed"
+"""The `artifact` of the result that a malformed call is given."""
+
+_ARGUMENT_BYTES = 256 * 1024
+_CUT_OFF = ("length", "max_tokens", "MAX_TOKENS")
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: AIMessage
+    """With every call in a form that the provider will take back."""
+    sound: list[ToolCall]
+    refusals: list[ToolMessage]
+
+
+async def reply_to(prompt: Sequence[BaseMessage], tools: Mapping[str, Tool]) -> Reply:
+    model: Any = chat_model()
+    if tools:
+        model = model.bind_tools([tool.definition for tool in tools.values()])
+    streamed = _StreamedArguments()
+    config = merge_configs(ensure_config(), {"callbacks": [streamed]})
+    message: AIMessage = await model.ainvoke(prompt, config)
+
+    calls: dict[str, ToolCall] = {}
+    sound, refusals = [], []
+    given: Any
+    for given in (*message.tool_calls, *message.invalid_tool_calls):
+        # Small servers leave ids out, or give every call the same one.
+        is_named = given["id"] and given["id"] not in calls
+        id = given["id"] if is_named else f"call_{uuid.uuid4().hex[:24]}"
+        unreadable = _unreadable(given, message, streamed)
+        name = tool_name(given["name"] or "unnamed")
+        call = calls[id] = ToolCall(name=name, args={} if unreadable else given["args"], id=id)
+        if fault := unreadable or unfit(call, tools):
+            advice = f"Error: {fault}. The call was not made. Correct it and call again."
+            refusals.append(result_of(call, advice, failed=True, artifact=MALFORMED))
+        else:
+            sound.append(call)
+    extras = {k: v for k, v in message.additional_kwargs.items() if k != "tool_calls"}
+    tidy = {"tool_calls": [*calls.values()], "invalid_tool_calls": [], "additional_kwargs": extras}
+    return Reply(message.model_copy(update=tidy), sound, refusals)
+
+
+def unfit(call: ToolCall, tools: Mapping[str, Tool]) -> str | None:
+    if (tool := tools.get(call["name"])) is None:
+        return f"there is no tool {call['name']!r}. Your tools are: {', '.join(tools) or 'none'}"
+    fault = misfit(call["args"], tool.checkable_parameters)
+    return fault and f"the arguments do not fit: {fault}"
+
+
+def _unreadable(call: Any, message: AIMessage, streamed: "_StreamedArguments") -> str | None:
+    details = message.response_metadata
+    if (details.get("finish_reason") or details.get("stop_reason")) in _CUT_OFF:
+        return "your reply was cut off at the limit of its length"
+    if not isinstance(call["args"], dict) or streamed.was_mended(call):
+        return "the arguments are not one whole JSON object"
+    try:
+        strictly_plain(call["args"], "it", _ARGUMENT_BYTES)
+    except InvalidInputError as error:
+        return str(error).partition(". ")[0]
+    return None
+
+
+class _StreamedArguments(BaseCallbackHandler):
+    """LangChain closes unfinished JSON, so that `{"amount": 1` would pass for a whole call."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self._calls: dict[object, dict[str, str]] = {}
+
+    def on_chat_model_start(self, *args: Any, **details: Any) -> None:
+        self._calls.clear()
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
+        message = getattr(details.get("chunk"), "message", None)
+        for chunk in getattr(message, "tool_call_chunks", ()):
+            index = object() if chunk["index"] is None else chunk["index"]
+            call = self._calls.setdefault(index, {"id": "", "args": ""})
+            if chunk["id"] and call["id"] not in ("", chunk["id"]):  # Another call, same index.
+                self._calls[object()] = call
+                call = self._calls[index] = {"id": "", "args": ""}
+            call["id"] = chunk["id"] or call["id"]
+            call["args"] += chunk["args"] or ""
+
+    def was_mended(self, call: ToolCall) -> bool:
+        texts = [each["args"] for each in self._calls.values() if each["id"] == (call["id"] or "")]
+        return not all(map(_is_whole, texts))
+
+
+def _is_whole(text: str) -> bool:
+    try:
+        json.loads(text or "{}", strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True

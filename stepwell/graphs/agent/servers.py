@@ -1,0 +1,148 @@
+"""The tools of MCP servers."""
+
+import asyncio
+import contextvars
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
+
+from stepwell.config.models import McpServer
+from stepwell.core.errors import InvalidInputError, UnavailableError
+from stepwell.core.variables import expand
+from stepwell.graphs.agent.tool import Tool, as_effect, tool_name
+from stepwell.graphs.attempt import Attempt
+from stepwell.graphs.steps import describe
+
+_ANSWER_SECONDS = 60
+
+
+class Connection:
+    """To one server, for one event loop. It opens when needed, and again if the server goes."""
+
+    def __init__(self, name: str, server: McpServer) -> None:
+        self._name, self._server = name, server
+        self._session: _Session | None = None
+
+    async def tools(self, attempt: Attempt) -> list[Tool]:
+        """Asked for in each step, which also finds a lost server before a call is sent to it."""
+        is_fresh = self._session is None
+        session = self._session = self._session or _Session(self._name, self._server)
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                client = await asyncio.shield(session.client)
+                listed = [tool async for tool in _listed(client)]
+        except InvalidInputError as error:
+            self._drop(session)
+            raise attempt.error(str(error)) from None
+        except Exception as error:
+            self._drop(session)
+            if not is_fresh:
+                return await self.tools(attempt)
+            raise attempt.error(
+                f"the MCP server {self._name!r} does not answer ({describe(error):.500}). Check "
+                f"mcp_servers.{self._name} and the worker's log, then run `stepwell runs retry`.",
+                UnavailableError,
+            ) from error
+        manifest = attempt.host.manifest
+        return [
+            self._tool(client, tool, manifest.tool_timeout, asks=access == "ask")
+            for tool in listed
+            if (access := manifest.access(f"mcp/{self._name}/{tool.name}"))
+        ]
+
+    async def aclose(self) -> None:
+        if session := self._session:
+            self._drop(session)
+            await asyncio.wait([session.keeper])
+
+    def _drop(self, session: "_Session") -> None:
+        session.keeper.cancel()
+        if self._session is session:
+            self._session = None
+
+    def _tool(self, client: Client, tool: types.Tool, seconds: float, *, asks: bool) -> Tool:
+        async def call(**arguments: Any) -> Any:
+            try:
+                return _text(await client.call_tool(tool.name, arguments, seconds))
+            except ConnectionClosedError as error:
+                # As after a timeout, the server may have acted.
+                raise TimeoutError("The server went away before it answered.") from error
+            except MCPError as error:
+                if error.code == types.REQUEST_TIMEOUT:
+                    raise
+                return f"Error: {error}"
+
+        name = tool_name(f"{self._name}__{tool.name}")
+        only_reads = bool(tool.annotations and tool.annotations.read_only_hint)
+        recorded = as_effect(name, call, idempotent=only_reads)
+        return Tool(name, tool.description or "", tool.input_schema, recorded, lambda _: asks)
+
+
+class _Session:
+    """One task enters and leaves the client, as cancel scopes demand, and it is no run's."""
+
+    def __init__(self, name: str, server: McpServer) -> None:
+        self.client: asyncio.Future[Client] = asyncio.Future()
+        self.keeper = asyncio.create_task(self._keep(name, server), context=contextvars.Context())
+
+    async def _keep(self, name: str, server: McpServer) -> None:
+        failure: Exception = ConnectionError("It was closed while starting")
+        try:
+            async with Client(
+                _transport(name, server), cache=None, validate_tool_results=False
+            ) as client:
+                self.client.set_result(client)
+                await asyncio.Future()
+        except Exception as error:  # noqa: BLE001 - the steps that wait for it get it
+            failure = error
+        finally:
+            if not self.client.done():
+                self.client.set_exception(failure)
+                self.client.exception()  # Nobody may be waiting any more.
+
+
+@asynccontextmanager
+async def _transport(name: str, server: McpServer) -> AsyncIterator[Any]:
+    def filled(text: str) -> str:
+        return expand(text, f"The MCP server {name!r}")
+
+    if server.url:
+        headers = {key: filled(value) for key, value in server.headers.items()}
+        # Each call has a limit of its own.
+        timeout = httpx2.Timeout(_ANSWER_SECONDS, read=None)
+        async with (
+            httpx2.AsyncClient(headers=headers, timeout=timeout) as http,
+            streamable_http_client(filled(server.url), http_client=http) as streams,
+        ):
+            yield streams
+    else:
+        program, *arguments = map(filled, server.command)
+        variables = {key: filled(value) for key, value in server.env.items()}
+        process = StdioServerParameters(command=program, args=arguments, env=variables)
+        async with stdio_client(process, sys.__stderr__ or sys.stderr) as streams:
+            yield streams
+
+
+async def _listed(client: Client) -> AsyncIterator[types.Tool]:
+    cursor = None
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        for tool in page.tools:
+            yield tool
+        if not (cursor := page.next_cursor):
+            return
+
+
+def _text(result: types.CallToolResult) -> Any:
+    parts = [
+        getattr(getattr(block, "resource", block), "text", f"[{block.type} left out]")
+        for block in result.content
+    ]
+    text = "\n".join(parts)
+    return f"Error: {text}" if result.is_error else text or result.structured_content or ""
