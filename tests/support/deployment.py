@@ -149,6 +149,11 @@ class Stack:
         found = await self.backend.database.execute("KEYS", f"{base}*")
         return sorted(key.decode().removeprefix(base) for key in found)
 
+    async def wake_reconcilers(self):
+        """After a test has moved a due time by hand."""
+        channel = self.backend.fleet.keys.key("due")
+        await self.backend.database.execute("PUBLISH", channel, f"{self.tenant} 0")
+
     @property
     def marks(self):
         return [text for _, text in read_marks(self.folder)]

@@ -1,8 +1,9 @@
 #!lua flags=no-writes
--- Whether a tenant has runs due, and its schedules that are. An idle deployment writes nothing.
+-- The time, then when a run, an expiry and a schedule of the tenant next fall due.
 local clock = redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local function first(index, before)
-  return redis.call('ZRANGEBYSCORE', KEYS[1] .. index, '-inf', before, 'LIMIT', 0, 100)
+local function earliest(index, offset)
+  local time = redis.call('ZRANGE', KEYS[1] .. index, 0, 0, 'WITHSCORES')[2]
+  return time and time + offset or false
 end
-return {now, #first('due', now) + #first('ended', now - ARGV[1]), first('schedules:due', now)}
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+return {now, earliest('due', 0), earliest('ended', ARGV[1]), earliest('schedules:due', 0)}

@@ -1,4 +1,5 @@
 #!lua flags=allow-oom
+--include lib/due.lua
 -- Stores a schedule, moves it from one firing to the next, or with no time deletes it.
 local id, next_time, definition, fired = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local definitions, due = KEYS[1] .. 'schedules', KEYS[1] .. 'schedules:due'
@@ -9,4 +10,6 @@ if next_time == '' then
   return redis.call('ZREM', due, id)
 end
 if definition ~= '' then redis.call('HSET', definitions, id, definition) end
-return redis.call('ZADD', due, next_time, id)
+local clock = redis.call('TIME')
+set_due('schedules:due', id, next_time, clock[1] * 1000 + math.floor(clock[2] / 1000))
+return 1

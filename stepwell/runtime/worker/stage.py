@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from stepwell.config import limits
-from stepwell.core.errors import StepwellError
+from stepwell.core.errors import SkillError
 from stepwell.core.loops import LoopThread, run_on
 from stepwell.graphs.loading import blaming
 from stepwell.runtime.program import Program, load_program
@@ -84,9 +84,11 @@ class Stage:
         except Exception as error:  # noqa: BLE001 - the runs that wait for it get it
             if not loaded.program.done():
                 loaded.program.set_exception(error)
-            elif isinstance(error, StepwellError):
+            else:
                 log.warning("lifespan failed", error=str(error))
         finally:
+            if not loaded.program.done():
+                loaded.program.set_exception(SkillError("The skill's lifespan was cancelled."))
             self._retire(digest, loaded)
 
     def _retire(self, digest: str, loaded: _Loaded) -> None:

@@ -16,6 +16,7 @@ async def make_due(stack, schedule, ago=timedelta(days=400)):
     due = int((datetime.now(UTC) - ago).timestamp() * 1000)
     key = stack.app._tenant.keys.key("schedules", "due")
     await stack.backend.database.execute("ZADD", key, due, schedule.id)
+    await stack.wake_reconcilers()
 
 
 async def test_each_firing_submits_one_run_however_many_workers_there_are(own_stack):

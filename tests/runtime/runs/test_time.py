@@ -8,6 +8,7 @@ import pytest
 
 import stepwell
 from stepwell import ConflictError, InvalidInputError
+from tests.support.deployment import until
 
 
 async def skip_ahead(stack, run):
@@ -16,6 +17,7 @@ async def skip_ahead(stack, run):
     deadlines = keys.key("run", run.id, "deadlines")
     await execute("ZUNIONSTORE", deadlines, 1, deadlines, "WEIGHTS", 0)
     await execute("ZADD", keys.key("due"), "XX", 0, run.id)
+    await stack.wake_reconcilers()
 
 
 async def test_pause_holds_no_worker_and_outlasts_a_restart(own_stack):
@@ -32,6 +34,17 @@ async def test_pause_holds_no_worker_and_outlasts_a_restart(own_stack):
 async def test_pauses_last_at_least_as_long_as_asked(stack):
     run = await stack.run("def work(state): pause_for(0.3), pause_for(0.3)")
     assert run.updated_at - run.created_at >= timedelta(seconds=0.6)
+
+
+async def test_timers_do_not_wait_for_the_sweep_that_comes_once_a_lease(own_stack):
+    stack = await own_stack(lease_seconds=3600)
+    stack.worker()
+    skill = await stack.publish("def work(state): pause_for(0.1), mark('woke')")
+    await stack.wait(await stack.runs.submit(skill))
+    await stack.wait(await stack.runs.submit(skill, delay=0.1))
+    await stack.app.schedules.create(skill, cron="* * * * * *")
+    await until(lambda: len(stack.marks) >= 4)
+    assert set(stack.marks) == {"woke"}
 
 
 async def test_deadline_gives_the_default_and_refuses_a_late_answer(stack):

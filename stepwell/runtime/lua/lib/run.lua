@@ -1,3 +1,4 @@
+--include due.lua
 --include fence.lua
 -- Reading and changing one run. docs/storage.md lists its keys.
 
@@ -90,7 +91,7 @@ end
 -- When the reconciler must next look at a run: its lease, delay, deadline or missing message.
 local function look_at(run, time)
   if time then
-    redis.call('ZADD', base .. 'due', time, run.id)
+    set_due('due', run.id, time, now)
   else
     redis.call('ZREM', base .. 'due', run.id)
   end
