@@ -32,7 +32,7 @@ install: .venv/installed
 
 # uv is quick, but reads none of pip's configuration, which a private index or a proxy may need.
 .venv/installed: pyproject.toml $(LOCK) | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python $(PACKAGES) \
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(PACKAGES) \
 		|| $(BIN)/python -m pip install --quiet $(PACKAGES)
 	touch $@
 
