@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import getpass
-import os
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +11,7 @@ from stepwell.client.inspector import inspect
 from stepwell.config.settings import Settings
 from stepwell.core.database import Database
 from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell.core.login import login_name
 from stepwell.memory.connection import MemoryConnection
 from stepwell.skills.differences import Difference, difference
 from stepwell.skills.library import Library
@@ -166,11 +165,4 @@ def _sign(by: str | None, note: str | None) -> Signature:
             raise InvalidInputError(
                 f"Give the {label} as text of at most {_MAX_NOTE:,} characters."
             )
-    return Signature(by=storable(by or _login()), note=storable(note) if note else None)
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user often has no name.
-        return f"uid {os.getuid()}"
+    return Signature(by=storable(by or login_name()), note=storable(note) if note else None)
