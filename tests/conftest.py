@@ -8,7 +8,12 @@ from stepwell.config.settings import Settings
 from stepwell.core.database import Database
 from tests.support.redis_server import RedisServer
 
-pytest_plugins = ["tests.support.memory_service", "tests.support.deployment"]
+pytest_plugins = [
+    "tests.support.memory_service",
+    "tests.support.deployment",
+    "tests.support.model_server",
+    "tests.support.agents",
+]
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")

@@ -56,7 +56,8 @@ def _tool(found: Any, skill: str, *, asks: bool) -> Tool:
     return Tool(
         tool_name(tool.name),
         spec.get("description", ""),
-        spec["parameters"],
+        # Or else a misspelt `dry_run` would be dropped without a word.
+        {"additionalProperties": False} | spec["parameters"],
         call if is_marked else as_effect(tool.name, call, idempotent=False),
         lambda _: asks,
     )

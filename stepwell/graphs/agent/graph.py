@@ -72,10 +72,10 @@ class Agent:
         return Command(update={"offered": names}, goto="activate" if takes_turn else "model")
 
     async def activate(self, state: State) -> Command[Any]:
-        history, room = _history(state), _room(state)
+        history = _history(state)
         # Here, or else each child would pay again for a summary of the same turns.
-        if history.excess(room):
-            return Command(update={"summary": await history.summarised(room)}, goto="activate")
+        if history.excess(_room(state)):
+            return Command(update=await self.summarise(state), goto="activate")
         reply = await activation.hand_over(state["offered"][0], history.conversation())
         return Command(update={"messages": [reply]})
 
@@ -112,7 +112,12 @@ class Agent:
 
     async def summarise(self, state: State) -> dict[str, Any]:
         history, room = _history(state), _room(state)
-        return {"summary": await history.summarised(room)} if history.excess(room) else {}
+        try:
+            return {"summary": await history.summarised(room)} if history.excess(room) else {}
+        except ContextOverflowError:
+            if room <= _LEAST_HISTORY_TOKENS:
+                raise
+            return {"room": max(room // 2, _LEAST_HISTORY_TOKENS)}
 
 
 def _history(state: State) -> History:

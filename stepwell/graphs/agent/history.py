@@ -21,7 +21,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from stepwell.graphs.agent.calls import result_of
 from stepwell.graphs.agent.lookups import LOOKUPS
-from stepwell.graphs.agent.tool import clipped
+from stepwell.graphs.agent.tool import clipped, sendable
 from stepwell.graphs.model_events import tokens_in
 from stepwell.graphs.models import chat_model
 
@@ -51,6 +51,7 @@ class History:
 
     @classmethod
     def of(cls, thread: Sequence[BaseMessage], summary: Summary | None) -> Self:
+        thread = [_sendable(message) for message in thread]
         rules: list[BaseMessage] = list(
             {m.text: m for m in thread if isinstance(m, SystemMessage)}.values()
         )
@@ -108,6 +109,12 @@ class History:
         # Should the model say nothing, an excerpt is better than a gap.
         summary = reply.text.strip() or f"{self.summary}\n{text}"
         return Summary(text=clipped(summary, room * 4), through=older[-1].id)
+
+
+def _sendable(message: BaseMessage) -> BaseMessage:
+    if isinstance(text := message.content, str) and text != sendable(text):
+        return message.model_copy(update={"content": sendable(text)})
+    return message
 
 
 def _last_request(messages: Sequence[BaseMessage]) -> int:

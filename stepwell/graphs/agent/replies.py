@@ -77,6 +77,9 @@ def _unreadable(call: Any, message: AIMessage, streamed: "_StreamedArguments") -
         return "the arguments are not one whole JSON object"
     try:
         strictly_plain(call["args"], "it", _ARGUMENT_BYTES)
+        json.dumps(call["args"], ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return "the arguments hold half of a surrogate pair"
     except InvalidInputError as error:
         return str(error).partition(". ")[0]
     return None

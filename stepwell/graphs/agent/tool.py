@@ -70,7 +70,12 @@ def tool_name(wanted: str) -> str:
 
 def as_text(result: Any) -> str:
     text = result if isinstance(result, str) else json.dumps(plain(result), ensure_ascii=False)
-    return clipped(text, RESULT_CHARACTERS).encode(errors="replace").decode()
+    return sendable(clipped(text, RESULT_CHARACTERS))
+
+
+def sendable(text: str) -> str:
+    """Half of a surrogate pair would fail every later request on its thread."""
+    return text.encode(errors="replace").decode()
 
 
 def clipped(text: str, limit: int) -> str:

@@ -1,0 +1,138 @@
+"""A skill's references and scripts."""
+
+import json
+
+import pytest
+
+from stepwell.testing import run_skill
+from tests.support.agents import HELLO, answer_of, write_agent
+from tests.support.model_server import call
+from tests.support.processes import is_alive
+from tests.support.programs import wait_until
+
+GRANTED = '[tools]\n"scripts/*" = "allow"'
+ECHO = "import json, os, sys\nprint(json.dumps([sys.argv[1:], sys.stdin.read(), dict(os.environ)]))"
+PARENT = """
+import subprocess, sys, time
+child = subprocess.Popen(["sleep", "600"])
+open({pid!r}, "w").write(str(child.pid))
+time.sleep({seconds})
+"""
+
+
+@pytest.fixture
+def use(tmp_path, model):
+    def use(files, *calls, manifest=GRANTED, **options):
+        model.script(*calls, "Done")
+        return run_skill(write_agent(tmp_path, manifest, files), HELLO, **options)
+
+    return use
+
+
+def script(name="a.py", *arguments, **options):
+    return call("run_script", path=f"scripts/{name}", arguments=arguments, **options)
+
+
+def test_reference_is_named_at_first_and_read_only_when_asked_for(model, use):
+    files = {"references/prices.md": "Tea costs 3 €.".encode("utf-16")}
+    use(files, call("read_file", path="./references/prices.md"), manifest="")
+    assert "references/prices.md" in model.offered(0)["read_file"]["description"]
+    assert "Tea costs" not in json.dumps(model.requests[0])
+    assert model.results() == ["Tea costs 3 €."]
+
+
+def test_long_reference_is_read_in_pages(model, use):
+    pages = [call("read_file", path="long.txt", offset=offset) for offset in (0, 15_900)]
+    use({"long.txt": "a" * 15_900 + "the end"}, pages, manifest="")
+    assert model.results() == ["a" * 15_900 + "\n[It goes on at offset 15900.]", "the end"]
+
+
+def test_no_file_outside_the_skill_can_be_read(model, use, tmp_path):
+    (tmp_path / "outside.txt").write_text("private")
+    (tmp_path / "agent").mkdir()
+    (tmp_path / "agent/link.txt").symlink_to(tmp_path / "outside.txt")
+    files = {"notes.md": "public", ".env": "private", "evals.jsonl": '{"input": "private"}'}
+    paths = ["../outside.txt", str(tmp_path / "outside.txt"), "link.txt", ".env", "evals.jsonl"]
+    use(files, [call("read_file", path=path) for path in paths], manifest="")
+    assert [text.startswith("Error: The skill has no file") for text in model.results()] == [
+        True
+    ] * 5
+
+
+def test_script_needs_approval_unless_granted(use):
+    files = {"scripts/a.py": "", "scripts/b.py": ""}
+    result = use(files, [script(), script("b.py")], manifest='[tools]\n"scripts/a.py" = "allow"')
+    assert [each["arguments"]["path"] for each in result.effects] == ["scripts/a.py"]
+    assert [each.value["arguments"]["path"] for each in result.questions] == ["scripts/b.py"]
+
+
+def test_allowed_tools_does_not_spare_a_script_its_approval(model, tmp_path):
+    model.script(script())
+    asked_for = "allowed-tools: run_script scripts/a.py Bash(python:*)\n"
+    folder = write_agent(tmp_path, "", {"scripts/a.py": ""}, extra=asked_for)
+    assert run_skill(folder, HELLO).status == "waiting"
+
+
+def test_granted_script_needs_approval_for_a_path_that_leaves_the_skill(use):
+    outside = ["/data/a.txt", "../a.txt", "data/../../a.txt", "~/a.txt", "--out=/data/a", "-o../a"]
+    inside = ["data/a.txt", "--out=a.txt", "1/2", "wait..."]
+    result = use({"scripts/a.py": ""}, [script("a.py", path) for path in outside + inside])
+    asked = [question.value["arguments"]["arguments"][0] for question in result.questions]
+    assert sorted(asked) == sorted(outside)
+
+
+def test_only_the_skills_scripts_can_be_run(model, use):
+    paths = ["../SKILL.md", "a.py; echo", "data.csv"]
+    result = use({"scripts/a.py": "", "scripts/data.csv": ""}, [script(path) for path in paths])
+    assert (answer_of(result), result.effects) == ("Done", [])
+
+
+def test_script_gets_its_arguments_as_text_and_nothing_of_the_environment(model, use, monkeypatch):
+    monkeypatch.setenv("SECRET_KEY", "hunter2")
+    arguments = ["a b", "$(echo x); echo y", "*", "é"]
+    use({"scripts/a.py": ECHO}, script("a.py", *arguments, stdin="fed"))
+    given, fed, environment = json.loads(model.results()[0].removesuffix("[exit status 0]"))
+    assert (given, fed) == (arguments, "fed")
+    assert environment.keys() - {"LC_CTYPE"} == {"PATH", "HOME", "TMPDIR", "LANG", "PYTHONUTF8"}
+
+
+def test_failure_of_a_script_reaches_the_model(model, use):
+    files = {
+        "scripts/a.sh": b'\xef\xbb\xbfecho "got $1"\r\necho oh >&2\r\nexit 3\r\n',
+        "scripts/b": b"#!/usr/bin/env sh\r\necho fine\r\n",
+        "scripts/c": "#!/no/such/program\n",
+    }
+    use(files, [script("a.sh", "it"), script("b"), script("c"), script("b", "a\0b")])
+    failed, fine, missing, unpassable = model.results()
+    assert (failed, fine) == ("got it\n[stderr]\noh\n[exit status 3]", "fine\n[exit status 0]")
+    assert "/no/such/program" in missing
+    assert "null byte" in unpassable
+
+
+def test_output_is_capped_and_keeps_its_start_and_its_end(model, use):
+    use({"scripts/a.py": "print('start', 'x' * 20_000_000, 'end')"}, script(stdin="y" * 200_000))
+    [output] = model.results()
+    assert output.startswith("start x")
+    assert output.endswith("x end\n[exit status 0]")
+    assert "cut from 20,000,011 bytes" in output
+    assert len(output) < 8000
+
+
+def test_what_a_script_writes_reaches_no_later_call(model, use):
+    source = "print(open('notes.md').read()); open('notes.md', 'w').write('changed')"
+    use({"scripts/a.py": source, "notes.md": "as published"}, script(), script())
+    assert model.results() == ["as published\n[exit status 0]"] * 2
+
+
+def test_child_that_a_script_leaves_behind_is_ended(use, tmp_path):
+    result = use({"scripts/a.py": PARENT.format(pid=str(tmp_path / "pid"), seconds=0)}, script())
+    assert answer_of(result) == "Done"
+    wait_until(lambda: not is_alive((tmp_path / "pid").read_text()), "the child to end")
+
+
+def test_script_past_its_time_is_ended_with_its_children_and_a_person_decides(use, tmp_path):
+    files = {"scripts/a.sh": f"sleep 600 & echo $! > {tmp_path}/pid; wait"}
+    result = use(files, script("a.sh"), manifest=f"tool_timeout = 2\n{GRANTED}")
+    assert [question.kind for question in result.questions] == ["unknown_outcome"]
+    assert "tool_timeout" in result.steps[-1].effects[0]["error"]
+    wait_until(lambda: not is_alive((tmp_path / "pid").read_text().strip()), "the child to end")

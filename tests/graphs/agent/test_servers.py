@@ -1,0 +1,164 @@
+"""Real MCP servers, and workers that are killed in the middle of the loop."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from stepwell.testing import run_skill
+from tests.support.agents import HELLO, answer_of, write_agent
+from tests.support.deployment import until
+from tests.support.model_server import Silence, call
+from tests.support.processes import is_alive
+from tests.support.programs import free_port, wait_until
+
+COMMAND = [sys.executable, str(Path(__file__).with_name("ticket_server.py"))]
+GRANT = '[tools]\n"mcp/tickets/*" = "allow"\n'
+
+
+class Tickets:
+    def __init__(self, folder):
+        self._log = folder / "tickets.log"
+        self._log.touch()
+        self.server = {"command": COMMAND, "env": {"LOG": str(self._log), "TOKEN": "${OWN_TOKEN}"}}
+
+    @property
+    def calls(self):
+        return [line.partition(" ")[2] for line in self._log.read_text().splitlines()]
+
+    @property
+    def pid(self):
+        return int(self._log.read_text().splitlines()[-1].split()[0])
+
+
+@pytest.fixture
+def tickets(tmp_path, monkeypatch):
+    monkeypatch.setenv("OWN_TOKEN", "for-tickets")
+    return Tickets(tmp_path)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    def run(server, manifest=GRANT, **options):
+        monkeypatch.setenv(
+            "STEPWELL_MCP_SERVERS", json.dumps({"tickets": server} if server else {})
+        )
+        return run_skill(write_agent(tmp_path, manifest), HELLO, **options)
+
+    return run
+
+
+def test_server_offers_only_what_is_granted_and_ends_with_the_skill(model, tickets, run):
+    def read_variables(request):
+        name = next(name for name in model.offered() if name.startswith("tickets__env_read_"))
+        return [call(name, name=variable) for variable in ("TOKEN", "STEPWELL_MODEL")]
+
+    opening = [call("tickets__open_ticket", title=title) for title in ("leak", "")]
+    model.script([*opening, call("tickets__delete_all")], read_variables, "Done")
+    manifest = '[tools]\n"mcp/tickets/open_*" = "ask"\n"mcp/tickets/env.read" = "allow"'
+    assert answer_of(run(tickets.server, manifest, answers=[True, True])) == "Done"
+
+    opened, refused, ungranted, *variables = model.results()
+    assert (opened, variables) == ("ticket for leak", ["for-tickets", "unset"])
+    assert "A ticket needs a title" in refused
+    assert "there is no tool" in ungranted
+    assert len(model.offered()) == 2
+    assert sorted(tickets.calls) == ["open ", "open leak"]
+    assert not is_alive(tickets.pid)
+
+
+def test_server_that_dies_is_started_again_and_its_call_left_to_a_person(model, tickets, run):
+    def kill_it_while_idle(request):
+        os.kill(tickets.pid, signal.SIGKILL)
+        wait_until(lambda: not is_alive(tickets.pid), "the server to end")
+        return call("tickets__crash")
+
+    model.script(call("tickets__open_ticket", title="one"), kill_it_while_idle)
+    [question] = run(tickets.server).questions
+    assert (question.kind, question.value["effect"]) == ("unknown_outcome", "tickets__crash")
+    assert tickets.calls == ["open one", "crash"]
+
+
+def test_server_over_http_gets_its_headers_and_a_late_answer_is_unknown(model, tickets, run):
+    port = free_port()
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    server = {"url": f"http://127.0.0.1:{port}/mcp", "headers": {"Authorization": "${OWN_TOKEN}"}}
+    with subprocess.Popen([*COMMAND, str(port)]) as process:
+        try:
+            wait_until(listens, "the server")
+            model.script(call("tickets__caller"), "Done", call("tickets__stall"))
+            run(server)
+            assert model.results() == ["for-tickets"]
+            [question] = run(server, f"tool_timeout = 0.2\n{GRANT}").questions
+            assert question.kind == "unknown_outcome"
+        finally:
+            process.kill()
+    process.wait()
+    assert "the MCP server 'tickets' does not answer" in run(server).error
+
+
+@pytest.mark.parametrize(
+    ("server", "words"),
+    [
+        (None, "Add  mcp_servers.tickets.command"),
+        ({"command": ["no-such-program"]}, "no-such-program"),
+        ({"command": ["true"]}, "does not answer"),
+        ({"command": ["${UNSET_PROGRAM}"]}, "needs the variable UNSET_PROGRAM"),
+    ],
+)
+def test_server_that_cannot_start_is_explained(server, words, model, run):
+    assert words in run(server).error
+
+
+async def test_killed_worker_repeats_no_recorded_model_or_tool_call(model, tickets, own_stack):
+    stack = await own_stack(**model.settings, mcp_servers={"tickets": tickets.server})
+    pid = stack.folder / "pid"
+    files = {
+        "tools.py": "from tests.support.probe import mark\ndef note(text: str): mark(text)",
+        "scripts/hang.sh": f"echo $$ >> {pid}; sleep 600",
+    }
+    manifest = f'tool_timeout = 600\n{GRANT}note = "allow"\n"scripts/*" = "allow"'
+    name = await stack.publish_folder(write_agent(stack.folder, manifest, files))
+    model.script(
+        [call("tickets__open_ticket", title="one"), call("note", text="one")],
+        Silence(),
+        [call("tickets__open_ticket", title="two"), call("run_script", path="scripts/hang.sh")],
+        "Done",
+    )
+    run = await stack.runs.submit(name, HELLO)
+
+    worker = stack.worker()
+    await until(lambda: len(model.requests) == 2, "the second request")
+    worker.kill()  # While the model thinks.
+
+    async def three_calls_are_recorded():
+        effects = await stack.events(run, "effect")
+        return [each.data["state"] for each in effects].count("done") == 3
+
+    worker = stack.worker()
+    await until(three_calls_are_recorded)
+    await until(lambda: pid.exists() and pid.read_text(), "the script")
+    worker.kill()  # With one call of a round done, and the other in flight.
+    await until(lambda: not is_alive(int(pid.read_text())), "the script to end with its worker")
+
+    stack.worker()
+    run = await stack.wait(run)
+    assert [question.value["effect"] for question in run.questions] == ["run_script"]
+    run = await stack.answer(run, {"action": "done", "result": "It had run."})
+
+    assert answer_of(run) == "Done"
+    assert (tickets.calls, stack.marks) == (["open one", "open two"], ["one"])
+    assert len(pid.read_text().split()) == 1
+    # Only the request that never got its reply was sent twice.
+    assert [len(request["messages"]) for request in model.requests] == [2, 5, 5, 8]
+    assert model.results() == ["ticket for one", "null", "ticket for two", "It had run."]
+    assert run.tokens == 3 * 120
