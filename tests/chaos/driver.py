@@ -1,0 +1,116 @@
+"""A workload on real processes, under seeded faults, and the verdict on it."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from random import Random
+
+from tests.chaos import checks, launchers, witness
+from tests.chaos.faults import Saboteur, plan
+from tests.chaos.ledger import Ledger
+from tests.chaos.workload import Workload, random_jobs
+from tests.support.deployment import PATIENCE, Cluster, tenant_of
+from tests.support.memory_service import MemoryService
+from tests.support.redis_server import RedisServer
+
+LEASE_SECONDS = 2
+_FAULTS_AT_ONCE = 2
+
+
+@dataclass(frozen=True)
+class Report:
+    figures: dict[str, object]
+    violations: dict[str, list[str]]
+
+    def __str__(self):
+        lines = [f"{name:34} {figure}" for name, figure in self.figures.items()]
+        for promise, faults in self.violations.items():
+            lines += [f"BROKEN ({len(faults)}): {promise}", *(f"  {f:.300}" for f in faults[:3])]
+        return "\n".join([*lines, "FAILED" if self.violations else "PASSED"])
+
+
+async def drive(folder, *, runs, faults, seed, without=None):
+    """The seed fixes the jobs and the faults. Where exactly each lands is up to the clock."""
+    started = time.monotonic()
+    jobs, planned = random_jobs(Random(seed)), plan(Random(seed), faults)
+    async with AsyncExitStack() as cleanup:
+        durable = ("--appendonly", "yes", "--appendfsync", "always")
+        redis = cleanup.enter_context(RedisServer(folder, *durable))
+        memory = cleanup.enter_context(MemoryService(folder / "memory", STEPWELL_LOG_LEVEL="error"))
+        urls = {"redis_url": redis.url, "memory_url": memory.url}
+        cluster = Cluster(folder, **urls, lease_seconds=LEASE_SECONDS, outage_seconds=5 * PATIENCE)
+        cleanup.callback(cluster.close)
+        workload = Workload(await cleanup.enter_async_context(tenant_of(cluster)), Ledger(folder))
+        await workload.publish()
+        with redis.client() as client:
+            witness.swear_in(client)
+
+        async def submit(count=1):
+            for _ in range(count):
+                await workload.submit(next(jobs))
+
+        launcher = partial(launchers.watched, without)
+        saboteur = Saboteur(workload, redis, memory, launcher, submit)
+
+        async def strike_in_turn(turns):
+            for fault in turns:
+                await submit(math.ceil(runs / faults))
+                await saboteur.strike(fault)
+
+        async with asyncio.TaskGroup() as group:
+            answering = group.create_task(workload.keep_answering())
+            turns = iter(planned)
+            await asyncio.gather(*(strike_in_turn(turns) for _ in range(_FAULTS_AT_ONCE)))
+            await _until_quiet(workload)
+            answering.cancel()
+
+        with redis.client() as client:
+            testimony = witness.testimony(client)
+        report = await _report(workload, saboteur, planned, testimony)
+    report.figures["seconds"] = round(time.monotonic() - started)
+    return report
+
+
+async def _until_quiet(workload):
+    """Until all runs have ended, or none has been taken for a long time."""
+    deliveries, deadline = None, math.inf
+    while not await workload.has_ended() and time.monotonic() < deadline:
+        if deliveries != (deliveries := sum(map(len, workload.ledger.by_name("took").values()))):
+            deadline = time.monotonic() + PATIENCE
+        await asyncio.sleep(0.2)
+
+
+async def _report(workload, saboteur, planned, testimony):
+    violations = await checks.violations(workload, testimony)
+    runs, reasons = await workload.runs(), Counter()
+    for run in runs:
+        reasons.update(e.data.get("reason") for e in await workload.stack.events(run, "status"))
+    keyed = workload.ledger.by_name("keyed").values()
+    evidence = {
+        "takeovers": reasons["worker lost"],
+        "unknown outcomes": workload.unknown_outcomes.total(),
+        "writes witnessed": testimony.writes,
+        "writes tried by zombies": sum(each["pid"] in saboteur.frozen for each in testimony.tried),
+    }
+    if missing := [f"no {name}" for name, count in evidence.items() if not count]:
+        violations["the faults land on work in flight"] = missing
+    saboteur.check_survivors()
+    if saboteur.bad_exits:
+        violations["a worker exits only when told to, and cleanly"] = saboteur.bad_exits
+    figures = {
+        "runs": len(workload.jobs),
+        "child runs": sum(run.parent is not None for run in runs),
+        "threads": len({job.thread for job in workload.jobs.values()}),
+        "faults": f"{len(planned)} {dict(Counter(fault.kind for fault in planned))}",
+        "plain effects": len(workload.ledger.by_name("acted")),
+        "idempotent effects called again": sum(len(calls) > 1 for calls in keyed),
+        "memories": sum("remember" in job.steps for job in workload.jobs.values()),
+        "runs handed over on SIGTERM": reasons["handed back"],
+        **evidence,
+        "unknown outcomes, by answer": dict(workload.unknown_outcomes),
+    }
+    return Report(figures, violations)

@@ -1,0 +1,144 @@
+"""The faults, each of which waits until it can land on work in flight."""
+
+import asyncio
+import signal
+import time
+from collections import Counter
+from typing import NamedTuple
+
+from tests.support.deployment import until
+
+WORKERS = 3
+KINDS = {"kill": 3, "freeze": 3, "terminate": 2, "kill_redis": 1, "kill_memory": 1}
+_MOMENTS = ("after the act", "any", "before the act", "any")
+_IDLE_SECONDS = 1
+
+
+class Fault(NamedTuple):
+    kind: str
+    moment: str
+    """Where a worker is hit: anywhere in a run, or inside a plain effect."""
+    delay: float
+    leases: float
+    """How long a service stays away, or a worker stays frozen after it has lost its runs."""
+
+
+def plan(random, count):
+    """Each kind comes up in the first five, and in each ten as often as `KINDS` says."""
+    faults, seen = [], Counter()
+    while len(faults) < count:
+        repeats = [kind for kind, share in KINDS.items() for _ in range(share - 1)]
+        for kind in random.sample(list(KINDS), len(KINDS)) + random.sample(repeats, len(repeats)):
+            moment = _MOMENTS[seen[kind] % len(_MOMENTS)]
+            faults.append(Fault(kind, moment, random.uniform(0, 0.5), random.uniform(0, 1.5)))
+            seen[kind] += 1
+    return faults[:count]
+
+
+class Saboteur:
+    def __init__(self, workload, redis, memory, launcher, submit_one):
+        self._workload, self._ledger, self._stack = workload, workload.ledger, workload.stack
+        self._redis, self._memory = redis, memory
+        self._launcher, self._submit_one = launcher, submit_one
+        self._lease = self._stack.backend.settings.lease_seconds
+        self._locks = {redis: asyncio.Lock(), memory: asyncio.Lock()}
+        self._healthy = [self._stack.worker(prepare=launcher) for _ in range(WORKERS)]
+        self.frozen = set()
+        """Every process that was ever frozen."""
+        self.bad_exits = []
+
+    async def strike(self, fault):
+        await asyncio.sleep(fault.delay)
+        await getattr(self, f"_{fault.kind}")(fault)
+
+    def check_survivors(self):
+        for worker in self._healthy:
+            if worker.code is not None:
+                self.bad_exits.append(f"worker {worker.pid} exited by itself with {worker.code}")
+
+    async def _kill(self, fault):
+        worker = await self._stop_at(fault.moment)
+        worker.kill()
+        self._healthy.append(self._stack.worker(prepare=self._launcher))
+
+    async def _freeze(self, fault):
+        worker = await self._stop_at(fault.moment)
+        self.frozen.add(worker.pid)
+        await asyncio.sleep(self._lease)
+        await until(lambda: self._has_lost_its_runs(worker), "a frozen worker's runs to move on")
+        await asyncio.sleep(fault.leases * self._lease)
+        worker.send(signal.SIGCONT)
+        self._healthy.append(worker)
+
+    async def _terminate(self, fault):
+        worker = await self._stop_at(fault.moment)
+        worker.send(signal.SIGTERM)
+        worker.send(signal.SIGCONT)
+        self._healthy.append(self._stack.worker(prepare=self._launcher))
+        await until(lambda: worker.code is not None, "a worker to drain")
+        if worker.code != 0:
+            self.bad_exits.append(f"worker {worker.pid} exited with {worker.code} on SIGTERM")
+
+    async def _kill_redis(self, fault):
+        await self._restart(self._redis, fault)
+
+    async def _kill_memory(self, fault):
+        await self._restart(self._memory, fault)
+
+    async def _restart(self, service, fault):
+        async with self._locks[service]:
+            await self._find(lambda: self._at("any"))
+            service.kill()
+            await asyncio.sleep(fault.leases * self._lease)
+            await asyncio.to_thread(service.start)
+
+    async def _stop_at(self, moment):
+        """Stopped first and looked at second, so that the moment cannot pass meanwhile."""
+
+        async def catch():
+            for worker in self._at(moment)[:1]:
+                self._healthy.remove(worker)
+                worker.send(signal.SIGSTOP)
+                await asyncio.sleep(0.05)
+                if worker.pid in self._pids_at(moment):
+                    return worker
+                worker.send(signal.SIGCONT)
+                self._healthy.append(worker)
+            return None
+
+        return await self._find(catch)
+
+    async def _find(self, target):
+        """If the work runs out before the fault has landed, more is submitted."""
+        refill = time.monotonic() + _IDLE_SECONDS
+
+        async def look():
+            nonlocal refill
+            if time.monotonic() > refill:
+                await self._submit_one()
+                refill = time.monotonic() + _IDLE_SECONDS
+            found = target()
+            return await found if asyncio.iscoroutine(found) else found
+
+        return await until(look, "work in flight")
+
+    def _at(self, moment):
+        pids = self._pids_at(moment)
+        return [worker for worker in self._healthy if worker.pid in pids]
+
+    def _pids_at(self, moment):
+        if moment == "any":
+            return {line.pid for line in self._ledger.deliveries_in_flight()}
+        return {
+            call.pid
+            for call in self._ledger.calls_in_flight()
+            if bool(self._ledger.lines("acted", call.name)) == (moment == "after the act")
+        }
+
+    async def _has_lost_its_runs(self, worker):
+        for line in self._ledger.deliveries_in_flight():
+            if line.pid == worker.pid and self._ledger.lines("took", line.name)[-1] == line:
+                run = await self._stack.runs.get(line.name)
+                if run.status == "running":
+                    return False
+        return True

@@ -1,0 +1,98 @@
+"""What a process does before it becomes `stepwell`. The product has no switch or hook for these."""
+
+import asyncio
+import os
+import signal
+from collections import Counter
+from typing import Literal, NamedTuple
+
+from stepwell.core import scripts
+from stepwell.core.database import Database
+from tests.chaos import witness
+from tests.chaos.ledger import note
+
+SAFEGUARDS = {
+    "epoch": ("fence.lua", "error(redis.error_reply('FENCED'))"),
+    "journal": ("journal.lua", "redis.call('HSET', key(run, 'journal'), unpack(ARGV, 4))"),
+}
+_UPKEEP = ("heartbeat", "renew", "slots")
+_SLOW_SECONDS = 0.05
+
+
+class Point(NamedTuple):
+    side: Literal["before", "after"]
+    write: str
+    """A script's name, but `intent` or `result` for the journal's."""
+    nth: int = 1
+
+    def __str__(self):
+        return f"{self.side} {self.write} {self.nth}"
+
+
+def watched(without=None):
+    witness.watch()
+    if without:
+        _rewrite(*SAFEGUARDS[without], "")
+
+
+def _rewrite(file, old, new):
+    expand = scripts._expand
+
+    def expand_rewritten(path, seen):
+        source = expand(path, seen)
+        if source and path.name == file:
+            assert old in source, f"{file} no longer holds {old}"
+            return source.replace(old, new)
+        return source
+
+    scripts._expand = expand_rewritten
+
+
+def dying(point):
+    """SIGKILL at `point`. Without one, each write is only counted in the ledger."""
+    watched()
+    call, counts, in_flight = Database.call, Counter(), Counter()
+
+    async def call_or_die(database, script, keys, *arguments):
+        write = _name(script, arguments)
+        if not witness.is_write(script) or write in _UPKEEP:
+            return await call(database, script, keys, *arguments)
+        note("wrote", write)
+        counts[write] += 1
+        nth = counts[write]
+        if point == ("before", write, nth):
+            # Whatever fails to wait for this write gets the time to run ahead of it.
+            await asyncio.sleep(_SLOW_SECONDS)
+            while in_flight.total():
+                await asyncio.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGKILL)
+        in_flight[write, nth] = 1
+        try:
+            reply = await call(database, script, keys, *arguments)
+        finally:
+            del in_flight[write, nth]
+        if point == ("after", write, nth):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return reply
+
+    Database.call = call_or_die
+
+
+def _name(script, arguments):
+    if script.path.stem == "journal":
+        return "intent" if arguments[2] else "result"
+    return script.path.stem
+
+
+def losing_replies():
+    """Each script runs twice, and only its second reply arrives."""
+    watched()
+    # The wake-ups go with the first reply, and each would cost the test three seconds.
+    _rewrite("lifecycle.lua", "FIRST_RESEND_MS = 3000", "FIRST_RESEND_MS = 50")
+    call = Database.call
+
+    async def call_twice(*arguments):
+        await call(*arguments)
+        return await call(*arguments)
+
+    Database.call = call_twice

@@ -1,0 +1,74 @@
+"""Takes the steps that the job names, and logs what each one gave on the thread."""
+
+import asyncio
+import operator
+from typing import Annotated, TypedDict
+
+from langgraph.channels import DeltaChannel
+from langgraph.graph import START, StateGraph
+from langgraph.types import Send
+
+from stepwell import ask, call_skill, pause_for, remember
+from tests.chaos.ledger import note
+from tests.chaos.world import book, pay, post
+
+
+def extend(jobs, batches):
+    return [*jobs, *(job for batch in batches for job in batch)]
+
+
+class Result(TypedDict):
+    jobs: Annotated[list, DeltaChannel(extend)]
+    log: Annotated[list, operator.add]
+
+
+class State(Result):
+    steps: list[str]
+    seconds: float
+
+
+def named(state, step):
+    return f"{state['jobs'][-1]}/{step}"
+
+
+async def reserve(state):
+    name = named(state, "reserve")
+    return {"log": [[name, await book(name, state["seconds"])]]}
+
+
+async def charge(state):
+    name = named(state, "charge")
+    log = [[name, await pay(name, state["seconds"])]]
+    for question in ("approve", "confirm") if "ask" in state["steps"] else ():
+        log.append([named(state, question), ask(named(state, question), schema=str)])
+    return {"log": log}
+
+
+async def keep(state):
+    if "remember" in state["steps"]:
+        await remember(f"Order {state['jobs'][-1]} was charged", kind="episode")
+    if "pause" in state["steps"]:
+        pause_for(4 * state["seconds"])
+
+
+def to_boxes(state):
+    boxes = range(3 if "send" in state["steps"] else 0)
+    sends = [Send("pack", (named(state, f"box{box}"), state["seconds"])) for box in boxes]
+    return sends or "ship"
+
+
+def pack(box):
+    name, seconds = box
+    note("stepped", name)
+    return {"log": [[name, post(name, seconds)]]}
+
+
+async def ship(state):
+    names = [named(state, "parcel"), named(state, "letter")] if "child" in state["steps"] else []
+    calls = [call_skill("parcel", {"name": name, "seconds": state["seconds"]}) for name in names]
+    return {"log": [entry for log in await asyncio.gather(*calls) for entry in log]}
+
+
+graph = StateGraph(State, output_schema=Result).add_sequence([reserve, charge, keep])
+graph.add_node(pack).add_node(ship).add_conditional_edges("keep", to_boxes)
+graph.add_edge(START, "reserve").add_edge("pack", "ship")

@@ -1,0 +1,71 @@
+"""Seeing, inside Redis, whether a worker writes to a run that it no longer holds."""
+
+import json
+import os
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from stepwell.core.database import Database
+from stepwell.core.scripts import Script
+from stepwell.runtime.worker.delivery import Delivery
+from tests.chaos.ledger import note
+
+_claim = ContextVar("claim", default=None)
+
+
+class Testimony(NamedTuple):
+    writes: int
+    tried: list[dict]
+    """Scripts that were sent for a run by someone other than its holder."""
+    landed: list[dict]
+    """Those of them that wrote."""
+
+
+def is_write(script):
+    return "no-writes" not in script.source.partition("\n")[0]
+
+
+def swear_in(client):
+    """Redis itself says which of its commands write."""
+    client.sadd("witness:commands", *(name.upper() for name in client.acl_cat("write")))
+
+
+def testimony(client):
+    tried, landed = (client.lrange(f"witness:{name}", 0, -1) for name in ("tried", "landed"))
+    writes = int(client.get("witness:writes") or 0)
+    return Testimony(writes, [*map(json.loads, tried)], [*map(json.loads, landed)])
+
+
+def watch():
+    """In a worker. A write is traced to its delivery by context, not by the fence it carries."""
+    run, call = Delivery.run, Database.call
+
+    async def watched_run(delivery):
+        claim = delivery.claim
+        note("took", claim.run, claim.token)
+        reset = _claim.set(claim)
+        try:
+            await run(delivery)
+        finally:
+            _claim.reset(reset)
+            note("left", claim.run, claim.token)
+
+    async def watched_call(database, script, keys, *arguments):
+        claim = _claim.get()
+        if not (claim and keys == claim.tenant.keys and is_write(script)):
+            return await call(database, script, keys, *arguments)
+        caller = {"run": keys.key("run", claim.run), "token": claim.token}
+        caller |= {"script": script.path.stem, "pid": os.getpid()}
+        return await call(database, _witnessed(script), keys, *arguments, json.dumps(caller))
+
+    Delivery.run, Database.call = watched_run, watched_call
+
+
+@cache
+def _witnessed(script):
+    header, _, body = script.source.partition("\n")
+    witnessed = Script(script.path)
+    witnessed.source = f"{header}\n{Path(__file__).with_suffix('.lua').read_text()}{body}"
+    return witnessed

@@ -1,0 +1,113 @@
+"""The runs to submit, and the people who answer their questions."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepwell import ConflictError
+
+STEPS = ("ask", "remember", "pause", "send", "child")
+UNFINISHED = ("queued", "running", "waiting")
+_EVERY = 1_000_000
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    thread: str
+    steps: tuple[str, ...]
+    seconds: float = 0
+    """Half of the time that each effect takes."""
+
+    @property
+    def input(self):
+        return {"jobs": [self.name], "steps": list(self.steps), "seconds": self.seconds}
+
+    @property
+    def entries(self):
+        """What the job adds to its thread's log, in order: each name, and where its value is."""
+        parcels = ("parcel-label", "parcel-carriage", "letter-label", "letter-carriage")
+        groups = [
+            (True, "keyed", ["reserve"]),
+            (True, "acted", ["charge"]),
+            ("ask" in self.steps, "asked", ["approve", "confirm"]),
+            ("send" in self.steps, "acted", ["box0", "box1", "box2"]),
+            ("child" in self.steps, "acted", parcels),
+        ]
+        return {f"{self.name}/{n}": kind for has, kind, names in groups if has for n in names}
+
+
+def random_jobs(random):
+    """Without end. Threads get about three runs each, close enough together to queue up."""
+    number = 0
+    while True:
+        number += 1
+        thread = f"thread{number // 12}-{random.randrange(4)}"
+        steps = tuple(step for step in STEPS if random.random() < 0.4)
+        yield Job(f"job{number}", thread, steps, round(random.uniform(0.01, 0.15), 3))
+
+
+def answer_to(question):
+    return f"yes to {question}"
+
+
+class Workload:
+    def __init__(self, stack, ledger):
+        self.stack, self.ledger = stack, ledger
+        self.jobs = {}
+        """By run id, in the order that they were accepted."""
+        self.unknown_outcomes = Counter()
+        """By the action that was answered."""
+        self._submitting = asyncio.Lock()
+
+    async def publish(self):
+        for folder in sorted(Path(__file__).with_name("skills").iterdir()):
+            await self.stack.publish_folder(folder)
+
+    async def submit(self, job, **options):
+        async with self._submitting:
+            run = await self.stack.runs.submit(
+                "order", job.input, thread=job.thread, user=job.thread, **options
+            )
+            self.jobs[run.id] = job
+        return run
+
+    async def runs(self, status=None):
+        return await self.stack.runs.list(status=status, limit=_EVERY)
+
+    async def has_ended(self):
+        keys = [self.stack.app._tenant.keys.key("runs", "status", name) for name in UNFINISHED]
+        return not await self.stack.backend.database.execute("EXISTS", *keys)
+
+    async def answer(self):
+        for run in await self.runs("waiting"):
+            for question in run.questions:
+                if question.run == run.id:  # A child's question also shows on its parent.
+                    with suppress(ConflictError):
+                        await self._answer(question)
+
+    async def keep_answering(self):
+        while True:
+            await self.answer()
+            await asyncio.sleep(0.05)
+
+    async def _answer(self, question):
+        if question.kind == "ask":
+            answer = answer_to(question.value)
+        elif self._may_still_act(question.run):
+            return
+        elif acts := self.ledger.lines("acted", question.value["arguments"]["name"]):
+            answer = {"action": "done", "result": acts[0].value}
+        else:
+            answer = {"action": "retry"}
+        await self.stack.runs.resume(question.run, answer, question=question.id)
+        if question.kind == "unknown_outcome":
+            self.unknown_outcomes[answer["action"]] += 1
+
+    def _may_still_act(self, run):
+        """A frozen worker finishes its call when it wakes, so the ledger is not yet final."""
+        living = {worker.pid for worker in self.stack.cluster.workers if worker.code is None}
+        deliveries = self.ledger.deliveries_in_flight()
+        return any(line.name == run and line.pid in living for line in deliveries)
