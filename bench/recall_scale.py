@@ -1,10 +1,10 @@
-"""The time of a recall, embedding included, as memories grow from 10,000 to 100,000.
+"""The time of a recall, embedding included, among 10,000 memories and among 100,000.
 
-    python bench/recall_scale.py [--memories 100000] [--users 1000]
+    python bench/recall_scale.py FOLDER [--memories 100000] [--users 1000]
 
-Each user has generated turns and, one in twenty, keyed facts. The users are the same at both
-sizes, so each has ten times as much at the second. Recall is also timed during the loading,
-and while documents are ingested.
+Two deployments are filled under FOLDER, which takes minutes; a later run finds them there. They
+have the same users, with generated turns and, one in twenty, keyed facts. Queries go to each in
+turn, so that whatever else the machine is doing slows both alike.
 """
 
 import argparse
@@ -13,9 +13,9 @@ import json
 import os
 import random
 import statistics
-import tempfile
 import time
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import stepwell
 
@@ -34,13 +34,13 @@ def sentence(number):
     return f"{who} {did} {what} in {where} for {number} euros."
 
 
-async def load(app, users, numbers):
+async def load(app, users, each):
     waiting = iter(users)
 
     async def one_user_after_another():
         for user in waiting:
             turns = []
-            for n in numbers:
+            for n in range(each):
                 if n % 20 == 0:
                     await app.memory.remember(sentence(n), user=user, key=f"fact-{n % 60}")
                 else:
@@ -70,45 +70,54 @@ def summary(times):
     }
 
 
-async def recall_during(job, app, users):
-    """The times of recalls while `job` runs, and the seconds that it takes."""
-    start, times, running = time.perf_counter(), [], asyncio.create_task(job)
-    while not running.done():
-        times.append(await timed_recall(app, users))
-        await asyncio.sleep(0.1)
-    await running
-    return summary(times) | {"job_seconds": round(time.perf_counter() - start)}
+async def fill(home, users, each):
+    filled = home / f"filled-{len(users)}-{each}"
+    if not filled.exists():
+        if home.exists():
+            raise SystemExit(f"{home} holds other data. Delete it, or name another folder.")
+        async with stepwell.connect(home=home, idle_seconds=1) as app:
+            await load(app, users, each)
+        filled.touch()
 
 
-async def recall_at_rest(app, users):
-    return summary([await timed_recall(app, users) for _ in range(QUERIES)])
-
-
-async def measure(memories, user_count):
-    users, each = [f"user-{n}" for n in range(user_count)], memories // user_count
+async def recall_while_ingesting(app, users):
     documents = [
         {"id": f"report-{n}", "text": " ".join(map(sentence, range(n, n + 30)))}
         for n in range(DOCUMENTS)
     ]
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        async with stepwell.connect(home=home, idle_seconds=1) as app:
-            await load(app, users, range(each // 10))
-            small = await recall_at_rest(app, users)
-            loading = await recall_during(load(app, users, range(each // 10, each)), app, users)
-            large = await recall_at_rest(app, users)
-            ingesting = await recall_during(app.knowledge.ingest(documents, "reports"), app, users)
-    return {
-        f"at_{memories // 10}": small,
-        f"at_{memories}": large,
-        "ratio": round(large["median_ms"] / small["median_ms"], 2),
-        "while_loading": loading,
-        "while_ingesting": ingesting,
-    }
+    times, ingesting = [], asyncio.create_task(app.knowledge.ingest(documents, "reports"))
+    while not ingesting.done():
+        times.append(await timed_recall(app, users))
+        await asyncio.sleep(0.05)
+    await ingesting
+    await app.knowledge.remove("reports")
+    return summary(times)
+
+
+async def measure(folder, memories, user_count):
+    users, each = [f"user-{n}" for n in range(user_count)], memories // user_count
+    await asyncio.gather(
+        fill(folder / "small", users, each // 10), fill(folder / "large", users, each)
+    )
+    async with (
+        stepwell.connect(home=folder / "small", idle_seconds=1) as small,
+        stepwell.connect(home=folder / "large", idle_seconds=1) as large,
+    ):
+        pairs = [[await timed_recall(it, users) for it in (small, large)] for _ in range(QUERIES)]
+        few, many = map(summary, zip(*pairs, strict=True))
+        return {
+            f"at_{memories // 10}": few,
+            f"at_{memories}": many,
+            "ratio": round(many["median_ms"] / few["median_ms"], 2),
+            "while_ingesting": await recall_while_ingesting(large, users),
+        }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--memories", type=int, default=100_000)
     parser.add_argument("--users", type=int, default=1_000)
     arguments = parser.parse_args()
-    print(json.dumps(asyncio.run(measure(arguments.memories, arguments.users))))
+    figures = asyncio.run(measure(arguments.folder, arguments.memories, arguments.users))
+    print(json.dumps(figures))
