@@ -112,7 +112,8 @@ def _show(result: Report) -> None:
         out.print("\nWhat came from where", style="bold")
     for kind, text in result.sources.items():
         _print_line(out, kind, text)
-    out.print("\n`stepwell init` starts a project of your own.", style="dim")
+    if result.ok:
+        out.print("\n`stepwell init` starts a project of your own.", style="dim")
 
 
 def _print_line(console: Console, label: str, text: str) -> None:

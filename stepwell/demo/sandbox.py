@@ -16,7 +16,7 @@ from stepwell.core.local.files import ServiceFiles
 from stepwell.core.local.home import reachable
 from stepwell.core.settings import export_dotenv, load_settings
 
-_USERS_SETTINGS = ("model", "model_requests_per_second", "embedder")
+_USERS_SETTINGS = ("model", "embedder")  # And those whose names start so.
 _LEASE_SECONDS = 4
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -28,7 +28,7 @@ class Sandbox:
         ours = {
             name: field.get_default(call_default_factory=True)
             for name, field in Settings.model_fields.items()
-            if name not in _USERS_SETTINGS
+            if not name.startswith(_USERS_SETTINGS)
         }
         ours |= {"home": folder / "home", "lease_seconds": _LEASE_SECONDS}
         self.settings = load_settings(**ours)
