@@ -39,7 +39,7 @@ async def check_skills(path: str | Path, inspect: Inspect | None) -> list[Report
 
 
 async def _refusal(found: Found, inspect: Inspect | None) -> str | None:
-    if found.skill and found.skill.has_code and inspect:
+    if found.skill and (found.skill.has_code or found.skill.manifest.tools) and inspect:
         try:
             await inspect(found.skill)
         except SkillError as error:

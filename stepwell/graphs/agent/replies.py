@@ -23,7 +23,6 @@ MALFORMED = "malformed"
 """The `artifact` of the result that a malformed call is given."""
 
 _ARGUMENT_BYTES = 256 * 1024
-_CUT_OFF = ("length", "max_tokens", "MAX_TOKENS")
 
 
 @dataclass(frozen=True)
@@ -70,8 +69,7 @@ def unfit(call: ToolCall, tools: Mapping[str, Tool]) -> str | None:
 
 
 def _unreadable(call: Any, message: AIMessage, streamed: "_StreamedArguments") -> str | None:
-    details = message.response_metadata
-    if (details.get("finish_reason") or details.get("stop_reason")) in _CUT_OFF:
+    if message.response_metadata.get("normalized_finish_reason") == "length":
         return "your reply was cut off at the limit of its length"
     if not isinstance(call["args"], dict) or streamed.was_mended(call):
         return "the arguments are not one whole JSON object"
