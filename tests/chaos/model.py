@@ -108,8 +108,8 @@ class Model:
         return "ok"
 
     def cancel(self, run):
-        if run.status in ENDED:
-            return "ok" if run.status == "cancelled" else "ended"
+        if run.status in ("succeeded", "failed"):
+            return "ended"
         for each in (run, *self.descendants(run)):
             if each.status not in ENDED:
                 self._end(each, "cancelled")

@@ -5,7 +5,7 @@ local run = load(ARGV[1])
 if run.holder then drop_holder(run) end
 if ENDED[run.status] then
   leave_thread(run)
-else
+elseif not run.held then
   set(run, {held = 1})
   set_status(run, 'waiting', {waiting_on = 'operator', reason = 'restored'})
   look_at(run, nil)

@@ -15,6 +15,10 @@ end
 
 -- A thread goes with its last run.
 local function delete_run(run)
+  -- Its descendants lose their way up, and could never take their questions back.
+  for _, asker in ipairs(redis.call('SMEMBERS', key(run, 'asking'))) do
+    tell_ancestors(run, 'SREM', asker)
+  end
   for _, index in ipairs(indexes_of(run)) do redis.call('ZREM', index, run.id) end
   for _, index in ipairs({'due', 'ended', 'runs:status:' .. run.status}) do
     redis.call('ZREM', base .. index, run.id)

@@ -99,9 +99,11 @@ local function conclude(run, status, details)
 end
 
 local function cancel(run, reason)
-  if ENDED[run.status] then return end
-  if run.holder then redis.call('PUBLISH', run.channel, run.holder) end
-  conclude(run, 'cancelled', {reason = reason})
+  if not ENDED[run.status] then
+    if run.holder then redis.call('PUBLISH', run.channel, run.holder) end
+    conclude(run, 'cancelled', {reason = reason})
+  end
+  -- A child that has failed may have left children of its own running.
   for _, id in ipairs(redis.call('ZRANGE', key(run, 'children'), 0, -1)) do
     local child = load(id)
     if child then cancel(child, 'parent cancelled') end
@@ -134,7 +136,8 @@ local function create(fields, request)
   local run = {id = fields.id}
   loaded[run.id] = run
   set(run, fields)
-  set(run, {format = FORMAT, order = order, created = now, epoch = 0, ticket = 0, crashes = 0,
+  -- A deleted run's id can come back, and the epochs that its workers held must not.
+  set(run, {format = FORMAT, order = order, created = now, epoch = now, ticket = 0, crashes = 0,
             retries = 0, seconds = 0})
   redis.call('HSET', key(run, 'data'), 'request', request)
   for _, index in ipairs(indexes_of(run)) do redis.call('ZADD', index, order, run.id) end

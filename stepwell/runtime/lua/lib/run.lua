@@ -67,10 +67,10 @@ local function log(run, header, payload)
 end
 
 -- Whoever waits for a run must hear of the questions of its descendants too.
-local function tell_ancestors(run, command)
+local function tell_ancestors(run, command, asker)
   local ancestor = run.parent and load(run.parent)
   while ancestor do
-    redis.call(command, key(ancestor, 'asking'), run.id)
+    redis.call(command, key(ancestor, 'asking'), asker or run.id)
     redis.call('PUBLISH', key(ancestor), '')
     ancestor = ancestor.parent and load(ancestor.parent)
   end
