@@ -48,6 +48,7 @@ class Attempt:
         self.timer: asyncio.Timeout | None = None
         self.is_open = True
         self.has_trace = False
+        self.unlogged_start: dict[str, Any] | None = None
         self.pauses: dict[str, Pause] = {}
         self._paused_callers: dict[object, Pause] = {}
         self.scope: str = scope or (parent.scope if parent else step.id)
@@ -78,7 +79,13 @@ class Attempt:
             for key in [key for key, holder in self._claims.copy().items() if holder is self]:
                 self.release(key)
 
+    def log_start(self) -> None:
+        start, self.unlogged_start = self.unlogged_start, None
+        if start:
+            self.host.events.emit("step_started", self.step, start)
+
     def emit(self, type: str, **data: Any) -> None:
+        self.log_start()
         self.host.events.emit(type, self.step, data)
 
     def trace(self, type: str, **data: Any) -> None:

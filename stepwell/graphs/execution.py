@@ -164,7 +164,7 @@ class Execution:
                 output = chunk
             elif internals.INTERRUPT in chunk:
                 was_interrupted = True
-        if was_interrupted:
+        if was_interrupted or self._steps.has_paused:
             pauses = list(self._progress.pauses.values())
             return Paused(pauses or [await self._next_steps_question(config)])
         if output is None and not isinstance(keys, str):

@@ -6,7 +6,8 @@ through one of two functions, so those are wrapped. Graphs outside a run are lef
 
 import asyncio
 import concurrent.futures
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import itertools
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -16,12 +17,13 @@ from langgraph._internal import _constants as names
 from langgraph._internal._config import patch_configurable
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
-from langgraph.constants import TAG_HIDDEN
 from langgraph.pregel import _retry, _runner
-from langgraph.pregel._algo import LazyAtomicCounter
-from langgraph.pregel._loop import AsyncPregelLoop
+from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop
+from langgraph.pregel._write import ChannelWrite
 from langgraph.runtime import Runtime
 from langgraph.types import Overwrite, PregelExecutableTask, RetryPolicy, _interrupt_id
+
+from stepwell.core.plain import fingerprint
 
 INTERRUPT: str = names.INTERRUPT
 
@@ -61,8 +63,9 @@ class Task:
         return int(self._loop.step)
 
     @property
-    def hidden(self) -> bool:
-        return TAG_HIDDEN in self._task.config.get("tags", ())
+    def routes(self) -> bool:
+        """Whether it has a conditional edge, and so runs a function of the skill's."""
+        return not all(isinstance(writer, ChannelWrite) for writer in self._task.writers)
 
     @property
     def is_call(self) -> bool:
@@ -121,11 +124,18 @@ class Task:
             scratchpad.resume.append(answers[question].value)
         # A retry gives its `@task`s and subgraphs the ids they had, as a replay after a crash does.
         original = self._task.config["configurable"][names.CONFIG_KEY_SCRATCHPAD]
-        object.__setattr__(original, "call_counter", LazyAtomicCounter())
-        object.__setattr__(scratchpad, "subgraph_counter", LazyAtomicCounter())
+        calls = _Numbering()
+        object.__setattr__(original, "call_counter", calls.last.get)
+        object.__setattr__(scratchpad, "subgraph_counter", _Numbering().advance)
         send = config["configurable"][names.CONFIG_KEY_SEND]
+        call = config["configurable"][names.CONFIG_KEY_CALL]
+
+        def numbered_call(*args: Any, **kwargs: Any) -> Any:
+            calls.advance()  # LangGraph reads the number in a copy of the caller's context.
+            return call(*args, **kwargs)
+
         guarded = {names.CONFIG_KEY_SEND: lambda writes: send(writes) if is_open() else None}
-        return patch_configurable(config, guarded)
+        return patch_configurable(config, guarded | {names.CONFIG_KEY_CALL: numbered_call})
 
     def invoke(self, config: RunnableConfig) -> Any:
         return self._task.proc.invoke(self._task.input, config)
@@ -144,6 +154,24 @@ class Task:
 
     def _as(self, attempt: Callable[[RunnableConfig], Any]) -> PregelExecutableTask:
         return replace(self._task, proc=_Body(attempt))  # type: ignore[arg-type]
+
+
+class _Numbering:
+    """Numbers a step's `@task`s or subgraphs, each by the one that its caller called before it.
+
+    LangGraph counts them as they come. Branches under `gather` come in another order on a replay,
+    and would get each other's results and journals.
+    """
+
+    def __init__(self) -> None:
+        self.last = ContextVar("last_call", default=-1)
+        self._followers: dict[int, Iterator[int]] = {}
+
+    def advance(self) -> int:
+        last = self.last.get()
+        branch = next(self._followers.setdefault(last, itertools.count()))
+        self.last.set(int(fingerprint(last, branch)[:15], 16) if branch else last + 1)
+        return self.last.get()
 
 
 class _Body:
@@ -184,6 +212,20 @@ async def _arun(
     return await _retry.arun_with_retry(task, policies, stream, configurable)
 
 
+def _first(loop: PregelLoop, **options: Any) -> set[str] | None:
+    """Keep a subgraph with `checkpointer=True` from resuming an earlier call in place of this one.
+
+    In the first round of a delivery LangGraph has every subgraph resume, and ignore its input.
+    """
+    if supervisor.get() and loop.is_nested:
+        given = loop.config["configurable"]
+        if loop.checkpoint_metadata.get("parents") != given.get(names.CONFIG_KEY_CHECKPOINT_MAP):
+            given.pop(names.CONFIG_KEY_RESUMING, None)
+    return _unsupervised_first(loop, **options)
+
+
+_unsupervised_first = PregelLoop._first
+PregelLoop._first = _first  # type: ignore[method-assign, assignment]
 vars(_runner).update(run_with_retry=_run, arun_with_retry=_arun)
 
 

@@ -58,6 +58,7 @@ class Steps:
         self.control = RunControl()
         self.drain_after_a_step = False
         self.last_round = math.inf
+        self.has_paused = False
         self._progress = progress
         self._host = progress.host
         self._context_keys = context_keys
@@ -68,7 +69,7 @@ class Steps:
 
     async def arun(self, task: Task) -> Any:
         parent = active.get()
-        if task.hidden and task.name == START:
+        if task.name == START and not task.routes:
             return await task.aretry(partial(self._start, task, parent), task.policies)
         if parent is None and task.round > self.last_round:
             raise GraphRecursionError
@@ -80,7 +81,7 @@ class Steps:
             await asyncio.shield(asyncio.wrap_future(write))
         async with (parent.seats if parent else self._seats).taken():
             if not (self.control.drain_requested and is_saved):
-                attempt = partial(self._aattempt, task, parent)
+                attempt = partial(self._aattempt, task, parent, asyncio.current_task())
                 return await task.aretry(attempt, self._policies(task))
         if task.is_call:
             await self._stop_when_idle(parent)
@@ -88,7 +89,7 @@ class Steps:
 
     def run(self, task: Task) -> Any:
         """A task of a graph that a step runs with `invoke`, in that graph's own threads."""
-        if task.hidden and task.name == START:
+        if task.name == START and not task.routes:
             return task.retry(task.invoke, task.policies)
         parent = active.get()
         if task.is_saved_by(self._host.checkpointer) and (write := task.checkpoint_write):
@@ -117,15 +118,25 @@ class Steps:
         await asyncio.Future()
 
     async def _start(self, task: Task, parent: Attempt | None, config: RunnableConfig) -> Any:
-        if parent is None and self._context_keys:
-            task.empty(self._context_keys)
+        self._empty_context(task, parent)
         try:
             return await task.ainvoke(config)
         except BaseException:
             task.discard_writes()
             raise
 
-    async def _aattempt(self, task: Task, parent: Attempt | None, config: RunnableConfig) -> Any:
+    def _empty_context(self, task: Task, parent: Attempt | None) -> None:
+        if task.name == START and parent is None and self._context_keys:
+            task.empty(self._context_keys)
+
+    async def _aattempt(
+        self,
+        task: Task,
+        parent: Attempt | None,
+        runner: asyncio.Task[Any] | None,
+        config: RunnableConfig,
+    ) -> Any:
+        self._empty_context(task, parent)
         with self._attempt(task, parent, config) as (attempt, prepared):
             limit = self._host.manifest.step_timeout
             body = asyncio.create_task(_body(attempt, task, prepared))
@@ -140,7 +151,9 @@ class Steps:
             finally:
                 attempt.timer = None
                 if not body.done():
-                    self._wind_down(attempt, body, at_once=timer.expired() or task.has_timeout)
+                    # A node's own timeout cancels its attempt, and anything else the runner too.
+                    timed_out = task.has_timeout and not (runner and runner.cancelling())
+                    self._wind_down(attempt, body, at_once=timer.expired() or timed_out)
             if attempt.has_trace:
                 await self._host.events.flush()
             return result
@@ -151,12 +164,15 @@ class Steps:
     ) -> Iterator[tuple[Attempt, RunnableConfig]]:
         is_saved = task.is_saved_by(self._host.checkpointer)
         name = _path(task, parent)
-        step = StepRef(task.id, name, is_saved)
+        step = StepRef(task.id, name, is_saved and task.name != START)
         attempt = Attempt(self._progress, step, parent, task.namespace if is_saved else None)
         prepared = task.prepare(config, self._host.journal.answers, lambda: attempt.is_open)
-        attempt.emit(
-            "step_started", version=self._host.run.version, checkpoint=task.root_checkpoint
-        )
+        attempt.unlogged_start = {
+            "version": self._host.run.version,
+            "checkpoint": task.root_checkpoint,
+        }
+        if task.name != START:  # An edge from START shows as a step only if it has news.
+            attempt.log_start()
         token = active.set(attempt)
         self._working.add(attempt)
         with structlog.contextvars.bound_contextvars(step=name):
@@ -185,7 +201,8 @@ class Steps:
 
     def _finished(self, attempt: Attempt, task: Task) -> None:
         attempt.close(failed=False)
-        attempt.emit("step_finished", **_logged(task.update()))
+        if not attempt.unlogged_start:
+            attempt.emit("step_finished", **_logged(task.update()))
         log.debug("step finished")
         if self.drain_after_a_step and attempt.step.is_saved:
             self.control.request_drain()
@@ -194,6 +211,8 @@ class Steps:
         if isinstance(error, GraphInterrupt):
             if attempt.parent:
                 attempt.parent.pauses.update(attempt.pauses)
+            else:
+                self.has_paused = True
             self._progress.pauses.update(attempt.pauses)
             for interrupt in error.args[0] if is_saved else ():
                 self._progress.pauses.setdefault(interrupt.id, _as_pause(attempt, interrupt))

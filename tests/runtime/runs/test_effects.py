@@ -304,3 +304,25 @@ async def test_effect_may_be_a_node_itself(stack):
         input={"given": "hi"},
     )
     assert run.output["result"] == "hi!"
+
+
+async def test_cancel_lets_the_effect_of_a_node_with_a_timeout_finish(stack):
+    graph = """
+async def work(state): await charge("A")
+graph = StateGraph(State).add_node(work, timeout=600).add_edge(START, "work")
+"""
+    run = await stack.submit(charging(graph, "await gate()\n    await asyncio.sleep(0.3)"))
+    await stack.marked("gate")
+    await stack.runs.cancel(run.id)
+    stack.open()
+    await stack.wait(await stack.runs.submit(run.skill, thread=run.thread))
+    assert [event.data["state"] for event in await stack.events(run, "effect")][-1] == "done"
+
+
+async def test_nodes_own_timeout_cuts_its_effect_short(stack):
+    graph = """
+async def work(state): await charge("A")
+graph = StateGraph(State).add_node(work, timeout=1).add_edge(START, "work")
+"""
+    run = await stack.run(charging(graph, "await gate()"))
+    assert [question.kind for question in run.questions] == ["unknown_outcome"]
