@@ -106,3 +106,18 @@ async def test_child_is_submitted_once_though_the_parent_is_replayed(own_stack):
     stack.worker()
     await until(lambda: stack.marks.count("gate") == 2)
     assert ((await stack.wait(run)).status, stack.marks.count("child")) == ("succeeded", 1)
+
+
+async def test_cancelling_reaches_the_children_of_a_child_that_failed(stack):
+    slow = await stack.publish("def work(state): pause_for(3600)")
+    child = await stack.publish(f"""
+        async def work(state):
+            await asyncio.gather(call_skill("no-such-skill", {{}}), call_skill({slow!r}, {{}}))
+    """)
+    run = await stack.run(f"""
+        async def work(state):
+            try: await call_skill({child!r}, {{}})
+            except StepwellError: ask("Go on?")
+    """)
+    await stack.runs.cancel(run.id)
+    assert [run.status for run in await stack.runs.list()] == ["cancelled", "failed", "cancelled"]
