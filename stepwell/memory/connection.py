@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import sys
 import time
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import structlog
 from pydantic_core import PydanticSerializationError, to_json
 
 from stepwell.config.settings import Settings
@@ -18,6 +20,9 @@ from stepwell.core.local import LocalService
 from stepwell.core.loops import run_on
 from stepwell.memory.wire import MAX_BODY_BYTES, STATUSES, token_of
 
+log = structlog.get_logger()
+
+_FIRST_PAUSE = 0.02
 _CONNECTIONS = 16
 _REPLY_SECONDS = 120
 _EMBED_BATCH = 256
@@ -85,7 +90,7 @@ class MemoryConnection:
 
     async def _send(self, path: str, content: bytes | None) -> Any:
         deadline = None
-        pause = 0.02
+        pause = _FIRST_PAUSE
         while True:
             try:
                 return await self._send_once(path, content)
@@ -93,6 +98,8 @@ class MemoryConnection:
                 deadline = deadline or time.monotonic() + self.patience
                 if time.monotonic() >= deadline:
                     raise UnavailableError(str(away)) from None
+                if self.patience == math.inf and pause == _FIRST_PAUSE:
+                    log.warning("waiting for the memory service", error=str(away))
             await asyncio.sleep(pause)
             pause = min(pause * 2, 0.5)
 

@@ -42,12 +42,13 @@ log.info("ours", odd={1, 2})
 logging.getLogger("library").info("theirs %s", "too")
 for chatty in ("httpx", "docket.worker", "uvicorn.access"):
     logging.getLogger(chatty).info("chatter")
-logging.getLogger("docket.worker").warning("trouble")
+logging.getLogger("docket.worker").warning("Redis is unavailable")
+logging.getLogger("httpx").warning("trouble")
 """)
     lines = [json.loads(line) for line in done.stderr.splitlines()]
     assert [line["event"] for line in lines] == ["ours", "theirs too", "trouble"]
     assert {(line["run"], line["step"]) for line in lines} == {("r1", "pay")}
-    assert (lines[2]["level"], lines[2]["logger"]) == ("warning", "docket.worker")
+    assert (lines[2]["level"], lines[2]["logger"]) == ("warning", "httpx")
     assert done.stdout == ""
 
 

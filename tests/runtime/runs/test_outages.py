@@ -100,7 +100,7 @@ async def test_step_waits_for_the_memory_service_to_come_back(own_stack, tmp_pat
         service.kill()
         source = "async def work(state): mark('work'); return {'result': await recall('drink')}"
         run = await stack.submit(source, 'memory = "read"', user="u1")
-        await stack.marked("work")
+        await until(lambda: "waiting for the memory service" in stack.cluster.workers[0].stderr)
         await asyncio.to_thread(service.start)
         run = await stack.wait(run)
     assert ([memory["text"] for memory in run.output["result"]], stack.marks) == (
