@@ -40,7 +40,6 @@ async def client_dies(workload, point, *arguments):
 @pytest.mark.parametrize(
     ("point", "steps", "unknown_outcomes"),
     [
-        (Point("before", "take"), (), []),
         (Point("after", "take"), (), []),
         (Point("after", "put_checkpoint"), (), []),
         (Point("before", "put_writes"), (), []),
@@ -63,6 +62,17 @@ async def test_run_ends_rightly_though_its_worker_dies(
 ):
     assert await crash(workload, redis_server, job(*steps), point) == (True, {})
     assert list(workload.unknown_outcomes.elements()) == unknown_outcomes
+
+
+async def test_message_comes_back_if_its_worker_dies_before_taking_the_run(own_stack):
+    stack = await own_stack()
+    run = await stack.submit("def work(state): pass")
+    # As for a run that has queued for minutes, no second message is sent for minutes more.
+    await stack.backend.database.execute("ZREM", stack.app._tenant.keys.key("due"), run.id)
+    doomed = stack.worker(prepare=partial(launchers.dying, Point("before", "take")))
+    assert (await asyncio.to_thread(doomed.wait)).code == -signal.SIGKILL
+    stack.worker()
+    assert (await stack.wait(run)).status == "succeeded"
 
 
 async def test_thread_goes_on_though_the_worker_dies_before_waking_the_next_run(

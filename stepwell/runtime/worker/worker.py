@@ -41,6 +41,7 @@ class Worker:
         self._solitary = Solitary(backend)
         self._stage = Stage(backend.library)
         self._runs: set[asyncio.Task[None]] = set()
+        self._untaken: set[Wakeup] = set()
         self._has_changed = asyncio.Event()
         self._draining = asyncio.Event()
         self._started_at = datetime.now(UTC)
@@ -91,7 +92,10 @@ class Worker:
     async def _on_message(self, wakeup: Wakeup) -> None:
         await self._admit(wakeup)
         # The queue hands out nothing more while this waits, so a full worker hoards no run.
-        while len(self._runs) >= self._concurrency and not self._draining.is_set():
+        # Nor is the message acknowledged, so it comes back if the worker dies before the take.
+        while not self._draining.is_set() and (
+            wakeup in self._untaken or len(self._runs) >= self._concurrency
+        ):
             await self._has_changed.wait()
 
     async def _admit(self, wakeup: Wakeup) -> None:
@@ -101,6 +105,7 @@ class Worker:
             await self._pass_on(wakeup)
             return
         if seat:
+            self._untaken.add(wakeup)
             run = asyncio.create_task(self._serve(seat))
             self._runs.add(run)
             run.add_done_callback(self._changed)
@@ -111,8 +116,7 @@ class Worker:
         try:
             if self._draining.is_set():
                 return await self._pass_on(wakeup)
-            tenant = Tenant(self._backend, wakeup.tenant)
-            claim = await Claim.take(tenant, wakeup.run, self._leases.holder)
+            claim = await self._take(wakeup)
             if isinstance(claim, Claim):
                 await self._leases.deliver(Delivery(claim, self._stage, seat))
             elif claim == "suspect":
@@ -121,6 +125,14 @@ class Worker:
             log.exception("delivery failed, and will be made again", run=wakeup.run)
         finally:
             await seat.leave()
+
+    async def _take(self, wakeup: Wakeup) -> Claim | str:
+        try:
+            tenant = Tenant(self._backend, wakeup.tenant)
+            return await Claim.take(tenant, wakeup.run, self._leases.holder)
+        finally:
+            self._untaken.discard(wakeup)
+            self._changed()
 
     async def _pass_on(self, wakeup: Wakeup) -> None:
         await self._backend.queue.send([wakeup._replace(ticket="")])
