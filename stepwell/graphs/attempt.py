@@ -54,9 +54,8 @@ class Attempt:
         self.scope: str = scope or (parent.scope if parent else step.id)
         # By key, the attempt whose call holds it; None once a failed call has let it go.
         self._claims: dict[str, Attempt | None] = parent._claims if parent and not scope else {}
-        self.earlier_effects = tuple(self.host.journal.entries(self.scope))
-        self.matched_effects: set[str] = set()
-        """The earlier calls that a call with other arguments is taken to repeat."""
+        self.earlier_calls = dict.fromkeys(self.host.journal.entries(self.scope))
+        """The journaled calls that no call of this attempt is yet taken to repeat."""
 
     def claim(self, *identity: object) -> str:
         """A key that the same call gets in every replay, and identical calls get in turn."""
@@ -70,8 +69,11 @@ class Attempt:
     def release(self, key: str) -> None:
         self._claims[key] = None
 
-    def has_seen(self, key: str) -> bool:
-        return key in self._claims
+    def unseen_calls(self) -> list[str]:
+        for key in list(self.earlier_calls):
+            if key in self._claims:
+                self.earlier_calls.pop(key, None)
+        return list(self.earlier_calls)
 
     def close(self, *, failed: bool) -> None:
         self.is_open = False

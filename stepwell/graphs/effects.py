@@ -4,7 +4,6 @@ import asyncio
 import functools
 import inspect
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,7 +16,8 @@ from langgraph.runtime import Runtime
 
 from stepwell.core.errors import SkillError, StepwellError
 from stepwell.core.loops import block_on, run_on
-from stepwell.core.plain import fingerprint, json_size, plain
+from stepwell.core.plain import plain
+from stepwell.graphs import doubts
 from stepwell.graphs.attempt import current_attempt
 from stepwell.graphs.host import Entry, Pause
 from stepwell.graphs.steps import describe
@@ -27,18 +27,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 running_effect: ContextVar[str | None] = ContextVar("effect", default=None)
 
 _MARK = "_stepwell_effect"
-_SIBLING_GRACE_SECONDS = 2
-_SHOWN_BYTES = 4000
-_ANSWER_SCHEMA = {
-    "type": "object",
-    "properties": {"action": {"enum": ["retry", "done", "fail"]}, "result": {}},
-    "required": ["action"],
-    "additionalProperties": False,
-}
-_CHOICES = (
-    'Find out what happened, then answer {"action": "retry"} to make the call, '
-    '{"action": "done", "result": ...} to go on without it, or {"action": "fail"} to fail the step.'
-)
 
 
 @overload
@@ -137,7 +125,7 @@ class _Call:
         self._journal = attempt.host.journal
         self._serializer = attempt.host.checkpointer.serde
         key = attempt.claim("effect", spec.identity, arguments)
-        shown = arguments if json_size(arguments) <= _SHOWN_BYTES else str(arguments)[:_SHOWN_BYTES]
+        shown = doubts.shown(arguments)
         self._entry = Entry(key, attempt.scope, spec.identity, shown, "started", calls=1)
 
     @contextmanager
@@ -160,7 +148,7 @@ class _Call:
         own = self._stored(self._entry.id)
         if own and own.state == "done":
             return own
-        doubtful = own if own else await self._unclaimed()
+        doubtful = own if own else await doubts.unclaimed(self._attempt, self._spec.identity)
         changes = []
         if doubtful and (doubtful is not own or self._is_unknown(own)):
             question = self._question(doubtful)
@@ -223,10 +211,7 @@ class _Call:
 
     async def _accept(self, answer: dict[str, Any], doubtful: Entry) -> Entry:
         if answer["action"] == "fail":
-            raise self._attempt.error(
-                f"the effect {self._spec.name} was marked as failed. "
-                "`stepwell runs retry` asks about it again."
-            )
+            raise doubts.marked_failed(self._attempt, f"the effect {self._spec.name}")
         result = self._serializer.dumps_typed(answer["result"]) if "result" in answer else None
         settled = replace(doubtful, state="done", result=result or doubtful.result)
         await self._journal.write(settled)
@@ -239,25 +224,6 @@ class _Call:
         while next((c for c, (k, _) in calls.copy().items() if k == key), self) is not self:
             await asyncio.sleep(0.01)
 
-    async def _unclaimed(self) -> Entry | None:
-        """An earlier attempt's call of this function, which this one may repeat in other words."""
-        attempt = self._attempt
-        deadline = time.monotonic() + _SIBLING_GRACE_SECONDS
-        while suspects := [
-            entry
-            for key in attempt.earlier_effects
-            if not attempt.has_seen(key) and key not in attempt.matched_effects
-            if (entry := self._stored(key)) and entry.function == self._spec.identity
-            if entry.state != "failed" and not entry.replaced
-        ]:
-            # Under `gather`, the branch that made that call may only be slower than this one.
-            answered = self._question(suspects[0]).id in self._journal.answers
-            if answered or time.monotonic() > deadline:
-                attempt.matched_effects.add(suspects[0].id)
-                return suspects[0]
-            await asyncio.sleep(0.02)
-        return None
-
     def _stored(self, key: str) -> Entry | None:
         return self._journal.entries(self._attempt.scope).get(key)
 
@@ -265,17 +231,7 @@ class _Call:
         return entry.state == "started" and not self._spec.idempotent
 
     def _question(self, about: Entry) -> Pause:
-        value = {"effect": self._spec.name, "arguments": about.arguments, "key": about.id}
-        if about.id == self._entry.id:
-            cause = "was called, and no result was recorded. It may or may not have taken place."
-        else:
-            cause = "was called before, and the replayed step now calls it with other arguments."
-            value["new_arguments"] = self._entry.arguments
-        value["message"] = f"{self._spec.name} {cause} {_CHOICES}"
-        # An answer covers one call, and an operator's retry asks afresh.
-        question = fingerprint(about.id, about.calls, self._attempt.host.retries)
-        step = self._attempt.step.name
-        return Pause(question, "unknown_outcome", about.scope, step, value, _ANSWER_SCHEMA)
+        return doubts.unknown_outcome(self._attempt, self._spec.name, about, self._entry)
 
     def _trace(self, state: str, **details: Any) -> None:
         self._attempt.trace(

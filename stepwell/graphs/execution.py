@@ -14,6 +14,7 @@ from langgraph.types import Command
 from stepwell.config import limits
 from stepwell.core.errors import FencedError, SkillError, StepwellError
 from stepwell.core.inside import inside_step
+from stepwell.core.loops import run_on
 from stepwell.core.plain import fingerprint, plain, strictly_plain
 from stepwell.graphs import internals
 from stepwell.graphs.attempt import Progress, active
@@ -23,6 +24,7 @@ from stepwell.graphs.model_events import ModelEvents
 from stepwell.graphs.steps import Steps, describe, failed_step
 
 _FIRST_STEP = "stepwell_first_step"
+_ENTRIES_A_WRITE = 1000
 
 
 @dataclass(frozen=True)
@@ -166,11 +168,19 @@ class Execution:
                 was_interrupted = True
         if was_interrupted or self._steps.has_paused:
             pauses = list(self._progress.pauses.values())
+            await self._journal_children(pauses)
             return Paused(pauses or [await self._next_steps_question(config)])
         if output is None and not isinstance(keys, str):
             values = (await self._graph.aget_state(config)).values
             output = {key: values[key] for key in keys if key in values}
         return Succeeded(plain(output))
+
+    async def _journal_children(self, pauses: list[Pause]) -> None:
+        """So that a replay which calls with other input is not taken for a further call."""
+        entries = [pause.entry for pause in pauses if pause.entry]
+        for at in range(0, len(entries), _ENTRIES_A_WRITE):
+            some = entries[at : at + _ENTRIES_A_WRITE]
+            await run_on(self._host.loop, self._host.journal.write(*some))
 
     def _config(self, first_step: int) -> RunnableConfig:
         host, given = self._host, self._request.config or {}

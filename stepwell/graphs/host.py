@@ -42,6 +42,8 @@ class Pause:
     value: Any = None
     schema: dict[str, Any] | None = None
     seconds: float | None = None
+    entry: "Entry | None" = None
+    """What to journal before waiting."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Entry:
-    """What the journal knows of one call of an effect."""
+    """What the journal knows of one call of an effect, or of another skill."""
 
     id: str
     scope: str

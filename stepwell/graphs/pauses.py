@@ -7,17 +7,20 @@ journal when the step runs again. LangGraph's `interrupt()` matches answers by p
 import itertools
 import json
 import uuid
+from dataclasses import replace
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from stepwell.config import limits
 from stepwell.core.durations import Duration, seconds
+from stepwell.core.loops import run_on
 from stepwell.core.plain import fingerprint, strictly_plain
 from stepwell.core.schemas import check_schema
+from stepwell.graphs import doubts
 from stepwell.graphs.attempt import Attempt, current_attempt
 from stepwell.graphs.effects import running_effect
-from stepwell.graphs.host import Pause
+from stepwell.graphs.host import Entry, Pause
 
 _NO_DEFAULT: Any = object()
 
@@ -72,7 +75,16 @@ async def call_skill(name: str, input: Any) -> Any:
     """Run another skill for the same user, and return its output."""
     attempt = _pausing("call_skill()")
     data = strictly_plain(input, f"The input for skill {name!r}", limits.INPUT_BYTES)
-    child = str(uuid.uuid5(uuid.NAMESPACE_OID, attempt.claim("child", name, data)))
+    key = attempt.claim("child", name, data)
+    entry = None
+    if key not in attempt.host.journal.entries(attempt.scope):
+        entry = Entry(key, attempt.scope, f"skill {name!r}", doubts.shown(data), "done", calls=1)
+        earlier, verdict = await _earlier_call(attempt, entry)
+        if "result" in verdict:
+            return verdict["result"]
+        if earlier:
+            key, entry = earlier.id, None
+    child = str(uuid.uuid5(uuid.NAMESPACE_OID, key))
     # When an operator retries this run, a child that failed is retried with it.
     keys = [f"{child}-{retry}" for retry in range(attempt.host.retries + 1)]
     answers = [attempt.host.journal.answers.get(key) for key in keys]
@@ -84,7 +96,23 @@ async def call_skill(name: str, input: Any) -> Any:
         verb = "failed" if failure.source == "failed" else "was cancelled"
         raise attempt.error(f"the run {child} of skill {name!r} {verb}.{cause}")
     call = {"run": child, "skill": name, "input": data}
-    return attempt.pause(Pause(keys[-1], "child", attempt.scope, attempt.step.name, call))
+    step = attempt.step.name
+    return attempt.pause(Pause(keys[-1], "child", attempt.scope, step, call, entry=entry))
+
+
+async def _earlier_call(attempt: Attempt, call: Entry) -> tuple[Entry | None, dict[str, Any]]:
+    """The call that stands for this one, if a replay brought other input and a person says so."""
+    earlier = await doubts.unclaimed(attempt, call.function)
+    if earlier is None:
+        return None, {}
+    question = doubts.unknown_outcome(attempt, call.function, earlier, call)
+    answer = attempt.host.journal.answers.get(question.id) or attempt.pause(question)
+    if answer.value["action"] == "fail":
+        raise doubts.marked_failed(attempt, f"the call of {call.function}")
+    if answer.value["action"] == "done":
+        return earlier, answer.value
+    await run_on(attempt.host.loop, attempt.host.journal.write(replace(earlier, replaced=True)))
+    return None, {}
 
 
 def _pausing(function: str) -> Attempt:

@@ -1,5 +1,7 @@
 """`call_skill`."""
 
+import pytest
+
 from tests.support.deployment import until
 
 DOUBLE = "def work(state): return {'result': 2 * state['given']}"
@@ -121,3 +123,28 @@ async def test_cancelling_reaches_the_children_of_a_child_that_failed(stack):
     """)
     await stack.runs.cancel(run.id)
     assert [run.status for run in await stack.runs.list()] == ["cancelled", "failed", "cancelled"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "result", "children"),
+    [
+        ([{"action": "done"}], 2, 1),
+        ([{"action": "done", "result": {"result": "by hand"}}], "by hand", 1),
+        ([{"action": "fail"}], None, 1),
+        ([{"action": "retry"}, {"action": "done"}], 6, 2),
+    ],
+)
+async def test_replay_with_other_input_asks_before_it_submits_another_child(
+    stack, answers, result, children
+):
+    child = await stack.publish(DOUBLE)
+    run = await stack.run(f"""
+        async def work(state):
+            mark("round")
+            return await call_skill({child!r}, {{"given": times_marked("round")}})
+    """)
+    for answer in answers:
+        assert [question.kind for question in run.questions] == ["unknown_outcome"]
+        run = await stack.answer(run, answer)
+    assert (run.output or {}).get("result") == result
+    assert len(await stack.runs.list(parent=run.id)) == children
