@@ -7,7 +7,7 @@ through one of two functions, so those are wrapped. Graphs outside a run are lef
 import asyncio
 import concurrent.futures
 import itertools
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -28,6 +28,9 @@ from stepwell.core.plain import fingerprint
 INTERRUPT: str = names.INTERRUPT
 
 Policies = Sequence[RetryPolicy]
+
+_WIDE_ROUND = 100
+_GATHER_SECONDS_A_TASK = 50e-6
 
 
 @dataclass(frozen=True)
@@ -224,6 +227,19 @@ def _first(loop: PregelLoop, **options: Any) -> set[str] | None:
     return _unsupervised_first(loop, **options)
 
 
+async def _atick(runner: Any, tasks: Sequence[Any], **options: Any) -> AsyncIterator[None]:
+    """Let a wide round's tasks end in batches. Each one's writes are still stored at once.
+
+    Whenever one has ended, LangGraph waits afresh on all the others, which is quadratic.
+    """
+    async for _ in _unsupervised_atick(runner, tasks, **options):
+        yield
+        if supervisor.get() and len(tasks) > _WIDE_ROUND:
+            await asyncio.sleep(len(tasks) * _GATHER_SECONDS_A_TASK)
+
+
+_unsupervised_atick = _runner.PregelRunner.atick
+_runner.PregelRunner.atick = _atick  # type: ignore[method-assign, assignment]
 _unsupervised_first = PregelLoop._first
 PregelLoop._first = _first  # type: ignore[method-assign, assignment]
 vars(_runner).update(run_with_retry=_run, arun_with_retry=_arun)

@@ -91,8 +91,9 @@ def losing_replies():
     _rewrite("lifecycle.lua", "FIRST_RESEND_MS = 3000", "FIRST_RESEND_MS = 50")
     call = Database.call
 
-    async def call_twice(*arguments):
-        await call(*arguments)
-        return await call(*arguments)
+    async def call_twice(database, script, *arguments):
+        if script.path.stem != "reconcile":  # Whose replies make up for the lost wake-ups.
+            await call(database, script, *arguments)
+        return await call(database, script, *arguments)
 
     Database.call = call_twice
