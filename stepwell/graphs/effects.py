@@ -41,6 +41,11 @@ def effect(function: Any = None, /, *, idempotent: bool = False) -> Any:
     """
     if function is None:
         return functools.partial(effect, idempotent=idempotent)
+    if not hasattr(function, "__qualname__"):
+        raise SkillError(
+            f"@effect takes a function written with def, and got a {type(function).__name__}. "
+            "Put it directly above the def, below a decorator such as @tool."
+        )
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise SkillError(f"@effect cannot record the generator {function.__name__}. Return a list.")
     # Without the version's package, so that a run that moves to a fixed version keeps its journal.
@@ -87,7 +92,7 @@ class Effect:
                 return call.replay(recorded)
             try:
                 with call.running() as function:
-                    result = function(*args, **kwargs)
+                    result = call.refuse_coroutine(function(*args, **kwargs))
             except Exception as error:
                 call.raise_if(block_on(call.loop, call.fail(error)))
                 raise
@@ -185,6 +190,16 @@ class _Call:
             raise
         finally:
             running_effect.reset(token)
+
+    def refuse_coroutine(self, result: Any) -> Any:
+        """A sync decorator hides an async function, whose body has then not begun."""
+        if inspect.iscoroutine(result):
+            result.close()
+            raise self._attempt.error(
+                f"the effect {self._spec.name} returned a coroutine, which was not run. "
+                "Put @effect on an async def that awaits it."
+            )
+        return result
 
     async def finish(self, result: Any) -> None:
         try:

@@ -189,7 +189,7 @@ class Execution:
             **given,
             "callbacks": [ModelEvents()],
             # LangGraph counts afresh in each delivery, so `Steps` keeps the run's own count.
-            "recursion_limit": given.get("recursion_limit", host.manifest.max_steps + 2),
+            "recursion_limit": self._recursion_limit() or host.manifest.max_steps + 2,
             "metadata": {
                 **given.get("metadata", {}),
                 "run_id": host.run.id,
@@ -203,6 +203,12 @@ class Execution:
             },
         }
         return config  # type: ignore[no-any-return]
+
+    def _recursion_limit(self) -> int | None:
+        """LangGraph's own limit, if the request sets one, or the graph a lower one than ours."""
+        own = (self._graph.config or {}).get("recursion_limit")
+        lower = own if own and own <= self._host.manifest.max_steps else None
+        return (self._request.config or {}).get("recursion_limit", lower)
 
     async def _breakpoint(self, config: RunnableConfig) -> Pause | None:
         """A graph that goes on passes its breakpoint, even if a crash kept it from asking."""
@@ -235,6 +241,11 @@ class Execution:
             return Unfinished(tuple(self._progress.refused))
         step = failed_step(error)
         if isinstance(error, GraphRecursionError) and step is None:
+            if error.args and (limit := self._recursion_limit()):
+                return Failed(
+                    f"Skill {self._host.run.skill!r} took more steps than its recursion_limit of "
+                    f"{limit}. If that is no fault, raise it in the run's or the graph's config."
+                )
             return self._past_limit("took more steps than it may", "max_steps")
         skill = f"Skill {self._host.run.skill!r}"
         message = describe(error)

@@ -89,6 +89,11 @@ class Task:
         )
 
     @property
+    def may_interrupt(self) -> bool:
+        """Not in a subgraph that stores nothing, whose tasks get new ids on every replay."""
+        return self._loop.checkpointer is not None or not self._loop.is_nested
+
+    @property
     def checkpoint_write(self) -> asyncio.Future[Any] | concurrent.futures.Future[Any] | None:
         """An `@entrypoint` starts while its checkpoint is still being stored."""
         return getattr(self._loop, "_put_checkpoint_fut", None)

@@ -177,7 +177,8 @@ class Steps:
         self._working.add(attempt)
         with structlog.contextvars.bound_contextvars(step=name):
             try:
-                yield attempt, prepared
+                with _answerable(attempt, task):
+                    yield attempt, prepared
                 if attempt.pauses:
                     raise attempt.error(
                         "it caught a pause and went on. Let GraphInterrupt pass: catch narrower "
@@ -263,6 +264,19 @@ class Steps:
                 log.warning("gave up waiting for an effect, whose outcome stays unknown")
                 return
             await asyncio.sleep(0.01)
+
+
+@contextmanager
+def _answerable(attempt: Attempt, task: Task) -> Iterator[None]:
+    try:
+        yield
+    except GraphInterrupt as paused:
+        if task.may_interrupt or all(each.id in attempt.pauses for each in paused.args[0]):
+            raise
+        raise attempt.error(
+            "no answer can reach an interrupt() in a subgraph with checkpointer=False. "
+            "Compile it without that, or use ask()."
+        ) from None
 
 
 def _path(task: Task, parent: Attempt | None) -> str:

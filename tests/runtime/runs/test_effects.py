@@ -1,8 +1,11 @@
 """An effect is never silently repeated."""
 
+import functools
 import signal
 
 import pytest
+
+import stepwell
 
 CHARGE = """
 @effect{options}
@@ -326,3 +329,17 @@ graph = StateGraph(State).add_node(work, timeout=1).add_edge(START, "work")
 """
     run = await stack.run(charging(graph, "await gate()"))
     assert [question.kind for question in run.questions] == ["unknown_outcome"]
+
+
+async def test_effect_on_a_hidden_async_function_says_that_it_was_not_run(stack):
+    step = """
+async def pay(): mark("paid")
+async def work(state): await effect(lambda: pay())()
+"""
+    run = await stack.run(step)
+    assert ("returned a coroutine, which was not run" in run.error, stack.marks) == (True, [])
+
+
+def test_effect_on_what_is_no_function_says_where_it_goes():
+    with pytest.raises(stepwell.SkillError, match="directly above the def"):
+        stepwell.effect(functools.partial(print))

@@ -161,3 +161,12 @@ async def test_only_worker_keeps_its_run_over_a_pause_of_its_process(own_stack):
     await asyncio.sleep(0.5)
     stack.open()
     assert ((await stack.wait(run)).status, stack.marks) == ("succeeded", ["gate"])
+
+
+async def test_graphs_own_recursion_limit_holds(stack):
+    run = await stack.run("""
+        def again(state): mark("round")
+        looping = StateGraph(State).add_node(again).add_edge(START, "again")
+        graph = looping.add_edge("again", "again").compile().with_config(recursion_limit=3)
+    """)
+    assert ("recursion_limit of 3" in run.error, len(stack.marks)) == (True, 3)
