@@ -26,6 +26,10 @@ def open_chat_model(name: str, settings: Settings, *, retries: int) -> "BaseChat
 
     model, options = _addressed(name, settings)
     try:
+        if "base_url" in options:
+            from stepwell.core.endpoint_clients import client_options
+
+            options |= client_options()
         client: BaseChatModel = init_chat_model(
             model, timeout=settings.model_timeout_seconds, max_retries=retries, **options
         )

@@ -12,7 +12,7 @@ from stepwell.graphs.prices import cost_of
 from stepwell.testing import doubles, run_skill
 from tests.support.agents import HELLO, answer_of, write_agent
 from tests.support.deployment import write_skill
-from tests.support.model_server import MODEL, Refusal, Reply, Silence
+from tests.support.model_server import MODEL, Refusal, Reply, Silence, Whole, call
 from tests.support.small_model import small_model
 
 WAYS = {
@@ -49,6 +49,21 @@ def test_every_request_waits_its_turn_and_a_429_is_tried_again(way, model, run, 
     assert result.output["result"] == "Hello there"
     assert turns == [(MODEL, 0), (MODEL, 1), (MODEL, 2)]
     assert result.steps[0].tokens == 120
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_server_that_ignores_stream_is_asked_once(way, model, run):
+    usage = {"prompt_tokens": 7, "completion_tokens": 2, "total_tokens": 9}
+    model.script(Whole({"choices": [{"message": {"content": "Hello"}}], "usage": usage}))
+    result = run(WAYS[way])
+    assert (result.output["result"], result.steps[0].tokens) == ("Hello", 9)
+
+
+def test_server_that_ignores_stream_can_call_several_tools(model, run):
+    calls = [call("first", n=1), call("second", n=2)]
+    model.script(Whole({"choices": [{"message": {"content": None, "tool_calls": calls}}]}))
+    made = run("def talk(state): return {'result': chat_model().invoke('Hi').tool_calls}").output
+    assert [(c["name"], c["args"]["n"]) for c in made["result"]] == [("first", 1), ("second", 2)]
 
 
 def test_reply_that_breaks_off_is_asked_for_again(model, run):

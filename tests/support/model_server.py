@@ -40,6 +40,13 @@ class Refusal:
     retry_after: float | None = None
 
 
+@dataclass
+class Whole:
+    """One JSON body, whatever the request says of streaming."""
+
+    body: object
+
+
 class Silence:
     """No answer for as long as the server runs."""
 
@@ -122,6 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif isinstance(reply, Refusal):
             wait = {"retry-after": reply.retry_after} if reply.retry_after else {}
             self._send(reply.status, json.dumps({"error": {"message": reply.message}}), **wait)
+        elif isinstance(reply, Whole):
+            self._send(200, json.dumps(reply.body))
         else:
             events = "".join(f"data: {json.dumps(each)}\n\n" for each in _chunks(reply, request))
             self._send(200, events, **{"content-type": "text/event-stream"})
