@@ -277,10 +277,14 @@ def _is_injected(value: object) -> bool:
     return isinstance(value, Runtime | ToolRuntime)
 
 
-def _is_timeout(error: BaseException) -> bool:
+def _is_timeout(error: BaseException, seen: tuple[BaseException, ...] = ()) -> bool:
     """By name as well, since HTTP and database clients each have timeouts of their own."""
     if isinstance(error, BaseExceptionGroup):
-        return any(map(_is_timeout, error.exceptions))
+        return any(_is_timeout(each, seen) for each in error.exceptions)
     kinds = {kind.__name__ for kind in type(error).__mro__}
-    nothing_was_sent = kinds & {"ConnectTimeout", "ConnectTimeoutError", "PoolTimeout"}
-    return not nothing_was_sent and any("timeout" in kind.lower() for kind in kinds)
+    if kinds & {"ConnectTimeout", "ConnectTimeoutError", "PoolTimeout"}:
+        return False  # Nothing was sent.
+    if any("timeout" in kind.lower() for kind in kinds):
+        return True
+    cause = error.__cause__
+    return cause is not None and cause not in seen and _is_timeout(cause, (*seen, cause))

@@ -82,7 +82,11 @@ class Steps:
         async with (parent.seats if parent else self._seats).taken():
             if not (self.control.drain_requested and is_saved):
                 attempt = partial(self._aattempt, task, parent, asyncio.current_task())
-                return await task.aretry(attempt, self._policies(task))
+                try:
+                    return await task.aretry(attempt, self._policies(task))
+                except NodeTimeoutError:
+                    await self._pause_if_cut_off(task.namespace, parent)
+                    raise
         if task.is_call:
             await self._stop_when_idle(parent)
         raise GraphDrained
@@ -105,7 +109,22 @@ class Steps:
         """Let the effects in flight end, so that their results reach the journal."""
         if self._winding_down:
             await asyncio.wait(self._winding_down)
-        await self._effects_ended(None)
+        await self._effects_ended(lambda _: True)
+
+    async def _pause_if_cut_off(self, scope: str, parent: Attempt | None) -> None:
+        """Whoever handles a step's timeout would take its effect for one that did not happen."""
+        await self._effects_ended(lambda caller: caller.scope == scope)
+        if questions := self._cut_off(scope):
+            self._progress.pauses.update(questions)
+            if parent:
+                parent.pauses.update(questions)
+            else:
+                self.has_paused = True
+            raise GraphInterrupt([Interrupt(each.value, id=id) for id, each in questions.items()])
+
+    def _cut_off(self, scope: str) -> dict[str, Pause]:
+        questions = list(self._progress.cut_off.values())
+        return {question.id: question for question in questions if question.scope == scope}
 
     async def _stop_when_idle(self, caller: Attempt | None) -> None:
         """Drain at a `@task`, whose caller could catch an exception and take it for a failure."""
@@ -184,6 +203,8 @@ class Steps:
                         "it caught a pause and went on. Let GraphInterrupt pass: catch narrower "
                         "exceptions, or move the call out of the try block."
                     )
+                for question in self._cut_off(attempt.scope).values():
+                    attempt.pause(question)
             except ParentCommand:
                 self._finished(attempt, task)
                 raise
@@ -247,7 +268,7 @@ class Steps:
 
         async def cancel() -> None:
             if not at_once:
-                await self._effects_ended(attempt)
+                await self._effects_ended(lambda caller: caller is attempt)
             body.cancel()
             body.add_done_callback(lambda _: body.cancelled() or body.exception())
             await asyncio.wait([body], timeout=1)
@@ -256,10 +277,10 @@ class Steps:
         self._winding_down.add(ending)
         ending.add_done_callback(self._winding_down.discard)
 
-    async def _effects_ended(self, of: Attempt | None) -> None:
+    async def _effects_ended(self, is_of: Callable[[Attempt], bool]) -> None:
         deadline = time.monotonic() + EFFECT_PATIENCE_SECONDS
         in_flight = self._progress.in_flight
-        while any(of in (None, caller) for _, caller in in_flight.copy().values()):
+        while any(is_of(caller) for _, caller in in_flight.copy().values()):
             if time.monotonic() > deadline:
                 log.warning("gave up waiting for an effect, whose outcome stays unknown")
                 return
