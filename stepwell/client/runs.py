@@ -13,6 +13,7 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Event, IfBusy, Record, Run, Status, has_stopped
 from stepwell.runtime.submission import Submission, submit
 from stepwell.runtime.trace import Trace
+from stepwell.skills.names import canonical
 
 _MOVABLE = ("waiting", "failed")
 
@@ -92,6 +93,8 @@ class Runs:
         """Newest first. For the next page, pass the last run's id as `before`."""
         names = {"skill": skill, "user": user, "thread": thread, "parent": parent}
         wanted = {field: optional_name(name, field) for field, name in names.items()}
+        if skill is not None:
+            wanted["skill"] = canonical(skill) or skill
         if status is not None:
             wanted["status"] = checked_choice(status, get_args(Status), "status")
         checked_count(limit, "limit", least=1)

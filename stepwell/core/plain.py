@@ -15,6 +15,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
 
+_INTEGER_BOUND = 10**4300  # Python refuses to write a longer one as text.
+
 
 def plain(value: object) -> Any:
     """JSON data for people to read. What has no such form shows as its type's name."""
@@ -67,10 +69,11 @@ def _convert(value: Any, fallback: Callable[[object], Any], depth: int) -> Any:
 
     if isinstance(value, Enum):
         return inner(value.value)
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, str):
         return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else fallback(value)
+    if isinstance(value, int | float):
+        fits = math.isfinite(value) if isinstance(value, float) else abs(value) < _INTEGER_BOUND
+        return value if fits else fallback(value)
     if isinstance(value, list | tuple | deque):
         return [inner(item) for item in value]
     if isinstance(value, Set):
@@ -95,6 +98,8 @@ def _scalar(value: Any, fallback: Callable[[object], Any]) -> Any:
     if hasattr(value, "__array_interface__") and hasattr(value, "tolist"):
         return _convert(value.tolist(), fallback, 0)
     if hasattr(value, "__next__"):  # Reading an iterator would use it up.
+        return fallback(value)
+    if hasattr(value, "get_secret_value"):  # Its JSON is a row of stars, which would pass for it.
         return fallback(value)
     try:
         return to_jsonable_python(value, bytes_mode="base64")

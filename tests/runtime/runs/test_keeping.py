@@ -1,6 +1,7 @@
 """What stays in Redis, for how long, and in what form."""
 
 import pytest
+from pydantic import SecretStr
 
 from stepwell import InvalidInputError, NotFoundError, StepwellError
 from tests.support.deployment import Cluster, tenant_of, until
@@ -128,6 +129,8 @@ def nested(depth):
         ({"input": {"given": nested(200)}}, "more than 100 levels"),
         ({"input": {"given": float("nan")}}, "JSON cannot carry"),
         ({"input": {"given": object()}}, "JSON cannot carry"),
+        ({"input": {"given": [10**5000]}}, "JSON cannot carry"),
+        ({"context": {"key": SecretStr("sesame")}}, "a SecretStr, which JSON cannot carry"),
         ({"input": {"log": "text"}}, "at 'log', 'text' is not of type 'array'"),
         ({"input": {"givne": 1}}, "no key 'givne'. Its keys are: given, result, log"),
         ({"input": [1]}, "is not of type 'object'"),

@@ -151,6 +151,7 @@ async def test_runs_and_threads_are_listed_newest_first_in_pages(own_stack):
         assert [it.id for it in await listing(limit=500)] == ids
         assert [it.id for it in await listing(user="u1", limit=3, before=ids[0])] == ids[2:8:2]
     assert [run.id for run in await stack.runs.list(status="cancelled", user="u0")] == ids[-1:]
+    assert [run.id for run in await stack.runs.list(skill=skill.upper(), limit=1)] == ids[:1]
     with pytest.raises(InvalidInputError, match="Use one of: queued"):
         await stack.runs.list(status="done")
 
