@@ -1,8 +1,8 @@
 """What a wide fan-out costs, and whether it keeps to its limits: `python -m bench.fan_out`.
 
 One run sends each item to a step that sleeps 200 ms, or to a child run with one such step. Two
-workers serve it, at the default lease. The ideal is the time that the sleeps alone would take at the
-limit, so a ratio that holds as the size grows is linear.
+workers serve it, at the default lease. The ideal is the time that the sleeps alone would take at
+the limit, so a ratio that holds as the size grows is linear.
 """
 
 import argparse

@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from itertools import pairwise
 
+from tests.chaos import witness
 from tests.chaos.workload import answer_to
 
 
-async def violations(workload, testimony):
+async def violations(workload):
     """By promise, and only the promises that were broken."""
     runs = {run.id: run for run in await workload.runs()}
     ledger, threads = workload.ledger, defaultdict(dict)
@@ -25,7 +26,7 @@ async def violations(workload, testimony):
         "an idempotent effect has one key of its own": _wrong_keys(ledger),
         "no fenced write lands": [
             f"{write['script']} by process {write['pid']} on {write['run']}"
-            for write in testimony.landed
+            for write in (await witness.testimony(workload.stack)).landed
         ],
         "a thread's runs go in order": [
             fault for jobs in threads.values() for fault in _overlaps(jobs.values(), ledger)

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from tests.chaos import checks, launchers, witness
+from tests.chaos import checks, launchers
 from tests.chaos.launchers import Point
 from tests.chaos.ledger import Ledger
 from tests.chaos.workload import STEPS, Job, Workload
@@ -25,15 +25,13 @@ async def deployed(folder, redis, **settings):
     try:
         async with tenant_of(cluster) as stack:
             workload = Workload(stack, Ledger(folder))
-            await workload.publish()
-            with redis.client() as client:
-                witness.swear_in(client)
+            await workload.prepare()
             yield workload
     finally:
         cluster.close()
 
 
-async def finish(workload, redis, *, or_else=lambda: False):
+async def finish(workload, *, or_else=lambda: False):
     """Answer its questions until every run has ended, and give the violations."""
 
     async def is_over():
@@ -41,24 +39,23 @@ async def finish(workload, redis, *, or_else=lambda: False):
         return or_else() or await workload.has_ended()
 
     await until(is_over, "the runs to end")
-    with redis.client() as client:
-        return await checks.violations(workload, witness.testimony(client))
+    return await checks.violations(workload)
 
 
-async def crash(workload, redis, job, point):
+async def crash(workload, job, point):
     """Whether the worker got to `point`, and the violations once another has finished the run."""
     stack = workload.stack
     doomed = stack.worker(prepare=partial(launchers.dying, point))
     await workload.submit(job)
-    violations = await finish(workload, redis, or_else=lambda: doomed.code is not None)
+    violations = await finish(workload, or_else=lambda: doomed.code is not None)
     if point == Point("after", "finish", len(await workload.runs())):
-        doomed.wait()
+        doomed.wait()  # The last run is seen to end a moment before the worker does.
     if doomed.code is None:
         return False, violations
     assert doomed.code == -signal.SIGKILL, doomed.stderr
     await skip_to_takeover(stack)
     stack.worker(prepare=launchers.watched)
-    return True, await finish(workload, redis)
+    return True, await finish(workload)
 
 
 async def skip_to_takeover(stack):
@@ -73,7 +70,7 @@ async def sweep(root, redis, memory):
     async def attempt(point):
         folder = Path(tempfile.mkdtemp(dir=root))
         async with deployed(folder, redis, memory_url=memory.url) as workload:
-            return workload, *await crash(workload, redis, Job("job", "thread", STEPS), point)
+            return workload, *await crash(workload, Job("job", "thread", STEPS), point)
 
     rehearsal, _, violations = await attempt(None)
     assert not violations, violations

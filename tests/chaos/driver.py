@@ -45,9 +45,7 @@ async def drive(folder, *, runs, faults, seed, without=None):
         cluster = Cluster(folder, **urls, lease_seconds=LEASE_SECONDS, outage_seconds=5 * PATIENCE)
         cleanup.callback(cluster.close)
         workload = Workload(await cleanup.enter_async_context(tenant_of(cluster)), Ledger(folder))
-        await workload.publish()
-        with redis.client() as client:
-            witness.swear_in(client)
+        await workload.prepare()
 
         async def submit(count=1):
             for _ in range(count):
@@ -68,9 +66,7 @@ async def drive(folder, *, runs, faults, seed, without=None):
             await _until_quiet(workload)
             answering.cancel()
 
-        with redis.client() as client:
-            testimony = witness.testimony(client)
-        report = await _report(workload, saboteur, planned, testimony)
+        report = await _report(workload, saboteur, planned)
     report.figures["seconds"] = round(time.monotonic() - started)
     return report
 
@@ -84,17 +80,19 @@ async def _until_quiet(workload):
         await asyncio.sleep(0.2)
 
 
-async def _report(workload, saboteur, planned, testimony):
-    violations = await checks.violations(workload, testimony)
+async def _report(workload, saboteur, planned):
+    violations = await checks.violations(workload)
+    testimony = await witness.testimony(workload.stack)
     runs, reasons = await workload.runs(), Counter()
     for run in runs:
         reasons.update(e.data.get("reason") for e in await workload.stack.events(run, "status"))
     keyed = workload.ledger.by_name("keyed").values()
+    tried = Counter(each["script"] for each in testimony.tried if each["pid"] in saboteur.frozen)
     evidence = {
         "takeovers": reasons["worker lost"],
         "unknown outcomes": workload.unknown_outcomes.total(),
         "writes witnessed": testimony.writes,
-        "writes tried by zombies": sum(each["pid"] in saboteur.frozen for each in testimony.tried),
+        "writes tried by zombies": tried.total(),
     }
     if missing := [f"no {name}" for name, count in evidence.items() if not count]:
         violations["the faults land on work in flight"] = missing
@@ -111,6 +109,7 @@ async def _report(workload, saboteur, planned, testimony):
         "memories": sum("remember" in job.steps for job in workload.jobs.values()),
         "runs handed over on SIGTERM": reasons["handed back"],
         **evidence,
+        "writes tried by zombies, by script": dict(tried),
         "unknown outcomes, by answer": dict(workload.unknown_outcomes),
     }
     return Report(figures, violations)

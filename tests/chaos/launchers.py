@@ -48,9 +48,9 @@ def _rewrite(file, old, new):
     scripts._expand = expand_rewritten
 
 
-def dying(point):
-    """SIGKILL at `point`. Without one, each write is only counted in the ledger."""
-    watched()
+def dying(point, by=signal.SIGKILL, without=None):
+    """Signals itself at `point`. With none, each write is only counted in the ledger."""
+    watched(without)
     call, counts, in_flight = Database.call, Counter(), Counter()
 
     async def call_or_die(database, script, keys, *arguments):
@@ -65,14 +65,14 @@ def dying(point):
             await asyncio.sleep(_SLOW_SECONDS)
             while in_flight.total():
                 await asyncio.sleep(0.001)
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), by)
         in_flight[write, nth] = 1
         try:
             reply = await call(database, script, keys, *arguments)
         finally:
             del in_flight[write, nth]
         if point == ("after", write, nth):
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), by)
         return reply
 
     Database.call = call_or_die

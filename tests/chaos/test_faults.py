@@ -1,8 +1,68 @@
-"""The fault driver, in short."""
+"""The fault driver in short, and proof that its checks can fail."""
 
+import signal
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from tests.chaos import launchers
+from tests.chaos.crashes import deployed, finish, skip_to_takeover
 from tests.chaos.driver import drive
+from tests.chaos.launchers import Point
+from tests.chaos.ledger import note
+from tests.chaos.workload import Job
+from tests.support.deployment import until
+from tests.support.processes import is_stopped
 
 
 async def test_promises_hold_under_every_kind_of_fault(tmp_path):
     report = await drive(tmp_path, runs=50, faults=10, seed=1)
     assert not report.violations, str(report)
+
+
+async def test_effect_is_seen_to_run_twice_without_the_journal(redis_server, tmp_path):
+    async with deployed(tmp_path, redis_server) as workload:
+        workload.stack.worker(prepare=partial(launchers.watched, "journal"))
+        await workload.submit(Job("job", "thread", ("ask",)))
+        assert "no plain effect runs twice" in await finish(workload)
+
+
+@pytest.mark.parametrize(("without", "lands"), [(None, False), ("epoch", True)])
+async def test_zombies_checkpoint_lands_only_without_the_epoch_check(
+    redis_server, tmp_path, without, lands
+):
+    async with deployed(tmp_path, redis_server) as workload:
+        stack, point = workload.stack, Point("before", "put_checkpoint", 3)
+        zombie = stack.worker(prepare=partial(launchers.dying, point, signal.SIGSTOP, without))
+        await workload.submit(Job("job", "thread", ()))
+        await until(lambda: is_stopped(zombie.pid))
+        await skip_to_takeover(stack)
+        stack.worker(prepare=launchers.watched)
+        assert await finish(workload) == {}
+        zombie.send(signal.SIGCONT)
+        await until(lambda: not workload.ledger.deliveries_in_flight())
+        assert ("no fenced write lands" in await finish(workload)) == lands
+
+
+async def test_other_checks_notice_a_story_that_differs_from_the_ledger(
+    redis_server, memory_url, tmp_path, monkeypatch
+):
+    async with deployed(tmp_path, redis_server, memory_url=memory_url) as workload:
+        workload.stack.worker(prepare=launchers.watched)
+        for name in ("first", "second"):
+            await workload.submit(Job(name, "thread", ("remember",)))
+        assert await finish(workload) == {}
+
+        await workload.stack.app.memory.remember("Order first was charged twice", user="thread")
+        monkeypatch.setenv("PROBE_FOLDER", str(tmp_path))
+        note("keyed", "first/reserve", "another key")
+        swapped = reversed(workload.jobs.items())
+        workload.jobs = {id: replace(job, steps=(*job.steps, "child")) for id, job in swapped}
+        assert set(await finish(workload)) == {
+            "every run ends with the right output",
+            "each run and each child is made once",
+            "an idempotent effect has one key of its own",
+            "a thread's runs go in order",
+            "each memory is written once",
+        }

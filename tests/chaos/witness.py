@@ -27,15 +27,22 @@ def is_write(script):
     return "no-writes" not in script.source.partition("\n")[0]
 
 
-def swear_in(client):
+async def swear_in(stack):
     """Redis itself says which of its commands write."""
-    client.sadd("witness:commands", *(name.upper() for name in client.acl_cat("write")))
+    execute = stack.backend.database.execute
+    commands = [name.upper() for name in await execute("ACL", "CAT", "write")]
+    await execute("SADD", _key(stack, "commands"), *commands)
 
 
-def testimony(client):
-    tried, landed = (client.lrange(f"witness:{name}", 0, -1) for name in ("tried", "landed"))
-    writes = int(client.get("witness:writes") or 0)
+async def testimony(stack):
+    execute = stack.backend.database.execute
+    tried, landed = [await execute("LRANGE", _key(stack, of), 0, -1) for of in ("tried", "landed")]
+    writes = int(await execute("GET", _key(stack, "writes")) or 0)
     return Testimony(writes, [*map(json.loads, tried)], [*map(json.loads, landed)])
+
+
+def _key(stack, name):
+    return stack.app._tenant.keys.key("witness", name)
 
 
 def watch():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepwell import ConflictError
+from tests.chaos import witness
 
 STEPS = ("ask", "remember", "pause", "send", "child")
 UNFINISHED = ("queued", "running", "waiting")
@@ -62,7 +63,8 @@ class Workload:
         """By the action that was answered."""
         self._submitting = asyncio.Lock()
 
-    async def publish(self):
+    async def prepare(self):
+        await witness.swear_in(self.stack)
         for folder in sorted(Path(__file__).with_name("skills").iterdir()):
             await self.stack.publish_folder(folder)
 

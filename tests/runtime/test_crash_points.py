@@ -57,10 +57,8 @@ async def client_dies(workload, point, *arguments):
     ],
     ids=str,
 )
-async def test_run_ends_rightly_though_its_worker_dies(
-    workload, redis_server, point, steps, unknown_outcomes
-):
-    assert await crash(workload, redis_server, job(*steps), point) == (True, {})
+async def test_run_ends_rightly_though_its_worker_dies(workload, point, steps, unknown_outcomes):
+    assert await crash(workload, job(*steps), point) == (True, {})
     assert list(workload.unknown_outcomes.elements()) == unknown_outcomes
 
 
@@ -75,27 +73,21 @@ async def test_message_comes_back_if_its_worker_dies_before_taking_the_run(own_s
     assert (await stack.wait(run)).status == "succeeded"
 
 
-async def test_thread_goes_on_though_the_worker_dies_before_waking_the_next_run(
-    workload, redis_server
-):
+async def test_thread_goes_on_though_the_worker_dies_before_waking_the_next_run(workload):
     await workload.submit(Job("earlier", "thread", ()))
-    assert await crash(workload, redis_server, job(), Point("after", "finish")) == (True, {})
+    assert await crash(workload, job(), Point("after", "finish")) == (True, {})
 
 
-async def test_kill_between_pending_writes_and_their_checkpoint_repeats_no_step(
-    workload, redis_server
-):
+async def test_kill_between_pending_writes_and_their_checkpoint_repeats_no_step(workload):
     after_the_fan_out = Point("before", "put_checkpoint", 6)
-    assert await crash(workload, redis_server, job("send"), after_the_fan_out) == (True, {})
+    assert await crash(workload, job("send"), after_the_fan_out) == (True, {})
     doomed = workload.stack.cluster.workers[0].pid
     steps = workload.ledger.by_name("stepped").values()
     assert [[line.pid for line in lines] for lines in steps] == [[doomed]] * 3
 
 
 @pytest.mark.parametrize(("side", "stored"), [("before", 0), ("after", 1)])
-async def test_client_that_died_in_submit_gets_one_run_by_its_key(
-    workload, redis_server, side, stored
-):
+async def test_client_that_died_in_submit_gets_one_run_by_its_key(workload, side, stored):
     await client_dies(
         workload,
         Point(side, "submit"),
@@ -106,26 +98,24 @@ async def test_client_that_died_in_submit_gets_one_run_by_its_key(
     await workload.submit(job(), idempotency_key="key")
     await skip_to_takeover(workload.stack)
     workload.stack.worker(prepare=launchers.watched)
-    assert await finish(workload, redis_server) == {}
+    assert await finish(workload) == {}
 
 
 @pytest.mark.parametrize(("side", "is_open"), [("before", True), ("after", False)])
-async def test_answer_counts_wholly_or_not_at_all_if_its_client_dies(
-    workload, redis_server, side, is_open
-):
+async def test_answer_counts_wholly_or_not_at_all_if_its_client_dies(workload, side, is_open):
     stack = workload.stack
     stack.worker(prepare=launchers.watched)
     run = await stack.wait(await workload.submit(job("ask")))
     answer = json.dumps(answer_to(run.questions[0].value))
     await client_dies(workload, Point(side, "answer"), "runs", "resume", run.id, "--answer", answer)
     assert ((await stack.runs.get(run.id)).questions == run.questions) == is_open
-    assert await finish(workload, redis_server) == {}
+    assert await finish(workload) == {}
 
 
-async def test_run_ends_rightly_though_every_script_is_sent_twice(workload, redis_server):
+async def test_run_ends_rightly_though_every_script_is_sent_twice(workload):
     workload.stack.worker(prepare=launchers.losing_replies)
     run = await workload.submit(job("ask", "send", "child"))
-    assert await finish(workload, redis_server) == {}
+    assert await finish(workload) == {}
     finished = await workload.stack.events(run, "step_finished")
     assert len(finished) == len({event.task for event in finished})
     assert not workload.unknown_outcomes

@@ -9,6 +9,10 @@ def is_alive(pid):
     return bool(state) and not state.startswith("Z")
 
 
+def is_stopped(pid):
+    return _ps("stat", pid).startswith("T")
+
+
 def parent_of(pid):
     return int(_ps("ppid", pid))
 
