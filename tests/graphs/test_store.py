@@ -67,8 +67,14 @@ async def test_it_answers_as_the_in_memory_store_does(store):
     def condition():
         name, sample = chance.choice(["$eq", "$ne", "$gt", "$gte", "$lt", "$lte"]), value()
         return chance.choice(
-            [None, {"n": {name: sample["n"]}}, {"a.b": sample["a.b"]}, {"in": sample["in"]}]
-            + [{"in": {"tag": {"$ne": "x"}}, "n": {"$gt": "1", "$lt": 4}}, {"absent": None}]
+            [
+                None,
+                {"n": {name: sample["n"]}},
+                {"a.b": sample["a.b"]},
+                {"in": sample["in"]},
+                {"in": {"tag": {"$ne": "x"}}, "n": {"$gt": "1", "$lt": 4}},
+                {"absent": None},
+            ]
         )
 
     plain = operator.attrgetter("namespace", "key", "value")
