@@ -1,7 +1,8 @@
 """Every use of LangGraph's private names in running a graph.
 
 LangGraph offers no hook around a task that also reaches subgraphs and `@task`s. Each task passes
-through one of two functions, so those are wrapped. Graphs outside a run are left as they are.
+through one of two functions, and each graph begins in a third, so those are wrapped. Graphs outside
+a run are left as they are.
 """
 
 import asyncio
@@ -69,11 +70,6 @@ class Task:
     def routes(self) -> bool:
         """Whether it has a conditional edge, and so runs a function of the skill's."""
         return not all(isinstance(writer, ChannelWrite) for writer in self._task.writers)
-
-    @property
-    def is_call(self) -> bool:
-        """Whether other code awaits it, as with `@task`, and so would see what it raises."""
-        return self._task.path[0] == names.PUSH and self._task.path[-1] is True
 
     @property
     def has_timeout(self) -> bool:
@@ -221,11 +217,11 @@ async def _arun(
 
 
 def _first(loop: PregelLoop, **options: Any) -> set[str] | None:
-    """Keep a subgraph with `checkpointer=True` from resuming an earlier call in place of this one.
-
-    In the first round of a delivery LangGraph has every subgraph resume, and ignore its input.
-    """
+    """How a subgraph begins."""
     if supervisor.get() and loop.is_nested:
+        loop.control = None  # It would drain by raising into its caller. The supervisor stops it.
+        # In a delivery's first round LangGraph has every subgraph resume, and ignore its input.
+        # With `checkpointer=True`, what it would resume may be an earlier call.
         given = loop.config["configurable"]
         if loop.checkpoint_metadata.get("parents") != given.get(names.CONFIG_KEY_CHECKPOINT_MAP):
             given.pop(names.CONFIG_KEY_RESUMING, None)

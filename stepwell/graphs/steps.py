@@ -87,7 +87,7 @@ class Steps:
                 except NodeTimeoutError:
                     await self._pause_if_cut_off(task.namespace, parent)
                     raise
-        if task.is_call:
+        if parent:
             await self._stop_when_idle(parent)
         raise GraphDrained
 
@@ -127,7 +127,7 @@ class Steps:
         return {question.id: question for question in questions if question.scope == scope}
 
     async def _stop_when_idle(self, caller: Attempt | None) -> None:
-        """Drain at a `@task`, whose caller could catch an exception and take it for a failure."""
+        """Drain inside a step, which could catch an exception and take it for a failure."""
         while caller:
             self._working.discard(caller)
             caller = caller.parent

@@ -210,3 +210,23 @@ async def test_run_whose_version_cannot_be_imported_on_the_worker_fails_and_move
     assert "Install the package that provides 'package_that_workers_lack'" in run.error
     await stack.publish("def work(state): return {'result': 1}", name=run.skill)
     assert (await stack.wait(await stack.runs.retry(run.id, version="latest"))).error is None
+
+
+async def test_step_does_not_take_a_drain_inside_its_subgraph_for_a_failure(own_stack):
+    stack = await own_stack()
+    first = stack.worker()
+    run = await stack.submit("""
+        async def one(given): await gate()
+        async def two(given): mark("two")
+        inner = StateGraph(State).add_sequence([one, two]).add_edge(START, "one").compile()
+        async def work(state):
+            try: await inner.ainvoke({})
+            except Exception: mark("fallback")
+    """)
+    await stack.marked("gate")
+    first.send(signal.SIGTERM)
+    await until(lambda: "worker draining" in first.stderr)
+    stack.open()
+    second = stack.worker()
+    assert ((await stack.wait(run)).status, stack.marks) == ("succeeded", ["gate", "two"])
+    assert await stack.marked("two") == second.pid
