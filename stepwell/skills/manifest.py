@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from stepwell.core.errors import SkillError
 from stepwell.core.text import decode_text
-from stepwell.skills.names import suggestion
+from stepwell.skills.names import canonical, suggestion
 
 MANIFEST = "skill.toml"
 
@@ -80,6 +80,10 @@ class Manifest(BaseModel):
                     f"{grant!r:.80} names no tool. Write a function of tools.py, "
                     '"scripts/FILE", "mcp/SERVER/TOOL" or "skills/SKILL".'
                 )
+            # It would fit no skill, and as an "ask" beside a wide "allow" nobody would notice.
+            name = re.sub(r"[][*?!]", "x", grant.removeprefix("skills/"))
+            if _source(grant) == "skills/" and name != canonical(name):
+                raise ValueError(f"Write the name in {grant!r:.80} in lower case, with hyphens.")
         return tools
 
     def access(self, tool: str) -> Access | None:

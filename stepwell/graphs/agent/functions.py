@@ -23,7 +23,7 @@ def function_tools(skill: LoadedSkill) -> dict[str, Tool]:
     for name, found in _public(skill.module("tools")):
         if access := skill.folder.manifest.access(name):
             with blaming(skill.folder.name, skill.root, f"cannot offer the tool {name!r}"):
-                tools[name] = _tool(found, skill.folder.name, asks=access == "ask")
+                tools[name] = _tool(name, found, skill.folder.name, asks=access == "ask")
     return tools
 
 
@@ -38,8 +38,8 @@ def _public(module: ModuleType) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def _tool(found: Any, skill: str, *, asks: bool) -> Tool:
-    tool = found if isinstance(found, BaseTool) else _structured(found)
+def _tool(name: str, found: Any, skill: str, *, asks: bool) -> Tool:
+    tool = found if isinstance(found, BaseTool) else _structured(name, found)
     spec = convert_to_openai_tool(tool)["function"]
     declared = getattr(tool.args_schema, "model_fields", {})
     if injected := declared.keys() - tool.args.keys():
@@ -63,7 +63,8 @@ def _tool(found: Any, skill: str, *, asks: bool) -> Tool:
     )
 
 
-def _structured(function: Any) -> BaseTool:
+def _structured(name: str, function: Any) -> BaseTool:
+    """Named as it is granted: under `__name__`, an alias would replace a tool that asks."""
     body = "coroutine" if inspect.iscoroutinefunction(function) else "func"
-    description = inspect.getdoc(function) or function.__name__
-    return StructuredTool.from_function(**{body: function}, description=description)
+    description = inspect.getdoc(function) or name
+    return StructuredTool.from_function(**{body: function}, name=name, description=description)

@@ -17,8 +17,8 @@ from stepwell.skills.names import storable
 
 _INTERPRETERS = {".sh": "bash", ".js": "node", ".mjs": "node", ".cjs": "node"}
 _SHEBANG = re.compile(rb"(?:\xef\xbb\xbf)?#!([^\r\n]+)")
-# A path on its own, or as the value of an option such as --out=PATH or -oPATH.
-_OPTION = re.compile(r"^(?:[^=/]*=|-\w)")
+# A path on its own, or as the value of an option such as --out=PATH, -voPATH or --body=@PATH.
+_OPTION = re.compile(r"^(?:[^=/]*=|-\w+)?@?")
 _OUTPUT_BYTES = RESULT_CHARACTERS // 2 - 200
 
 
@@ -78,8 +78,8 @@ def _interpreter(path: str, content: bytes) -> list[str]:
 
 
 def _leaves_folder(argument: str) -> bool:
-    paths = (posixpath.normpath(text) for text in (argument, _OPTION.sub("", argument)))
-    return any(path.startswith(("/", "~", "../", "file:")) or path == ".." for path in paths)
+    paths = (posixpath.normpath(text.lower()) for text in (argument, _OPTION.sub("", argument)))
+    return any(f"{path}/".startswith(("/", "~", "../")) or "file:/" in path for path in paths)
 
 
 def _copy(files: Mapping[str, bytes], scripts: Mapping[str, object], home: Path) -> None:

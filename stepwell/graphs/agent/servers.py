@@ -5,6 +5,7 @@ import contextvars
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from fnmatch import fnmatchcase
 from typing import Any
 
 import httpx2
@@ -18,6 +19,7 @@ from stepwell.core.variables import expand
 from stepwell.graphs.agent.tool import Tool, as_effect, tool_name
 from stepwell.graphs.attempt import Attempt
 from stepwell.graphs.steps import describe
+from stepwell.skills.names import suggestion
 
 _ANSWER_SECONDS = 60
 
@@ -49,6 +51,7 @@ class Connection:
                 f"mcp_servers.{self._name} and the worker's log, then run `stepwell runs retry`.",
                 UnavailableError,
             ) from error
+        self._check_asks(attempt, listed)
         manifest = attempt.host.manifest
         return [
             self._tool(client, tool, manifest.tool_timeout, asks=access == "ask")
@@ -60,6 +63,20 @@ class Connection:
         if session := self._session:
             self._drop(session)
             await asyncio.wait([session.keeper])
+
+    def _check_asks(self, attempt: Attempt, listed: list[types.Tool]) -> None:
+        """A misspelt "ask" beside a wide "allow" would otherwise let calls through unseen."""
+        source = f"mcp/{self._name}/"
+        names = [source + tool.name for tool in listed]
+        grants = {g: a for g, a in attempt.host.manifest.tools.items() if g.startswith(source)}
+        if not any(access == "allow" and "*" in grant for grant, access in grants.items()):
+            return
+        for grant, access in grants.items():
+            if access == "ask" and not any(n == grant or fnmatchcase(n, grant) for n in names):
+                raise attempt.error(
+                    f"skill.toml asks for approval of {grant!r}, which is no tool of that server."
+                    f"{suggestion(grant, names)} Correct or remove the line, and publish again."
+                )
 
     def _drop(self, session: "_Session") -> None:
         session.keeper.cancel()

@@ -75,6 +75,7 @@ def test_allowed_tools_does_not_spare_a_script_its_approval(model, tmp_path):
 
 def test_granted_script_needs_approval_for_a_path_that_leaves_the_skill(use):
     outside = ["/data/a.txt", "../a.txt", "data/../../a.txt", "~/a.txt", "--out=/data/a", "-o../a"]
+    outside += ["-vo/data/a", "@/data/a", "--body=@../a", "-iFILE:///data/a"]
     inside = ["data/a.txt", "--out=a.txt", "1/2", "wait..."]
     result = use({"scripts/a.py": ""}, [script("a.py", path) for path in outside + inside])
     asked = [question.value["arguments"]["arguments"][0] for question in result.questions]

@@ -305,3 +305,15 @@ def test_remembering_can_need_approval(model, tmp_path):
     folder = write_agent(tmp_path, 'memory = "write"\n[tools]\nremember = "ask"')
     result = run_skill(folder, HELLO, answers=[False])
     assert (answer_of(result), result.remembered) == ("Fine", [])
+
+
+def test_second_name_for_a_function_does_not_lift_its_approval(model, run):
+    model.script(call("pay", to="a", cents=1), "Paid")
+    result = run(f'{ALL}\npay = "ask"', tools=f"{TOOLS}\nsend = pay")
+    assert (result.status, result.effects) == ("waiting", [])
+
+
+@pytest.mark.parametrize("name", ["Refund", "pay invoices", "Pay-*"])
+def test_grant_that_no_skills_name_can_fit_is_refused(name):
+    with pytest.raises(SkillError, match="lower case, with hyphens"):
+        parse_manifest(f'[tools]\n"skills/*" = "allow"\n"skills/{name}" = "ask"'.encode())

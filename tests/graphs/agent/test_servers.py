@@ -162,3 +162,10 @@ async def test_killed_worker_repeats_no_recorded_model_or_tool_call(model, ticke
     assert [len(request["messages"]) for request in model.requests] == [2, 5, 5, 8]
     assert model.results() == ["ticket for one", "null", "ticket for two", "It had run."]
     assert run.tokens == 3 * 120
+
+
+def test_misspelt_ask_beside_a_wide_allow_lets_no_call_through(model, tickets, run):
+    model.script(call("tickets__delete_all"), "Done")
+    result = run(tickets.server, GRANT + '"mcp/tickets/delete-all" = "ask"')
+    assert tickets.calls == []
+    assert "Did you mean 'mcp/tickets/delete_all'" in result.error
