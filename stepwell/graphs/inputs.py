@@ -42,6 +42,11 @@ def input_schema(graph: Pregel[Any, Any, Any, Any]) -> dict[str, Any] | None:
         return None
 
 
+def needs_nothing(schema: Any) -> bool:
+    """Whether each of its fields has a default, or may be left out."""
+    return _has_fields(schema) and not any(required for _, required in _fields(schema).values())
+
+
 def _json_schema(annotation: Any) -> dict[str, Any]:
     return TypeAdapter(annotation).json_schema(schema_generator=_Lenient)
 

@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 from stepwell.graphs.agent.graph import with_graph
 from stepwell.graphs.compiling import compile_skill
 from stepwell.graphs.execution import Request
+from stepwell.graphs.inputs import needs_nothing
 from stepwell.graphs.loading import LoadedSkill, load
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
@@ -30,7 +31,9 @@ class Program:
             config["configurable"] = {k: v for k, v in context.items() if not is_reserved(k)}
         elif self.skill.folder.project and context is None and self.graph.context_schema:
             known = get_type_hints(self.graph.context_schema)
-            context = {k: v for k, v in config["configurable"].items() if k in known} or None
+            context = {k: v for k, v in config["configurable"].items() if k in known}
+            if not context and not needs_nothing(self.graph.context_schema):
+                context = None
         return Request(stored["input"], context, config, is_fork="origin" in stored)
 
     @asynccontextmanager

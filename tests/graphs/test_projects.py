@@ -8,6 +8,7 @@ import pytest
 from stepwell.client.skills import Skills
 from stepwell.core.errors import SkillError
 from stepwell.graphs.loading import load
+from stepwell.runtime.program import load_program
 from stepwell.skills.finding import find_skills
 from stepwell.skills.library import Library
 from tests.support.skill_folders import graph_source, write
@@ -143,3 +144,12 @@ async def test_published_project_says_it_is_unpinned_and_needs_no_user(
     assert (
         project(tmp_path, "./a.py:graph", {"a.py": graph_source(2)}).skill.digest != before.digest
     )
+
+
+@pytest.mark.parametrize(("field", "context"), [("tone: str = 'warm'", {}), ("tone: str", None)])
+def test_project_run_without_a_context_gets_the_defaults_of_its_schema(field, context, tmp_path):
+    source = FACTORIES.replace("tone: str", field) + (
+        "graph = StateGraph(dict, context_schema=Context).add_node('a', id).add_edge(START, 'a')"
+    )
+    program = load_program(project(tmp_path, "./make.py:graph", {"make.py": source}).skill)
+    assert program.request({"input": {}, "context": None, "config": None}).context == context
