@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 
+from stepwell.memory.wire import MAX_NAME_CHARACTERS
 from stepwell.runtime import schedules, threads
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
@@ -28,7 +29,7 @@ class Erased(Record):
 
 async def erase(tenant: Tenant, user: str) -> Erased:
     """Schedules make runs, and runs make memories, so they go in that order."""
-    checked_name(user, "user")
+    checked_name(user, "user", MAX_NAME_CHARACTERS)  # Memory takes longer ids than runs do.
     counts: Counter[str] = Counter()
     async for schedule in schedules.find(tenant):
         if schedule.user == user:

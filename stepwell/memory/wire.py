@@ -10,6 +10,7 @@ from stepwell.config.memory import MemorySettings
 from stepwell.core import errors
 
 MAX_BODY_BYTES = 32 * 2**20
+MAX_NAME_CHARACTERS = 1024
 
 STATUSES: dict[type[errors.StepwellError], HTTPStatus] = {
     errors.InvalidInputError: HTTPStatus.BAD_REQUEST,
@@ -21,7 +22,7 @@ STATUSES: dict[type[errors.StepwellError], HTTPStatus] = {
 }
 """An error travels as `{"error": the name of its class, "message": ...}` with this status."""
 
-Name = Annotated[str, Field(min_length=1, max_length=1024)]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
 """A tenant, user, group, key or conversation. Any characters will do."""
 
 

@@ -7,13 +7,11 @@ from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
 
 
-def checked_name(value: Any, what: str) -> str:
+def checked_name(value: Any, what: str, most: int = limits.NAME_CHARACTERS) -> str:
     """An id that a caller chose, which may be any text of a sensible length."""
-    if isinstance(value, str) and 0 < len(value) <= limits.NAME_CHARACTERS and _is_unicode(value):
+    if isinstance(value, str) and 0 < len(value) <= most and _is_unicode(value):
         return value
-    raise InvalidInputError(
-        f"The {what} is {value!r:.80}. Give text of 1 to {limits.NAME_CHARACTERS} characters."
-    )
+    raise InvalidInputError(f"The {what} is {value!r:.80}. Give text of 1 to {most} characters.")
 
 
 def optional_name(value: Any, what: str) -> str | None:

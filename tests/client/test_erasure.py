@@ -42,3 +42,8 @@ async def test_erasing_one_user_stops_their_runs_and_leaves_the_other_everything
     assert min(erased.memories, erased.queries, erased.checkpoints, erased.events) > 0
     assert (await holdings(), await app.memory.history(user="u2")) == (before, memories)
     assert set((await app.erase(user="u1")).model_dump().values()) == {0}
+
+
+async def test_user_whose_id_is_too_long_for_a_run_can_be_erased(stack):
+    await stack.app.memory.remember("Likes tea", user="u" * 1024)
+    assert (await stack.app.erase(user="u" * 1024)).memories == 1
