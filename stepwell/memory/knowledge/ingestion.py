@@ -21,6 +21,10 @@ from stepwell.memory.knowledge.runbooks import HINT, is_runbook
 _BATCH_DOCUMENTS = 64
 _BATCH_CHARACTERS = 100_000
 _DICT_KEYS = {"id", "text", "metadata", "readers"}
+_UNGUARDED = (
+    "Everyone can read {}: readers in front matter or metadata restrict nobody. "
+    "Give them as --reader, or readers=."
+)
 
 
 class Ingestion:
@@ -39,6 +43,7 @@ class Ingestion:
         self._runbooks: list[str] = []
         self._guessed: list[str] = []
         self._empty: list[str] = []
+        self._unguarded: list[str] = []
         self._done = self._total = 0
 
     async def of_dicts(self, items: Iterable[Mapping[str, Any]]) -> None:
@@ -152,6 +157,8 @@ class Ingestion:
         await self._add(document)
 
     async def _add(self, document: Document) -> None:
+        if document.readers is None and "readers" in document.metadata:
+            self._unguarded.append(document.source)
         self._batch.append(document)
         size = sum(len(section.text) for each in self._batch for section in each.sections)
         if len(self._batch) >= _BATCH_DOCUMENTS or size >= _BATCH_CHARACTERS:
@@ -217,6 +224,7 @@ class Ingestion:
                 namesakes.append(entry.source)
         for affected, remark in (
             (opened, "No readers were given, so everyone can now read {}."),
+            (self._unguarded, _UNGUARDED),
             (namesakes, "Documents from another place have the same names, and stay too: {}."),
             (self._guessed, "The encoding was guessed for {}. Save as UTF-8 to be certain."),
             (self._empty, "There is no text in {}."),

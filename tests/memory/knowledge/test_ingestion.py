@@ -152,6 +152,13 @@ async def test_readers_and_metadata_change_without_embedding(knowledge):
     assert await texts(knowledge) == {"Pay"}
 
 
+async def test_readers_in_metadata_are_reported_as_restricting_nobody(knowledge):
+    document = {"id": "pay", "text": "Pay", "metadata": {"readers": ["hr"]}}
+    [note] = (await knowledge.ingest([document], "c")).notes
+    assert note.startswith("Everyone can read pay")
+    assert (await knowledge.ingest([document], "c", readers=["hr"])).notes == []
+
+
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
