@@ -17,7 +17,12 @@ from tests.support.deployment import PATIENCE, Cluster, tenant_of
 from tests.support.memory_service import MemoryService
 from tests.support.redis_server import RedisServer
 
-LEASE_SECONDS = 2
+SETTINGS = {
+    "lease_seconds": 2,
+    "outage_seconds": 5 * PATIENCE,
+    # While the memory service is away, a step can sit through more kills than the default allows.
+    "max_deliveries": 100,
+}
 _FAULTS_AT_ONCE = 2
 
 
@@ -41,8 +46,7 @@ async def drive(folder, *, runs, faults, seed, without=None):
         durable = ("--appendonly", "yes", "--appendfsync", "always")
         redis = cleanup.enter_context(RedisServer(folder, *durable))
         memory = cleanup.enter_context(MemoryService(folder / "memory", STEPWELL_LOG_LEVEL="error"))
-        urls = {"redis_url": redis.url, "memory_url": memory.url}
-        cluster = Cluster(folder, **urls, lease_seconds=LEASE_SECONDS, outage_seconds=5 * PATIENCE)
+        cluster = Cluster(folder, redis_url=redis.url, memory_url=memory.url, **SETTINGS)
         cleanup.callback(cluster.close)
         workload = Workload(await cleanup.enter_async_context(tenant_of(cluster)), Ledger(folder))
         await workload.prepare()

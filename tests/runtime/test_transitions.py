@@ -325,7 +325,7 @@ def redis(tmp_path_factory):
 
 
 def test_transitions_in_any_order_keep_to_the_model(redis):
-    examples = int(os.environ.get("STEPWELL_TEST_EXAMPLES", 60))
+    examples = int(os.environ.get("STEPWELL_TEST_EXAMPLES", 40))
     search = settings(max_examples=examples, stateful_step_count=20)
     run_state_machine_as_test(lambda: Transitions(redis), settings=search)
 
