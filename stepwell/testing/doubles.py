@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -160,8 +161,18 @@ class _Scripted(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=self.replies.popleft())])
 
 
-def scripted(replies: Iterable[str | AIMessage]) -> BaseChatModel:
-    return _Scripted(replies=deque(AIMessage(r) if isinstance(r, str) else r for r in replies))
+def chat_model(given: Any) -> Any:
+    if given is None or hasattr(given, "invoke"):
+        return given
+    if isinstance(given, list | tuple):
+        with suppress(AttributeError, ValueError):
+            return _Scripted(
+                replies=deque(AIMessage(r) if isinstance(r, str) else r for r in given)
+            )
+    raise InvalidInputError(
+        f"model is {given!r:.80}. Give a chat model, or a list of its replies as texts or "
+        "AIMessages. To use provider:model, leave it out and set STEPWELL_MODEL."
+    )
 
 
 def as_question(pause: Pause, run: str) -> Question:
@@ -178,10 +189,15 @@ def as_question(pause: Pause, run: str) -> Question:
 
 
 def _items(given: Iterable[Any]) -> Iterable[Any]:
-    return [given] if isinstance(given, str | Memory | Passage) else given
+    return [given] if isinstance(given, str | Mapping | Memory | Passage) else given or ()
 
 
 def _as(kind: Any, given: Any, **defaults: Any) -> Any:
     if isinstance(given, kind):
         return given
-    return kind(**defaults | ({"text": given} if isinstance(given, str) else given))
+    with suppress(TypeError, ValueError):
+        return kind(**defaults | ({"text": given} if isinstance(given, str) else given))
+    raise InvalidInputError(
+        f"{given!r:.80} is no {kind.__name__}. Give a text, or a dict with 'text' and any of its "
+        "other fields."
+    )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stepwell.config import limits
+from stepwell.config.logging import ensure_logging
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.loops import LoopThread, block_on
@@ -22,6 +23,7 @@ from stepwell.graphs.execution import Execution, Failed, Paused, Request, Succee
 from stepwell.graphs.host import Answer, Host, Pause, RunInfo
 from stepwell.graphs.inputs import input_schema
 from stepwell.runtime import trace
+from stepwell.runtime.arguments import checked_groups, optional_name
 from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.program import Program, load_program
 from stepwell.runtime.records import Question
@@ -65,22 +67,23 @@ def run_skill(
     what every recall and retrieval finds. `effects` maps names to results, or to functions to call
     instead; an effect that is not named runs. `model` is a chat model, or a list of its replies.
     """
+    ensure_logging()
+    request = Request(**strictly_plain({"input": input, "context": context}, "The input", 2**62))
     graphs, journals = LoopThread("graphs"), LoopThread("journals")
     graphs.loop.set_default_executor(ThreadPoolExecutor(limits.THREADS))
-    harness = _Harness(
-        folder=Path(path),
-        settings=load_settings(),
-        loop=journals.loop,
-        answers=doubles.Answers(answers),
-        memories=doubles.Memories(memories, user),
-        knowledge=doubles.Knowledge(passages),
-        stand_ins={name: _stand_in(given) for name, given in (effects or {}).items()},
-        model=doubles.scripted(model) if isinstance(model, list | tuple) else model,
-        user=user,
-        groups=tuple(groups),
-    )
-    request = Request(**strictly_plain({"input": input, "context": context}, "The input", 2**62))
     try:
+        harness = _Harness(
+            folder=Path(path),
+            settings=load_settings(),
+            loop=journals.loop,
+            answers=doubles.Answers(answers),
+            memories=doubles.Memories(memories, user),
+            knowledge=doubles.Knowledge(passages),
+            stand_ins=_stand_ins(effects or {}),
+            model=doubles.chat_model(model),
+            user=optional_name(user, "user"),
+            groups=tuple(checked_groups(groups)),
+        )
         return block_on(graphs.loop, harness.finish(request))
     finally:
         graphs.close()
@@ -118,6 +121,8 @@ class _Harness:
 
     async def _run(self, folder: Path, request: Request, depth: int) -> SkillResult:
         loaded = await asyncio.to_thread(load_program, read_skill(folder))
+        if loaded.skill.folder.manifest.memory != "none" and self.user is None:
+            raise InvalidInputError(f"{folder} has a memory grant, so its runs need a user=.")
         request = replace(request, input={} if request.input is None else request.input)
         async with AsyncExitStack() as stack:
             program = await stack.enter_async_context(loaded.configured(request))
@@ -186,6 +191,12 @@ class _Harness:
             chat_model=self.model,
             skips_waits=True,
         )
+
+
+def _stand_ins(effects: Mapping[str, Any]) -> dict[str, Callable[..., Any]]:
+    if not isinstance(effects, Mapping):
+        raise InvalidInputError(f"effects is {effects!r:.80}. Give a dict from names to results.")
+    return {name: _stand_in(given) for name, given in effects.items()}
 
 
 def _stand_in(given: Any) -> Callable[..., Any]:

@@ -98,3 +98,25 @@ def test_child_is_found_beside_its_parent(skill):
 def test_retries_do_not_wait(skill):
     result = run_skill(skill("def work(state): raise OSError", "retries = 30"))
     assert [step.status for step in result.steps] == ["failed"] * 31
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"model": "openai:gpt-5-mini"}, "STEPWELL_MODEL"),
+        ({"model": [1]}, "list of its replies"),
+        ({"memories": [{"txt": "Likes tea"}]}, "is no Memory"),
+        ({"passages": [1]}, "is no Passage"),
+        ({"effects": ["pay"]}, "Give a dict"),
+        ({"groups": "staff"}, "Give a list"),
+        ({"user": None}, "need a user"),
+    ],
+)
+def test_bad_argument_is_refused_with_the_accepted_form(options, words, skill):
+    with pytest.raises(InvalidInputError, match=words):
+        run_skill(skill(REFUND, GRANTS), **options)
+
+
+def test_one_memory_may_be_given_as_a_dict(skill):
+    folder = skill("async def work(state): return {'result': (await recall('x'))[0].text}", GRANTS)
+    assert run_skill(folder, memories={"text": "Likes tea"}).output["result"] == "Likes tea"

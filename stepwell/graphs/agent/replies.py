@@ -17,6 +17,7 @@ from stepwell.core.plain import strictly_plain
 from stepwell.core.schemas import misfit
 from stepwell.graphs.agent.calls import result_of
 from stepwell.graphs.agent.tool import Tool, tool_name
+from stepwell.graphs.attempt import current_attempt
 from stepwell.graphs.models import chat_model
 
 MALFORMED = "malformed"
@@ -36,7 +37,13 @@ class Reply:
 async def reply_to(prompt: Sequence[BaseMessage], tools: Mapping[str, Tool]) -> Reply:
     model: Any = chat_model()
     if tools:
-        model = model.bind_tools([tool.definition for tool in tools.values()])
+        try:
+            model = model.bind_tools([tool.definition for tool in tools.values()])
+        except NotImplementedError:
+            raise current_attempt("An agent").error(
+                f"it has tools, and a {type(model).__name__} cannot be given any. Choose a model "
+                "with bind_tools; in run_skill, a list of replies will do."
+            ) from None
     streamed = _StreamedArguments()
     config = merge_configs(ensure_config(), {"callbacks": [streamed]})
     message: AIMessage = await model.ainvoke(prompt, config)

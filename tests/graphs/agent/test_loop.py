@@ -1,6 +1,7 @@
 """The loop and Python tools, through the real OpenAI client and a scripted server."""
 
 import pytest
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage
 
 from stepwell import InvalidInputError, SkillError
@@ -317,3 +318,8 @@ def test_second_name_for_a_function_does_not_lift_its_approval(model, run):
 def test_grant_that_no_skills_name_can_fit_is_refused(name):
     with pytest.raises(SkillError, match="lower case, with hyphens"):
         parse_manifest(f'[tools]\n"skills/*" = "allow"\n"skills/{name}" = "ask"'.encode())
+
+
+def test_model_that_takes_no_tools_is_named(run):
+    error = run(model=FakeListChatModel(responses=["Hi"])).error
+    assert "a FakeListChatModel cannot be given any" in error
