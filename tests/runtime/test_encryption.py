@@ -25,7 +25,9 @@ def test_sealed_data_is_unreadable_differs_each_time_and_opens(size):
     assert keyed("k" * size).open(first) == b"confidential"
 
 
-@pytest.mark.parametrize("data", [b"", b"plain", keyed().seal(b"looks sealed")])
+@pytest.mark.parametrize(
+    "data", [b"", b"plain", pytest.param(keyed().seal(b"text"), id="looks sealed")]
+)
 def test_data_from_before_the_key_still_opens(data):
     assert keyed().open(Cipher(None).seal(data)) == data
 
