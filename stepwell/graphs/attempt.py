@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Awaitable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -33,6 +34,8 @@ class Progress:
     """A question for each effect that was cancelled midway and is not safe to call again."""
     refused: list[str] = field(default_factory=list)
     """The questions whose answers `interrupt(response_schema=...)` turned down."""
+    failures_met: Counter[str] = field(default_factory=Counter)
+    """How often each effect has raised, in earnest or from the journal."""
 
 
 class Attempt:
@@ -50,6 +53,7 @@ class Attempt:
         self.has_trace = False
         self.unlogged_start: dict[str, Any] | None = None
         self.pauses: dict[str, Pause] = {}
+        self.failures_met: Counter[str] = Counter()
         self._paused_callers: dict[object, Pause] = {}
         self.scope: str = scope or (parent.scope if parent else step.id)
         # By key, the attempt whose call holds it; None once a failed call has let it go.

@@ -17,7 +17,7 @@ from langgraph.runtime import Runtime
 from stepwell.core.errors import SkillError, StepwellError
 from stepwell.core.loops import block_on, run_on
 from stepwell.core.plain import plain
-from stepwell.graphs import doubts
+from stepwell.graphs import doubts, failures
 from stepwell.graphs.attempt import current_attempt
 from stepwell.graphs.host import Entry, Pause
 from stepwell.graphs.steps import describe
@@ -88,7 +88,7 @@ class Effect:
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         with _Call(self, args, kwargs).in_flight() as call:
-            if recorded := block_on(call.loop, call.begin()):
+            if (recorded := block_on(call.loop, call.begin())) is not None:
                 return call.replay(recorded)
             try:
                 with call.running() as function:
@@ -101,7 +101,7 @@ class Effect:
 
     async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
         with _Call(self, args, kwargs).in_flight() as call:
-            if recorded := await run_on(call.loop, call.begin()):
+            if (recorded := await run_on(call.loop, call.begin())) is not None:
                 return call.replay(recorded)
             try:
                 with call.running() as function:
@@ -147,10 +147,14 @@ class _Call:
         finally:
             del calls[self]
 
-    async def begin(self) -> Entry | Pause | None:
+    async def begin(self) -> Entry | Pause | Exception | None:
         """What to go by in place of calling. With nothing, the intent to call is journaled."""
         await self._earlier_attempt_returned()
         own = self._stored(self._entry.id)
+        if own and own.state == "failed" and own.retries < self._attempt.host.retries:
+            own = replace(own, failures=())  # An operator's retry calls again.
+        if own and (failure := self._next_failure(own)):
+            return failures.restore(failure, self._attempt.host)
         if own and own.state == "done":
             return own
         doubtful = own if own else await doubts.unclaimed(self._attempt, self._spec.identity)
@@ -163,14 +167,18 @@ class _Call:
                 return await self._accept(answer.value, doubtful)
             changes = [] if own else [replace(doubtful, replaced=True)]
         current_attempt(f"The effect {self._spec.name}")  # The step may have ended meanwhile.
-        self._entry = replace(self._entry, calls=own.calls + 1 if own else 1)
+        if own:
+            self._entry = replace(self._entry, calls=own.calls + 1, failures=own.failures)
         await self._journal.write(*changes, self._entry)
         self._trace("started")
         return None
 
-    def replay(self, recorded: Entry | Pause) -> Any:
+    def replay(self, recorded: Entry | Pause | Exception) -> Any:
         if isinstance(recorded, Pause):
             self._attempt.pause(recorded)
+        if isinstance(recorded, Exception):
+            self._trace("replayed", error=describe(recorded))
+            raise recorded
         self._trace("replayed")
         return self._serializer.loads_typed(recorded.result) if recorded.result else None
 
@@ -208,13 +216,23 @@ class _Call:
             raise self._attempt.error(
                 f"the effect {self._spec.name} ran, but its result cannot be recorded. {error}"
             ) from error
-        await self._journal.write(replace(self._entry, state="done", result=stored))
+        # Failures that ended earlier attempts are no part of this one's path.
+        met = self._attempt.failures_met[self._entry.id]
+        caught = self._entry.failures[-met:] if met else ()
+        await self._journal.write(
+            replace(self._entry, state="done", result=stored, failures=caught)
+        )
         self._trace("done")
 
     async def fail(self, error: Exception) -> Pause | None:
         """Journal a failure. A timeout is none, since the other side may still have acted."""
         if not _is_timeout(error):
-            await self._journal.write(replace(self._entry, state="failed"))
+            host = self._attempt.host
+            recorded = (*self._entry.failures, failures.record(error, host))
+            self._count_failure()
+            await self._journal.write(
+                replace(self._entry, state="failed", failures=recorded, retries=host.retries)
+            )
             self._trace("failed", error=describe(error))
             return None
         self._trace("unknown", error=describe(error))
@@ -238,6 +256,19 @@ class _Call:
         key = self._entry.id
         while next((c for c, (k, _) in calls.copy().items() if k == key), self) is not self:
             await asyncio.sleep(0.01)
+
+    def _next_failure(self, entry: Entry) -> str | None:
+        """Each delivery meets the recorded failures in turn, so only a further try is a call."""
+        counter = self._attempt if entry.state == "done" else self._attempt.progress
+        met = counter.failures_met[entry.id]
+        if met >= len(entry.failures):
+            return None
+        self._count_failure()
+        return entry.failures[met]
+
+    def _count_failure(self) -> None:
+        self._attempt.failures_met[self._entry.id] += 1
+        self._attempt.progress.failures_met[self._entry.id] += 1
 
     def _stored(self, key: str) -> Entry | None:
         return self._journal.entries(self._attempt.scope).get(key)

@@ -1,7 +1,7 @@
 """What a running graph needs from whoever runs it: a worker, or a test."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -67,6 +67,10 @@ class Entry:
     state: Literal["started", "done", "failed"]
     calls: int
     result: tuple[str, bytes] | None = None
+    failures: Sequence[str] = ()
+    """What the earlier calls raised."""
+    retries: int = 0
+    """How often an operator had retried the run by the last of those."""
     replaced: bool = False
     """A person let a call with other arguments go ahead in its place."""
 

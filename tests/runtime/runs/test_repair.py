@@ -134,3 +134,22 @@ async def started(stack, run, tasks):
     return (
         len({e.task for e in await stack.events(run, "step_started") if "part" in e.step}) == tasks
     )
+
+
+async def test_effects_error_is_replayed_after_a_pause_and_called_again_by_a_retry(stack):
+    run = await stack.run("""
+        class Declined(Exception): pass
+        @effect
+        def pay():
+            mark("pay")
+            if times_marked("pay") == 1: raise Declined
+        def work(state):
+            try: pay()
+            except Declined:
+                ask("Give up?")
+                raise
+    """)
+    run = await stack.answer(run, True)
+    assert ("Declined" in run.error, stack.marks) == (True, ["pay"])
+    run = await stack.wait(await stack.runs.retry(run.id))
+    assert (run.status, stack.marks) == ("succeeded", ["pay", "pay"])
