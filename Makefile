@@ -18,6 +18,8 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	mkdir -p .venv/skills && ln -sfn ../../stepwell/demo/rollback-deploy .venv/skills/rollback_deploy
+	MYPYPATH=.venv/skills $(BIN)/mypy --package rollback_deploy
 	$(BIN)/lint-imports
 
 # Keeps the pinned versions that still fit. `make lock ARGS=--upgrade` takes the newest.

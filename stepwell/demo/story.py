@@ -14,7 +14,7 @@ from stepwell.demo.sandbox import Sandbox, open_sandbox
 from stepwell.demo.shop import Shop
 from stepwell.runtime.records import Run, has_stopped
 
-SKILL = Path(__file__).with_name("rollback_deploy")
+SKILL = Path(__file__).with_name("rollback-deploy")
 DOCUMENTS = Path(__file__).with_name("documents")
 OPERATOR = "operator"
 PREFERENCES = {
