@@ -14,13 +14,15 @@ class Slots:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._held: dict[str, tuple[str, int]] = {}
+        self._in_turn = asyncio.Lock()
 
     async def acquire(self, skill: str, limit: int, waiter: Wakeup | None = None) -> str | None:
         """A slot, if one is free. If none is, `waiter` is sent again when its turn has come."""
         slot = uuid.uuid4().hex
         place = json.dumps(waiter._replace(ticket="")) if waiter else ""
-        if not await self._call("acquire", skill, limit, slot, place):
-            return None
+        async with self._in_turn:  # On several connections, runs would overtake one another.
+            if not await self._call("acquire", skill, limit, slot, place):
+                return None
         self._held[slot] = (skill, limit)
         return slot
 
