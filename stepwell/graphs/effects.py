@@ -26,6 +26,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 running_effect: ContextVar[str | None] = ContextVar("effect", default=None)
 
+effect_names: set[str] = set()
+"""Of every effect that this process has defined."""
+
 _MARK = "_stepwell_effect"
 
 
@@ -51,6 +54,7 @@ def effect(function: Any = None, /, *, idempotent: bool = False) -> Any:
     # Without the version's package, so that a run that moves to a fixed version keeps its journal.
     module = re.sub(r"^_stepwell_\w+\.", "", function.__module__ or "")
     spec = Effect(function, function.__name__, f"{module}.{function.__qualname__}", idempotent)
+    effect_names.add(spec.name)
     wrapper = spec.acall if inspect.iscoroutinefunction(function) else spec.call
     marked = functools.wraps(function)(_unbound(wrapper))
     vars(marked)[_MARK] = True

@@ -1,5 +1,6 @@
 """What `run_skill` puts in the place of the services."""
 
+import difflib
 import json
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
@@ -17,6 +18,7 @@ from langgraph.store.memory import InMemoryStore
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
+from stepwell.graphs.effects import effect_names
 from stepwell.graphs.grants import require_store
 from stepwell.graphs.host import Answer, Entry, GiveBack, Pause, StepRef
 from stepwell.runtime.records import Event, Question
@@ -78,6 +80,17 @@ class Store(InMemoryStore):
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         return self.batch(ops)
+
+
+class StandIns(dict[str, Any]):
+    def get(self, name: str, real: Any = None, /) -> Any:
+        """A misspelt name must not let the real effect run."""
+        unknown = [] if name in self else self.keys() - effect_names
+        for misspelt in difflib.get_close_matches(name, unknown, n=1):
+            raise InvalidInputError(
+                f"effects= names {misspelt!r}, which is no effect. Use {name!r}."
+            )
+        return super().get(name, real)
 
 
 class Answers:

@@ -196,7 +196,7 @@ class _Harness:
 def _stand_ins(effects: Mapping[str, Any]) -> dict[str, Callable[..., Any]]:
     if not isinstance(effects, Mapping):
         raise InvalidInputError(f"effects is {effects!r:.80}. Give a dict from names to results.")
-    return {name: _stand_in(given) for name, given in effects.items()}
+    return doubles.StandIns({name: _stand_in(given) for name, given in effects.items()})
 
 
 def _stand_in(given: Any) -> Callable[..., Any]:

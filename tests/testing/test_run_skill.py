@@ -88,6 +88,11 @@ def test_input_or_answer_that_does_not_fit_is_refused(skill):
         run_skill(folder, answers=["one"])
 
 
+def test_misspelt_stand_in_does_not_let_the_real_effect_run(skill):
+    result = run_skill(skill(REFUND, GRANTS), {"given": "A1"}, answers=[True], effects={"pya": 1})
+    assert "effects= names 'pya', which is no effect. Use 'pay'." in result.error
+
+
 def test_child_is_found_beside_its_parent(skill):
     skill("def work(state): return {'result': ask('?')}", name="child")
     parent = skill("async def work(state): return await call_skill('child', {})")
