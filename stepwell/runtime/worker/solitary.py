@@ -10,11 +10,13 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 
 from stepwell.config.logging import configure_logging
 from stepwell.config.settings import Settings
 from stepwell.core.loops import exit_despite_threads
+from stepwell.graphs.steps import EFFECT_PATIENCE_SECONDS
 from stepwell.runtime.backend import Backend, Tenant, open_backend
 from stepwell.runtime.queue import Wakeup
 from stepwell.runtime.worker.capacity import Room, Seat
@@ -24,6 +26,7 @@ from stepwell.runtime.worker.leases import Leases
 from stepwell.runtime.worker.stage import Stage
 
 _PROCESSES = 4
+_RELEASE_SECONDS = 5
 
 
 class Solitary:
@@ -84,13 +87,16 @@ def _wind_down(leases: Leases, seconds: float) -> None:
     asyncio.get_running_loop().call_later(seconds, leases.stop)
 
 
-def _die_with_parent() -> None:
+def _leave_with_parent(drain_seconds: float) -> None:
+    """By draining, since another run may have killed the parent, and this one is not to blame."""
     os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(drain_seconds + EFFECT_PATIENCE_SECONDS + _RELEASE_SECONDS)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_die_with_parent, daemon=True).start()
     configure_logging((given := Settings()).log_level)
+    threading.Thread(target=_leave_with_parent, args=[given.drain_seconds], daemon=True).start()
     asyncio.run(_take_a_step(given, Wakeup(*json.loads(sys.argv[1]))))
     exit_despite_threads(0)

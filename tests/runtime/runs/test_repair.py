@@ -4,6 +4,7 @@ import pytest
 
 from stepwell import ConflictError, InvalidInputError, NotFoundError
 from tests.support.deployment import until
+from tests.support.processes import is_alive
 
 PRICING = """
 @effect
@@ -109,6 +110,21 @@ async def test_run_that_kills_its_workers_fails_and_those_beside_it_do_not(own_s
     stack.open()
     assert [(await stack.wait(run)).status for run in bystanders] == ["succeeded"] * 2
     assert (survivor.code, stack.marks.count("poison")) == (None, 3)
+
+
+async def test_suspect_run_is_not_blamed_for_a_death_of_the_worker_that_set_it_apart(own_stack):
+    stack = await own_stack(lease_seconds=2, max_deliveries=2, drain_seconds=0)
+    stack.worker()
+    run = await stack.submit("async def work(state): await gate()")
+    (await stack.worker_at("gate")).kill()
+    second = stack.worker()
+    alone = await stack.marked("gate", 2)
+    assert alone != second.pid
+    second.kill()
+    await until(lambda: not is_alive(alone))
+    stack.open()
+    stack.worker()
+    assert (await stack.wait(run)).status == "succeeded"
 
 
 async def test_crashes_with_progress_between_them_do_not_add_up(own_stack):
