@@ -7,6 +7,7 @@ message that is lost, late or doubled does no harm.
 from __future__ import annotations
 
 import asyncio
+import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
     from docket import Docket, Worker
 
 log = structlog.get_logger()
+
+# In a user's program it would print once a second that Redis is away.
+logging.getLogger("docket.strikelist").setLevel(logging.ERROR)
 
 _TASK = "wake"
 _SEND_SECONDS = 10

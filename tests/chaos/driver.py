@@ -17,12 +17,7 @@ from tests.support.deployment import PATIENCE, Cluster, tenant_of
 from tests.support.memory_service import MemoryService
 from tests.support.redis_server import RedisServer
 
-SETTINGS = {
-    "lease_seconds": 2,
-    "outage_seconds": 5 * PATIENCE,
-    # While the memory service is away, a step can sit through more kills than the default allows.
-    "max_deliveries": 100,
-}
+SETTINGS = {"lease_seconds": 2, "outage_seconds": 5 * PATIENCE}
 _FAULTS_AT_ONCE = 2
 
 
@@ -38,7 +33,7 @@ class Report:
         return "\n".join([*lines, "FAILED" if self.violations else "PASSED"])
 
 
-async def drive(folder, *, runs, faults, seed, without=None):
+async def drive(folder, *, runs, faults, seed, without=None, **settings):
     """The seed fixes the jobs and the faults. Where exactly each lands is up to the clock."""
     started = time.monotonic()
     jobs, planned = random_jobs(Random(seed)), plan(Random(seed), faults)
@@ -46,7 +41,7 @@ async def drive(folder, *, runs, faults, seed, without=None):
         durable = ("--appendonly", "yes", "--appendfsync", "always")
         redis = cleanup.enter_context(RedisServer(folder, *durable))
         memory = cleanup.enter_context(MemoryService(folder / "memory", STEPWELL_LOG_LEVEL="error"))
-        cluster = Cluster(folder, redis_url=redis.url, memory_url=memory.url, **SETTINGS)
+        cluster = Cluster(folder, redis_url=redis.url, memory_url=memory.url, **SETTINGS | settings)
         cleanup.callback(cluster.close)
         workload = Workload(await cleanup.enter_async_context(tenant_of(cluster)), Ledger(folder))
         await workload.prepare()
