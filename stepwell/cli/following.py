@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from stepwell.cli.connecting import stdout_kept_clean, with_tenant
 from stepwell.cli.run_views import EventPrinter, show_run
-from stepwell.cli.session import stdout_kept_clean, with_tenant
 from stepwell.cli.shared import err, printable, report
 from stepwell.cli.worker import CONCURRENCY
 from stepwell.config.logging import configure_logging

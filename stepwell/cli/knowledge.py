@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 from rich.text import Text
 
-from stepwell.cli.session import with_app
+from stepwell.cli.connecting import with_app
 from stepwell.cli.shared import (
     COLOURS,
     AsJson,

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from stepwell.cli.connecting import publish_project, with_app
 from stepwell.cli.following import start_and_follow
-from stepwell.cli.session import publish_project, with_app
 from stepwell.cli.shared import AsJson, parse_json, print_table, report
 
 if TYPE_CHECKING:

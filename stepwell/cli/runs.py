@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from stepwell.cli.connecting import publish_project, stdout_kept_clean, with_app, with_tenant
 from stepwell.cli.following import conclude, start_and_follow, warning_if_unserved
 from stepwell.cli.run import Detach, optional_json
 from stepwell.cli.run_views import EventPrinter, show_moves, show_run, show_runs, show_trace
-from stepwell.cli.session import publish_project, stdout_kept_clean, with_app, with_tenant
 from stepwell.cli.shared import AsJson, err, out, parse_json, print_json, printable, report
 
 if TYPE_CHECKING:

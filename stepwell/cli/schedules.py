@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from stepwell.cli.connecting import publish_project, with_app, with_tenant
 from stepwell.cli.run import Context, Groups, IfBusy, Input, Skill, Thread, User, optional_json
-from stepwell.cli.session import publish_project, with_app, with_tenant
 from stepwell.cli.shared import AsJson, out, print_table, printable, report
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from rich.text import Text
 
-from stepwell.cli.session import stdout_kept_clean, with_app
+from stepwell.cli.connecting import stdout_kept_clean, with_app
 from stepwell.cli.shared import AsJson, err, out, print_table, printable, report
 from stepwell.skills.names import short
 

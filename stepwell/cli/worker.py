@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwell.cli.session import publish_project, with_tenant
+from stepwell.cli.connecting import publish_project, with_tenant
 from stepwell.config import limits
 from stepwell.config.logging import configure_logging
 from stepwell.core.errors import InvalidInputError
