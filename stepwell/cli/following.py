@@ -80,12 +80,12 @@ async def _follow(tenant: Tenant, run: Run, *, shows_steps: bool) -> Run:
 @asynccontextmanager
 async def _own_worker(tenant: Tenant, run_id: str) -> AsyncIterator[None]:
     """Serve the queues that no worker does, for as long as the command lasts."""
-    finished = asyncio.Event()
+    finished: asyncio.Future[None] = asyncio.Future()
 
     async def serve() -> None:
         while not (queues := await _unserved(tenant, run_id)):
-            await asyncio.wait([done], timeout=_CHECK_SECONDS)
-            if finished.is_set():
+            await asyncio.wait([finished], timeout=_CHECK_SECONDS)
+            if finished.done():
                 return
         from stepwell.runtime.worker.worker import Worker
 
@@ -95,22 +95,22 @@ async def _own_worker(tenant: Tenant, run_id: str) -> AsyncIterator[None]:
         else:
             configure_logging("warning", omit=("step failed", "run failed"))
         worker = Worker(tenant.backend, queues, CONCURRENCY, listed=False)
-        done.add_done_callback(lambda _: worker.drain())
+        finished.add_done_callback(lambda _: worker.drain())
         await worker.run()
 
-    done = asyncio.create_task(finished.wait())
     serving = asyncio.create_task(serve())
     try:
         yield
     finally:
-        finished.set()
+        finished.set_result(None)
         await serving
 
 
 async def _unserved(tenant: Tenant, run_id: str) -> list[str]:
     _, versions = await tenant.backend.library.catalogue()
     queues = {await _queue_of(tenant, run_id), *(v.manifest.queue for v in versions or ())}
-    return [queue for queue in sorted(queues) if not await tenant.backend.fleet.serves(queue)]
+    workers = await tenant.backend.fleet.workers()
+    return sorted(queues.difference(*(worker.queues for worker in workers)))
 
 
 async def _queue_of(tenant: Tenant, run_id: str) -> str:

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from stepwell.config.printable import printable as printable
 from stepwell.core.errors import InvalidInputError
 
 T = TypeVar("T")
@@ -23,15 +24,6 @@ COLOURS = {"state": "cyan", "memory": "magenta", "knowledge": "green", "skill": 
 # Markup is off, so that users' text stays text. Style with `rich.text.Text`.
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
-
-_CONTROLS = {
-    code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if code not in (9, 10)
-}
-
-
-def printable(text: object) -> str:
-    """Spell out control characters, which would otherwise command the terminal."""
-    return str(text).translate(_CONTROLS)
 
 
 def print_json(value: object) -> None:

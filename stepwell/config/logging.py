@@ -11,14 +11,13 @@ import structlog
 from structlog.processors import CallsiteParameter, CallsiteParameterAdder
 from structlog.typing import EventDict, Processor
 
+from stepwell.config.printable import printable
+
 _CHATTY = (
     *("asyncio", "filelock", "hpack", "httpcore", "httpcore2", "httpx", "httpx2"),
     *("huggingface_hub", "markdown_it", "openai", "redis", "urllib3", "uvicorn", "watchfiles"),
     *("uvicorn.access", "uvicorn.error"),
 )
-_CONTROLS = {
-    code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if code not in (9, 10)
-}
 _PACKAGE = Path(__file__).parents[1]
 _add_caller = CallsiteParameterAdder([CallsiteParameter.PATHNAME], additional_ignores=[__name__])
 
@@ -93,8 +92,7 @@ def _steps() -> list[Processor]:
 
 def _spell_out_controls(_logger: Any, _level: str, event: EventDict) -> EventDict:
     return {
-        key: value.translate(_CONTROLS) if isinstance(value, str) else value
-        for key, value in event.items()
+        key: printable(value) if isinstance(value, str) else value for key, value in event.items()
     }
 
 

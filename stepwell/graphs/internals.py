@@ -1,8 +1,8 @@
 """Every use of LangGraph's private names in running a graph.
 
 LangGraph offers no hook around a task that also reaches subgraphs and `@task`s. Each task passes
-through one of two functions, and each graph begins in a third, so those are wrapped. Graphs outside
-a run are left as they are.
+through one of two functions, so those are wrapped, as are the start of a graph and its wait for a
+round. Graphs outside a run are left as they are.
 """
 
 import asyncio

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
+from stepwell.config import limits
 from stepwell.core.errors import SkillError
 from stepwell.core.text import decode_text
 from stepwell.skills.names import canonical, suggestion
@@ -38,7 +39,7 @@ class Manifest(BaseModel):
     counter_examples: list[Text] = []
     """Requests that look like its own and are not."""
 
-    queue: str = Field(default="default", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
+    queue: str = Field(default="default", pattern=limits.QUEUE_NAME)
     """The queue that its runs wait in."""
 
     concurrency: Count | None = None

@@ -1,9 +1,8 @@
 #!lua flags=no-writes
+--include lib/clock.lua
 -- The time, then when a run, an expiry and a schedule of the tenant next fall due.
-local clock = redis.call('TIME')
 local function earliest(index, offset)
   local time = redis.call('ZRANGE', KEYS[1] .. index, 0, 0, 'WITHSCORES')[2]
   return time and time + offset or false
 end
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 return {now, earliest('due', 0), earliest('ended', ARGV[1]), earliest('schedules:due', 0)}

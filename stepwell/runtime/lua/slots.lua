@@ -1,13 +1,10 @@
 #!lua flags=allow-oom
+--include lib/clock.lua
 -- A skill's fleet-wide concurrency. Slots are leased, and runs wait for them in order.
 local action, skill, holder, waiter = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local limit, lease = tonumber(ARGV[5]), tonumber(ARGV[6])
 local slots, line = KEYS[1] .. 'slots:' .. skill, KEYS[1] .. 'slots:' .. skill .. ':line'
 local contended = KEYS[1] .. 'slots'
-
-local clock = redis.call('TIME')
-local micros = clock[1] * 1000000 + clock[2]
-local now = math.floor(micros / 1000)
 
 if action == 'renew' then
   redis.call('ZADD', slots, 'XX', now + lease, holder)

@@ -10,6 +10,5 @@ if next_time == '' then
   return redis.call('ZREM', due, id)
 end
 if definition ~= '' then redis.call('HSET', definitions, id, definition) end
-local clock = redis.call('TIME')
-set_due('schedules:due', id, next_time, clock[1] * 1000 + math.floor(clock[2] / 1000))
+set_due('schedules:due', id, next_time)
 return 1

@@ -35,6 +35,9 @@ log = structlog.get_logger()
 
 _STOP_SECONDS = 2
 
+RELEASE_SECONDS = EFFECT_PATIENCE_SECONDS + 5
+"""How long a delivery that was told to stop may take to release its run."""
+
 
 class Delivery:
     def __init__(

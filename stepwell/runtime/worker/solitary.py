@@ -16,17 +16,15 @@ from contextlib import suppress
 from stepwell.config.logging import configure_logging
 from stepwell.config.settings import Settings
 from stepwell.core.loops import exit_despite_threads
-from stepwell.graphs.steps import EFFECT_PATIENCE_SECONDS
 from stepwell.runtime.backend import Backend, Tenant, open_backend
 from stepwell.runtime.queue import Wakeup
 from stepwell.runtime.worker.capacity import Room, Seat
 from stepwell.runtime.worker.claim import Claim
-from stepwell.runtime.worker.delivery import Delivery
+from stepwell.runtime.worker.delivery import RELEASE_SECONDS, Delivery
 from stepwell.runtime.worker.leases import Leases
 from stepwell.runtime.worker.stage import Stage
 
 _PROCESSES = 4
-_RELEASE_SECONDS = 5
 
 
 class Solitary:
@@ -91,7 +89,7 @@ def _leave_with_parent(drain_seconds: float) -> None:
     """By draining, since another run may have killed the parent, and this one is not to blame."""
     os.read(0, 1)
     os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(drain_seconds + EFFECT_PATIENCE_SECONDS + _RELEASE_SECONDS)
+    time.sleep(drain_seconds + RELEASE_SECONDS)
     os._exit(1)
 
 

@@ -9,13 +9,12 @@ from functools import partial
 import structlog
 
 from stepwell.core.errors import UnavailableError
-from stepwell.graphs.steps import EFFECT_PATIENCE_SECONDS
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fleet import LiveWorker
 from stepwell.runtime.queue import Wakeup
 from stepwell.runtime.worker.capacity import Room, Seat
 from stepwell.runtime.worker.claim import Claim
-from stepwell.runtime.worker.delivery import Delivery
+from stepwell.runtime.worker.delivery import RELEASE_SECONDS, Delivery
 from stepwell.runtime.worker.leases import RENEWALS_A_LEASE, Leases
 from stepwell.runtime.worker.reconciler import Reconciler
 from stepwell.runtime.worker.solitary import Solitary
@@ -24,7 +23,6 @@ from stepwell.runtime.worker.stage import Stage
 log = structlog.get_logger()
 
 _SEAT_SECONDS = 2
-_RELEASE_SECONDS = 5
 _RESTART_SECONDS = 0.5
 _DELIVERIES_ALONE = 2
 
@@ -84,7 +82,7 @@ class Worker:
         log.info("worker stopped", worker=name)
 
     async def _hand_over(self) -> None:
-        for patience in (self._settings.drain_seconds, EFFECT_PATIENCE_SECONDS + _RELEASE_SECONDS):
+        for patience in (self._settings.drain_seconds, RELEASE_SECONDS):
             if self._runs:
                 await asyncio.wait(self._runs, timeout=patience)
             self._leases.stop()

@@ -132,7 +132,7 @@ end
 -- `fields` are the run's own: id, skill, version, queue, thread, and the optional ones.
 local function create(fields, request)
   local newest = redis.call('ZRANGE', base .. 'runs', -1, -1, 'WITHSCORES')[2]
-  local order = math.max(clock[1] * 1000000 + clock[2], (newest or 0) + 1)
+  local order = math.max(micros, (newest or 0) + 1)
   local run = {id = fields.id}
   loaded[run.id] = run
   set(run, fields)

@@ -1,3 +1,4 @@
+--include clock.lua
 --include due.lua
 --include fence.lua
 -- Reading and changing one run. docs/storage.md lists its keys.
@@ -5,9 +6,6 @@
 local base = KEYS[1]
 local FORMAT = '1'
 local ENDED = {succeeded = true, failed = true, cancelled = true}
-
-local clock = redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 -- Runs that this script made ready. The caller sends each a message.
 local wakeups = {}
@@ -91,7 +89,7 @@ end
 -- When the reconciler must next look at a run: its lease, delay, deadline or missing message.
 local function look_at(run, time)
   if time then
-    set_due('due', run.id, time, now)
+    set_due('due', run.id, time)
   else
     redis.call('ZREM', base .. 'due', run.id)
   end
