@@ -48,7 +48,7 @@ def find_secrets(files: Mapping[str, bytes]) -> list[str]:
         except InvalidInputError:
             continue
         lines: dict[int, str] = {}
-        for kind, at in _matches(text):
+        for kind, at, _ in secret_spans(text):
             lines.setdefault(text.count("\n", 0, at) + 1, kind)
             if len(lines) == _SHOWN:
                 break
@@ -64,15 +64,16 @@ def _is_text(content: bytes) -> bool:
     return b"\0" not in content[:1024] or content.startswith((b"\xff\xfe", b"\xfe\xff"))
 
 
-def _matches(text: str) -> Iterator[tuple[str, int]]:
+def secret_spans(text: str) -> Iterator[tuple[str, int, int]]:
+    """The kind, start and end of each secret. Spans may overlap."""
     for kind, pattern in _TOKENS:
-        yield from ((kind, m.start()) for m in pattern.finditer(text) if not _FILLER.search(m[0]))
+        yield from ((kind, *m.span()) for m in pattern.finditer(text) if not _FILLER.search(m[0]))
     for match in _URL_PASSWORD.finditer(text):
         if not _PLACEHOLDER.search(match[1]):
-            yield "a password in a URL", match.start()
+            yield "a password in a URL", *match.span(1)
     for match in _ASSIGNMENT.finditer(text):
         if _looks_random(match[1]) and not _PLACEHOLDER.search(match[1]):
-            yield "a password or key", match.start()
+            yield "a password or key", *match.span(1)
 
 
 def _looks_random(value: str) -> bool:

@@ -1,0 +1,185 @@
+"""Takes secrets and personal values out of recorded text and JSON, before they leave the store.
+
+A value is recognised by its shape, by the field that holds it, or because the caller knows it.
+A name that only ever appears in prose is none of these, and stays.
+"""
+
+import ipaddress
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from stepwell.skills.secrets import secret_spans
+
+SECRET, PERSONAL = "secret", "personal"
+_SHORTEST = 3  # Removing a shorter value wherever it occurs would shred the text.
+
+_SECRET_WORDS = (
+    r"password|passwd|passphrase|pwd|secret|credentials?|authorization|cookie|cvv|cvc|otp|pin"
+    r"|(?<!page_)(?<!next_)token|(?:api|access|secret|private|signing)_?key"
+)
+_PERSON = r"user|customer|client|contact|employee|patient|person|member|guest|owner|recipient"
+_PERSONAL_WORDS = (
+    r"e_?mail(?:_address)?|(?:phone|mobile|telephone)(?:_number)?|ssn|iban|surname|street"
+    r"|passport(?:_number)?|(?:card|account)_number|birthday|birth_?date|date_of_birth|dob"
+    r"|(?:post|postal|zip)_?code|(?:home|street|postal|billing|shipping|delivery)_address"
+    rf"|(?:first|last|full|given|family|display|{_PERSON})_?name"
+)
+_SECRET_FIELD = re.compile(rf"(?:^|_)(?:{_SECRET_WORDS})$")
+_PERSONAL_FIELD = re.compile(
+    rf"(?:^|_)(?:{_PERSONAL_WORDS})$|^(?:address|author|assignee|requester|{_PERSON})$"
+)
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
+
+
+def _is_card(digits: str) -> bool:
+    figures = [int(digit) for digit in reversed(digits) if digit.isdigit()]
+    return sum(sum(divmod(n * (1 + at % 2), 10)) for at, n in enumerate(figures)) % 10 == 0
+
+
+def _is_address(text: str) -> bool:
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return not (address.is_loopback or address.is_unspecified)
+
+
+def _is_phone(text: str) -> bool:
+    return 8 <= sum(map(str.isdigit, text)) <= 15
+
+
+# The kind, a pattern whose first group is the value, and what confirms a match.
+_SHAPES: list[tuple[str, re.Pattern[str], Callable[[str], bool]]] = [
+    (kind, re.compile(pattern), confirms)
+    for kind, pattern, confirms in (
+        (SECRET, r"(?s)(-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]+-----|\Z))", bool),
+        (SECRET, r"://[^\s:/@]{0,100}:([^\s/@]{1,200})@", bool),
+        (SECRET, r"(?i)\b(?:bearer|authorization: ?basic) (?![a-z]+\b)([\w.~+/=-]{8,})", bool),
+        (
+            SECRET,
+            r"(?i)(?:(?:password|passwd|passphrase|secret|api[_ -]?key|[_?&-]token)"
+            r"[\"']? ?[:=] ?|(?:my|the) password is (?![a-z]+\b)|--(?:password|token) )"
+            r"[\"'`]?([^\s\"'`&,;\[]{3,})",
+            bool,
+        ),
+        ("email", r"(?<![\w.+%-])([\w.+%-]{1,64}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24})\b", bool),
+        ("card", r"(?<![\w.-])([2-6](?:[ -]?\d){13,18})(?![\w-])", _is_card),
+        ("account", r"\b([A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}(?: ?\d{1,3})?)\b", bool),
+        (PERSONAL, r"(?<![\w-])(\d{3}-\d{2}-\d{4})(?![\w-])", bool),
+        ("phone", r"(?<![\w+])(\+\d(?:[ .()-]{0,2}\d){7,14})(?!\d)", _is_phone),
+        ("phone", r"(?<![\w.-])((?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4})(?![\w-])", bool),
+        ("ip", r"(?<![\w.])(\d{1,3}(?:\.\d{1,3}){3})(?!\.?\w)", _is_address),
+        ("ip", r"(?<![\w:])([0-9a-fA-F]{4}(?::[0-9a-fA-F]{0,4}){3,7})(?![\w:])", _is_address),
+        (PERSONAL, r"(?<![\w/])/(?:home|Users)/([\w.-]+)", bool),
+        (PERSONAL, r"\b(?i:my name is|signed,) ([A-Z][\w'-]+(?: [A-Z][\w'-]+){0,2})", bool),
+    )
+]
+
+
+def redact(value: Any, *, known: Iterable[str] = ()) -> Any:
+    """A copy of a text or a JSON value, with a mark such as `[email]` for each private value.
+
+    What one field gives away is removed from every other place too, so pass a whole
+    conversation at once. `known` adds values, such as the user's id.
+    """
+    return Redaction(value, known=known).apply(value)
+
+
+def field_kind(name: str) -> str | None:
+    """`secret` or `personal`, if a field of this name holds such a value."""
+    words = _WORD_BREAK.sub("_", name[-200:]).lower().strip("_")
+    if _SECRET_FIELD.search(words):
+        return SECRET
+    return PERSONAL if _PERSONAL_FIELD.search(words) else None
+
+
+class Redaction:
+    """Learns the private values of some recordings, and removes them from anything else."""
+
+    def __init__(self, recorded: Any = None, *, known: Iterable[str] = ()) -> None:
+        found = [*((text, PERSONAL) for text in known), *_private_values(recorded, None)]
+        self._kinds = {text.lower(): kind for text, kind in found if len(text.strip()) >= _SHORTEST}
+        longest_first = sorted(self._kinds, key=len, reverse=True)
+        either = "|".join(map(re.escape, longest_first)) or "(?!)"
+        self._known = re.compile(rf"(?<![^\W_])(?:{either})(?![^\W_])", re.IGNORECASE)
+
+    def apply(self, value: Any, kind: str | None = None) -> Any:
+        if isinstance(value, Mapping):
+            return {
+                self.text(str(name)): self.apply(inner, _inner_kind(value, str(name), kind))
+                for name, inner in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return [self.apply(inner, kind) for inner in value]
+        if value is None or isinstance(value, bool) or value == "":
+            return value
+        if kind:
+            shapes = [found for found, _, _ in _spans(str(value))]
+            return f"[{shapes[0] if shapes and kind != SECRET else kind}]"
+        if isinstance(value, str):
+            return self.text(value)
+        return value if (cleaned := self.text(str(value))) == str(value) else cleaned
+
+    def text(self, text: str) -> str:
+        if (inner := _embedded_json(text)) is not None:
+            cleaned = self.apply(inner)
+            return text if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
+        known = (
+            (self._kinds.get(match[0].lower(), PERSONAL), *match.span())
+            for match in self._known.finditer(text)
+        )
+        pieces, done = [], 0
+        for kind, start, end in sorted([*_spans(text), *known], key=lambda s: (s[1], -s[2])):
+            if start >= done:
+                pieces += [text[done:start], f"[{kind}]"]
+            done = max(done, end)
+        return "".join([*pieces, text[done:]])
+
+
+def _spans(text: str) -> Iterator[tuple[str, int, int]]:
+    yield from ((SECRET, start, end) for _, start, end in secret_spans(text))
+    for kind, pattern, confirms in _SHAPES:
+        yield from ((kind, *m.span(1)) for m in pattern.finditer(text) if confirms(m[1]))
+
+
+def _inner_kind(record: Mapping[Any, Any], name: str, outer: str | None) -> str | None:
+    """A `name` is personal in a record about a person, whose other fields need not be."""
+    if outer == SECRET:
+        return outer
+    if name == "name" and (outer or any(_is_contact(str(field)) for field in record)):
+        return PERSONAL
+    return field_kind(name)
+
+
+def _is_contact(field: str) -> bool:
+    return field.lower() in ("email", "phone", "address")
+
+
+def _private_values(value: Any, kind: str | None) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            yield from _private_values(inner, _inner_kind(value, str(name), kind))
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _private_values(inner, kind)
+    elif isinstance(value, str):
+        if (embedded := _embedded_json(value)) is not None:
+            yield from _private_values(embedded, kind)
+            return
+        found = [(value[start:end], shape) for shape, start, end in _spans(value)]
+        for text, its_kind in [(value, kind), *found] if kind else found:
+            if its_kind == PERSONAL and text.istitle() and len(words := text.split()) <= 3:
+                yield from ((word, PERSONAL) for word in words)  # "Dear Ada" names her too.
+            yield text, its_kind
+
+
+def _embedded_json(text: str) -> Any:
+    """Tool arguments and results are often JSON inside a string."""
+    if text.lstrip()[:1] not in ("{", "["):
+        return None
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
