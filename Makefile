@@ -4,9 +4,13 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python;
 	&& echo $$python && break; done)
 BIN := .venv/bin
 LOCK := requirements.lock
+TUNE_LOCK := requirements-tune.lock
+TORCH := torch==2.13.0
 PACKAGES := --requirement $(LOCK) --editable '.[dev]'
+COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
+	--no-header --no-annotate --quiet $(ARGS)
 
-.PHONY: demo test lint lock settings-page install
+.PHONY: demo test lint lock settings-page install install-tune
 
 demo: install
 	$(BIN)/stepwell demo
@@ -24,8 +28,10 @@ lint: install
 
 # Keeps the pinned versions that still fit. `make lock ARGS=--upgrade` takes the newest.
 lock: | $(BIN)/uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
-		--no-header --no-annotate --quiet --output-file $(LOCK) $(ARGS)
+	$(COMPILE) --extra dev --extra openai --output-file $(LOCK)
+	echo torch | $(COMPILE) --extra tune --constraints $(LOCK) --excludes /dev/stdin \
+		--output-file $(TUNE_LOCK)
+	grep -vxFf $(LOCK) $(TUNE_LOCK) > .venv/own.lock && mv .venv/own.lock $(TUNE_LOCK)
 
 settings-page: install
 	$(BIN)/python -m tests.support.settings_page
@@ -37,6 +43,12 @@ install: .venv/installed
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(PACKAGES) \
 		|| $(BIN)/python -m pip install --quiet $(PACKAGES)
 	touch $@
+
+# Torch is locked by version alone: pip's configuration picks the build, for a CPU or for a GPU.
+install-tune: install
+	$(BIN)/python -m pip install --quiet --no-compile $(TORCH)
+	$(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python --requirement $(TUNE_LOCK) \
+		|| $(BIN)/python -m pip install --quiet --no-deps --requirement $(TUNE_LOCK)
 
 $(BIN)/uv:
 	@test -n "$(PYTHON)" || { echo "Stepwell needs Python 3.11 or later, with venv" \

@@ -1,3 +1,4 @@
+import re
 import tomllib
 from itertools import chain
 from pathlib import Path
@@ -6,7 +7,18 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
-PINS = [Requirement(line) for line in (ROOT / "requirements.lock").read_text().splitlines()]
+
+
+def pins_in(name):
+    return [Requirement(line) for line in (ROOT / name).read_text().splitlines()]
+
+
+TORCH = Requirement(re.search(r"TORCH := (.*)", (ROOT / "Makefile").read_text())[1])
+PINS = [*pins_in("requirements.lock"), *pins_in("requirements-tune.lock"), TORCH]
+
+
+def test_plain_install_brings_no_torch():
+    assert {"torch", "peft"}.isdisjoint(pin.name for pin in pins_in("requirements.lock"))
 
 
 def test_lock_file_holds_exact_versions_and_no_addresses():
