@@ -13,6 +13,7 @@ pytest_plugins = [
     "tests.support.deployment",
     "tests.support.model_server",
     "tests.support.agents",
+    "tests.support.server",
 ]
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

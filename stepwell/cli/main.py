@@ -10,12 +10,14 @@ import typer
 from stepwell.cli import (
     demo,
     init,
+    keys,
     knowledge,
     memory,
     operations,
     run,
     runs,
     schedules,
+    serve,
     skills,
     worker,
 )
@@ -29,9 +31,11 @@ app.add_typer(demo.commands)
 app.add_typer(init.commands)
 app.add_typer(run.commands)
 app.add_typer(worker.commands)
+app.add_typer(serve.commands)
 app.add_typer(operations.commands)
 app.add_typer(runs.commands, name="runs")
 app.add_typer(schedules.commands, name="schedules")
+app.add_typer(keys.commands, name="keys")
 app.add_typer(memory.commands, name="memory")
 app.add_typer(knowledge.commands, name="knowledge")
 app.add_typer(skills.commands, name="skills")

@@ -12,9 +12,17 @@ from stepwell.config.knowledge import KnowledgeSettings
 from stepwell.config.library import LibrarySettings
 from stepwell.config.memory import MemorySettings
 from stepwell.config.models import ModelSettings
+from stepwell.config.server import ServerSettings
 
 
-class Settings(MemorySettings, KnowledgeSettings, LibrarySettings, ModelSettings, BaseSettings):
+class Settings(
+    ServerSettings,
+    MemorySettings,
+    KnowledgeSettings,
+    LibrarySettings,
+    ModelSettings,
+    BaseSettings,
+):
     model_config = SettingsConfigDict(
         env_prefix="STEPWELL_",
         env_ignore_empty=True,

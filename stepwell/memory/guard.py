@@ -50,7 +50,7 @@ class Guard:
             message = "The memory service refused the token. Set STEPWELL_MEMORY_TOKEN to its own."
             return error_response(GrantError(message), HTTPStatus.UNAUTHORIZED)
         # A web page can reach loopback, but cannot hide its origin or the name that it used.
-        if "origin" in headers or not is_loopback(_hostname(headers.get("host", ""))):
+        if "origin" in headers or not is_loopback(hostname(headers.get("host", ""))):
             message = (
                 "Without a token the memory service answers only programs that call it localhost. "
                 "Set STEPWELL_MEMORY_TOKEN on both sides."
@@ -59,7 +59,7 @@ class Guard:
         return None
 
 
-def _hostname(host: str) -> str | None:
+def hostname(host: str) -> str | None:
     try:
         return urlsplit(f"//{host}").hostname
     except ValueError:

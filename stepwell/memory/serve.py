@@ -1,6 +1,5 @@
 """Running the memory service."""
 
-import socket
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,8 @@ import uvicorn
 
 from stepwell.config.logging import configure_logging
 from stepwell.config.settings import Settings
-from stepwell.core.errors import InvalidInputError, UnavailableError
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.listening import listen
 from stepwell.memory.app import create_app
 from stepwell.memory.guard import is_loopback
 from stepwell.memory.index.index import Index
@@ -28,14 +28,7 @@ def serve_on_port(settings: Settings, host: str, port: int) -> None:
             f"On {host or 'every address'}, other machines could read and change every memory. "
             "Set STEPWELL_MEMORY_TOKEN to a long random secret, here and for the clients."
         )
-    # Tried before the embedder loads, which can take a download.
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        socket.create_server((host, port), family=family).close()
-    except OSError as error:
-        raise UnavailableError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
-        ) from None
+    listen(host, port).close()  # Tried before the embedder loads, which can take a download.
     _serve(settings, host=host, port=port)
 
 

@@ -28,6 +28,8 @@ class Step(BaseModel):
     memories: list[dict[str, Any]] = []
     remembered: list[dict[str, Any]] = []
     passages: list[dict[str, Any]] = []
+    searches: list[dict[str, str]] = []
+    """Each recall and retrieval by `kind` and `query`, also those that found nothing."""
     dropped: list[Any] = []
     """What `build_context` left out."""
     effects: list[dict[str, Any]] = []
@@ -99,6 +101,8 @@ def _add(step: Step, event: Event) -> None:
         step.memories = _merged(step.memories, data.get("memories", ()), "id")
         step.passages = _merged(step.passages, data.get("passages", ()), "id")
         step.dropped += data.get("dropped", ())
+        if "query" in data:
+            step.searches.append({"kind": event.type, "query": data["query"]})
 
 
 def _merged(

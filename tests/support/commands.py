@@ -14,6 +14,7 @@ _forks.set_forkserver_preload(
     [
         *("docket", "jsonschema", "stepwell.cli.main", "stepwell.client.app"),
         *("stepwell.graphs.pauses", "stepwell.runtime.worker.worker", __name__),
+        "stepwell.server.serving",
     ]
 )
 

@@ -77,7 +77,7 @@ class Cluster:
     def __init__(self, folder, **settings):
         self.folder = folder
         self.settings = {"prefix": f"test-{uuid.uuid4().hex[:8]}", "home": folder, **settings}
-        self.workers = []
+        self.workers, self.servers = [], []
 
     def environment(self, **settings):
         variables = Settings(**self.settings | settings).as_environment()
@@ -92,8 +92,8 @@ class Cluster:
         return command
 
     def close(self):
-        for worker in self.workers:
-            worker.kill()
+        for command in self.workers + self.servers:
+            command.kill()
 
 
 class Stack:

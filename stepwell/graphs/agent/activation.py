@@ -79,7 +79,8 @@ def find_skill_tool(attempt: Attempt) -> Tool:
         return " ".join(await fitting_skills(attempt, request))
 
     async def find_skill(request: str) -> Offer:
-        names = await as_effect("find_skill", search, idempotent=True)(request=request)
+        recorded = as_effect("find_skill", search, idempotent=True, built_in=True)
+        names = await recorded(request=request)
         return Offer(names.split())
 
     return Tool(

@@ -42,7 +42,7 @@ def lookup_tools(manifest: Manifest) -> list[Tool]:
             name,
             " ".join((call.__doc__ or name).split()),
             object_of(required, optional),
-            as_effect(name, call, idempotent=True),
+            as_effect(name, call, idempotent=True, built_in=True),
             lambda _: manifest.access(name) == "ask",
         )
 

@@ -41,7 +41,7 @@ def reference_tools(folder: SkillFolder) -> list[Tool]:
             "read_file",
             f"Read a file of this skill. It has: {listed}{others}.",
             parameters,
-            as_effect("read_file", read_file, idempotent=True),
+            as_effect("read_file", read_file, idempotent=True, built_in=True),
             lambda _: False,
         )
     ]

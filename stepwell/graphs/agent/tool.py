@@ -14,6 +14,7 @@ from stepwell.graphs.effects import Effect
 RESULT_CHARACTERS = 16_000
 
 _NAME_CHARACTERS = 64
+_BUILT_IN = "_stepwell_built_in"
 
 Arguments = dict[str, Any]
 Call = Callable[..., Awaitable[Any]]
@@ -44,11 +45,17 @@ class Tool:
         return self.parameters
 
 
-def as_effect(name: str, call: Call, *, idempotent: bool) -> Call:
+def as_effect(name: str, call: Call, *, idempotent: bool, built_in: bool = False) -> Call:
     async def recorded(**arguments: Any) -> str:
         return as_text(await call(**arguments))
 
+    vars(recorded)[_BUILT_IN] = built_in
     return Effect(recorded, name, f"tool {name}", idempotent).acall
+
+
+def is_built_in(function: object) -> bool:
+    """Whether an effect reaches only memory, knowledge or the library, whatever its name."""
+    return bool(getattr(function, _BUILT_IN, False))
 
 
 def object_of(required: Arguments, optional: Arguments | None = None) -> dict[str, Any]:

@@ -132,6 +132,7 @@ class BoundKnowledge:
         where: Mapping[str, Any] | None = None,
         scope: Scope = "chunks",
         budget: int | None = None,
+        logs_miss: bool = True,
     ) -> list[Passage]:
         """`auto` gives a document whole where it fits `budget`, and else its chunks.
 
@@ -145,6 +146,7 @@ class BoundKnowledge:
             where=where or {},
             scope=scope,
             budget=budget,
+            logs_miss=logs_miss,
         )
         reply = await self._connection.request("/v1/knowledge/retrieve", request)
         return [Passage(**passage) for passage in reply]

@@ -83,6 +83,7 @@ class Query(InCollection):
     user: Name | None = None
     scope: Scope = "chunks"
     budget: int | None = Field(None, ge=1)
+    logs_miss: bool = True
 
     @field_validator("query")
     @classmethod

@@ -47,7 +47,7 @@ class Retriever:
         await self._store.require(query)
         view = View(self._store, space_of(query), Demand(query.groups, query.where))
         passages, answered = await view.read(partial(self._read, query))
-        if not answered:
+        if query.logs_miss and not answered:
             await self._misses.add(query)
         return passages
 

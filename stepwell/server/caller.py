@@ -1,0 +1,75 @@
+"""Who is asking, and what of a tenant is theirs."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from stepwell.client.app import App
+from stepwell.core.errors import GrantError
+from stepwell.core.plain import fingerprint
+from stepwell.runtime import reading
+from stepwell.runtime.arguments import checked_name
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import Run
+from stepwell.server.keys import ApiKey
+
+
+@dataclass(frozen=True)
+class Caller:
+    app: App
+    tenant: Tenant
+    key: ApiKey | None
+    """None while the deployment has no keys."""
+    user: str | None
+    """Whom new runs, threads and memories belong to."""
+    groups: tuple[str, ...]
+    is_admin: bool
+    """Whether all of the tenant is theirs. An admin who names a user acts as that user alone."""
+
+    @property
+    def is_operator(self) -> bool:
+        """Skills and workers are every tenant's, so only the server's own tenant governs them."""
+        return self.is_admin and self.tenant.name == self.tenant.backend.settings.tenant
+
+    @property
+    def name(self) -> str:
+        """For the record of who answered or approved."""
+        if self.user or self.key is None:
+            return self.user or "local"
+        return self.key.name or f"key {self.key.id}"
+
+    def owns(self, user: str | None) -> bool:
+        """Whether what belongs to `user`, or with None to no user, is within reach."""
+        return self.is_admin or user == self.user
+
+    def require_admin(self, action: str) -> None:
+        if not self.is_admin:
+            raise GrantError(f"Only an admin may {action}. Use an admin key, and name no user.")
+
+    def require_operator(self, action: str) -> None:
+        if not self.is_operator:
+            raise GrantError(
+                f"Only an admin of the server's own tenant may {action}, since that concerns "
+                "every tenant. Use such a key, and name no user."
+            )
+
+    async def run(self, run_id: str) -> Run:
+        """Someone else's run is refused in the same words as one that does not exist."""
+        run = await self.app.runs.get(run_id)
+        if not self.owns(run.user):
+            raise reading.no_such_run(self.tenant, run_id)
+        return run
+
+    def own_idempotency_key(self, key: str | None) -> str | None:
+        """Keys are a tenant's, and one user's choice must not get in the way of another's."""
+        return None if key is None else fingerprint(self.user, checked_name(key, "Idempotency-Key"))
+
+
+async def _admitted(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+Asking = Annotated[Caller, Depends(_admitted)]
+"""A route's parameter of this type is the caller whom the gate let in."""

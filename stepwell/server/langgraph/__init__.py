@@ -1,0 +1,1 @@
+"""The API that LangGraph's SDKs speak."""

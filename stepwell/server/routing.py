@@ -1,0 +1,49 @@
+"""Routes that refuse what they would otherwise ignore."""
+
+from collections.abc import Callable, Coroutine
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.dependencies.utils import get_flat_params
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import from_json
+from starlette.exceptions import HTTPException
+
+from stepwell.server.refusals import Refusal, unsupported
+
+
+class Body(BaseModel):
+    """A request's JSON. A field that is not declared is refused by name."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+def api_router(prefix: str, tag: str) -> APIRouter:
+    refused: dict[int | str, Any] = {"4XX": {"model": Refusal, "description": "Refused"}}
+    return APIRouter(prefix=prefix, tags=[tag], route_class=_StrictRoute, responses=refused)
+
+
+class _StrictRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        known = {parameter.alias for parameter in get_flat_params(self.dependant)}
+
+        async def handle_strictly(request: Request) -> Response:
+            for name in request.query_params.keys() - known:
+                raise unsupported(name, "Leave it out of the query.")
+            return await handle(_StrictRequest(request.scope, request.receive))
+
+        return handle_strictly
+
+
+class _StrictRequest(Request):
+    async def json(self) -> Any:
+        """Python's own parser takes NaN and half a surrogate pair, which no answer could hold."""
+        try:
+            return from_json((await self.body()).removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        except ValueError as error:
+            raise HTTPException(
+                HTTPStatus.BAD_REQUEST, f"The body is not JSON in UTF-8: {error}. Correct it."
+            ) from None

@@ -1,0 +1,58 @@
+"""Listening on a port."""
+
+import contextlib
+import socket
+from collections.abc import Iterator
+from typing import Self
+
+import uvicorn
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.listening import listen, url_of
+from stepwell.memory.guard import is_loopback
+from stepwell.runtime.backend import Backend
+from stepwell.server.app import create_app
+from stepwell.server.keys import ApiKeys
+
+_SHUTDOWN_SECONDS = 3
+"""How long requests may go on after `stop`. A stream that is cut resumes on another server."""
+
+
+class Server:
+    def __init__(self, backend: Backend, listener: socket.socket) -> None:
+        self.url = url_of(listener)
+        self._listener = listener
+        config = uvicorn.Config(
+            create_app(backend, is_on_loopback=is_loopback(listener.getsockname()[0])),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            ws="none",
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        self._uvicorn = _Uvicorn(config)
+
+    @classmethod
+    async def on(cls, backend: Backend, host: str, port: int) -> Self:
+        """Connections are accepted from here on, and answered once `run` is called."""
+        if not await ApiKeys(backend).exist() and not is_loopback(host):
+            raise InvalidInputError(
+                f"On {host or 'every address'}, other machines could read and start every run. "
+                "Create a key first, with `stepwell keys create --role admin`."
+            )
+        return cls(backend, listen(host, port))
+
+    async def run(self) -> None:
+        await self._uvicorn.serve([self._listener])
+
+    def stop(self) -> None:
+        self._uvicorn.should_exit = True
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the command's, which may have a worker to stop as well."""
+        yield

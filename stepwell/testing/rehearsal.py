@@ -1,0 +1,93 @@
+"""Playing a run to its end in this process: answers come from a list, and waits take no time."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from stepwell.config import limits
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.memories import Memory
+from stepwell.core.plain import strictly_plain
+from stepwell.core.schemas import misfit
+from stepwell.graphs.compiling import CompiledGraph
+from stepwell.graphs.execution import Execution, Failed, Paused, Request, Succeeded, Unfinished
+from stepwell.graphs.host import Answer, Host, Pause
+from stepwell.runtime import trace
+from stepwell.runtime.records import Question
+from stepwell.testing import doubles
+
+_MOST_WAITS = 1000
+
+Opener = Callable[
+    [str | None, Request, doubles.Journal], AbstractAsyncContextManager[tuple[CompiledGraph, Host]]
+]
+"""Prepares a run of the skill under test, or of the child with the given name."""
+
+
+@dataclass(frozen=True)
+class SkillResult:
+    status: Literal["succeeded", "failed", "waiting"]
+    output: Any = None
+    error: str | None = None
+    questions: list[Question] = field(default_factory=list)
+    """Those left open when the answers ran out."""
+    steps: list[trace.Step] = field(default_factory=list)
+    effects: list[dict[str, Any]] = field(default_factory=list)
+    """Each call that was made, with its `name` and `arguments`."""
+    remembered: list[Memory] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    open: Opener
+    answers: doubles.Answers
+
+    async def play(self, request: Request, child: str | None = None, depth: int = 0) -> SkillResult:
+        if depth > limits.CHILD_DEPTH:
+            return SkillResult("failed", error=f"Runs may call one another {depth - 1} deep.")
+        request = replace(request, input={} if request.input is None else request.input)
+        journal = doubles.Journal()
+        async with self.open(child, request, journal) as (graph, host):
+            for _ in range(_MOST_WAITS):
+                match await Execution(graph, host, request).run():
+                    case Succeeded(output):
+                        return SkillResult("succeeded", output)
+                    case Failed(error):
+                        return SkillResult("failed", error=error)
+                    case Unfinished(refused):
+                        for question in refused:
+                            del journal.answers[question]
+                    case Paused(pauses):
+                        if open_questions := await self._settle(pauses, journal, host, depth):
+                            return SkillResult("waiting", questions=open_questions)
+        return SkillResult("failed", error=f"The run waited {_MOST_WAITS:,} times and did not end.")
+
+    async def _settle(
+        self, pauses: list[Pause], journal: doubles.Journal, host: Host, depth: int
+    ) -> list[Question]:
+        """Answer what can be answered. If that is nothing, give the open questions."""
+        known, left = len(journal.answers), []
+        for pause in pauses:
+            if pause.kind == "child":
+                call = pause.value
+                child = await self.play(Request(call["input"]), call["skill"], depth + 1)
+                left += child.questions
+                if child.status != "waiting":
+                    journal.answers[pause.id] = Answer(child.status, child.error or child.output)
+            elif pause.kind != "timer" and (given := self.answers.take(pause.value)):
+                journal.answers[pause.id] = Answer("person", _checked(given[0], pause))
+            elif pause.seconds is not None:
+                journal.answers[pause.id] = Answer("deadline")
+            else:
+                left.append(doubles.as_question(pause, host.run.id))
+        return left if len(journal.answers) == known else []
+
+
+def _checked(answer: Any, pause: Pause) -> Any:
+    value = strictly_plain(answer, "The answer", limits.INPUT_BYTES)
+    if fault := misfit(value, pause.schema):
+        raise InvalidInputError(
+            f"The answer to {pause.value!r:.200} does not fit: {fault}. Correct it in the answers."
+        )
+    return value
