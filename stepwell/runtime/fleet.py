@@ -1,5 +1,6 @@
 """What no tenant owns: which workers are live, which tenants they serve, and the model's pace."""
 
+import asyncio
 from datetime import datetime
 
 from stepwell.core.database import Database
@@ -16,9 +17,17 @@ class LiveWorker(Record):
     started_at: datetime
 
 
+class Backlog(Record):
+    """A queue's runs that only lack a worker: not those delayed, or behind another on a thread."""
+
+    queue: str
+    depth: int = 0
+    oldest_seconds: float = 0
+
+
 class Fleet:
     def __init__(self, database: Database, prefix: str) -> None:
-        self._database = database
+        self._database, self._prefix = database, prefix
         self.keys = Keyspace.of_deployment(prefix)
 
     async def workers(self) -> list[LiveWorker]:
@@ -27,6 +36,25 @@ class Fleet:
 
     async def serves(self, queue: str) -> bool:
         return any(queue in worker.queues for worker in await self.workers())
+
+    async def backlog(self, tenant: str | None = None) -> list[Backlog]:
+        """Of one tenant or of all, by queue. A queue with no ready run is left out."""
+        tenants = await self.tenants() if tenant is None else [tenant]
+        replies = await asyncio.gather(
+            *(
+                self._database.call(script("read_backlog"), Keyspace.of_tenant(self._prefix, name))
+                for name in tenants
+            )
+        )
+        found: dict[bytes, tuple[int, int]] = {}
+        for reply in replies:
+            for queue, depth, age in reply:
+                total, oldest = found.get(queue, (0, 0))
+                found[queue] = total + depth, max(oldest, age)
+        return [
+            Backlog(queue=queue.decode(), depth=depth, oldest_seconds=age / 1000)
+            for queue, (depth, age) in sorted(found.items())
+        ]
 
     async def announce(self, worker: LiveWorker, lease: float) -> None:
         await self._heartbeat(worker.name, worker.model_dump_json(), lease)

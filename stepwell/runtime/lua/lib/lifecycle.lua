@@ -18,6 +18,7 @@ end
 local function wake(run)
   if is_ready(run) then
     set(run, {ticket = run.ticket + 1, woken = now})
+    list_as_ready(run)
     send(run)
     look_at(run, now + FIRST_RESEND_MS)
   elseif run.status == 'queued' and is_next_on_thread(run) then

@@ -1,6 +1,7 @@
 --include clock.lua
 --include due.lua
 --include fence.lua
+--include ready.lua
 -- Reading and changing one run. docs/storage.md lists its keys.
 
 local base = KEYS[1]
@@ -78,6 +79,7 @@ local function set_status(run, status, details)
   details = details or {}
   local asks = details.waiting_on == 'person'
   if asks ~= (run.waiting_on == 'person') then tell_ancestors(run, asks and 'SADD' or 'SREM') end
+  unlist_as_ready(run)
   if run.status then redis.call('ZREM', base .. 'runs:status:' .. run.status, run.id) end
   redis.call('ZADD', base .. 'runs:status:' .. status, run.order, run.id)
   set(run, {status = status, updated = now, waiting_on = details.waiting_on or false})
