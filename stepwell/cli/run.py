@@ -27,6 +27,9 @@ Thread = Annotated[str | None, typer.Option(help="The thread whose state it shar
 IfBusy = Annotated[
     str, typer.Option(help="If the thread is busy: enqueue, reject, interrupt or rollback.")
 ]
+Webhook = Annotated[
+    str | None, typer.Option(metavar="URL", help="Whom to tell when a run ends or needs a person.")
+]
 Detach = Annotated[bool, typer.Option("--detach", help="Return at once, and leave it to a worker.")]
 
 
@@ -48,6 +51,7 @@ def run(
     ] = None,
     if_busy: IfBusy = "enqueue",
     delay: Annotated[float | None, typer.Option(help="Seconds before it starts.")] = None,
+    webhook: Webhook = None,
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
@@ -71,6 +75,7 @@ def run(
             idempotency_key=idempotency_key,
             if_busy=if_busy,  # type: ignore[arg-type]
             delay=delay,
+            webhook=webhook,
         )
 
     start_and_follow(submit, detach=detach, as_json=as_json)

@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stepwell.cli.connecting import publish_project, with_app, with_tenant
-from stepwell.cli.run import Context, Groups, IfBusy, Input, Skill, Thread, User, optional_json
+from stepwell.cli.run import (
+    Context,
+    Groups,
+    IfBusy,
+    Input,
+    Skill,
+    Thread,
+    User,
+    Webhook,
+    optional_json,
+)
 from stepwell.cli.shared import AsJson, out, print_table, printable, report
 
 if TYPE_CHECKING:
@@ -29,6 +39,7 @@ def create(
     thread: Thread = None,
     context: Context = None,
     if_busy: IfBusy = "enqueue",
+    webhook: Webhook = None,
     as_json: AsJson = False,
 ) -> None:
     """Have the workers submit a run at each firing."""
@@ -37,6 +48,7 @@ def create(
         "context": optional_json("--context", context),
     }
     given |= {"user": user, "groups": groups, "thread": thread, "if_busy": if_busy}
+    given["webhook"] = webhook
 
     async def work(tenant: Tenant) -> Schedule:
         from stepwell.client.schedules import Schedules

@@ -42,6 +42,7 @@ class Runs:
         idempotency_key: str | None = None,
         if_busy: IfBusy = "enqueue",
         delay: Duration | None = None,
+        webhook: str | None = None,
     ) -> Run:
         """Store a run and queue it. Without `thread` it gets a new one, with the run's id."""
         submission = Submission.of(
@@ -54,6 +55,7 @@ class Runs:
             config=config,
             version=version,
             if_busy=if_busy,
+            webhook=webhook,
         )
         wait = 0 if delay is None else seconds(delay, "delay")
         return await submit(self._tenant, submission, idempotency_key=idempotency_key, delay=wait)

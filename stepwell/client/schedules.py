@@ -31,10 +31,20 @@ class Schedules:
         context: Any = None,
         config: Mapping[str, Any] | None = None,
         if_busy: IfBusy = "enqueue",
+        webhook: str | None = None,
     ) -> Schedule:
         """Submit a run of the live version at each firing. It replaces a schedule with this id."""
-        options = {"user": user, "thread": thread, "groups": groups, "if_busy": if_busy}
-        submission = Submission.of(skill, input, context=context, config=config, **options)  # type: ignore[arg-type]
+        submission = Submission.of(
+            skill,
+            input,
+            user=user,
+            thread=thread,
+            groups=groups,
+            context=context,
+            config=config,
+            if_busy=if_busy,
+            webhook=webhook,
+        )
         name = str(uuid.uuid4()) if id is None else id
         return await schedules.create(self._tenant, name, submission, cron, timezone)
 

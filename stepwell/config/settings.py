@@ -13,10 +13,12 @@ from stepwell.config.library import LibrarySettings
 from stepwell.config.memory import MemorySettings
 from stepwell.config.models import ModelSettings
 from stepwell.config.server import ServerSettings
+from stepwell.config.webhooks import WebhookSettings
 
 
 class Settings(
     ServerSettings,
+    WebhookSettings,
     MemorySettings,
     KnowledgeSettings,
     LibrarySettings,

@@ -16,6 +16,7 @@ from stepwell.runtime.arguments import checked_choice, checked_groups, checked_n
 from stepwell.runtime.assistant import provide_assistant
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import IfBusy, Run
+from stepwell.runtime.webhooks.targets import Target
 from stepwell.skills.names import ASSISTANT, canonical
 from stepwell.skills.version import SkillVersion
 
@@ -41,6 +42,7 @@ class Submission:
     thread: str | None = None
     version: str | None = None
     if_busy: str = "enqueue"
+    webhook: str | None = None
 
     @classmethod
     def of(
@@ -55,10 +57,13 @@ class Submission:
         config: Mapping[str, Any] | None = None,
         version: str | None = None,
         if_busy: str = "enqueue",
+        webhook: str | None = None,
     ) -> Self:
         given = {"input": {} if input is None else input, "context": context, "config": config}
         request = strictly_plain(given, "The input", limits.INPUT_BYTES)
         _check_config(request["config"])
+        if webhook is not None:
+            Target.of(webhook)
         return cls(
             checked_name(skill, "skill's name"),
             request | {"groups": checked_groups(groups)},
@@ -66,10 +71,13 @@ class Submission:
             optional_name(thread, "thread"),
             optional_name(version, "version"),
             checked_choice(if_busy, get_args(IfBusy), "if_busy"),
+            webhook,
         )
 
     async def resolve(self, tenant: Tenant) -> SkillVersion:
         """The version that would run it, if that version can."""
+        if self.webhook is not None:
+            Target.of(self.webhook).require_listed(tenant.backend.settings)
         if canonical(self.skill) == ASSISTANT:
             await provide_assistant(tenant.backend.library)
         version = await tenant.backend.library.resolve(self.skill, self.version)
@@ -111,7 +119,8 @@ async def submit(
     if idempotency_key is not None:
         key = encode(checked_name(idempotency_key, "idempotency key"))
         asked = (submission.skill, submission.request, submission.user, submission.thread)
-        claim = {"idempotency_key": key, "fingerprint": fingerprint(*asked)}
+        extras = [submission.webhook] if submission.webhook else []
+        claim = {"idempotency_key": key, "fingerprint": fingerprint(*asked, *extras)}
     try:
         version = await submission.resolve(tenant)
     except (ConflictError, InvalidInputError, NotFoundError):
@@ -126,6 +135,7 @@ async def submit(
         tenant.payloads.pack(submission.request),
         submission.if_busy,
         round(delay * 1000),
+        tenant.payloads.pack(submission.webhook) if submission.webhook else "",
     )
     if outcome == "ok":
         return await reading.as_run(tenant, detail)

@@ -9,6 +9,7 @@ for i = #line, 1, -1 do
   local run = load(line[i])
   if not ENDED[run.status] then stopped = stopped + 1 end
   cancel(run, 'thread deleted')
+  forget_notices(run)  -- Now, or one could go out while a worker winds the run down.
 end
 if not force and redis.call('EXISTS', thread_key(thread, 'line')) == 1 then
   return reply('winding_down', {stopped})

@@ -41,6 +41,7 @@ if can_go_on or (a_child_succeeded and not awaits_children) then
 else
   local has_questions = redis.call('EXISTS', key(run, 'questions')) == 1
   set_status(run, 'waiting', {waiting_on = has_questions and 'person' or awaits_children and 'child' or 'timer'})
+  if has_questions then notify_of_questions(run) end
   look_at(run, redis.call('ZRANGE', deadlines, 0, 0, 'WITHSCORES')[2])
 end
 return reply('ok')

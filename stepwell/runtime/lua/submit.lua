@@ -2,6 +2,7 @@
 --include lib/lifecycle.lua
 -- The one script without allow-oom: a full Redis takes no new run, and finishes those it has.
 local fields, request, if_busy, delay = cjson.decode(ARGV[1]), ARGV[2], ARGV[3], tonumber(ARGV[4])
+local webhook = ARGV[5] or ''
 
 local claim = fields.idempotency_key and base .. 'idempotency:' .. fields.idempotency_key
 local first = load(claim and redis.call('GET', claim) or fields.id)
@@ -28,6 +29,7 @@ end
 
 if delay > 0 then fields.not_before = now + delay end
 local run = create(fields, request)
+if webhook ~= '' then set_webhook(run, webhook) end
 if claim then redis.call('SET', claim, run.id) end
 enqueue(run)
 return reply('ok', snapshot(run))

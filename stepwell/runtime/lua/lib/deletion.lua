@@ -24,6 +24,7 @@ local function delete_run(run)
     redis.call('ZREM', base .. index, run.id)
   end
   if run.idempotency_key then redis.call('DEL', base .. 'idempotency:' .. run.idempotency_key) end
+  forget_notices(run)
   for _, part in ipairs(RUN_PARTS) do redis.call('UNLINK', key(run, part)) end
   redis.call('DEL', key(run))
   redis.call('PUBLISH', key(run), '')

@@ -1,4 +1,5 @@
 --include run.lua
+--include webhooks.lua
 -- The changes that several transitions share.
 
 local FIRST_RESEND_MS = 3000
@@ -95,6 +96,7 @@ local function conclude(run, status, details)
   redis.call('DEL', key(run, 'questions'), key(run, 'scopes'), key(run, 'deadlines'), key(run, 'awaited'))
   set(run, {held = false})
   set_status(run, status, details)
+  notify_of_end(run)
   report_to_parent(run)
   if not run.holder then leave_thread(run) end
 end

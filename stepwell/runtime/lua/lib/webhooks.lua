@@ -1,0 +1,57 @@
+--include run.lua
+-- A notice is one thing to tell a run's webhook. The transition that it tells of records it.
+
+local function notice_entry(run, id)
+  return run.id .. ' ' .. id
+end
+
+local function set_webhook(run, url)
+  redis.call('HSET', key(run, 'data'), 'webhook', url)
+  set(run, {notices = run.notices or 0})
+end
+
+-- It holds the run as it is now, so that each attempt sends the same body.
+local function notify(run, kind, questions)
+  set(run, {notices = run.notices + 1})
+  -- With the time, since a restore winds the counter back.
+  local id = 'msg_' .. redis.sha1hex(string.format('%s %s %d', key(run), run.notices, micros))
+  local data = redis.call('HMGET', key(run, 'data'), 'output', 'error', 'webhook')
+  local view = {cjson.encode(run), waiting_on(run), data[1], data[2], questions}
+  redis.call('HSET', key(run, 'notices'), id, cmsgpack.pack({kind, now, data[3], view}))
+  set_due('notices:due', notice_entry(run, id), now)
+end
+
+local function notify_of_end(run)
+  if not run.notices then return end
+  redis.call('DEL', key(run, 'told'))
+  notify(run, run.status, {})
+end
+
+-- Each question is told once, however often its run wakes and pauses again.
+local function notify_of_questions(asker)
+  local run = asker
+  while run do
+    if run.notices and not ENDED[run.status] then
+      local untold = {}
+      for _, question in ipairs(redis.call('HVALS', key(asker, 'questions'))) do
+        local header = header_of(question)
+        local mark = string.format('%s %s %d', asker.id, header.id, header.asked)
+        if redis.call('SADD', key(run, 'told'), mark) == 1 then table.insert(untold, question) end
+      end
+      if #untold > 0 then notify(run, 'question', untold) end
+    end
+    run = run.parent and load(run.parent)
+  end
+end
+
+local function forget_notice(run, id)
+  redis.call('HDEL', key(run, 'notices'), id)
+  redis.call('HDEL', key(run, 'attempts'), id)
+  redis.call('ZREM', base .. 'notices:due', notice_entry(run, id))
+end
+
+local function forget_notices(run)
+  if not run.notices then return end
+  for _, id in ipairs(redis.call('HKEYS', key(run, 'notices'))) do forget_notice(run, id) end
+  redis.call('DEL', key(run, 'told'))
+end

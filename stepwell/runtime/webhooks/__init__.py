@@ -1,0 +1,1 @@
+"""Telling a URL that a run has ended or needs a person."""

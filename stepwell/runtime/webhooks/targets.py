@@ -1,0 +1,100 @@
+"""Which URLs and addresses a webhook may go to.
+
+Any part of a URL but its origin may be a secret, so no error repeats more than that.
+"""
+
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import httpx
+
+from stepwell.config.webhooks import DEFAULT_PORTS, WebhookSettings, origin
+from stepwell.core.errors import InvalidInputError
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+_URL_CHARACTERS = 2048
+# Parsers disagree about blanks, control characters, backslashes and a second @.
+_UNAMBIGUOUS = re.compile(r"(?i:https?)://([^@/?#]*@)?[^@/?#]+([/?#].*)?")
+_SUSPECT = re.compile(r"[^!-~]|\\")
+_GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
+_NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
+# Older Pythons take most of the first for public. The second is a cloud's own agent.
+_NEVER_PUBLIC = [ipaddress.IPv4Network(each) for each in ("192.0.0.0/24", "168.63.129.16/32")]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A URL, parsed once: what is checked is what is sent to."""
+
+    url: httpx.URL = field(repr=False)
+    host: str
+    origin: str
+
+    @classmethod
+    def of(cls, text: Any) -> Self:
+        if not isinstance(text, str) or len(text) > _URL_CHARACTERS:
+            raise InvalidInputError(
+                f"The webhook must be a URL of at most {_URL_CHARACTERS} characters."
+            )
+        malformed = InvalidInputError(
+            "The webhook is not a plain http or https URL. Write it in ASCII, as in "
+            "https://hooks.example.com/path, with blanks and other signs percent-encoded."
+        )
+        if _SUSPECT.search(text) or not _UNAMBIGUOUS.fullmatch(text):
+            raise malformed
+        try:
+            url = httpx.URL(text)
+        except (httpx.InvalidURL, ValueError):
+            raise malformed from None
+        host = url.raw_host.decode().lower()
+        found = origin(url.scheme, host, url.port)
+        if found is None:
+            raise malformed
+        return cls(url, host, found)
+
+    @property
+    def port(self) -> int:
+        return self.url.port or DEFAULT_PORTS[self.url.scheme]
+
+    def require_listed(self, settings: WebhookSettings) -> None:
+        if not any(self._fits(entry) for entry in settings.webhook_hosts):
+            raise InvalidInputError(
+                f"Webhooks to {self.origin} are not allowed. Add it to STEPWELL_WEBHOOK_HOSTS, "
+                "wherever runs are submitted and on the workers."
+            )
+
+    def may_be_at(self, address: Address, settings: WebhookSettings) -> bool:
+        """Whoever runs a listed name's DNS could point it at a private service."""
+        address = _unwrapped(address)
+        if is_public(address) or (self.host == "localhost" and address.is_loopback):
+            return True
+        try:
+            return address == _unwrapped(ipaddress.ip_address(self.host))
+        except ValueError:
+            return any(address in ipaddress.ip_network(each) for each in settings.webhook_networks)
+
+    def _fits(self, entry: str) -> bool:
+        start, star, end = entry.partition("*")
+        if star:
+            return self.origin.startswith(start) and self.origin.endswith(end)
+        return self.origin == entry
+
+
+def is_public(address: Address) -> bool:
+    address = _unwrapped(address)
+    if isinstance(address, ipaddress.IPv6Address):
+        return address in _GLOBAL_UNICAST and address.is_global
+    is_special = address.is_multicast or any(address in network for network in _NEVER_PUBLIC)
+    return address.is_global and not is_special
+
+
+def _unwrapped(address: Address) -> Address:
+    """The IPv4 address that an IPv6 one leads to, if it does."""
+    if isinstance(address, ipaddress.IPv4Address):
+        return address
+    if address in _NAT64:
+        return ipaddress.IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
