@@ -1,6 +1,10 @@
 """The server's routes, behind its gate."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -8,31 +12,36 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from stepwell.runtime.backend import Backend
-from stepwell.server import status
+from stepwell.server import api, mcp, status
 from stepwell.server.access import Access
 from stepwell.server.gate import Gate
 from stepwell.server.refusals import refusal
+from stepwell.server.revocation import Revocations
 
 _ROUTERS = [
     status.router,
+    *api.ROUTERS,
+    mcp.router,
 ]
 
 
 def create_app(backend: Backend, *, is_on_loopback: bool) -> FastAPI:
     settings = backend.settings
-    app = FastAPI(
+    app = _Described(
         title="Stepwell",
         version=version("stepwell"),
         docs_url=None,  # FastAPI's two pages load their scripts from elsewhere.
         redoc_url=None,
         redirect_slashes=False,
+        lifespan=_lifespan,
         exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
     )
     app.state.backend = backend
     app.state.access = access = Access(backend, is_on_loopback=is_on_loopback)
+    app.state.revocations = revocations = Revocations(backend)
     for router in _ROUTERS:
         app.include_router(router)
-    app.add_middleware(Gate, access=access, max_body_bytes=settings.max_body_bytes)
+    app.add_middleware(Gate, access, revocations, settings.max_body_bytes)
     app.add_middleware(
         CORSMiddleware,
         allow_origins=settings.cors_origins,
@@ -41,6 +50,23 @@ def create_app(backend: Backend, *, is_on_loopback: bool) -> FastAPI:
         expose_headers=["content-location", "location", "retry-after", "x-pagination-next"],
     )
     return app
+
+
+class _Described(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """No route declares the key, since the gate asks for it."""
+        document = super().openapi()
+        key = {"type": "apiKey", "in": "header", "name": "x-api-key"}
+        document["components"]["securitySchemes"] = {"key": key}
+        return document | {"security": [{"key": []}]}
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async with asyncio.TaskGroup() as group:
+        enforcing = group.create_task(app.state.revocations.enforce())
+        yield
+        enforcing.cancel()
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stepwell.core.errors import StepwellError
 from stepwell.server.access import Access
 from stepwell.server.refusals import refusal
+from stepwell.server.revocation import Revocations
 
 log = structlog.get_logger()
 
@@ -23,8 +24,11 @@ _ANSWER_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosni
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, access: Access, max_body_bytes: int) -> None:
-        self._app, self._access, self._max_body_bytes = app, access, max_body_bytes
+    def __init__(
+        self, app: ASGIApp, access: Access, revocations: Revocations, max_body_bytes: int
+    ) -> None:
+        self._app, self._access, self._revocations = app, access, revocations
+        self._max_body_bytes = max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -40,7 +44,8 @@ class Gate:
             await send(message)
 
         try:
-            await self._pass(scope, receive, answer)
+            async with self._revocations.until_revoked(scope):
+                await self._pass(scope, receive, answer)
         except Exception as error:
             if not isinstance(error, StepwellError | HTTPException):
                 log.exception("request failed", method=scope["method"], path=scope["path"])
