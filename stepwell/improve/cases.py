@@ -24,6 +24,8 @@ CALLS = "$calls"
 """`{"$calls": [first, second]}` stands in for each call in turn. The last one repeats."""
 RAISE = "$raise"
 """`{"$raise": "KeyError", "arguments": ["x"]}` stands in for a call that fails."""
+FIRST, AFTER = "$first", "$after"
+"""`{"$first": a, "$after": {"migrate": b}}` gives `b` once a call of `migrate` has succeeded."""
 
 
 class Case(BaseModel):
@@ -34,7 +36,10 @@ class Case(BaseModel):
     expected: Any
     """What the output must contain. It alone decides whether the case passes."""
     memories: list[str | dict[str, Any]] = []
-    """What is known of the user: texts, or dicts with `text` and perhaps `kind` and `key`."""
+    """What is known of the user: texts, or dicts with `text` and perhaps `kind` and `key`.
+
+    Each should be recalled, unless its `needed` is false.
+    """
     answers: list[Any] | dict[str, Any] = []
     """In order, or by a part of their question."""
     effects: dict[str, Any] = {}
@@ -43,8 +48,11 @@ class Case(BaseModel):
     """The same for plain functions of the skill, by `module.function`."""
     sources: list[str] = []
     """The documents that should be retrieved, by `Passage.source`."""
+    quotes: list[str] = []
+    """Texts that the retrieved passages should hold, since a document may have many."""
     steps: list[str] = []
-    """The steps that should be taken, in this order. An agent's are the tools that it calls."""
+    """The steps, tools or effects that the run should come to, in this order."""
+    user: str = "eval-user"
     groups: list[str] = []
     context: Any = None
 

@@ -84,7 +84,7 @@ def test_input_or_answer_that_does_not_fit_is_refused(skill):
     folder = skill("def work(state): ask('?', schema=int)")
     with pytest.raises(InvalidInputError, match="does not fit skill"):
         run_skill(folder, {"log": 1})
-    with pytest.raises(InvalidInputError, match="Correct it in answers="):
+    with pytest.raises(InvalidInputError, match="Correct it in `answers`"):
         run_skill(folder, answers=["one"])
 
 
