@@ -46,6 +46,7 @@ class Attempt:
         self.progress = progress
         self.host = progress.host
         self.step = step
+        self.tallied_as = step.name
         self.parent = parent
         self.seats = Seats(self.host.capacity)
         self.timer: asyncio.Timeout | None = None
@@ -88,6 +89,7 @@ class Attempt:
     def log_start(self) -> None:
         start, self.unlogged_start = self.unlogged_start, None
         if start:
+            self.host.tally.ran(self.tallied_as)
             self.host.events.emit("step_started", self.step, start)
 
     def emit(self, type: str, **data: Any) -> None:

@@ -90,6 +90,7 @@ async def retrieve(
     passages = await attempt.host.knowledge.retrieve(
         collection, query, k=k, where=where, scope=scope, budget=budget
     )
+    attempt.host.tally.read(attempt.tallied_as, collection, passages)
     attempt.trace("retrieve", query=query[:_TRACED_CHARACTERS], passages=list(map(_cite, passages)))
     return passages
 

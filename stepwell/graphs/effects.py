@@ -230,6 +230,7 @@ class _Call:
 
     async def fail(self, error: Exception) -> Pause | None:
         """Journal a failure. A timeout is none, since the other side may still have acted."""
+        self._attempt.host.tally.met(self._attempt.tallied_as, error)
         if not _is_timeout(error):
             host = self._attempt.host
             recorded = (*self._entry.failures, failures.record(error, host))

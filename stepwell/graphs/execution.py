@@ -1,9 +1,7 @@
 """Taking a run's graph from wherever it stands to its next stop."""
 
 import asyncio
-import traceback
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -22,6 +20,7 @@ from stepwell.graphs.compiling import CompiledGraph, context_keys
 from stepwell.graphs.host import Host, Pause
 from stepwell.graphs.model_events import ModelEvents
 from stepwell.graphs.steps import Steps, describe, failed_step
+from stepwell.graphs.tally import source_line
 
 _FIRST_STEP = "stepwell_first_step"
 _ENTRIES_A_WRITE = 1000
@@ -250,7 +249,7 @@ class Execution:
         skill = f"Skill {self._host.run.skill!r}"
         message = describe(error)
         if not (isinstance(error, StepwellError) and message.startswith(skill)):
-            place = (f", step {step!r}" if step else "") + _source_line(error)
+            place = (f", step {step!r}" if step else "") + source_line(error)
             message = f"{skill}{place}: {message}"
         return Failed(message, error)
 
@@ -259,16 +258,6 @@ class Execution:
             f"Skill {self._host.run.skill!r} {cause}. If that is no fault, raise {setting} in "
             "skill.toml, publish, and retry the run with version 'latest'."
         )
-
-
-def _source_line(error: BaseException) -> str:
-    """The last of the skill's own lines that the error passed through."""
-    lines = [
-        f" ({Path(frame.f_code.co_filename).name}, line {line})"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").startswith("_stepwell_")
-    ]
-    return lines[-1] if lines else ""
 
 
 def _write_custom(chunk: object) -> None:

@@ -11,6 +11,7 @@ from langgraph.store.base import BaseStore
 from stepwell.config.settings import Settings
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
+from stepwell.graphs.tally import Tally
 from stepwell.skills.manifest import Manifest
 from stepwell.skills.version import SkillVersion
 
@@ -155,6 +156,7 @@ class Host:
     knowledge: Knowledge
     skills: Skills | None = None
     usage: Usage = field(default_factory=Usage)
+    tally: Tally = field(default_factory=Tally)
     retries: int = 0
     """How often an operator has retried the run."""
     stand_ins: Mapping[str, Callable[..., Any]] = field(default_factory=dict)

@@ -242,6 +242,7 @@ class Steps:
         elif isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
             if not hasattr(error, _FAILED_STEP):
                 vars(error)[_FAILED_STEP] = attempt.step.name
+                self._host.tally.met(attempt.tallied_as, error)
                 log.warning("step failed", error=describe(error))
             attempt.emit("step_failed", error=describe(error))
 

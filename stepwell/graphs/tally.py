@@ -2,80 +2,69 @@
 
 import json
 import traceback
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from stepwell.core.passages import Passage
 from stepwell.core.plain import fingerprint
 
-Kind = Literal["ran", "error", "document", "tool"]
-
-NO_STEP = "(start)"
-"""Where a run fails that reaches no step."""
-
+_NO_STEP = "(start)"
 _MARKS = 128
-_DETAILS = 64
-_NAME_CHARACTERS = 100
+_CHARACTERS = 100
 _BEST_PASSAGES = 3
+
+Mark = tuple[str, str, str]
+"""A step, a kind and a detail."""
 
 
 class Tally:
     """A set, so that a step which is replayed or fanned out counts once. Any thread may add."""
 
     def __init__(self, saved: str | None = None) -> None:
-        self.last_step, marks = json.loads(saved) if saved else (NO_STEP, [])
-        self._marks: set[tuple[str, str, str]] = set(map(tuple, marks))
-        self._saved = (self.last_step, len(self._marks))
+        self._last_step, steps = json.loads(saved) if saved else (_NO_STEP, {})
+        self._marks: set[Mark] = {(step, "", "") for step in steps}
+        for step, kinds in steps.items():
+            self._marks |= {(step, kind, each) for kind in kinds for each in kinds[kind]}
+        self._saved = (self._last_step, len(self._marks))
 
     def ran(self, step: str) -> None:
-        self.last_step = step[:_NAME_CHARACTERS]
-        self._mark(step, "ran")
+        self._last_step = step[:_CHARACTERS]
+        self._mark(step)
 
-    def met(self, step: str, error: BaseException) -> None:
-        self._mark(step, "error", signature(error))
+    def met(self, step: str, error: BaseException | None) -> None:
+        """Without an exception, the error came back as a tool's result."""
+        self._mark(step, "errors", "an error result" if error is None else _signature(error))
 
-    def read(self, step: str, collection: str, passages: Iterable[Passage]) -> None:
-        for passage in list(passages)[:_BEST_PASSAGES]:
-            self._mark(step, "document", f"{digest(passage.source)} {collection}")
+    def read(self, step: str, collection: str, passages: Sequence[Passage]) -> None:
+        for passage in passages[:_BEST_PASSAGES]:
+            if len(self._marks) < _MARKS // 2:  # They must leave room for the later steps.
+                self._mark(step, "documents", f"{digest(passage.source)} {collection}")
 
-    def used(self, step: str, definition: object) -> None:
-        self._mark(step, "tool", digest(definition))
+    def relied_on(self, step: str, tools: object) -> None:
+        self._mark(step, "tools", digest(tools))
 
     def unsaved(self) -> str:
-        """What a later delivery needs in order to go on, or nothing if that has not changed."""
-        marks = list(self._marks)
-        before, self._saved = self._saved, (self.last_step, len(marks))
-        return "" if before == self._saved else json.dumps([self.last_step, marks])
+        """The record, if it has changed since this was last called."""
+        before, self._saved = self._saved, (self._last_step, len(self._marks))
+        return "" if before == self._saved else self.record()
 
-    def closed(self, failed_at: str | None = None) -> str:
-        """The record to keep: the last step, and for each step its marks by kind."""
-        last = (failed_at or self.last_step)[:_NAME_CHARACTERS]
-        steps: dict[str, dict[str, list[str]]] = {last: {}}
+    def record(self, failed_at: str | None = None) -> str:
+        """JSON: the step that the run ended at, and each step's details by kind."""
+        last = (failed_at or self._last_step)[:_CHARACTERS]
+        steps: dict[str, dict[str, list[str]]] = {}
         for step, kind, detail in sorted(self._marks.copy()):
-            marks = steps.setdefault(step, {})
-            if kind != "ran":
-                marks.setdefault(kind, []).append(detail)
+            kinds = steps.setdefault(step, {})
+            if kind:
+                kinds.setdefault(kind, []).append(detail)
         return json.dumps([last, steps], separators=(",", ":"))
 
-    def _mark(self, step: str, kind: Kind, detail: str = "") -> None:
-        # Documents are the only marks that a run can have thousands of.
-        if len(self._marks) < (_DETAILS if kind == "document" else _MARKS):
-            self._marks.add((step[:_NAME_CHARACTERS], kind, detail[:_NAME_CHARACTERS]))
+    def _mark(self, step: str, kind: str = "", detail: str = "") -> None:
+        if len(self._marks) < _MARKS:
+            self._marks.add((step[:_CHARACTERS], kind, detail[: 3 * _CHARACTERS]))
 
 
 def digest(value: object) -> str:
     return fingerprint(value)[:8]
-
-
-def signature(error: BaseException) -> str:
-    """Its class, its HTTP status and its line in the skill. A message may quote a user."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    fields = vars(error)
-    status = fields.get("status_code") or getattr(fields.get("response"), "status_code", None)
-    is_http = isinstance(status, int) and 100 <= status < 600
-    return type(error).__name__ + (f" {status:d}" if is_http else "") + source_line(error)
 
 
 def source_line(error: BaseException) -> str:
@@ -86,3 +75,13 @@ def source_line(error: BaseException) -> str:
         if frame.f_globals.get("__name__", "").startswith("_stepwell_")
     ]
     return lines[-1] if lines else ""
+
+
+def _signature(error: BaseException) -> str:
+    """Its class, its HTTP status and its line. Never its message, which may quote a user."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    fields = vars(error)
+    status = fields.get("status_code") or getattr(fields.get("response"), "status_code", None)
+    is_http = isinstance(status, int) and 100 <= status < 600
+    return type(error).__name__ + (f" {status:d}" if is_http else "") + source_line(error)

@@ -179,7 +179,7 @@ class Transitions(RuleBasedStateMachine):
         outcome, _ = self.call("journal", *claim[:2], 1, "effect", "entry")
         assert outcome == ("ok" if self.model.runs[claim.run].status == "running" else "fenced")
         event = json.dumps({"type": "step_started", "step": "step", "task": "task"})
-        assert self.call("log_events", *claim[:2], self.model.now, 0, 0, event, "")[0] == "ok"
+        assert self.call("log_events", *claim[:2], self.model.now, 0, 0, "", event, "")[0] == "ok"
 
     @precondition(has_holders)
     @rule(index=picks, status=statuses)

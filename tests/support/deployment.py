@@ -144,10 +144,11 @@ class Stack:
         return [event for event in found if not types or event.type in types]
 
     async def keys(self):
-        """The tenant's keys in Redis, without their prefix."""
+        """The tenant's keys in Redis, without their prefix. Tallies belong to no run, and stay."""
         base = self.app._tenant.keys.base
         found = await self.backend.database.execute("KEYS", f"{base}*")
-        return sorted(key.decode().removeprefix(base) for key in found)
+        names = (key.decode().removeprefix(base) for key in found)
+        return sorted(name for name in names if not name.startswith("tallies:"))
 
     async def wake_reconcilers(self):
         """After a test has moved a due time by hand."""

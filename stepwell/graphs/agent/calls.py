@@ -8,6 +8,7 @@ from langgraph.errors import GraphBubbleUp
 from stepwell.core.errors import FencedError, GrantError, SkillError, UnavailableError
 from stepwell.graphs.agent.activation import Offer
 from stepwell.graphs.agent.tool import Tool, as_text
+from stepwell.graphs.attempt import Attempt
 from stepwell.graphs.pauses import ask
 from stepwell.graphs.steps import describe
 
@@ -19,8 +20,12 @@ _CHOICES = (
 )
 
 
-async def perform(tool: Tool, call: ToolCall) -> dict[str, Any]:
+async def perform(attempt: Attempt, tool: Tool, call: ToolCall) -> dict[str, Any]:
     """The step's update."""
+    tally = attempt.host.tally
+    attempt.tallied_as = step = f"{attempt.step.name}/{tool.name}"  # Its steps are all alike.
+    tally.ran(step)
+    tally.relied_on(step, tool.parameters)
     arguments, preface = call["args"], ""
     if tool.needs_approval(arguments):
         verdict = _verdict(tool, call)
@@ -38,6 +43,8 @@ async def perform(tool: Tool, call: ToolCall) -> dict[str, Any]:
         raise
     except Exception as error:  # noqa: BLE001 - the skill's instructions say what to do about it
         return {"messages": [result_of(call, f"{preface}Error: {describe(error)}", failed=True)]}
+    if isinstance(result, str) and result.startswith("Error:"):
+        tally.met(step, None)
     if isinstance(result, Offer):
         return {"messages": [result_of(call, str(result))], "offered": result.skills}
     return {"messages": [result_of(call, preface + as_text(result))]}

@@ -104,11 +104,11 @@ class Agent:
         return Command(update=update, goto=calls or ("model" if reply.refusals else END))
 
     async def tool(self, state: Pending) -> dict[str, Any]:
-        call = state["call"]
-        tools = await self._toolbox.tools(current_attempt("An agent"), state["offered"])
+        attempt, call = current_attempt("An agent"), state["call"]
+        tools = await self._toolbox.tools(attempt, state["offered"])
         if fault := unfit(call, tools):  # A server or a skill has changed since the model saw it.
             return {"messages": [result_of(call, f"Error: {fault}.", failed=True)]}
-        return await perform(tools[call["name"]], call)
+        return await perform(attempt, tools[call["name"]], call)
 
     async def summarise(self, state: State) -> dict[str, Any]:
         history, room = _history(state), _room(state)

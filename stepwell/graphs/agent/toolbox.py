@@ -48,7 +48,9 @@ class Toolbox:
             skills = await live_versions(attempt, offered)
             tools += [find_skill_tool(attempt), *(skill_tool(attempt, each) for each in skills)]
         for server in self._servers:
-            tools += await (await self._connection(attempt, server)).tools(attempt)
+            served = await (await self._connection(attempt, server)).tools(attempt)
+            attempt.host.tally.relied_on("model", {server: {tool.name for tool in served}})
+            tools += served
         return {tool.name: tool for tool in (*tools, *self._own)}
 
     async def _connection(self, attempt: Attempt, name: str) -> "Connection":

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 --include lib/release.lua
-local status, result = ARGV[3], ARGV[4]
+--include lib/tally.lua
+local status, result, tally = ARGV[3], ARGV[4], ARGV[5]
 
 local run = release(ARGV[1], ARGV[2])
 if run then
@@ -9,6 +10,7 @@ if run then
   if status == 'succeeded' then
     redis.call('UNLINK', key(run, 'journal'), key(run, 'steps'))
   end
+  keep_tally(run, status, tally)
   conclude(run, status)
 end
 return reply('ok')

@@ -1,14 +1,15 @@
 #!lua flags=allow-oom
 --include lib/run.lua
--- ARGV: the fence, the batch's number, the run's totals, then for each event a header and data.
+-- ARGV: the fence, the batch's number, the run's totals, its tally if that has changed, then for
+-- each event a header and data.
 require_epoch(ARGV[1], ARGV[2])
 local run = load(ARGV[1])
 local batch = ARGV[2] .. '.' .. ARGV[3]
 if run.batch == batch then return reply('ok') end
-set(run, {batch = batch, tokens = ARGV[4], cost = ARGV[5]})
+set(run, {batch = batch, tokens = ARGV[4], cost = ARGV[5], tally = ARGV[6] ~= '' and ARGV[6] or nil})
 
 local steps = key(run, 'steps')
-for i = 6, #ARGV, 2 do
+for i = 7, #ARGV, 2 do
   local header = cjson.decode(ARGV[i])
   if header.type == 'step_started' then
     header.attempt = redis.call('HINCRBY', steps, header.task, 1)

@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
 --include lib/deletion.lua
+--include lib/tally.lua
 -- Whatever has fallen due: lost workers, deadlines, delays, lost messages and old runs.
 local may_expire_leases, max_crashes = ARGV[1] == '1', tonumber(ARGV[2])
 local crash_error, retention, batch = ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
@@ -11,6 +12,7 @@ local function take_back(run)
   set(run, {crashes = run.crashes + 1})
   if tonumber(run.crashes) < max_crashes then return enqueue(run, {reason = 'worker lost'}) end
   redis.call('HSET', key(run, 'data'), 'error', crash_error)
+  keep_tally(run, 'failed', run.tally)
   conclude(run, 'failed', {reason = 'worker lost'})
 end
 

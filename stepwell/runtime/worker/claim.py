@@ -74,17 +74,17 @@ class Claim:
         """Raises `FencedError` if the run has been released, or taken by another."""
         await self.tenant.call(script, *self.fence, *arguments)
 
-    async def succeed(self, output: Any) -> None:
+    async def succeed(self, output: Any, tally: str) -> None:
         payloads = self.tenant.payloads
         # A parent keeps its child's output, and may outlive the child's thread.
         if "parent" in self.fields:
-            await self.write("finish", "succeeded", payloads.pack(output))
+            await self.write("finish", "succeeded", payloads.pack(output), tally)
         else:
             packed = await payloads.put(self.thread, output, self.fence)
-            await self.write("finish", "succeeded", packed)
+            await self.write("finish", "succeeded", packed, tally)
 
-    async def fail(self, error: str) -> None:
-        await self.write("finish", "failed", self.tenant.payloads.pack(error))
+    async def fail(self, error: str, tally: str) -> None:
+        await self.write("finish", "failed", self.tenant.payloads.pack(error), tally)
 
     async def hand_back(self, refused_answers: Iterable[str] = ()) -> None:
         await self.write("hand_back", *refused_answers)

@@ -19,8 +19,9 @@ from stepwell.graphs.execution import (
 )
 from stepwell.graphs.grants import require_store
 from stepwell.graphs.host import Capacity, Host, RunInfo, Usage
-from stepwell.graphs.steps import EFFECT_PATIENCE_SECONDS, describe
+from stepwell.graphs.steps import EFFECT_PATIENCE_SECONDS, describe, failed_step
 from stepwell.graphs.store import UserStore
+from stepwell.graphs.tally import Tally
 from stepwell.memory.facts.client import BoundMemory
 from stepwell.memory.knowledge.client import BoundKnowledge
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
@@ -49,7 +50,8 @@ class Delivery:
         self._usage = Usage(
             float(fields["seconds"]), int(fields.get("tokens", 0)), float(fields.get("cost", 0))
         )
-        self._events = EventLog(claim, self._usage)
+        self._tally = Tally(fields.get("tally"))
+        self._events = EventLog(claim, self._usage, self._tally)
         self._request: dict[str, Any] = {}
         self._execution: Execution | None = None
         self._is_draining = False
@@ -156,6 +158,7 @@ class Delivery:
             knowledge=BoundKnowledge(backend.memory, tenant, user, groups),
             skills=backend.live_skills,
             usage=self._usage,
+            tally=self._tally,
             retries=int(claim.fields["retries"]),
         )
 
@@ -165,10 +168,10 @@ class Delivery:
             await self._events.flush()
         match outcome:
             case Succeeded(output):
-                await self.claim.succeed(output)
+                await self.claim.succeed(output, self._tally.record())
                 log.info("run succeeded")
             case Failed(error, cause):
-                await self.claim.fail(error)
+                await self.claim.fail(error, self._tally.record(cause and failed_step(cause)))
                 is_explained = isinstance(cause, StepwellError | None)
                 log.error("run failed", error=error, exc_info=None if is_explained else cause)
             case Paused(pauses):

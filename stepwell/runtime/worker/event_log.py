@@ -9,14 +9,15 @@ from stepwell.core.database import Argument
 from stepwell.core.keys import encode
 from stepwell.core.loops import run_on
 from stepwell.graphs.host import StepRef, Usage
+from stepwell.graphs.tally import Tally
 from stepwell.runtime.worker.claim import Claim
 
 _BATCH = 500
 
 
 class EventLog:
-    def __init__(self, claim: Claim, usage: Usage) -> None:
-        self._claim, self._usage = claim, usage
+    def __init__(self, claim: Claim, usage: Usage, tally: Tally) -> None:
+        self._claim, self._usage, self._tally = claim, usage, tally
         self._loop = asyncio.get_running_loop()
         self._pending: deque[tuple[str, StepRef, dict[str, Any]] | asyncio.Future[None]] = deque()
         self._batches = 0
@@ -64,5 +65,5 @@ class EventLog:
             packed = data and await claim.tenant.payloads.put(claim.thread, data, claim.fence)
             arguments += [json.dumps(header | {"is_saved": step.is_saved}), packed or b""]
         self._batches += 1
-        totals = (self._usage.tokens, self._usage.cost)
+        totals = (self._usage.tokens, self._usage.cost, self._tally.unsaved())
         await claim.write("log_events", self._batches, *totals, *arguments)
