@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 from stepwell.memory.wire import MAX_NAME_CHARACTERS
-from stepwell.runtime import schedules, threads
+from stepwell.runtime import presets, schedules, threads
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Record
@@ -19,6 +19,7 @@ class Erased(Record):
     store_items: int = 0
     queries: int = 0
     schedules: int = 0
+    assistants: int = 0
     threads: int = 0
     runs: int = 0
     stopped_runs: int = 0
@@ -34,6 +35,9 @@ async def erase(tenant: Tenant, user: str) -> Erased:
     async for schedule in schedules.find(tenant):
         if schedule.user == user:
             counts["schedules"] += await schedules.delete(tenant, schedule.id)
+    async for preset in presets.find(tenant, [user]):
+        await presets.delete(tenant, preset)
+        counts["assistants"] += 1
     while some := await threads.ids(tenant, user, _THREADS_AT_ONCE):
         counts["threads"] += len(some)
         for deleted in await asyncio.gather(*(threads.delete(tenant, thread) for thread in some)):

@@ -17,6 +17,10 @@ CHILD_DEPTH = 32
 NAME_CHARACTERS = 256
 """A user, group or thread id, or an idempotency key."""
 
+METADATA_BYTES = 64 * 1024
+METADATA_KEYS = 100
+"""The metadata of a thread, an assistant or a schedule."""
+
 GROUPS = 1000
 """Groups of one run."""
 

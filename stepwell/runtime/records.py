@@ -61,7 +61,8 @@ class Event(Record):
 
 class Thread(Record):
     id: str
-    skill: str
+    skill: str | None
+    """None until its first run."""
     user: str | None
     busy: bool
     created_at: datetime

@@ -43,6 +43,8 @@ class Submission:
     version: str | None = None
     if_busy: str = "enqueue"
     webhook: str | None = None
+    assistant: str | None = None
+    """The id of the preset that it came through, unless that is the skill's default."""
 
     @classmethod
     def of(
@@ -95,6 +97,7 @@ class Submission:
 
     def fields(self, run_id: str, version: SkillVersion) -> dict[str, str]:
         names = {"skill": version.name, "thread": self.thread or run_id, "user": self.user}
+        names["assistant"] = self.assistant
         encoded = {field: encode(name) for field, name in names.items() if name}
         return {"id": run_id, **encoded, **version_fields(version)}
 

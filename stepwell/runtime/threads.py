@@ -19,6 +19,13 @@ class Deleted:
     checkpoints: int = 0
 
 
+def no_such_thread(tenant: Tenant, thread_id: str) -> NotFoundError:
+    return NotFoundError(
+        f"Tenant {tenant.name!r} has no thread {thread_id!r}. It may have expired or been "
+        "deleted. A thread begins when it is created, or with the first run submitted to it."
+    )
+
+
 async def read(tenant: Tenant, thread_id: str) -> Thread:
     execute = tenant.backend.database.execute
     key = tenant.keys.key("thread", checked_name(thread_id, "thread"))
@@ -26,14 +33,11 @@ async def read(tenant: Tenant, thread_id: str) -> Thread:
         execute("HMGET", key, "skill", "user", "created", "updated"),
         execute("EXISTS", f"{key}:line"),
     )
-    if skill is None:
-        raise NotFoundError(
-            f"Tenant {tenant.name!r} has no thread {thread_id!r}. It may have expired or been "
-            "deleted. A thread begins with the first run that is submitted to it."
-        )
+    if created is None:
+        raise no_such_thread(tenant, thread_id)
     return Thread(
         id=thread_id,
-        skill=decode(skill.decode()),
+        skill=skill and decode(skill.decode()),
         user=decode(user.decode()) or None,
         busy=bool(busy),
         created_at=moment(created),

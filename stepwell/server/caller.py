@@ -8,10 +8,10 @@ from fastapi import Depends, Request
 from stepwell.client.app import App
 from stepwell.core.errors import GrantError
 from stepwell.core.plain import fingerprint
-from stepwell.runtime import reading
+from stepwell.runtime import reading, threads
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.records import Run
+from stepwell.runtime.records import Run, Thread
 from stepwell.server.keys import ApiKey
 
 
@@ -60,6 +60,12 @@ class Caller:
         if not self.owns(run.user):
             raise reading.no_such_run(self.tenant, run_id)
         return run
+
+    async def thread(self, thread_id: str) -> Thread:
+        thread = await self.app.threads.get(thread_id)
+        if not self.owns(thread.user):
+            raise threads.no_such_thread(self.tenant, thread_id)
+        return thread
 
     def own_idempotency_key(self, key: str | None) -> str | None:
         """Keys are a tenant's, and one user's choice must not get in the way of another's."""

@@ -22,4 +22,5 @@ for _, id in ipairs(runs) do
   events = events + redis.call('LLEN', key(run, 'events'))
   delete_run(run)
 end
+delete_thread_record(thread)
 return reply('ok', {stopped, #runs, events, checkpoints})

@@ -40,4 +40,6 @@ end
 
 local expired = redis.call('ZRANGEBYSCORE', base .. 'ended', '-inf', now - retention, 'LIMIT', 0, batch)
 for _, id in ipairs(expired) do delete_run(load(id)) end
-return reply('ok', (#due == batch or #expired == batch) and 1 or 0)
+local idle = redis.call('ZRANGEBYSCORE', base .. 'threads:due', '-inf', now, 'LIMIT', 0, batch)
+for _, thread in ipairs(idle) do expire_thread(thread) end
+return reply('ok', math.max(#due, #expired, #idle) == batch and 1 or 0)

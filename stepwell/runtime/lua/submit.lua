@@ -11,7 +11,7 @@ if first then
 end
 
 local owner = redis.call('HMGET', thread_key(fields.thread), 'skill', 'user')
-if owner[1] and owner[2] ~= (fields.user or '') then return reply('other_user') end
+if owner[2] and owner[2] ~= (fields.user or '') then return reply('other_user') end
 if owner[1] and owner[1] ~= fields.skill then return reply('other_skill', owner[1]) end
 
 if if_busy ~= 'enqueue' then

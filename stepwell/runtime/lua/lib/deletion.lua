@@ -6,14 +6,15 @@ local RUN_PARTS = {'data', 'events', 'journal', 'answers', 'questions', 'scopes'
 
 local function delete_thread_record(thread)
   local user = redis.call('HGET', thread_key(thread), 'user')
-  for _, index in ipairs(thread_indexes_of(user ~= '' and user)) do
+  set_labels(thread, '')
+  for _, index in ipairs({base .. 'threads:updated', base .. 'threads:due', unpack(thread_indexes_of(user))}) do
     redis.call('ZREM', index, thread)
   end
   redis.call('UNLINK', thread_key(thread), thread_key(thread, 'line'), thread_key(thread, 'discards'),
              unpack(checkpoint_keys(thread)))
 end
 
--- A thread goes with its last run.
+-- A thread goes with its last run, unless it has an expiry of its own still to come.
 local function delete_run(run)
   -- Its descendants lose their way up, and could never take their questions back.
   for _, asker in ipairs(redis.call('SMEMBERS', key(run, 'asking'))) do
@@ -29,5 +30,21 @@ local function delete_run(run)
   redis.call('DEL', key(run))
   redis.call('PUBLISH', key(run), '')
   loaded[run.id] = nil
-  if redis.call('EXISTS', thread_key(run.thread, 'runs')) == 0 then delete_thread_record(run.thread) end
+  if redis.call('EXISTS', thread_key(run.thread, 'runs')) == 0
+      and not redis.call('ZSCORE', base .. 'threads:due', run.thread) then
+    delete_thread_record(run.thread)
+  elseif redis.call('HGET', thread_key(run.thread), 'last_run') == run.id then
+    redis.call('HSET', thread_key(run.thread), 'version', run.version) -- To read its state with.
+  end
+end
+
+local function expire_thread(thread)
+  local updated, ttl, lifetime = unpack(redis.call('HMGET', thread_key(thread), 'updated', 'ttl', 'lifetime'))
+  local is_in_use = redis.call('EXISTS', thread_key(thread, 'line')) == 1
+  local time = (is_in_use and now or updated) + (ttl or lifetime)
+  if time > now then return set_due('threads:due', thread, time) end
+  redis.call('ZREM', base .. 'threads:due', thread)
+  local runs = redis.call('ZRANGE', thread_key(thread, 'runs'), 0, -1)
+  if #runs == 0 then return delete_thread_record(thread) end
+  for _, id in ipairs(ttl and runs or {}) do delete_run(load(id)) end
 end

@@ -1,4 +1,5 @@
 --include run.lua
+--include thread.lua
 --include webhooks.lua
 -- The changes that several transitions share.
 
@@ -84,7 +85,7 @@ local function leave_thread(run)
   local line = thread_key(run.thread, 'line')
   local was_next = is_next_on_thread(run)
   redis.call('LREM', line, 1, run.id)
-  redis.call('HSET', thread_key(run.thread), 'updated', now)
+  touch_thread(run.thread)
   redis.call('ZADD', base .. 'ended', now, run.id)
   redis.call('PUBLISH', key(run), '')
   look_at(run, nil)
@@ -128,14 +129,9 @@ local function indexes_of(run)
   return indexes
 end
 
-local function thread_indexes_of(user)
-  return {base .. 'threads', user and base .. 'threads:user:' .. user or nil}
-end
-
 -- `fields` are the run's own: id, skill, version, queue, thread, and the optional ones.
 local function create(fields, request)
-  local newest = redis.call('ZRANGE', base .. 'runs', -1, -1, 'WITHSCORES')[2]
-  local order = math.max(micros, (newest or 0) + 1)
+  local order = next_order('runs')
   local run = {id = fields.id}
   loaded[run.id] = run
   set(run, fields)
@@ -145,14 +141,9 @@ local function create(fields, request)
   redis.call('HSET', key(run, 'data'), 'request', request)
   for _, index in ipairs(indexes_of(run)) do redis.call('ZADD', index, order, run.id) end
 
-  local thread = thread_key(run.thread)
-  if redis.call('EXISTS', thread) == 0 then
-    redis.call('HSET', thread, 'skill', run.skill, 'user', run.user or '', 'created', now)
-    for _, index in ipairs(thread_indexes_of(run.user)) do
-      redis.call('ZADD', index, order, run.thread)
-    end
-  end
-  redis.call('HSET', thread, 'updated', now)
+  open_thread(run.thread, run.user)
+  redis.call('HSET', thread_key(run.thread), 'skill', run.skill, 'assistant', run.assistant or '')
+  touch_thread(run.thread)
   redis.call('RPUSH', thread_key(run.thread, 'line'), run.id)
   return run
 end

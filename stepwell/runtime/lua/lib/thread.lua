@@ -1,0 +1,44 @@
+--include run.lua
+-- A thread's own record: whose it is, and where it is indexed.
+
+local function thread_indexes_of(user)
+  return {base .. 'threads', base .. 'threads:user:' .. (user or '')}
+end
+
+-- A label is the digest of one key and value of a thread's metadata.
+local function label_index(label)
+  return base .. 'threads:label:' .. label
+end
+
+local function next_order(index)
+  local newest = redis.call('ZRANGE', base .. index, -1, -1, 'WITHSCORES')[2]
+  return math.max(micros, (newest or 0) + 1)
+end
+
+local function touch_thread(thread)
+  redis.call('HSET', thread_key(thread), 'updated', now)
+  redis.call('ZADD', base .. 'threads:updated', next_order('threads:updated'), thread)
+end
+
+local function open_thread(thread, user)
+  if redis.call('EXISTS', thread_key(thread)) == 1 then return end
+  redis.call('HSET', thread_key(thread), 'user', user or '', 'created', now)
+  local order = next_order('threads')
+  for _, index in ipairs(thread_indexes_of(user)) do redis.call('ZADD', index, order, thread) end
+end
+
+local function set_labels(thread, labels)
+  for label in string.gmatch(redis.call('HGET', thread_key(thread), 'labels') or '', '%x+') do
+    redis.call('ZREM', label_index(label), thread)
+  end
+  local order = redis.call('ZSCORE', base .. 'threads', thread)
+  for label in string.gmatch(labels, '%x+') do redis.call('ZADD', label_index(label), order, thread) end
+  redis.call('HSET', thread_key(thread), 'labels', labels)
+end
+
+-- A thread that was written to outside any run stays this long after its last change.
+local function keep_thread(thread, lifetime)
+  touch_thread(thread)
+  redis.call('HSET', thread_key(thread), 'lifetime', lifetime)
+  set_due('threads:due', thread, now + (redis.call('HGET', thread_key(thread), 'ttl') or lifetime))
+end

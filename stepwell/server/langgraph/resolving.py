@@ -1,0 +1,73 @@
+"""From an assistant's id, or a skill's name, to what a caller may run."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from stepwell.core.errors import NotFoundError
+from stepwell.runtime import presets
+from stepwell.runtime.assistant import provide_assistant
+from stepwell.runtime.presets import Preset
+from stepwell.server.caller import Caller
+from stepwell.skills.names import ASSISTANT, canonical
+from stepwell.skills.version import SkillVersion
+
+UUID = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+
+
+async def resolve_assistant(caller: Caller, name: str) -> Preset:
+    """Another user's assistant is refused in the same words as one that does not exist."""
+    if not re.fullmatch(UUID, name):
+        return await default_assistant(caller, name)
+    # Skills come first, so that nobody can put an assistant of their own in a skill's place.
+    for preset in await default_assistants(caller):
+        if name in (preset.id, preset.skill):
+            return preset
+    stored = await presets.read(caller.tenant, name)
+    if stored is None or not (stored.user is None or caller.owns(stored.user)):
+        raise presets.no_such_preset(name)
+    return stored
+
+
+async def default_assistant(caller: Caller, skill: str) -> Preset:
+    library = caller.tenant.backend.library
+    if canonical(skill) == ASSISTANT:
+        await provide_assistant(library)
+    if not canonical(skill):
+        raise NotFoundError(f"There is no skill {skill!r:.140}. `assistants.search()` lists them.")
+    return _default_of(await library.find(skill))
+
+
+async def default_assistants(caller: Caller) -> list[Preset]:
+    """One for each live skill."""
+    _, versions = await caller.tenant.backend.library.catalogue()
+    return [_default_of(version) for version in versions or () if version.status == "live"]
+
+
+def merged_config(assistant: Preset, config: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """A run's config over its assistant's, key by key in `configurable` and `metadata`."""
+    merged = assistant.config | dict(config or {})
+    for part in ("configurable", "metadata"):
+        if part in assistant.config and isinstance(merged[part], dict):
+            merged[part] = assistant.config[part] | merged[part]
+    return merged or None
+
+
+def merged_context(assistant: Preset, context: Any) -> Any:
+    """A run's context over its assistant's."""
+    if assistant.context and isinstance(context, dict | None):
+        return assistant.context | (context or {})
+    return context
+
+
+def _default_of(version: SkillVersion) -> Preset:
+    return Preset(
+        id=presets.default_id(version.name),
+        user=None,
+        skill=version.name,
+        name=version.name,
+        description=version.description,
+        metadata={"created_by": "system"},
+        created_at=version.time,
+        updated_at=version.time,
+    )
