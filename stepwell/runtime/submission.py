@@ -45,6 +45,10 @@ class Submission:
     webhook: str | None = None
     assistant: str | None = None
     """The id of the preset that it came through, unless that is the skill's default."""
+    supersedes: bool = False
+    """Whether a run ahead of it that waits for an answer is cancelled, as LangGraph's API does."""
+    is_temporary: bool = False
+    """Whether the run and its thread are deleted soon after it ends."""
 
     @classmethod
     def of(
@@ -92,14 +96,16 @@ class Submission:
                 f"Skill {version.name!r} has a memory grant, so its runs need a user. "
                 "Pass user=, or --user."
             )
-        if "origin" not in self.request:
+        if not self.request.keys() & {"origin", "command"}:
             check_input(self.request["input"], version.name, version.input_schema)
 
     def fields(self, run_id: str, version: SkillVersion) -> dict[str, str]:
         names = {"skill": version.name, "thread": self.thread or run_id, "user": self.user}
         names["assistant"] = self.assistant
         encoded = {field: encode(name) for field, name in names.items() if name}
-        return {"id": run_id, **encoded, **version_fields(version)}
+        flags = {"supersedes": self.supersedes, "temporary": self.is_temporary}
+        raised = {field: "1" for field, is_set in flags.items() if is_set}
+        return {"id": run_id, **encoded, **raised, **version_fields(version)}
 
 
 def version_fields(version: SkillVersion) -> dict[str, str]:
