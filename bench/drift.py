@@ -1,0 +1,92 @@
+"""False alarms and detection of `skills drift`, on seeded histories, looking after every run."""
+
+import argparse
+import json
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from stepwell.graphs.tally import Tally
+from stepwell.improve.drift.rates import Rates
+from stepwell.runtime.records import moment
+from stepwell.runtime.tallies import EndedRun
+
+STEADY_RUNS, WATCHED_RUNS, RISEN = 500, 50, 0.3
+STEPS = [f"step-{number}" for number in range(10)]
+CHANGED = STEPS[4]
+ERRORS = (TimeoutError, KeyError, ConnectionError)
+
+
+@dataclass(frozen=True)
+class Skill:
+    """Ten steps in a row, with the chance that each fails, recovers or is left out."""
+
+    fails: Mapping[str, float]
+    recovers: Mapping[str, float] = field(default_factory=dict)
+    skipped: Mapping[str, float] = field(default_factory=dict)
+
+
+_BUSY = {
+    "recovers": dict(zip(STEPS[::2], (0.05, 0.1, 0.2, 0.3, 0.5), strict=True)),
+    "skipped": dict(zip(STEPS[5::2], (0.1, 0.8, 0.5), strict=True)),
+}
+SKILLS = {
+    "plain": Skill({CHANGED: 0.05}),
+    "busy": Skill(dict.fromkeys(STEPS, 0.005) | {CHANGED: 0.05}, **_BUSY),
+    "frail": Skill(dict.fromkeys(STEPS, 0.05), **_BUSY),
+}
+
+
+def one_run(skill: Skill, chance: random.Random, fails: Mapping[str, float]) -> EndedRun:
+    tally, failed = Tally(), False
+    for step in STEPS:
+        if chance.random() < skill.skipped.get(step, 0):
+            continue
+        tally.ran(step)
+        failed = chance.random() < fails.get(step, 0)
+        if failed or chance.random() < skill.recovers.get(step, 0):
+            tally.met(step, chance.choices(ERRORS, (80, 15, 5))[0]())
+        if failed:
+            break
+    return EndedRun(moment(0), failed, *json.loads(tally.record()))
+
+
+def first_false_alarm(skill: Skill, seed: int, runs: int = STEADY_RUNS) -> int | None:
+    """The run after which a steady history first has a finding of any kind."""
+    chance = random.Random(f"steady {seed}")
+    rates = Rates([one_run(skill, chance, skill.fails) for _ in range(runs)])
+    return next((upto for upto in range(1, runs + 1) if rates.findings(upto)), None)
+
+
+def runs_to_detect(skill: Skill, seed: int, earlier: int) -> int | None:
+    """How many runs after the rise the changed step is named for its failures."""
+    chance = random.Random(f"rise {seed}")
+    plan = [skill.fails] * earlier + [{**skill.fails, CHANGED: RISEN}] * WATCHED_RUNS
+    rates = Rates([one_run(skill, chance, fails) for fails in plan])
+    for later in range(1, WATCHED_RUNS + 1):
+        if any((f.kind, f.step) == ("failures", CHANGED) for f in rates.findings(earlier + later)):
+            return later
+    return None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--histories", type=int, default=500)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--skills", nargs="+", choices=SKILLS, default=list(SKILLS))
+    options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.histories)
+    for name in options.skills:
+        alarms = sum(first_false_alarm(SKILLS[name], seed) is not None for seed in seeds)
+        print(f"{name}: a false alarm within {STEADY_RUNS} runs in {alarms / len(seeds):.1%}")
+        for earlier in (50, 100, 200, 500):
+            delays = sorted(filter(None, (runs_to_detect(SKILLS[name], s, earlier) for s in seeds)))
+            print(
+                f"{name}: after {earlier} steady runs, caught in {len(delays) / len(seeds):.1%}, "
+                f"at a median of {delays[len(delays) // 2]} runs",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

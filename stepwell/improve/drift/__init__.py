@@ -1,0 +1,57 @@
+"""Drift: how a version's recent runs differ from its own earlier ones."""
+
+from typing import NamedTuple
+
+from stepwell.client.app import App
+from stepwell.improve.drift.dependencies import changed_documents, changed_tools
+from stepwell.improve.drift.findings import Finding
+from stepwell.improve.drift.rates import Rates
+from stepwell.runtime.tallies import EndedRun, read_tallies
+from stepwell.skills.version import SkillVersion
+
+__all__ = ["Comparison", "Finding", "compare", "find_drift"]
+
+_EXAMPLES = 3
+
+
+class Comparison(NamedTuple):
+    version: SkillVersion
+    runs: int
+    findings: list[Finding]
+
+
+async def find_drift(app: App, skill: str, version: str | None = None) -> list[Finding]:
+    """In the tenant's runs of the live version, or of the one named. Failures come first."""
+    return (await compare(app, skill, version)).findings
+
+
+async def compare(app: App, skill: str, version: str | None = None) -> Comparison:
+    chosen = await app.skills.get(skill, version)
+    runs = await read_tallies(app._tenant, chosen.name, chosen.digest)
+    findings = [
+        *(await _with_examples(app, chosen, runs, Rates(runs).findings())),
+        *changed_tools(runs),
+        *(await changed_documents(runs, app.knowledge)),
+    ]
+    return Comparison(chosen, len(runs), findings)
+
+
+async def _with_examples(
+    app: App, version: SkillVersion, tallies: list[EndedRun], findings: list[Finding]
+) -> list[Finding]:
+    """A tally names no run, but the script that wrote it gave the run the same time."""
+    if not any(finding.kind == "failures" for finding in findings):
+        return findings
+    failed_at = {tally.at: tally.last_step for tally in tallies if tally.failed}
+    failed = await app.runs.list(skill=version.name, status="failed", limit=20)
+
+    def examples(finding: Finding) -> list[str]:
+        recent = (run for run in failed if run.updated_at >= finding.since)
+        return [run.id for run in recent if failed_at.get(run.updated_at) == finding.step]
+
+    return [
+        each.model_copy(update={"runs": examples(each)[:_EXAMPLES]})
+        if each.kind == "failures"
+        else each
+        for each in findings
+    ]

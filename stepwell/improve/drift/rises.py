@@ -1,0 +1,102 @@
+"""Whether something has begun to happen more often, among many things that are watched at once.
+
+Every run in which it happened is tried as the point of change, with Fisher's exact test. The
+levels are set by simulation, for a command that is run again after every run: `bench/drift.py`.
+"""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Flags = NDArray[np.bool_]
+"""A row for each signal, and a column for each run, oldest first."""
+
+LEAST_EARLIER = 10
+
+_YOUNG = 150
+_BEST_WINDOW = 50
+_OVER = 0.001
+
+
+class Rise(NamedTuple):
+    signal: int
+    start: int
+    """The column of the first recent run."""
+    earlier_hits: int
+    earlier_runs: int
+    recent_hits: int
+    recent_runs: int
+
+
+def find_rises(
+    hits: Flags, watched: Flags, level: float, *, focus: int = 0, from_zero: bool = False
+) -> list[Rise]:
+    """`watched` marks the runs that could have been hits.
+
+    The signals share `level`, each by its number of hits to the power of `focus`. That is sound
+    because Fisher's test is conditional on this number.
+    """
+    totals, seen = hits.sum(axis=1), np.cumsum(watched, axis=1)
+    varies = (totals > 0) & (totals < watched.sum(axis=1))
+    if not varies.any():
+        return []
+    weights = varies * totals.astype(float) ** focus
+    signals, starts = np.nonzero(hits & varies[:, None])
+    runs = seen[signals, -1]
+    earlier_hits = np.arange(len(signals)) - np.searchsorted(signals, signals)
+    earlier_runs = seen[signals, starts] - 1
+    recent_runs = runs - earlier_runs
+    counts = np.array([earlier_hits, earlier_runs, totals[signals] - earlier_hits, recent_runs])
+
+    # A long history has had more chances to raise a false alarm, and has power to spare.
+    age = np.maximum(runs / _YOUNG, 1) ** 1.5
+    window = np.minimum(recent_runs / _BEST_WINDOW, _BEST_WINDOW / recent_runs)
+    limits = level * weights[signals] / weights.sum() * window / age
+    log_p = _log_p(*counts)
+    found = (log_p <= np.log(limits)) & (earlier_runs >= LEAST_EARLIER)
+    if from_zero:
+        found &= earlier_hits == 0
+
+    rises = []
+    for signal in np.unique(signals[found]):
+        best = min(np.flatnonzero(found & (signals == signal)), key=lambda at: log_p[at])
+        rise = Rise(int(signal), int(starts[best]), *map(int, counts[:, best]))
+        quiet_runs = seen[signal, -1] - seen[signal, starts[signals == signal][-1]]
+        if not _is_over(rise, int(quiet_runs)):
+            rises.append(rise)
+    return rises
+
+
+def _is_over(rise: Rise, quiet_runs: int) -> bool:
+    """Whether it has now been quiet for longer than it would be at the raised rate."""
+    rate = rise.recent_hits / (rise.recent_runs - quiet_runs + 2)
+    return quiet_runs > _BEST_WINDOW and (1 - rate) ** quiet_runs < _OVER
+
+
+def _log_p(*counts: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The hypergeometric tail, bounded by a geometric series on its first two terms."""
+    earlier_hits, earlier_runs, recent_hits, recent_runs = counts
+    first = (
+        _log_choose(recent_runs, recent_hits)
+        + _log_choose(earlier_runs, earlier_hits)
+        - _log_choose(earlier_runs + recent_runs, earlier_hits + recent_hits)
+    )
+    ratio = (
+        (recent_runs - recent_hits)
+        * earlier_hits
+        / ((recent_hits + 1) * (earlier_runs - earlier_hits + 1))
+    )
+    return np.where(ratio < 1, first - np.log1p(-np.minimum(ratio, 0.999999)), 0.0)
+
+
+def _log_choose(n: NDArray[np.int64], k: NDArray[np.int64]) -> NDArray[np.float64]:
+    factorials = _log_factorials(int(n.max(initial=0)).bit_length())
+    return factorials[n] - factorials[k] - factorials[n - k]
+
+
+@cache
+def _log_factorials(bits: int) -> NDArray[np.float64]:
+    return np.array([math.lgamma(n + 1) for n in range(2**bits)])
