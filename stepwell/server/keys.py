@@ -105,9 +105,8 @@ class ApiKeys:
         return revoked
 
     async def _by_digest(self) -> dict[str, ApiKey]:
-        flat = await self._execute("HGETALL", self._table)
-        pairs = zip(flat[::2], flat[1::2], strict=True)
-        return {digest.decode(): _read(stored) for digest, stored in pairs}
+        table = await self._execute("HGETALL", self._table)
+        return {digest.decode(): _read(stored) for digest, stored in table.items()}
 
     async def _write(self, digest: str, key: ApiKey) -> None:
         stored = _Stored(format=_FORMAT, key=key).model_dump_json()

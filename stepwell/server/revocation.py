@@ -8,7 +8,7 @@ from http import HTTPStatus
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
-from stepwell.core.errors import UnavailableError
+from stepwell.core.errors import StepwellError
 from stepwell.runtime.backend import Backend
 from stepwell.server.keys import ApiKeys
 
@@ -39,7 +39,7 @@ class Revocations:
         with self._signals.listening(self._keys.revocations, lambda _: heard.set()):
             while await heard.wait():
                 heard.clear()
-                with suppress(UnavailableError):
+                with suppress(StepwellError):
                     self._cut({key.id for key in await self._keys.list() if key.revoked_at})
 
     def _cut(self, revoked: set[str]) -> None:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from stepwell.core.passages import Passage
 from stepwell.memory.knowledge.messages import CollectionSummary, DocumentSummary, Miss
 from stepwell.memory.knowledge.report import IngestReport
@@ -15,14 +17,14 @@ class Retrieval(Body):
     collection: str
     query: str
     k: int = 5
-    where: dict[str, Any] = {}
+    where: dict[str, Any] = Field(default_factory=dict)
 
 
 class Document(Body):
     id: str
     """Its passages' `source`. It replaces a document with the same id."""
     text: str
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any] = Field(default_factory=dict)
 
 
 class Documents(Body):

@@ -2,6 +2,8 @@
 
 from typing import Any, TypedDict
 
+from pydantic import Field
+
 from stepwell.client.erasure import Erased
 from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError
 from stepwell.core.memories import Memory, MemoryKind
@@ -21,7 +23,7 @@ class NewMemory(Body):
     """Keep it for one of the caller's groups, and not for the user."""
     valid_from: str | None = None
     expires_at: str | None = None
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any] = Field(default_factory=dict)
 
 
 class Recall(Body):
