@@ -130,6 +130,20 @@ def misses(
     )
 
 
+@commands.command()
+def resolve(
+    collection: str,
+    query: Annotated[str, typer.Argument(help="A query that `misses` shows.")],
+    sources: Annotated[
+        list[str], typer.Option("--source", help="A document that answers it. May be repeated.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Take a miss off the list by naming its answer, which `stepwell tune` then learns from."""
+    count = _call(lambda knowledge: knowledge.resolve(collection, query, sources=sources))
+    report({"resolved": count}, as_json, lambda _: out.print(f"Misses resolved: {count}."))
+
+
 def _call(action: Callable[["KnowledgeClient"], Awaitable[T]]) -> T:
     return with_app(lambda app: action(app.knowledge))
 

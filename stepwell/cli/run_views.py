@@ -98,6 +98,9 @@ def _describe(event: Event) -> str | None:
             return f"{event.step} failed: {data['error']}"
         case "effect" if data["state"] != "started":
             return f"{event.step}: effect {data['name']} {data['state']}"
+        case "webhook":
+            cause = f": {data['error']}" if data["error"] else ""
+            return f"webhook {data['kind']} {data['state']}{cause}"
         case "custom":
             return f"{event.step}: {_json(data['value'])}"
     return None
@@ -108,6 +111,9 @@ def _sources(step: Step) -> Iterator[tuple[str, str]]:
         yield "memory", f"recalled {memory['text']}"
     for passage in step.passages:
         yield "knowledge", f"{passage['source']}: {passage['text']}"
+    for lookup in step.skipped_lookups:
+        why = f"need {lookup['need']:.3f}, under {lookup['threshold']:.3f}"
+        yield "knowledge", f"{lookup['collection']}: lookup skipped by its router ({why})"
     if step.dropped:
         yield "dropped", f"{len(step.dropped)} left out of the context"
     if step.tokens:

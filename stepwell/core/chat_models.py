@@ -22,6 +22,11 @@ _NO_KEY = "none"
 
 def open_chat_model(name: str, settings: Settings, *, retries: int) -> "BaseChatModel":
     """No request is sent. `retries` are the client's own."""
+    if name.startswith("adapter:") and "adapter" not in settings.model_endpoints:
+        from stepwell.core.adapter_chat import AdapterChatModel
+
+        return AdapterChatModel.at(name.removeprefix("adapter:"))
+
     from langchain.chat_models import init_chat_model
 
     model, options = _addressed(name, settings)

@@ -123,6 +123,9 @@ class Knowledge(Protocol):
         self, collection: str, query: str, *args: Any, **options: Any
     ) -> list[Passage]: ...
 
+    async def skip(self, collection: str, query: str) -> dict[str, float] | None:
+        """Why the query needs no lookup, if a tuned router says so."""
+
 
 class Skills(Protocol):
     async def fitting(self, request: str) -> dict[str, float]:

@@ -30,6 +30,8 @@ class Step(BaseModel):
     passages: list[dict[str, Any]] = []
     searches: list[dict[str, str]] = []
     """Each recall and retrieval by `kind` and `query`, also those that found nothing."""
+    skipped_lookups: list[dict[str, Any]] = []
+    """Those that a tuned router left out: `collection`, `query`, `need` and `threshold`."""
     dropped: list[Any] = []
     """What `build_context` left out."""
     effects: list[dict[str, Any]] = []
@@ -92,6 +94,8 @@ def _add(step: Step, event: Event) -> None:
         step.update, step.error = data.get("update"), data.get("error")
     elif event.type == "remember":
         step.remembered += data["memories"]
+    elif event.type == "lookup_skipped":
+        step.skipped_lookups.append(data)
     elif event.type == "effect":
         step.effects = _merged(step.effects, [data], "key")
     elif event.type == "model":

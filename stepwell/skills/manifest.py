@@ -60,6 +60,9 @@ class Manifest(BaseModel):
     model: Text | None = None
     """Its chat model, as `provider:model`, in place of the deployment's."""
 
+    record_prompts: bool = False
+    """Whether each model call's prompt and reply are kept with the run, for tuning."""
+
     max_tokens: Count | None = None
     """How many tokens a run may use."""
 

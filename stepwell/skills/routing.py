@@ -3,10 +3,13 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
+import structlog
 from pydantic import BaseModel, ConfigDict
 
 from stepwell.core.errors import InvalidInputError
@@ -15,7 +18,10 @@ from stepwell.memory.connection import MemoryConnection
 from stepwell.skills.boundary import Boundary
 from stepwell.skills.library import Library
 from stepwell.skills.names import ASSISTANT
-from stepwell.skills.scoring import Profile, Scorer, unit
+from stepwell.skills.scoring import Profile, Scorer, Vectors, unit
+from stepwell.skills.tuned import Reading, TunedRouter, stamp_of
+
+log = structlog.get_logger()
 
 _STORED = "<f2"
 _SHOWN = 5
@@ -32,6 +38,42 @@ class Route(BaseModel):
     threshold: float
 
 
+@dataclass(frozen=True)
+class Survey:
+    """The live skills at one revision of the library."""
+
+    profiles: Mapping[str, Profile]
+    embedder: str
+    tuned: TunedRouter | None
+    threshold: float
+
+    @cached_property
+    def scorer(self) -> Scorer | None:
+        return Scorer(list(self.profiles.values())) if self.profiles else None
+
+    @cached_property
+    def stamps(self) -> dict[str, str]:
+        return {name: stamp_of(profile.boundary) for name, profile in self.profiles.items()}
+
+    def admits(self, among: Collection[str], request: Vectors, name: str) -> bool:
+        return name in among and not self.profiles[name].rules_out(request)
+
+    def choose(self, readings: Sequence[Reading], tuned: TunedRouter | None) -> Route:
+        scored: list[tuple[str, float]] = []
+        for each in readings:
+            own = tuned.rescore(each, self.stamps, self.threshold) if tuned else each.scores
+            scored += own.items()
+        scores: dict[str, float] = {}
+        for name, score in sorted(scored, key=lambda pair: -pair[1]):
+            scores.setdefault(name, score)
+        best = next(iter(scores), None)
+        return Route(
+            skill=best if best and scores[best] and scores[best] >= self.threshold else None,
+            scores=dict(islice(scores.items(), _SHOWN)),
+            threshold=self.threshold,
+        )
+
+
 class Router:
     """Keep one for as long as the connection. It is usable from any event loop."""
 
@@ -41,28 +83,32 @@ class Router:
         self._revision = self._embedder = ""
         self._boundaries: dict[str, Boundary] = {}
         self._profiles: dict[str, Profile] = {}
-        self._scorer: Scorer | None = None
+        self._survey: Survey | None = None
 
     async def route(self, text: str, *, exclude: Collection[str] = ()) -> Route:
         if not isinstance(text, str) or not text.strip():
             raise InvalidInputError("There is no request to route. Give it as text.")
-        scorer, names = await run_on(self._memory.loop, self._current())
-        scored: list[tuple[str, float]] = []
-        if scorer:
-            parts = _parts(text.strip())
-            for part, vector in zip(parts, await self._memory.embed(parts), strict=True):
-                scored += scorer.scores(part, vector, among=names.difference(exclude)).items()
-        scores: dict[str, float] = {}
-        for name, score in sorted(scored, key=lambda pair: -pair[1]):
-            scores.setdefault(name, score)
-        best = next(iter(scores), None)
-        return Route(
-            skill=best if best and scores[best] and scores[best] >= self._threshold else None,
-            scores=dict(islice(scores.items(), _SHOWN)),
-            threshold=self._threshold,
-        )
+        survey = await self.survey()
+        return survey.choose(await self.read(survey, text, exclude), survey.tuned)
 
-    async def _current(self) -> tuple[Scorer | None, set[str]]:
+    async def read(self, survey: Survey, text: str, exclude: Collection[str] = ()) -> list[Reading]:
+        if survey.scorer is None:
+            return []
+        parts, among = _parts(text.strip()), survey.profiles.keys() - exclude
+        vectors = await self._memory.embed(parts)
+        return [
+            Reading(
+                request := unit(np.asarray(vector, dtype=np.float32)),
+                survey.scorer.scores(part, vector, among),
+                partial(survey.admits, among, request),
+            )
+            for part, vector in zip(parts, vectors, strict=True)
+        ]
+
+    async def survey(self) -> Survey:
+        return await run_on(self._memory.loop, self._current())
+
+    async def _current(self) -> Survey:
         async with self._refreshing:
             revision, versions = await self._library.catalogue(since=self._revision)
             if versions is not None:
@@ -72,14 +118,26 @@ class Router:
                     # The assistant routes, so a request that was routed to it would go in a circle.
                     if version.status == "live" and version.name != ASSISTANT
                 }
-                self._revision, self._scorer = revision, None
+                self._revision, self._survey = revision, None
             if not self._boundaries:
-                return None, set()
+                return Survey({}, "", None, self._threshold)
             if (embedder := await self._memory.embedder()) != self._embedder:
-                self._embedder, self._profiles, self._scorer = embedder, {}, None
-            if self._scorer is None:
-                self._scorer = Scorer(await self._refresh_profiles())
-            return self._scorer, set(self._boundaries)
+                self._embedder, self._profiles, self._survey = embedder, {}, None
+            if self._survey is None:
+                profiles = {profile.name: profile for profile in await self._refresh_profiles()}
+                self._survey = Survey(profiles, embedder, await self._tuned(), self._threshold)
+            return self._survey
+
+    async def _tuned(self) -> TunedRouter | None:
+        if (packed := await self._library.tuned_router()) is None:
+            return None
+        if (tuned := TunedRouter.unpack(packed)) and tuned.embedder == self._embedder:
+            return tuned
+        log.warning(
+            "the tuned router is ignored: it is for another embedder or a newer Stepwell",
+            remedy="Run `stepwell tune router` again, or with --reset.",
+        )
+        return None
 
     async def _refresh_profiles(self) -> list[Profile]:
         known = {

@@ -7,7 +7,8 @@ shortlist's texts then tells near neighbours apart. A score is the mean of the t
 import math
 import re
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -39,6 +40,12 @@ _LEAST_COHESION, _USUAL_COHESION, _COHESION_POWER = 0.25, 0.52, 0.35
 # On a busy machine, BLAS's own threads made these small products forty times slower.
 _blas = ThreadpoolController()
 _blas_lock = threading.Lock()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    with _blas_lock, _blas.limit(limits=1, user_api="blas"):
+        yield
 
 
 def unit(vectors: Vectors) -> Vectors:
@@ -89,7 +96,7 @@ class Scorer:
         self, text: str, vector: Sequence[float], among: Collection[str]
     ) -> dict[str, float]:
         """The shortlist, best first. A skill that a counter-example rules out scores 0."""
-        with _blas_lock, _blas.limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             return self._scores(text, unit(np.asarray(vector, dtype=np.float32)), among)
 
     def _scores(self, text: str, request: Vectors, among: Collection[str]) -> dict[str, float]:

@@ -157,6 +157,9 @@ class Knowledge:
     async def retrieve(self, collection: str, query: str, **options: Any) -> list[Passage]:
         return [it for it in self._passages if it.collection in ("", collection)][: options["k"]]
 
+    async def skip(self, collection: str, query: str) -> None:
+        """No router is tuned on a test's passages."""
+
 
 class _Scripted(BaseChatModel):
     replies: deque[AIMessage]

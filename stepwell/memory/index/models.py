@@ -14,6 +14,7 @@ from stepwell.core.errors import InvalidInputError, UnavailableError
 
 T = TypeVar("T")
 
+POOLING = "1_Pooling/config.json"
 _MODEL_FILES = ("model.onnx", "onnx/model.onnx", "model*.onnx", "onnx/model*.onnx")
 
 
@@ -126,7 +127,7 @@ def _from_folder(folder: Path) -> Model:
     # Named by content: the folder may move, and another model put in its place is noticed.
     with file.open("rb") as weights:
         name = f"folder-{hashlib.file_digest(weights, 'sha256').hexdigest()[:16]}"
-    pooling = folder / "1_Pooling" / "config.json"
+    pooling = folder / POOLING
     first_token = pooling.exists() and json.loads(pooling.read_bytes()).get(
         "pooling_mode_cls_token"
     )

@@ -109,6 +109,13 @@ class KnowledgeClient:
         reply = await self._connection.request("/v1/knowledge/misses", request)
         return [Miss(**miss) for miss in reply]
 
+    async def resolve(self, collection: str, query: str, *, sources: Iterable[str]) -> int:
+        """Name the documents that answer a miss, for tuning. Says how often it had been asked."""
+        request = messages.Resolve.of(
+            tenant=self._tenant, collection=collection, query=query, sources=names(sources)
+        )
+        return int(await self._connection.request("/v1/knowledge/resolve", request))
+
     def _catalog(self, collection: str) -> Catalog:
         address = messages.InCollection.of(tenant=self._tenant, collection=collection)
         return Catalog(self._connection, address)
@@ -150,3 +157,9 @@ class BoundKnowledge:
         )
         reply = await self._connection.request("/v1/knowledge/retrieve", request)
         return [Passage(**passage) for passage in reply]
+
+    async def skip(self, collection: str, query: str) -> dict[str, float] | None:
+        """The score and threshold by which the collection's router finds a lookup needless."""
+        request = messages.Query.of(**self._caller, collection=collection, query=query, k=1)
+        reply = await self._connection.request("/v1/knowledge/skip", request)
+        return None if reply is None else dict(reply)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints, field_validator
 from pydantic_core import to_json, to_jsonable_python
 
+from stepwell.memory.index.points import Point
 from stepwell.memory.knowledge import limits
 from stepwell.memory.knowledge.sections import Section, within_limits
 from stepwell.memory.wire import Message, Name
@@ -95,6 +96,45 @@ class Query(InCollection):
 
 class MissesQuery(InTenant):
     collection: Name | None = None
+
+
+class Resolve(InCollection):
+    query: str
+    sources: list[Name] = Field(min_length=1)
+
+
+class RankedQuery(Query):
+    reranked: bool
+
+
+class PointsQuery(InCollection):
+    kind: Literal["heads", "chunks"]
+    start: str | None = None
+
+
+class Points(BaseModel):
+    points: list[Point]
+    next: str | None
+
+
+class LookupRouter(Message):
+    """Logistic regression on a query's vector."""
+
+    embedder: str
+    weights: list[float]
+    bias: float
+    threshold: float
+
+
+class KeepRouter(InCollection):
+    router: LookupRouter | None
+
+
+class Skip(BaseModel):
+    """Why a lookup is left out: the router's score is below its threshold."""
+
+    need: float
+    threshold: float
 
 
 class CollectionSummary(BaseModel):

@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import structlog
 
-from stepwell.core.errors import UnavailableError
-from stepwell.memory.index.filters import Equals, Range, all_of
+from stepwell.core.errors import NotFoundError, UnavailableError
+from stepwell.memory.index.filters import Equals, Filter, Missing, Range, all_of
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema, point_id
-from stepwell.memory.knowledge.messages import Miss, MissesQuery, Query
+from stepwell.memory.knowledge.messages import InCollection, Miss, MissesQuery, Query, Resolve
 
 log = structlog.get_logger()
 
@@ -38,7 +38,7 @@ class MissLog:
             "tenant": point_id(query.tenant),
             "user": point_id(query.tenant, query.user),
             "collection": query.collection,
-            "query": " ".join(query.query.split())[:_KEPT_CHARACTERS],
+            "query": _kept(query.query),
             "at": time.time(),
         }
         try:
@@ -50,7 +50,8 @@ class MissLog:
     async def grouped(self, request: MissesQuery) -> list[Miss]:
         await self._expire()
         times = defaultdict(list)
-        async for point in self._points.scroll(all_of(Equals("tenant", point_id(request.tenant)))):
+        unresolved = all_of(Equals("tenant", point_id(request.tenant)), Missing("sources"))
+        async for point in self._points.scroll(unresolved):
             if request.collection in (None, point.payload["collection"]):
                 times[point.payload["collection"], point.payload["query"]].append(
                     point.payload["at"]
@@ -73,9 +74,37 @@ class MissLog:
             )
         return sorted(misses, key=lambda miss: -miss.count)
 
+    async def resolve(self, request: Resolve) -> int:
+        """The answer is kept on the misses themselves, so it expires and is erased with them."""
+        asked = all_of(_of_collection(request), Equals("query", _kept(request.query)))
+        if not (count := await self._points.count(asked)):
+            raise NotFoundError(
+                f"No miss in {request.collection!r} reads {request.query!r:.200}. "
+                "Give the query as `stepwell knowledge misses` shows it."
+            )
+        await self._points.set_payload(asked, {"sources": request.sources})
+        return count
+
+    async def resolved(self, address: InCollection) -> dict[str, list[str]]:
+        await self._expire()
+        answered = Filter(must=[_of_collection(address)], must_not=[Missing("sources")])
+        return {
+            point.payload["query"]: point.payload["sources"]
+            async for point in self._points.scroll(answered)
+        }
+
     async def _expire(self) -> None:
         oldest = time.time() - self._retention.total_seconds()
         await self._points.delete(all_of(Range("at", lt=oldest)))
+
+
+def _kept(query: str) -> str:
+    return " ".join(query.split())[:_KEPT_CHARACTERS].rstrip()
+
+
+def _of_collection(address: InCollection) -> Filter:
+    tenant = Equals("tenant", point_id(address.tenant))
+    return all_of(tenant, Equals("collection", address.collection))
 
 
 def _groups(vectors: list[list[float]], collections: list[str]) -> list[list[int]]:

@@ -9,9 +9,11 @@ from stepwell.core.passages import Passage
 from stepwell.memory.index.index import Index
 from stepwell.memory.knowledge import messages
 from stepwell.memory.knowledge.chunking import Chunker
+from stepwell.memory.knowledge.lookups import Lookups
 from stepwell.memory.knowledge.misses import MissLog
 from stepwell.memory.knowledge.retrieval import Retriever
 from stepwell.memory.knowledge.store import Store, space_of
+from stepwell.memory.knowledge.tuning_routes import tuning_router
 from stepwell.memory.knowledge.writing import Writer
 
 
@@ -23,6 +25,7 @@ def knowledge_router(index: Index, settings: Settings) -> APIRouter:
     miss_log = MissLog(index, timedelta(days=settings.retention_days))
     retriever = Retriever(store, miss_log, settings)
     router = APIRouter(prefix="/v1/knowledge")
+    router.include_router(tuning_router(store, retriever, miss_log, Lookups(store, embedder)))
 
     @router.post("/write")
     async def write(request: messages.Write) -> messages.Written:

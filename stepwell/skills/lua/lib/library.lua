@@ -7,6 +7,7 @@
 --   skills:version:<digest>   hash: name, record, inspection, approved, approved_by, retired, replaces
 --   skills:files:<digest>     hash: path -> content
 --   skills:vectors            hash: name -> a stamp, then the vectors that routing uses
+--   skills:router             string: the tuned router, if there is one
 local FORMAT = '1'
 local LIBRARY = KEYS[1] .. 'library'
 local PUBLISHED = KEYS[1] .. 'skills:published'

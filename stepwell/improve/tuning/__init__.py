@@ -1,0 +1,1 @@
+"""`stepwell tune`: train, score on held-out data, and adopt only what is better."""

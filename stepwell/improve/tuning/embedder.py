@@ -1,0 +1,167 @@
+"""`stepwell tune embedder`: contrastive training, scored by searching a copy of the collection."""
+
+import asyncio
+import json
+import random
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModel
+from transformers.utils import cached_file
+
+from stepwell.improve.tuning.encoders import Encoder
+from stepwell.improve.tuning.pairs import Pair, Pairs
+from stepwell.improve.tuning.progress import Progress, batches, tracked
+from stepwell.improve.tuning.recipe import Recipe
+from stepwell.improve.tuning.search import IN_USE, Ranking, Search, compare_rankings, rankings
+from stepwell.improve.tuning.split import wording
+from stepwell.improve.tuning.training import train
+from stepwell.improve.tuning.verdict import Verdict
+from stepwell.memory.index.index import Index
+from stepwell.memory.index.models import POOLING
+from stepwell.memory.index.points import Point
+from stepwell.memory.knowledge.misses import MissLog
+from stepwell.memory.knowledge.retrieval import Retriever
+from stepwell.memory.knowledge.store import Store
+
+_BATCH = 8
+_SHARPNESS = 20
+_COPIED_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class _Text:
+    text: str
+    source: str
+
+
+@dataclass(frozen=True)
+class _Example:
+    pair: Pair
+    right: _Text
+    wrong: _Text | None
+
+
+async def tune_embedder(
+    search: Search, pairs: Pairs, recipe: Recipe, progress: Progress
+) -> Verdict:
+    encoder = Encoder(AutoModel, recipe.source)
+    with recipe.draft() as draft:
+        before = await rankings(
+            search.in_use, pairs.held_out, "Scoring the embedder in use", progress
+        )
+        found = await rankings(search.candidates, pairs.training, "Finding near misses", progress)
+        heads = [point async for point in search.points("heads")]
+        chunks = [point async for point in search.points("chunks")]
+        examples = _examples(pairs.training, found, _texts_by_source(search, chunks))
+        _train(encoder, examples, recipe, draft, progress)
+        async with _copy(search, draft, heads, chunks, progress) as retriever:
+            after = await rankings(
+                lambda text: retriever.ranked(search.query(text), reranked=True),
+                pairs.held_out,
+                "Scoring the new embedder",
+                progress,
+            )
+        verdict = Verdict.of(
+            compare_rankings(pairs.held_out, before, after),
+            against=IN_USE,
+            trained_on=len(pairs.training),
+            held_out=len(pairs.held_out),
+            notes=pairs.notes,
+        )
+        recipe.adopt(draft, verdict)
+    return verdict
+
+
+def _texts_by_source(search: Search, chunks: Sequence[Point]) -> dict[str, list[str]]:
+    sources = {entry.key: entry.source for entry in search.entries}
+    texts = defaultdict(list)
+    for chunk in chunks:
+        if chunk.text and (source := sources.get(chunk.payload["document"])):
+            texts[source].append(chunk.text)
+    return texts
+
+
+def _examples(
+    pairs: Sequence[Pair], found: Sequence[Ranking], texts: Mapping[str, list[str]]
+) -> list[_Example]:
+    draw, examples = random.Random(0), []
+    for pair, ranking in zip(pairs, found, strict=True):
+        wrong = [_Text(it.text, it.source) for it in ranking if it.source not in pair.sources]
+        # The very nearest are often right, and only unlabelled.
+        del wrong[: len(wrong) // 3]
+        for source in filter(texts.get, pair.sources):
+            right = _Text(_answering(pair.query, source, ranking, texts[source]), source)
+            examples.append(_Example(pair, right, draw.choice(wrong) if wrong else None))
+    return examples
+
+
+def _answering(query: str, source: str, ranking: Ranking, texts: list[str]) -> str:
+    """A pair names a document. Its passage is the one that ranks best, or shares most words."""
+    words = set(wording(query).split())
+    ranked = (passage.text for passage in ranking if passage.source == source)
+    return next(ranked, None) or max(texts, key=lambda it: len(words & set(wording(it).split())))
+
+
+def _train(
+    encoder: Encoder, examples: list[_Example], recipe: Recipe, folder: Path, progress: Progress
+) -> None:
+    by_first_token = _pools_by_first_token(recipe.source)
+
+    def embed(texts: list[str]) -> Any:
+        inputs = encoder.inputs(texts)
+        tokens = encoder.network(**inputs)[0]
+        mask = inputs["attention_mask"].unsqueeze(-1)
+        pooled = tokens[:, 0] if by_first_token else (tokens * mask).sum(1)
+        return torch.nn.functional.normalize(pooled, dim=-1)
+
+    def loss_of(batch: Sequence[_Example]) -> Any:
+        """Each query must pick its passage from all those of the batch."""
+        passages = [it.right for it in batch] + [it.wrong for it in batch if it.wrong]
+        queries = embed([it.pair.query for it in batch])
+        scores = _SHARPNESS * queries @ embed([passage.text for passage in passages]).T
+        also_right = [
+            [at != own and it.source in example.pair.sources for at, it in enumerate(passages)]
+            for own, example in enumerate(batch)
+        ]
+        scores = scores.masked_fill(torch.tensor(also_right, device=scores.device), -torch.inf)
+        own = torch.arange(len(batch), device=scores.device)
+        return torch.nn.functional.cross_entropy(scores, own)
+
+    train(encoder.network, examples, loss_of, batch_size=_BATCH, recipe=recipe, progress=progress)
+    encoder.export(folder)
+    (folder / POOLING).parent.mkdir()
+    (folder / POOLING).write_text(json.dumps({"pooling_mode_cls_token": by_first_token}))
+
+
+def _pools_by_first_token(base: str) -> bool:
+    try:
+        config = json.loads(Path(cached_file(base, POOLING)).read_bytes())
+    except (OSError, TypeError, ValueError):  # A plain encoder has no such file.
+        return False
+    return bool(config.get("pooling_mode_cls_token"))
+
+
+@asynccontextmanager
+async def _copy(
+    search: Search, model: Path, heads: list[Point], chunks: list[Point], progress: Progress
+) -> AsyncIterator[Retriever]:
+    """The service's own code, on an embedded Qdrant beside the draft, with the exported model."""
+    scratch = {"embedder": str(model), "home": model.with_name("index"), "qdrant_url": None}
+    settings = search.settings.model_copy(update=scratch)
+    index = await asyncio.to_thread(Index.open, settings)
+    try:
+        store = Store(index)
+        await store.create(search.address)
+        await store.heads.upsert(heads)
+        for some in tracked(batches(chunks, _COPIED_AT_ONCE), "Embedding a copy", progress):
+            await store.chunks.upsert(some)
+        yield Retriever(store, MissLog(index, timedelta()), settings)
+    finally:
+        await index.aclose()

@@ -1,0 +1,91 @@
+"""`stepwell tune model`: an adapter, kept if its replies are nearer to the approved ones."""
+
+from collections.abc import Sequence
+
+from stepwell.config.settings import Settings
+from stepwell.core.adapter_chat import AdapterChatModel
+from stepwell.core.chat_models import open_chat_model
+from stepwell.core.errors import InvalidInputError, UnavailableError
+from stepwell.core.local_model import LocalModel
+from stepwell.improve.tuning.chats import Chat
+from stepwell.improve.tuning.lora import MAX_TOKENS, Example, example_of, train_adapter
+from stepwell.improve.tuning.progress import Progress, batches, tracked
+from stepwell.improve.tuning.recipe import Recipe
+from stepwell.improve.tuning.replies import Schema, compare_replies
+from stepwell.improve.tuning.split import split
+from stepwell.improve.tuning.verdict import Verdict
+
+_BATCH = 16
+_BEFORE, _AFTER = "Scoring the model in use", "Scoring the adapter"
+
+
+def tune_model(
+    chats: Sequence[Chat],
+    recipe: Recipe,
+    *,
+    in_use: str | None,
+    schema: Schema,
+    settings: Settings,
+    progress: Progress,
+) -> Verdict:
+    """`in_use` is a `provider:model`. Without one, the adapter must beat its own base."""
+    base = LocalModel(recipe.source)
+    turns = [turn for chat in chats for turn in chat.turns()]
+    examples = [example for turn in turns if (example := example_of(turn, base))]
+    notes = []
+    if left_out := len(turns) - len(examples):
+        notes.append(
+            f"{left_out:,} replies were left out: with their prompts they pass "
+            f"{min(MAX_TOKENS, base.window):,} tokens, or the chat template cannot show them."
+        )
+    remedy = " ".join([*notes, "Approve more runs, or add chats with --data."])
+    training, held_out = split(examples, lambda it: it.turn.opening, what="chats", remedy=remedy)
+    # Each model writes its calls in a way of its own, so only replies in words can be compared.
+    scored = [example for example in held_out if not example.turn.reply.get("tool_calls")]
+    if not scored:
+        raise InvalidInputError("No held-out chat has a reply in words to score. Add whole chats.")
+    with recipe.draft() as draft:
+        if in_use:
+            before = _replies_in_use(in_use, scored, settings, progress)
+        else:
+            before = _local_replies(base, scored, _BEFORE, progress)
+        train_adapter(base, training, recipe, draft, progress)
+        del base
+        after = _local_replies(LocalModel.with_adapter(draft), scored, _AFTER, progress)
+        approved = [example.turn.reply["content"] for example in scored]
+        verdict = Verdict.of(
+            compare_replies(approved, before, after, schema),
+            against=in_use or recipe.base,
+            trained_on=len(training),
+            held_out=len(scored),
+            notes=notes,
+        )
+        recipe.adopt(draft, verdict)
+    return verdict
+
+
+def _local_replies(
+    model: LocalModel, examples: Sequence[Example], stage: str, progress: Progress
+) -> list[str]:
+    # An untuned model may never stop, and a reply far longer than any approved one is no good.
+    room = 2 * max(len(example.reply) for example in examples) + 16
+    replies = []
+    for batch in tracked(batches(examples, _BATCH), stage, progress):
+        texts = (model.render(it.turn.prompt, it.turn.tools, for_reply=True) for it in batch)
+        replies += [each.text for each in model.complete([*map(model.encode, texts)], room)]
+    return replies
+
+
+def _replies_in_use(
+    name: str, examples: Sequence[Example], settings: Settings, progress: Progress
+) -> list[str]:
+    model = open_chat_model(name, settings, retries=settings.model_retries)
+    if isinstance(model, AdapterChatModel):
+        return _local_replies(model.load(), examples, _BEFORE, progress)
+    try:
+        return [model.invoke(it.turn.prompt).text for it in tracked(examples, _BEFORE, progress)]
+    except Exception as error:  # Each provider has error classes of its own.
+        raise UnavailableError(
+            f"The model in use, {name}, could not be scored: {str(error).rstrip('.'):.300}. "
+            "Check its server and its key, or compare with `--against base`."
+        ) from error
