@@ -8,6 +8,9 @@ INPUT_BYTES = 16 * MEBIBYTE
 EVENT_BYTES = MEBIBYTE
 """One event or question, as JSON."""
 
+WEBHOOK_BYTES = 256 * 1024
+"""A webhook's body. A larger one goes without the output, the error and the questions."""
+
 NESTING = 100
 """Levels of lists and objects in input, output and events."""
 

@@ -1,7 +1,6 @@
 """Settings of webhooks."""
 
 import base64
-import binascii
 import ipaddress
 import re
 from typing import Annotated, Any
@@ -76,7 +75,7 @@ def signing_keys(secret: SecretStr) -> list[bytes]:
             base64.b64decode(each.removeprefix(_SECRET_PREFIX), validate=True)
             for each in listed(secret.get_secret_value())
         ]
-    except binascii.Error:
+    except ValueError:
         keys = []
     if not keys or min(map(len, keys)) < _SHORTEST_KEY_BYTES:
         raise ValueError(

@@ -7,6 +7,7 @@ if ENDED[run.status] then
   leave_thread(run)
 elseif not run.held then
   set(run, {held = 1})
+  forget_notices(run)  -- Its questions cannot be answered now, and are told anew once released.
   set_status(run, 'waiting', {waiting_on = 'operator', reason = 'restored'})
   look_at(run, nil)
 end

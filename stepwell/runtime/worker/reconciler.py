@@ -11,6 +11,7 @@ from stepwell.core.keys import decode
 from stepwell.runtime import schedules
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.scripts import script
+from stepwell.runtime.webhooks.courier import Courier
 from stepwell.runtime.worker.slots import Slots
 
 log = structlog.get_logger()
@@ -24,8 +25,8 @@ _COMPLAINT_SECONDS = 60
 class Reconciler:
     """It visits a tenant when something falls due, and all of them once a lease to be sure."""
 
-    def __init__(self, backend: Backend, slots: Slots) -> None:
-        self._backend, self._slots = backend, slots
+    def __init__(self, backend: Backend, slots: Slots, courier: Courier) -> None:
+        self._backend, self._slots, self._courier = backend, slots, courier
         self._lease = backend.settings.lease_seconds
         self._retention = int(backend.settings.retention_days * 86_400_000)
         self._last_reply = time.monotonic()
@@ -65,12 +66,14 @@ class Reconciler:
                 script("peek"), tenant.keys, self._retention
             )
             self._note_reply()
-            run, expiry, schedule = (math.inf if at is None else at for at in times)
+            run, expiry, schedule, notice = (math.inf if at is None else at for at in times)
             while min(run, expiry) <= now and await self._reconcile(tenant):
                 pass
+            if notice <= now:
+                await self._courier.collect(tenant)
             if schedule <= now:
                 await schedules.fire_due(tenant, now)
-            self._expect(tenant.name, (min(run, expiry, schedule) - now) / 1000)
+            self._expect(tenant.name, (min(run, expiry, schedule, notice) - now) / 1000)
         except StepwellError as error:  # One tenant's trouble must not stop the others' timers.
             self._expect(tenant.name, _RETRY_SECONDS)
             if time.monotonic() > self._quiet_until:

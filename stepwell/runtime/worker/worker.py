@@ -12,6 +12,7 @@ from stepwell.core.errors import UnavailableError
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fleet import LiveWorker
 from stepwell.runtime.queue import Wakeup
+from stepwell.runtime.webhooks.courier import Courier
 from stepwell.runtime.worker.capacity import Room, Seat
 from stepwell.runtime.worker.claim import Claim
 from stepwell.runtime.worker.delivery import RELEASE_SECONDS, Delivery
@@ -37,12 +38,29 @@ class Worker:
         self._room = Room(backend, concurrency)
         self._leases = Leases(backend, max(self._settings.max_deliveries - _DELIVERIES_ALONE, 1))
         self._solitary = Solitary(backend)
+        self._courier = Courier(backend)
         self._stage = Stage(backend.library)
         self._runs: set[asyncio.Task[None]] = set()
         self._untaken: set[Wakeup] = set()
         self._has_changed = asyncio.Event()
         self._draining = asyncio.Event()
         self._started_at = datetime.now(UTC)
+
+    @property
+    def runs(self) -> int:
+        return len(self._runs)
+
+    @property
+    def concurrency(self) -> int:
+        return self._concurrency
+
+    @property
+    def is_draining(self) -> bool:
+        return self._draining.is_set()
+
+    @property
+    def graphs_loop(self) -> asyncio.AbstractEventLoop:
+        return self._stage.loop
 
     def drain(self) -> None:
         """Take no more runs, and hand over each one at the end of its step, or else at once."""
@@ -65,17 +83,21 @@ class Worker:
             lease=self._settings.lease_seconds,
         )
         intake = [_keep_running(partial(consume, queue)) for queue in self._queues]
-        intake.append(_keep_running(Reconciler(self._backend, self._room.slots).run))
+        intake.append(_keep_running(Reconciler(self._backend, self._room.slots, self._courier).run))
         upkeep = [_keep_running(self._leases.keep), _keep_running(self._heartbeat)]
         log.info("worker started", worker=name, queues=self._queues, concurrency=self._concurrency)
         try:
             await self._draining.wait()
             await _end(intake)
             await self._hand_over()
+            if not self._listed and self._settings.webhook_hosts:
+                # Perhaps no worker comes after this one, to tell of the run that it has ended.
+                await self._courier.collect(Tenant(self._backend, self._settings.tenant))
         finally:
             # From here on an outage is not waited out: the leases will hand over what is left.
             self._backend.database.patience = 0
             await _end([*intake, *upkeep, *self._runs])
+            await self._courier.aclose()
             await self._stage.aclose()
         with suppress(UnavailableError):
             await self._backend.fleet.withdraw(name)

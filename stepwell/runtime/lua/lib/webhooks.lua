@@ -1,6 +1,8 @@
 --include run.lua
 -- A notice is one thing to tell a run's webhook. The transition that it tells of records it.
 
+local NOTICES_DUE = base .. 'notices:due'
+
 local function notice_entry(run, id)
   return run.id .. ' ' .. id
 end
@@ -47,7 +49,7 @@ end
 local function forget_notice(run, id)
   redis.call('HDEL', key(run, 'notices'), id)
   redis.call('HDEL', key(run, 'attempts'), id)
-  redis.call('ZREM', base .. 'notices:due', notice_entry(run, id))
+  redis.call('ZREM', NOTICES_DUE, notice_entry(run, id))
 end
 
 local function forget_notices(run)
