@@ -11,6 +11,7 @@ from stepwell.core.errors import SkillError
 from stepwell.graphs.compiling import compile_skill
 from stepwell.graphs.inputs import input_schema
 from stepwell.graphs.loading import load
+from stepwell.graphs.outlines import outline_of
 from stepwell.skills.folder import SkillFolder
 from stepwell.skills.version import Inspection
 
@@ -18,7 +19,9 @@ from stepwell.skills.version import Inspection
 def inspect_skill(folder: SkillFolder) -> Inspection:
     graph = compile_skill(load(folder))
     return Inspection(
-        input_schema=input_schema(graph), nodes=[node for node in graph.nodes if node != START]
+        input_schema=input_schema(graph),
+        nodes=[node for node in graph.nodes if node != START],
+        outline=outline_of(graph),
     )
 
 

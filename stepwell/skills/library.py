@@ -16,7 +16,7 @@ from stepwell.core.keys import Keyspace
 from stepwell.core.scripts import Script
 from stepwell.skills.folder import SkillFolder, document_of
 from stepwell.skills.names import canonical, short, suggestion
-from stepwell.skills.version import Action, Change, Inspection, Signature, SkillVersion
+from stepwell.skills.version import Action, Change, Inspection, Outline, Signature, SkillVersion
 
 Inspect = Callable[[SkillFolder], Awaitable[Inspection]]
 
@@ -72,6 +72,12 @@ class Library:
         if not version.approved:
             raise _not_runnable(version)
         return version
+
+    async def outline(self, digest: str) -> Outline:
+        """Empty until the version is approved, since only importing it can tell."""
+        reply = await self._call("read", digest)
+        inspection = Inspection.model_validate_json((reply and reply[3]) or "{}")
+        return inspection.outline or Outline(steps=inspection.nodes)
 
     async def folder(self, digest: str) -> SkillFolder:
         """The files that a worker may load."""
@@ -201,6 +207,13 @@ class Library:
             parts += [name, stamp + vectors]
         if parts:
             await self._database.execute("HSET", self._key("vectors"), *parts)
+
+    async def tuned_router(self) -> bytes | None:
+        packed: bytes | None = await self._database.execute("GET", self._key("router"))
+        return packed
+
+    async def keep_tuned_router(self, packed: bytes | None) -> None:
+        await self._call("tune", packed or b"")
 
     async def _match(self, name: str, wanted: str) -> list[SkillVersion]:
         if not isinstance(name, str):

@@ -1,7 +1,7 @@
 """What the library knows about a version of a skill."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
@@ -12,6 +12,21 @@ Action = Literal["publish", "approve", "rollback", "retire"]
 Status = Literal["pending", "live", "superseded", "retired"]
 
 
+class Edge(NamedTuple):
+    source: str
+    target: str
+    is_conditional: bool = False
+
+
+class Outline(BaseModel):
+    """What a graph declares of its shape. A router that names no targets adds no edges."""
+
+    steps: list[str] = []
+    edges: list[Edge] = []
+    inner: dict[str, "Outline"] = {}
+    """The subgraph of each step that has one."""
+
+
 class Inspection(BaseModel):
     """What only importing and compiling a skill can tell."""
 
@@ -19,6 +34,7 @@ class Inspection(BaseModel):
 
     input_schema: dict[str, Any] | None = None
     nodes: list[str] = []
+    outline: Outline | None = None
 
 
 class SkillVersion(BaseModel):
