@@ -49,7 +49,11 @@ async def read_request(tenant: Tenant, run: Run) -> dict[str, Any]:
 
 
 async def find(
-    tenant: Tenant, wanted: Mapping[str, str | None], before: str | None = None
+    tenant: Tenant,
+    wanted: Mapping[str, str | None],
+    before: str | None = None,
+    *,
+    with_output: bool = True,
 ) -> AsyncIterator[Run]:
     """The runs whose fields are as `wanted`, newest first, from the one before `before`."""
     conditions = json.dumps({name: encode(value) for name, value in wanted.items() if value})
@@ -57,7 +61,7 @@ async def find(
     while True:
         _, (found, last) = await tenant.call("find_runs", conditions, bound, _RUNS_A_PAGE)
         for snapshot in found:
-            yield await as_run(tenant, snapshot)
+            yield await as_run(tenant, snapshot, with_output=with_output)
         if not last:
             return
         bound = f"({last.decode()}"
@@ -83,14 +87,14 @@ async def events(tenant: Tenant, run_id: str, after: int, *, follow: bool) -> As
             thread, status, waiting_on, records = detail
             for record in records:
                 after += 1
-                yield await _as_event(tenant, decode(thread.decode()), after, record)
+                yield await as_event(tenant, decode(thread.decode()), after, record)
             if len(records) < _EVENTS_A_PAGE:
                 if not follow or has_stopped(status.decode(), waiting_on and waiting_on.decode()):
                     return
                 await news()
 
 
-async def as_run(tenant: Tenant, snapshot: list[Any]) -> Run:
+async def as_run(tenant: Tenant, snapshot: list[Any], *, with_output: bool = True) -> Run:
     """From what `snapshot` in `lua/lib/run.lua` gives."""
     text, waiting_on, output, error, questions = snapshot
     fields = json.loads(text)
@@ -106,7 +110,7 @@ async def as_run(tenant: Tenant, snapshot: list[Any]) -> Run:
         status=fields["status"],
         waiting_on=waiting_on and waiting_on.decode(),
         questions=await asyncio.gather(*(_as_question(tenant, *record) for record in asked)),
-        output=await tenant.payloads.get(thread, output) if output else None,
+        output=await tenant.payloads.get(thread, output) if output and with_output else None,
         error=await _error_text(tenant, error) if error else None,
         tokens=int(fields.get("tokens", 0)),
         cost=float(fields.get("cost", 0)),
@@ -136,7 +140,7 @@ async def _as_question(tenant: Tenant, header: dict[str, Any], payload: bytes) -
     )
 
 
-async def _as_event(tenant: Tenant, thread: str, position: int, record: bytes) -> Event:
+async def as_event(tenant: Tenant, thread: str, position: int, record: bytes) -> Event:
     header, payload = split_record(record)
     kind, at, task = header.pop("type"), header.pop("at"), header.pop("task", None)
     step = decode(header.pop("step")) if "step" in header else None

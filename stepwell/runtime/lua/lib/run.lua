@@ -19,6 +19,11 @@ local function thread_key(thread, part)
   return base .. 'thread:' .. thread .. (part and ':' .. part or '')
 end
 
+-- It exists while someone edits the thread's state, and holds the epoch that fences their writes.
+local function editor_key(thread)
+  return base .. 'run:' .. thread .. ':editor'
+end
+
 -- One table for each run, so that every function sees what the others have changed.
 local loaded = {}
 local function load(id)
@@ -75,10 +80,20 @@ local function tell_ancestors(run, command, asker)
   end
 end
 
+-- So that open questions are found without going through the runs that wait for a timer.
+local function list_as_asking(run, asks)
+  local index = base .. 'runs:asking'
+  if asks then redis.call('ZADD', index, run.order, run.id) else redis.call('ZREM', index, run.id) end
+  redis.call('PUBLISH', index, run.user or '')
+end
+
 local function set_status(run, status, details)
   details = details or {}
   local asks = details.waiting_on == 'person'
-  if asks ~= (run.waiting_on == 'person') then tell_ancestors(run, asks and 'SADD' or 'SREM') end
+  if asks ~= (run.waiting_on == 'person') then
+    tell_ancestors(run, asks and 'SADD' or 'SREM')
+    list_as_asking(run, asks)
+  end
   unlist_as_ready(run)
   if run.status then redis.call('ZREM', base .. 'runs:status:' .. run.status, run.id) end
   redis.call('ZADD', base .. 'runs:status:' .. status, run.order, run.id)
