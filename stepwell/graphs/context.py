@@ -11,10 +11,11 @@ from stepwell.core.plain import fingerprint
 from stepwell.graphs.attempt import Attempt, active, current_attempt
 from stepwell.graphs.context_block import ContextBlock, Turn, assemble
 from stepwell.graphs.grants import require_collection, require_memory
+from stepwell.graphs.observing import observed
 
 Scope = Literal["chunks", "documents", "auto"]
 
-_TRACED_CHARACTERS = 2000
+TRACED_CHARACTERS = 2000
 
 
 async def recall(
@@ -23,8 +24,10 @@ async def recall(
     """The memories of the run's user and groups that bear most on `query`."""
     attempt = current_attempt("recall()")
     require_memory(attempt, "read")
-    memories = await attempt.host.memories.recall(query, k=k, kind=kind, as_of=as_of)
-    attempt.trace("recall", query=query[:_TRACED_CHARACTERS], memories=list(map(_cite, memories)))
+    with observed("recall") as span:
+        memories = await attempt.host.memories.recall(query, k=k, kind=kind, as_of=as_of)
+        span.set({"stepwell.found": len(memories)})
+    attempt.trace("recall", query=query[:TRACED_CHARACTERS], memories=list(map(_cite, memories)))
     return memories
 
 
@@ -87,12 +90,24 @@ async def retrieve(
     """
     attempt = current_attempt("retrieve()")
     require_collection(attempt, collection)
-    passages = await attempt.host.knowledge.retrieve(
-        collection, query, k=k, where=where, scope=scope, budget=budget
-    )
+    with observed(f"retrieve {collection}") as span:
+        passages = await attempt.host.knowledge.retrieve(
+            collection, query, k=k, where=where, scope=scope, budget=budget
+        )
+        span.set({"stepwell.found": len(passages)})
     attempt.host.tally.read(attempt.tallied_as, collection, passages)
-    attempt.trace("retrieve", query=query[:_TRACED_CHARACTERS], passages=list(map(_cite, passages)))
+    attempt.trace("retrieve", query=query[:TRACED_CHARACTERS], passages=list(map(_cite, passages)))
     return passages
+
+
+async def skips_lookup(collection: str, query: str) -> bool:
+    """Whether the collection's tuned router finds the query needless. The trace then says so."""
+    attempt = current_attempt("retrieve()")
+    require_collection(attempt, collection)
+    if why := await attempt.host.knowledge.skip(collection, query):
+        cut = query[:TRACED_CHARACTERS]
+        attempt.trace("lookup_skipped", collection=collection, query=cut, **why)
+    return bool(why)
 
 
 def build_context(
@@ -133,6 +148,6 @@ def _provenance(attempt: Attempt) -> Provenance:
 
 
 def _cite(item: Memory | Passage) -> dict[str, Any]:
-    fields = {"id", "kind", "key", "collection", "source", "heading", "page", "score"}
+    fields = {"id", "kind", "key", "group", "collection", "source", "heading", "page", "score"}
     cited = item.model_dump(mode="json", include=fields, exclude_none=True)
-    return cited | {"text": item.text[:_TRACED_CHARACTERS]}
+    return cited | {"text": item.text[:TRACED_CHARACTERS]}

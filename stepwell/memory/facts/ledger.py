@@ -111,6 +111,8 @@ class Ledger:
         owner = owner_id(request.tenant, request.user, request.group)
         at = micros(request.as_of or datetime.now(UTC))
         where: list[Condition] = [owned_by(owner)]
+        if request.id:
+            where.append(Equals("memory", request.id))
         if request.kind:
             where.append(Equals("kind", request.kind))
         if request.key:

@@ -138,6 +138,7 @@ class Recall(Message):
 
 
 class Listing(Owned):
+    id: Name | None = None
     kind: MemoryKind | None = None
     key: Name | None = None
     as_of: Moment | None = None
