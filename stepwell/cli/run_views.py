@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from stepwell.runtime.records import Event, Run
     from stepwell.runtime.trace import Step, Trace
 
-_STYLES = {"succeeded": "green", "failed": "red", "waiting": "yellow", "cancelled": "dim"}
+# None of `COLOURS`, so that green always means knowledge, and yellow a skill.
+_STYLES = {"succeeded": "bold", "failed": "red", "waiting": "blue", "cancelled": "dim"}
 _EXCERPT = 160
 
 
