@@ -27,11 +27,13 @@ def with_app(work: Callable[[App], Awaitable[T]]) -> T:
 
 def with_tenant(work: Callable[[Tenant], Awaitable[T]]) -> T:
     from stepwell.core.settings import export_dotenv, load_settings
+    from stepwell.core.tracing import export_if_configured
     from stepwell.runtime.backend import Tenant, open_backend
 
     async def connected() -> T:
         settings = load_settings()
         export_dotenv()
+        export_if_configured()
         async with open_backend(settings) as backend:
             return await work(Tenant(backend, settings.tenant))
 

@@ -15,6 +15,7 @@ from stepwell.config.logging import ensure_logging
 from stepwell.core.errors import GrantError
 from stepwell.core.inside import inside_step
 from stepwell.core.settings import load_settings
+from stepwell.core.tracing import export_as_guest
 from stepwell.runtime.backend import Tenant, open_backend
 
 if TYPE_CHECKING:
@@ -65,5 +66,6 @@ async def connect(**settings: Any) -> AsyncIterator[App]:
         )
     ensure_logging()
     loaded = load_settings(**settings)
+    export_as_guest()
     async with open_backend(loaded) as backend:
         yield App(Tenant(backend, loaded.tenant))

@@ -26,6 +26,7 @@ Argument = bytes | str | int | float
 OUTAGE_ERRORS = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError)
 _CONNECTIONS = 64
 _REPLY_SECONDS = 30
+_PROBE_SECONDS = 1
 
 
 def without_credentials(url: str) -> str:
@@ -70,6 +71,15 @@ class Database:
             return await self.execute("EVALSHA", script.sha, 1, keys.base, *arguments)
         except exceptions.NoScriptError:
             return await self.execute("EVAL", script.source, 1, keys.base, *arguments)
+
+    async def answers(self) -> bool:
+        """For a probe, which cannot wait out an outage."""
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await self.execute("PING")
+        except (TimeoutError, UnavailableError, exceptions.ResponseError):
+            return False
+        return True
 
     def block(self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` for a caller that cannot await."""

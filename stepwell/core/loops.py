@@ -8,6 +8,8 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
+from stepwell.core.tracing import finish_exporting
+
 T = TypeVar("T")
 
 _EXIT_SECONDS = 2
@@ -41,6 +43,7 @@ def block_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T
 
 def exit_despite_threads(code: int | str | None) -> NoReturn:
     """Python would wait for a sync step that was given up on, perhaps for ever."""
+    finish_exporting()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError):
             stream.flush()

@@ -20,6 +20,7 @@ from stepwell.core.plain import plain
 from stepwell.graphs import doubts, failures
 from stepwell.graphs.attempt import current_attempt
 from stepwell.graphs.host import Entry, Pause
+from stepwell.graphs.observing import observed
 from stepwell.graphs.steps import describe
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -190,7 +191,8 @@ class _Call:
     def running(self) -> Iterator[Callable[..., Any]]:
         token = running_effect.set(self._entry.id)
         try:
-            yield self._attempt.host.stand_ins.get(self._spec.name, self._spec.function)
+            with observed(f"effect {self._spec.name}"):
+                yield self._attempt.host.stand_ins.get(self._spec.name, self._spec.function)
         except GraphBubbleUp:
             raise self._attempt.error(
                 f"the effect {self._spec.name} paused. Ask in the step, then call the effect."

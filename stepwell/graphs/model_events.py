@@ -14,9 +14,13 @@ from langchain_core.messages import BaseMessage, UsageMetadata
 from langchain_core.outputs import LLMResult
 from langgraph.constants import TAG_NOSTREAM
 
+from stepwell.config import limits
+from stepwell.core.plain import json_size, plain
 from stepwell.core.text import estimate_tokens
+from stepwell.core.tracing import Span
 from stepwell.graphs.attempt import Attempt, active
 from stepwell.graphs.model_retries import MODEL_NAME
+from stepwell.graphs.observing import end_failed_call, observe_reply, start_model_span
 from stepwell.graphs.prices import cost_of
 
 log = structlog.get_logger()
@@ -32,6 +36,7 @@ class _Request:
     model: str
     messages: list[BaseMessage]
     tools: Any
+    span: Span
 
 
 class ModelEvents(BaseCallbackHandler):
@@ -55,7 +60,7 @@ class ModelEvents(BaseCallbackHandler):
             model = _model_name(details.get("metadata") or {})
             _check_budget(attempt, model)
             tools = (details.get("invocation_params") or {}).get("tools")
-            self._requests[run_id] = _Request(model, messages[0], tools)
+            self._requests[run_id] = _Request(model, messages[0], tools, start_model_span(model))
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
         attempt = active.get()
@@ -65,7 +70,8 @@ class ModelEvents(BaseCallbackHandler):
             attempt.emit("token", text=text, call=run_id.hex)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
-        self._requests.pop(run_id, None)
+        if request := self._requests.pop(run_id, None):
+            end_failed_call(request.span, error)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **details: Any) -> None:
         attempt, request = active.get(), self._requests.pop(run_id, None)
@@ -75,6 +81,7 @@ class ModelEvents(BaseCallbackHandler):
         reported = getattr(reply, "usage_metadata", None) or _NOTHING
         usage = reported if reported["total_tokens"] else _estimated(request, reply)
         host = attempt.host
+        observe_reply(request.span, host.run.skill, request.model, usage)
         cost = cost_of(request.model, usage, host.settings)
         if cost is None and host.chat_model is None:
             _warn_of_no_price(request.model)
@@ -92,6 +99,8 @@ class ModelEvents(BaseCallbackHandler):
             cost=cost or 0.0,
             priced=cost is not None,
         )
+        if host.manifest.record_prompts and reply is not None:
+            _record_prompt(attempt, run_id, request, reply)
 
     # A model streams only if some handler has these two methods.
     def tap_output_aiter(self, run_id: UUID, output: AsyncIterator[T]) -> AsyncIterator[T]:
@@ -107,6 +116,12 @@ def tokens_in(messages: Iterable[BaseMessage]) -> int:
         _TOKENS_A_MESSAGE + estimate_tokens(message.text + _json(getattr(message, "tool_calls", 0)))
         for message in messages
     )
+
+
+def _record_prompt(attempt: Attempt, call: UUID, request: _Request, reply: BaseMessage) -> None:
+    chat = plain({"messages": [*request.messages, reply], "tools": request.tools})
+    if json_size(chat) <= limits.EVENT_BYTES:
+        attempt.trace("prompt", call=call.hex, **chat)
 
 
 def _json(value: Any) -> str:

@@ -29,6 +29,7 @@ from stepwell.core.plain import json_size, plain
 from stepwell.graphs.attempt import Attempt, Progress, active
 from stepwell.graphs.host import Pause, StepRef
 from stepwell.graphs.internals import Policies, Task
+from stepwell.graphs.observing import observed_step
 from stepwell.graphs.seats import Seats
 
 log = structlog.get_logger()
@@ -194,7 +195,7 @@ class Steps:
             attempt.log_start()
         token = active.set(attempt)
         self._working.add(attempt)
-        with structlog.contextvars.bound_contextvars(step=name):
+        with structlog.contextvars.bound_contextvars(step=name), observed_step(attempt):
             try:
                 with _answerable(attempt, task):
                     yield attempt, prepared

@@ -16,7 +16,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from stepwell.config.settings import Settings
-from stepwell.core.errors import InvalidInputError, StepwellError
+from stepwell.core import metrics, tracing
+from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
+from stepwell.core.observed_http import NO_FASTAPI_TELEMETRY, ObservedRequests
 from stepwell.memory.facts.extraction import Extractor
 from stepwell.memory.facts.ledger import Ledger
 from stepwell.memory.facts.messages import Words
@@ -34,6 +36,7 @@ log = structlog.get_logger()
 
 _SWEEP_SECONDS = 60
 _RETRY_SECONDS = 5
+_PROBE_SECONDS = 1
 
 
 def create_app(index: Index, settings: Settings) -> FastAPI:
@@ -51,9 +54,11 @@ def create_app(index: Index, settings: Settings) -> FastAPI:
         with suppress(asyncio.CancelledError):
             await running
         await index.aclose()
+        tracing.finish_exporting()  # After a signal, uvicorn leaves no time for exit handlers.
 
-    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    app = FastAPI(lifespan=lifespan, openapi_url=None, telemetry=NO_FASTAPI_TELEMETRY)
     app.add_middleware(Guard, token=token_of(settings))
+    app.add_middleware(ObservedRequests)
     for kind in (StepwellError, RequestValidationError, HTTPStatus.BAD_REQUEST, Exception):
         app.add_exception_handler(kind, _refuse)
     app.include_router(_service_router(index, settings))
@@ -81,8 +86,16 @@ def _service_router(index: Index, settings: Settings) -> APIRouter:
 
     @router.get("/readyz")
     async def ready() -> str:
-        await index.embedders()
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await index.embedders()
+        except (TimeoutError, UnavailableError):  # It may quote Qdrant, and anyone may ask this.
+            raise OutageError("Qdrant does not answer. `stepwell doctor` tests it.") from None
         return "ready"
+
+    @router.get("/metrics")
+    async def scrape() -> Response:
+        return Response(metrics.exposition(), media_type=metrics.CONTENT_TYPE)
 
     @router.get("/v1/health")
     async def health() -> dict[str, Any]:
@@ -103,6 +116,10 @@ def _service_router(index: Index, settings: Settings) -> APIRouter:
         texts: Annotated[list[Words], Body(embed=True, max_length=1024)],
     ) -> list[list[float]]:
         return await index.embedder.embed(texts)
+
+    @router.post("/v1/embed-query")
+    async def embed_query(text: Annotated[str, Body(embed=True)]) -> list[float]:
+        return await index.embedder.embed_query(text)
 
     @router.post("/v1/reindex")
     async def reindex(collection: Annotated[str, Body(embed=True, pattern="^[a-z_]+$")]) -> int:

@@ -15,6 +15,7 @@ import structlog
 from pydantic_core import PydanticSerializationError, to_json
 
 from stepwell.config.settings import Settings
+from stepwell.core import tracing
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
 from stepwell.core.local import LocalService
 from stepwell.core.loops import run_on
@@ -105,9 +106,11 @@ class MemoryConnection:
 
     async def _send_once(self, path: str, content: bytes | None) -> Any:
         http = await self._client()
+        method, parent = "POST" if content else "GET", tracing.current_traceparent()
+        headers = {"traceparent": parent} if parent else None
         try:
             async with self._slots:
-                response = await http.request("POST" if content else "GET", path, content=content)
+                response = await http.request(method, path, content=content, headers=headers)
         except httpx.TransportError as error:
             self._attached = False
             cause = str(error) or type(error).__name__

@@ -10,6 +10,7 @@ from stepwell.config.logging import configure_logging
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.listening import listen
+from stepwell.core.tracing import export_if_configured
 from stepwell.memory.app import create_app
 from stepwell.memory.guard import is_loopback
 from stepwell.memory.index.index import Index
@@ -34,6 +35,7 @@ def serve_on_port(settings: Settings, host: str, port: int) -> None:
 
 def _serve(settings: Settings, **address: Any) -> None:
     configure_logging(settings.log_level)
+    export_if_configured("stepwell-memory")
     index = Index.open(settings)
     app = create_app(index, settings)
     log.info("The memory service is starting", embedder=index.embedder.name, **address)

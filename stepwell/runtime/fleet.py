@@ -2,11 +2,14 @@
 
 import asyncio
 from datetime import datetime
+from typing import Any
 
 from stepwell.core.database import Database
 from stepwell.core.keys import Keyspace, decode, encode
 from stepwell.runtime.records import Record
 from stepwell.runtime.scripts import script
+
+_TENANTS_AT_ONCE = 16
 
 
 class LiveWorker(Record):
@@ -39,15 +42,8 @@ class Fleet:
 
     async def backlog(self, tenant: str | None = None) -> list[Backlog]:
         """Of one tenant or of all, by queue. A queue with no ready run is left out."""
-        tenants = await self.tenants() if tenant is None else [tenant]
-        replies = await asyncio.gather(
-            *(
-                self._database.call(script("read_backlog"), Keyspace.of_tenant(self._prefix, name))
-                for name in tenants
-            )
-        )
         found: dict[bytes, tuple[int, int]] = {}
-        for reply in replies:
+        for reply in await self.read_each_tenant("read_backlog", tenant):
             for queue, depth, age in reply:
                 total, oldest = found.get(queue, (0, 0))
                 found[queue] = total + depth, max(oldest, age)
@@ -55,6 +51,16 @@ class Fleet:
             Backlog(queue=queue.decode(), depth=depth, oldest_seconds=age / 1000)
             for queue, (depth, age) in sorted(found.items())
         ]
+
+    async def read_each_tenant(self, name: str, only: str | None = None) -> list[Any]:
+        """A script's replies. A few go at a time, which leaves connections for leases."""
+        tenants = await self.tenants() if only is None else [only]
+        spaces = [Keyspace.of_tenant(self._prefix, tenant) for tenant in tenants]
+        replies = []
+        for at in range(0, len(spaces), _TENANTS_AT_ONCE):
+            some = spaces[at : at + _TENANTS_AT_ONCE]
+            replies += await asyncio.gather(*(self._database.call(script(name), s) for s in some))
+        return replies
 
     async def announce(self, worker: LiveWorker, lease: float) -> None:
         await self._heartbeat(worker.name, worker.model_dump_json(), lease)

@@ -18,6 +18,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import structlog
 from redis.exceptions import RedisError
 
+from stepwell.core import tracing
+
 if TYPE_CHECKING:
     from docket import Docket, Worker
 
@@ -87,7 +89,8 @@ class Queue:
             self._consumers[worker] = room
             try:
                 self.resize()
-                await worker.run_forever()
+                with tracing.unsampled():
+                    await worker.run_forever()
             finally:
                 del self._consumers[worker]
 
@@ -103,7 +106,8 @@ class Queue:
         calls = [docket.call(_TASK, key=_key(wakeup))(*wakeup) for wakeup in wakeups]
         try:
             async with asyncio.timeout(_SEND_SECONDS):
-                await docket.add_many(calls)
+                with tracing.unsampled():
+                    await docket.add_many(calls)
         except (RedisError, OSError) as error:
             log.debug("message not sent", queue=name, error=str(error))
             return False

@@ -3,10 +3,12 @@
 import json
 import uuid
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self, get_args
 
 from stepwell.config import limits
+from stepwell.core import tracing
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.keys import decode, encode
 from stepwell.core.plain import fingerprint, strictly_plain
@@ -105,6 +107,8 @@ class Submission:
         encoded = {field: encode(name) for field, name in names.items() if name}
         flags = {"supersedes": self.supersedes, "temporary": self.is_temporary}
         raised = {field: "1" for field, is_set in flags.items() if is_set}
+        if traceparent := tracing.current_traceparent():
+            encoded["traceparent"] = traceparent
         return {"id": run_id, **encoded, **raised, **version_fields(version)}
 
 
@@ -138,17 +142,23 @@ async def submit(
             return first
         raise
     await tenant.backend.fleet.add_tenant(tenant.name)
-    outcome, detail = await tenant.call(
-        "submit",
-        json.dumps(submission.fields(run_id, version) | claim),
-        tenant.payloads.pack(submission.request),
-        submission.if_busy,
-        round(delay * 1000),
-        tenant.payloads.pack(submission.webhook) if submission.webhook else "",
-    )
+    with _submit_span(tenant, version.name, run_id):
+        outcome, detail = await tenant.call(
+            "submit",
+            json.dumps(submission.fields(run_id, version) | claim),
+            tenant.payloads.pack(submission.request),
+            submission.if_busy,
+            round(delay * 1000),
+            tenant.payloads.pack(submission.webhook) if submission.webhook else "",
+        )
     if outcome == "ok":
         return await reading.as_run(tenant, detail)
     raise ConflictError(_refusal(outcome, detail, submission.thread, idempotency_key))
+
+
+def _submit_span(tenant: Tenant, skill: str, run_id: str) -> AbstractContextManager[tracing.Span]:
+    run = {"stepwell.run": run_id, "stepwell.skill": skill, "stepwell.tenant": tenant.name}
+    return tracing.current(tracing.start_span(f"submit {skill}", run, kind="PRODUCER"))
 
 
 async def _claimed(tenant: Tenant, claim: dict[str, str]) -> Run | None:

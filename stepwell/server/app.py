@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
+from stepwell.core.observed_http import NO_FASTAPI_TELEMETRY, ObservedRequests
 from stepwell.runtime.backend import Backend
 from stepwell.server import api, mcp, status
 from stepwell.server.access import Access
@@ -33,6 +34,7 @@ def create_app(backend: Backend, *, is_on_loopback: bool) -> FastAPI:
         docs_url=None,  # FastAPI's two pages load their scripts from elsewhere.
         redoc_url=None,
         redirect_slashes=False,
+        telemetry=NO_FASTAPI_TELEMETRY,
         lifespan=_lifespan,
         exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
     )
@@ -49,6 +51,7 @@ def create_app(backend: Backend, *, is_on_loopback: bool) -> FastAPI:
         allow_headers=["*"],
         expose_headers=["content-location", "location", "retry-after", "x-pagination-next"],
     )
+    app.add_middleware(ObservedRequests)
     return app
 
 

@@ -4,8 +4,12 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import Request
+from fastapi.responses import PlainTextResponse
 
+from stepwell.core import metrics
 from stepwell.core.errors import UnavailableError
+from stepwell.runtime.metrics import deployment_metrics
+from stepwell.server.caller import Asking
 from stepwell.server.routing import api_router
 
 router = api_router("", "status")
@@ -21,11 +25,17 @@ async def live() -> dict[str, bool]:
 @router.get("/readyz")
 async def ready(request: Request) -> dict[str, bool]:
     """Whether Redis answers too."""
-    try:
-        await request.app.state.backend.database.execute("PING")
-    except UnavailableError:  # Its words name the address, and this route needs no key.
-        raise UnavailableError("Redis cannot be reached. `stepwell doctor` tests it.") from None
+    if not await request.app.state.backend.database.answers():
+        raise UnavailableError("Redis cannot be reached. `stepwell doctor` tests it.")
     return {"ok": True}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def scrape(caller: Asking) -> PlainTextResponse:
+    """The metrics of the deployment and of this server, for Prometheus."""
+    caller.require_operator("read the metrics")
+    page = metrics.exposition(await deployment_metrics(caller.tenant.backend))
+    return PlainTextResponse(page, media_type=metrics.CONTENT_TYPE)
 
 
 @router.get("/info")

@@ -273,6 +273,13 @@ class Transitions(RuleBasedStateMachine):
             assert (waiting_on == b"person") == needs_person, id
 
     @invariant()
+    def the_backlog_holds_the_runs_that_were_woken(self):
+        listed = {entry.split()[2].decode() for entry in self.redis.zrange(KEYS.key("ready"), 0, -1)}
+        ready = {run.id for run in self.ready_runs()}
+        # A delay that has passed is over only once a reconciler has seen it.
+        assert ready & self.messages <= listed <= ready
+
+    @invariant()
     def threads_keep_their_order_and_have_one_holder(self):
         for thread, line in self.model.lines.items():
             stored = self.redis.lrange(KEYS.key("thread", thread, "line"), 0, -1)

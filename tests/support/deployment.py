@@ -148,7 +148,7 @@ class Stack:
         base = self.app._tenant.keys.base
         found = await self.backend.database.execute("KEYS", f"{base}*")
         names = (key.decode().removeprefix(base) for key in found)
-        return sorted(name for name in names if not name.startswith("tallies:"))
+        return sorted(name for name in names if not name.startswith(("tallies:", "totals")))
 
     async def wake_reconcilers(self):
         """After a test has moved a due time by hand."""

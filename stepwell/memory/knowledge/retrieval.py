@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from stepwell.config.settings import Settings
+from stepwell.core import metrics
 from stepwell.core.passages import Passage
 from stepwell.core.text import clean_text, estimate_tokens
 from stepwell.memory.index.points import Scores
@@ -19,11 +20,14 @@ from stepwell.memory.knowledge.store import CHUNKS, Store, space_of
 from stepwell.memory.knowledge.view import Found, View
 
 _DEPTH = 100
-_RERANKED = 30
+RERANKED = 30
 # With their labels, this many tokens of passages fit a step's context at its default budget.
 _AUTO_BUDGET = 3_000
 # A passage that has this share of the query's words answers it, whatever the embedder thinks.
 _ENOUGH_WORDS = 0.6
+
+_retrievals = metrics.counter("retrievals", "Queries of a collection.")
+_misses = metrics.counter("retrieval_misses", "Those that found nothing good.")
 
 
 @dataclass(frozen=True)
@@ -47,24 +51,43 @@ class Retriever:
         await self._store.require(query)
         view = View(self._store, space_of(query), Demand(query.groups, query.where))
         passages, answered = await view.read(partial(self._read, query))
+        if query.logs_miss:  # An evaluation's queries are no user's.
+            _retrievals.inc()
         if query.logs_miss and not answered:
+            _misses.inc()
             await self._misses.add(query)
         return passages
 
+    async def ranked(self, query: Query, *, reranked: bool) -> list[Passage]:
+        """For tuning: the best chunks as the models read them, with or without the reranker."""
+        await self._store.require(query)
+        view = View(self._store, space_of(query), Demand(query.groups, query.where))
+        hits, _ = await view.read(partial(self._rank, query, self._reranker if reranked else None))
+        return [
+            Passage(text=_embedded(hit.found), source=hit.found.head.entry.source, score=hit.score)
+            for hit in hits[: query.k]
+        ]
+
     async def _read(self, query: Query, view: View) -> tuple[list[Passage], bool]:
+        hits, answered = await self._rank(query, self._reranker, view)
+        return await _passages(query, hits, view), answered
+
+    async def _rank(
+        self, query: Query, reranker: Reranker | None, view: View
+    ) -> tuple[list[_Hit], bool]:
         text = clean_text(query.query)
         words = set(self._words.of_query(text).indices)
         scores, found = await view.search(text, max(_DEPTH, query.k))
         order = ranking.fuse(scores, max(len(words), 1))
-        if query.k > 1 or self._reranker:
+        if query.k > 1 or reranker:
             ids = list(order)
             order = await ranking.refine(order, lambda id: view.compare(_embedded(found[id]), ids))
-        if self._reranker:
-            ids = list(order)[: max(_RERANKED, query.k)]
-            judged = await self._reranker.scores(text, [_embedded(found[id]) for id in ids])
+        if reranker:
+            ids = list(order)[: max(RERANKED, query.k)]
+            judged = await reranker.scores(text, [_embedded(found[id]) for id in ids])
             order = ranking.best_first(dict(zip(ids, judged, strict=True)))
         hits = [_Hit(found[id], score) for id, score in order.items()]
-        return await _passages(query, hits, view), self._answers(words, scores, hits)
+        return hits, self._answers(words, scores, hits)
 
     def _answers(self, words: set[int], scores: Mapping[str, Scores], hits: list[_Hit]) -> bool:
         if any(each.cosine >= self._miss_similarity for each in scores.values()):

@@ -10,6 +10,7 @@ local function take_back(run)
   drop_holder(run)
   if ENDED[run.status] then return leave_thread(run) end
   set(run, {crashes = run.crashes + 1})
+  count(run, 'takeover')
   if tonumber(run.crashes) < max_crashes then return enqueue(run, {reason = 'worker lost'}) end
   redis.call('HSET', key(run, 'data'), 'error', crash_error)
   keep_tally(run, 'failed', run.tally)

@@ -29,6 +29,7 @@ from stepwell.runtime.program import Program
 from stepwell.runtime.worker.claim import Claim
 from stepwell.runtime.worker.event_log import EventLog
 from stepwell.runtime.worker.journal import RedisJournal
+from stepwell.runtime.worker.observing import note_outcome, observed_delivery
 from stepwell.runtime.worker.parking import park
 from stepwell.runtime.worker.stage import Stage
 
@@ -76,7 +77,10 @@ class Delivery:
         ):
             log.info("run taken", tenant=claim.tenant.name, epoch=claim.fence.epoch)
             try:
-                await self._conclude(await self._outcome())
+                async with observed_delivery(claim) as span:
+                    outcome = await self._outcome()
+                    await self._conclude(outcome)
+                    note_outcome(span, outcome)
             except FencedError:
                 log.warning("run lost: another worker took it over, or it was deleted")
 

@@ -93,7 +93,12 @@ local function leave_thread(run)
   if following then wake(load(following)) end
 end
 
+local function count(run, what)
+  redis.call('HINCRBY', base .. 'totals', what .. ' ' .. run.skill, 1)
+end
+
 local function conclude(run, status, details)
+  count(run, status)
   redis.call('DEL', key(run, 'questions'), key(run, 'scopes'), key(run, 'deadlines'), key(run, 'awaited'))
   set(run, {held = false})
   set_status(run, status, details)

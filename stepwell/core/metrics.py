@@ -1,0 +1,74 @@
+"""What this process counts, in Prometheus's format. docs/monitoring.md lists every metric."""
+
+import threading
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
+
+CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
+SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
+
+MOST_SERIES = 1000
+OTHER = "(other)"
+_LABEL_CHARACTERS = 100
+
+# Not the library's own, where any dependency may have put metrics.
+_registry = CollectorRegistry()
+ProcessCollector(registry=_registry)
+
+M = TypeVar("M", Counter, Histogram)
+
+
+class Bounded(Generic[M]):
+    """Labels name things in code. A graph that makes up names must still not fill the RAM."""
+
+    def __init__(self, metric: M) -> None:
+        self._metric: M = metric
+        self._seen: set[tuple[str, ...]] = set()
+        self._lock = threading.Lock()
+
+    def labels(self, *values: str) -> M:
+        labels = tuple(v[:_LABEL_CHARACTERS].encode(errors="replace").decode() for v in values)
+        with self._lock:
+            if len(self._seen) < MOST_SERIES:
+                self._seen.add(labels)
+            elif labels not in self._seen:
+                labels = (OTHER,) * len(labels)
+        return self._metric.labels(*labels)
+
+
+def counter(name: str, meaning: str) -> Counter:
+    return Counter(f"stepwell_{name}", meaning, registry=_registry)
+
+
+def counters(name: str, meaning: str, *labels: str) -> Bounded[Counter]:
+    return Bounded(Counter(f"stepwell_{name}", meaning, labels, registry=_registry))
+
+
+def timings(name: str, meaning: str, *labels: str) -> Bounded[Histogram]:
+    metric = Histogram(f"stepwell_{name}", meaning, labels, registry=_registry, buckets=SECONDS)
+    return Bounded(metric)
+
+
+def exposition(measured_now: Iterable[Metric] = ()) -> bytes:
+    return generate_latest(_Page([*measured_now, *_registry.collect()]))
+
+
+class _Page:
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> Iterable[Metric]:
+        for metric in self._metrics:
+            # The text format has no place for these, and would make each one a further series.
+            metric.samples = [s for s in metric.samples if s.name != f"{metric.name}_created"]
+            yield metric
