@@ -6,7 +6,7 @@ local wanted, before, page = cjson.decode(ARGV[1]), ARGV[2], tonumber(ARGV[3])
 local index = base .. 'runs'
 for _, candidate in pairs({
   wanted.status and base .. 'runs:status:' .. wanted.status,
-  wanted.waiting_on == 'person' and base .. 'runs:asking',
+  wanted.waiting_on == 'person' and base .. 'runs:asking' or nil,
   wanted.skill and base .. 'runs:skill:' .. wanted.skill,
   wanted.user and base .. 'runs:user:' .. wanted.user,
   wanted.thread and thread_key(wanted.thread, 'runs'),
