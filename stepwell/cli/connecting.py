@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from stepwell.cli.shared import err, printable
@@ -59,12 +58,12 @@ async def publish_project(tenant: Tenant, *, needed: str | None = None) -> None:
     """On the embedded store, publish ./skills. A refusal is an error only for the `needed` one."""
     from stepwell.client.app import App
     from stepwell.core.errors import NotFoundError, SkillError
+    from stepwell.skills.finding import local_skills
     from stepwell.skills.names import canonical
     from stepwell.skills.publishing import PublishError
 
-    folder = Path("skills") if Path("skills").is_dir() else Path()
-    has_skills = folder.name or Path("langgraph.json").is_file()
-    if tenant.backend.settings.redis_url or not has_skills:
+    folder = local_skills()
+    if tenant.backend.settings.redis_url or folder is None:
         return
     try:
         await App(tenant).skills.publish(folder)

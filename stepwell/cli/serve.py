@@ -39,4 +39,6 @@ async def _serve(tenant: Tenant, host: str, port: int) -> None:
     for stop in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop, server.stop)
     log.info("serving", url=server.url)
+    if not tenant.backend.settings.redis_url and not await tenant.backend.fleet.workers():
+        log.warning("no worker is running: start `stepwell worker`, or use `stepwell dev` for both")
     await server.run()

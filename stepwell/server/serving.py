@@ -21,7 +21,7 @@ _SHUTDOWN_SECONDS = 3
 class Server:
     def __init__(self, backend: Backend, listener: socket.socket) -> None:
         self.url = url_of(listener)
-        self._listener = listener
+        self.listener = listener
         config = uvicorn.Config(
             create_app(backend, is_on_loopback=is_loopback(listener.getsockname()[0])),
             log_config=None,
@@ -45,7 +45,7 @@ class Server:
         return cls(backend, listen(host, port))
 
     async def run(self) -> None:
-        await self._uvicorn.serve([self._listener])
+        await self._uvicorn.serve([self.listener])
 
     def stop(self) -> None:
         self._uvicorn.should_exit = True

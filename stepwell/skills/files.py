@@ -1,6 +1,7 @@
 """Which of a folder's files belong to a skill."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,12 +11,13 @@ MAX_FILES = 2000
 MAX_BYTES = 32 * 1024 * 1024
 
 _CACHES = {"__pycache__", "node_modules", "__MACOSX", "Thumbs.db", "desktop.ini"}
-_CACHE_ENDINGS = (".pyc", ".pyo", ".egg-info", "~")
+_CACHE_ENDINGS = (".pyc", ".pyo", ".egg-info")
+_EDITORS_OWN = re.compile(r"#.*#|.*(~|\.swp|\.crswap|___jb_(tmp|old)___)")
 
 
 def entries(folder: Path) -> list[Path]:
     """What a folder holds, in order, without dotfiles, caches and virtual environments."""
-    paths = (folder / name for name in sorted(os.listdir(folder)) if not _is_ignored(name))  # noqa: PTH208
+    paths = (folder / name for name in sorted(os.listdir(folder)) if not is_ignored(name))  # noqa: PTH208
     return [path for path in paths if not os.path.exists(path / "pyvenv.cfg")]  # noqa: PTH110
 
 
@@ -59,8 +61,9 @@ def walk(root: Path, warnings: list[str]) -> Iterator[Path]:
                 yield path
 
 
-def _is_ignored(name: str) -> bool:
-    return name.startswith(".") or name in _CACHES or name.endswith(_CACHE_ENDINGS)
+def is_ignored(name: str) -> bool:
+    is_cache = name in _CACHES or name.endswith(_CACHE_ENDINGS)
+    return name.startswith(".") or is_cache or bool(_EDITORS_OWN.fullmatch(name))
 
 
 def _stays_inside(link: Path, root: Path, ancestors: tuple[Path, ...]) -> bool:
@@ -69,5 +72,5 @@ def _stays_inside(link: Path, root: Path, ancestors: tuple[Path, ...]) -> bool:
         target.is_relative_to(root)
         and target.exists()
         and target not in ancestors
-        and not any(map(_is_ignored, target.relative_to(root).parts))
+        and not any(map(is_ignored, target.relative_to(root).parts))
     )

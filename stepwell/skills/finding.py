@@ -15,6 +15,8 @@ from stepwell.skills.names import MAX_NAME, canonical, storable
 from stepwell.skills.project import PROJECT, Project
 from stepwell.skills.source import GRAPH
 
+SKILLS = Path("skills")
+
 
 @dataclass(frozen=True, slots=True)
 class Found:
@@ -28,6 +30,13 @@ class Found:
     @property
     def place(self) -> str:
         return storable(str(self.path))
+
+
+def local_skills() -> Path | None:
+    """What the current folder has to publish: ./skills, or else itself if it is a project."""
+    if SKILLS.is_dir():
+        return SKILLS
+    return Path() if Path(PROJECT).is_file() else None
 
 
 def find_skills(path: str | Path) -> list[Found]:

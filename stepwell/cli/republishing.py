@@ -1,0 +1,51 @@
+"""Publishing the current folder again and again, and saying only what is new."""
+
+from stepwell.cli.shared import err, out, printable
+from stepwell.client.app import App
+from stepwell.core.errors import NotFoundError
+from stepwell.runtime.backend import Tenant
+from stepwell.skills.finding import local_skills
+from stepwell.skills.names import short
+from stepwell.skills.publishing import Publication, PublishError
+
+
+class Republisher:
+    def __init__(self, tenant: Tenant) -> None:
+        self._skills = App(tenant).skills
+        self._shown: dict[str, Publication] = {}
+
+    async def publish(self) -> list[Publication]:
+        folder = local_skills()
+        try:
+            return await self._skills.publish(folder) if folder else []
+        except PublishError as error:
+            return error.results
+        except NotFoundError:
+            return []
+
+    async def show(self, results: list[Publication]) -> None:
+        live = {each.name: each for each in await self._skills.list() if each.status == "live"}
+        before, self._shown = self._shown, {result.name: result for result in results}
+        for result in results:
+            last = before.get(result.name)
+            if last and (last.digest, last.error) == (result.digest, result.error):
+                continue
+            if result.digest:
+                _say(f"{result.name} {short(result.digest)} is {result.status}.", "green")
+            elif kept := live.get(result.name):
+                _say(f"{result.name} is refused, and {short(kept.digest)} stays live.", "red")
+            else:
+                _say(f"{result.name} is refused.", "red")
+            known = last.warnings if last else []
+            for text in filter(None, (result.error, *result.warnings)):
+                if text not in known:
+                    err.print(printable(f"  {text}"), style="yellow", soft_wrap=True)
+        places = {result.path for result in results if result.error}
+        for name in sorted((before.keys() - self._shown.keys()) & live.keys()):
+            # What cannot be read goes by its folder's name, and has been reported under that.
+            if before[name].path not in places:
+                _say(f"{name} is gone from disk, and live until `stepwell skills retire {name}`.")
+
+
+def _say(text: str, style: str | None = None) -> None:
+    out.print(printable(text), style=style, soft_wrap=True)
