@@ -1,0 +1,23 @@
+# One image for the server, the workers, the memory service and the command line.
+# Build it from the repository's root: docker build --file deploy/Dockerfile .
+FROM python:3.11-slim-bookworm AS build
+WORKDIR /source
+COPY pyproject.toml README.md LICENSE requirements.lock ./
+COPY deploy/requirements.txt deploy/
+COPY stepwell stepwell
+RUN --mount=type=cache,target=/root/.cache/pip \
+    python -m venv /opt/stepwell \
+    && /opt/stepwell/bin/pip install --constraint requirements.lock \
+        --requirement deploy/requirements.txt '.[openai,otel]'
+
+FROM python:3.11-slim-bookworm
+# The folder exists so that a volume mounted there belongs to this user.
+RUN useradd --uid 10001 --user-group --create-home stepwell \
+    && install --directory --owner stepwell --group stepwell /home/stepwell/.cache
+COPY --from=build /opt/stepwell /opt/stepwell
+ENV PATH=/opt/stepwell/bin:$PATH PYTHONUNBUFFERED=1
+# By number, so that Kubernetes can tell that it is not root.
+USER 10001:10001
+WORKDIR /home/stepwell
+ENTRYPOINT ["stepwell"]
+CMD ["--help"]
