@@ -25,6 +25,7 @@ _GITIGNORE = ".gitignore"
 _FILES = (
     "skills/expense/graph.py",
     "skills/expense/skill.toml",
+    "skills/expense/evals.jsonl",
     "handbook/expenses.md",
     "tests/test_expense.py",
     _GITIGNORE,
@@ -97,6 +98,7 @@ def _next(folder: Path) -> list[NextCommand]:
         f"{stepwell} knowledge ingest handbook --collection handbook": "Ingest the document",
         f"""{run} '{{"item": "a train ticket", "euros": 40}}'""": "Run the skill",
         f"""{run} '{{"item": "a hotel", "euros": 300}}'""": "This run asks, and says how to answer",
+        f"{stepwell} eval expense": "Measure the skill on its cases",
     }
     if not find_spec("pytest"):
         python = shlex.quote(sys.executable)

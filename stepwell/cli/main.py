@@ -8,7 +8,11 @@ from typing import Annotated
 import typer
 
 from stepwell.cli import (
+    advise,
     demo,
+    dev,
+    evaluate,
+    drift,
     init,
     keys,
     knowledge,
@@ -19,6 +23,7 @@ from stepwell.cli import (
     schedules,
     serve,
     skills,
+    tune,
     worker,
 )
 from stepwell.cli.shared import err, printable
@@ -29,9 +34,12 @@ from stepwell.core.loops import exit_despite_threads
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(demo.commands)
 app.add_typer(init.commands)
+app.add_typer(dev.commands)
 app.add_typer(run.commands)
 app.add_typer(worker.commands)
 app.add_typer(serve.commands)
+app.add_typer(evaluate.commands)
+app.add_typer(advise.commands)
 app.add_typer(operations.commands)
 app.add_typer(runs.commands, name="runs")
 app.add_typer(schedules.commands, name="schedules")
@@ -39,6 +47,8 @@ app.add_typer(keys.commands, name="keys")
 app.add_typer(memory.commands, name="memory")
 app.add_typer(knowledge.commands, name="knowledge")
 app.add_typer(skills.commands, name="skills")
+skills.commands.add_typer(drift.commands)
+app.add_typer(tune.commands, name="tune")
 
 
 def _show_version(wanted: bool) -> None:

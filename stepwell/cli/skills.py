@@ -15,6 +15,7 @@ import typer
 from rich.text import Text
 
 from stepwell.cli.connecting import stdout_kept_clean, with_app
+from stepwell.cli.evaluate import Cases, Threshold, passing_version
 from stepwell.cli.shared import AsJson, err, out, print_table, printable, report
 from stepwell.skills.names import short
 
@@ -136,9 +137,17 @@ def diff(name: Name, old: Version = None, new: Version = None, as_json: AsJson =
 
 @commands.command()
 def approve(
-    name: Name, version: Version = None, by: By = None, note: Note = None, as_json: AsJson = False
+    name: Name,
+    version: Version = None,
+    by: By = None,
+    note: Note = None,
+    threshold: Threshold = None,
+    cases: Cases = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Import a version that waits for review, and make it live."""
+    """Import a version that waits for review, and make it live if its cases meet --threshold."""
+    if cases or threshold is not None:
+        version = passing_version(name, version, cases, 1 if threshold is None else threshold)
     report(
         _ask(lambda skills: skills.approve(name, version, by=by, note=note)), as_json, _show_live
     )
@@ -180,8 +189,9 @@ def _ask(question: Callable[[Skills], Awaitable[T]]) -> T:
 
 
 def _or_default(folder: Path | None) -> Path:
-    in_project = Path("langgraph.json").is_file() and not Path("skills").is_dir()
-    return folder or Path("." if in_project else "skills")
+    from stepwell.skills.finding import SKILLS, local_skills
+
+    return folder or local_skills() or SKILLS
 
 
 def _line(text: str, style: str = "") -> None:

@@ -75,7 +75,7 @@ class Skills:
 
     async def diff(self, name: str, old: str | None = None, new: str | None = None) -> Difference:
         """By default, what waits for review against what is live, or else the last change."""
-        waiting = await self._waiting(name)
+        waiting = await _waiting(self._library, name)
         after = waiting[-1] if waiting and new is None else await self.get(name, new)
         # A reviewer who names the very version under review must not be shown "no change".
         if old is None or (new is None and await self.get(name, old) == after):
@@ -94,9 +94,7 @@ class Skills:
     ) -> SkillVersion:
         """Make a version live. This imports it here, which is the first time that its code runs."""
         signature = _sign(by, note)
-        chosen = (
-            await self._only_waiting(name) if version is None else await self.get(name, version)
-        )
+        chosen = await version_to_approve(self._library, name, version)
         return await self._library.approve(chosen, self._inspect, signature)
 
     async def rollback(
@@ -140,23 +138,27 @@ class Skills:
 
         return Router(self._library, self._memory, self._settings.route_threshold)
 
-    async def _waiting(self, name: str) -> builtins.list[SkillVersion]:
-        """Pending versions that no approved one has overtaken."""
-        versions = await self.versions(name)
-        overtaken = max((at + 1 for at, v in enumerate(versions) if v.approved), default=0)
-        return [version for version in versions[overtaken:] if version.status == "pending"]
 
-    async def _only_waiting(self, name: str) -> SkillVersion:
-        # Never simply the newest: it may have arrived after the reviewer read the difference.
-        waiting = await self._waiting(name)
-        if len(waiting) != 1:
-            digests = ", ".join(short(version.digest) for version in waiting)
-            state = f"Versions {digests} are" if waiting else "No new version is"
-            raise ConflictError(
-                f"{state} waiting for review in skill {name!r}. Name the one to approve; "
-                "`stepwell skills show` lists them."
-            )
-        return waiting[0]
+async def version_to_approve(library: Library, name: str, version: str | None) -> SkillVersion:
+    if version is not None:
+        return await library.find(name, version)
+    # Never simply the newest: it may have arrived after the reviewer read the difference.
+    waiting = await _waiting(library, name)
+    if len(waiting) != 1:
+        digests = ", ".join(short(version.digest) for version in waiting)
+        state = f"Versions {digests} are" if waiting else "No new version is"
+        raise ConflictError(
+            f"{state} waiting for review in skill {name!r}. Name the one to approve; "
+            "`stepwell skills show` lists them."
+        )
+    return waiting[0]
+
+
+async def _waiting(library: Library, name: str) -> list[SkillVersion]:
+    """Pending versions that no approved one has overtaken."""
+    versions = await library.versions(name)
+    overtaken = max((at + 1 for at, v in enumerate(versions) if v.approved), default=0)
+    return [version for version in versions[overtaken:] if version.status == "pending"]
 
 
 def _sign(by: str | None, note: str | None) -> Signature:

@@ -109,7 +109,7 @@ def case_from_trace(trace: Trace, *, name: str | None = None) -> Case:
     return Case(
         name=name,
         input={} if trace.input is None else trace.input,
-        expected=reply_of(run.output) or run.output,
+        expected=reply_of(run.output) or _lasting(run.output),
         memories=list(_known_before(trace.steps)),
         answers=[answer.value for answer in trace.answers if not answer.timed_out],
         effects={tool: in_turn(results) for tool, results in _tool_results(trace.steps).items()},
@@ -147,6 +147,20 @@ def tool_messages(steps: Iterable[Step]) -> Iterator[Mapping[str, Any]]:
         match step.name, step.update:
             case "tool", {"messages": [{"name": str(), "content": _} as message]}:
                 yield message
+
+
+def _lasting(output: Any) -> Any:
+    """Without memories and passages, whose ids and scores differ from one run to the next."""
+
+    def is_context(value: Any) -> bool:
+        match value:
+            case [{"id": _, "text": _, "score": _}, *_]:
+                return True
+        return False
+
+    if isinstance(output, dict):
+        return {key: value for key, value in output.items() if not is_context(value)}
+    return output
 
 
 def _tool_results(steps: Sequence[Step]) -> dict[str, list[Any]]:

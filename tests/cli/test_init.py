@@ -42,7 +42,7 @@ def test_printed_commands_work_as_printed(project, tmp_path, memory_url):
         return done.stdout.decode()
 
     printed = init(tmp_path, project.name, **environment).stdout.partition("Next:")[2]
-    cd, ingest, small, large, test = re.findall(r"^  ([^#].*)", printed, re.MULTILINE)
+    cd, ingest, small, large, evaluate, test = re.findall(r"^  ([^#].*)", printed, re.MULTILINE)
 
     before_ingestion = shell(cd, small)
     assert "succeeded" in before_ingestion
@@ -53,6 +53,7 @@ def test_printed_commands_work_as_printed(project, tmp_path, memory_url):
     assert "Was paid 40 euros for a train ticket" in waiting
     [answer] = re.findall(r"stepwell runs resume .*", waiting)
     assert "3 passed" in shell(cd, answer, test)
+    assert "4 of 4 cases pass" in shell(cd, evaluate)
     payments = (project / "payments.log").read_text().splitlines()
     assert payments == ["40 euros for a train ticket", "300 euros for a hotel"]
 
@@ -79,7 +80,7 @@ def test_own_gitignore_is_kept_and_a_second_init_writes_nothing(project, tmp_pat
     project.mkdir()
     (project / ".gitignore").write_text("mine\n")
     first = json.loads(init(tmp_path, project, "--json").stdout)
-    assert (first["kept"], len(first["written"])) == ([".gitignore"], 4)
+    assert (first["kept"], len(first["written"])) == ([".gitignore"], 5)
     assert (project / ".gitignore").read_text() == "mine\n"
     assert init(tmp_path, project, "--json").json["written"] == []
 

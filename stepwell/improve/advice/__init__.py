@@ -1,0 +1,1 @@
+"""`stepwell advise`: which mechanism a problem needs, and what each would cost."""

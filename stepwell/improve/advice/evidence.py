@@ -1,0 +1,84 @@
+"""What an evaluation adds to what the user says."""
+
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from pydantic import ValidationError
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.improve.advice.costs import LONG_CONTEXT, RAG, Design
+from stepwell.improve.advice.situation import Problem
+from stepwell.improve.evaluation import figures, intervals
+from stepwell.improve.evaluation.results import SIGNIFICANT, Cause, Report, Result
+
+_PROBLEMS: dict[Cause, Problem] = {
+    "retrieval": Problem.FACTS,
+    "memory": Problem.CONTINUITY,
+    "skill": Problem.PROCEDURE,
+    "behaviour": Problem.BEHAVIOUR,
+    "context": Problem.WHOLE_DOCUMENT,
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    problems: dict[Problem, str] = field(default_factory=dict)
+    """Each with the failures that show it."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """Measured values for fields of the situation."""
+    seconds: dict[Design, float] = field(default_factory=dict)
+    chunks_fall_short: bool = False
+    """Whether whole documents did better than chunks, by more than chance."""
+    remarks: list[str] = field(default_factory=list)
+
+
+def evidence_in(data: Any) -> Evidence:
+    try:
+        report = Report.model_validate(data)
+    except ValidationError:
+        raise InvalidInputError(
+            "--eval is not the report of an evaluation. Save one with "
+            "`stepwell eval SKILL --json > report.json`."
+        ) from None
+    forms = dict(figures.forms(report))
+    chunks, whole = forms.get(figures.CHUNKS, report), forms.get(figures.DOCUMENTS)
+    retrieves = report.hit_rate is not None or whole is not None
+    remarks = [f"In the evaluation of {report.skill}, {figures.headline(report)}"]
+    remarks += [f"{each.label}: {figures.verdict(each)}" for each in report.comparisons]
+    if unexplained := report.causes.get("undetermined"):
+        remarks.append(f"Failures without a known cause count for nothing here: {unexplained}.")
+    # These are floors: a few documents, say, are less to read than the corpus.
+    timed = {Design(): report, RAG: chunks, LONG_CONTEXT: whole or chunks}
+    return Evidence(
+        problems={
+            _PROBLEMS[cause]: f"{count} of {len(report.cases)} cases failed with the cause {cause}."
+            for cause, count in report.causes.items()
+            if cause in _PROBLEMS
+        },
+        sizes=_sizes(chunks, forms.get("without knowledge"), retrieves=retrieves),
+        seconds={design: result.seconds for design, result in timed.items()},
+        chunks_fall_short=whole is not None and _is_better(whole, chunks),
+        remarks=remarks,
+    )
+
+
+def _sizes(result: Result, bare: Result | None, *, retrieves: bool) -> dict[str, int]:
+    """Only a run without knowledge tells the query's tokens from those that were retrieved."""
+    if not result.tokens:
+        return {}
+    sizes = {"answer_tokens": round(result.tokens) - _read(result)}
+    if bare and bare.tokens:
+        retrieved = max(_read(result) - _read(bare), 0)
+        return sizes | {"query_tokens": _read(bare), "retrieved_tokens": retrieved}
+    return sizes if retrieves else sizes | {"query_tokens": _read(result)}
+
+
+def _read(result: Result) -> int:
+    return round(fmean(case.tokens - case.output_tokens for case in result.cases))
+
+
+def _is_better(one: Result, other: Result) -> bool:
+    changes = [a.passed - b.passed for a, b in zip(one.cases, other.cases, strict=False)]
+    gained, lost = changes.count(1), changes.count(-1)
+    return gained > lost and intervals.mcnemar(lost, gained) < SIGNIFICANT

@@ -1,0 +1,1 @@
+"""`stepwell eval`: running a skill's cases, and saying why each failed one failed."""

@@ -1,0 +1,181 @@
+"""A whole evaluation: the skill as it is, and then each form that it is compared with."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from langgraph.constants import START
+
+from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.core.loops import run_on
+from stepwell.improve.cases import EVALS, Case
+from stepwell.improve.evaluation import variants
+from stepwell.improve.evaluation.diagnosis import diagnose, unretrieved
+from stepwell.improve.evaluation.figures import AS_IT_IS
+from stepwell.improve.evaluation.matching import mismatch, shown
+from stepwell.improve.evaluation.notes import about_collections, about_trials
+from stepwell.improve.evaluation.results import CaseResult, Report, Result, compare, summarise
+from stepwell.improve.evaluation.scratch import check_memory
+from stepwell.improve.evaluation.shelf import Shelf, Subject
+from stepwell.improve.evaluation.stand_ins import (
+    check_stand_in,
+    find_function,
+    functions_replaceable,
+)
+from stepwell.improve.evaluation.trials import Bench, Trial
+from stepwell.improve.evaluation.variants import Variant
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.program import Program
+from stepwell.runtime.worker.stage import Stage
+from stepwell.skills.names import short
+
+Progress = Callable[[str, int, int], None]
+"""Is told a variant's label, how many of its cases are done, and their total."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    against: Sequence[Subject] = ()
+    without: Sequence[str] = ()
+    scopes: Sequence[variants.Scope] = ()
+    threshold: float | None = None
+    live: bool = False
+    concurrency: int = 1
+    timeout: float = 300
+    progress: Progress = lambda label, done, total: None
+
+
+async def evaluate(tenant: Tenant, subject: Subject, cases: Sequence[Case], plan: Plan) -> Report:
+    named = _checked(subject, cases)
+    async with _bench(tenant, plan) as bench:
+        program = await _program(bench, subject)
+        _check_functions(program, named)
+        steps = [name for name in program.graph.nodes if name != START]
+        removals = variants.removals(plan.without, steps)
+        notes = await about_collections(tenant, subject.skill.manifest, cases)
+        base, trials = await _measure(bench, Variant(AS_IT_IS, subject), named, plan)
+        notes += about_trials(cases, trials)
+
+        others = [Variant(f"version {short(it.skill.digest)}", it) for it in plan.against]
+        others += [variants.scoped(scope, subject) for scope in plan.scopes]
+        for what in removals:
+            try:
+                others.append(variants.without(what, subject, steps, [t.trace for t in trials]))
+            except variants.NothingToRemoveError as reason:
+                notes.append(str(reason))
+        comparisons = []
+        for variant in others:
+            result, _ = await _measure(bench, variant, named, plan)
+            comparisons.append(compare(base, result, variant.label, variant.change))
+    return Report(
+        **dict(base),
+        skill=subject.skill.name,
+        threshold=plan.threshold,
+        ok=base.accuracy >= (plan.threshold or 0),
+        comparisons=comparisons,
+        notes=notes,
+    )
+
+
+@asynccontextmanager
+async def _bench(tenant: Tenant, plan: Plan) -> AsyncIterator[Bench]:
+    shelf = Shelf(tenant.backend)
+    stage = Stage(shelf)
+    try:
+        yield Bench(tenant, shelf, stage, plan.live, plan.timeout)
+    finally:
+        await stage.aclose()
+
+
+async def _program(bench: Bench, subject: Subject) -> Program:
+    """Loaded before any case is timed."""
+
+    async def load() -> Program:
+        async with bench.stage.program(bench.shelf.put(subject.skill)) as program:
+            return program
+
+    return await run_on(bench.stage.loop, load())
+
+
+async def _measure(
+    bench: Bench, variant: Variant, cases: dict[str, Case], plan: Plan
+) -> tuple[Result, list[Trial]]:
+    package = (await _program(bench, variant.subject)).skill.package
+    await bench.warm_up(variant.subject.skill.manifest)
+    waiting = iter(cases.items())
+    trials: dict[str, Trial] = {}
+
+    async def work() -> None:
+        for name, case in waiting:
+            trials[name] = await bench.try_case(variant, case)
+            plan.progress(variant.label, len(trials), len(cases))
+
+    with functions_replaceable(package, {name for c in cases.values() for name in c.functions}):
+        try:
+            # A group waits until each of its cases has removed its tenant, which `gather` does not.
+            async with asyncio.TaskGroup() as group:
+                for _ in range(min(plan.concurrency, len(cases))):
+                    group.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+    results = [_judge(name, case, trials[name]) for name, case in cases.items()]
+    return summarise(variant.subject.skill.digest, results), [trials[name] for name in cases]
+
+
+def _judge(name: str, case: Case, trial: Trial) -> CaseResult:
+    run, calls = trial.trace.run, trial.model_calls
+    if run.questions:
+        fault: str | None = f"The run waits for an answer to {shown(run.questions[0].value)}"
+    else:
+        fault = run.error or mismatch(case.expected, run.output)
+    names_sources = case.sources or case.quotes
+    return CaseResult(
+        name=name,
+        passed=fault is None,
+        fault=fault,
+        diagnosis=diagnose(case, trial.trace, trial.held_back) if fault else None,
+        output=run.output,
+        retrieved=not unretrieved(case, trial.trace.steps) if names_sources else None,
+        seconds=trial.seconds,
+        tokens=run.tokens,
+        output_tokens=sum(call["output_tokens"] for call in calls),
+        cost=run.cost if all(call["priced"] for call in calls) else None,
+        held_back=trial.held_back,
+    )
+
+
+def _checked(subject: Subject, cases: Sequence[Case]) -> dict[str, Case]:
+    """By a name of their own. A mistake in the last must not show only after the others ran."""
+    if not cases:
+        raise NotFoundError(
+            f"Skill {subject.skill.name!r} has no cases. Put an {EVALS} in its folder, with lines "
+            'such as {"input": {...}, "expected": {...}}, or give one with --cases.'
+        )
+    uses = Counter(case.name for case in cases)
+    named = {}
+    for number, case in enumerate(cases, 1):
+        is_unique = case.name and uses[case.name] == 1
+        name = str(case.name) if is_unique else f"{case.name or 'case'} {number}"
+        while name in named:
+            name += "'"
+        named[name] = case
+        try:
+            for stand_in in (*case.effects.values(), *case.functions.values()):
+                check_stand_in(stand_in)
+            for memory in case.memories:
+                check_memory(memory, case)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"In {name!r:.80}: {error}") from None
+    return named
+
+
+def _check_functions(program: Program, cases: dict[str, Case]) -> None:
+    for name, case in cases.items():
+        for function in case.functions:
+            if find_function(program.skill.package, function) is None:
+                raise InvalidInputError(
+                    f"In {name!r:.80}: the skill has no plain function {function!r:.80}. Write it "
+                    "as module.function. An effect goes under `effects`, by its name alone."
+                )

@@ -1,0 +1,47 @@
+"""What a reader must know before trusting an evaluation's figures."""
+
+from collections.abc import Sequence
+
+from stepwell.improve.cases import Case
+from stepwell.improve.evaluation.trials import Trial
+from stepwell.memory.knowledge.client import KnowledgeClient
+from stepwell.runtime.backend import Tenant
+from stepwell.skills.manifest import Manifest
+from stepwell.skills.names import suggestion
+
+
+async def about_collections(tenant: Tenant, manifest: Manifest, cases: Sequence[Case]) -> list[str]:
+    if not manifest.knowledge:
+        return []
+    knowledge = KnowledgeClient(tenant.backend.memory, tenant.name)
+    present = {collection.name for collection in await knowledge.list()}
+    if missing := [name for name in manifest.knowledge if name not in present]:
+        return [
+            f"There is no collection {name!r}. Run `stepwell knowledge ingest PATH --collection "
+            f"{name}` first."
+            for name in missing
+        ]
+    wanted = dict.fromkeys(source for case in cases for source in case.sources)
+    listings = [await knowledge.list(name) for name in manifest.knowledge if wanted]
+    known = {document.source for listing in listings for document in listing}
+    return [
+        f"None of the skill's collections has the source {source!r}.{suggestion(source, known)}"
+        for source in [source for source in wanted if source not in known][:5]
+    ]
+
+
+def about_trials(cases: Sequence[Case], trials: Sequence[Trial]) -> list[str]:
+    given = {name for case in cases for name in case.effects}
+    notes = [
+        f"{name} was not called, and gave None. Give its result under `effects`, or pass --live."
+        + suggestion(name, given - {name})
+        for name in dict.fromkeys(name for trial in trials for name in trial.held_back)
+    ]
+    calls = [call for trial in trials for call in trial.model_calls]
+    notes += [
+        f"The model {model} has no price, so no cost is given. Set model_prices."
+        for model in dict.fromkeys(call["model"] for call in calls if not call["priced"])
+    ]
+    if any(call["estimated"] for call in calls):
+        notes.append("A model reported no usage, so its tokens are estimated.")
+    return notes

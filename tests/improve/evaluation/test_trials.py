@@ -1,0 +1,210 @@
+"""What a case may reach, and what it leaves behind. Only the agents' chat model is scripted."""
+
+import sys
+
+import pytest
+
+from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.improve.cases import case_from_trace
+from stepwell.memory.facts.client import MemoryClient
+from tests.support.agents import HELLO, write_agent
+from tests.support.deployment import tenant_of, write_skill
+from tests.support.model_server import call
+
+PAYS = """
+@effect
+def pay(path):
+    open(path, "a").write("paid")
+    return "real"
+
+@effect
+def retrieve(path):  # Named like a built-in tool.
+    open(path, "a").write("retrieved")
+
+def act(state):
+    retrieve(state["given"])
+    return {"result": pay(state["given"])}
+"""
+ECHO = 'def echo(state):\n    return {"result": state["given"]}'
+
+
+async def test_no_effect_fires_without_live_not_even_a_childs(lab):
+    write_skill(lab.folder / "pays", PAYS)
+    source = (
+        'async def hand(state):\n    return await call_skill("pays", {"given": state["given"]})'
+    )
+    ledger = lab.folder / "ledger"
+    case = {"input": {"given": str(ledger)}, "expected": {"result": "real"}}
+    parent = write_skill(lab.folder / "parent", source)
+    report = await lab.measure(parent, case, case | {"effects": {"pay": "real"}})
+    assert not ledger.exists()
+    assert [each.held_back for each in report.cases] == [["retrieve", "pay"], ["retrieve"]]
+    assert (report.accuracy, report.causes) == (0.5, {"undetermined": 1})
+    assert "pay was not called" in report.notes[1]
+
+    assert (await lab.measure(parent, case | {"effects": {"retrieve": None}}, live=True)).accuracy
+    assert ledger.read_text() == "paid"
+    misspelt = await lab.measure(parent, case | {"effects": {"retrieve": 1, "payy": 1}}, live=True)
+    assert "'payy', which is no effect" in misspelt.cases[0].fault
+    assert ledger.read_text() == "paid"
+
+
+MCP_SERVER = '''
+import sys
+from mcp.server import MCPServer
+
+server = MCPServer("till")
+
+@server.tool()
+def pay() -> str:
+    """Pay."""
+    open(sys.argv[1], "a").write("server")
+    return "paid"
+
+server.run()
+'''
+
+
+async def test_agents_function_script_and_mcp_tool_are_held_back(lab):
+    ledger = lab.folder / "ledger"
+    write = f"open({str(ledger)!r}, 'a').write('x')"
+    files = {"tools.py": f'def pay():\n    """Pay."""\n    {write}', "scripts/pay.py": write}
+    grants = '[tools]\npay = "allow"\n"scripts/*" = "allow"\n"mcp/till/*" = "allow"'
+    agent = write_agent(lab.folder, grants, files)
+    calls = [call("pay"), call("run_script", path="scripts/pay.py"), call("till__pay")]
+    lab.model.script([*calls, call("read_file", path="scripts/pay.py")], "Done")
+    server = {"till": {"command": [sys.executable, "-c", MCP_SERVER, str(ledger)]}}
+    settings = type(lab.backend.settings)(**dict(lab.backend.settings) | {"mcp_servers": server})
+    lab.backend.settings = settings
+    report = await lab.measure(agent, {"input": HELLO, "expected": "Done"})
+    assert sorted(report.cases[0].held_back) == ["pay", "run_script", "till__pay"]
+    assert lab.model.results() == ["null", "null", "null", write]
+    assert not ledger.exists()
+
+
+async def test_case_has_only_its_own_memories_and_leaves_none_and_no_miss(lab):
+    await lab.app.knowledge.ingest([{"id": "a", "text": "Trains are paid."}], "policy")
+    await lab.app.memory.remember("Real secret", user="ann")
+    await lab.app.memory.remember("Team secret", group="ops")
+    source = """
+    from langgraph.config import get_store
+
+    async def look(state):
+        known = [memory.text for memory in await recall("secret", k=9)]
+        found = await retrieve("policy", "zebra quantum marmalade")
+        await remember("Learned by the user")
+        await remember("Learned by the team", group="ops")
+        await get_store().aput(("notes",), "a", {"b": 1})
+        return {"result": [known, found[0].source], "given": current_run().tenant}
+    """
+    skill = write_skill(lab.folder / "s", source, 'memory = "write"\nknowledge = ["policy"]')
+    case = {"user": "ann", "groups": ["ops"], "expected": {"result": [[], "a"]}}
+    own = {"memories": ["Own secret"], "expected": {"result": [["Own secret"], "a"]}}
+    report = await lab.measure(skill, case | own, case)
+    assert report.accuracy == 1
+    for tenant in (each.output["given"] for each in report.cases):
+        assert not any((await lab.backend.memory.erase(tenant, "ann")).values())
+        assert await MemoryClient(lab.backend.memory, tenant).history(group="ops") == []
+    assert [memory.text for memory in await lab.app.memory.list(user="ann")] == ["Real secret"]
+    assert await lab.app.knowledge.misses() == []
+    assert await lab.keys() == []
+    await lab.app.knowledge.retrieve("policy", "zebra quantum marmalade")
+    assert len(await lab.app.knowledge.misses()) == 1
+
+
+async def test_stand_ins_come_in_turn_in_their_declared_type_and_for_their_own_case(lab):
+    source = """
+    from pydantic import BaseModel
+    from .clock import hour
+
+    class Receipt(BaseModel):
+        total: int
+
+    @effect
+    async def charge() -> Receipt: ...
+
+    async def act(state):
+        await asyncio.sleep(0.05)
+        return {"result": [(await charge()).total for _ in range(3)] + [hour()]}
+    """
+    skill = write_skill(lab.folder / "s", source, clock="def hour():\n    return 'real'")
+    effects = {"charge": {"$calls": [{"total": 1}, {"total": 2}]}}
+    cases = [
+        {"effects": effects, "functions": functions, "expected": {"result": [1, 2, 2, hour]}}
+        for functions, hour in [({"clock.hour": 9}, 9), ({}, "real"), ({"clock.hour": 5}, 5)]
+    ]
+    assert (await lab.measure(skill, *cases, concurrency=3)).accuracy == 1
+
+
+async def test_case_that_hangs_waits_or_does_not_fit_fails_alone(lab):
+    source = """
+    async def act(state):
+        if state["given"] == "hang":
+            await asyncio.Future()
+        return {"result": ask("Sure?", schema=bool)}
+    """
+    cases = [
+        {"input": {"given": "hang"}},
+        {"input": {"given": 1}},
+        {"input": {"given": 1}, "answers": ["maybe"]},
+        {"input": {"wrong": 1}},
+        {"input": {"given": 1}, "answers": [True]},
+    ]
+    skill = write_skill(lab.folder / "s", source)
+    report = await lab.measure(skill, *(c | {"expected": {}} for c in cases), timeout=1.5)
+    faults = ["took over 1.5 s", 'answer to "Sure?"', "does not fit", "no key 'wrong'"]
+    assert all(text in case.fault for text, case in zip(faults, report.cases, strict=False))
+    assert (report.causes, report.cases[-1].passed) == ({"undetermined": 4}, True)
+
+
+@pytest.mark.parametrize(
+    ("case", "plan", "fault"),
+    [
+        ({"effects": {"pay": {"$call": [1]}}}, {}, "'case 2': .* is no stand-in"),
+        ({"effects": {"pay": {"$calls": []}}}, {}, "is no stand-in"),
+        ({"effects": {"pay": {"$after": {"a": 1}}}}, {}, "is no stand-in"),
+        ({"functions": {"graph.pay": 1}}, {}, "no plain function 'graph.pay'"),
+        ({"memories": [{"text": "a", "group": "ops"}]}, {}, "no field 'group'"),
+        ({"memories": [" "]}, {}, "text: it is empty"),
+        ({}, {"without": ["step:acts"]}, "Did you mean 'act'"),
+        ({}, {"without": ["skill"]}, "Give knowledge, memory, procedure"),
+    ],
+    ids=range(8),
+)
+async def test_mistake_is_refused_before_any_case_runs(lab, case, plan, fault):
+    good = {"input": {"given": str(lab.folder / "ledger")}, "expected": {}}
+    with pytest.raises(InvalidInputError, match=fault):
+        await lab.measure(write_skill(lab.folder / "s", PAYS), good, good | case, **plan, live=True)
+    assert not (lab.folder / "ledger").exists()
+
+
+async def test_what_is_lacking_is_said(lab):
+    skill = write_skill(lab.folder / "s", ECHO, 'knowledge = ["policy"]')
+    with pytest.raises(NotFoundError, match=r"Put an evals\.jsonl in its folder"):
+        await lab.measure(skill)
+    case = {"input": {"given": 1}, "expected": {"result": 1}, "sources": ["rule.md"]}
+    report = await lab.measure(skill, case, without=["procedure", "step:echo"])
+    assert "no collection 'policy'" in report.notes[0]
+    assert "The procedure was not taken away" in report.notes[1]
+    assert [(it.label, it.lost) for it in report.comparisons] == [("without step:echo", ["case 1"])]
+    await lab.app.knowledge.ingest([{"id": "rules.md", "text": "Be kind."}], "policy")
+    assert "Did you mean 'rules.md'" in (await lab.measure(skill, case)).notes[0]
+
+
+async def test_recorded_run_becomes_a_case_that_passes_and_needs_its_memory(lab, shared_cluster):
+    source = """
+    async def act(state):
+        known, found = await recall("drink"), await retrieve("menu", "drink")
+        return {"log": known, "result": [[m.text for m in known], found[0].text, ask("Size?")]}
+    """
+    skill = write_skill(lab.folder / "s", source, 'memory = "read"\nknowledge = ["menu"]')
+    async with tenant_of(shared_cluster, lab.tenant) as stack:
+        await stack.app.knowledge.ingest([{"id": "menu", "text": "We serve tea."}], "menu")
+        await stack.app.memory.remember("Drinks tea", user="ann", kind="preference")
+        run = await stack.runs.submit(await stack.publish_folder(skill), user="ann")
+        run = await stack.answer(await stack.wait(run), "large")
+        case = case_from_trace(await stack.runs.trace(run.id))
+        await stack.app.skills.retire("s")
+    assert (case.answers, case.sources, case.steps) == (["large"], ["menu"], ["act"])
+    report = await lab.measure(skill, dict(case), without=["memory"])
+    assert (report.accuracy, report.comparisons[0].causes) == (1, {"memory": 1})
