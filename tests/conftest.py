@@ -21,7 +21,7 @@ hypothesis_settings.load_profile("seeded")
 
 # A developer's own deployment must never be what the tests address.
 for name in list(os.environ):
-    if name.startswith("STEPWELL_") and not name.startswith("STEPWELL_TEST_"):
+    if name.startswith(("STEPWELL_", "OTEL_")) and not name.startswith("STEPWELL_TEST_"):
         del os.environ[name]
 
 

@@ -34,7 +34,7 @@ class ObservedRequests:
         def record(status: int) -> None:
             nonlocal has_answered
             has_answered = True
-            route = getattr(scope.get("route"), "path", _UNROUTED)
+            route = _route_of(scope)
             _requests.labels(method, route, f"{status:d}").inc()
             _seconds.labels(method, route).observe(time.monotonic() - began)
             span.rename(f"{method} {route}")
@@ -54,6 +54,14 @@ class ObservedRequests:
                 if not has_answered:  # Starlette answers it further out.
                     record(HTTPStatus.INTERNAL_SERVER_ERROR)
                 raise
+
+
+def _route_of(scope: Scope) -> str:
+    if template := getattr(scope.get("route"), "path", None):
+        return str(template)
+    # FastAPI names only its own kind of route. A plain one without parameters is its path.
+    is_fixed = scope.get("path_params") == {} and "app_root_path" not in scope
+    return str(scope["path"]) if is_fixed else _UNROUTED
 
 
 def _span_of(scope: Scope, method: str) -> tracing.Span:

@@ -22,9 +22,10 @@ log = structlog.get_logger()
 _CLOSE_SECONDS = 2
 # They would add spans for every queue message and request, some with arguments or errors' words.
 _MUTED = ("docket", "fastapi", "mcp-python-sdk")
-_HEADER = r"\s*[\w!#$%&'*+.^`|~-]+\s*=[ \t!#-+\--:<-\[\]-~]*"
+_HEADER = r' *[A-Za-z0-9_.-]+ *=((?![",;\\])[ -~])*'
+_URL = r"https?://([^\s/@]+@)?([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/\S*)?"
 _FORMS = {
-    "ENDPOINT": (r"https?://[^\s/]+\S*", "Write it as http://host:4318."),
+    "ENDPOINT": (_URL, "Write it as http://host:4318."),
     "PROTOCOL": (
         "http/protobuf",
         "Set it to http/protobuf, and use the collector's HTTP port, which is commonly 4318.",

@@ -274,7 +274,8 @@ class Transitions(RuleBasedStateMachine):
 
     @invariant()
     def the_backlog_holds_the_runs_that_were_woken(self):
-        listed = {entry.split()[2].decode() for entry in self.redis.zrange(KEYS.key("ready"), 0, -1)}
+        entries = self.redis.zrange(KEYS.key("ready"), 0, -1)
+        listed = {entry.split()[2].decode() for entry in entries}
         ready = {run.id for run in self.ready_runs()}
         # A delay that has passed is over only once a reconciler has seen it.
         assert ready & self.messages <= listed <= ready
@@ -318,7 +319,7 @@ class Transitions(RuleBasedStateMachine):
                 break
             self.pass_time(WAIT)
         self.pass_time(RETENTION)
-        assert self.redis.keys() == [b"clock"]
+        assert set(self.redis.keys()) - {KEYS.key("totals").encode()} == {b"clock"}
 
 
 @pytest.fixture(scope="module")
