@@ -47,7 +47,7 @@ class Provider(TracerProvider):
         try:
             sending.start()
         except RuntimeError:  # From 3.12, Python starts no thread once it has begun to exit.
-            self.shutdown()  # type: ignore[no-untyped-call]
+            self.shutdown()
             return
         sending.join(_CLOSE_SECONDS)
         if sending.is_alive():
