@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from pydantic import Field
+
 from stepwell.config import limits
 from stepwell.core.errors import ConflictError, NotFoundError
 from stepwell.core.keys import decode, encode
@@ -27,9 +29,9 @@ class Choices(Record):
     skill: str
     name: str
     description: str | None = None
-    config: dict[str, Any] = {}
-    context: dict[str, Any] = {}
-    metadata: dict[str, Any] = {}
+    config: dict[str, Any] = Field(default_factory=dict)
+    context: dict[str, Any] = Field(default_factory=dict)
+    metadata: dict[str, Any] = Field(default_factory=dict)
 
 
 class Preset(Choices):
@@ -52,6 +54,20 @@ class Preset(Choices):
         """For `Submission.assistant`, from which a thread takes its `assistant_id`."""
         return None if self.is_default else self.id
 
+    def config_under(self, config: Mapping[str, Any] | None) -> dict[str, Any]:
+        """A run's config over this one, key by key in `configurable` and `metadata`."""
+        merged = self.config | dict(config or {})
+        for part in ("configurable", "metadata"):
+            if part in self.config and isinstance(merged[part], dict):
+                merged[part] = self.config[part] | merged[part]
+        return merged
+
+    def context_under(self, context: Any) -> Any:
+        """A run's context over this one."""
+        if self.context and isinstance(context, dict | None):
+            return self.context | (context or {})
+        return context
+
 
 def default_id(skill: str) -> str:
     """The same in every deployment, and whatever the skill's version."""
@@ -72,9 +88,8 @@ async def read(tenant: Tenant, preset_id: str) -> Preset | None:
 async def find(tenant: Tenant, users: Sequence[str | None] | None) -> AsyncIterator[Preset]:
     """Those of these users, or with None everyone's."""
     indexes = [tenant.keys.key("assistants", "user", user or "") for user in users or ()]
-    ids = await tenant.backend.database.execute(
-        "SUNION", *indexes or [tenant.keys.key("assistants")]
-    )
+    everyones = tenant.keys.key("assistants")
+    ids = sorted(await tenant.backend.database.execute("SUNION", *indexes or [everyones]))
     for at in range(0, len(ids), _A_PAGE):
         for preset in await _read(tenant, ids[at : at + _A_PAGE]):
             yield preset
@@ -82,6 +97,9 @@ async def find(tenant: Tenant, users: Sequence[str | None] | None) -> AsyncItera
 
 async def versions(tenant: Tenant, preset: Preset) -> AsyncIterator[Preset]:
     """Newest first, each with the time when it was made."""
+    if preset.is_default:
+        yield preset
+        return
     key = tenant.keys.key("assistant", preset.id)
     for version in range(preset.newest, 0, -1):
         if record := await tenant.backend.database.execute("HGET", key, version):
