@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import typer
@@ -30,6 +31,7 @@ def progress_shown() -> Iterator[Progress]:
     logged: set[tuple[str, int]] = set()
 
     def advance(stage: str, done: int, total: int) -> None:
+        _notice_interrupt()
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage)
         bars.update(tasks[stage], completed=done, total=total)
@@ -40,6 +42,13 @@ def progress_shown() -> Iterator[Progress]:
 
     with bars:
         yield advance
+
+
+def _notice_interrupt() -> None:
+    """Under asyncio Ctrl-C waits for the next `await`, and training has none for minutes."""
+    with suppress(RuntimeError):  # No event loop runs, so Ctrl-C acts at once.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
 
 
 def conclude(verdict: Verdict, as_json: bool, *, adoption: str) -> None:

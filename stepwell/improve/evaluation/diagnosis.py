@@ -68,6 +68,9 @@ def _not_retrieved(case: Case, trace: Trace) -> Iterator[_Finding]:
     if missing := unretrieved(case, trace.steps):
         found = list(dict.fromkeys(p["source"] for step in trace.steps for p in step.passages))
         at, searches = _searches(trace.steps, "retrieve", found)
+        for place, step in enumerate(trace.steps):
+            if skipped := [lookup["query"] for lookup in step.skipped_lookups]:
+                at, searches = place, f"A tuned router skipped the lookup of {_listed(skipped)}."
         yield _Finding(at, "retrieval", f"Not retrieved: {_listed(missing)}. {searches}")
 
 
@@ -87,7 +90,7 @@ def _searches(steps: Sequence[Step], kind: str, found: list[str]) -> tuple[float
         if search["kind"] == kind
     ]
     if not made:
-        return len(steps) + 1, f"No step tried to {kind} anything."
+        return len(steps) + 1, "No search for it took place."
     queries = list(dict.fromkeys(query for _, query in made))
     return made[0][0], f"Searching for {_listed(queries)} gave {_listed(found) or 'nothing'}."
 

@@ -27,6 +27,7 @@ from stepwell.memory.index.index import Index
 from stepwell.memory.index.models import POOLING
 from stepwell.memory.index.points import Point
 from stepwell.memory.knowledge.misses import MissLog
+from stepwell.memory.knowledge.reranker import Reranker
 from stepwell.memory.knowledge.retrieval import Retriever
 from stepwell.memory.knowledge.store import Store
 
@@ -52,6 +53,8 @@ async def tune_embedder(
     search: Search, pairs: Pairs, recipe: Recipe, progress: Progress
 ) -> Verdict:
     encoder = Encoder(AutoModel, recipe.source)
+    if reranker := search.settings.reranker:
+        Reranker(reranker)  # The copy needs it too. If it cannot load, say so before training.
     with recipe.draft() as draft:
         before = await rankings(
             search.in_use, pairs.held_out, "Scoring the embedder in use", progress

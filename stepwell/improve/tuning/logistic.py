@@ -46,7 +46,7 @@ def best_cut(scores: Vectors, gains: NDArray[np.float64]) -> float:
     """
     order = np.argsort(-scores, kind="stable")
     edges = np.concatenate([[1], scores[order], [0]])
-    totals = np.concatenate([[0], np.cumsum(gains[order])])
+    totals = np.concatenate([[0.0], np.cumsum(gains[order])])
     totals[edges[:-1] == edges[1:]] = -np.inf  # No threshold parts equal scores.
     best = int(np.argmax(totals))
     return float(edges[best] + edges[best + 1]) / 2

@@ -83,7 +83,8 @@ def _replies_in_use(
     if isinstance(model, AdapterChatModel):
         return _local_replies(model.load(), examples, _BEFORE, progress)
     try:
-        return [model.invoke(it.turn.prompt).text for it in tracked(examples, _BEFORE, progress)]
+        prompts = (example.turn.prompt for example in tracked(examples, _BEFORE, progress))
+        return [model.invoke(prompt, stream=True).text for prompt in prompts]  # As a step does.
     except Exception as error:  # Each provider has error classes of its own.
         raise UnavailableError(
             f"The model in use, {name}, could not be scored: {str(error).rstrip('.'):.300}. "

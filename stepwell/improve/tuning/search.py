@@ -30,6 +30,7 @@ class Search:
 
     memory: MemoryConnection
     settings: Settings
+    """With the service's reranker, which need not be the one that is set here."""
     address: messages.InCollection
     entries: list[messages.Entry]
 
@@ -37,9 +38,9 @@ class Search:
     async def of(cls, tenant: Tenant, collection: str) -> Self:
         memory = tenant.backend.memory
         address = messages.InCollection.of(tenant=tenant.name, collection=collection)
-        return cls(
-            memory, tenant.backend.settings, address, await Catalog(memory, address).entries()
-        )
+        entries = await Catalog(memory, address).entries()
+        served = {"reranker": await memory.request("/v1/knowledge/reranker")}
+        return cls(memory, tenant.backend.settings.model_copy(update=served), address, entries)
 
     def query(self, text: str, k: int = RERANKED) -> messages.Query:
         groups = {entry.readers[0] for entry in self.entries if entry.readers}

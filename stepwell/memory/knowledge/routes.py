@@ -25,7 +25,8 @@ def knowledge_router(index: Index, settings: Settings) -> APIRouter:
     miss_log = MissLog(index, timedelta(days=settings.retention_days))
     retriever = Retriever(store, miss_log, settings)
     router = APIRouter(prefix="/v1/knowledge")
-    router.include_router(tuning_router(store, retriever, miss_log, Lookups(store, embedder)))
+    lookups = Lookups(store, embedder)
+    router.include_router(tuning_router(store, retriever, miss_log, lookups, settings))
 
     @router.post("/write")
     async def write(request: messages.Write) -> messages.Written:

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter
 
+from stepwell.config.settings import Settings
 from stepwell.core.errors import NotFoundError
 from stepwell.core.passages import Passage
 from stepwell.memory.index.points import Point
@@ -15,9 +16,13 @@ _PAGE = 256
 
 
 def tuning_router(
-    store: Store, retriever: Retriever, miss_log: MissLog, lookups: Lookups
+    store: Store, retriever: Retriever, miss_log: MissLog, lookups: Lookups, settings: Settings
 ) -> APIRouter:
     router = APIRouter()
+
+    @router.get("/reranker")
+    async def reranker() -> str | None:
+        return settings.reranker
 
     @router.post("/ranked")
     async def ranked(request: messages.RankedQuery) -> list[Passage]:
