@@ -1,7 +1,7 @@
 """Taking a run's graph from wherever it stands to its next stop."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -9,17 +9,18 @@ from langgraph.errors import GraphDrained, GraphRecursionError, NodeTimeoutError
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from stepwell.config import limits
-from stepwell.core.errors import FencedError, SkillError, StepwellError
+from stepwell.core.errors import FencedError, StepwellError
 from stepwell.core.inside import inside_step
 from stepwell.core.loops import run_on
-from stepwell.core.plain import fingerprint, plain, strictly_plain
+from stepwell.core.plain import fingerprint, plain
 from stepwell.graphs import internals
-from stepwell.graphs.attempt import Progress, active
+from stepwell.graphs.attempt import Progress
 from stepwell.graphs.compiling import CompiledGraph, context_keys
 from stepwell.graphs.host import Host, Pause
 from stepwell.graphs.model_events import ModelEvents
+from stepwell.graphs.steering import Steering
 from stepwell.graphs.steps import Steps, describe, failed_step
+from stepwell.graphs.streaming import Streaming
 from stepwell.graphs.tally import source_line
 
 _FIRST_STEP = "stepwell_first_step"
@@ -35,6 +36,7 @@ class Request:
     config: dict[str, Any] | None = None
     is_fork: bool = False
     """A fork goes on from the thread's checkpoint, and its input is a change to that state."""
+    steering: Steering = field(default_factory=Steering)
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Execution:
         self._request = request
         self._progress = Progress(host, asyncio.get_running_loop())
         self._steps = Steps(self._progress, context_keys(graph), self.stop)
+        self._streaming = Streaming(host.chunks)
         self._task: asyncio.Task[Outcome] | None = None
         self._is_stopped = False
 
@@ -122,16 +125,17 @@ class Execution:
             return self._failure(error)
 
     async def _advance(self) -> Outcome:
-        run, request = self._host.run, self._request
-        saved = await self._host.checkpointer.aget_tuple(
-            {"configurable": {"thread_id": run.thread}}
-        )
+        run, request, steering = self._host.run, self._request, self._request.steering
+        saved, place = await steering.starting_point(self._host)
+        if self._host.chunks:
+            await self._host.chunks.replay_from(saved.checkpoint["id"] if saved else None)
         marks: dict[str, Any] = dict(saved.metadata) if saved else {}
         step = marks.get("step", -2)
         # Another delivery may have got as far as a checkpoint, and the input must count once.
         started = marks.get("run_id") == run.id
-        first_step = marks[_FIRST_STEP] if started else step + (0 if request.is_fork else 2)
-        config = self._config(first_step)
+        goes_on = request.is_fork or bool(steering.goes_on and (saved or steering.command))
+        first_step = marks[_FIRST_STEP] if started else step + (0 if goes_on else 2)
+        config = self._config(first_step, place)
         self._steps.last_round = first_step + self._host.manifest.max_steps
         if saved and started:
             # A project's code is not pinned, and LangGraph would end the run without a word.
@@ -140,23 +144,28 @@ class Execution:
                     f"Skill {run.skill!r}: the run stopped at step {gone[0]!r}, which its code no "
                     "longer has. Bring the step back, restart the workers and retry the run."
                 )
-            if breakpoint := await self._breakpoint(config):
+            if not steering.is_new_at(saved) and (breakpoint := await self._breakpoint(config)):
                 return Paused([breakpoint])
-            return await self._stream(None, config)
+            return await self._stream(steering.as_input(self._graph, saved), config)
         if request.is_fork:
             to_edit = request.input and saved and not internals.was_edited(saved)
             return await self._stream(Command(update=request.input) if to_edit else None, config)
-        return await self._stream(request.input, config)
+        input = steering.as_input(self._graph, saved) if goes_on else request.input
+        return await self._stream(input, config)
 
     async def _stream(self, input: Any, config: RunnableConfig) -> Outcome:
-        keys = self._graph.output_channels
+        keys, steering = self._graph.output_channels, self._request.steering
         output, was_interrupted = None, False
-        chunks: Any = self._graph.astream(
+        chunks = self._streaming.astream(
+            self._graph,
             input,
             config,
             context=self._request.context,
             stream_mode=["values", "updates"],
-            output_keys=keys,
+            # A stream shows the whole state, as it does outside a run.
+            output_keys=None if self._streaming.modes else keys,
+            interrupt_before=steering.interrupt_before,
+            interrupt_after=steering.interrupt_after,
             durability="sync",
             control=self._steps.control,
         )
@@ -165,12 +174,14 @@ class Execution:
                 output = chunk
             elif internals.INTERRUPT in chunk:
                 was_interrupted = True
+        config["configurable"].pop("checkpoint_id", None)  # The run has moved on from there.
         if was_interrupted or self._steps.has_paused:
             pauses = list(self._progress.pauses.values())
             await self._journal_children(pauses)
+            self._streaming.note_pause(output, keys)
             return Paused(pauses or [await self._next_steps_question(config)])
-        if output is None and not isinstance(keys, str):
-            values = (await self._graph.aget_state(config)).values
+        if not isinstance(keys, str):
+            values = (await self._graph.aget_state(config)).values if output is None else output
             output = {key: values[key] for key in keys if key in values}
         return Succeeded(plain(output))
 
@@ -181,12 +192,13 @@ class Execution:
             some = entries[at : at + _ENTRIES_A_WRITE]
             await run_on(self._host.loop, self._host.journal.write(*some))
 
-    def _config(self, first_step: int) -> RunnableConfig:
+    def _config(self, first_step: int, place: dict[str, str]) -> RunnableConfig:
         host, given = self._host, self._request.config or {}
-        runtime: Runtime[Any] = Runtime(store=host.store, stream_writer=_write_custom)
+        streaming = self._streaming
+        runtime: Runtime[Any] = Runtime(store=host.store, stream_writer=streaming.write_custom)
         config: Any = {
             **given,
-            "callbacks": [ModelEvents()],
+            "callbacks": [ModelEvents(), *streaming.callbacks()],
             # LangGraph counts afresh in each delivery, so `Steps` keeps the run's own count.
             "recursion_limit": self._recursion_limit() or host.manifest.max_steps + 2,
             "metadata": {
@@ -194,11 +206,12 @@ class Execution:
                 "run_id": host.run.id,
                 "stepwell_version": host.run.version,
                 _FIRST_STEP: first_step,
+                **self._request.steering.marks,
             },
             "configurable": {
                 **given.get("configurable", {}),
-                **internals.services(host.checkpointer, runtime),
-                "thread_id": host.run.thread,
+                **internals.services(host.checkpointer, runtime, streaming),
+                **place,
             },
         }
         return config  # type: ignore[no-any-return]
@@ -211,7 +224,8 @@ class Execution:
 
     async def _breakpoint(self, config: RunnableConfig) -> Pause | None:
         """A graph that goes on passes its breakpoint, even if a crash kept it from asking."""
-        before, after = self._graph.interrupt_before_nodes, self._graph.interrupt_after_nodes
+        before = self._request.steering.interrupt_before or self._graph.interrupt_before_nodes
+        after = self._request.steering.interrupt_after or self._graph.interrupt_after_nodes
         if not (before or after):
             return None
         state = await self._graph.aget_state(config)
@@ -258,11 +272,3 @@ class Execution:
             f"Skill {self._host.run.skill!r} {cause}. If that is no fault, raise {setting} in "
             "skill.toml, publish, and retry the run with version 'latest'."
         )
-
-
-def _write_custom(chunk: object) -> None:
-    attempt = active.get()
-    if attempt is None:
-        raise SkillError("The stream writer works only inside a step.")
-    if attempt.is_open:
-        attempt.emit("custom", value=strictly_plain(chunk, "The event", limits.EVENT_BYTES))

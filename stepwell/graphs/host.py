@@ -100,6 +100,24 @@ class Events(Protocol):
     async def flush(self) -> None: ...
 
 
+class Chunks(Protocol):
+    """Where LangGraph's own stream goes, for a run whose client asked for it."""
+
+    @property
+    def modes(self) -> frozenset[str]: ...
+
+    @property
+    def subgraphs(self) -> bool: ...
+
+    async def replay_from(self, checkpoint: str | None) -> None:
+        """Be told where this delivery starts, before it streams anything."""
+
+    def write(self, namespace: tuple[str, ...], mode: str, data: Any, task: str | None) -> None:
+        """From any thread, without waiting."""
+
+    def note_pause(self, values: Any, output_keys: list[str] | None) -> None: ...
+
+
 class Capacity(Protocol):
     async def borrow(self) -> GiveBack | None:
         """Room for one more step beside the one that every running run may take."""
@@ -158,6 +176,7 @@ class Host:
     memories: Memories
     knowledge: Knowledge
     skills: Skills | None = None
+    chunks: Chunks | None = None
     usage: Usage = field(default_factory=Usage)
     tally: Tally = field(default_factory=Tally)
     retries: int = 0

@@ -247,21 +247,15 @@ vars(_runner).update(run_with_retry=_run, arun_with_retry=_arun)
 
 
 def services(
-    checkpointer: BaseCheckpointSaver[Any], runtime: Runtime[Any] | None = None
+    checkpointer: BaseCheckpointSaver[Any], runtime: Runtime[Any] | None = None, stream: Any = None
 ) -> dict[str, Any]:
     """Entries for `configurable` that lend a shared, compiled graph one run's own services."""
     lent: dict[str, Any] = {names.CONFIG_KEY_CHECKPOINTER: checkpointer}
     if runtime is not None:
         lent[names.CONFIG_KEY_RUNTIME] = runtime
         # Its presence makes each graph keep the runtime's stream writer.
-        lent[names.CONFIG_KEY_STREAM] = _NoStream()
+        lent[names.CONFIG_KEY_STREAM] = stream
     return lent
-
-
-class _NoStream:
-    modes: frozenset[str] = frozenset()
-
-    def __call__(self, chunk: object) -> None: ...
 
 
 def pending_steps(saved: CheckpointTuple) -> set[str]:
@@ -269,6 +263,16 @@ def pending_steps(saved: CheckpointTuple) -> set[str]:
     values = saved.checkpoint["channel_values"]
     routed = {key.removeprefix("branch:to:") for key in values if key.startswith("branch:to:")}
     return routed | {send.node for send in values.get(names.TASKS, ())}
+
+
+def mark(name: str) -> tuple[str, str]:
+    """An entry for a `Command`'s update that is stored with the rest, and changes no state."""
+    return names.NO_WRITES, name
+
+
+def has_mark(saved: CheckpointTuple, name: str) -> bool:
+    writes = saved.pending_writes or ()
+    return any(channel == names.NO_WRITES and value == name for _, channel, value in writes)
 
 
 def was_edited(saved: CheckpointTuple) -> bool:

@@ -69,7 +69,9 @@ async def fork(
     start = await fork_point(tenant, run, optional_name(checkpoint, "checkpoint"), target, changes)
     # The worker copies the history, so that a client which dies here leaves nothing behind.
     origin = {"run": run.id, "thread": run.thread, "checkpoint": start}
-    request = await reading.read_request(tenant, run) | {"input": changes, "origin": origin}
+    first = await reading.read_request(tenant, run)
+    request = {key: first[key] for key in ("context", "config", "groups")}
+    request |= {"input": changes, "origin": origin}
     return await submit(tenant, Submission(run.skill, request, run.user, version=target.digest))
 
 
@@ -140,6 +142,8 @@ def _refusal(run_id: str, reply: Reply) -> str:
         "ended": f"has already {detail}, so there is nothing to cancel.",
         "not_failed": f"has the status {detail}, and only a failed run can be retried. "
         "`stepwell runs fork` starts a new run from any of its checkpoints.",
+        "edited": "cannot be retried, since its thread's state was changed from another "
+        "checkpoint, or is being changed. `stepwell runs fork` goes on from its own state.",
         "overtaken": f"cannot be retried, since run {detail} came after it on its thread. "
         "`stepwell runs fork` goes on from its state on a new thread.",
     }

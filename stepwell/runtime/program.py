@@ -9,6 +9,7 @@ from stepwell.graphs.compiling import compile_skill
 from stepwell.graphs.execution import Request
 from stepwell.graphs.inputs import needs_nothing
 from stepwell.graphs.loading import LoadedSkill, load
+from stepwell.graphs.steering import Steering
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.checkpoints.serializer import StateSerializer, schema_types
@@ -34,7 +35,7 @@ class Program:
             context = {k: v for k, v in config["configurable"].items() if k in known}
             if not context and not needs_nothing(self.graph.context_schema):
                 context = None
-        return Request(stored["input"], context, config, is_fork="origin" in stored)
+        return Request(stored["input"], context, config, "origin" in stored, Steering.of(stored))
 
     @asynccontextmanager
     async def configured(self, request: Request) -> AsyncIterator["Program"]:

@@ -9,6 +9,7 @@ from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.keys import decode, encode
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.chunks import is_chunk
 from stepwell.runtime.records import Event, Question, Run, has_stopped, moment
 from stepwell.runtime.scripts import split_record
 
@@ -87,7 +88,8 @@ async def events(tenant: Tenant, run_id: str, after: int, *, follow: bool) -> As
             thread, status, waiting_on, records = detail
             for record in records:
                 after += 1
-                yield await as_event(tenant, decode(thread.decode()), after, record)
+                if not is_chunk(record):
+                    yield await as_event(tenant, decode(thread.decode()), after, record)
             if len(records) < _EVENTS_A_PAGE:
                 if not follow or has_stopped(status.decode(), waiting_on and waiting_on.decode()):
                     return
@@ -109,7 +111,7 @@ async def as_run(tenant: Tenant, snapshot: list[Any], *, with_output: bool = Tru
         parent=fields.get("parent"),
         status=fields["status"],
         waiting_on=waiting_on and waiting_on.decode(),
-        questions=await asyncio.gather(*(_as_question(tenant, *record) for record in asked)),
+        questions=await asyncio.gather(*(as_question(tenant, *record) for record in asked)),
         output=await tenant.payloads.get(thread, output) if output and with_output else None,
         error=await _error_text(tenant, error) if error else None,
         tokens=int(fields.get("tokens", 0)),
@@ -126,7 +128,7 @@ async def _error_text(tenant: Tenant, packed: bytes) -> str:
         return str(error)
 
 
-async def _as_question(tenant: Tenant, header: dict[str, Any], payload: bytes) -> Question:
+async def as_question(tenant: Tenant, header: dict[str, Any], payload: bytes) -> Question:
     asked = await tenant.payloads.get("", payload)
     return Question(
         id=header["id"],

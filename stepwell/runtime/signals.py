@@ -36,14 +36,16 @@ class Signals:
                 self._changed.set()
 
     @contextmanager
-    def watching(self, *channels: str) -> Iterator[Callable[[], Awaitable[None]]]:
+    def watching(
+        self, *channels: str, recheck: float = _RECHECK_SECONDS
+    ) -> Iterator[Callable[[], Awaitable[None]]]:
         """Gives a function that returns once it is worth looking again."""
         heard = asyncio.Event()
 
         async def news() -> None:
             # A connection can die without a word, and only a command would find that out.
             with suppress(TimeoutError):
-                async with asyncio.timeout(_RECHECK_SECONDS):
+                async with asyncio.timeout(recheck):
                     await heard.wait()
             heard.clear()
 

@@ -84,13 +84,16 @@ class Submission:
 
     async def resolve(self, tenant: Tenant) -> SkillVersion:
         """The version that would run it, if that version can."""
-        if self.webhook is not None:
-            Target.of(self.webhook).require_listed(tenant.backend.settings)
+        self.check_webhook(tenant)
         if canonical(self.skill) == ASSISTANT:
             await provide_assistant(tenant.backend.library)
         version = await tenant.backend.library.resolve(self.skill, self.version)
         self.check(version)
         return version
+
+    def check_webhook(self, tenant: Tenant) -> None:
+        if self.webhook is not None:
+            Target.of(self.webhook).require_listed(tenant.backend.settings)
 
     def check(self, version: SkillVersion) -> None:
         if version.needs_user and self.user is None:
@@ -177,6 +180,11 @@ def _refusal(outcome: str, detail: Any, thread: str | None, key: str | None) -> 
             )
         case "other_user":
             return f"Thread {thread!r} belongs to another user. Choose another thread id."
+        case "in_doubt":
+            return (
+                f"Thread {thread!r} waits in run {detail.decode()}, which may have made a change "
+                "that nobody has confirmed. Answer that run or cancel it, then send this again."
+            )
         case "other_skill":
             skill = decode(detail.decode())
             return f"Thread {thread!r} belongs to skill {skill!r}. Choose another thread id."

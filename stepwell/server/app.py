@@ -13,16 +13,22 @@ from starlette.middleware.cors import CORSMiddleware
 
 from stepwell.core.observed_http import NO_FASTAPI_TELEMETRY, ObservedRequests
 from stepwell.runtime.backend import Backend
-from stepwell.server import api, mcp, status
+from stepwell.server import api, console, langgraph, mcp, status
 from stepwell.server.access import Access
 from stepwell.server.gate import Gate
+from stepwell.server.langgraph import run_streams, runs, thread_stream
 from stepwell.server.refusals import refusal
 from stepwell.server.revocation import Revocations
 
 _ROUTERS = [
     status.router,
     *api.ROUTERS,
+    *langgraph.ROUTERS,
     mcp.router,
+    console.router,
+    runs.router,
+    run_streams.router,
+    thread_stream.router,
 ]
 
 

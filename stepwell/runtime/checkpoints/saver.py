@@ -1,7 +1,15 @@
 """LangGraph's checkpointer interface, on plain Redis commands."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterator,
+    Sequence,
+)
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
@@ -81,6 +89,8 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         self._database = database
         self._keys = keys
         self._fence = fence
+        self.before_put: Callable[[str, str], Coroutine[Any, Any, None]] | None = None
+        """Awaited with the namespace and id of each checkpoint, before it is stored."""
         self._seen: Callable[[str], Seen] = lru_cache(_THREADS_REMEMBERED)(lambda thread: Seen())
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -125,6 +135,8 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         thread = self._thread(thread_in(config))
+        if self.before_put:
+            await self._await(self.before_put(place_in(config).namespace, checkpoint["id"]))
         return await writing.put(thread, config, checkpoint, metadata, new_versions)
 
     async def aput_writes(
@@ -157,6 +169,11 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         """Remove the checkpoints and writes that have one of these as their metadata's `run_id`."""
         await editing.delete_runs(self._thread(thread), run_ids)
 
+    async def find_id(self, thread: str, checkpoint_id: str | None) -> str | None:
+        """The id of that root checkpoint, or of the latest, without decoding its state."""
+        found = await self._thread(thread).read("", checkpoint_id)
+        return found[0].place.id if found else None
+
     async def fork(self, source_thread: str, checkpoint_id: str, target_thread: str) -> None:
         """Copy the history that led to a root checkpoint, and nothing that came of it."""
         await editing.fork(self._thread(source_thread), checkpoint_id, target_thread)
@@ -186,7 +203,9 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         return Thread(name, self._call, self._serializer, self._fence, self._seen(name))
 
     async def _call(self, script: Script, *arguments: Argument) -> Any:
-        work = self._database.call(script, self._keys, *arguments)
+        return await self._await(self._database.call(script, self._keys, *arguments))
+
+    async def _await(self, work: Coroutine[Any, Any, T]) -> T:
         return self._database.block(work) if _caller_blocks.get() else await work
 
     async def _all_threads(self) -> Sequence[str]:

@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
 --include lib/release.lua
+--include lib/giving_way.lua
 -- ARGV: the fence, then for each pause its id, kind, scope, milliseconds and question.
 local run = release(ARGV[1], ARGV[2])
 if not run then return reply('ok') end
@@ -41,7 +42,8 @@ if can_go_on or (a_child_succeeded and not awaits_children) then
 else
   local has_questions = redis.call('EXISTS', key(run, 'questions')) == 1
   set_status(run, 'waiting', {waiting_on = has_questions and 'person' or awaits_children and 'child' or 'timer'})
-  if has_questions then notify_of_questions(run) end
+  notify_of_pause(run)
   look_at(run, redis.call('ZRANGE', deadlines, 0, 0, 'WITHSCORES')[2])
+  give_way(run)
 end
 return reply('ok')

@@ -36,6 +36,8 @@ for _, id in ipairs(due) do
     send_again(run)
   elseif run.status == 'waiting' then
     pass_deadlines(run)
+  elseif run.temporary then
+    discard(run)
   end
 end
 

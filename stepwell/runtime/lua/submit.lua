@@ -1,5 +1,5 @@
 #!lua
---include lib/lifecycle.lua
+--include lib/giving_way.lua
 -- The one script without allow-oom: a full Redis takes no new run, and finishes those it has.
 local fields, request, if_busy, delay = cjson.decode(ARGV[1]), ARGV[2], ARGV[3], tonumber(ARGV[4])
 local webhook = ARGV[5] or ''
@@ -14,6 +14,15 @@ local owner = redis.call('HMGET', thread_key(fields.thread), 'skill', 'user')
 if owner[2] and owner[2] ~= (fields.user or '') then return reply('other_user') end
 if owner[1] and owner[1] ~= fields.skill then return reply('other_skill', owner[1]) end
 
+local next_id = fields.supersedes and redis.call('LINDEX', thread_key(fields.thread, 'line'), 0)
+local stopped = next_id and has_stopped(load(next_id)) and load(next_id)
+if stopped and may_give_way(stopped) then
+  local is_alone = redis.call('LLEN', thread_key(fields.thread, 'line')) == 1
+  if is_alone or if_busy ~= 'reject' then cancel(stopped, 'superseded') end
+elseif stopped and not ENDED[stopped.status] and if_busy == 'enqueue' then
+  return reply('in_doubt', stopped.id)
+end
+
 if if_busy ~= 'enqueue' then
   local line = redis.call('LRANGE', thread_key(fields.thread, 'line'), 0, -1)
   -- From the back, so that no run is woken only to be cancelled.
@@ -21,7 +30,7 @@ if if_busy ~= 'enqueue' then
     local ahead = load(line[i])
     if not ENDED[ahead.status] then
       if if_busy == 'reject' then return reply('busy', ahead.id) end
-      if if_busy == 'rollback' then redis.call('SADD', thread_key(fields.thread, 'discards'), ahead.id) end
+      if if_busy == 'rollback' then roll_back(ahead) end
       cancel(ahead, if_busy)
     end
   end

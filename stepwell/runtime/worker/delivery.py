@@ -24,8 +24,10 @@ from stepwell.graphs.store import UserStore
 from stepwell.graphs.tally import Tally
 from stepwell.memory.facts.client import BoundMemory
 from stepwell.memory.knowledge.client import BoundKnowledge
+from stepwell.runtime import stretches
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.program import Program
+from stepwell.runtime.worker.chunk_log import ChunkLog
 from stepwell.runtime.worker.claim import Claim
 from stepwell.runtime.worker.event_log import EventLog
 from stepwell.runtime.worker.journal import RedisJournal
@@ -107,7 +109,8 @@ class Delivery:
     async def _execute(self) -> Outcome:
         claim = self.claim
         try:
-            self._request = await claim.tenant.payloads.get(claim.thread, claim.request)
+            first = await claim.tenant.payloads.get(claim.thread, claim.request)
+            self._request = await stretches.in_force(claim.tenant, claim.fields, first)
             journal = await RedisJournal.read(claim)
             return await run_on(self._stage.loop, self._perform(journal))
         except FencedError:  # Also what a cancelled run gets for its next effect.
@@ -161,10 +164,19 @@ class Delivery:
             memories=BoundMemory(backend.memory, tenant, user, groups),
             knowledge=BoundKnowledge(backend.memory, tenant, user, groups),
             skills=backend.live_skills,
+            chunks=self._chunk_log(checkpointer),
             usage=self._usage,
             tally=self._tally,
             retries=int(claim.fields["retries"]),
         )
+
+    def _chunk_log(self, checkpointer: RedisCheckpointer) -> ChunkLog | None:
+        if "stream" not in self._request:
+            return None
+        chunks = ChunkLog(self.claim, self._events, self._request["stream"])
+        if chunks.modes:
+            checkpointer.before_put = chunks.before_checkpoint
+        return chunks
 
     async def _conclude(self, outcome: Outcome) -> None:
         # An event that cannot be stored must not keep the run from ending.

@@ -14,17 +14,19 @@ from stepwell.runtime.worker.claim import Claim
 
 _BATCH = 500
 
+_Event = tuple[str, StepRef | None, dict[str, Any]]
+
 
 class EventLog:
     def __init__(self, claim: Claim, usage: Usage, tally: Tally) -> None:
         self._claim, self._usage, self._tally = claim, usage, tally
         self._loop = asyncio.get_running_loop()
-        self._pending: deque[tuple[str, StepRef, dict[str, Any]] | asyncio.Future[None]] = deque()
+        self._pending: deque[_Event | asyncio.Future[None]] = deque()
         self._batches = 0
         self._writer: asyncio.Task[None] | None = None
         self._failure: Exception | None = None
 
-    def emit(self, type: str, step: StepRef, data: dict[str, Any]) -> None:
+    def emit(self, type: str, step: StepRef | None, data: dict[str, Any]) -> None:
         if self._failure is None:
             self._pending.append((type, step, data))
             self._loop.call_soon_threadsafe(self._start_writing)
@@ -57,13 +59,15 @@ class EventLog:
                 if isinstance(item, asyncio.Future):
                     item.set_result(None)
 
-    async def _write(self, events: list[tuple[str, StepRef, dict[str, Any]]]) -> None:
+    async def _write(self, events: list[_Event]) -> None:
         claim = self._claim
         arguments: list[Argument] = []
         for type, step, data in events:
-            header = {"type": type, "step": encode(step.name), "task": step.id}
+            header: dict[str, Any] = {"type": type}
+            if step:
+                header |= {"step": encode(step.name), "task": step.id, "is_saved": step.is_saved}
             packed = data and await claim.tenant.payloads.put(claim.thread, data, claim.fence)
-            arguments += [json.dumps(header | {"is_saved": step.is_saved}), packed or b""]
+            arguments += [json.dumps(header), packed or b""]
         self._batches += 1
         totals = (self._usage.tokens, self._usage.cost, self._tally.unsaved())
         await claim.write("log_events", self._batches, *totals, *arguments)

@@ -12,7 +12,6 @@ from stepwell.runtime.presets import Preset, default_id
 from stepwell.runtime.records import IfBusy
 from stepwell.runtime.submission import Submission, is_reserved
 from stepwell.server.caller import Caller
-from stepwell.server.langgraph.resolving import merged_config, merged_context
 from stepwell.server.refusals import unsupported
 from stepwell.server.routing import Body
 
@@ -57,7 +56,7 @@ class RunOptions(Body):
         self, caller: Caller, assistant: Preset, *, thread: str | None, user: str | None
     ) -> Submission:
         """`user` owns the thread, and differs from the caller's own only for an admin."""
-        config = merged_config(assistant, self.config) or {}
+        config = assistant.config_under(self.config)
         stamps = {"graph_id": assistant.skill, "assistant_id": assistant.id}
         submission = Submission.of(
             assistant.skill,
@@ -65,7 +64,7 @@ class RunOptions(Body):
             user=user,
             thread=thread,
             groups=caller.groups,
-            context=merged_context(assistant, self.context),
+            context=assistant.context_under(self.context),
             config=_own_config(config, self.metadata or {}, stamps),
             if_busy=self.multitask_strategy or "enqueue",
             webhook=self.webhook,
@@ -141,6 +140,24 @@ class RunRequest(RunOptions):
             raise unsupported("checkpoint.checkpoint_ns", "Start from a checkpoint of the thread.")
         named = place.checkpoint_id or self.checkpoint_id or self.configurable.get("checkpoint_id")
         return str(named) if named else None
+
+    @property
+    def is_resumed_by_parent(self) -> bool:
+        """Whether a `RemoteGraph` sent it as a step of a graph that is being resumed."""
+        return self.command is None and self.configurable.get("__pregel_resuming") is True
+
+    @property
+    def parents_answers(self) -> dict[str, Any]:
+        """By id. Some may be for the parent's other steps."""
+        answers = self.configurable.get("__pregel_resume_map")
+        return answers if isinstance(answers, dict) else {}
+
+    @property
+    def named_steps(self) -> set[str]:
+        goto = (self.command and self.command.goto) or ()
+        stops = (each for each in (self.interrupt_before, self.interrupt_after) if each != "*")
+        named = {to if isinstance(to, str) else to.node for to in goto}
+        return named.union(*(each or () for each in stops))
 
     def check(self, thread: str | None) -> None:
         """Refuse options that contradict each other or the path."""

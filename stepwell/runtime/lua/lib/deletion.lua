@@ -2,16 +2,18 @@
 --include ../../checkpoints/lua/lib/thread_keys.lua
 
 local RUN_PARTS = {'data', 'events', 'journal', 'answers', 'questions', 'scopes', 'deadlines',
-                   'awaited', 'asking', 'children', 'steps'}
+                   'awaited', 'asking', 'children', 'steps', 'stretches'}
 
 local function delete_thread_record(thread)
   local user = redis.call('HGET', thread_key(thread), 'user')
   set_labels(thread, '')
+  redis.call('DEL', editor_key(thread))
   for _, index in ipairs({base .. 'threads:updated', base .. 'threads:due', unpack(thread_indexes_of(user))}) do
     redis.call('ZREM', index, thread)
   end
   redis.call('UNLINK', thread_key(thread), thread_key(thread, 'line'), thread_key(thread, 'discards'),
              unpack(checkpoint_keys(thread)))
+  redis.call('PUBLISH', thread_key(thread), '')
 end
 
 -- A thread goes with its last run, unless it has an expiry of its own still to come.
@@ -26,6 +28,9 @@ local function delete_run(run)
   end
   if run.idempotency_key then redis.call('DEL', base .. 'idempotency:' .. run.idempotency_key) end
   forget_notices(run)
+  for _, stretch in ipairs(redis.call('LRANGE', stretches_key(run), 0, -1)) do
+    redis.call('HDEL', stretch_index(run.thread), header_of(stretch).id)
+  end
   for _, part in ipairs(RUN_PARTS) do redis.call('UNLINK', key(run, part)) end
   redis.call('DEL', key(run))
   redis.call('PUBLISH', key(run), '')
@@ -36,6 +41,12 @@ local function delete_run(run)
   elseif redis.call('HGET', thread_key(run.thread), 'last_run') == run.id then
     redis.call('HSET', thread_key(run.thread), 'version', run.version) -- To read its state with.
   end
+end
+
+-- For an ended run that nobody wants kept. Its webhook is told first.
+local function discard(run)
+  if redis.call('EXISTS', key(run, 'notices')) == 1 then return look_at(run, now + TEMPORARY_MS) end
+  delete_run(run)
 end
 
 local function expire_thread(thread)

@@ -4,6 +4,8 @@
 -- The changes that several transitions share.
 
 local FIRST_RESEND_MS = 3000
+-- Time for a reader who was cut off to come back for the result.
+local TEMPORARY_MS = 60000
 
 local function is_next_on_thread(run)
   return redis.call('LINDEX', thread_key(run.thread, 'line'), 0) == run.id
@@ -88,9 +90,12 @@ local function leave_thread(run)
   touch_thread(run.thread)
   redis.call('ZADD', base .. 'ended', now, run.id)
   redis.call('PUBLISH', key(run), '')
-  look_at(run, nil)
+  look_at(run, run.temporary and now + TEMPORARY_MS)
   local following = was_next and redis.call('LINDEX', line, 0)
-  if following then wake(load(following)) end
+  if following then
+    wake(load(following))
+    redis.call('PUBLISH', thread_key(run.thread), '')
+  end
 end
 
 local function count(run, what)
@@ -117,6 +122,12 @@ local function cancel(run, reason)
     local child = load(id)
     if child then cancel(child, 'parent cancelled') end
   end
+end
+
+-- The thread's next run removes its checkpoints.
+local function roll_back(run)
+  redis.call('SADD', thread_key(run.thread, 'discards'), run.id)
+  set(run, {rolled_back = 1})
 end
 
 local function reopen(run)
@@ -150,5 +161,6 @@ local function create(fields, request)
   redis.call('HSET', thread_key(run.thread), 'skill', run.skill, 'assistant', run.assistant or '')
   touch_thread(run.thread)
   redis.call('RPUSH', thread_key(run.thread, 'line'), run.id)
+  redis.call('PUBLISH', thread_key(run.thread), '')
   return run
 end

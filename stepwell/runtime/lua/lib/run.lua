@@ -2,6 +2,7 @@
 --include due.lua
 --include fence.lua
 --include ready.lua
+--include stretches.lua
 -- Reading and changing one run. docs/storage.md lists its keys.
 
 local base = KEYS[1]
@@ -70,11 +71,24 @@ local function log(run, header, payload)
   redis.call('PUBLISH', key(run, 'events'), '')
 end
 
+local function waiting_on(run)
+  local passes_on = run.status == 'waiting' and not run.held
+  return passes_on and redis.call('EXISTS', key(run, 'asking')) == 1 and 'person' or run.waiting_on or false
+end
+
+-- Whether it has ended, or will get no further without a person.
+local function has_stopped(run)
+  local reason = waiting_on(run)
+  return ENDED[run.status] or reason == 'person' or reason == 'operator'
+end
+
 -- Whoever waits for a run must hear of the questions of its descendants too.
 local function tell_ancestors(run, command, asker)
   local ancestor = run.parent and load(run.parent)
   while ancestor do
+    local had_stopped = has_stopped(ancestor)
     redis.call(command, key(ancestor, 'asking'), asker or run.id)
+    if had_stopped and not has_stopped(ancestor) then begin_stretch(ancestor, {}) end
     redis.call('PUBLISH', key(ancestor), '')
     ancestor = ancestor.parent and load(ancestor.parent)
   end
@@ -89,6 +103,7 @@ end
 
 local function set_status(run, status, details)
   details = details or {}
+  if status == 'queued' and run.status and has_stopped(run) then begin_stretch(run, {}) end
   local asks = details.waiting_on == 'person'
   if asks ~= (run.waiting_on == 'person') then
     tell_ancestors(run, asks and 'SADD' or 'SREM')
@@ -110,11 +125,6 @@ local function look_at(run, time)
   else
     redis.call('ZREM', base .. 'due', run.id)
   end
-end
-
-local function waiting_on(run)
-  local passes_on = run.status == 'waiting' and not run.held
-  return passes_on and redis.call('EXISTS', key(run, 'asking')) == 1 and 'person' or run.waiting_on or false
 end
 
 local function snapshot(run)

@@ -1,0 +1,75 @@
+"""Passing on what LangGraph streams, at the moment that it does and so in its own order."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import RunnableConfig
+from langgraph.config import get_config
+
+from stepwell.config import limits
+from stepwell.core.errors import SkillError
+from stepwell.core.plain import strictly_plain
+from stepwell.graphs import internals, stream_internals
+from stepwell.graphs.attempt import active
+from stepwell.graphs.compiling import CompiledGraph
+from stepwell.graphs.host import Chunks
+from stepwell.graphs.steps import describe
+
+
+class Streaming:
+    """The graph takes it for the stream of a parent graph. With no `chunks` it asks for nothing."""
+
+    def __init__(self, chunks: Chunks | None) -> None:
+        self.modes = chunks.modes if chunks else frozenset[str]()
+        self._chunks = chunks
+
+    def __call__(self, chunk: tuple[tuple[str, ...], str, Any]) -> None:
+        namespace, mode, data = chunk
+        if not (self._chunks and mode in self.modes and (self._chunks.subgraphs or not namespace)):
+            return
+        # A reader is told of a question once it can be answered, and of a timer never.
+        if mode in ("values", "updates") and isinstance(data, dict) and internals.INTERRUPT in data:
+            return
+        if mode == "tasks" and isinstance(data.get("error"), BaseException):
+            data = data | {"error": describe(data["error"])}
+        if attempt := active.get():
+            attempt.has_trace = True  # A step that has finished is not replayed.
+        self._chunks.write(namespace, mode, data, attempt.step.id if attempt else None)
+
+    def callbacks(self) -> list[BaseCallbackHandler]:
+        subgraphs = bool(self._chunks and self._chunks.subgraphs)
+        return stream_internals.handlers(self, self.modes, subgraphs=subgraphs)
+
+    def write_custom(self, chunk: object) -> None:
+        attempt = active.get()
+        if attempt is None:
+            raise SkillError("The stream writer works only inside a step.")
+        if attempt.is_open:
+            value = strictly_plain(chunk, "The event", limits.EVENT_BYTES)
+            attempt.emit("custom", value=value)
+            if "custom" in self.modes:
+                *namespace, _ = get_config()["configurable"]["checkpoint_ns"].split("|")
+                self((tuple(namespace), "custom", value))
+
+    def note_pause(self, values: Any, output_keys: str | Sequence[str]) -> None:
+        if isinstance(values, dict):
+            values = {key: value for key, value in values.items() if key != internals.INTERRUPT}
+        if self._chunks:
+            self._chunks.note_pause(
+                values, None if isinstance(output_keys, str) else list(output_keys)
+            )
+
+    def astream(
+        self, graph: CompiledGraph, input: Any, config: RunnableConfig, **options: Any
+    ) -> AsyncIterator[Any]:
+        if "events" not in self.modes:
+            return graph.astream(input, config, **options)
+        return self._among_events(graph.astream_events(input, config, version="v2", **options))
+
+    async def _among_events(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        async for event in events:
+            if event["event"] == "on_chain_stream" and not event["parent_ids"]:
+                yield event["data"]["chunk"]
+            else:
+                self(((), "events", event))

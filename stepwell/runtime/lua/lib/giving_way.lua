@@ -1,0 +1,21 @@
+--include lifecycle.lua
+-- In LangGraph's API, new input ends a thread's wait for an answer.
+
+-- Whether an effect's outcome is unknown. Only a person may decide to leave it so.
+local function is_in_doubt(run)
+  for _, question in ipairs(snapshot(run)[5]) do
+    if header_of(question).kind == 'unknown_outcome' then return true end
+  end
+  return false
+end
+
+local function may_give_way(run)
+  return waiting_on(run) == 'person' and not is_in_doubt(run)
+end
+
+-- For a run that has just paused, whose thread may have been sent more input meanwhile.
+local function give_way(run)
+  while run.parent and load(run.parent) do run = load(run.parent) end
+  local following = redis.call('LINDEX', thread_key(run.thread, 'line'), 1)
+  if following and load(following).supersedes and may_give_way(run) then cancel(run, 'superseded') end
+end

@@ -1,0 +1,194 @@
+"""What a request for a run comes to: a new run, or the next stretch of one that has stopped."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.core.plain import fingerprint
+from stepwell.runtime import stretch_control, stretches
+from stepwell.runtime.records import Question
+from stepwell.runtime.stretches import Stretch
+from stepwell.runtime.submission import Submission, submit
+from stepwell.runtime.threads import no_such_thread
+from stepwell.server.caller import Caller
+from stepwell.server.langgraph.resolving import resolve_assistant
+from stepwell.server.langgraph.run_options import RunRequest
+
+_QUESTION_ID = re.compile(r"[0-9a-f]{24}([0-9a-f]{8})?")
+
+
+@dataclass(frozen=True)
+class Start:
+    caller: Caller
+    asked: RunRequest
+    submission: Submission
+    key: str | None
+
+    @classmethod
+    async def of(
+        cls, caller: Caller, asked: RunRequest, thread: str | None, idempotency_key: str | None
+    ) -> Self:
+        """Nothing is stored yet."""
+        user = await _owner(caller, thread, may_create=asked.if_not_exists == "create")
+        asked.check(thread)
+        assistant = await resolve_assistant(caller, asked.assistant_id)
+        submission = asked.submission(caller, assistant, thread=thread, user=user)
+        submission = replace(submission, is_temporary=asked.on_completion == "delete")
+        return cls(caller, asked, submission, caller.own_idempotency_key(idempotency_key))
+
+    async def begin(self) -> Stretch:
+        thread, asked = self.submission.thread, self.asked
+        # A RemoteGraph that is a step of another graph sends its input again with the answers.
+        if thread is None or (asked.input is not None and not asked.is_resumed_by_parent):
+            return await self._submit(self.submission)
+        if earlier := await self._sent_before(thread):
+            return earlier
+        stopped = await stretches.current(self.caller.tenant, thread)
+        if stopped and await self._takes_up(stopped) and (resumed := await self._resume(stopped)):
+            return resumed
+        if asked.command and asked.command.answers:
+            raise _nothing_to_answer(thread, stopped)
+        if asked.input is not None:
+            return await self._submit(self.submission)
+        return await self._submit(self._going_on(stopped))
+
+    async def _submit(self, submission: Submission) -> Stretch:
+        tenant, asked = self.caller.tenant, self.asked
+        await self._check_steps(submission.version)
+        if submission.thread and asked.starting_point:
+            await stretch_control.checkpoint_id(tenant, submission.thread, asked.starting_point)
+        delay = asked.after_seconds or 0
+        run = await submit(tenant, submission, idempotency_key=self.key, delay=delay)
+        return await stretches.read(tenant, run.thread, run.id)
+
+    def _going_on(self, current: Stretch | None) -> Submission:
+        """A new run that takes up the thread's pending steps."""
+        submission = replace(self.submission, request={"command": {}} | self.submission.request)
+        if self.asked.starting_point:
+            return submission
+        # Sent twice, it must not pass the next breakpoint too.
+        is_anothers = current and current.is_active and current.given_at == current.number
+        if_busy = self.asked.multitask_strategy or ("reject" if is_anothers else "enqueue")
+        return replace(submission, if_busy=if_busy, supersedes=False)
+
+    async def _sent_before(self, thread: str) -> Stretch | None:
+        if self.key is None:
+            return None
+        tenant = self.caller.tenant
+        earlier = await stretches.find(tenant, thread, stretch_control.stretch_id(thread, self.key))
+        if earlier and earlier.fingerprint != self._fingerprint():
+            raise ConflictError(
+                "The Idempotency-Key was used for another request. Send the same request again, "
+                "or use a new key."
+            )
+        if earlier is None and await stretch_control.is_key_of_a_run(tenant, self.key):
+            has_input = self.asked.input is not None
+            return await self._submit(self.submission if has_input else self._going_on(None))
+        return earlier
+
+    async def _takes_up(self, stopped: Stretch) -> bool:
+        """Whether the request is for that run, which keeps its journal and its version."""
+        asked, tenant = self.asked, self.caller.tenant
+        if stopped.status == "error":
+            fits = asked.input is None and not (asked.command and asked.command.answers)
+        else:
+            fits = stopped.status == "interrupted" and not stopped.run_has_ended
+        if fits and asked.starting_point:
+            latest = await stretch_control.checkpoint_id(tenant, stopped.thread, None)
+            return asked.starting_point == latest
+        return fits
+
+    async def _resume(self, stopped: Stretch) -> Stretch | None:
+        tenant, submission = self.caller.tenant, self.submission
+        run = await self.caller.run(stopped.run)
+        if run.skill != submission.skill:
+            raise ConflictError(
+                f"Thread {run.thread!r} belongs to skill {run.skill!r}. Name one of its assistants."
+            )
+        if run.waiting_on == "operator":
+            raise ConflictError(
+                f"Run {run.id} came back from a backup and is held. Check what it did since, "
+                "then release it with `stepwell runs retry`."
+            )
+        submission.check_webhook(tenant)
+        await self._check_steps(run.version)
+        return await stretch_control.resume(
+            tenant,
+            stopped,
+            submission,
+            _answers(self.asked, run.questions),
+            new_id=stretch_control.stretch_id(run.thread, self.key),
+            fingerprint=self._fingerprint(),
+            by=self.caller.name,
+            delay=self.asked.after_seconds or 0,
+        )
+
+    async def _check_steps(self, version: str | None) -> None:
+        """LangGraph passes over the name of a step that it does not have."""
+        if named := self.asked.named_steps:
+            skill = await self.caller.tenant.backend.library.find(self.submission.skill, version)
+            for name in sorted(named - {*skill.nodes, "__end__"}) if skill.nodes else ():
+                raise InvalidInputError(
+                    f"Skill {skill.name!r} has no step {name!r:.80}. "
+                    f"Its steps are: {', '.join(skill.nodes)}."
+                )
+
+    def _fingerprint(self) -> str:
+        return fingerprint(self.asked.model_dump(mode="json"))
+
+
+async def _owner(caller: Caller, thread: str | None, *, may_create: bool) -> str | None:
+    if thread is None:
+        return caller.user
+    try:
+        user = (await caller.app.threads.get(thread)).user
+    except NotFoundError:
+        if may_create:
+            return caller.user
+        raise
+    if not caller.owns(user):
+        raise no_such_thread(caller.tenant, thread)
+    return user
+
+
+def _answers(asked: RunRequest, questions: list[Question]) -> list[tuple[Question, Any]]:
+    """Whatever takes a run up passes its breakpoint."""
+    passed = [(each, None) for each in questions if each.kind == "breakpoint"]
+    by_id = {each.id: each for each in questions if each.kind != "breakpoint"}
+    if asked.is_resumed_by_parent:
+        given = asked.parents_answers
+    elif not (asked.command and asked.command.answers and by_id):
+        given = {}
+    elif _is_by_id(given := asked.command.resume):
+        for unknown in (
+            sorted(given.keys() - by_id.keys()) if asked.strict_resume is not False else ()
+        ):
+            raise ConflictError(
+                f"The interrupt {unknown} is not open, and may have been answered already. "
+                f"Open now: {', '.join(list(by_id)[:10])}."
+            )
+    elif len(by_id) == 1:
+        given = dict.fromkeys(by_id, given)
+    else:
+        raise InvalidInputError(
+            f"The thread has {len(by_id)} open interrupts: {', '.join(list(by_id)[:10])}. "
+            "Resume with an object from each one's id to its answer."
+        )
+    return passed + [(by_id[id], value) for id, value in given.items() if id in by_id]
+
+
+def _is_by_id(resume: Any) -> bool:
+    return isinstance(resume, dict) and any(map(_QUESTION_ID.fullmatch, resume))
+
+
+def _nothing_to_answer(thread: str, stopped: Stretch | None) -> ConflictError:
+    if stopped and stopped.is_active:
+        return ConflictError(
+            f"Thread {thread!r} is busy with run {stopped.id}, so the interrupt may have been "
+            "answered already. Join that run, and read the thread's state again."
+        )
+    return ConflictError(
+        f"No run of thread {thread!r} waits for an answer there. If its state shows an "
+        "interrupt, start a run without input, which asks again, and answer that."
+    )

@@ -1,0 +1,92 @@
+"""One stream for all that happens on a thread, run after run, until the thread is deleted."""
+
+from collections.abc import AsyncGenerator, Set
+from contextlib import aclosing, suppress
+from typing import Annotated, Literal, get_args
+from urllib.parse import quote, urlencode
+
+from fastapi import Query
+
+from stepwell.core.errors import NotFoundError
+from stepwell.runtime import stretch_log, stretches
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.stretches import Stretch
+from stepwell.server.caller import Asking
+from stepwell.server.langgraph.live import EventStream, as_event
+from stepwell.server.langgraph.run_streams import LastEventId
+from stepwell.server.langgraph.stream_parts import FROM_THE_START, Part, Parts, place_in
+from stepwell.server.refusals import unsupported
+from stepwell.server.routing import api_router
+
+router = api_router("", "threads")
+
+ThreadMode = Literal["run_modes", "lifecycle", "state_update"]
+
+
+@router.get("/threads/{thread_id}/stream", response_class=EventStream)
+async def join_thread_stream(
+    caller: Asking,
+    thread_id: str,
+    stream_mode: Annotated[list[ThreadMode] | None, Query()] = None,
+    stream_modes: Annotated[str | None, Query(description="The same, with commas.")] = None,
+    last_event_id: LastEventId = None,
+) -> EventStream:
+    """The events after `Last-Event-ID`, or else those of the runs that have yet to stop."""
+    await caller.thread(thread_id)
+    modes = {*(stream_mode or ()), *(stream_modes or "").split(",")} - {""} or {"run_modes"}
+    for mode in sorted(modes - set(get_args(ThreadMode))):
+        raise unsupported(mode, f"Use {', '.join(get_args(ThreadMode))} as stream_modes.")
+    # An id is the order of a run, the number of its stretch, and a place in that stretch.
+    seen = place_in(last_event_id, 4) or await _present(caller.tenant, thread_id)
+    query = urlencode({"stream_mode": sorted(modes)}, doseq=True)
+    headers = {"location": f"/threads/{quote(thread_id, safe='')}/stream?{query}"}
+    return EventStream(_events(caller.tenant, thread_id, modes, seen), headers)
+
+
+async def _present(tenant: Tenant, thread: str) -> tuple[int, ...]:
+    current = await stretches.current(tenant, thread)
+    if current is None:
+        return (0, 0, *FROM_THE_START)
+    return (current.order, current.number + (not current.is_active), *FROM_THE_START)
+
+
+async def _events(
+    tenant: Tenant, thread: str, modes: Set[str], seen: tuple[int, ...]
+) -> AsyncGenerator[bytes, None]:
+    # So that a reader who is cut off before the first event can still say where it was.
+    yield f"id: {_as_id(seen)}\n\n".encode()
+    async with aclosing(stretches.follow(tenant, thread, *seen[:2])) as following:
+        async for stretch in following:
+            at = (stretch.order, stretch.number)
+            with suppress(NotFoundError):  # It was deleted, and the thread goes on.
+                async with aclosing(_parts(tenant, stretch, modes)) as parts:
+                    async for place, name, data in parts:
+                        if (*at, *place) > seen:
+                            yield as_event(name, data, _as_id((*at, *place)))
+
+
+async def _parts(tenant: Tenant, stretch: Stretch, modes: Set[str]) -> AsyncGenerator[Part, None]:
+    parts, place = await Parts.of(tenant, stretch), FROM_THE_START
+    has_lifecycle = bool(modes & {"run_modes", "lifecycle"})
+    async with aclosing(parts.after(FROM_THE_START)) as of_run:
+        async for part in of_run:
+            place = part.place
+            is_wanted = has_lifecycle if part.event == "metadata" else "run_modes" in modes
+            if is_wanted and part.event != "end":
+                yield part
+    stop = await stretch_log.wait(tenant, stretch)
+    if "state_update" in modes:
+        is_paused = stop.stretch.status == "interrupted"
+        values, _ = await (
+            stretch_log.state_at(tenant, stop)
+            if is_paused
+            else stretch_log.stored_state(tenant, stretch)
+        )
+        yield Part((place[0], place[1] + 1), "state_update", {"values": values})
+    if has_lifecycle:
+        done = {"run_id": stretch.id, "status": "run_done", "run_status": stop.stretch.status}
+        yield Part((place[0], place[1] + 2), "metadata", done)
+
+
+def _as_id(place: tuple[int, ...]) -> str:
+    return "-".join(map(str, place))
