@@ -75,11 +75,15 @@ def delete(
     report({"deleted": schedule_id}, as_json, lambda _: out.print(text))
 
 
+def _next(schedule: Schedule) -> str:
+    return f"{schedule.next_at:%F %T}" if schedule.next_at else "never"
+
+
 def _show(schedules: list[Schedule]) -> None:
     print_table(
         ["id", "skill", "cron", "time zone", "next (UTC)", "last firing"],
         [
-            (s.id, s.skill, s.cron, s.timezone, f"{s.next_at:%F %T}", s.last_error or s.last_run)
+            (s.id, s.skill, s.cron, s.timezone, _next(s), s.last_error or s.last_run)
             for s in schedules
         ],
         "No schedules. `stepwell schedules create` adds one.",

@@ -32,9 +32,8 @@ async def erase(tenant: Tenant, user: str) -> Erased:
     """Schedules make runs, and runs make memories, so they go in that order."""
     checked_name(user, "user", MAX_NAME_CHARACTERS)  # Memory takes longer ids than runs do.
     counts: Counter[str] = Counter()
-    async for schedule in schedules.find(tenant):
-        if schedule.user == user:
-            counts["schedules"] += await schedules.delete(tenant, schedule.id)
+    for schedule in await schedules.find(tenant, lambda owner: owner == user):
+        counts["schedules"] += await schedules.delete(tenant, schedule.id)
     async for preset in presets.find(tenant, [user]):
         await presets.delete(tenant, preset)
         counts["assistants"] += 1

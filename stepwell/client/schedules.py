@@ -11,6 +11,7 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import IfBusy
 from stepwell.runtime.schedules import Schedule
 from stepwell.runtime.submission import Submission
+from stepwell.runtime.timetables import Timetable
 
 
 class Schedules:
@@ -46,11 +47,12 @@ class Schedules:
             webhook=webhook,
         )
         name = str(uuid.uuid4()) if id is None else id
-        return await schedules.create(self._tenant, name, submission, cron, timezone)
+        created = await schedules.create(self._tenant, name, submission, Timetable(cron, timezone))
+        return created.as_schedule()
 
     async def list(self) -> builtins.list[Schedule]:
         """The next to fire comes first."""
-        return [schedule async for schedule in schedules.find(self._tenant)]
+        return [definition.as_schedule() for definition in await schedules.find(self._tenant)]
 
     async def delete(self, schedule_id: str) -> None:
         """The runs that it has submitted go on."""

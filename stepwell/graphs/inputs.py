@@ -42,6 +42,29 @@ def input_schema(graph: Pregel[Any, Any, Any, Any]) -> dict[str, Any] | None:
         return None
 
 
+def update_schema(builder: StateGraph[Any, Any, Any, Any]) -> dict[str, Any] | None:
+    """What may be written to any of the state's keys."""
+    if not _has_fields(builder.state_schema):
+        return None
+    try:
+        fields = {
+            key: (_update_type(annotation, builder.channels[key]), False)
+            for key, (annotation, _) in _fields(builder.state_schema).items()
+            if key in builder.channels
+        }
+        return _json_schema(_typed_dict("Update", fields))
+    except _NO_SCHEMA:
+        return None
+
+
+def described(schema: Any) -> dict[str, Any] | None:
+    """The JSON Schema of a state, an output or a context, as far as it has one."""
+    try:
+        return None if schema is None else _json_schema(_portable(schema))
+    except _NO_SCHEMA:
+        return None
+
+
 def needs_nothing(schema: Any) -> bool:
     """Whether each of its fields has a default, or may be left out."""
     return _has_fields(schema) and not any(required for _, required in _fields(schema).values())

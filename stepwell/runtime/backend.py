@@ -15,6 +15,7 @@ from stepwell.core.database import Argument, Database
 from stepwell.core.errors import ConflictError
 from stepwell.core.keys import Keyspace, decode
 from stepwell.core.local import redis_service
+from stepwell.core.loops import run_on
 from stepwell.memory.connection import MemoryConnection
 from stepwell.runtime.assistant import LiveSkills
 from stepwell.runtime.encryption import Cipher
@@ -98,7 +99,9 @@ class Tenant:
                 f"A run is stored in format {str(error).split()[1]}, which a newer Stepwell wrote. "
                 "Upgrade this one."
             ) from None
-        await self.backend.queue.send(map(self._wakeup, ready))
+        if ready:
+            sending = self.backend.queue.send(map(self._wakeup, ready))
+            await run_on(self.backend.database.loop, sending)
         return Reply(outcome.decode(), detail[0] if detail else None)
 
     def _wakeup(self, fields: list[bytes]) -> Wakeup:

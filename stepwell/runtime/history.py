@@ -1,56 +1,30 @@
-"""A thread's checkpoints, read through a version of its skill. This imports that version here."""
+"""A run's checkpoints, and whether another version of its skill can go on from one."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateSnapshot
 from pydantic import ValidationError
 
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError, SkillError
 from stepwell.core.plain import plain
 from stepwell.core.schemas import misfit
-from stepwell.graphs import internals
 from stepwell.runtime import reading
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.checkpoints.saver import RedisCheckpointer
-from stepwell.runtime.program import Program, load_program
+from stepwell.runtime.program import Program
 from stepwell.runtime.records import Checkpoint, Run
+from stepwell.runtime.state.views import View, checkpoint_id, viewing
 from stepwell.runtime.submission import Submission
 from stepwell.skills.names import short
 from stepwell.skills.version import SkillVersion
-
-
-@dataclass(frozen=True)
-class _View:
-    program: Program
-    checkpointer: RedisCheckpointer
-    thread: str
-
-    def at(self, checkpoint: str | None = None) -> RunnableConfig:
-        place = {"thread_id": self.thread} | ({"checkpoint_id": checkpoint} if checkpoint else {})
-        return {"configurable": place | internals.services(self.checkpointer)}
-
-    async def state(self, checkpoint: str | None) -> StateSnapshot:
-        return await self.program.graph.aget_state(self.at(checkpoint), subgraphs=True)
-
-    def history(self, **options: Any) -> AsyncIterator[StateSnapshot]:
-        return self.program.graph.aget_state_history(self.at(), **options)
-
-    async def last_of(self, run: Run) -> str | None:
-        async for state in self.history(filter={"run_id": run.id}, limit=1):
-            return _id_of(state)
-        return None
 
 
 async def checkpoints(tenant: Tenant, newest_run: Run, limit: int) -> list[Checkpoint]:
     async with _viewing(tenant, newest_run, newest_run.version) as view:
         return [
             Checkpoint(
-                id=_id_of(state),
+                id=checkpoint_id(state),
                 run=dict(state.metadata or {}).get("run_id"),
                 values=plain(state.values),
                 next=list(state.next),
@@ -67,7 +41,7 @@ async def check_move(tenant: Tenant, run: Run, target: SkillVersion) -> None:
         Submission(run.skill, request, run.user).check(target)
         return
     async with _viewing(tenant, run, run.version) as old:
-        checkpoint = await old.last_of(run)
+        checkpoint = await _last_of(old, run)
         if checkpoint is None:
             Submission(run.skill, request, run.user).check(target)
         await _check_fit(tenant, run, old, checkpoint, target)
@@ -78,7 +52,7 @@ async def fork_point(
 ) -> str:
     """The checkpoint that a fork starts from: the one named, or else the run's last."""
     async with _viewing(tenant, run, run.version) as old:
-        checkpoint = checkpoint or await old.last_of(run)
+        checkpoint = checkpoint or await _last_of(old, run)
         if checkpoint is None:
             raise ConflictError(f"Run {run.id} has no checkpoint yet. Submit a new run instead.")
         if not await old.checkpointer.aget_tuple(old.at(checkpoint)):
@@ -93,13 +67,14 @@ async def fork_point(
     return checkpoint
 
 
-@asynccontextmanager
-async def _viewing(tenant: Tenant, run: Run, digest: str) -> AsyncIterator[_View]:
-    folder = await tenant.backend.library.folder(digest)
-    loaded = await asyncio.to_thread(load_program, folder)
-    request = await reading.read_request(tenant, run)
-    async with loaded.configured(loaded.request(request)) as program:
-        yield _View(program, program.checkpointer(tenant), run.thread)
+def _viewing(tenant: Tenant, run: Run, digest: str) -> AbstractAsyncContextManager[View]:
+    return viewing(tenant, run.thread, digest, run.id)
+
+
+async def _last_of(view: View, run: Run) -> str | None:
+    async for state in view.history(filter={"run_id": run.id}, limit=1):
+        return checkpoint_id(state)
+    return None
 
 
 async def _has_checkpoints(tenant: Tenant, run: Run) -> bool:
@@ -109,7 +84,7 @@ async def _has_checkpoints(tenant: Tenant, run: Run) -> bool:
 
 
 async def _check_fit(
-    tenant: Tenant, run: Run, old: _View, checkpoint: str | None, target: SkillVersion
+    tenant: Tenant, run: Run, old: View, checkpoint: str | None, target: SkillVersion
 ) -> None:
     if target.digest == run.version:
         return
@@ -161,7 +136,3 @@ def _check_edits(edits: Any, program: Program, version: SkillVersion) -> None:
         )
     if fault := misfit(edits, (version.input_schema or {}) | {"required": []}):
         raise InvalidInputError(f"The edits do not fit the state: {fault}. Correct them.")
-
-
-def _id_of(state: StateSnapshot) -> str:
-    return str(state.config["configurable"]["checkpoint_id"])

@@ -1,27 +1,29 @@
 """Cron schedules. Each firing has a run id of its own, so it submits once however many try."""
 
-import dataclasses
+import math
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
-from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from typing import Any, NamedTuple
 
 import structlog
-from cronsim import CronSim, CronSimError
 
 from stepwell.core.database import Database
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.keys import Keyspace, decode, encode
+from stepwell.runtime import presets
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Record, moment
 from stepwell.runtime.scripts import join_record, script, split_record
 from stepwell.runtime.submission import Submission, submit
+from stepwell.runtime.timetables import Timetable
 
 log = structlog.get_logger()
 
 _FORMAT = 1
+_A_PAGE = 100
 
 
 class Schedule(Record):
@@ -32,124 +34,187 @@ class Schedule(Record):
     input: Any
     user: str | None
     thread: str | None
-    next_at: datetime
+    next_at: datetime | None
+    """None while it is disabled, and once it has ended."""
     last_run: str | None = None
     last_error: str | None = None
     """Why the last firing submitted no run."""
 
 
+@dataclass(frozen=True)
+class Definition:
+    """All that is stored of a schedule."""
+
+    id: str
+    submission: Submission
+    timetable: Timetable
+    created: int
+    updated: int
+    due: int | None
+    seen: bytes = b""
+    """Lets a write tell whether the schedule has changed since this was read."""
+    last_run: str | None = None
+    last_error: str | None = None
+
+    def as_schedule(self) -> Schedule:
+        return Schedule(
+            id=self.id,
+            cron=self.timetable.cron,
+            timezone=self.timetable.timezone,
+            skill=self.submission.skill,
+            input=self.submission.request["input"],
+            user=self.submission.user,
+            thread=self.submission.thread,
+            next_at=self.due and moment(self.due),
+            last_run=self.last_run,
+            last_error=self.last_error,
+        )
+
+
+class _Row(NamedTuple):
+    id: bytes
+    record: bytes
+    due: bytes
+    seen: bytes
+
+    @property
+    def header(self) -> dict[str, Any]:
+        header = split_record(self.record)[0]
+        if header["format"] != _FORMAT:
+            raise ConflictError("A newer Stepwell stored a schedule. Upgrade this one.")
+        return header
+
+
 async def create(
-    tenant: Tenant, schedule_id: str, submission: Submission, cron: str, timezone: str
-) -> Schedule:
-    database = tenant.backend.database
-    header = {"format": _FORMAT, "cron": checked_name(cron, "cron"), "timezone": timezone}
-    next_time = _next_time(header, await _now(database))
-    if next_time is None:
-        raise InvalidInputError(f"The cron expression {cron!r} never fires. Correct its days.")
-    await submission.resolve(tenant)
+    tenant: Tenant, schedule_id: str, submission: Submission, timetable: Timetable
+) -> Definition:
+    now = await _now(tenant.backend.database)
+    timetable.check(now)
+    await (await _as_fired(tenant, submission)).resolve(tenant)
     await tenant.backend.fleet.add_tenant(tenant.name)
-    body = {"submission": dataclasses.asdict(submission)}
-    record = join_record(header, tenant.payloads.pack(body))
-    await _write(database, tenant.keys, checked_name(schedule_id, "schedule"), next_time, record)
-    return _as_schedule(schedule_id, header, body, next_time)
+    name = checked_name(schedule_id, "schedule")
+    definition = Definition(name, submission, timetable, now, now, timetable.next_after(now))
+    await _store(tenant, definition)
+    return definition
 
 
-async def find(tenant: Tenant) -> AsyncIterator[Schedule]:
-    """The next to fire comes first."""
-    async for schedule_id, due, header, payload in _stored(tenant.backend.database, tenant.keys):
-        yield _as_schedule(schedule_id, header, await tenant.payloads.get("", payload), due)
+async def update(
+    tenant: Tenant, old: Definition, submission: Submission, timetable: Timetable
+) -> Definition | None:
+    """None if the schedule has changed, or fired, since `old` was read."""
+    now = await _now(tenant.backend.database)
+    timetable.check(now)
+    if submission != old.submission:
+        await (await _as_fired(tenant, submission)).resolve(tenant)
+    due = old.due if timetable == old.timetable else timetable.next_after(now)
+    new = replace(old, submission=submission, timetable=timetable, updated=now, due=due)
+    return new if await _store(tenant, new) else None
+
+
+async def read(tenant: Tenant, schedule_id: str) -> Definition | None:
+    name = encode(checked_name(schedule_id, "schedule"))
+    async for row in _rows(tenant.backend.database, tenant.keys, [name]):
+        return await _opened(tenant, row)
+    return None
+
+
+async def find(
+    tenant: Tenant, owned: Callable[[str | None], bool] = lambda user: True
+) -> list[Definition]:
+    """Those whose user passes `owned`. The next to fire comes first."""
+    database = tenant.backend.database
+    ids = await database.execute("HKEYS", tenant.keys.key("schedules"))
+    rows = _rows(database, tenant.keys, ids)
+    found = [await _opened(tenant, row) async for row in rows if owned(row.header["user"])]
+    return sorted(found, key=lambda definition: (definition.due or math.inf, definition.id))
 
 
 async def delete(tenant: Tenant, schedule_id: str) -> bool:
-    name = checked_name(schedule_id, "schedule")
-    return await _write(tenant.backend.database, tenant.keys, name, None)
+    name = encode(checked_name(schedule_id, "schedule"))
+    return await _write(tenant.backend.database, tenant.keys, name, None, b"", b"")
 
 
 async def fire_due(tenant: Tenant, now: int) -> None:
     """Firings that were missed while no worker ran are made up for by one."""
-    database = tenant.backend.database
-    async for schedule_id, due, header, payload in _stored(database, tenant.keys, now):
-        body = {"submission": (await tenant.payloads.get("", payload))["submission"]}
-        run_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{tenant.keys.key(schedule_id)}:{due}"))
+    async for row in _due(tenant.backend.database, tenant.keys, now):
+        old = await _opened(tenant, row)
+        run_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{tenant.keys.key(old.id)}:{old.due}"))
+        new = replace(old, due=old.timetable.next_after(now), last_run=run_id, last_error=None)
         try:
-            await submit(tenant, Submission(**body["submission"]), run_id=run_id)
-            body["last_run"] = run_id
+            await submit(tenant, await _as_fired(tenant, old.submission), run_id=run_id)
         except (ConflictError, InvalidInputError, NotFoundError) as error:
-            log.warning("schedule submitted no run", schedule=schedule_id, error=str(error))
-            body["last_error"] = str(error)
-        record = join_record(header, tenant.payloads.pack(body))
-        await _write(database, tenant.keys, schedule_id, _next_time(header, now), record, due)
+            log.warning("schedule submitted no run", schedule=old.id, error=str(error))
+            new = replace(new, last_run=None, last_error=str(error))
+        await _store(tenant, new)
 
 
 async def skip_missed(database: Database, keys: Keyspace) -> None:
     """After a restore: a firing that looks missed may have happened since the backup."""
     now = await _now(database)
-    async for schedule_id, due, header, _ in _stored(database, keys, now):
-        await _write(database, keys, schedule_id, _next_time(header, now), fired=due)
+    async for row in _due(database, keys, now):
+        due = Timetable(**row.header["timetable"]).next_after(now)
+        await _write(database, keys, row.id, due, row.record, row.seen)
 
 
-async def _stored(
-    database: Database, keys: Keyspace, until: int | str = "+inf"
-) -> AsyncIterator[tuple[str, int, dict[str, Any], bytes]]:
-    index = keys.key("schedules", "due")
-    found = await database.execute("ZRANGEBYSCORE", index, "-inf", until, "WITHSCORES")
-    for name, due in zip(found[::2], found[1::2], strict=True):
-        if record := await database.execute("HGET", keys.key("schedules"), name):
-            header, payload = split_record(record)
-            if header["format"] != _FORMAT:
-                raise ConflictError("A newer Stepwell stored a schedule. Upgrade this one.")
-            yield decode(name.decode()), int(due), header, payload
+async def _as_fired(tenant: Tenant, submission: Submission) -> Submission:
+    """With what its preset holds now, as a run that is submitted by hand would get."""
+    if submission.assistant is None:
+        return submission
+    preset = await presets.read(tenant, submission.assistant)
+    # A deleted preset's id may have been taken by someone else.
+    if preset is None or preset.user not in (None, submission.user):
+        raise presets.no_such_preset(submission.assistant)
+    request = submission.request
+    merged = {
+        "config": preset.config_under(request["config"]),
+        "context": preset.context_under(request["context"]),
+    }
+    return replace(submission, skill=preset.skill, request=request | merged)
+
+
+async def _due(database: Database, keys: Keyspace, now: int) -> AsyncIterator[_Row]:
+    ids = await database.execute("ZRANGEBYSCORE", keys.key("schedules", "due"), "-inf", now)
+    async for row in _rows(database, keys, ids):
+        if row.due and int(row.due) <= now:
+            yield row
+
+
+async def _rows(
+    database: Database, keys: Keyspace, ids: Sequence[str | bytes]
+) -> AsyncIterator[_Row]:
+    for at in range(0, len(ids), _A_PAGE):
+        for row in await database.call(script("read_schedules"), keys, *ids[at : at + _A_PAGE]):
+            yield _Row(*row)
+
+
+async def _opened(tenant: Tenant, row: _Row) -> Definition:
+    timetable = Timetable(**row.header["timetable"])
+    body = await tenant.payloads.get("", split_record(row.record)[1])
+    body["submission"] = Submission(**body["submission"])
+    due = int(row.due) if row.due else None
+    return Definition(decode(row.id.decode()), timetable=timetable, due=due, seen=row.seen, **body)
+
+
+async def _store(tenant: Tenant, definition: Definition) -> bool:
+    body = asdict(definition)
+    name, due, seen = encode(body.pop("id")), body.pop("due"), body.pop("seen")
+    user = definition.submission.user
+    header = {"format": _FORMAT, "user": user, "timetable": body.pop("timetable")}
+    record = join_record(header, tenant.payloads.pack(body))
+    return await _write(tenant.backend.database, tenant.keys, name, due, record, seen)
 
 
 async def _write(
     database: Database,
     keys: Keyspace,
-    schedule_id: str,
-    next_time: int | None,
-    record: bytes = b"",
-    fired: int | str = "",
+    name: str | bytes,
+    due: int | None,
+    record: bytes,
+    seen: bytes,
 ) -> bool:
-    arguments = (encode(schedule_id), next_time or "", record, fired)
-    return bool(await database.call(script("write_schedule"), keys, *arguments))
+    return bool(await database.call(script("write_schedule"), keys, name, due or "", record, seen))
 
 
 async def _now(database: Database) -> int:
     seconds, microseconds = await database.execute("TIME")
     return int(seconds) * 1000 + int(microseconds) // 1000
-
-
-def _next_time(header: dict[str, Any], after: int) -> int | None:
-    cron, timezone = header["cron"], header["timezone"]
-    try:
-        zone = ZoneInfo(timezone)
-    except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
-        raise InvalidInputError(
-            f"There is no time zone {timezone!r:.80}. Give an IANA name, such as 'Europe/Berlin'."
-        ) from None
-    try:
-        times = CronSim(cron, moment(after).astimezone(zone))
-    except CronSimError as error:
-        raise InvalidInputError(
-            f"{cron!r} is not a cron expression: {str(error).lower()}. Give minute, hour, day of "
-            "the month, month and day of the week, as in '0 9 * * mon-fri'."
-        ) from None
-    # In the hour that repeats in autumn, the next match on the clock can lie in the past.
-    return next((at for time in times if (at := int(time.timestamp() * 1000)) > after), None)
-
-
-def _as_schedule(
-    schedule_id: str, header: dict[str, Any], body: dict[str, Any], next_time: int
-) -> Schedule:
-    submission = Submission(**body["submission"])
-    return Schedule(
-        id=schedule_id,
-        cron=header["cron"],
-        timezone=header["timezone"],
-        skill=submission.skill,
-        input=submission.request["input"],
-        user=submission.user,
-        thread=submission.thread,
-        next_at=moment(next_time),
-        last_run=body.get("last_run"),
-        last_error=body.get("last_error"),
-    )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from langgraph._internal._constants import NULL_TASK_ID
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph.checkpoint.serde.types import _Transcript as Transcript
 from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
@@ -10,6 +11,7 @@ from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
 from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
 
 __all__ = [
+    "NULL_TASK_ID",
     "DeltaSnapshot",
     "Transcript",
     "TranscriptEntry",

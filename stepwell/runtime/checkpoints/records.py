@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from langgraph.checkpoint.base import CheckpointMetadata, writes_sort_key
 
 from stepwell.core.keys import decode, encode
+from stepwell.runtime.checkpoints.internals import NULL_TASK_ID
 from stepwell.runtime.checkpoints.pieces import Piece, from_json, seal, to_json, unseal
 from stepwell.runtime.checkpoints.serializer import StateSerializer
 
@@ -75,6 +76,9 @@ class Record:
         """The pending writes, in the order in which LangGraph applies them."""
         slots: dict[tuple[str, int], tuple[Any, Write]] = {}
         for batch in self.batches.values():
+            # Writes that belong to no task are sent whole each time, and an edit may drop some.
+            if batch.task == NULL_TASK_ID and 0 in batch.writes:
+                slots = {at: slot for at, slot in slots.items() if at[0] != batch.task or at[1] < 0}
             for index, (channel, value) in batch.writes.items():
                 # An error, interrupt or answer has a negative index and replaces the last one.
                 if index < 0 or (batch.task, index) not in slots:

@@ -11,6 +11,10 @@ if not run.held then
   local later = redis.call('LINDEX', thread_key(run.thread, 'line'), 0)
     or redis.call('HGET', thread_key(run.thread), 'last_run')
   if later ~= run.id then return reply('overtaken', later) end
+  if redis.call('HGET', thread_key(run.thread), 'abandoned') == run.id
+      or redis.call('EXISTS', editor_key(run.thread)) == 1 then
+    return reply('edited')
+  end
 end
 
 move_run(run, move)

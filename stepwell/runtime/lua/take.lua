@@ -7,6 +7,8 @@ local run = load(ARGV[1])
 if not run then return reply('stale') end
 if run.holder ~= holder then
   if not is_ready(run) then return reply('stale') end
+  -- The end of the edit wakes it again, and if the editor dies, the reconciler does.
+  if redis.call('EXISTS', editor_key(run.thread)) == 1 then return reply('stale') end
   if tonumber(run.crashes) >= crash_limit then return reply('suspect') end
   set(run, {holder = holder, channel = channel, epoch = run.epoch + 1, taken = now})
   redis.call('HSET', thread_key(run.thread), 'last_run', run.id)

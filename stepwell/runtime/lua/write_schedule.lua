@@ -1,14 +1,17 @@
 #!lua flags=allow-oom
 --include lib/due.lua
--- Stores a schedule, moves it from one firing to the next, or with no time deletes it.
-local id, next_time, definition, fired = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+-- Stores a schedule, with its next firing if it has one, or with no definition deletes it.
+-- `seen` is the digest and the due time that the caller read, or '' to write whatever is there.
+local id, next_time, definition, seen = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local definitions, due = KEYS[1] .. 'schedules', KEYS[1] .. 'schedules:due'
 
-if fired ~= '' and tonumber(redis.call('ZSCORE', due, id) or '') ~= tonumber(fired) then return 0 end
-if next_time == '' then
-  redis.call('HDEL', definitions, id)
-  return redis.call('ZREM', due, id)
+if seen ~= '' then
+  local stored = redis.call('HGET', definitions, id)
+  if not stored or seen ~= redis.sha1hex(stored) .. ' ' .. (redis.call('ZSCORE', due, id) or '') then
+    return 0
+  end
 end
-if definition ~= '' then redis.call('HSET', definitions, id, definition) end
-set_due('schedules:due', id, next_time)
+if next_time == '' then redis.call('ZREM', due, id) else set_due('schedules:due', id, next_time) end
+if definition == '' then return redis.call('HDEL', definitions, id) end
+redis.call('HSET', definitions, id, definition)
 return 1

@@ -17,5 +17,6 @@ end
 redis.call('HSET', thread_key(thread), 'token', token, 'metadata', metadata)
 if ttl ~= '' then redis.call('HSET', thread_key(thread), 'ttl', ttl) end
 set_labels(thread, labels)
+touch_thread(thread, seen ~= 'new')
 keep_thread(thread, lifetime)
 return reply('ok')

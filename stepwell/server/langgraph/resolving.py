@@ -1,8 +1,6 @@
 """From an assistant's id, or a skill's name, to what a caller may run."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
 from stepwell.core.errors import NotFoundError
 from stepwell.runtime import presets
@@ -42,22 +40,6 @@ async def default_assistants(caller: Caller) -> list[Preset]:
     """One for each live skill."""
     _, versions = await caller.tenant.backend.library.catalogue()
     return [_default_of(version) for version in versions or () if version.status == "live"]
-
-
-def merged_config(assistant: Preset, config: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """A run's config over its assistant's, key by key in `configurable` and `metadata`."""
-    merged = assistant.config | dict(config or {})
-    for part in ("configurable", "metadata"):
-        if part in assistant.config and isinstance(merged[part], dict):
-            merged[part] = assistant.config[part] | merged[part]
-    return merged or None
-
-
-def merged_context(assistant: Preset, context: Any) -> Any:
-    """A run's context over its assistant's."""
-    if assistant.context and isinstance(context, dict | None):
-        return assistant.context | (context or {})
-    return context
 
 
 def _default_of(version: SkillVersion) -> Preset:

@@ -7,6 +7,7 @@ import pytest
 
 from stepwell import InvalidInputError, NotFoundError
 from stepwell.runtime import schedules
+from stepwell.runtime.timetables import Timetable
 from tests.support.deployment import until
 
 YEARLY = "0 0 1 1 *"
@@ -71,7 +72,7 @@ async def test_restore_skips_the_firings_that_look_missed(own_stack):
 def firings(cron, start, count):
     times = [int(datetime.fromisoformat(start).timestamp() * 1000)]
     for _ in range(count):
-        times.append(schedules._next_time({"cron": cron, "timezone": "Europe/Berlin"}, times[-1]))
+        times.append(Timetable(cron, "Europe/Berlin").next_after(times[-1]))
     return [datetime.fromtimestamp(at / 1000, UTC) for at in times[1:]]
 
 

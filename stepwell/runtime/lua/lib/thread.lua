@@ -15,8 +15,9 @@ local function next_order(index)
   return math.max(micros, (newest or 0) + 1)
 end
 
-local function touch_thread(thread)
+local function touch_thread(thread, only_metadata)
   redis.call('HSET', thread_key(thread), 'updated', now)
+  if not only_metadata then redis.call('HSET', thread_key(thread), 'state_updated', now) end
   redis.call('ZADD', base .. 'threads:updated', next_order('threads:updated'), thread)
 end
 
@@ -38,7 +39,6 @@ end
 
 -- A thread that was written to outside any run stays this long after its last change.
 local function keep_thread(thread, lifetime)
-  touch_thread(thread)
   redis.call('HSET', thread_key(thread), 'lifetime', lifetime)
   set_due('threads:due', thread, now + (redis.call('HGET', thread_key(thread), 'ttl') or lifetime))
 end

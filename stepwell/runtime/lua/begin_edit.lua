@@ -1,0 +1,20 @@
+#!lua
+--include lib/thread_status.lua
+-- Takes a thread's state for a writer that is no run. No worker takes its runs meanwhile.
+local thread, user, skill, epoch, lease = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+
+local owner, bound = unpack(redis.call('HMGET', thread_key(thread), 'user', 'skill'))
+if owner ~= user then return reply('missing') end
+if bound and bound ~= skill then return reply('busy') end
+local editor = redis.call('HGET', editor_key(thread), 'epoch')
+if editor and editor ~= epoch then return reply('being_edited') end
+
+local _, run = thread_status(thread)
+if redis.call('EXISTS', thread_key(thread, 'line')) == 1 then
+  if run.held then return reply('held') end
+  if run.status ~= 'waiting' then return reply('busy') end
+end
+
+redis.call('HSET', editor_key(thread), 'epoch', epoch)
+redis.call('PEXPIRE', editor_key(thread), lease)
+return reply('ok')

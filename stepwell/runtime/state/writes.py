@@ -1,0 +1,104 @@
+"""From a client's values to writes that the state is known to take."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from langgraph.channels import BinaryOperatorAggregate, LastValue
+from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
+from langgraph.graph import StateGraph
+from langgraph.types import Overwrite
+from pydantic import BaseModel
+
+from stepwell.core.errors import InvalidInputError, StepwellError
+from stepwell.core.schemas import misfit
+from stepwell.graphs.inputs import update_schema
+from stepwell.graphs.steps import describe
+from stepwell.runtime.checkpoints.internals import NULL_TASK_ID
+from stepwell.runtime.state import internals
+from stepwell.runtime.state.views import View
+
+Writes = list[tuple[str, Any]]
+
+
+@contextmanager
+def as_bad_input() -> Iterator[None]:
+    """Whatever a reducer, a validator or an edge raises here, it raises at the client's values."""
+    try:
+        yield
+    except StepwellError:
+        raise
+    except Exception as error:
+        cause = " ".join(describe(error).partition("\nFor troubleshooting")[0].split())
+        raise InvalidInputError(
+            f"The state does not take the update: {cause.rstrip('.'):.600}. Correct it."
+        ) from error
+
+
+def check_values(view: View, values: Any) -> None:
+    """LangGraph would drop a key that it does not know, and store a value of the wrong type."""
+    builder = getattr(view.graph, "builder", None)
+    if not isinstance(builder, StateGraph):
+        raise InvalidInputError(
+            f"Skill {view.program.skill.folder.name!r} is an @entrypoint, which has no state to "
+            "edit. Answer its question, or submit a new run."
+        )
+    keys = list(builder.channels)
+    if values is None or keys == ["__root__"]:
+        return
+    if not isinstance(values, dict) or values.keys() - keys:
+        raise InvalidInputError(
+            f"The values are {values!r:.120}. Give an object with some of: {', '.join(keys)}."
+        )
+    ordinary = {key: value for key, value in values.items() if not internals.overwrites(value)}
+    if fault := misfit(ordinary, update_schema(builder)):
+        raise InvalidInputError(f"The values do not fit the state: {fault}. Correct them.")
+
+
+def earlier_amendment(saved: CheckpointTuple | None) -> Writes:
+    pending = (saved and saved.pending_writes) or ()
+    return [(key, value) for task, key, value in pending if task == NULL_TASK_ID]
+
+
+async def amendment(view: View, saved: CheckpointTuple | None, values: Any) -> Writes:
+    """Writes that do what the checkpoint's earlier amendment does, and then apply `values`.
+
+    They are tried first, since a write that the state refuses would fail every later read.
+    """
+    if saved is None:
+        saved = CheckpointTuple(view.at(), empty_checkpoint(), {"step": -1})
+    channels = view.graph.channels
+    given = {"__root__": values} if "__root__" in channels and values is not None else values
+    writes, new = earlier_amendment(saved), list(copy.deepcopy(given or {}).items())
+    with as_bad_input():
+        internals.ensure_message_ids(channels, new)
+        before = await _values(view, saved, writes)
+        for key, value in new:
+            channel = channels[key]
+            if isinstance(channel, BinaryOperatorAggregate) and key in before:
+                # LangGraph applies an amendment as one step, where order counts for less.
+                reduced = channel.from_checkpoint(before[key])
+                reduced.update([value])
+                value = Overwrite(reduced.get())
+            if isinstance(channel, LastValue) or internals.overwrites(value):
+                writes = [write for write in writes if write[0] != key]
+            writes.append((key, value))
+        _validate(view, await _values(view, saved, writes))
+    return writes
+
+
+async def _values(view: View, saved: CheckpointTuple, writes: Writes) -> dict[str, Any]:
+    # A reducer may change its arguments in place.
+    saved, writes = (
+        saved._replace(checkpoint=copy.deepcopy(saved.checkpoint)),
+        copy.deepcopy(writes),
+    )
+    values = (await internals.preview(view.graph, view.checkpointer, saved, writes)).values
+    return {"__root__": values} if "__root__" in view.graph.channels else dict(values)
+
+
+def _validate(view: View, values: dict[str, Any]) -> None:
+    schema = view.graph.builder.state_schema  # type: ignore[attr-defined]
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        schema(**{key: value for key, value in values.items() if key in schema.model_fields})

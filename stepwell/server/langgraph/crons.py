@@ -1,0 +1,233 @@
+"""The SDK's `crons`, which are schedules."""
+
+import uuid
+from dataclasses import replace
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import Any, Literal
+
+from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.runtime import presets, schedules
+from stepwell.runtime.metadata import checked_metadata, contains
+from stepwell.runtime.records import moment
+from stepwell.runtime.schedules import Definition
+from stepwell.runtime.submission import Submission
+from stepwell.runtime.timetables import Timetable
+from stepwell.server.caller import Asking, Caller
+from stepwell.server.langgraph.listing import Json, Shown, SortedPage, sorted_page
+from stepwell.server.langgraph.resolving import resolve_assistant
+from stepwell.server.langgraph.run_options import RunOptions
+from stepwell.server.refusals import unsupported
+from stepwell.server.routing import Body, api_router
+from stepwell.skills.names import canonical
+
+router = api_router("", "crons")
+
+_SortBy = Literal[
+    "cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"
+]
+_Field = Literal[
+    _SortBy,
+    "schedule",
+    "timezone",
+    "user_id",
+    "payload",
+    "metadata",
+    "now",
+    "on_run_completed",
+    "enabled",
+]
+_TIMING = {"schedule", "timezone", "end_time", "enabled"}
+
+
+class CronChange(RunOptions):
+    schedule: str | None = None
+    timezone: str | None = None
+    end_time: datetime | None = None
+    """Without an offset, it is in UTC. Null removes it."""
+    enabled: bool | None = None
+    on_run_completed: Literal["delete", "keep"] | None = None
+
+    def over(self, timetable: Timetable) -> Timetable:
+        given = {"cron": self.schedule, "timezone": self.timezone, "enabled": self.enabled}
+        changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+        if "end_time" in self.model_fields_set:
+            changes["end"] = self.end_time and _milliseconds(self.end_time)
+        return replace(timetable, **changes)
+
+
+class NewCron(CronChange):
+    assistant_id: str
+    schedule: str
+
+
+class CronFilter(Body):
+    assistant_id: str | None = None
+    thread_id: str | None = None
+    enabled: bool | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class CronSearch(CronFilter, SortedPage):
+    sort_by: _SortBy | None = None
+    select: list[_Field] | None = None
+
+
+@router.post("/runs/crons")
+async def create_cron(caller: Asking, body: NewCron) -> Json:
+    """Each firing gets a new thread."""
+    return await _create(caller, body, None, caller.user)
+
+
+@router.post("/threads/{thread_id}/runs/crons")
+async def create_thread_cron(caller: Asking, thread_id: str, body: NewCron) -> Json:
+    return await _create(caller, body, thread_id, (await caller.thread(thread_id)).user)
+
+
+@router.post("/runs/crons/search")
+async def search_crons(caller: Asking, body: CronSearch) -> Json:
+    found = await _matching(caller, body)
+    return sorted_page(found, body, body.sort_by or "created_at", body.select)
+
+
+@router.post("/runs/crons/count")
+async def count_crons(caller: Asking, body: CronFilter) -> int:
+    return len(await _matching(caller, body))
+
+
+@router.patch("/runs/crons/{cron_id}")
+async def update_cron(caller: Asking, cron_id: str, body: CronChange) -> Json:
+    """Metadata is merged, and anything else that is given is replaced."""
+    while True:
+        old = await _own(caller, cron_id)
+        submission = await _changed(caller, old, body)
+        if new := await schedules.update(caller.tenant, old, submission, body.over(old.timetable)):
+            return Json(_shown(new))
+
+
+@router.delete("/runs/crons/{cron_id}", status_code=HTTPStatus.NO_CONTENT)
+async def delete_cron(caller: Asking, cron_id: str) -> None:
+    """The runs that it has submitted go on."""
+    await schedules.delete(caller.tenant, (await _own(caller, cron_id)).id)
+
+
+async def _create(caller: Caller, body: NewCron, thread: str | None, user: str | None) -> Json:
+    name = str(uuid.uuid4())
+    submission = await _submission(caller, name, body, body.assistant_id, thread, user)
+    timetable = body.over(Timetable(body.schedule))
+    return Json(_shown(await schedules.create(caller.tenant, name, submission, timetable)))
+
+
+async def _submission(
+    caller: Caller,
+    cron_id: str,
+    options: CronChange,
+    assistant_id: str,
+    thread: str | None,
+    user: str | None,
+) -> Submission:
+    is_temporary = options.on_run_completed == "delete"
+    if thread is not None and is_temporary:
+        raise unsupported("on_run_completed", "Only a cron without a thread takes 'delete'.")
+    assistant = await resolve_assistant(caller, assistant_id)
+    if assistant.user not in (None, user):
+        raise InvalidInputError(
+            f"Assistant {assistant.id} is one user's, and so must its crons be. Act for that user."
+        )
+    if thread is not None and (await caller.thread(thread)).skill not in (None, assistant.skill):
+        raise InvalidInputError(
+            f"Thread {thread!r} belongs to another skill than {assistant.skill!r}. Choose another."
+        )
+    # Each firing adds what the assistant holds by then.
+    bare = assistant.model_copy(update={"config": {}, "context": {}})
+    metadata = checked_metadata(options.metadata) | {"cron_id": cron_id}
+    stamped = options.model_copy(update={"metadata": metadata})
+    submission = stamped.submission(caller, bare, thread=thread, user=user)
+    # A firing must not cancel a run that waits for a person, as a new message does.
+    return replace(submission, is_temporary=is_temporary, supersedes=False)
+
+
+async def _changed(caller: Caller, old: Definition, change: CronChange) -> Submission:
+    given = {name: value for name, value in change if value is not None and name not in _TIMING}
+    before = old.submission
+    if not given:
+        return before
+    options = _options(before) | given
+    options["metadata"] = _metadata(before) | (change.metadata or {})
+    assistant = before.assistant or before.skill
+    after = await _submission(
+        caller, old.id, CronChange(**options), assistant, before.thread, before.user
+    )
+    # An admin has none of the owner's groups, and takes none away.
+    groups = {"groups": before.request["groups"]} if caller.is_admin else {}
+    return replace(after, request=after.request | groups)
+
+
+async def _own(caller: Caller, cron_id: str) -> Definition:
+    found = await schedules.read(caller.tenant, cron_id)
+    if found is None or not caller.owns(found.submission.user):
+        raise NotFoundError(f"There is no cron {cron_id!r}. `crons.search()` lists them.")
+    return found
+
+
+async def _matching(caller: Caller, wanted: CronFilter) -> list[Shown]:
+    named = wanted.assistant_id
+    assistants = named and {named, presets.default_id(canonical(named))}
+    return [
+        cron
+        for cron in map(_shown, await schedules.find(caller.tenant, caller.owns))
+        if (not assistants or cron["assistant_id"] in assistants)
+        and wanted.thread_id in (None, cron["thread_id"])
+        and wanted.enabled in (None, cron["enabled"])
+        and contains(cron["metadata"], wanted.metadata or {})
+    ]
+
+
+def _options(submission: Submission) -> dict[str, Any]:
+    """What a client would say to get this submission."""
+    request = submission.request
+    stream = request.get("stream", {})
+    plain = ("input", "config", "context", "interrupt_before", "interrupt_after")
+    options = {name: request.get(name) for name in plain} | {
+        "webhook": submission.webhook,
+        "multitask_strategy": submission.if_busy,
+        "stream_mode": stream.get("modes") or None,
+        "stream_subgraphs": stream.get("subgraphs") or None,
+        "on_run_completed": "delete" if submission.is_temporary else None,
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _metadata(submission: Submission) -> dict[str, Any]:
+    given = submission.request.get("metadata", {})
+    return {key: value for key, value in given.items() if key != "cron_id"}
+
+
+def _shown(definition: Definition) -> Shown:
+    submission, timetable = definition.submission, definition.timetable
+    assistant = submission.assistant or presets.default_id(canonical(submission.skill))
+    on_run_completed = "delete" if submission.is_temporary else "keep"
+    return {
+        "cron_id": definition.id,
+        "assistant_id": assistant,
+        "thread_id": submission.thread,
+        "user_id": submission.user,
+        "schedule": timetable.cron,
+        "timezone": timetable.timezone,
+        "enabled": timetable.enabled,
+        "end_time": None if timetable.end is None else moment(timetable.end),
+        "next_run_date": definition.due and moment(definition.due),
+        "on_run_completed": None if submission.thread else on_run_completed,
+        "payload": {"assistant_id": assistant, **_options(submission)},
+        "metadata": _metadata(submission),
+        "created_at": moment(definition.created),
+        "updated_at": moment(definition.updated),
+        "now": datetime.now(UTC),
+        "last_error": definition.last_error,
+    }
+
+
+def _milliseconds(time: datetime) -> int:
+    if not 1970 < time.year < 9999:
+        raise InvalidInputError(f"end_time is in the year {time.year}. Give 1971 to 9998.")
+    return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)

@@ -1,0 +1,142 @@
+"""Threads and their state as the SDK shows them. A run's open questions are its interrupts."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import PregelTask, StateSnapshot
+
+from stepwell.core.errors import ConflictError, NotFoundError, SkillError
+from stepwell.core.plain import plain
+from stepwell.runtime import reading
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.program import Program
+from stepwell.runtime.records import Question
+from stepwell.runtime.state.views import View, program_of
+from stepwell.runtime.thread_search import Summary
+from stepwell.server.langgraph.listing import Shown
+
+
+class OpenQuestions:
+    """By the task that shows them. What LangGraph recorded also has timers and answered ones."""
+
+    def __init__(self, questions: Sequence[Question], latest: Sequence[PregelTask]) -> None:
+        self.by_task: dict[str, list[Shown]] = defaultdict(list)
+        for question in questions:
+            self._place(question, latest)
+
+    @classmethod
+    async def of(cls, tenant: Tenant, thread: Summary, view: View) -> Self:
+        questions = await _questions(tenant, thread)
+        return cls(questions, (await view.state(None)).tasks if questions else ())
+
+    def _place(self, question: Question, tasks: Sequence[PregelTask]) -> None:
+        # A breakpoint interrupts no task, and a child's question interrupts none by its own id.
+        step = question.step.partition("/")[0]
+        task = max(
+            tasks,
+            default=None,
+            key=lambda task: (
+                any(each.id.startswith((question.id, question.run)) for each in task.interrupts),
+                isinstance(task.state, StateSnapshot) and bool(task.state.next),
+                bool(task.interrupts),
+                task.name == step,
+            ),
+        )
+        if task:
+            self.by_task[task.id].append(interrupt_of(question))
+            if isinstance(task.state, StateSnapshot):
+                self._place(question, task.state.tasks)
+
+
+class ThreadReader:
+    """Fills in threads' values and interrupts, for one request."""
+
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
+        self._failures: dict[str, str] = {}
+
+    async def state_of(self, thread: Summary) -> Shown:
+        """State that cannot be read must not hide the thread, or the others of a search."""
+        try:
+            if thread.version is None:
+                return {"values": None, "interrupts": {}}
+            view = View.of(self._tenant, await self._program(thread.version), thread.id)
+            with view.blaming("cannot show its state"):
+                state = await view.state(None, subgraphs=False)
+        except (ConflictError, NotFoundError, SkillError) as error:
+            return {"values": None, "interrupts": {}, "error": str(error)}
+        questions = OpenQuestions(await _questions(self._tenant, thread), state.tasks)
+        return {"values": plain(state.values), "interrupts": questions.by_task}
+
+    async def _program(self, version: str) -> Program:
+        if version not in self._failures:
+            try:
+                return await program_of(self._tenant, version)
+            except SkillError as error:
+                self._failures[version] = str(error)
+        raise SkillError(self._failures[version])
+
+
+def interrupt_of(question: Question) -> Shown:
+    schema = {"response_schema": question.answer_schema} if question.answer_schema else {}
+    return {"id": question.id, "value": question.value, **schema}
+
+
+def shown_thread(thread: Summary) -> Shown:
+    return {
+        "thread_id": thread.id,
+        "created_at": thread.created_at,
+        "updated_at": thread.updated_at,
+        "metadata": thread.metadata,
+        "status": thread.status,
+    }
+
+
+def shown_state(state: StateSnapshot, questions: OpenQuestions) -> Shown:
+    tasks = [_shown_task(task, questions) for task in state.tasks]
+    metadata: Mapping[str, Any] = state.metadata or {}
+    return {
+        "values": plain(state.values),
+        "next": list(state.next),
+        "tasks": tasks,
+        "checkpoint": shown_place(state.config),
+        "metadata": plain({k: v for k, v in metadata.items() if k != "stepwell_first_step"}),
+        "created_at": state.created_at,
+        "parent_checkpoint": state.parent_config and shown_place(state.parent_config),
+        "interrupts": [interrupt for task in tasks for interrupt in task["interrupts"]],
+    }
+
+
+def shown_place(config: RunnableConfig) -> Shown:
+    place = config["configurable"]
+    return {
+        "thread_id": place["thread_id"],
+        "checkpoint_ns": place.get("checkpoint_ns", ""),
+        "checkpoint_id": place.get("checkpoint_id"),
+        "checkpoint_map": place.get("checkpoint_map"),
+    }
+
+
+def _shown_task(task: PregelTask, questions: OpenQuestions) -> Shown:
+    inner = task.state
+    return {
+        "id": task.id,
+        "name": task.name,
+        "path": plain(task.path),
+        "error": task.error and str(task.error),
+        "interrupts": questions.by_task.get(task.id, []),
+        "checkpoint": shown_place(inner) if isinstance(inner, dict) else None,
+        "state": shown_state(inner, questions) if isinstance(inner, StateSnapshot) else None,
+        "result": plain(task.result),
+    }
+
+
+async def _questions(tenant: Tenant, thread: Summary) -> list[Question]:
+    if thread.status != "interrupted" or thread.run is None:
+        return []
+    try:
+        return (await reading.read(tenant, thread.run)).run.questions
+    except NotFoundError:  # It was deleted just now.
+        return []
