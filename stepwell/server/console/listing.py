@@ -1,0 +1,29 @@
+"""One page of the runs that a caller may see."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from stepwell.runtime import reading
+from stepwell.runtime.records import Run
+from stepwell.server.caller import Caller
+
+
+class Listed(NamedTuple):
+    runs: list[Run]
+    """Newest first, and without their outputs."""
+    has_more: bool
+
+
+async def list_runs(
+    caller: Caller, wanted: Mapping[str, str | None], most: int, before: str = ""
+) -> Listed:
+    if before:
+        await caller.run(before)
+    own = {} if caller.is_admin else {"user": caller.user}
+    runs: list[Run] = []
+    async for run in reading.find(caller.tenant, {**wanted, **own}, before, with_output=False):
+        if caller.owns(run.user):
+            if len(runs) == most:
+                return Listed(runs, True)
+            runs.append(run)
+    return Listed(runs, False)

@@ -1,0 +1,149 @@
+"""Open questions, and answering one."""
+
+import asyncio
+from typing import Any, NamedTuple
+
+from fastapi import Request, Response
+
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.core.keys import decode
+from stepwell.runtime import reading, skimming
+from stepwell.runtime.records import Question, Run
+from stepwell.server.caller import Asking, Caller
+from stepwell.server.console import live, wording
+from stepwell.server.console.addresses import url
+from stepwell.server.console.admission import Form
+from stepwell.server.console.listing import list_runs
+from stepwell.server.console.pages.workers import glance
+from stepwell.server.console.questions import Prompt, prompt_for
+from stepwell.server.console.rendering import go_to, page
+from stepwell.server.console.routing import page_router
+
+router = page_router()
+
+QUESTIONS_A_RUN = 10
+_RUNS_A_PAGE = 15
+_RECENT_EVENTS = 200
+_RECENT_LOOKUPS = 4
+
+
+class Asked(NamedTuple):
+    question: Question
+    prompt: Prompt
+
+
+class Waiting(NamedTuple):
+    """A run's own questions, and what led to them."""
+
+    run: Run
+    questions: list[Asked]
+    unshown: int
+    input: Any
+    memories: list[dict[str, Any]]
+    passages: list[dict[str, Any]]
+
+
+@router.get("")
+async def inbox(request: Request, caller: Asking, before: str = "", run: str = "") -> Response:
+    wanted = {"status": "waiting", "waiting_on": "person"}
+    runs, has_more = await list_runs(caller, wanted, _RUNS_A_PAGE, before)
+    found = await asyncio.gather(*(_waiting(caller, each, _own(each)) for each in runs))
+    return page(
+        request,
+        "inbox.html",
+        waiting=[each for each in found if each],
+        before=before,
+        older=runs[-1].id if has_more else None,
+        answered=run,
+        glance=await glance(caller),
+    )
+
+
+@router.get("/changes")
+async def inbox_changes(caller: Asking) -> Response:
+    return live.changes(
+        caller.tenant.backend.signals,
+        caller.tenant.keys.key("runs", "asking"),
+        matters=lambda user: caller.owns(decode(user.decode()) or None),
+    )
+
+
+@router.get("/runs/{run_id}/questions")
+async def questions_of_run(
+    request: Request, caller: Asking, run_id: str, skip: int = 0
+) -> Response:
+    """For a fan-out with more questions than its place in the inbox holds."""
+    run, skip = await caller.run(run_id), max(skip, 0)
+    waiting = await _waiting(caller, run, run.questions[skip:])
+    return page(request, "questions.html", run=run, waiting=waiting, skip=skip, back="run")
+
+
+@router.post("/runs/{run_id}/answer")
+async def answer(
+    request: Request, caller: Asking, form: Form, run_id: str, question: str, back: str = "run"
+) -> Response:
+    """`run_id` may be an ancestor of the run that asks."""
+    run = await caller.run(run_id)
+    asked = [each for each in run.questions if each.id == question]
+    try:
+        value = prompt_for(asked[0]).answer(form) if asked else None
+        await caller.app.runs.resume(run.id, value, question=question, by=caller.name)
+    except InvalidInputError as misfit:
+        waiting = await _waiting(caller, run, asked)
+        context = {"run": run, "waiting": waiting, "skip": 0, "back": back}
+        return page(request, "questions.html", refused=misfit, **context)
+    except ConflictError as conflict:
+        late = await _too_late(caller, form.get("asker", run.id), question) or conflict
+        return page(request, "questions.html", refused=late, run=run, waiting=None)
+    if back == "inbox":
+        return go_to(url(done="answered", run=run.id))
+    return go_to(url("runs", run.id, done="answered"))
+
+
+def prompts(questions: list[Question]) -> list[Asked]:
+    return [Asked(question, prompt_for(question)) for question in questions[:QUESTIONS_A_RUN]]
+
+
+def _own(run: Run) -> list[Question]:
+    """A descendant's questions are listed under the descendant."""
+    return [question for question in run.questions if question.run == run.id]
+
+
+async def _waiting(caller: Caller, run: Run, questions: list[Question]) -> Waiting | None:
+    if not questions:
+        return None
+    try:
+        request = await reading.read_request(caller.tenant, run)
+        headers = await skimming.skim(caller.tenant, run, last=_RECENT_EVENTS)
+        lookups = [header.id for header in headers if header.type in ("recall", "retrieve")]
+        events = await skimming.pick(caller.tenant, run, lookups[-_RECENT_LOOKUPS:])
+    except NotFoundError:  # It was deleted just now, which is no reason to hide the others.
+        return None
+
+    def cited(kind: str) -> list[dict[str, Any]]:
+        return list({it["id"]: it for event in events for it in event.data.get(kind, ())}.values())
+
+    shown = prompts(questions)
+    unshown = len(questions) - len(shown)
+    return Waiting(run, shown, unshown, request["input"], cited("memories"), cited("passages"))
+
+
+async def _too_late(caller: Caller, asker: str, question: str) -> ConflictError | None:
+    """What closed the question first, if anything did."""
+    run = await caller.run(asker)
+    closings = [
+        header.id
+        for header in await skimming.skim(caller.tenant, run)
+        if header.type in ("answer", "deadline") and header.fields["question"] == question
+    ]
+    if closings:
+        [event] = await skimming.pick(caller.tenant, run, closings[-1:])
+        cause = "Its deadline passed first"
+        if event.type == "answer":
+            given = wording.answer(event.data["value"])
+            cause = f"{event.data['by'] or 'Someone else'} answered first, with: {given}"
+    elif run.status == "cancelled":
+        cause = "The run was cancelled first"
+    else:
+        return None
+    return ConflictError(f"Your answer was not used. {cause}. The run shows what came of it.")

@@ -1,0 +1,162 @@
+"""What is kept about a user or a group: reading, correcting, forgetting and erasing it."""
+
+from datetime import UTC, datetime
+from typing import Annotated, TypedDict
+
+from fastapi import Depends, Request, Response
+
+from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError, StepwellError
+from stepwell.core.memories import Memory
+from stepwell.memory.facts.browsing import Browsed, browse
+from stepwell.server.caller import Asking, Caller
+from stepwell.server.console.addresses import url
+from stepwell.server.console.admission import Form
+from stepwell.server.console.listing import list_runs
+from stepwell.server.console.rendering import go_to, page
+from stepwell.server.console.routing import page_router
+
+router = page_router("/memory")
+
+_MEMORIES_A_PAGE = 30
+_MOST_BROWSED = 2000
+_RECENT_RUNS = 90
+
+
+class Owner(TypedDict):
+    user: str | None
+    group: str | None
+
+
+async def _owner(caller: Asking, user: str = "", group: str = "") -> Owner:
+    """By default the caller's own user, unless the caller is an admin, who has to choose."""
+    if group and (caller.is_admin or group in caller.groups):
+        return {"user": None, "group": group}
+    if group or (user and not caller.owns(user)):
+        raise GrantError("This key reaches only the memories of its own user and groups.")
+    return {"user": user or (None if caller.is_admin else caller.user), "group": None}
+
+
+Whose = Annotated[Owner, Depends(_owner)]
+
+
+@router.get("")
+async def memories(
+    request: Request, caller: Asking, owner: Whose, q: str = "", kind: str = "", skip: int = 0
+) -> Response:
+    if not any(owner.values()):
+        runs, _ = await list_runs(caller, {}, _RECENT_RUNS)
+        users = list(dict.fromkeys(run.user for run in runs if run.user))
+        return page(request, "choose_owner.html", users=users)
+    if q.strip():
+        found = Browsed(await _recall(caller, owner, q, kind), is_whole=True)
+    else:
+        found = await _browse(caller, owner, kind=kind or None)
+    skip = max(skip, 0)
+    return page(
+        request,
+        "memories.html",
+        owner=owner,
+        q=q,
+        kind=kind,
+        found=found,
+        shown=found.memories[skip : skip + _MEMORIES_A_PAGE],
+        newer=max(skip - _MEMORIES_A_PAGE, 0) if skip else None,
+        older=skip + _MEMORIES_A_PAGE if skip + _MEMORIES_A_PAGE < len(found.memories) else None,
+        now=datetime.now(UTC),
+    )
+
+
+@router.get("/item")
+async def show_memory(request: Request, caller: Asking, owner: Whose, id: str) -> Response:
+    return await _memory_page(request, caller, owner, await _find(caller, owner, id))
+
+
+@router.post("/correct")
+async def correct(request: Request, caller: Asking, owner: Whose, form: Form, id: str) -> Response:
+    """The wrong words stay in a key's history. Without a key, they are deleted."""
+    old = await _find(caller, owner, id)
+    try:
+        if form.get("text", "").strip() == old.text.strip():
+            raise InvalidInputError("The text is as it was. Change it, or leave the memory be.")
+        new = await caller.app.memory.remember(
+            form.get("text", "").strip(),
+            **owner,
+            **old.model_dump(include={"kind", "key", "valid_from", "expires_at"}),
+            metadata=old.metadata | {"corrects": old.id},
+        )
+    except StepwellError as error:
+        return await _memory_page(request, caller, owner, old, error)
+    if old.key is None and new.id != old.id:
+        await caller.app.memory.forget(old.id, **owner)
+    return go_to(url("memory", "item", **owner, id=new.id, done="corrected"))
+
+
+@router.post("/forget")
+async def forget(caller: Asking, owner: Whose, form: Form, id: str) -> Response:
+    memory = await _find(caller, owner, id)
+    if memory.key and "every_version" in form:
+        await caller.app.memory.forget(key=memory.key, **owner)
+    else:
+        await caller.app.memory.forget(memory.id, **owner)
+    return go_to(url("memory", **owner, done="forgotten"))
+
+
+@router.get("/erase")
+async def plan_erasure(request: Request, owner: Whose) -> Response:
+    return page(request, "erase.html", user=_user(owner), erased=None)
+
+
+@router.post("/erase")
+async def erase(request: Request, caller: Asking, owner: Whose, form: Form) -> Response:
+    user = _user(owner)
+    if form.get("confirmation", "").split() != user.split():
+        mistyped = InvalidInputError("Nothing was erased. Type the user's name as it is shown.")
+        return page(request, "erase.html", refused=mistyped, user=user, erased=None)
+    return page(request, "erase.html", user=user, erased=await caller.app.erase(user=user))
+
+
+def _user(owner: Owner) -> str:
+    if owner["user"] is None:
+        raise InvalidInputError("Only a user can be erased. Choose one under Memory.")
+    return owner["user"]
+
+
+async def _browse(caller: Caller, owner: Owner, **wanted: str | None) -> Browsed:
+    tenant = caller.tenant
+    return await browse(tenant.backend.memory, _MOST_BROWSED, tenant=tenant.name, **owner, **wanted)
+
+
+async def _recall(caller: Caller, owner: Owner, query: str, kind: str) -> list[Memory]:
+    return await caller.app.memory.recall(
+        query,
+        user=owner["user"],
+        groups=[owner["group"]] if owner["group"] else [],
+        k=_MEMORIES_A_PAGE,
+        kind=kind or None,  # type: ignore[arg-type]  # The client checks it.
+    )
+
+
+async def _find(caller: Caller, owner: Owner, id: str) -> Memory:
+    for memory in (await _browse(caller, owner, id=id)).memories:
+        return memory
+    raise NotFoundError(
+        "This memory is no longer kept: it was forgotten, corrected or erased. "
+        "A step that used it still shows what it said."
+    )
+
+
+async def _memory_page(
+    request: Request, caller: Caller, owner: Owner, memory: Memory, refused: Exception | None = None
+) -> Response:
+    versions = (await _browse(caller, owner, key=memory.key)).memories if memory.key else []
+    at = next((at for at, version in enumerate(versions) if version.id == memory.id), 0)
+    return page(
+        request,
+        "memory.html",
+        refused=refused,
+        owner=owner,
+        memory=memory,
+        later=versions[:at][-_MEMORIES_A_PAGE:],
+        earlier=versions[at + 1 :][:_MEMORIES_A_PAGE],
+        now=datetime.now(UTC),
+    )

@@ -1,0 +1,90 @@
+"""One run: its graph, its timeline, and each of its steps."""
+
+import math
+
+from fastapi import Request, Response
+
+from stepwell.core.errors import NotFoundError
+from stepwell.runtime import reading, skimming
+from stepwell.runtime.records import Run
+from stepwell.server.caller import Asking, Caller
+from stepwell.server.console import live, timeline
+from stepwell.server.console.listing import list_runs
+from stepwell.server.console.pages.inbox import prompts
+from stepwell.server.console.picture.diagram import Diagram
+from stepwell.server.console.picture.drawing import draw
+from stepwell.server.console.rendering import page
+from stepwell.server.console.routing import page_router
+
+router = page_router("/runs/{run_id}")
+
+_ENTRIES_A_PAGE = 30
+_CHILDREN = 5
+
+
+@router.get("")
+async def show_run(request: Request, caller: Asking, run_id: str, part: int = 0) -> Response:
+    """Without `part`, the timeline shows its end, and so keeps up with the run."""
+    run, tenant = await caller.run(run_id), caller.tenant
+    entries = timeline.entries_of(await skimming.skim(tenant, run))
+    attempts = [entry for entry in entries if entry.status]
+    diagram = Diagram(await tenant.backend.library.outline(run.version))
+    diagram.follow(attempts, has_succeeded=run.status == "succeeded")
+    parts = max(1, math.ceil(len(entries) / _ENTRIES_A_PAGE))
+    part = part if 0 < part < parts else parts
+    # The last part is filled up from the one before, so that it never shows one entry alone.
+    first = max(0, min((part - 1) * _ENTRIES_A_PAGE, len(entries) - _ENTRIES_A_PAGE))
+    return page(
+        request,
+        "run.html",
+        run=run,
+        submitted=await reading.read_request(tenant, run),
+        questions=prompts(run.questions),
+        picture=draw(diagram),
+        shown=await timeline.read(tenant, run, entries[first : first + _ENTRIES_A_PAGE]),
+        part=part,
+        parts=parts,
+        steps=len({attempt.header.task for attempt in attempts}),
+        takeovers=sum(entry.header.fields.get("reason") == "worker lost" for entry in entries),
+        children=await list_runs(caller, {"parent": run.id}, _CHILDREN),
+        unserved_queue=await _unserved_queue(caller, run),
+    )
+
+
+@router.get("/changes")
+async def run_changes(caller: Asking, run_id: str) -> Response:
+    key = caller.tenant.keys.key("run", (await caller.run(run_id)).id)
+    return live.changes(caller.tenant.backend.signals, key, f"{key}:events")
+
+
+@router.get("/steps/{event}")
+async def show_step(request: Request, caller: Asking, run_id: str, event: int) -> Response:
+    run = await caller.run(run_id)
+    entries = timeline.entries_of(await skimming.skim(caller.tenant, run))
+    attempts = {entry.header.id: entry for entry in entries if entry.status}
+    if event not in attempts:
+        raise NotFoundError(f"Run {run.id} has no such step. Its page lists those that it has.")
+    [shown] = await timeline.read(caller.tenant, run, [attempts[event]])
+    return page(
+        request,
+        "step.html",
+        run=run,
+        step=shown.step,
+        events=shown.events,
+        earlier=max((id for id in attempts if id < event), default=None),
+        later=min((id for id in attempts if id > event), default=None),
+    )
+
+
+@router.get("/trace")
+async def whole_trace(caller: Asking, run_id: str) -> Response:
+    """All that the pages cut short."""
+    trace = await caller.app.runs.trace((await caller.run(run_id)).id)
+    return Response(trace.model_dump_json(indent=2), media_type="application/json")
+
+
+async def _unserved_queue(caller: Caller, run: Run) -> str | None:
+    if run.status != "queued":
+        return None
+    queue = (await reading.read(caller.tenant, run.id)).fields["queue"]
+    return None if await caller.tenant.backend.fleet.serves(queue) else queue

@@ -1,0 +1,74 @@
+"""Cancelling, retrying and forking a run."""
+
+from fastapi import Request, Response
+
+from stepwell.core.errors import GrantError, StepwellError
+from stepwell.runtime import reading
+from stepwell.runtime.records import Run
+from stepwell.server.caller import Asking, Caller
+from stepwell.server.console.addresses import url
+from stepwell.server.console.admission import Form
+from stepwell.server.console.forms import Field, value_of
+from stepwell.server.console.rendering import go_to, page
+from stepwell.server.console.routing import page_router
+
+router = page_router("/runs/{run_id}")
+
+_EDITS = Field(
+    "edits",
+    "Changes to the state",
+    "json",
+    is_required=False,
+    description="An object of state keys. Each value goes through its key's reducer.",
+)
+
+
+@router.post("/cancel")
+async def cancel(caller: Asking, run_id: str) -> Response:
+    run = await caller.app.runs.cancel((await caller.run(run_id)).id)
+    return go_to(url("runs", run.id, done="cancelled"))
+
+
+@router.post("/retry")
+async def retry(caller: Asking, form: Form, run_id: str) -> Response:
+    run = await caller.run(run_id)
+    if run.waiting_on == "operator":
+        caller.require_admin("release a run that came back from a backup")
+    await caller.app.runs.retry(run.id, version=_version(form))
+    return go_to(url("runs", run.id, done="retried"))
+
+
+@router.get("/fork")
+async def plan_fork(
+    request: Request, caller: Asking, run_id: str, checkpoint: str = ""
+) -> Response:
+    run = await _forkable(caller, run_id)
+    return page(request, "fork.html", run=run, checkpoint=checkpoint, form=_EDITS)
+
+
+@router.post("/fork")
+async def fork(
+    request: Request, caller: Asking, form: Form, run_id: str, checkpoint: str = ""
+) -> Response:
+    run = await _forkable(caller, run_id)
+    try:
+        forked = await caller.app.runs.fork(
+            run.id, checkpoint or None, edits=value_of(_EDITS, form), version=_version(form)
+        )
+    except StepwellError as error:
+        context = {"run": run, "checkpoint": checkpoint, "form": _EDITS}
+        return page(request, "fork.html", refused=error, **context)
+    return go_to(url("runs", forked.id))
+
+
+def _version(form: dict[str, str]) -> str | None:
+    return "latest" if "on_live_version" in form else None
+
+
+async def _forkable(caller: Caller, run_id: str) -> Run:
+    """A fork keeps the run's groups, and its edits could ask anything of their documents."""
+    run = await caller.run(run_id)
+    groups = (await reading.read_request(caller.tenant, run))["groups"]
+    if not (caller.is_admin or set(groups) <= set(caller.groups)):
+        raise GrantError("The run has groups that this key does not. Ask an admin to fork it.")
+    return run

@@ -1,0 +1,102 @@
+"""The list of runs, and starting one."""
+
+import uuid
+from dataclasses import replace
+from typing import get_args
+
+from fastapi import Request, Response
+
+from stepwell.core.errors import StepwellError
+from stepwell.runtime.arguments import checked_choice
+from stepwell.runtime.records import Status
+from stepwell.server.api.skills import live_skills
+from stepwell.server.caller import Asking, Caller
+from stepwell.server.console.addresses import url
+from stepwell.server.console.admission import Form
+from stepwell.server.console.forms import Field, form_for, names_in, value_of
+from stepwell.server.console.listing import list_runs
+from stepwell.server.console.pages.workers import glance
+from stepwell.server.console.rendering import go_to, page
+from stepwell.server.console.routing import page_router
+from stepwell.skills.names import canonical
+from stepwell.skills.version import SkillVersion
+
+router = page_router("/runs")
+
+_RUNS_A_PAGE = 30
+
+
+@router.get("")
+async def runs(
+    request: Request,
+    caller: Asking,
+    status: str = "",
+    skill: str = "",
+    user: str = "",
+    thread: str = "",
+    parent: str = "",
+    before: str = "",
+) -> Response:
+    wanted = {
+        "status": status and checked_choice(status, get_args(Status), "The status"),
+        "skill": canonical(skill) or skill,
+        "user": user if caller.is_admin else "",
+        "thread": thread,
+        "parent": parent,
+    }
+    return page(
+        request,
+        "runs.html",
+        listed=await list_runs(caller, wanted, _RUNS_A_PAGE, before),
+        wanted=wanted,
+        before=before,
+        statuses=get_args(Status),
+        skills=await live_skills(caller),
+        glance=await glance(caller),
+    )
+
+
+@router.get("/new")
+async def new_run(request: Request, caller: Asking, skill: str = "", raw: bool = False) -> Response:
+    if not skill:
+        return page(request, "choose_skill.html", skills=await live_skills(caller))
+    return _start_page(request, await _live(caller, skill), raw)
+
+
+@router.post("/new")
+async def start(
+    request: Request, caller: Asking, form: Form, skill: str, raw: bool = False
+) -> Response:
+    version = await _live(caller, skill)
+    user, groups = caller.user, list(caller.groups)
+    if caller.is_admin:
+        user, groups = form.get("user") or None, names_in(form.get("groups", ""))
+    try:
+        run = await caller.app.runs.submit(
+            version.name,
+            value_of(_input_form(version, raw), form),
+            user=user,
+            groups=groups,
+            thread=form.get("thread") or None,
+            # Sent twice, by an impatient hand or a reload, the form still starts one run.
+            idempotency_key=caller.own_idempotency_key(form.get("once")),
+        )
+    except StepwellError as error:
+        return _start_page(request, version, raw, error)
+    return go_to(url("runs", run.id))
+
+
+async def _live(caller: Caller, skill: str) -> SkillVersion:
+    return await caller.tenant.backend.library.resolve(skill)
+
+
+def _input_form(skill: SkillVersion, raw: bool) -> Field:
+    form = Field("f", "Input", "json") if raw else form_for(skill.input_schema, "Input")
+    return replace(form, is_required=form.widget in ("group", "text"))
+
+
+def _start_page(
+    request: Request, skill: SkillVersion, raw: bool, refused: Exception | None = None
+) -> Response:
+    context = {"skill": skill, "form": _input_form(skill, raw), "raw": raw, "once": uuid.uuid4()}
+    return page(request, "start.html", refused=refused, **context)

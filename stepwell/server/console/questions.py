@@ -1,0 +1,116 @@
+"""How each kind of question is put to a person, and what their form then answers."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.runtime.records import Question
+from stepwell.server.console.forms import Field, form_for, value_of
+
+_HEADLINES = ("question", "message", "prompt", "description", "title")
+_EDITABLE_CHARACTERS = 20_000
+
+
+class Choice(NamedTuple):
+    action: str
+    label: str
+    consequence: str
+    detail: Field | None = None
+    """Read only if this is the choice, into the key that is its name."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """With neither a form nor choices, there is only going on."""
+
+    headline: str
+    explanation: str = ""
+    facts: dict[str, Any] = field(default_factory=dict)
+    form: Field | None = None
+    choices: list[Choice] = field(default_factory=list)
+
+    def answer(self, typed: Mapping[str, str]) -> Any:
+        if not self.choices:
+            return self.form and value_of(self.form, typed)
+        for action, _, _, detail in self.choices:
+            if action == typed.get("action"):
+                if detail is None or not (detail.is_required or typed.get(detail.name, "").strip()):
+                    return {"action": action}
+                return {"action": action, detail.name: value_of(detail, typed)}
+        raise InvalidInputError("No choice was made. Pick one, and send it again.")
+
+
+def prompt_for(question: Question) -> Prompt:
+    value = question.value
+    if question.kind == "unknown_outcome":
+        return _unknown_outcome(value)
+    if question.kind == "breakpoint":
+        return Prompt(f"Go on to {question.step}?", "The run stopped at a breakpoint.")
+    match value, question.answer_schema:
+        case (
+            {"tool": str(tool), "arguments": arguments},
+            {"properties": {"action": {"enum": ["approve", "edit", "reject"]}}},
+        ):
+            return _tool_call(tool, arguments)
+    form = form_for(question.answer_schema, "Answer")
+    if isinstance(value, str):
+        return Prompt(value, form=form)
+    facts = dict(value) if isinstance(value, dict) else {"question": value}
+    key = next((key for key in _HEADLINES if isinstance(facts.get(key), str)), None)
+    return Prompt(facts.pop(key) if key else f"{question.step} needs an answer", "", facts, form)
+
+
+def _unknown_outcome(value: dict[str, Any]) -> Prompt:
+    effect, is_changed = value["effect"], "new_arguments" in value
+    facts = {"arguments": value["arguments"], "key": value["key"]}
+    if is_changed:
+        facts["new arguments"] = value["new_arguments"]
+        headline = f"Should {effect} be called again?"
+        happened = (
+            f"An earlier attempt at this step called {effect}. The step ran again, and now wants "
+            "to call it with other arguments. The earlier call may have taken place."
+        )
+    else:
+        headline = f"Did {effect} take place?"
+        happened = (
+            f"The step called {effect}, and a crash or a timeout came before any result was "
+            "recorded. It may have taken place, in whole or in part, or not at all."
+        )
+    result = Field("result", "What it returned", "text_or_json", is_required=False)
+    with_which = "with the new arguments" if is_changed else "again"
+    choices = [
+        Choice(
+            "retry",
+            "Make the call",
+            f"It is called {with_which}. If the first call did take place, it happens twice.",
+        ),
+        Choice(
+            "done",
+            "Count it as done",
+            "No call is made, and the step goes on. If it did not take place, it never will.",
+            result,
+        ),
+        Choice(
+            "fail",
+            "Fail the step",
+            "No call is made, and the step fails. Retrying the run asks this again.",
+        ),
+    ]
+    advice = "Look in the system that it acts on before you choose."
+    return Prompt(headline, f"{happened} {advice}", facts, choices=choices)
+
+
+def _tool_call(tool: str, arguments: Any) -> Prompt:
+    written = json.dumps(arguments, ensure_ascii=False, indent=2)
+    draft = written if len(written) <= _EDITABLE_CHARACTERS else ""
+    edited = Field("arguments", "Arguments", "json", default=draft)
+    reason = Field("reason", "Reason", "text", is_required=False)
+    choices = [
+        Choice("approve", "Approve", "It is called with these arguments."),
+        Choice("edit", "Edit", "It is called with your arguments instead.", edited),
+        Choice("reject", "Reject", "It is not called, and the model is told so.", reason),
+    ]
+    facts = arguments if isinstance(arguments, dict) else {"arguments": arguments}
+    return Prompt(f"May the agent call {tool}?", facts=facts, choices=choices)

@@ -1,0 +1,130 @@
+// Every page works without this. It keeps a page up to date, and shows times as local ones.
+
+const main = document.querySelector("main");
+const relative = new Intl.RelativeTimeFormat("en");
+const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
+
+function showTimes() {
+  for (const time of document.querySelectorAll("time")) {
+    const moment = new Date(time.dateTime);
+    const seconds = (moment - Date.now()) / 1000;
+    const [unit, length] = UNITS.find(([, each]) => Math.abs(seconds) >= 1.5 * each) ?? UNITS[2];
+    time.title = moment.toLocaleString();
+    if ("clock" in time.dataset) time.textContent = moment.toTimeString().slice(0, 8);
+    else if (Math.abs(seconds) > 30 * 86400) time.textContent = moment.toLocaleDateString();
+    else if (Math.abs(seconds) < 45) time.textContent = seconds > 5 ? "in seconds" : "just now";
+    else time.textContent = relative.format(Math.round(seconds / length), unit);
+  }
+}
+
+// Each child of a live region has an id, and is replaced only if the server now renders it anew.
+const asSent = new WeakMap();
+const noteAsSent = (element) => asSent.set(element, element.outerHTML);
+
+function replace(old, fresh) {
+  const focused = old.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  const scrolled = old.querySelector(".picture");
+  const [left, top] = [scrolled?.scrollLeft, scrolled?.scrollTop];
+  old.replaceWith(fresh);
+  fresh.querySelector(".picture")?.scrollTo(left, top);
+  if (focused) fresh.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+}
+
+function update(region, freshRegion) {
+  const wanted = [...freshRegion.children];
+  const ids = new Set(wanted.map((child) => child.id));
+  for (const old of [...region.children]) if (!ids.has(old.id)) old.remove();
+  let previous = null;
+  for (const fresh of wanted) {
+    const old = document.getElementById(fresh.id);
+    noteAsSent(fresh);
+    if (!old) previous ? previous.after(fresh) : region.prepend(fresh);
+    else if (asSent.get(old) !== asSent.get(fresh) && !old.querySelector("[open]")) replace(old, fresh);
+    previous = document.getElementById(fresh.id);
+  }
+}
+
+// A question is never replaced or moved: its form may be half filled, and a click that was meant
+// for one must not land on another. One that has closed says so, and new ones go to the end.
+function append(region, freshRegion) {
+  const ids = new Set([...freshRegion.children].map((child) => child.id));
+  for (const old of [...region.children]) {
+    if (old.matches(".question")) setClosed(old, !ids.has(old.id));
+    else if (!ids.has(old.id)) old.remove();
+  }
+  for (const fresh of freshRegion.querySelectorAll(".question")) {
+    if (!document.getElementById(fresh.id)) region.append(fresh);
+  }
+}
+
+function setClosed(question, isClosed) {
+  question.classList.toggle("closed", isClosed);
+  for (const button of question.querySelectorAll("button")) button.disabled = isClosed;
+}
+
+async function refresh() {
+  const reply = await fetch(location.href, { redirect: "error" });
+  if (!reply.ok) throw new Error(reply.statusText);
+  const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+  for (const region of document.querySelectorAll("[data-live]")) {
+    (region.dataset.live === "append" ? append : update)(region, page.getElementById(region.id));
+  }
+  if (document.title !== page.title) document.getElementById("announcer").textContent = page.title;
+  document.title = page.title;
+  if (!page.querySelector("main").dataset.changes) {
+    delete main.dataset.changes;
+    follow();
+  }
+  showTimes();
+}
+
+let stream = null;
+let isBehind = false;
+let isFetching = false;
+const showOffline = (isOffline) => (document.getElementById("offline").hidden = !isOffline);
+
+async function catchUp() {
+  isBehind = true;
+  if (isFetching) return;
+  isFetching = true;
+  while (isBehind) {
+    isBehind = false;
+    const began = performance.now();
+    await refresh().then(() => showOffline(false), () => showOffline(true));
+    // However long the run, one page keeps the server busy for a quarter of the time at most.
+    await new Promise((resume) => setTimeout(resume, Math.min(3 * (performance.now() - began), 3000)));
+  }
+  isFetching = false;
+}
+
+// A browser has six connections to a server, so a hidden tab gives its own back.
+function follow() {
+  stream?.close();
+  if (document.hidden || !main.dataset.changes) return;
+  stream = new EventSource(main.dataset.changes);
+  stream.onmessage = catchUp;
+  stream.onerror = () => showOffline(true);
+}
+
+// A second click would otherwise be told that someone else had answered first.
+const sent = new Set();
+addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (sent.has(event.target)) return event.preventDefault();
+  sent.add(event.target);
+  setTimeout(() => sent.delete(event.target), 5000);
+});
+
+addEventListener("keydown", (event) => {
+  const open = event.key === "Escape" && document.querySelector(".confirm[open]");
+  if (open) {
+    open.open = false;
+    open.querySelector("summary").focus();
+  }
+});
+
+document.querySelectorAll("[data-live] > *").forEach(noteAsSent);
+document.addEventListener("visibilitychange", follow);
+setInterval(showTimes, 30_000);
+showTimes();
+follow();

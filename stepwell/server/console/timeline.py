@@ -1,0 +1,83 @@
+"""A run's log as a list of entries. Headers say which there are; only those shown are read."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from stepwell.runtime import skimming, trace
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import Event, Run
+from stepwell.runtime.skimming import Header
+from stepwell.runtime.trace import Step
+
+_ENDINGS = {"step_finished": "finished", "step_failed": "failed", "step_paused": "paused"}
+_KINDS = {"recall": "memory", "remember": "memory", "retrieve": "knowledge"}
+_MILESTONES = ("status", "question", "answer", "answer_refused", "deadline", "moved", "webhook")
+
+
+@dataclass
+class Entry:
+    """One attempt at a step, or one thing that happened to the run."""
+
+    header: Header
+    events: list[int]
+    status: str | None = None
+    """None unless it is a step."""
+    ended_by: int | None = None
+    kinds: set[str] = field(default_factory=set)
+    """Whether memory and knowledge took part."""
+
+
+class Shown(NamedTuple):
+    id: int
+    events: list[Event]
+    step: Step | None
+
+
+def entries_of(headers: Iterable[Header]) -> list[Entry]:
+    entries: list[Entry] = []
+    latest: dict[str | None, Entry] = {}
+    running: list[Entry] = []
+    for header in headers:
+        if header.type == "step_started":
+            latest[header.task] = entry = Entry(header, [header.id], "running")
+            entries.append(entry)
+            running.append(entry)
+        elif header.type in _MILESTONES:
+            if header.type == "status":
+                _cut_short(running)
+            if not _is_routine(header):
+                entries.append(Entry(header, [header.id]))
+        elif step := latest.get(header.task):
+            step.events.append(header.id)
+            if header.type in _KINDS:
+                step.kinds.add(_KINDS[header.type])
+            if header.type in _ENDINGS:
+                step.status, step.ended_by = _ENDINGS[header.type], header.id
+    return entries
+
+
+async def read(tenant: Tenant, run: Run, entries: Sequence[Entry]) -> list[Shown]:
+    picked = await skimming.pick(tenant, run, [id for entry in entries for id in entry.events])
+    by_id = {event.id: event for event in picked}
+    shown = []
+    for entry in entries:
+        events = [by_id[id] for id in entry.events]
+        steps = (
+            step.model_copy(update={"status": entry.status}) for step in trace.steps_of(events)
+        )
+        shown.append(Shown(entry.header.id, events, next(steps, None)))
+    return shown
+
+
+def _cut_short(running: list[Entry]) -> None:
+    while running:
+        if (entry := running.pop()).status == "running":
+            entry.status = "cut_short"
+
+
+def _is_routine(header: Header) -> bool:
+    """What the entry before it has already said: an answer queues a run, a question stops it."""
+    fields = header.fields
+    is_queued = fields.get("status") == "queued" and header.id > 1 and "reason" not in fields
+    return is_queued or fields.get("waiting_on") == "person"
