@@ -3,14 +3,18 @@
 import signal
 import threading
 
+import httpx
 import pytest
 
 from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell.core.local.control import shut_down_all
 from stepwell.runtime import schedules
 from stepwell.runtime.holding import hold_unfinished
 from stepwell.runtime.webhooks.notices import take_due
-from tests.support.deployment import PATIENCE, Cluster, tenant_of, until
+from tests.support.commands import Command
+from tests.support.deployment import PATIENCE, Cluster, tenant_of, until, write_skill
 from tests.support.receiver import SECRET, Receiver
+from tests.support.server import serving, start_server
 
 ECHO = "def work(state): return {'result': state.get('given')}"
 ASKS = "def work(state): return {'result': ask('Go on?')}"
@@ -145,6 +149,24 @@ async def test_question_of_a_descendant_is_told_and_its_end_is_not(stack, hook):
     assert len(await outcomes(stack, run)) == 2
 
 
+async def test_retried_run_tells_of_a_question_that_came_while_it_had_failed(stack, hook):
+    child = await stack.publish("async def work(state): await gate(); ask('Go on?')")
+    failing = await stack.publish("def work(state): mark('try'); assert times_marked('try') > 1")
+    source = f"""
+        async def a(state): await call_skill({child!r}, {{}})
+        async def b(state): await call_skill({failing!r}, {{}})
+        graph = StateGraph(State).add_node(a).add_node(b).add_edge(START, "a").add_edge(START, "b")
+    """
+    run = await stack.submit(source, webhook=hook.url)
+    await hook.gets()
+    stack.open()
+    [asker] = await stack.runs.list(skill=child)
+    await stack.wait(asker)
+    await stack.runs.retry(run.id)
+    failed, asked = (request.verified() for request in await hook.gets(2))
+    assert (failed["type"], asked["data"]["questions"][0]["run"]) == ("run.failed", asker.id)
+
+
 async def test_refused_webhook_comes_again_unchanged_and_its_secrets_show_nowhere(stack, hook):
     hook.replies.append(302)
     url = hook.url.replace("//", "//me:hunter2@") + "?token=hunter2"
@@ -211,6 +233,32 @@ async def test_runs_of_a_schedule_are_told(stack, hook):
     schedule = await stack.app.schedules.create(skill, cron="0 0 1 1 *", webhook=hook.url)
     await schedules.fire_due(stack.app._tenant, int(schedule.next_at.timestamp() * 1000))
     assert (await hook.gets())[0].verified()["data"]["skill"] == skill
+
+
+async def test_sdk_run_is_told_of_though_it_is_to_be_deleted(stack, hook):
+    skill = await stack.publish(ECHO)
+    hook.replies.append(500)
+    async with serving(stack, start_server(stack.cluster)) as served:
+        sdk = await served.sdk()
+        with pytest.raises(httpx.HTTPStatusError, match="STEPWELL_WEBHOOK_HOSTS"):
+            await sdk.runs.create(None, skill, webhook="https://hooks.example.com/")
+        await sdk.runs.wait(
+            None, skill, input={"given": 1}, webhook=hook.url, on_completion="delete"
+        )
+    assert (await hook.gets(2))[1].verified()["data"]["output"]["result"] == 1
+
+
+async def test_command_with_a_worker_of_its_own_tells_before_it_exits(allowing, hook, tmp_path):
+    write_skill(tmp_path / "skills/echo", ECHO)
+    environment = Cluster(tmp_path / "home", **allowing).environment()
+    try:
+        command = Command(
+            "run", "echo", "--webhook", hook.url, cwd=tmp_path, environment=environment
+        )
+        assert command.wait().code == 0, command.stderr
+    finally:
+        shut_down_all(tmp_path / "home")
+    assert [request.verified()["type"] for request in hook.received] == ["run.succeeded"]
 
 
 async def test_receiver_that_hangs_holds_up_no_run_and_no_other_tenant(stack, hook, receiver):

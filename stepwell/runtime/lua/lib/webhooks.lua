@@ -30,19 +30,26 @@ local function notify_of_end(run)
 end
 
 -- Each question is told once, however often its run wakes and pauses again.
-local function notify_of_questions(asker)
-  local run = asker
+local function notify_of_untold(run, asker_id)
+  if not run.notices or ENDED[run.status] then return end
+  local untold = {}
+  for _, question in ipairs(redis.call('HVALS', key({id = asker_id}, 'questions'))) do
+    local header = header_of(question)
+    local mark = string.format('%s %s %d', asker_id, header.id, header.asked)
+    if redis.call('SADD', key(run, 'told'), mark) == 1 then table.insert(untold, question) end
+  end
+  if #untold > 0 then notify(run, 'question', untold) end
+end
+
+local function notify_of_pause(paused)
+  local run = paused.waiting_on == 'person' and paused
   while run do
-    if run.notices and not ENDED[run.status] then
-      local untold = {}
-      for _, question in ipairs(redis.call('HVALS', key(asker, 'questions'))) do
-        local header = header_of(question)
-        local mark = string.format('%s %s %d', asker.id, header.id, header.asked)
-        if redis.call('SADD', key(run, 'told'), mark) == 1 then table.insert(untold, question) end
-      end
-      if #untold > 0 then notify(run, 'question', untold) end
-    end
+    notify_of_untold(run, paused.id)
     run = run.parent and load(run.parent)
+  end
+  -- A run that was retried may find descendants whose questions came while it had failed.
+  for _, id in ipairs(paused.notices and redis.call('SMEMBERS', key(paused, 'asking')) or {}) do
+    notify_of_untold(paused, id)
   end
 end
 
