@@ -9,13 +9,20 @@ from stepwell.core import metrics
 from stepwell.memory.knowledge.client import KnowledgeClient
 from tests.support.deployment import ROOT, tenant_of, until
 from tests.support.memory_service import connected, served
-from tests.support.model_server import MODEL, ModelServer, Reply
 from tests.support.monitoring import Page, get, probed_worker
 from tests.support.server import serving, start_server
 
 CHATS = """
+from langchain_core.language_models import FakeMessagesListChatModel
+from langchain_core.messages import AIMessage
+
+class Scripted(FakeMessagesListChatModel):
+    def _get_ls_params(self, **_):
+        return {"ls_provider": "scripted", "ls_model_name": "small"}
+
 async def chat(state):
-    await chat_model().ainvoke("private words")
+    usage = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
+    await Scripted(responses=[AIMessage("Hello", usage_metadata=usage)]).ainvoke("private words")
 
 async def judge(state):
     if state["given"] == "fail":
@@ -38,23 +45,21 @@ def names(page):
 
 
 async def test_a_worker_reports_runs_steps_tokens_and_a_takeover(own_stack):
-    with ModelServer() as model:
-        model.script(otherwise=Reply("Hello", usage=(100, 20)))
-        stack = await own_stack(lease_seconds=1, **model.settings)
-        doomed = stack.worker()
-        taken_over = await stack.submit("async def step(state): await gate()")
-        await stack.marked("gate")
-        doomed.kill()
-        stack.open()
-        worker = await probed_worker(stack)
+    stack = await own_stack()
+    doomed = stack.worker()
+    taken_over = await stack.submit("async def step(state): await gate()")
+    await stack.marked("gate")
+    doomed.kill()
+    stack.open()
+    worker = await probed_worker(stack)
 
-        skill = await stack.publish(CHATS)
-        for given in ("pass", "pass", "fail", "ask"):
-            await stack.wait(await stack.runs.submit(skill, {"given": given}, user="private-user"))
-        async with tenant_of(stack.cluster) as other:
-            await other.runs.cancel((await other.runs.submit(skill, delay=3600)).id)
-        assert (await stack.wait(taken_over)).status == "succeeded"
-        page = Page(await get(f"{worker.url}/metrics"))
+    skill = await stack.publish(CHATS)
+    for given in ("pass", "pass", "fail", "ask"):
+        await stack.wait(await stack.runs.submit(skill, {"given": given}, user="private-user"))
+    async with tenant_of(stack.cluster) as other:
+        await other.runs.cancel((await other.runs.submit(skill, delay=3600)).id)
+    assert (await stack.wait(taken_over)).status == "succeeded"
+    page = Page(await get(f"{worker.url}/metrics"))
 
     outcomes = ("succeeded", "failed", "cancelled")
     assert [page("runs_ended_total", skill=skill, outcome=each) for each in outcomes] == [2, 1, 1]
@@ -65,8 +70,8 @@ async def test_a_worker_reports_runs_steps_tokens_and_a_takeover(own_stack):
         for each in ("finished", "failed", "paused")
     ] == [2, 1, 1]
     assert page("step_seconds_sum", skill=skill, step="chat") > 0
-    assert page("tokens_total", skill=skill, model=MODEL, direction="input") == 400
-    assert page("tokens_total", skill=skill, model=MODEL, direction="output") == 80
+    assert page("tokens_total", skill=skill, model="scripted:small", direction="input") == 400
+    assert page("tokens_total", skill=skill, model="scripted:small", direction="output") == 80
     assert page("queue_wait_seconds_count", queue="default") == 5
     assert (page("queue_depth"), page("queue_workers"), page("redis_up")) == (0, 1, 1)
     assert not re.search(f"private|{stack.tenant}|{taken_over.id}|docket|_created", page.text)
