@@ -80,3 +80,34 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class Hook:
+    """A test's own path on the receiver."""
+
+    def __init__(self, receiver, path):
+        self._receiver, self._path = receiver, path
+        self.url, self.replies = receiver.url + path, receiver.replies[path]
+
+    @property
+    def received(self):
+        return self._receiver.at(self._path)
+
+    async def gets(self, count=1):
+        return await self._receiver.gets(self._path, count)
+
+
+async def _pending(stack):
+    return [
+        key for key in await stack.keys() if key.endswith(("notices", "attempts", "notices:due"))
+    ]
+
+
+async def outcomes(stack, run):
+    """The run's webhook events, once nothing is left to send."""
+
+    async def is_settled():
+        return not await _pending(stack)
+
+    await until(is_settled, "the webhooks to be settled")
+    return [event.data for event in await stack.events(run, "webhook")]

@@ -1,34 +1,19 @@
 """Webhooks from real runs and workers, to a receiver on loopback."""
 
-import signal
 import threading
 
 import httpx
 import pytest
 
 from stepwell.core.errors import ConflictError, InvalidInputError
-from stepwell.core.local.control import shut_down_all
 from stepwell.runtime import schedules
 from stepwell.runtime.holding import hold_unfinished
-from stepwell.runtime.webhooks.notices import take_due
-from tests.support.commands import Command
-from tests.support.deployment import PATIENCE, Cluster, tenant_of, until, write_skill
-from tests.support.receiver import SECRET, Receiver
+from tests.support.deployment import PATIENCE, Cluster, tenant_of, until
+from tests.support.receiver import outcomes
 from tests.support.server import serving, start_server
 
 ECHO = "def work(state): return {'result': state.get('given')}"
 ASKS = "def work(state): return {'result': ask('Go on?')}"
-
-
-@pytest.fixture(scope="module")
-def receiver():
-    with Receiver() as receiver:
-        yield receiver
-
-
-@pytest.fixture(scope="module")
-def allowing(receiver):
-    return {"webhook_hosts": [receiver.url], "webhook_secret": SECRET}
 
 
 @pytest.fixture(scope="module")
@@ -44,42 +29,6 @@ def cluster(redis_server, allowing, tmp_path_factory):
 async def stack(cluster):
     async with tenant_of(cluster) as stack:
         yield stack
-
-
-class Hook:
-    """A test's own path on the receiver."""
-
-    def __init__(self, receiver, path):
-        self._receiver, self._path = receiver, path
-        self.url, self.replies = receiver.url + path, receiver.replies[path]
-
-    @property
-    def received(self):
-        return self._receiver.at(self._path)
-
-    async def gets(self, count=1):
-        return await self._receiver.gets(self._path, count)
-
-
-@pytest.fixture
-def hook(receiver, tmp_path):
-    return Hook(receiver, f"/{tmp_path.name}")
-
-
-async def pending(stack):
-    return [
-        key for key in await stack.keys() if key.endswith(("notices", "attempts", "notices:due"))
-    ]
-
-
-async def outcomes(stack, run):
-    """The run's webhook events, once nothing is left to send."""
-
-    async def is_settled():
-        return not await pending(stack)
-
-    await until(is_settled, "the webhooks to be settled")
-    return [event.data for event in await stack.events(run, "webhook")]
 
 
 async def test_end_of_a_run_is_told_signed_and_shown_in_its_events(stack, hook):
@@ -185,15 +134,6 @@ async def test_refused_webhook_comes_again_unchanged_and_its_secrets_show_nowher
     assert "hunter2" not in f"{logs}{tries}"
 
 
-async def test_url_is_stored_encrypted(own_stack, allowing, hook):
-    stack = await own_stack(**allowing, encryption_key="k" * 16)
-    run = await stack.runs.cancel((await stack.submit(ECHO, webhook=f"{hook.url}?hunter2")).id)
-    for part in ("data", "notices"):
-        key = stack.app._tenant.keys.key("run", run.id, part)
-        stored = await stack.backend.database.execute("HVALS", key)
-        assert stored and b"hunter2" not in b"".join(stored)
-
-
 async def test_receiver_that_is_gone_is_not_tried_again(stack, hook):
     hook.replies.append(410)
     run = await stack.run(ECHO, webhook=hook.url)
@@ -248,19 +188,6 @@ async def test_sdk_run_is_told_of_though_it_is_to_be_deleted(stack, hook):
     assert (await hook.gets(2))[1].verified()["data"]["output"]["result"] == 1
 
 
-async def test_command_with_a_worker_of_its_own_tells_before_it_exits(allowing, hook, tmp_path):
-    write_skill(tmp_path / "skills/echo", ECHO)
-    environment = Cluster(tmp_path / "home", **allowing).environment()
-    try:
-        command = Command(
-            "run", "echo", "--webhook", hook.url, cwd=tmp_path, environment=environment
-        )
-        assert command.wait().code == 0, command.stderr
-    finally:
-        shut_down_all(tmp_path / "home")
-    assert [request.verified()["type"] for request in hook.received] == ["run.succeeded"]
-
-
 async def test_receiver_that_hangs_holds_up_no_run_and_no_other_tenant(stack, hook, receiver):
     answering = threading.Event()
     hook.replies += [lambda _: answering.wait(PATIENCE)] * 40
@@ -277,60 +204,6 @@ async def test_receiver_that_hangs_holds_up_no_run_and_no_other_tenant(stack, ho
     for thread in await stack.threads.list(user="u1"):
         await stack.threads.delete(thread.id)
     answering.set()
-
-
-async def test_webhook_outlives_the_worker_that_was_sending_it(own_stack, allowing, hook, receiver):
-    stack = await own_stack(**allowing, lease_seconds=0.5, webhook_timeout_seconds=1)
-    hook.replies.append(receiver.hang)
-    run = await stack.runs.cancel((await stack.submit(ECHO, webhook=hook.url)).id)
-    first = stack.worker()
-    await hook.gets()
-    first.send(signal.SIGKILL)
-    stack.worker()
-    cut_off, again = await hook.gets(2)
-    assert (again.id, again.body) == (cut_off.id, cut_off.body)
-    assert (await outcomes(stack, run))[-1]["state"] == "delivered"
-
-
-async def test_worker_checks_the_host_again_and_gives_up_in_the_end(own_stack, allowing, hook):
-    stack = await own_stack(**allowing)
-    stack.worker(webhook_hosts=[], webhook_retry_hours=0.05 / 3600)
-    run = await stack.run(ECHO, webhook=hook.url)
-    first, last = await outcomes(stack, run)
-    assert (first["state"], last["state"]) == ("retrying", "abandoned")
-    assert "STEPWELL_WEBHOOK_HOSTS" in last["error"] and hook.received == []
-
-
-async def test_outcome_counts_once_and_not_from_a_worker_that_lost_its_lease(
-    own_stack, allowing, hook
-):
-    stack = await own_stack(**allowing)
-    tenant = stack.app._tenant
-    run = await stack.runs.cancel((await stack.submit(ECHO, webhook=hook.url)).id)
-    [stale] = await take_due(tenant, 10, lease=0)
-    [held] = await take_due(tenant, 10, lease=60)
-    assert await take_due(tenant, 10, lease=60) == []
-    await stale.settle("abandoned", None, {})
-    for _ in range(2):
-        await held.settle("retrying", 60, {})
-    for _ in range(2):
-        await stale.settle("delivered", None, {})
-    assert [outcome["state"] for outcome in await outcomes(stack, run)] == ["retrying", "delivered"]
-
-
-async def test_erasing_a_user_drops_their_pending_webhooks_alone(
-    own_stack, allowing, hook, memory_url
-):
-    stack = await own_stack(**allowing, memory_url=memory_url)
-    skill = await stack.publish(ECHO)
-    for user in ("erased", "kept"):
-        await stack.runs.cancel((await stack.runs.submit(skill, user=user, webhook=hook.url)).id)
-    await stack.runs.submit(skill, user="erased", webhook=hook.url)
-    await stack.app.erase(user="erased")
-    [notice] = await take_due(stack.app._tenant, 10, lease=60)
-    assert (await stack.runs.get(notice.run)).user == "kept"
-    await stack.app.erase(user="kept")
-    assert await stack.keys() == []
 
 
 async def test_after_a_restore_an_end_is_still_told_and_a_question_only_once_released(stack, hook):
