@@ -10,7 +10,7 @@ PACKAGES := --requirement $(LOCK) --editable '.[dev]'
 COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
 	--no-header --no-annotate --quiet $(ARGS)
 
-.PHONY: demo test lint lock settings-page install install-tune
+.PHONY: demo test lint lock settings-page install install-tune install-javascript
 
 demo: install
 	$(BIN)/stepwell demo
@@ -49,6 +49,10 @@ install-tune: install
 	$(BIN)/python -m pip install --quiet --no-compile $(TORCH)
 	$(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python --requirement $(TUNE_LOCK) \
 		|| $(BIN)/python -m pip install --quiet --no-deps --requirement $(TUNE_LOCK)
+
+# LangGraph's JavaScript SDK, for one test. It needs Node.js 20.
+install-javascript:
+	cd tests/server/javascript && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 
 $(BIN)/uv:
 	@test -n "$(PYTHON)" || { echo "Stepwell needs Python 3.11 or later, with venv" \

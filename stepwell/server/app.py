@@ -16,7 +16,6 @@ from stepwell.runtime.backend import Backend
 from stepwell.server import api, console, langgraph, mcp, status
 from stepwell.server.access import Access
 from stepwell.server.gate import Gate
-from stepwell.server.langgraph import run_streams, runs, thread_stream
 from stepwell.server.refusals import refusal
 from stepwell.server.revocation import Revocations
 
@@ -26,9 +25,6 @@ _ROUTERS = [
     *langgraph.ROUTERS,
     mcp.router,
     console.router,
-    runs.router,
-    run_streams.router,
-    thread_stream.router,
 ]
 
 

@@ -44,5 +44,5 @@ async def info() -> dict[str, Any]:
     return {
         "version": version("stepwell"),
         "langgraph_py_version": version("langgraph"),
-        "flags": {"assistants": True, "crons": True, "langsmith": False},
+        "flags": {"assistants": True, "crons": True, "langsmith": False, "strict_resume": True},
     }

@@ -4,9 +4,12 @@ from stepwell.server.langgraph import (
     assistants,
     crons,
     graphs,
+    run_streams,
+    runs,
     states,
     store,
     thread_search,
+    thread_stream,
     threads,
 )
 
@@ -17,5 +20,8 @@ ROUTERS = [
     thread_search.router,
     states.router,
     crons.router,
+    runs.router,
+    run_streams.router,
+    thread_stream.router,
     store.router,
 ]

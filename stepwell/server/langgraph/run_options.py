@@ -103,9 +103,8 @@ class Command(Body):
 
     @property
     def answers(self) -> bool:
-        """Null is an answer too, if the command says nothing else."""
-        is_given = "resume" in self.model_fields_set
-        return is_given and (self.resume is not None or not (self.update or self.goto))
+        """As in LangGraph, null is an answer only under an interrupt's id."""
+        return self.resume is not None
 
 
 class Place(Body):

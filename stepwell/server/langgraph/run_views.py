@@ -1,5 +1,6 @@
 """A stretch, and what it came to, in the SDK's shapes."""
 
+import json
 from typing import Any, Literal
 
 from stepwell.core.keys import decode
@@ -8,6 +9,7 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import moment
 from stepwell.runtime.stretch_log import Stop
 from stepwell.runtime.stretches import Stretch
+from stepwell.server.langgraph.live import as_json
 
 INTERRUPT = "__interrupt__"
 
@@ -30,7 +32,8 @@ _ARGUMENTS = ("input", "command", "config", "context", "interrupt_before", "inte
 async def as_run(tenant: Tenant, stretch: Stretch) -> dict[str, Any]:
     request, fields = await stretches.read_request(tenant, stretch), stretch.fields
     assistant = decode(fields.get("assistant", "")) or presets.default_id(decode(fields["skill"]))
-    arguments = {name: request.get(name) for name in _ARGUMENTS}
+    # A Python caller can submit text that the answer could not hold.
+    arguments = json.loads(as_json({name: request.get(name) for name in _ARGUMENTS}))
     if "command" in request:
         arguments["input"] = None
     return {

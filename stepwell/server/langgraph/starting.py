@@ -42,9 +42,10 @@ class Start:
         # A RemoteGraph that is a step of another graph sends its input again with the answers.
         if thread is None or (asked.input is not None and not asked.is_resumed_by_parent):
             return await self._submit(self.submission)
+        # In this order, so that a twin which gets in between is found and not collided with.
+        stopped = await stretches.current(self.caller.tenant, thread)
         if earlier := await self._sent_before(thread):
             return earlier
-        stopped = await stretches.current(self.caller.tenant, thread)
         if stopped and await self._takes_up(stopped) and (resumed := await self._resume(stopped)):
             return resumed
         if asked.command and asked.command.answers:
@@ -126,13 +127,15 @@ class Start:
 
     async def _check_steps(self, version: str | None) -> None:
         """LangGraph passes over the name of a step that it does not have."""
-        if named := self.asked.named_steps:
-            skill = await self.caller.tenant.backend.library.find(self.submission.skill, version)
-            for name in sorted(named - {*skill.nodes, "__end__"}) if skill.nodes else ():
-                raise InvalidInputError(
-                    f"Skill {skill.name!r} has no step {name!r:.80}. "
-                    f"Its steps are: {', '.join(skill.nodes)}."
-                )
+        if not (named := self.asked.named_steps - {"__end__"}):
+            return
+        skill = await self.caller.tenant.backend.library.find(self.submission.skill, version)
+        # A graph that a factory builds has no steps until it runs.
+        if skill.nodes and (unknown := named.difference(skill.nodes)):
+            raise InvalidInputError(
+                f"Skill {skill.name!r} has no step {min(unknown)!r:.80}. "
+                f"Its steps are: {', '.join(skill.nodes)}."
+            )
 
     def _fingerprint(self) -> str:
         return fingerprint(self.asked.model_dump(mode="json"))
@@ -156,30 +159,27 @@ def _answers(asked: RunRequest, questions: list[Question]) -> list[tuple[Questio
     """Whatever takes a run up passes its breakpoint."""
     passed = [(each, None) for each in questions if each.kind == "breakpoint"]
     by_id = {each.id: each for each in questions if each.kind != "breakpoint"}
-    if asked.is_resumed_by_parent:
-        given = asked.parents_answers
-    elif not (asked.command and asked.command.answers and by_id):
-        given = {}
-    elif _is_by_id(given := asked.command.resume):
-        for unknown in (
-            sorted(given.keys() - by_id.keys()) if asked.strict_resume is not False else ()
-        ):
-            raise ConflictError(
-                f"The interrupt {unknown} is not open, and may have been answered already. "
-                f"Open now: {', '.join(list(by_id)[:10])}."
-            )
-    elif len(by_id) == 1:
-        given = dict.fromkeys(by_id, given)
-    else:
-        raise InvalidInputError(
-            f"The thread has {len(by_id)} open interrupts: {', '.join(list(by_id)[:10])}. "
-            "Resume with an object from each one's id to its answer."
-        )
+    given = asked.parents_answers if asked.is_resumed_by_parent else {}
+    if asked.command and asked.command.answers and by_id:
+        given = _by_id(asked.command.resume, list(by_id), strict=asked.strict_resume is not False)
     return passed + [(by_id[id], value) for id, value in given.items() if id in by_id]
 
 
-def _is_by_id(resume: Any) -> bool:
-    return isinstance(resume, dict) and any(map(_QUESTION_ID.fullmatch, resume))
+def _by_id(resume: Any, open_ids: list[str], *, strict: bool) -> dict[str, Any]:
+    shown = ", ".join(open_ids[:10])
+    if isinstance(resume, dict) and any(map(_QUESTION_ID.fullmatch, resume)):
+        if strict and (unknown := resume.keys() - open_ids):
+            raise ConflictError(
+                f"The interrupt {min(unknown)!r:.80} is not open, and may have been answered "
+                f"already. Open now: {shown}."
+            )
+        return resume
+    if len(open_ids) > 1:
+        raise InvalidInputError(
+            f"The thread has {len(open_ids)} open interrupts: {shown}. "
+            "Resume with an object from each one's id to its answer."
+        )
+    return {open_ids[0]: resume}
 
 
 def _nothing_to_answer(thread: str, stopped: Stretch | None) -> ConflictError:

@@ -163,5 +163,5 @@ def _as_chunk(entry: Entry, data: dict[str, Any]) -> dict[str, Any] | None:
             return {"data": {step: None if data["update"] == {} else data["update"]}}
         case "custom":
             return {"data": data["value"]}
-    message = plain(AIMessageChunk(data["text"], id=data["call"]))
+    message = plain(AIMessageChunk(content=data["text"], id=data["call"]))
     return {"data": [message, {"langgraph_node": step}]}

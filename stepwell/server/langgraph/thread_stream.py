@@ -7,14 +7,16 @@ from urllib.parse import quote, urlencode
 
 from fastapi import Query
 
-from stepwell.core.errors import NotFoundError
+from stepwell.core.errors import NotFoundError, SkillError
 from stepwell.runtime import stretch_log, stretches
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.stretch_log import Stop
 from stepwell.runtime.stretches import Stretch
 from stepwell.server.caller import Asking
 from stepwell.server.langgraph.live import EventStream, as_event
 from stepwell.server.langgraph.run_streams import LastEventId
-from stepwell.server.langgraph.stream_parts import FROM_THE_START, Part, Parts, place_in
+from stepwell.server.langgraph.run_views import as_error
+from stepwell.server.langgraph.stream_parts import FROM_THE_START, Event, Part, Parts, place_in
 from stepwell.server.refusals import unsupported
 from stepwell.server.routing import api_router
 
@@ -76,16 +78,21 @@ async def _parts(tenant: Tenant, stretch: Stretch, modes: Set[str]) -> AsyncGene
                 yield part
     stop = await stretch_log.wait(tenant, stretch)
     if "state_update" in modes:
-        is_paused = stop.stretch.status == "interrupted"
-        values, _ = await (
-            stretch_log.state_at(tenant, stop)
-            if is_paused
-            else stretch_log.stored_state(tenant, stretch)
-        )
-        yield Part((place[0], place[1] + 1), "state_update", {"values": values})
+        yield Part((place[0], place[1] + 1), *await _state_update(tenant, stop))
     if has_lifecycle:
         done = {"run_id": stretch.id, "status": "run_done", "run_status": stop.stretch.status}
         yield Part((place[0], place[1] + 2), "metadata", done)
+
+
+async def _state_update(tenant: Tenant, stop: Stop) -> Event:
+    try:
+        if stop.stretch.status == "interrupted":
+            values, _ = await stretch_log.state_at(tenant, stop)
+        else:  # An output may be only a part of the state.
+            values, _ = await stretch_log.stored_state(tenant, stop.stretch)
+    except SkillError as error:
+        return "error", as_error(str(error), type(error).__name__)
+    return "state_update", {"values": values}
 
 
 def _as_id(place: tuple[int, ...]) -> str:
