@@ -17,10 +17,12 @@ if TYPE_CHECKING:
         NotFoundError,
         SkillError,
         StepwellError,
+        ToolError,
         UnavailableError,
     )
     from stepwell.core.memories import Memory
     from stepwell.core.passages import Passage
+    from stepwell.graphs.agent.direct import call_tool
     from stepwell.graphs.attempt import blocking, current_run
     from stepwell.graphs.context import build_context, recall, remember, remember_turns, retrieve
     from stepwell.graphs.effects import effect, effect_key
@@ -42,11 +44,13 @@ __all__ = [
     "Run",
     "SkillError",
     "StepwellError",
+    "ToolError",
     "UnavailableError",
     "ask",
     "blocking",
     "build_context",
     "call_skill",
+    "call_tool",
     "chat_model",
     "connect",
     "connect_sync",
@@ -68,6 +72,7 @@ _MODULES = {
     "core.errors": tuple(name for name in __all__ if name.endswith("Error")),
     "core.memories": ("Memory",),
     "core.passages": ("Passage",),
+    "graphs.agent.direct": ("call_tool",),
     "graphs.attempt": ("blocking", "current_run"),
     "graphs.context": ("build_context", "recall", "remember", "remember_turns", "retrieve"),
     "graphs.effects": ("effect", "effect_key"),

@@ -1,5 +1,7 @@
 """Every error that Stepwell raises. Each message names the cause and the remedy."""
 
+from typing import Any
+
 
 class StepwellError(Exception):
     """The base of every error that Stepwell raises."""
@@ -23,6 +25,14 @@ class GrantError(StepwellError):
 
 class SkillError(StepwellError):
     """A skill cannot be read or loaded, or one of its steps broke a rule of the runtime."""
+
+
+class ToolError(StepwellError):
+    """A tool failed. Its `result` is the text of the error, or the JSON that this text holds."""
+
+    def __init__(self, text: str, result: Any = None) -> None:
+        super().__init__(text)
+        self.result = text if result is None else result
 
 
 class UnavailableError(StepwellError):

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+from stepwell.core.errors import ToolError
 from stepwell.core.passages import Passage
 from stepwell.core.plain import fingerprint
 
@@ -81,6 +82,8 @@ def _signature(error: BaseException) -> str:
     """Its class, its HTTP status and its line. Never its message, which may quote a user."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, ToolError) and error.__cause__:
+        return _signature(error.__cause__)
     fields = vars(error)
     status = fields.get("status_code") or getattr(fields.get("response"), "status_code", None)
     is_http = isinstance(status, int) and 100 <= status < 600

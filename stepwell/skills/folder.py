@@ -55,10 +55,9 @@ class SkillFolder:
     @property
     def entry_modules(self) -> list[str]:
         """What a worker imports. Scripts run as programs, and import as programs do."""
-        if GRAPH in self.files:
-            return [GRAPH]
         grants_functions = any("/" not in grant for grant in self.manifest.tools)
-        return [TOOLS] if grants_functions and TOOLS in self.files else []
+        wanted = [GRAPH, TOOLS] if grants_functions else [GRAPH]
+        return [name for name in wanted if name in self.files]
 
     @property
     def has_code(self) -> bool:

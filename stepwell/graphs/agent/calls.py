@@ -7,13 +7,13 @@ from langgraph.errors import GraphBubbleUp
 
 from stepwell.core.errors import FencedError, GrantError, SkillError, UnavailableError
 from stepwell.graphs.agent.activation import Offer
-from stepwell.graphs.agent.tool import Tool, as_text
+from stepwell.graphs.agent.tool import Arguments, Tool, as_text
 from stepwell.graphs.attempt import Attempt
 from stepwell.graphs.pauses import ask
 from stepwell.graphs.steps import describe
 
 # These are for an operator to mend. A model could only try to talk its way round them.
-_NOT_FOR_THE_MODEL = (GraphBubbleUp, FencedError, GrantError, SkillError, UnavailableError)
+NOT_THE_TOOLS_FAULT = (GraphBubbleUp, FencedError, GrantError, SkillError, UnavailableError)
 _CHOICES = (
     'Answer {"action": "approve"}, {"action": "edit", "arguments": {...}} or '
     '{"action": "reject", "reason": "..."}.'
@@ -28,7 +28,7 @@ async def perform(attempt: Attempt, tool: Tool, call: ToolCall) -> dict[str, Any
     tally.relied_on(step, tool.parameters)
     arguments, preface = call["args"], ""
     if tool.needs_approval(arguments):
-        verdict = _verdict(tool, call)
+        verdict = verdict_on(tool, arguments)
         if verdict["action"] == "reject":
             refusal = (
                 f"A person rejected this call, and it was not made. {verdict.get('reason', '')}"
@@ -39,7 +39,7 @@ async def perform(attempt: Attempt, tool: Tool, call: ToolCall) -> dict[str, Any
             preface = f"A person changed the arguments to {as_text(arguments)}. The result:\n"
     try:
         result = await tool.call(**arguments)
-    except _NOT_FOR_THE_MODEL:
+    except NOT_THE_TOOLS_FAULT:
         raise
     except Exception as error:  # noqa: BLE001 - the skill's instructions say what to do about it
         return {"messages": [result_of(call, f"{preface}Error: {describe(error)}", failed=True)]}
@@ -57,10 +57,10 @@ def result_of(call: ToolCall, text: str, *, failed: bool = False, **details: Any
     )
 
 
-def _verdict(tool: Tool, call: ToolCall) -> dict[str, Any]:
+def verdict_on(tool: Tool, given: Arguments) -> dict[str, Any]:
     question = {
         "tool": tool.name,
-        "arguments": call["args"],
+        "arguments": given,
         "message": f"May {tool.name} be called with these arguments? {_CHOICES}",
     }
     # With an id of its own, the references inside the tool's schema still resolve.

@@ -10,6 +10,7 @@ from langgraph.types import Command, Send
 
 from stepwell.graphs.agent import activation
 from stepwell.graphs.agent.calls import perform, result_of
+from stepwell.graphs.agent.direct import with_tools
 from stepwell.graphs.agent.history import History, Summary
 from stepwell.graphs.agent.replies import MALFORMED, Reply, reply_to, unfit
 from stepwell.graphs.agent.toolbox import Toolbox
@@ -40,7 +41,7 @@ class Pending(TypedDict):
 def with_graph(skill: LoadedSkill) -> LoadedSkill:
     """The skill as it is, or as an agent if it has no graph of its own."""
     if skill.graph is not None:
-        return skill
+        return with_tools(skill) if skill.folder.manifest.tools else skill
     toolbox = Toolbox(skill)
     agent = Agent(skill.folder.instructions or skill.folder.description, toolbox)
     graph = StateGraph(State, input_schema=Conversation, output_schema=Conversation)

@@ -1,0 +1,84 @@
+"""`call_tool` in a graph."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from stepwell.testing import run_skill
+from tests.support.deployment import write_skill
+
+TOOLS = """
+def look_up(order: str): return {"order": order, "paid": True}
+def cancel(order: str): return f"{order} is cancelled"
+def fail(how: str):
+    if how == "raise":
+        raise KeyError("gone")
+    return "Error: gone" if how == "text" else {"error": "gone", "code": 7}
+"""
+GRANTS = '[tools]\nlook_up = "allow"\nfail = "allow"\ncancel = "ask"\n'
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(expression, manifest=GRANTS, **options):
+        source = f"""
+            async def work(state):
+                try: return {{"result": await {expression}}}
+                except ToolError as error: return {{"result": [str(error), error.result]}}
+        """
+        return run_skill(write_skill(tmp_path / "s", source, manifest, tools=TOOLS), **options)
+
+    return run
+
+
+def test_call_is_an_effect_and_gives_the_tools_json(run):
+    result = run("call_tool('look_up', order='A1')")
+    assert result.output["result"] == {"order": "A1", "paid": True}
+    assert result.effects == [{"name": "look_up", "arguments": {"order": "A1"}}]
+
+
+@pytest.mark.parametrize(
+    ("how", "caught"),
+    [
+        ("raise", ["KeyError: 'gone'"] * 2),
+        ("text", ["gone"] * 2),
+        ("object", ['{"error": "gone", "code": 7}', {"error": "gone", "code": 7}]),
+    ],
+)
+def test_each_form_of_failure_is_a_tool_error(run, how, caught):
+    assert run(f"call_tool('fail', how={how!r})").output["result"] == caught
+
+
+def test_grant_that_asks_waits_for_a_person_who_may_edit_or_reject(run):
+    call = "call_tool('cancel', order='A1')"
+    edit = {"action": "edit", "arguments": {"order": "B2"}}
+    assert run(call, answers=[edit]).output["result"] == "B2 is cancelled"
+    rejected = run(call, answers=[False])
+    assert "a person rejected the call of 'cancel'" in rejected.error
+    assert rejected.effects == run(call).effects == []
+
+
+@pytest.mark.parametrize(
+    ("call", "manifest", "cause"),
+    [
+        ("call_tool('cancel')", '[tools]\nfail = "allow"', "granted no tool 'cancel'"),
+        ("call_tool('cancel')", "", "Add it under [tools]"),
+        ("call_tool('look_up', ordre='A1')", GRANTS, "arguments do not fit"),
+    ],
+    ids=["another grant", "no grants", "misspelt"],
+)
+def test_mistake_of_the_graphs_fails_the_run_and_calls_nothing(run, call, manifest, cause):
+    result = run(call, manifest)
+    assert cause in result.error
+    assert result.effects == []
+
+
+def test_tool_of_an_mcp_server_is_reached(run, tmp_path, monkeypatch):
+    command = [sys.executable, str(Path(__file__).with_name("ticket_server.py"))]
+    server = {"command": command, "env": {"LOG": str(tmp_path / "log")}}
+    monkeypatch.setenv("STEPWELL_MCP_SERVERS", json.dumps({"tickets": server}))
+    grant = '[tools]\n"mcp/tickets/open_ticket" = "allow"'
+    result = run("call_tool('tickets__open_ticket', title='a leak')", grant)
+    assert result.output["result"] == "ticket for a leak"
