@@ -11,8 +11,9 @@ from stepwell.cli import (
     advise,
     demo,
     dev,
-    evaluate,
     drift,
+    evaluate,
+    extraction,
     init,
     keys,
     knowledge,
@@ -47,6 +48,7 @@ app.add_typer(keys.commands, name="keys")
 app.add_typer(memory.commands, name="memory")
 app.add_typer(knowledge.commands, name="knowledge")
 app.add_typer(skills.commands, name="skills")
+skills.commands.add_typer(extraction.commands)
 skills.commands.add_typer(drift.commands)
 app.add_typer(tune.commands, name="tune")
 

@@ -60,6 +60,14 @@ def find_secrets(files: Mapping[str, bytes]) -> list[str]:
     return found[:_SHOWN]
 
 
+def without_secrets(content: bytes) -> bytes:
+    """The file with `[secret]` in place of each one, and every other byte as it was."""
+    text = content.decode("latin-1")
+    for secret in sorted({text[start:end] for _, start, end in secret_spans(text)}, key=len)[::-1]:
+        text = text.replace(secret, "[secret]")
+    return text.encode("latin-1")
+
+
 def _is_text(content: bytes) -> bool:
     return b"\0" not in content[:1024] or content.startswith((b"\xff\xfe", b"\xfe\xff"))
 

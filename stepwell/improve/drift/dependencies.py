@@ -27,7 +27,7 @@ def changed_tools(runs: Sequence[EndedRun]) -> Iterator[Finding]:
                     changes[step] = run.at
                 latest[step] = tools
     for step, since in changes.items():
-        what = "The schema of this tool's arguments" if "/" in step else "An MCP server's tool list"
+        what = "The server's list of tools" if step.startswith("mcp/") else "The tool's schema"
         yield Finding(step=step, kind="tool_schema", evidence=f"{what} changed.", since=since)
 
 

@@ -12,7 +12,7 @@ from stepwell.improve.drift.rises import Flags, Rise, find_rises
 from stepwell.runtime.tallies import EndedRun
 
 # Failures get most of the false alarms that are allowed, since their rise must be caught soonest.
-_LEVELS: dict[Kind, float] = {"failures": 7e-4, "new_error": 1e-4, "fixes": 4e-5, "path": 2e-5}
+_LEVELS: dict[Kind, float] = {"failures": 6e-4, "new_error": 3e-5, "fixes": 2e-5, "path": 1e-5}
 _FAILURE_FOCUS = 3
 
 

@@ -1,0 +1,1 @@
+"""From recorded tool calls to the draft of a skill."""

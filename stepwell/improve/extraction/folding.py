@@ -1,0 +1,139 @@
+"""The shape of one recording: which calls are a fix, a retry, a loop or a wait."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from itertools import takewhile
+from typing import Literal
+
+from stepwell.improve.extraction.conditions import separating
+from stepwell.improve.extraction.paths import key_of, places
+from stepwell.improve.extraction.recordings import Call, Recording
+
+_NESTING = 3
+_SAME_PURPOSE = 0.6
+_COMPARED_WORDS = 60
+
+
+@dataclass
+class Action:
+    calls: list[Call]
+    repeats: Literal["for_each", "until"] | None = None
+    fix: list["Action"] = field(default_factory=list)
+    """If the call failed, what was done before it was tried again."""
+    retry: "Action | None" = None
+
+    @property
+    def call(self) -> Call:
+        return self.calls[0]
+
+    @property
+    def last(self) -> Call:
+        return self.retry.last if self.retry else self.calls[-1]
+
+    def all_calls(self) -> Iterator[Call]:
+        yield from self.calls
+        for action in (*self.fix, *filter(None, [self.retry])):
+            yield from action.all_calls()
+
+
+def fold(recording: Recording) -> list[Action]:
+    return _Folder(recording).fold(0, len(recording.calls), depth=0)
+
+
+def likeness(one: Call, other: Call) -> float:
+    """From 0 to 1. One tool, such as a shell, may serve many purposes."""
+    if one.tool != other.tool:
+        return 0
+    first, second = (key_of(call.arguments).split()[:_COMPARED_WORDS] for call in (one, other))
+    return (1 + 9 * SequenceMatcher(None, first, second, autojunk=False).ratio()) / 10
+
+
+def varying(calls: Sequence[Call]) -> list[str]:
+    return [k for k in calls[0].arguments if len({key_of(c.arguments[k]) for c in calls}) > 1]
+
+
+class _Folder:
+    def __init__(self, recording: Recording) -> None:
+        self._calls, self._said = recording.calls, "\n".join(recording.said)
+        self._lists: dict[int, set[str]] = {}
+
+    def fold(self, at: int, end: int, depth: int) -> list[Action]:
+        actions = []
+        while at < end:
+            action, at = self._action(at, end, depth)
+            actions.append(action)
+        return actions
+
+    def _action(self, at: int, end: int, depth: int) -> tuple[Action, int]:
+        """The action that starts here, and where the next one does."""
+        call = self._calls[at]
+        if not call.failed:
+            action = self._repetition(at, end)
+            return action, at + len(action.calls)
+        again = self._retry_of(at, end)
+        if again is None:
+            return Action([call]), at + 1
+        if again == at + 1 and (depth >= _NESTING or _was_a_slip(call, self._calls[again])):
+            return self._action(again, end, depth)
+        if depth >= _NESTING:
+            return Action([call]), at + 1
+        if self._calls[again].failed:
+            retry, after = self._action(again, end, depth + 1)
+        else:
+            retry, after = Action([self._calls[again]]), again + 1
+        return Action([call], fix=self.fold(at + 1, again, depth + 1), retry=retry), after
+
+    def _retry_of(self, at: int, end: int) -> int | None:
+        scores = {
+            later: likeness(self._calls[at], self._calls[later]) for later in range(at + 1, end)
+        }
+        same = (later for later, score in scores.items() if score == 1)
+        alike = (
+            later for later, score in scores.items() if score and self._is_alike(at, later, score)
+        )
+        return next(same, None) or next(alike, None)
+
+    def _is_alike(self, at: int, later: int, score: float) -> bool:
+        """Arguments without sentences or commands in them do not change a tool's purpose."""
+        texts = (
+            v for n in (at, later) for v in self._calls[n].arguments.values() if isinstance(v, str)
+        )
+        return score >= _SAME_PURPOSE or not any(" " in text for text in texts)
+
+    def _repetition(self, at: int, end: int) -> Action:
+        first = self._calls[at]
+        form = (first.tool, first.arguments.keys(), False)
+        calls = list(
+            takewhile(lambda c: (c.tool, c.arguments.keys(), c.failed) == form, self._calls[at:end])
+        )
+        if len(calls) > 1 and not varying(calls):
+            if separating([calls[-1].value], [call.value for call in calls[:-1]]):
+                return Action(calls, "until")
+        elif len(calls) > 1 and self._come_from_a_list(calls, at):
+            return Action(calls, "for_each")
+        return Action([first])
+
+    def _come_from_a_list(self, calls: list[Call], at: int) -> bool:
+        columns = [[call.arguments[key] for call in calls] for key in varying(calls)]
+        named = [
+            isinstance(v, str | int) and " " not in str(v) and str(v) in self._said
+            for v in columns[0]
+        ]
+        if len(columns) == 1 and all(named):
+            return True
+        return any(key_of(c) in self._lists_in(earlier) for earlier in range(at) for c in columns)
+
+    def _lists_in(self, at: int) -> set[str]:
+        if at not in self._lists:
+            values = (value for _, value in places(self._calls[at].value))
+            self._lists[at] = {key_of(value) for value in values if isinstance(value, list)}
+        return self._lists[at]
+
+
+def _was_a_slip(failed: Call, retry: Call) -> bool:
+    """A wrong value that was simply corrected is the caller's to get right. An option is a fix."""
+    return any(
+        not isinstance(value, bool) and key_of(retry.arguments.get(key)) != key_of(value)
+        for key, value in failed.arguments.items()
+    )

@@ -1,0 +1,48 @@
+"""What was asked for, and the calls that did it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepwell.core.tool_results import parsed
+from stepwell.improve.redaction import Redaction
+
+MOST_CALLS = 200
+MOST_RECORDINGS = 50
+
+COMMANDS = frozenset({"command", "cmd", "sql", "script", "code", "shell"})
+"""The names of arguments whose text is run."""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    tool: str
+    arguments: dict[str, Any]
+    text: str
+    """The result, or the error."""
+    failed: bool = False
+    was_confirmed: bool = False
+    """The assistant had stopped to ask, and the user had agreed."""
+    value: Any = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "value", parsed(self.text))
+
+
+@dataclass(frozen=True)
+class Recording:
+    source: str
+    """For messages only: a draft never names where it came from."""
+    said: list[str]
+    """The user's messages, of which the first is the request."""
+    calls: list[Call]
+    user: str | None = None
+
+    @property
+    def request(self) -> str:
+        return "".join(self.said[:1])
+
+
+def redaction_for(recordings: Sequence[Recording]) -> Redaction:
+    recorded = [[each.said, [(c.arguments, c.value) for c in each.calls]] for each in recordings]
+    return Redaction(recorded, known=[each.user for each in recordings if each.user])
