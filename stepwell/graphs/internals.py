@@ -22,9 +22,10 @@ from langgraph.pregel import _retry, _runner
 from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop
 from langgraph.pregel._write import ChannelWrite
 from langgraph.runtime import Runtime
-from langgraph.types import Overwrite, PregelExecutableTask, RetryPolicy, _interrupt_id
+from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy, _interrupt_id
 
 from stepwell.core.plain import fingerprint
+from stepwell.graphs.amendments import stacked
 
 INTERRUPT: str = names.INTERRUPT
 
@@ -217,7 +218,9 @@ async def _arun(
 
 
 def _first(loop: PregelLoop, **options: Any) -> set[str] | None:
-    """How a subgraph begins."""
+    """How a graph begins."""
+    if supervisor.get() and not loop.is_nested and isinstance(loop.input, Command):
+        _stack_update(loop, loop.input)
     if supervisor.get() and loop.is_nested:
         loop.control = None  # It would drain by raising into its caller. The supervisor stops it.
         # In a delivery's first round LangGraph has every subgraph resume, and ignore its input.
@@ -226,6 +229,15 @@ def _first(loop: PregelLoop, **options: Any) -> set[str] | None:
         if loop.checkpoint_metadata.get("parents") != given.get(names.CONFIG_KEY_CHECKPOINT_MAP):
             given.pop(names.CONFIG_KEY_RESUMING, None)
     return _unsupervised_first(loop, **options)
+
+
+def _stack_update(loop: PregelLoop, command: Command[Any]) -> None:
+    """Have a command's update carry those that the checkpoint has had, and replace them."""
+    pending = loop.checkpoint_pending_writes
+    earlier = [(key, value) for task, key, value in pending if task == names.NULL_TASK_ID]
+    if earlier and isinstance(command.update, list):
+        loop.checkpoint_pending_writes = [w for w in pending if w[0] != names.NULL_TASK_ID]
+        loop.input = replace(command, update=stacked(loop.specs, earlier, command.update))
 
 
 async def _atick(runner: Any, tasks: Sequence[Any], **options: Any) -> AsyncIterator[None]:

@@ -14,9 +14,10 @@ end
 if change.abandoned then redis.call('HSET', thread_key(thread), 'abandoned', change.abandoned) end
 
 local run = change.run and load(change.run)
-if run then log(run, {type = 'edited', checkpoint = change.checkpoint, as_node = change.as_node, moves = change.moves}) end
+local moves = change.as_node ~= nil
+if run then log(run, {type = 'edited', checkpoint = change.checkpoint, as_node = change.as_node, moves = moves}) end
 -- The steps that it was waiting in are gone, and with them their questions.
-if run and change.moves and run.status == 'waiting' then
+if run and moves and run.status == 'waiting' then
   redis.call('DEL', key(run, 'questions'), key(run, 'scopes'), key(run, 'deadlines'))
   local id = change.question
   if id then

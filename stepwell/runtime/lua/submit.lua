@@ -1,6 +1,6 @@
 #!lua
 --include lib/giving_way.lua
--- The one script without allow-oom: a full Redis takes no new run, and finishes those it has.
+-- Without allow-oom: a full Redis takes no new run, and finishes those it has.
 local fields, request, if_busy, delay = cjson.decode(ARGV[1]), ARGV[2], ARGV[3], tonumber(ARGV[4])
 local webhook = ARGV[5] or ''
 

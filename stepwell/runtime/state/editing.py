@@ -2,29 +2,32 @@
 
 A step's id comes from its checkpoint, and names its journal and its questions. So where a step
 has begun, values are *amended*: added to that checkpoint, as `Command(update=...)` would add them.
-Elsewhere LangGraph's own update makes a new checkpoint, and chooses the next steps afresh.
+LangGraph's own update, which makes a new checkpoint and chooses the next steps afresh, serves an
+idle thread, and the *moves* that `standing.py` allows.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.channels import EphemeralValue
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import END
-from langgraph.types import Command, PregelTask, StateSnapshot, StateUpdate
+from langgraph.types import Command, StateUpdate
 
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.plain import fingerprint
 from stepwell.runtime import reading
+from stepwell.runtime.assistant import provide_assistant
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.checkpoints.internals import NULL_TASK_ID
 from stepwell.runtime.records import Run
 from stepwell.runtime.state import writes
 from stepwell.runtime.state.exclusion import Turn, taking_turn
+from stepwell.runtime.state.standing import AS_NODE, Standing, refusal
 from stepwell.runtime.state.views import View, no_such_checkpoint, program_of, viewing
 from stepwell.runtime.submission import is_reserved
 from stepwell.runtime.thread_search import Summary
+from stepwell.skills.names import ASSISTANT, canonical
 
 _INPUT = "__input__"
 
@@ -58,6 +61,8 @@ async def _writer(tenant: Tenant, thread: Summary) -> tuple[str, str]:
             f"Thread {thread.id!r} has no skill yet, so its state has no keys. Submit a run to "
             "it first, or name the skill as graph_id in its metadata."
         )
+    if canonical(name) == ASSISTANT:
+        await provide_assistant(tenant.backend.library)
     live = await tenant.backend.library.resolve(name)
     return live.name, live.digest
 
@@ -90,10 +95,10 @@ class _Edit:
         if saved is None and (checkpoint or view.namespace):
             raise no_such_checkpoint(view.thread, checkpoint or view.namespace)
         run = await self._unfinished_run()
-        if run and latest and saved is latest and latest.metadata.get("run_id") == run.id:
+        if run and latest and saved is latest and await self._has_begun(run, latest):
             return await self._within(run, latest, supersteps[0][0])
         if run and run.status != "failed":
-            raise self._refusal(run, "only its latest checkpoint can be changed")
+            raise refusal(run, "only its latest checkpoint can be changed")
         changed = await self._branch(saved, supersteps, {})
         self._turn.change |= {"abandoned": run.id} if run else {}
         return changed
@@ -115,26 +120,34 @@ class _Edit:
             return None
         return None if run.status == "failed" and thread.status == "idle" else run
 
+    async def _has_begun(self, run: Run, latest: CheckpointTuple) -> bool:
+        """A run that goes on from another's checkpoint can stop before it has one of its own."""
+        journal = self._tenant.keys.key("run", run.id, "journal")
+        is_own = run.status != "failed" or latest.metadata.get("run_id") == run.id
+        return is_own or bool(await self._tenant.backend.database.execute("EXISTS", journal))
+
     async def _within(
         self, run: Run, saved: CheckpointTuple, update: StateUpdate
     ) -> RunnableConfig:
-        view, as_node = self._view, update.as_node
-        state = await view.state(None)
-        begun = await self._with_effects(run, state.tasks)
-        at_breakpoint = {question.kind for question in run.questions} == {"breakpoint"}
-        can_reroute = not (view.namespace or begun or any(map(_is_under_way, state.tasks)))
-        moves = as_node is not None or (at_breakpoint and can_reroute)
-        if moves:
-            await self._check_move(run, state, begun, as_node)
-            # The run knows its own checkpoints by these.
-            marks = {key: value for key, value in saved.metadata.items() if is_reserved(key)}
-            changed = await self._branch(saved, [[update]], marks)
-            await self._ask_to_go_on(changed)
-        else:
+        standing = await Standing.of(self._tenant, run, self._view)
+        as_node = update.as_node or standing.router
+        if as_node is None:
             changed = await self._amend(run, saved, update.values)
+        else:
+            standing.check_move(as_node)
+            changed = await self._move(run, saved, update._replace(as_node=as_node))
         checkpoint = changed["configurable"]["checkpoint_id"]
-        self._turn.change |= {"run": run.id, "checkpoint": checkpoint, "moves": moves}
+        self._turn.change |= {"run": run.id, "checkpoint": checkpoint}
         self._turn.change |= {"as_node": as_node} if as_node else {}
+        return changed
+
+    async def _move(self, run: Run, saved: CheckpointTuple, update: StateUpdate) -> RunnableConfig:
+        if saved.metadata.get("run_id") != run.id and writes.earlier_amendment(saved):
+            raise refusal(run, "with as_node its own update would be applied a second time")
+        # The run knows its own checkpoints by these.
+        marks = {key: value for key, value in saved.metadata.items() if is_reserved(key)}
+        changed = await self._branch(saved, [[update]], marks | {AS_NODE: update.as_node})
+        await self._ask_to_go_on(changed)
         return changed
 
     async def _amend(self, run: Run, saved: CheckpointTuple, values: Any) -> RunnableConfig:
@@ -156,40 +169,10 @@ class _Edit:
             amendment = await writes.amendment(view, saved, first.values)
             # LangGraph's update would leave out what was amended before.
             if writes.earlier_amendment(saved):
-                supersteps = [[StateUpdate(Command(update=amendment), first.as_node)]]
+                carried: Any = Command(update=amendment)
+                supersteps = [[StateUpdate(carried, first.as_node)]]
         with writes.as_bad_input():
-            return await view.graph.abulk_update_state(config, supersteps)  # type: ignore[arg-type]
-
-    async def _with_effects(self, run: Run, tasks: Sequence[PregelTask]) -> list[PregelTask]:
-        """The steps that have called an effect or another skill."""
-        key = self._tenant.keys.key("run", run.id, "journal")
-        scopes = set()
-        for packed in await self._tenant.backend.database.execute("HVALS", key):
-            entry = await self._tenant.payloads.get(run.thread, packed)
-            scopes.add(entry["scope"].partition("|")[0])
-        return [task for task in tasks if scopes & {task.id, task.name, f"{task.name}:{task.id}"}]
-
-    async def _check_move(
-        self, run: Run, state: StateSnapshot, begun: list[PregelTask], as_node: str | None
-    ) -> None:
-        if self._view.namespace:
-            raise self._refusal(run, "as_node cannot be used inside a subgraph")
-        key = self._tenant.keys.key("run", run.id, "awaited")
-        has_children = await self._tenant.backend.database.execute("EXISTS", key)
-        if has_children or run.waiting_on == "timer":
-            raise self._refusal(run, "as_node cannot end its wait for a timer or another run")
-        for task in begun:
-            is_replaced = as_node == task.name and len(state.tasks) == 1
-            if as_node != END and not (is_replaced and self._starts_by_plain_edge(task)):
-                raise self._refusal(
-                    run, f"step {task.name!r} would start afresh and repeat its effects"
-                )
-
-    def _starts_by_plain_edge(self, task: PregelTask) -> bool:
-        """A step after a join, or a deferred one, stays due even if an update stands in for it."""
-        graph = self._view.graph
-        triggers = graph.nodes[task.name].triggers
-        return all(isinstance(graph.channels[name], EphemeralValue) for name in triggers)
+            return await view.graph.abulk_update_state(config, supersteps)
 
     async def _ask_to_go_on(self, changed: RunnableConfig) -> None:
         """The question that a breakpoint here would ask. With no step left, the run just ends."""
@@ -198,15 +181,3 @@ class _Edit:
             asked = {"step": ", ".join(steps), "value": {"next": steps}, "answer_schema": None}
             self._turn.question = self._tenant.payloads.pack(asked)
             self._turn.change["question"] = fingerprint(changed["configurable"]["checkpoint_id"])
-
-    def _refusal(self, run: Run, cause: str) -> ConflictError:
-        other = "submit a new run" if run.status == "failed" else "cancel the run first"
-        return ConflictError(
-            f"Run {run.id} is unfinished on thread {run.thread!r}, and {cause}. Update the latest "
-            f"state without as_node, or {other}."
-        )
-
-
-def _is_under_way(task: PregelTask) -> bool:
-    """Whether it is a subgraph that has stopped partway."""
-    return isinstance(task.state, StateSnapshot) and task.state.metadata is not None

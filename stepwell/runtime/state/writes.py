@@ -5,21 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from langgraph.channels import BinaryOperatorAggregate, LastValue
 from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 from langgraph.graph import StateGraph
-from langgraph.types import Overwrite
 from pydantic import BaseModel
 
 from stepwell.core.errors import InvalidInputError, StepwellError
 from stepwell.core.schemas import misfit
+from stepwell.graphs.amendments import Writes, as_overwrite, stacked
 from stepwell.graphs.inputs import update_schema
 from stepwell.graphs.steps import describe
 from stepwell.runtime.checkpoints.internals import NULL_TASK_ID
 from stepwell.runtime.state import internals
 from stepwell.runtime.state.views import View
-
-Writes = list[tuple[str, Any]]
 
 
 @contextmanager
@@ -51,7 +48,7 @@ def check_values(view: View, values: Any) -> None:
         raise InvalidInputError(
             f"The values are {values!r:.120}. Give an object with some of: {', '.join(keys)}."
         )
-    ordinary = {key: value for key, value in values.items() if not internals.overwrites(value)}
+    ordinary = {key: value for key, value in values.items() if not as_overwrite(value)}
     if fault := misfit(ordinary, update_schema(builder)):
         raise InvalidInputError(f"The values do not fit the state: {fault}. Correct them.")
 
@@ -70,32 +67,13 @@ async def amendment(view: View, saved: CheckpointTuple | None, values: Any) -> W
         saved = CheckpointTuple(view.at(), empty_checkpoint(), {"step": -1})
     channels = view.graph.channels
     given = {"__root__": values} if "__root__" in channels and values is not None else values
-    writes, new = earlier_amendment(saved), list(copy.deepcopy(given or {}).items())
+    new = list(copy.deepcopy(given or {}).items())
     with as_bad_input():
         internals.ensure_message_ids(channels, new)
-        before = await _values(view, saved, writes)
-        for key, value in new:
-            channel = channels[key]
-            if isinstance(channel, BinaryOperatorAggregate) and key in before:
-                # LangGraph applies an amendment as one step, where order counts for less.
-                reduced = channel.from_checkpoint(before[key])
-                reduced.update([value])
-                value = Overwrite(reduced.get())
-            if isinstance(channel, LastValue) or internals.overwrites(value):
-                writes = [write for write in writes if write[0] != key]
-            writes.append((key, value))
-        _validate(view, await _values(view, saved, writes))
+        writes = stacked(channels, earlier_amendment(saved), new)
+        state = await internals.preview(view.graph, view.checkpointer, saved, writes)
+        _validate(view, state.values)
     return writes
-
-
-async def _values(view: View, saved: CheckpointTuple, writes: Writes) -> dict[str, Any]:
-    # A reducer may change its arguments in place.
-    saved, writes = (
-        saved._replace(checkpoint=copy.deepcopy(saved.checkpoint)),
-        copy.deepcopy(writes),
-    )
-    values = (await internals.preview(view.graph, view.checkpointer, saved, writes)).values
-    return {"__root__": values} if "__root__" in view.graph.channels else dict(values)
 
 
 def _validate(view: View, values: dict[str, Any]) -> None:

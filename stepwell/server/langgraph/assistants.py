@@ -19,6 +19,7 @@ from stepwell.server.langgraph.resolving import (
     default_assistant,
     default_assistants,
     resolve_assistant,
+    skill_known_as,
 )
 from stepwell.server.langgraph.threads import remove_threads
 from stepwell.server.routing import Body, api_router
@@ -76,7 +77,7 @@ class VersionChoice(Body):
 async def create_assistant(caller: Asking, body: NewAssistant) -> Json:
     choices = Choices(**{"name": "Untitled"} | await body.choices(caller))
     name = body.assistant_id or str(uuid.uuid4())
-    is_a_skills = any(name in (each.id, each.skill) for each in await default_assistants(caller))
+    is_a_skills = await skill_known_as(caller, name) is not None
     is_new = not is_a_skills and await presets.create(caller.tenant, name, caller.user, choices)
     taken = ConflictError(f"The assistant id {name} is taken. Choose another, or leave it out.")
     if not is_new and body.if_exists != "do_nothing":

@@ -18,22 +18,29 @@ async def resolve_assistant(caller: Caller, name: str) -> Preset:
     if not re.fullmatch(UUID, name):
         return await default_assistant(caller, name)
     # Skills come first, so that nobody can put an assistant of their own in a skill's place.
-    for preset in await default_assistants(caller):
-        if name in (preset.id, preset.skill):
-            return preset
+    if skill := await skill_known_as(caller, name):
+        return await default_assistant(caller, skill)
     stored = await presets.read(caller.tenant, name)
     if stored is None or not (stored.user is None or caller.owns(stored.user)):
         raise presets.no_such_preset(name)
     return stored
 
 
+async def skill_known_as(caller: Caller, assistant_id: str) -> str | None:
+    _, versions = await caller.tenant.backend.library.catalogue()
+    names = (version.name for version in versions or ())
+    return next((name for name in names if assistant_id in (name, presets.default_id(name))), None)
+
+
 async def default_assistant(caller: Caller, skill: str) -> Preset:
+    """A retired skill keeps its own, by which its waiting runs are resumed."""
     library = caller.tenant.backend.library
     if canonical(skill) == ASSISTANT:
         await provide_assistant(library)
     if not canonical(skill):
         raise NotFoundError(f"There is no skill {skill!r:.140}. `assistants.search()` lists them.")
-    return _default_of(await library.find(skill))
+    version = await library.find(skill)
+    return _default_of(version if version.approved else await library.resolve(skill))
 
 
 async def default_assistants(caller: Caller) -> list[Preset]:

@@ -24,7 +24,9 @@ class OpenQuestions:
     def __init__(self, questions: Sequence[Question], latest: Sequence[PregelTask]) -> None:
         self.by_task: dict[str, list[Shown]] = defaultdict(list)
         for question in questions:
-            self._place(question, latest)
+            # As in LangGraph, a breakpoint shows as steps that are next, and no interrupt.
+            if question.kind != "breakpoint":
+                self._place(question, latest)
 
     @classmethod
     async def of(cls, tenant: Tenant, thread: Summary, view: View) -> Self:
@@ -32,7 +34,7 @@ class OpenQuestions:
         return cls(questions, (await view.state(None)).tasks if questions else ())
 
     def _place(self, question: Question, tasks: Sequence[PregelTask]) -> None:
-        # A breakpoint interrupts no task, and a child's question interrupts none by its own id.
+        # A child's question interrupts no task by its own id, so the best match is taken.
         step = question.step.partition("/")[0]
         task = max(
             tasks,

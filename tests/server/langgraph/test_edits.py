@@ -55,6 +55,29 @@ async def test_a_waiting_step_goes_on_with_every_update_and_repeats_no_effect(se
     assert len(await served.stack.events(run, "edited")) == 2
 
 
+async def test_a_commands_update_comes_after_an_edit_of_the_same_keys(served, threads):
+    run = await ran(served, "pay", {"given": 0}, thread="t")
+    await threads.update_state("t", {"given": 1, "log": {"__overwrite__": ["one"]}})
+    await threads.update_state("t", {"log": ["two"]})
+    command = {"resume": True, "update": {"given": 2, "log": ["three"]}}
+
+    output = await (await served.sdk("admin")).runs.wait("t", run.skill, command=command)
+
+    assert (output["result"], output["log"]) == ([True, 2], ["one", "two", "three", "pay", "send"])
+
+
+async def test_a_run_that_goes_on_from_an_idle_threads_update_can_be_edited(served, threads):
+    pay, runs = await skill(served, "pay"), (await served.sdk("admin")).runs
+    await threads.create(thread_id="t", graph_id=pay)
+    await threads.update_state("t", {"given": 1})
+    await runs.wait("t", pay)
+
+    await threads.update_state("t", {"given": 2})
+
+    assert (await runs.wait("t", pay, command={"resume": True}))["result"] == [True, 2]
+    assert served.stack.marks == ["charged", "sent"]
+
+
 async def test_updates_at_once_are_all_kept(served, threads):
     await ran(served, "pay", thread="t")
     await asyncio.gather(*(threads.update_state("t", {"log": [n]}) for n in range(4)))
@@ -86,10 +109,14 @@ async def test_an_update_as_the_waiting_step_stands_in_for_it(served, threads):
     await threads.update_state("t", {"log": ["by hand"]}, as_node="pay")
 
     state = await threads.get_state("t")
-    assert (state["next"], state["interrupts"][0]["value"]) == (["send"], {"next": ["send"]})
+    assert (state["next"], state["interrupts"]) == (["send"], [])
+    await refused(409, "could repeat", threads.update_state("t", {}, as_node="__start__"))
+    await threads.update_state("t", {"log": ["two"]})
     with pytest.raises(ConflictError, match="not open"):
         await served.stack.runs.resume(run.id, True, question=run.questions[0].id)
-    assert (await served.stack.answer(run, None)).output["log"] == ["one", "by hand", "send"]
+    parts = (await served.sdk("admin")).runs.stream("t", run.skill, stream_mode="values")
+    states = [part.data async for part in parts if part.event == "values"]
+    assert states[-1]["log"] == ["one", "by hand", "two", "send"]
     assert served.stack.marks == ["charged", "sent"]
 
 
@@ -135,9 +162,20 @@ async def test_at_a_breakpoint_an_update_chooses_the_next_step_afresh(served, th
         builder.add_conditional_edges("plan", lambda state: state.get("given", "left"))
         graph = builder.compile(interrupt_before=["left", "right"])
     """)
-    await threads.update_state(run.thread, {"given": "right"})
+    for side in ("right", "left", "right"):
+        await threads.update_state(run.thread, {"given": side})
     assert (await served.stack.runs.get(run.id)).questions[0].value == {"next": ["right"]}
     assert (await served.stack.answer(run, None)).output["log"] == ["plan", "right"]
+
+
+async def test_at_a_breakpoint_an_update_keeps_the_step_that_a_command_chose(served, threads):
+    run = await served.stack.run("""
+        builder = StateGraph(State).add_node("plan", lambda state: Command(goto="act"))
+        builder.add_node("act", lambda state: {"result": state["given"]}).add_edge(START, "plan")
+        graph = builder.compile(interrupt_before=["act"])
+    """)
+    await threads.update_state(run.thread, {"given": 1})
+    assert (await served.stack.answer(run, None)).output["result"] == 1
 
 
 async def test_a_waiting_subgraphs_state_can_be_updated(served, threads):
@@ -185,9 +223,11 @@ async def test_a_message_added_while_waiting_keeps_its_id_and_counts_once(served
         )
         return (await threads.get_state(run.thread))["values"]["messages"]
 
+    await threads.update_state(run.thread, {"messages": {"__overwrite__": []}})
+    await say("hello")
     await say("mended", id=(await say("typo"))[-1]["id"])
     await served.stack.answer(run, "done")
-    assert [each["content"] for each in await say("bye")] == ["hi", "mended", "done", "bye"]
+    assert [each["content"] for each in await say("bye")] == ["hello", "mended", "done", "bye"]
 
 
 async def test_values_that_the_state_refuses_are_not_stored(served, threads):

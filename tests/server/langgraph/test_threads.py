@@ -1,8 +1,9 @@
 import asyncio
+import hashlib
 
 import pytest
 
-from stepwell.runtime import thread_records, thread_search
+from stepwell.runtime import presets, thread_records, thread_search
 from tests.support.deployment import until
 from tests.support.sdk_skills import ran, refused, skill
 
@@ -281,3 +282,19 @@ async def test_pruning_keeps_the_latest_state_whole(served):
     assert len(await threads.get_history("w")) == 1
     assert (await stack.answer(waiting, True)).status == "succeeded"
     assert stack.marks == ["charged", "sent"]
+
+
+async def test_metadata_and_assistants_are_encrypted_and_still_found(own_stack):
+    stack = await own_stack(encryption_key="k" * 16)
+    tenant, note = stack.app._tenant, {"title": "secret"}
+    await thread_records.create(tenant, "t", "ann", note)
+    await presets.create(
+        tenant, "a", "ann", presets.Choices(skill="s", name="secret", context=note)
+    )
+
+    assert await thread_search.count(tenant, thread_search.Wanted("ann", metadata=note)) == 1
+    for key in ("thread:t", "assistant:a"):
+        stored = await stack.backend.database.execute("HVALS", tenant.keys.base + key)
+        assert stored and not any(b"secret" in value for value in stored)
+    label = hashlib.sha256(b'["title", "secret"]').hexdigest()[:32]
+    assert [key for key in await stack.keys() if "label" in key and label not in key]

@@ -51,8 +51,9 @@ end
 
 local function expire_thread(thread)
   local updated, ttl, lifetime = unpack(redis.call('HMGET', thread_key(thread), 'updated', 'ttl', 'lifetime'))
-  local is_in_use = redis.call('EXISTS', thread_key(thread, 'line')) == 1
-  local time = (is_in_use and now or updated) + (ttl or lifetime)
+  local time = updated + (ttl or lifetime)
+  -- It stays while it is in use, and a very short ttl must not keep the reconciler spinning.
+  if redis.call('EXISTS', thread_key(thread, 'line')) == 1 then time = now + math.max(ttl or lifetime, 1000) end
   if time > now then return set_due('threads:due', thread, time) end
   redis.call('ZREM', base .. 'threads:due', thread)
   local runs = redis.call('ZRANGE', thread_key(thread, 'runs'), 0, -1)

@@ -1,0 +1,45 @@
+"""Updates that come one after another while a thread stands at one checkpoint.
+
+LangGraph applies them all as one step. There a plain key takes only one value, and nothing counts
+after an overwrite, so a later update has to take the place of an earlier one.
+"""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, LastValue
+from langgraph.channels.transcript import TranscriptChannel
+from langgraph.types import Overwrite
+
+Writes = list[tuple[str, Any]]
+
+_OVERWRITE = "__overwrite__"
+_REDUCING = (BinaryOperatorAggregate, DeltaChannel, TranscriptChannel)
+
+
+def stacked(
+    channels: Mapping[str, Any], earlier: Writes, later: Iterable[tuple[str, Any]]
+) -> Writes:
+    """Writes for one step that do what `earlier` and then `later` would do in two."""
+    writes = list(earlier)
+    for key, value in later:
+        channel = channels.get(key)
+        last = next((as_overwrite(old) for name, old in reversed(writes) if name == key), None)
+        if last and isinstance(channel, _REDUCING):
+            reduced = channel.from_checkpoint(copy.deepcopy(last.value))
+            reduced.update([value])
+            value = Overwrite(reduced.get())
+        if isinstance(channel, LastValue) or as_overwrite(value):
+            writes = [write for write in writes if write[0] != key]
+        writes.append((key, value))
+    return writes
+
+
+def as_overwrite(value: Any) -> Overwrite | None:
+    """JSON has two spellings for one."""
+    if isinstance(value, dict) and list(value) == [_OVERWRITE]:
+        return Overwrite(value[_OVERWRITE])
+    if isinstance(value, dict) and value.get("type") == _OVERWRITE and "value" in value:
+        return Overwrite(value["value"])
+    return value if isinstance(value, Overwrite) else None
