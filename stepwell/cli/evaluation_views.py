@@ -74,7 +74,9 @@ def _figures(result: Result) -> list[Text]:
 
 
 def _outcome(case: CaseResult) -> Text:
-    return _cause(case.diagnosis.cause) if case.diagnosis else Text("passes", "dim")
+    if case.diagnosis is None:
+        return Text("passes", "dim")
+    return Text.assemble(("fails: ", "red"), _cause(case.diagnosis.cause))
 
 
 def _cause(cause: Cause) -> Text:

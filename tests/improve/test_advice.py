@@ -172,6 +172,11 @@ def test_causes_in_an_evaluation_are_the_problems():
     assert recommended(advice(evidence_of(measured(None)))) == []
 
 
+def test_mechanism_whose_removal_loses_cases_is_kept():
+    removals = {"without memory": measured("memory"), "without knowledge": measured(None)}
+    assert recommended(advice(evidence_of(measured(None), removals))) == ["memory"]
+
+
 @pytest.mark.parametrize(("gained", "mechanism"), [(2, "RAG"), (8, "long context")])
 def test_whole_documents_win_only_by_more_than_chance(gained, mechanism):
     chunks = measured(*["retrieval"] * gained)

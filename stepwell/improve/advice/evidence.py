@@ -19,6 +19,11 @@ _PROBLEMS: dict[Cause, Problem] = {
     "behaviour": Problem.BEHAVIOUR,
     "context": Problem.WHOLE_DOCUMENT,
 }
+_REMOVALS = {
+    "without knowledge": Problem.FACTS,
+    "without memory": Problem.CONTINUITY,
+    "without procedure": Problem.PROCEDURE,
+}
 
 
 @dataclass(frozen=True)
@@ -51,16 +56,28 @@ def evidence_in(data: Any) -> Evidence:
     # These are floors: a few documents, say, are less to read than the corpus.
     timed = {Design(): report, RAG: chunks, LONG_CONTEXT: whole or chunks}
     return Evidence(
-        problems={
-            _PROBLEMS[cause]: f"{count} of {len(report.cases)} cases failed with the cause {cause}."
-            for cause, count in report.causes.items()
-            if cause in _PROBLEMS
-        },
+        problems=_problems(report),
         sizes=_sizes(chunks, forms.get("without knowledge"), retrieves=retrieves),
         seconds={design: result.seconds for design, result in timed.items()},
         chunks_fall_short=whole is not None and _is_better(whole, chunks),
         remarks=remarks,
     )
+
+
+def _problems(report: Report) -> dict[Problem, str]:
+    """What is missing, and what the skill has and would miss."""
+    total = len(report.cases)
+    missing = {
+        _PROBLEMS[cause]: f"{count} of {total} cases failed with the cause {cause}."
+        for cause, count in report.causes.items()
+        if cause in _PROBLEMS
+    }
+    needed = {
+        _REMOVALS[each.label]: f"Keep it: {each.label}, {len(each.lost)} of {total} cases are lost."
+        for each in report.comparisons
+        if each.label in _REMOVALS and len(each.lost) > len(each.gained)
+    }
+    return needed | missing
 
 
 def _sizes(result: Result, bare: Result | None, *, retrieves: bool) -> dict[str, int]:

@@ -20,7 +20,7 @@ REMEDIES: dict[Cause, str] = {
     "context": "Give it a longer context: a larger budget, or a model with more room.",
     "skill": "Give it the procedure: put the steps and their known fixes in the skill.",
     "behaviour": "Change the prompt or the code that reads these. If no prompt helps, fine-tune.",
-    "undetermined": "Read the evidence. More `sources`, `memories` or `steps` may settle it.",
+    "undetermined": "Mend the error or the case. Its `sources`, `memories` and `steps` are clues.",
 }
 
 _TOO_LONG = ("ContextOverflow", "too long for the model")
@@ -68,6 +68,10 @@ def _not_retrieved(case: Case, trace: Trace) -> Iterator[_Finding]:
     if missing := unretrieved(case, trace.steps):
         found = list(dict.fromkeys(p["source"] for step in trace.steps for p in step.passages))
         at, searches = _searches(trace.steps, "retrieve", found)
+        for position, step in enumerate(trace.steps):
+            for lookup in step.skipped_lookups:
+                at = min(at, position)
+                searches += f" The tuned router skipped the lookup of {shown(lookup['query'])}."
         for place, step in enumerate(trace.steps):
             if skipped := [lookup["query"] for lookup in step.skipped_lookups]:
                 at, searches = place, f"A tuned router skipped the lookup of {_listed(skipped)}."

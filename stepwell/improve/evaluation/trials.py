@@ -1,6 +1,7 @@
 """Running one case: in this process, with real retrieval and recall, and no real effect."""
 
 import asyncio
+import importlib
 import time
 import uuid
 from collections.abc import AsyncIterator
@@ -59,8 +60,10 @@ class Bench:
     timeout: float
 
     async def warm_up(self, manifest: Manifest) -> None:
-        """Or the first case would be timed with the start of a service, and a client's import."""
+        """Or the first case would be timed with the start of a service, and with imports."""
         backend = self.tenant.backend
+        for module in ("jsonschema", "stepwell.skills.routing"):
+            importlib.import_module(module)
         if manifest.memory != "none":
             await BoundMemory(backend.memory, f"eval-{uuid.uuid4()}", "eval", ()).recall("a", k=1)
         documents = BoundKnowledge(backend.memory, self.tenant.name, None, ())

@@ -9,6 +9,7 @@ from stepwell.demo.admin_api import serve
 from stepwell.demo.shop import Shop
 from stepwell.improve.cases import read_cases
 from stepwell.improve.evaluation.shelf import Shelf
+from stepwell.memory.knowledge.client import BoundKnowledge
 from tests.support.agents import HELLO, write_agent
 from tests.support.deployment import write_skill
 from tests.support.model_server import call
@@ -78,7 +79,7 @@ PLANTED = {
     "wrong kind": ('p", k=1', 'p", kind="preference"', "memory", 'gave "Likes tea"'),
     "small budget": ("budget=500", "budget=70", "context", "did not fit the context of step"),
     "lost step": (", discount]", "]", "skill", 'Skipped: "discount"'),
-    "lost lookup": ('await recall("membership", k=1)', "[]", "memory", "No step tried"),
+    "lost lookup": ('await recall("membership", k=1)', "[]", "memory", "No search for it"),
     "wrong order": ("price, discount]", "discount, price]", "skill", 'Skipped: "price"'),
     "wrong sum": ("// 2", "// 3", "behaviour", "and was still wrong"),
     "crash": ('{"text": block.text}', "1 / 0", "undetermined", "failed with an error"),
@@ -108,6 +109,31 @@ async def test_each_fault_planted_in_a_second_skill_gets_its_cause(lab):
         diagnosis = result.cases[0].diagnosis
         assert diagnosis.cause == cause, (name, diagnosis)
         assert evidence in diagnosis.evidence[0], name
+
+
+async def test_router_that_skips_a_needed_lookup_is_named(lab, monkeypatch):
+    async def skip(*_):  # In place of a router that was tuned badly.
+        return {"need": 0.1, "threshold": 0.5}
+
+    monkeypatch.setattr(BoundKnowledge, "skip", skip)
+    await ingest_fees(lab)
+    node = 'retrieve_node("fees", query="cost", into="policy", skippable=True)'
+    source = FEES.replace("[read_policy,", f'[("read_policy", {node}),')
+    report = await lab.measure(write_skill(lab.folder / "fees", source, FEES_GRANTS), GOLD)
+    assert report.causes == {"retrieval": 1}
+    assert 'router skipped the lookup of "cost"' in report.cases[0].diagnosis.evidence[0]
+
+
+async def test_lost_turns_and_endless_rounds_have_their_causes(lab):
+    source = """
+    def act(state):
+        if state["given"] == "round":
+            return Command(goto="act")
+        build_context(turns=[{"text": "I am Ann. " * 50}, {"text": "Who am I?"}], budget=60)
+    """
+    skill = write_skill(lab.folder / "s", source, "max_steps = 3")
+    cases = ({"name": it, "input": {"given": it}, "expected": 1} for it in ("round", "turns"))
+    assert causes(await lab.measure(skill, *cases)) == {"round": "skill", "turns": "context"}
 
 
 async def test_case_that_names_no_source_is_not_blamed_on_behaviour(lab):
