@@ -192,8 +192,9 @@ async def _hold_under_every_prefix(socket: Path) -> int:
 
     database = Database(f"unix://{socket}", patience=5)
     try:
-        keys = database.redis.scan_iter(count=1000)
-        prefixes = {found[1].decode() async for key in keys if (found := _PREFIX.match(key))}
+        async with database.client() as redis:
+            keys = redis.scan_iter(count=1000)
+            prefixes = {found[1].decode() async for key in keys if (found := _PREFIX.match(key))}
         return sum([await hold_unfinished(database, prefix) for prefix in prefixes])
     finally:
         await database.aclose()

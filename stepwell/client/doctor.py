@@ -11,12 +11,13 @@ from redis.exceptions import RedisError, ResponseError
 
 from stepwell.config.settings import Settings
 from stepwell.core.chat_models import open_chat_model
-from stepwell.core.database import Database, without_credentials
+from stepwell.core.database import Database
 from stepwell.core.errors import StepwellError
 from stepwell.core.keys import Keyspace
 from stepwell.core.local import redis_service
 from stepwell.core.local.program import OLDEST_VERSION
 from stepwell.core.settings import misspelt_variables
+from stepwell.core.wire.address import without_credentials
 from stepwell.memory.connection import MemoryConnection
 
 _PATIENCE_SECONDS = 1
@@ -138,7 +139,8 @@ def _check_persistence(info: Info) -> Check:
 async def _check_fsync(database: Database) -> Check:
     name, remedy = "redis fsync", "Set `appendfsync always`."
     try:
-        policy = (await database.redis.config_get("appendfsync")).get("appendfsync")
+        found = await database.execute("CONFIG", "GET", "appendfsync")
+        policy = found[1].decode() if found else None
     except ResponseError:
         policy = None
     if policy is None:

@@ -1,6 +1,7 @@
 """Settings, from arguments, `STEPWELL_*`, `.env` and `stepwell.toml`, in that order."""
 
 import json
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -38,6 +39,9 @@ class Settings(
 
     redis_url: str | None = Field(None, repr=False)
     """The Redis that holds state and skills. Unset, one starts under `home`."""
+
+    redis_replicas: int = Field(0, ge=0)
+    """How many replicas must have a write before it counts, so that no failover loses it."""
 
     prefix: str = Field("stepwell", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
     """Starts every Redis key, so that deployments can share a Redis."""
@@ -82,7 +86,8 @@ class Settings(
     def _check_redis_url(cls, url: str | None) -> str | None:
         if url and not _is_redis_url(url):
             raise ValueError(
-                "it should read redis://user:password@host:6379/0 (or rediss://, or unix:///path), "
+                "it should read redis://user:password@host:6379/0 (or rediss://, unix:///path, "
+                "redis+cluster://host,host or redis+sentinel://host,host/name), "
                 "with any / ? # or @ in the password percent-encoded"
             )
         return url or None
@@ -111,6 +116,8 @@ def variable_name(setting: str) -> str:
 
 
 def _is_redis_url(url: str) -> bool:
+    if re.match(r"rediss?\+(cluster|sentinel)://", url):
+        return "@" not in re.sub(r"^[^/]*//[^/?#]*", "", url)  # `Address` checks the rest.
     try:
         parts = urlsplit(url)
         port = parts.port

@@ -3,35 +3,33 @@
 import asyncio
 import math
 import time
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import structlog
 from redis import exceptions
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis.asyncio import Redis
 
-from stepwell.core.errors import FencedError, InvalidInputError, UnavailableError
+from stepwell.core.errors import FencedError, UnavailableError
 from stepwell.core.keys import Keyspace
-from stepwell.core.loops import block_on, run_on
+from stepwell.core.loops import block_on, run_on, running_loop
 from stepwell.core.scripts import Script
+from stepwell.core.wire.address import Address, Server, without_credentials
+from stepwell.core.wire.pipeline import Argument as Argument
+from stepwell.core.wire.pipeline import Pipeline
+from stepwell.core.wire.topology import Topology
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
-Argument = bytes | str | int | float
 
-OUTAGE_ERRORS = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError)
-_CONNECTIONS = 64
-_REPLY_SECONDS = 30
-_PROBE_SECONDS = 1
-
-
-def without_credentials(url: str) -> str:
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+# ASK is waited out too: while a slot is being moved, a script would find half of its keys.
+_OUTAGES = (
+    *(exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError),
+    *(exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterDownError),
+)
+_PASSING_REFUSALS = ("NOREPLICAS", "UNBLOCKED", "WAIT cannot be used with replica")
 
 
 class Database:
@@ -41,93 +39,113 @@ class Database:
     have been lost, so every script must be safe to run twice.
     """
 
-    def __init__(self, url: str, *, patience: float) -> None:
+    def __init__(self, url: str, *, patience: float, replicas: int = 0) -> None:
         self.url = url
         self.loop = asyncio.get_running_loop()
         self.patience = patience
+        self._address = Address.of(url)
+        self._topology = Topology(self._address)
+        self._replicas = replicas
+        self._parsers = self._address.client(self._address.seeds[0]).response_callbacks
+        self._pipelines: dict[object, dict[Server, Pipeline]] = {self.loop: {}}
         self._is_away = False
-        try:
-            pool = BlockingConnectionPool.from_url(
-                url,
-                max_connections=_CONNECTIONS,
-                timeout=None,
-                protocol=2,
-                socket_connect_timeout=2,
-                # redis-py's own goes through `wait_for`, which in Python 3.11 loses cancellations.
-                socket_timeout=None,
-                retry=Retry(NoBackoff(), 0),
-            )
-        except ValueError as error:
-            raise InvalidInputError(
-                f"STEPWELL_REDIS_URL is not a Redis URL: {error}. Write it as redis://host:6379/0."
-            ) from None
-        self.redis = Redis.from_pool(pool)
 
     async def execute(self, *command: Argument) -> Any:
-        return await run_on(self.loop, self._send(command))
+        keys = (part for part in command[1:4] if isinstance(part, str) and ":{" in part)
+        reply = await self._execute(command, next(keys, None))
+        parse = self._parsers.get(command[0])
+        return parse(reply) if parse else reply
 
     async def call(self, script: Script, keys: Keyspace, *arguments: Argument) -> Any:
+        base = keys.base
         try:
-            return await self.execute("EVALSHA", script.sha, 1, keys.base, *arguments)
+            return await self._execute(("EVALSHA", script.sha, 1, base, *arguments), base)
         except exceptions.NoScriptError:
-            return await self.execute("EVAL", script.source, 1, keys.base, *arguments)
-
-    async def answers(self) -> bool:
-        """For a probe, which cannot wait out an outage."""
-        try:
-            async with asyncio.timeout(_PROBE_SECONDS):
-                await self.execute("PING")
-        except (TimeoutError, UnavailableError, exceptions.ResponseError):
-            return False
-        return True
+            return await self._execute(("EVAL", script.source, 1, base, *arguments), base)
 
     def block(self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` for a caller that cannot await."""
         return block_on(self.loop, work)
 
-    async def aclose(self) -> None:
-        await self.redis.aclose()
+    @asynccontextmanager
+    async def client(self, key: str | None = None) -> AsyncIterator[Redis]:
+        """redis-py's client of the server that has `key`, for commands that hold a connection."""
+        try:
+            async with self._address.client(await self._topology.server_for(key)) as client:
+                yield client
+        except Exception:
+            self._topology.forget()
+            raise
 
-    async def _send(self, command: tuple[Argument, ...]) -> Any:
-        deadline = None
-        pause = 0.02
+    @asynccontextmanager
+    async def connected_here(self) -> AsyncIterator[None]:
+        """Give the running loop connections of its own, which spares each call two hand-overs."""
+        loop = asyncio.get_running_loop()
+        self._pipelines[loop] = {}
+        try:
+            yield
+        finally:
+            await _close(self._pipelines.pop(loop))
+
+    async def aclose(self) -> None:
+        await _close(self._pipelines[self.loop])
+
+    async def _execute(self, command: tuple[Argument, ...], key: str | None) -> Any:
+        pipelines = self._pipelines.get(running_loop())
+        if pipelines is None:
+            return await run_on(self.loop, self._execute(command, key))
+        deadline, pause = None, 0.0
         while True:
             try:
-                return await self._send_once(command)
-            except exceptions.AuthenticationError as error:
-                raise self._unavailable(f"refused the credentials ({error})") from None
-            except OUTAGE_ERRORS as error:
+                server = await self._topology.server_for(key)
+                pipeline = pipelines.get(server) or pipelines.setdefault(server, self._open(server))
+                reply = await pipeline.send(command, key)
+            except exceptions.RedisError as error:
+                self._raise_unless_outage(error)
+                self._topology.forget()
+                # A connection may have died while idle, so the first failure proves nothing.
+                if deadline is not None:
+                    self._note_outage(error, deadline)
                 deadline = deadline or time.monotonic() + self.patience
-                if time.monotonic() >= deadline:
-                    raise self._unavailable(f"cannot be reached ({error})") from None
-                if self.patience == math.inf and not self._is_away:
-                    self._is_away = True
-                    log.warning("waiting for Redis", url=without_credentials(self.url))
-            except exceptions.OutOfMemoryError:
-                raise UnavailableError(
-                    "Redis is full, so nothing was written. Raise its maxmemory, lower "
-                    "STEPWELL_RETENTION_DAYS or delete old threads, then try again."
-                ) from None
-            except exceptions.ResponseError as error:
-                if str(error).startswith("FENCED"):
-                    raise FencedError("This worker no longer holds the run.") from None
-                raise
+            else:
+                if self._is_away:
+                    self._is_away = False
+                    log.info("Redis is back")
+                return reply
             await asyncio.sleep(pause)
-            pause = min(pause * 2, 0.5)
+            pause = min(pause * 2 or 0.02, 0.5)
 
-    async def _send_once(self, command: tuple[Argument, ...]) -> Any:
-        try:
-            async with asyncio.timeout(_REPLY_SECONDS):
-                reply = await self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
-        except TimeoutError:
-            raise exceptions.TimeoutError(f"no reply in {_REPLY_SECONDS} s") from None
-        if self._is_away:
-            self._is_away = False
-            log.info("Redis is back")
-        return reply
+    def _open(self, server: Server) -> Pipeline:
+        return Pipeline(self._address.pool(server).make_connection, self._replicas)
+
+    def _raise_unless_outage(self, error: exceptions.RedisError) -> None:
+        if isinstance(error, exceptions.AuthenticationError):
+            raise self._unavailable(f"refused the credentials ({error})") from None
+        if isinstance(error, exceptions.OutOfMemoryError):
+            raise UnavailableError(
+                "Redis is full, so nothing was written. Raise its maxmemory, lower "
+                "STEPWELL_RETENTION_DAYS or delete old threads, then try again."
+            ) from None
+        if str(error).startswith("FENCED"):
+            raise FencedError("This worker no longer holds the run.") from None
+        if isinstance(error, exceptions.AskError) and self._address.kind != "cluster":
+            raise self._unavailable("is a Cluster, whose URL begins redis+cluster://") from None
+        if not (isinstance(error, _OUTAGES) or str(error).startswith(_PASSING_REFUSALS)):
+            raise error
+
+    def _note_outage(self, error: Exception, deadline: float) -> None:
+        if time.monotonic() >= deadline:
+            raise self._unavailable(f"cannot be reached ({error})") from None
+        if self.patience == math.inf and not self._is_away:
+            self._is_away = True
+            log.warning("waiting for Redis", url=without_credentials(self.url), cause=str(error))
 
     def _unavailable(self, cause: str) -> UnavailableError:
         return UnavailableError(
             f"Redis at {without_credentials(self.url)} {cause}. "
             "Check that it runs and that STEPWELL_REDIS_URL is right; `stepwell doctor` tests it."
         )
+
+
+async def _close(pipelines: dict[Server, Pipeline]) -> None:
+    await asyncio.gather(*(pipeline.aclose() for pipeline in pipelines.values()))

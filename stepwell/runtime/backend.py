@@ -36,7 +36,7 @@ class Backend:
         self.library = Library(database, settings.prefix)
         self.fleet = Fleet(database, settings.prefix)
         self.queue = Queue(database.url, settings.prefix)
-        self.signals = Signals(database.redis)
+        self.signals = Signals(database)
 
     @cached_property
     def live_skills(self) -> LiveSkills:
@@ -56,7 +56,7 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
             local = redis_service(settings)
             stack.callback(local.detach)
             url = f"unix://{await asyncio.to_thread(local.attach)}"
-        database = Database(url, patience=settings.outage_seconds)
+        database = Database(url, patience=settings.outage_seconds, replicas=settings.redis_replicas)
         stack.push_async_callback(database.aclose)
         memory = MemoryConnection(settings, patience=settings.outage_seconds)
         stack.push_async_callback(memory.aclose)

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from redis.asyncio import Redis
 from redis.asyncio.client import PubSub
 from redis.exceptions import RedisError
+
+from stepwell.core.database import Database
 
 Listener = Callable[[bytes | None], object]
 """Gets each message, and None whenever earlier ones may have been missed."""
@@ -16,8 +17,8 @@ _RECONNECT_SECONDS = 0.2
 
 
 class Signals:
-    def __init__(self, redis: Redis) -> None:
-        self._redis = redis
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._listeners: dict[str, set[Listener]] = {}
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -61,7 +62,11 @@ class Signals:
     async def _stay_connected(self) -> None:
         while True:
             try:
-                async with self._redis.pubsub() as pubsub, asyncio.TaskGroup() as group:
+                async with (
+                    self._database.client() as redis,
+                    redis.pubsub() as pubsub,
+                    asyncio.TaskGroup() as group,
+                ):
                     await pubsub.connect()  # type: ignore[no-untyped-call]
                     group.create_task(self._subscribe(pubsub))
                     await self._hear(pubsub)

@@ -48,7 +48,7 @@ async def test_redis_that_is_away_or_refuses_the_password_is_named_without_it(se
 async def test_full_redis_refuses_writes_and_still_serves_reads(server):
     async with connected(server.url) as database:
         await database.execute("SET", "key", "old")
-        await database.execute("CONFIG SET", "maxmemory", 1)
+        await database.execute("CONFIG", "SET", "maxmemory", 1)
         with pytest.raises(UnavailableError, match="Redis is full"):
             await database.execute("SET", "key", "new")
         assert await database.execute("GET", "key") == b"old"
@@ -69,7 +69,7 @@ async def test_other_threads_and_loops_can_use_it(database):
     assert await asyncio.to_thread(from_another_thread) == (b"a", b"b")
 
 
-async def test_more_callers_than_connections_wait_their_turn(database):
+async def test_callers_that_share_the_connection_each_get_their_own_reply(database):
     replies = await asyncio.gather(*(database.execute("ECHO", n) for n in range(300)))
     assert list(map(int, replies)) == list(range(300))
 

@@ -10,5 +10,5 @@ async def test_includes_are_relative_to_their_file_and_come_once(tmp_path, datab
     )
     script = Script(tmp_path / "sum.lua")
     assert script.source.count("local two") == 1
-    assert await database.execute("SCRIPT LOAD", script.source) == script.sha
+    assert await database.execute("SCRIPT", "LOAD", script.source) == script.sha.encode()
     assert await database.execute("EVALSHA", script.sha, 0) == 3

@@ -68,7 +68,7 @@ class Solitary:
 async def _take_a_step(settings: Settings, wakeup: Wakeup) -> None:
     async with open_backend(settings) as backend:
         backend.wait_out_outages()
-        leases, stage = Leases(backend, settings.max_deliveries), Stage(backend.library)
+        leases, stage = Leases(backend, settings.max_deliveries), Stage(backend)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, _wind_down, leases, settings.drain_seconds)
         claim = await Claim.take(Tenant(backend, wakeup.tenant), wakeup.run, leases.holder)

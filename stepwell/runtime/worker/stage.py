@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import structlog
 
@@ -14,17 +13,13 @@ from stepwell.config import limits
 from stepwell.core.errors import SkillError
 from stepwell.core.loops import LoopThread, run_on
 from stepwell.graphs.loading import blaming
+from stepwell.runtime.backend import Backend
 from stepwell.runtime.program import Program, load_program
-from stepwell.skills.folder import SkillFolder
 
 log = structlog.get_logger()
 
 _IDLE_SECONDS = 600
 _CLOSE_SECONDS = 5
-
-
-class Folders(Protocol):
-    async def folder(self, digest: str) -> SkillFolder: ...
 
 
 @dataclass
@@ -38,13 +33,16 @@ class _Loaded:
 class Stage:
     """A version's `lifespan` opens before its first run, and closes once it has been idle."""
 
-    def __init__(self, library: Folders) -> None:
-        self._library = library
+    def __init__(self, backend: Backend) -> None:
+        self._library = backend.library
         self._thread = LoopThread("graphs")
         self.loop = self._thread.loop
         self.loop.set_default_executor(ThreadPoolExecutor(limits.THREADS, "step"))
         self._loaded: dict[str, _Loaded] = {}
         self._keepers: set[asyncio.Task[None]] = set()
+        self._connections = AsyncExitStack()
+        connecting = self._connections.enter_async_context(backend.database.connected_here())
+        asyncio.run_coroutine_threadsafe(connecting, self.loop)
 
     @asynccontextmanager
     async def program(self, digest: str) -> AsyncIterator[Program]:
@@ -105,3 +103,4 @@ class Stage:
         for digest, loaded in list(self._loaded.items()):
             self._retire(digest, loaded)
         await asyncio.gather(*self._keepers)
+        await self._connections.aclose()

@@ -39,7 +39,7 @@ class Worker:
         self._leases = Leases(backend, max(self._settings.max_deliveries - _DELIVERIES_ALONE, 1))
         self._solitary = Solitary(backend)
         self._courier = Courier(backend)
-        self._stage = Stage(backend.library)
+        self._stage = Stage(backend)
         self._runs: set[asyncio.Task[None]] = set()
         self._untaken: set[Wakeup] = set()
         self._has_changed = asyncio.Event()

@@ -1,0 +1,1 @@
+"""Getting a command to the right Redis server, and its reply back."""
