@@ -6,6 +6,7 @@ from hypothesis import settings as hypothesis_settings
 
 from stepwell.config.settings import Settings
 from stepwell.core.database import Database
+from tests.support.redis_groups import RedisCluster
 from tests.support.redis_server import RedisServer
 
 pytest_plugins = [
@@ -27,7 +28,9 @@ for name in list(os.environ):
 
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory):
-    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+    """With STEPWELL_TEST_CLUSTER set, three nodes of a Cluster."""
+    kind = RedisCluster if os.environ.get("STEPWELL_TEST_CLUSTER") else RedisServer
+    with kind(tmp_path_factory.mktemp("redis")) as server:
         yield server
 
 

@@ -51,8 +51,6 @@ def configure_logging(level: str, *, omit: Collection[str] = ()) -> None:
     logging.captureWarnings(True)
     for name in _CHATTY:
         logging.getLogger(name).setLevel(max(threshold, logging.WARNING))
-    # It would repeat, five times a second and with a traceback, that Redis is away.
-    logging.getLogger("docket").setLevel(logging.ERROR)
 
 
 def ensure_logging() -> None:

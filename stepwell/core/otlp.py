@@ -20,8 +20,8 @@ from stepwell.core.errors import InvalidInputError
 log = structlog.get_logger()
 
 _CLOSE_SECONDS = 2
-# They would add spans for every queue message and request, some with arguments or errors' words.
-_MUTED = ("docket", "fastapi", "mcp-python-sdk")
+# They would add spans for every request, some with arguments or errors' words.
+_MUTED = ("fastapi", "mcp-python-sdk")
 _HEADER = r' *[A-Za-z0-9_.-]+ *=((?![",;\\])[ -~])*'
 _URL = r"https?://([^\s/@]+@)?([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/\S*)?"
 _FORMS = {

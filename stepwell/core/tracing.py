@@ -141,21 +141,6 @@ def current_traceparent() -> str | None:
 
 
 @contextmanager
-def unsampled() -> Iterator[None]:
-    """Keep a library's own spans out of the traces of a program that has its own provider."""
-    if not is_on():
-        yield
-        return
-    from opentelemetry import context
-
-    token = context.attach(_context_of(f"00-{1:032x}-{1:016x}-00"))
-    try:
-        yield
-    finally:
-        context.detach(token)
-
-
-@contextmanager
 def _current(
     span: Span, inner: trace.Span, no_fault: tuple[type[Exception], ...]
 ) -> Iterator[Span]:

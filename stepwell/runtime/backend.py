@@ -35,7 +35,7 @@ class Backend:
         self.cipher = Cipher(settings.encryption_key)
         self.library = Library(database, settings.prefix)
         self.fleet = Fleet(database, settings.prefix)
-        self.queue = Queue(database.url, settings.prefix)
+        self.queue = Queue(database, settings.prefix)
         self.signals = Signals(database)
 
     @cached_property
@@ -61,7 +61,6 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
         memory = MemoryConnection(settings, patience=settings.outage_seconds)
         stack.push_async_callback(memory.aclose)
         backend = Backend(settings, database, memory)
-        stack.push_async_callback(backend.queue.aclose)
         stack.push_async_callback(backend.signals.aclose)
         yield backend
 

@@ -55,4 +55,4 @@ def test_client_and_command_line_do_not_import_langgraph():
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "stepwell" in loaded.split()
-    assert not {"langgraph", "langchain_core", "docket", "fastembed"} & set(loaded.split())
+    assert not {"langgraph", "langchain_core", "fastembed"} & set(loaded.split())

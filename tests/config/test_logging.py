@@ -40,9 +40,8 @@ structlog.contextvars.bind_contextvars(run="r1", step="pay")
 log.debug("too fine")
 log.info("ours", odd={1, 2})
 logging.getLogger("library").info("theirs %s", "too")
-for chatty in ("httpx", "docket.worker", "uvicorn.access"):
+for chatty in ("httpx", "uvicorn.access"):
     logging.getLogger(chatty).info("chatter")
-logging.getLogger("docket.worker").warning("Redis is unavailable")
 logging.getLogger("httpx").warning("trouble")
 """)
     lines = [json.loads(line) for line in done.stderr.splitlines()]

@@ -12,7 +12,7 @@ from pathlib import Path
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [
-        *("docket", "jsonschema", "stepwell.cli.main", "stepwell.client.app"),
+        *("jsonschema", "stepwell.cli.main", "stepwell.client.app"),
         *("stepwell.graphs.pauses", "stepwell.runtime.worker.worker", __name__),
         "stepwell.server.serving",
     ]

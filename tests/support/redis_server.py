@@ -9,11 +9,12 @@ from tests.support.programs import free_port, wait_until
 
 
 class RedisServer:
-    def __init__(self, folder, *options, program=None):
-        port = free_port()
+    def __init__(self, folder, *options, program=None, file=None):
+        self.port = port = free_port()
         self.url = f"redis://127.0.0.1:{port}/0"
         self._command = [
             program or find_redis(),
+            *([file] if file else []),
             *("--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""),
             *options,
         ]

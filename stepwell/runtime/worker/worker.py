@@ -16,6 +16,7 @@ from stepwell.runtime.webhooks.courier import Courier
 from stepwell.runtime.worker.capacity import Room, Seat
 from stepwell.runtime.worker.claim import Claim
 from stepwell.runtime.worker.delivery import RELEASE_SECONDS, Delivery
+from stepwell.runtime.worker.intake import take_in
 from stepwell.runtime.worker.leases import RENEWALS_A_LEASE, Leases
 from stepwell.runtime.worker.reconciler import Reconciler
 from stepwell.runtime.worker.solitary import Solitary
@@ -41,8 +42,7 @@ class Worker:
         self._courier = Courier(backend)
         self._stage = Stage(backend)
         self._runs: set[asyncio.Task[None]] = set()
-        self._untaken: set[Wakeup] = set()
-        self._has_changed = asyncio.Event()
+        self._has_room = asyncio.Event()
         self._draining = asyncio.Event()
         self._started_at = datetime.now(UTC)
 
@@ -71,18 +71,12 @@ class Worker:
         self._draining.set()
         self._leases.drain()
         self._solitary.drain()
-        self._changed()
 
     async def run(self) -> None:
         """Returns once it has drained."""
         name = self._leases.holder.worker
-        consume = partial(
-            self._backend.queue.consume,
-            handle=self._on_message,
-            room=lambda: self._concurrency - len(self._runs),
-            lease=self._settings.lease_seconds,
-        )
-        intake = [_keep_running(partial(consume, queue)) for queue in self._queues]
+        take = partial(take_in, self._backend, room=self._free_seats, admit=self._admit)
+        intake = [_keep_running(partial(take, queue)) for queue in self._queues]
         intake.append(_keep_running(Reconciler(self._backend, self._room.slots, self._courier).run))
         upkeep = [_keep_running(self._leases.keep), _keep_running(self._heartbeat)]
         log.info("worker started", worker=name, queues=self._queues, concurrency=self._concurrency)
@@ -109,14 +103,11 @@ class Worker:
                 await asyncio.wait(self._runs, timeout=patience)
             self._leases.stop()
 
-    async def _on_message(self, wakeup: Wakeup) -> None:
-        await self._admit(wakeup)
-        # The queue hands out nothing more while this waits, so a full worker hoards no run.
-        # Nor is the message acknowledged, so it comes back if the worker dies before the take.
-        while not self._draining.is_set() and (
-            wakeup in self._untaken or len(self._runs) >= self._concurrency
-        ):
-            await self._has_changed.wait()
+    async def _free_seats(self) -> int:
+        while len(self._runs) >= self._concurrency:
+            self._has_room.clear()
+            await self._has_room.wait()
+        return self._concurrency - len(self._runs)
 
     async def _admit(self, wakeup: Wakeup) -> None:
         try:
@@ -125,18 +116,23 @@ class Worker:
             await self._pass_on(wakeup)
             return
         if seat:
-            self._untaken.add(wakeup)
             run = asyncio.create_task(self._serve(seat))
             self._runs.add(run)
-            run.add_done_callback(self._changed)
-            self._changed()
+            run.add_done_callback(self._ended)
+        else:  # It now waits in its skill's line.
+            await self._backend.queue.acknowledge(wakeup)
 
     async def _serve(self, seat: Seat) -> None:
         wakeup = seat.wakeup
         try:
             if self._draining.is_set():
                 return await self._pass_on(wakeup)
-            claim = await self._take(wakeup)
+            tenant = Tenant(self._backend, wakeup.tenant)
+            # One write carries both. If only the second arrives, the reconciler sends again.
+            claim, _ = await asyncio.gather(
+                Claim.take(tenant, wakeup.run, self._leases.holder),
+                self._backend.queue.acknowledge(wakeup),
+            )
             if isinstance(claim, Claim):
                 await self._leases.deliver(Delivery(claim, self._stage, seat))
             elif claim == "suspect":
@@ -146,22 +142,13 @@ class Worker:
         finally:
             await seat.leave()
 
-    async def _take(self, wakeup: Wakeup) -> Claim | str:
-        try:
-            tenant = Tenant(self._backend, wakeup.tenant)
-            return await Claim.take(tenant, wakeup.run, self._leases.holder)
-        finally:
-            self._untaken.discard(wakeup)
-            self._changed()
-
     async def _pass_on(self, wakeup: Wakeup) -> None:
         await self._backend.queue.send([wakeup._replace(ticket="")])
+        await self._backend.queue.acknowledge(wakeup)
 
-    def _changed(self, ended: asyncio.Task[None] | None = None) -> None:
-        self._runs.discard(ended)
-        self._backend.queue.resize()
-        self._has_changed.set()
-        self._has_changed.clear()
+    def _ended(self, run: asyncio.Task[None]) -> None:
+        self._runs.discard(run)
+        self._has_room.set()
 
     async def _heartbeat(self) -> None:
         holder = self._leases.holder

@@ -65,7 +65,7 @@ async def test_run_whose_message_was_lost_is_queued_again(own_stack):
     stack = await own_stack()
     run = await stack.submit("def work(state): pass")
     execute = stack.backend.database.execute
-    await execute("DEL", *await execute("KEYS", f"{stack.cluster.settings['prefix']}:queue:*"))
+    await execute("DEL", *await execute("KEYS", f"{stack.backend.fleet.keys.base}queue:*"))
     stack.worker()
     assert (await stack.wait(run)).status == "succeeded"
 
