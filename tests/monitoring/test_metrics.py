@@ -74,7 +74,7 @@ async def test_a_worker_reports_runs_steps_tokens_and_a_takeover(own_stack):
     assert page("tokens_total", skill=skill, model="scripted:small", direction="output") == 80
     assert page("queue_wait_seconds_count", queue="default") == 5
     assert (page("queue_depth"), page("queue_workers"), page("redis_up")) == (0, 1, 1)
-    assert not re.search(f"private|{stack.tenant}|{taken_over.id}|docket|_created", page.text)
+    assert not re.search(f"private|{stack.tenant}|{taken_over.id}|_created", page.text)
     assert names(page) <= documented()
 
 

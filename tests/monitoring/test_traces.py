@@ -148,14 +148,10 @@ def own_provider(monkeypatch):
     provider, provider.exported = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(provider.exported))
     monkeypatch.setattr("opentelemetry.trace._TRACER_PROVIDER", provider)
-    for module in ("docket.docket", "docket.worker"):  # They would keep this provider for good.
-        monkeypatch.setattr(f"{module}.tracer", provider.get_tracer(module))
     return provider
 
 
-async def test_a_run_joins_the_current_span_of_a_program_and_the_queue_adds_none(
-    stack, own_provider
-):
+async def test_a_run_joins_the_current_span_of_a_program(stack, own_provider):
     skill = await stack.publish("def step(state): pass")
     with own_provider.get_tracer("shop").start_as_current_span("checkout"):
         run = await stack.runs.submit(skill)
@@ -173,7 +169,7 @@ async def test_a_run_joins_the_current_span_of_a_program_and_the_queue_adds_none
 
 async def test_a_run_that_its_producer_did_not_sample_has_no_spans(stack, own_provider):
     dropped, kept = [await stack.publish("def step(state): pass") for _ in range(2)]
-    with tracing.unsampled():
+    with tracing.current(tracing.start_span("checkout", parent=f"00-{1:032x}-{1:016x}-00")):
         first = await stack.runs.submit(dropped)
     await stack.wait(first)
     await stack.runs.submit(kept)
@@ -207,7 +203,7 @@ async def test_the_memory_service_joins_the_trace_of_its_caller(stack, own_provi
 def test_unconfigured_tracing_imports_nothing():
     code = (
         "import sys; from stepwell.core import tracing as t; t.export_if_configured()\n"
-        "with t.current(t.start_span('a')), t.unsampled(): assert not t.current_traceparent()\n"
+        "with t.current(t.start_span('a')): assert not t.current_traceparent()\n"
         "print([name for name in sys.modules if name.startswith('opentelemetry')])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
