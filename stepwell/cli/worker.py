@@ -16,6 +16,7 @@ from stepwell.config import limits
 from stepwell.config.logging import configure_logging
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.listening import listen
+from stepwell.core.loops import tune_for_serving
 
 if TYPE_CHECKING:
     from stepwell.runtime.backend import Tenant
@@ -69,6 +70,7 @@ async def _serve(
     from stepwell.runtime.worker.probes import answering_probes
     from stepwell.runtime.worker.worker import Worker
 
+    tune_for_serving()
     backend.wait_out_outages()
     serving = Worker(backend, queues, concurrency)
     for stop in (signal.SIGTERM, signal.SIGINT):

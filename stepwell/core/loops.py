@@ -1,6 +1,7 @@
 """Running coroutines on an event loop that belongs to another thread."""
 
 import asyncio
+import gc
 import os
 import sys
 import threading
@@ -13,6 +14,7 @@ from stepwell.core.tracing import finish_exporting
 T = TypeVar("T")
 
 _EXIT_SECONDS = 2
+_ALLOCATIONS_A_COLLECTION = 50_000
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -39,6 +41,17 @@ def block_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T
         return future.result()
     finally:
         future.cancel()  # Ctrl-C in this thread must not leave the work running in the other.
+
+
+def tune_for_serving() -> None:
+    """For a process of ours that has its imports done and will run for long.
+
+    By default the collector runs every 700 allocations and often walks every imported module,
+    which took a fifth of a busy worker's time.
+    """
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
 
 
 def exit_despite_threads(code: int | str | None) -> NoReturn:
