@@ -76,9 +76,14 @@ def tiny_encoder(folder, texts):
 
     config = BertConfig(
         vocab_size=_save_tokenizer(folder, texts, for_chat=False),
-        **{"hidden_size": 32, "intermediate_size": 64, "initializer_range": 0.1},
-        **{"num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 64},
-        **{"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0},
+        hidden_size=32,
+        intermediate_size=64,
+        initializer_range=0.1,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        max_position_embeddings=64,
+        hidden_dropout_prob=0,
+        attention_probs_dropout_prob=0,
     )
     BertModel(config).save_pretrained(folder)
     return folder
@@ -90,8 +95,12 @@ def tiny_chat_model(folder, texts):
 
     config = LlamaConfig(
         vocab_size=_save_tokenizer(folder, [*texts, "system user assistant"], for_chat=True),
-        **{"hidden_size": 32, "intermediate_size": 64, "initializer_range": 0.2},
-        **{"num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 64},
+        hidden_size=32,
+        intermediate_size=64,
+        initializer_range=0.2,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        max_position_embeddings=64,
         eos_token_id=3,
     )
     LlamaForCausalLM(config).save_pretrained(folder)

@@ -97,7 +97,7 @@ def _measures(
 
     def costs(skips: list[bool]) -> list[float]:
         # Not only those that hit today, since retrieval may improve under the same router.
-        return [lost_hit_cost * it for it in skips[:needing]] + [not it for it in skips[needing:]]
+        return [lost_hit_cost * it if at < needing else not it for at, it in enumerate(skips)]
 
     def lost(skips: list[bool]) -> list[float]:
         return [skip for skip, is_hit in zip(skips, hits, strict=False) if is_hit]
