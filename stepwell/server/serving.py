@@ -1,6 +1,8 @@
 """Listening on a port."""
 
+import asyncio
 import contextlib
+import logging
 import socket
 from collections.abc import Iterator
 from typing import Self
@@ -48,7 +50,13 @@ class Server:
         await self._uvicorn.serve([self.listener])
 
     def stop(self) -> None:
+        logging.getLogger("uvicorn.error").addFilter(_is_no_cut_stream)
         self._uvicorn.should_exit = True
+
+
+def _is_no_cut_stream(record: logging.LogRecord) -> bool:
+    """Uvicorn says how many requests it cut, and would add a traceback for each."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 class _Uvicorn(uvicorn.Server):

@@ -1,8 +1,10 @@
 """Streams that outlive a server, a worker or their reader."""
 
 import asyncio
+import signal
 from contextlib import aclosing
 
+import httpx
 import pytest
 
 from tests.support.deployment import until
@@ -88,6 +90,25 @@ async def test_stream_misses_and_repeats_nothing_when_the_worker_is_killed(own_s
     assert_whole(parts)
     assert stack.marks == ["gate", "gate"]
     assert [data["attempt"] for data in data_of(parts, "metadata")] == [1, 2]
+
+
+async def test_server_that_stops_cancels_no_run_and_another_takes_its_reader(served):
+    stack, skill = served.stack, await served.stack.publish(GATED)
+    server = start_server(stack.cluster)
+    body = {"assistant_id": skill, "input": {"given": "slow"}, "on_disconnect": "cancel"}
+    async with serving(stack, server) as first:
+        http = await first.http()
+        async with http.stream("POST", "/runs/stream", json=body) as cut:
+            await stack.marked("gate")
+            server.send(signal.SIGTERM)
+            with pytest.raises(httpx.RemoteProtocolError):  # A clean end would pass for the run's.
+                await cut.aread()
+    stack.open()
+
+    rest = await (await served.http()).get(cut.headers["location"])
+
+    assert '"status":"success"' in rest.text
+    assert "Traceback" not in server.wait().stderr
 
 
 async def test_stream_goes_on_after_any_of_its_events(served):
