@@ -168,8 +168,12 @@ def _private_values(value: Any, kind: str | None) -> Iterator[tuple[str, str]]:
         if (embedded := _embedded_json(value)) is not None:
             yield from _private_values(embedded, kind)
             return
-        found = [(value[start:end], shape) for shape, start, end in _spans(value)]
-        for text, its_kind in [(value, kind), *found] if kind else found:
+        found = {value[start:end]: shape for shape, start, end in _spans(value)}
+        # An address or a number is known by its shape wherever it stands.
+        telling = {text: shape for text, shape in found.items() if shape in (SECRET, PERSONAL)}
+        for text, its_kind in (
+            telling | ({value: kind} if kind and value not in found else {})
+        ).items():
             if its_kind == PERSONAL and text.istitle() and len(words := text.split()) <= 3:
                 yield from ((word, PERSONAL) for word in words)  # "Dear Ada" names her too.
             yield text, its_kind

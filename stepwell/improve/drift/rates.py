@@ -95,7 +95,7 @@ class Rates:
         if family.kind in ("failures", "fixes") and not signal.is_inverse:
             columns = rise.start + np.flatnonzero((signal.hits & signal.watched)[rise.start : upto])
             met = Counter(
-                e for at in columns for e in self._runs[at].details(signal.step, "errors")
+                e for at in columns for e in self._runs[int(at)].details(signal.step, "errors")
             )
             evidence += "".join(f" Most often {error}." for error, _ in met.most_common(1))
         return Finding(

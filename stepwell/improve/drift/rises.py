@@ -19,6 +19,7 @@ LEAST_EARLIER = 10
 _YOUNG = 150
 _BEST_WINDOW = 50
 _OVER = 0.001
+_LEAST_SCORE = 2.5
 
 
 class Rise(NamedTuple):
@@ -40,23 +41,22 @@ def find_rises(
     because Fisher's test is conditional on this number.
     """
     totals, seen = hits.sum(axis=1), np.cumsum(watched, axis=1)
-    varies = (totals > 0) & (totals < watched.sum(axis=1))
-    if not varies.any():
-        return []
-    weights = varies * totals.astype(float) ** focus
-    signals, starts = np.nonzero(hits & varies[:, None])
-    runs = seen[signals, -1]
-    earlier_hits = np.arange(len(signals)) - np.searchsorted(signals, signals)
-    earlier_runs = seen[signals, starts] - 1
+    varies = (totals > 0) & (totals < seen[:, -1])
+    signals, starts = np.divmod(np.flatnonzero(hits), hits.shape[1])
+    earlier_hits = np.arange(len(signals)) - (np.cumsum(totals) - totals)[signals]
+    earlier_runs, runs = seen[signals, starts] - 1, seen[:, -1][signals]
     recent_runs = runs - earlier_runs
     counts = np.array([earlier_hits, earlier_runs, totals[signals] - earlier_hits, recent_runs])
+    if not _stands_out(earlier_hits, earlier_runs, runs, totals[signals]):
+        return []
 
+    weights = varies * totals.astype(float) ** focus
     # A long history has had more chances to raise a false alarm, and has power to spare.
     age = np.maximum(runs / _YOUNG, 1) ** 1.5
     window = np.minimum(recent_runs / _BEST_WINDOW, _BEST_WINDOW / recent_runs)
     limits = level * weights[signals] / weights.sum() * window / age
     log_p = _log_p(*counts)
-    found = (log_p <= np.log(limits)) & (earlier_runs >= LEAST_EARLIER)
+    found = (np.exp(log_p) < limits) & (earlier_runs >= LEAST_EARLIER)
     if from_zero:
         found &= earlier_hits == 0
 
@@ -68,6 +68,15 @@ def find_rises(
         if not _is_over(rise, int(quiet_runs)):
             rises.append(rise)
     return rises
+
+
+def _stands_out(*counts: NDArray[np.int64]) -> bool:
+    """A quick look at the standard scores, which spares a steady history the exact test."""
+    earlier_hits, earlier_runs, runs, hits = counts
+    rate = hits / runs
+    lack = rate * earlier_runs - earlier_hits
+    variance = rate * (1 - rate) * earlier_runs * (1 - earlier_runs / runs)
+    return bool((lack > _LEAST_SCORE * np.sqrt(variance)).any())
 
 
 def _is_over(rise: Rise, quiet_runs: int) -> bool:
@@ -94,7 +103,7 @@ def _log_p(*counts: NDArray[np.int64]) -> NDArray[np.float64]:
 
 def _log_choose(n: NDArray[np.int64], k: NDArray[np.int64]) -> NDArray[np.float64]:
     factorials = _log_factorials(int(n.max(initial=0)).bit_length())
-    return factorials[n] - factorials[k] - factorials[n - k]
+    return np.asarray(factorials[n] - factorials[k] - factorials[n - k])
 
 
 @cache

@@ -32,6 +32,7 @@ class Binder:
     def __init__(self, recordings: Sequence[Recording], redaction: Redaction) -> None:
         self.inputs: list[Input] = []
         self.notes: list[str] = []
+        self._shared: list[Input] = []
         self._recordings, self._redaction = recordings, redaction
         self._said = ["\n".join(recording.said) for recording in recordings]
         self._names = Names()
@@ -60,15 +61,10 @@ class Binder:
         """What the user said comes first: a result that repeats it is not its source."""
         if all(value and value == self._recordings[n].user for n, value in values.items()):
             return Value("current_run().user", "the run")
-        for known in self.inputs:
-            is_same = all(
-                n in known.values and key_of(known.values[n]) == key_of(v)
-                for n, v in values.items()
-            )
-            is_telling = all(map(is_distinctive, values.values())) or is_named_alike(
-                name, known.wanted_name
-            )
-            if is_same and is_telling:
+        is_telling = all(map(is_distinctive, values.values()))
+        for known in self._shared:
+            is_plausible = is_telling or is_named_alike(name, known.wanted_name)
+            if is_plausible and values.keys() <= known.values.keys() and _agree(known, values):
                 return self._use(known, scope)
         if self._were_said(values) and not self._is_secret(name, values):
             return self.input(name, values, scope)
@@ -138,6 +134,7 @@ class Binder:
             if not (filler or self._constant(label, _part(pieces, at))):
                 if " " not in "".join(first):  # An address or a path is better given whole.
                     del self.inputs[inputs_before:]
+                    self._shared = [each for each in self._shared if each in self.inputs]
                     return None
                 filler = self.input(label, _part(pieces, at), scope)
             if filler:
@@ -185,17 +182,15 @@ class Binder:
         return Value(literal(first)) if fits and self.is_public(first, (name,)) else None
 
     def _input_for(self, name: str, values: Values) -> Input:
-        """Branches that no recording took both of can share an input."""
-        for known in self.inputs:
-            shared = [n for n in values if n in known.values]
-            if known.wanted_name == name and all(
-                key_of(known.values[n]) == key_of(values[n]) for n in shared
-            ):
+        for known in self._shared:
+            if known.wanted_name == name and _agree(known, values):
                 known.values.update(values)
                 return known
-        return self.new_input(name, values)
+        self._shared.append(self.new_input(name, values))
+        return self._shared[-1]
 
     def new_input(self, name: str, values: Values) -> Input:
+        """One that no other argument takes, so that its absence can have a meaning."""
         public_name = self._names.new(self.public(name))
         self.inputs.append(Input(public_name, name, dict(values), is_required=False))
         return self.inputs[-1]
@@ -205,6 +200,12 @@ class Binder:
         key, kind = literal(input.name), annotation(input.values.values())
         code = f"request[{key}]" if input.is_required else f"needed(request, {key}, {kind})"
         return Value(code, "the input")
+
+
+def _agree(input: Input, values: Values) -> bool:
+    """In the recordings that have both, if there are any."""
+    both = input.values.keys() & values.keys()
+    return bool(both) and all(key_of(input.values[n]) == key_of(values[n]) for n in both)
 
 
 def _part(values: Values, key: str | int) -> Values:

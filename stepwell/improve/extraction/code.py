@@ -45,7 +45,7 @@ def _imports(code: str) -> str:
         return [name for name in names if name in code]
 
     ours = ", ".join(used("ToolError", "current_run", "pause_for"))
-    groups = [
+    groups: list[list[str | bool]] = [
         [
             "os.getenv(" in code and "import os",
             f"from typing import {', '.join(['Any', *used('NotRequired'), 'TypedDict'])}",
@@ -57,7 +57,7 @@ def _imports(code: str) -> str:
             "word_after(" in code and "from .words import word_after",
         ],
     ]
-    paragraphs = ("\n".join(line for line in group if line) for group in groups)
+    paragraphs = ("\n".join(str(line) for line in group if line) for group in groups)
     return "\n\n".join(filter(None, paragraphs))
 
 

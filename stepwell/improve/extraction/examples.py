@@ -51,7 +51,7 @@ def _stand_in(call: Call, inference: Inference, redaction: Redaction) -> Any:
     phrase = inference.phrases[call]
     if isinstance(kept, dict) and phrase not in text:
         text = json.dumps(kept | {"error": phrase}, ensure_ascii=False)
-    return f"Error: {text if read else phrase}"
+    return f"Error: {text if read and phrase in text else phrase}"
 
 
 def _masked(value: Any, redaction: Redaction, name: str = "") -> Any:

@@ -1,8 +1,8 @@
 """The shape of one recording: which calls are a fix, a retry, a loop or a wait."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
 from itertools import takewhile
 from typing import Literal
 
@@ -12,7 +12,6 @@ from stepwell.improve.extraction.recordings import Call, Recording
 
 _NESTING = 3
 _SAME_PURPOSE = 0.6
-_COMPARED_WORDS = 60
 
 
 @dataclass
@@ -22,6 +21,8 @@ class Action:
     fix: list["Action"] = field(default_factory=list)
     """If the call failed, what was done before it was tried again."""
     retry: "Action | None" = None
+    slips: list[Call] = field(default_factory=list)
+    """Failed tries before it, which the draft does not repeat."""
 
     @property
     def call(self) -> Call:
@@ -45,8 +46,8 @@ def likeness(one: Call, other: Call) -> float:
     """From 0 to 1. One tool, such as a shell, may serve many purposes."""
     if one.tool != other.tool:
         return 0
-    first, second = (key_of(call.arguments).split()[:_COMPARED_WORDS] for call in (one, other))
-    return (1 + 9 * SequenceMatcher(None, first, second, autojunk=False).ratio()) / 10
+    shared = 2 * len(one.words & other.words) / (len(one.words) + len(other.words))
+    return (1 + 9 * shared) / 10
 
 
 def varying(calls: Sequence[Call]) -> list[str]:
@@ -75,7 +76,9 @@ class _Folder:
         if again is None:
             return Action([call]), at + 1
         if again == at + 1 and (depth >= _NESTING or _was_a_slip(call, self._calls[again])):
-            return self._action(again, end, depth)
+            action, after = self._action(again, end, depth)
+            action.slips.insert(0, call)
+            return action, after
         if depth >= _NESTING:
             return Action([call]), at + 1
         if self._calls[again].failed:
@@ -85,21 +88,10 @@ class _Folder:
         return Action([call], fix=self.fold(at + 1, again, depth + 1), retry=retry), after
 
     def _retry_of(self, at: int, end: int) -> int | None:
-        scores = {
-            later: likeness(self._calls[at], self._calls[later]) for later in range(at + 1, end)
-        }
-        same = (later for later, score in scores.items() if score == 1)
-        alike = (
-            later for later, score in scores.items() if score and self._is_alike(at, later, score)
-        )
-        return next(same, None) or next(alike, None)
-
-    def _is_alike(self, at: int, later: int, score: float) -> bool:
-        """Arguments without sentences or commands in them do not change a tool's purpose."""
-        texts = (
-            v for n in (at, later) for v in self._calls[n].arguments.values() if isinstance(v, str)
-        )
-        return score >= _SAME_PURPOSE or not any(" " in text for text in texts)
+        failed, calls = self._calls[at], self._calls
+        later = [n for n in range(at + 1, end) if _has_same_purpose(failed, calls[n])]
+        same = [n for n in later if calls[n].arguments == failed.arguments]
+        return min(same or later, default=None)
 
     def _repetition(self, at: int, end: int) -> Action:
         first = self._calls[at]
@@ -131,9 +123,20 @@ class _Folder:
         return self._lists[at]
 
 
+def _has_same_purpose(one: Call, other: Call) -> bool:
+    """Only an argument that is a sentence or a command can change what a tool is for."""
+    values = [*one.arguments.values(), *other.arguments.values()]
+    is_general = any(isinstance(value, str) and " " in value for value in values)
+    return one.tool == other.tool and (not is_general or likeness(one, other) >= _SAME_PURPOSE)
+
+
 def _was_a_slip(failed: Call, retry: Call) -> bool:
-    """A wrong value that was simply corrected is the caller's to get right. An option is a fix."""
+    """A wrong value is the caller's to correct, unless it is a flag or the error names another."""
+    changed = [
+        k for k, v in failed.arguments.items() if key_of(retry.arguments.get(k)) != key_of(v)
+    ]
     return any(
-        not isinstance(value, bool) and key_of(retry.arguments.get(key)) != key_of(value)
-        for key, value in failed.arguments.items()
+        not isinstance(failed.arguments[key], bool)
+        and not re.search(rf"\b{re.escape(str(retry.arguments.get(key)))}\b", failed.text)
+        for key in changed
     )

@@ -9,7 +9,7 @@ from stepwell.improve.extraction.arguments import Binder, Scope
 from stepwell.improve.extraction.conditions import Condition, separating
 from stepwell.improve.extraction.folding import Action
 from stepwell.improve.extraction.loops import bind_loop
-from stepwell.improve.extraction.paths import key_of
+from stepwell.improve.extraction.paths import MISSING, key_of
 from stepwell.improve.extraction.phrases import phrase_of
 from stepwell.improve.extraction.procedure import Decision, Fix, Procedure, Source, Step, Value
 from stepwell.improve.extraction.recordings import Call, Recording
@@ -52,15 +52,12 @@ class Inference:
                 steps.append(step := self._step(columns.pop(0), scope))
                 scope, left_out = scope if step.for_each else scope.seeing(step.result), set()
                 continue
-            own = list(takewhile(lambda column: some.issuperset(column), columns))  # noqa: B023
+            own = list(takewhile(some.issuperset, columns))
             columns, last = columns[len(own) :], steps[-1] if steps else None
             condition = self._condition(some, among - some, scope)
             inner, _ = self._block(own, some, scope._replace(is_always_run=False))
-            if (
-                isinstance(last, Decision)
-                and some == left_out
-                and (last.is_two_way or not condition)
-            ):
+            is_else = isinstance(last, Decision) and (last.is_two_way or not condition)
+            if isinstance(last, Decision) and is_else and some == left_out:
                 last.otherwise, left_out = inner, set()
             else:
                 code, is_two_way = condition or self._switch(inner, some)
@@ -105,7 +102,8 @@ class Inference:
     ) -> Step:
         tool = next(iter(column.values())).call.tool
         result = first_try[0].result if first_try else self._result(tool, column)
-        step = Step(tool, {}, result)
+        slips = {phrase_of(call, self._redaction) for a in column.values() for call in a.slips}
+        step = Step(tool, {}, result, slips=sorted(filter(None, slips)))
         if any(action.repeats == "for_each" for action in column.values()):
             bind_loop(step, column, scope, self._binder, self._names)
         for key in dict.fromkeys(key for a in column.values() for key in a.call.arguments):
@@ -137,7 +135,7 @@ class Inference:
             name = literal(self._binder.new_input(key, values).name)
             return Value(f"request[{name}]", "the input", only_if=f"{name} in request")
         if first_try and key in first_try[0].arguments:
-            before = {n: first_try[1][n].call.arguments.get(key) for n in values}
+            before = {n: first_try[1][n].call.arguments.get(key, MISSING) for n in values}
             if key_of(before) == key_of(values):
                 return first_try[0].arguments[key]
         return self._binder.bind(key, values, scope)
@@ -165,8 +163,10 @@ class Inference:
             retries = {n: action.retry for n, action in fixed.items() if action.retry}
             retry = self._step(retries, inside, (step, fixed)) if retries else None
             step.fixes.append(Fix(phrase, steps, retry, len(fixed or group)))
-            if not (phrase and retry) or len(fixed) < len(group):
-                self._binder.notes.append(_DOUBTS[bool(phrase), retry is not None])
+            if not phrase:
+                self._binder.notes.append(_ANY_ERROR)
+            if len(fixed) < len(group):
+                self._binder.notes.append(_AT_ODDS if fixed else _NO_FIX)
             for action in group.values():
                 self.readers[action.call].append(step.error)
                 self.phrases[action.call] = phrase
@@ -184,12 +184,5 @@ class Inference:
 
 _UNSEEN = "A decision knows only the recorded values. With another, its steps are left out."
 _ANY_ERROR = "An error had no words to know it by, so one handler meets every error of its tool."
-_DOUBTS = {
-    (False, False): _ANY_ERROR,
-    (False, True): _ANY_ERROR,
-    (
-        True,
-        False,
-    ): "The recordings went on after an error that nothing fixed, and so does the draft.",
-    (True, True): "Some recordings fixed an error and others went on without. The draft fixes it.",
-}
+_NO_FIX = "The recordings went on after an error that nothing fixed, and so does the draft."
+_AT_ODDS = "Some recordings fixed an error, as the draft does. The cases of the others will fail."

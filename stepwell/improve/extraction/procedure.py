@@ -61,6 +61,8 @@ class Step:
     until: str | None = None
     error: Source | None = None
     fixes: list["Fix"] = field(default_factory=list)
+    slips: list[str] = field(default_factory=list)
+    """The errors that came of a wrong argument."""
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from stepwell.improve.extraction.procedure import Decision, Fix, Input, Procedure, Step, all_steps
@@ -23,15 +23,15 @@ def requests(
     found = []
     for number, recording in enumerate(recordings):
         names = {text: input.name for input in inputs for text in _texts(input.values.get(number))}
-        either = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
-        general = re.sub(
-            rf"(?<![\w.])(?:{either})(?!\.?\w)",
-            lambda value, names=names: f"<{names[value[0]]}>",  # type: ignore[misc]
-            redaction.text(recording.request),
-        )
+        general = _generalised(redaction.text(recording.request), names)
         words = "".join(c if c.isprintable() else " " for c in general[:2000]).split()
         found.append(" ".join(words)[:_REQUEST_CHARACTERS])
     return list(dict.fromkeys(filter(None, found)))[:_EXAMPLES]
+
+
+def _generalised(request: str, names: Mapping[str, str]) -> str:
+    either = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+    return re.sub(rf"(?<![\w.])(?:{either})(?!\.?\w)", lambda m: f"<{names[m[0]]}>", request)
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -61,12 +61,18 @@ def description(procedure: Procedure, examples: Sequence[str]) -> str:
 def instructions(procedure: Procedure) -> str:
     inputs = [f"`{i.name}`{'' if i.is_required else ' (optional)'}" for i in procedure.inputs]
     fixes = [_fix(step, fix) for step in all_steps(procedure.steps) for fix in step.fixes]
+    slips = [
+        f"**{phrase}**, from {_quoted(step.tool)}. An argument was wrong: correct the input."
+        for step in all_steps(procedure.steps)
+        for phrase in step.slips
+    ]
     paragraphs = [
         f"It takes {_listed(inputs) or 'no input'}.",
         "## Steps",
         "\n".join(_numbered(procedure.steps, "")),
         "## Known fixes",
         *fixes,
+        *slips,
         f"Any {'other ' if fixes else ''}error fails the run at its step.",
     ]
     return "\n\n".join(paragraphs)

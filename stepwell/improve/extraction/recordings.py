@@ -1,10 +1,12 @@
 """What was asked for, and the calls that did it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from stepwell.core.tool_results import parsed
+from stepwell.improve.extraction.paths import key_of
 from stepwell.improve.redaction import Redaction
 
 MOST_CALLS = 200
@@ -23,10 +25,14 @@ class Call:
     failed: bool = False
     was_confirmed: bool = False
     """The assistant had stopped to ask, and the user had agreed."""
-    value: Any = field(init=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "value", parsed(self.text))
+    @cached_property
+    def value(self) -> Any:
+        return parsed(self.text)
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(key_of(self.arguments).split())
 
 
 @dataclass(frozen=True)

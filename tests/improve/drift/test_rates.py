@@ -30,13 +30,13 @@ def found(*runs):
 
 
 def test_steady_history_seldom_raises_any_alarm_though_looked_at_after_every_run():
-    alarms = [first_false_alarm(SKILLS["busy"], seed, runs=250) for seed in range(20)]
-    assert len(list(filter(None, alarms))) <= 1
+    alarms = [first_false_alarm(SKILLS["busy"], seed, runs=250) for seed in range(40)]
+    assert len(list(filter(None, alarms))) <= 2
 
 
 def test_rise_in_failures_from_5_to_30_percent_is_caught_within_50_runs():
-    delays = [runs_to_detect(SKILLS["plain"], seed, earlier=200) for seed in range(100)]
-    assert len(list(filter(None, delays))) >= 90
+    delays = [runs_to_detect(SKILLS["plain"], seed, earlier=200) for seed in range(200)]
+    assert len(list(filter(None, delays))) >= 180
 
 
 @given(st.integers(1, 60), st.integers(1, 60), st.data())

@@ -191,7 +191,15 @@ def test_each_kind_of_error_gets_its_own_fix(draft):
         "    else:",
         "        raise",
     ]
+    assert "**no such file**, from `send`. An argument was wrong" in drafted.read("SKILL.md")
     drafted.assert_cases_pass()
+
+
+def test_value_that_an_error_asks_for_is_read_from_it(draft):
+    refused = ("save", {"revision": 3}, "Error: stale write, expected revision 4")
+    drafted = draft(talk("Save it", refused, ("save", {"revision": 4}, "ok")))
+    result = drafted.run({}, save={"$calls": ["Error: stale write, expected revision 8", "ok"]})
+    assert calls(result)[-1] == ("save", {"revision": 8})
 
 
 def test_error_that_the_work_went_on_from_is_a_decision(draft):

@@ -15,11 +15,12 @@ class Steps:
         self.last_result: Any = None
 
     async def __call__(self, tool: str, /, **arguments: Any) -> Any:
+        @task(name=tool)
         async def call() -> Any:
             return await call_tool(tool, **arguments)
 
         self.taken.append(tool)
-        self.last_result = await task(call, name=tool)()
+        self.last_result = await call()
         return self.last_result
 
 
