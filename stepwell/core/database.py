@@ -30,6 +30,7 @@ _OUTAGES = (
     *(exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterDownError),
 )
 _PASSING_REFUSALS = ("NOREPLICAS", "UNBLOCKED", "WAIT cannot be used with replica")
+_PROBE_SECONDS = 1
 
 
 class Database:
@@ -62,6 +63,15 @@ class Database:
             return await self._execute(("EVALSHA", script.sha, 1, base, *arguments), base)
         except exceptions.NoScriptError:
             return await self._execute(("EVAL", script.source, 1, base, *arguments), base)
+
+    async def answers(self) -> bool:
+        """For a probe, which cannot wait out an outage."""
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await self.execute("PING")
+        except (TimeoutError, UnavailableError, exceptions.ResponseError):
+            return False
+        return True
 
     def block(self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` for a caller that cannot await."""
