@@ -1,0 +1,168 @@
+"""Made from the table of routes, so a new route is tested as soon as it exists."""
+
+from collections import defaultdict
+
+import pytest
+
+from tests.support.console import Visitor
+from tests.support.routes import routes_of
+
+SECRET = "heliotrope"
+OPEN = {
+    *("GET /ok", "GET /livez", "GET /readyz"),
+    *("GET /console/sign-in", "POST /console/sign-in", "POST /console/sign-out"),
+    "GET /console/static/{name}",
+}
+ASKS = """
+def confirm(state):
+    return {"result": ask(f"Keep {state.get('given')}?")}
+"""
+
+
+async def send(http, request):
+    """The status and the text. A stream that only follows may never end, and is not read."""
+    async with http.stream(**request) as reply:
+        follows = request["method"] == "GET" and "event-stream" in reply.headers.get(
+            "content-type", ""
+        )
+        return reply.status_code, "" if follows else (await reply.aread()).decode()
+
+
+async def test_no_route_answers_without_a_valid_key(served):
+    revoked = await served.key()
+    await served.stack.cli("keys", "revoke", revoked)
+    routes = routes_of(served.stack.backend)
+    assert {str(route) for route in routes} > OPEN | {"GET /openapi.json", "POST /mcp"}
+    for headers in ({}, {"x-api-key": revoked}, {"authorization": "Bearer swk_guessed"}):
+        http = await served.client(headers | {"x-stepwell-user": "u1"})
+        for route in routes:
+            if str(route) not in OPEN:
+                reply = await http.request(**route.requests(defaultdict(lambda: "1"))[0])
+                sent_away = reply.headers.get("location", "").startswith("/console/sign-in")
+                assert reply.status_code == 401 or sent_away, route
+
+
+async def belongings(served):
+    """One of each thing that a user can have, and the values that name them in a request."""
+    stack, app = served.stack, served.stack.app
+    skill, private = await stack.publish(ASKS), {"note": SECRET}
+    sdk = await served.sdk(user="owner", groups=["owners"])
+    assistant = await sdk.assistants.create(skill, name=SECRET, metadata=private)
+    thread = (await sdk.threads.create(metadata=private))["thread_id"]
+    await sdk.runs.wait(thread, skill, input={"given": SECRET}, metadata=private)
+    cron = await sdk.crons.create_for_thread(thread, skill, schedule="0 0 29 2 *", metadata=private)
+    await sdk.store.put_item(["notes"], "first", private | {"text": "tea"})
+    await sdk.store.put_item([SECRET], "first", {})
+    memory = await app.memory.remember(f"Likes {SECRET} tea", user="owner", key="first")
+    await app.memory.remember(f"We like {SECRET} tea", group="owners")
+    documents = [{"id": "menu", "text": f"We serve {SECRET} tea."}]
+    await app.knowledge.ingest(documents, "cafe", readers=["owners"])
+    await app.knowledge.retrieve("cafe", f"{SECRET} tax law", user="owner")
+    [run], [checkpoint, *_] = await app.runs.list(), await app.threads.history(thread)
+    things = {
+        **dict.fromkeys(["run_id", "run", "parent"], run.id),
+        **dict.fromkeys(["thread_id", "thread"], thread),
+        **dict.fromkeys(["memory_id", "id"], memory.id),
+        "assistant_id": assistant["assistant_id"],
+        "cron_id": cron["cron_id"],
+        "checkpoint_id": checkpoint.id,
+        "question": run.questions[0].id,
+    }
+    return things, things | {
+        **{"ids": [thread], "thread_ids": [thread], "run_ids": [run.id], "before": run.id},
+        **{"user": "owner", "group": "owners", "groups": "owners", "key": "first"},
+        **{"collection": "cafe", "source": "menu", "documents": [{"id": "menu", "text": "None."}]},
+        **{"namespace": ["notes"], "value": {}, "query": "tea", "q": "tea", "text": "tea"},
+        **{"graph_id": skill, "skill": skill, "name": skill, "version": 1, "event": 3},
+        **{"command": {"resume": "no"}, "answer": "no", "values": {"given": "other"}},
+        **{"if_exists": "do_nothing", "if_not_exists": "create", "multitask_strategy": "rollback"},
+        **{"schedule": "0 0 1 1 *", "status": "all", "delete_threads": True, "rest": "any"},
+    }
+
+
+def requests_for(route, values):
+    """Someone else's assistant would be refused first, and hide whether the thread is checked."""
+    requests = route.requests(values)
+    if route.body and route.body.get("assistant_id"):
+        requests += route.requests(values | {"assistant_id": values["skill"]})
+    return requests
+
+
+async def client_with_session(served, **holder):
+    key = await served.key(**holder)
+    visitor = Visitor(await served.client({"x-api-key": key}))
+    await visitor.sign_in(key)
+    visitor.http.headers.update(visitor.origin)
+    return visitor.http, await visitor.token()
+
+
+async def what_is_stored(stack):
+    """The owner's data, read past the server."""
+    app = stack.app
+    runs = await app.runs.list(user="owner")
+    return [
+        runs,
+        await app.threads.history(runs[0].thread),
+        [schedule for schedule in await app.schedules.list() if schedule.user == "owner"],
+        await app.memory.history(user="owner"),
+        await app.memory.history(group="owners"),
+        await app.knowledge.list("cafe"),
+    ]
+
+
+async def what_the_owner_sees(served, routes, values):
+    http, _ = await client_with_session(served, user="owner", groups=["owners"])
+    reading = ("/search", "/history", "/recall", "/retrieve", "/namespaces", "/versions")
+    return {
+        str(route): await send(http, route.requests(values)[0])
+        for route in routes
+        if route.method == "GET" or route.path.endswith(reading)
+    }
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        {"user": "other", "groups": ["others"]},
+        {"role": "service"},
+        {"role": "admin", "tenant": "other"},
+        {"user": "owner", "groups": ["owners"], "tenant": "other"},
+    ],
+    ids=["other user", "service without a user", "other tenant's admin", "other tenant's namesake"],
+)
+async def test_no_route_shows_or_changes_what_is_someone_elses(served, holder):
+    if "tenant" in holder:
+        holder = holder | {"tenant": f"not-{served.stack.tenant}"}
+    things, values = await belongings(served)
+    routes = [route for route in routes_of(served.stack.backend) if "/sign-" not in route.path]
+    seen = await what_the_owner_sees(served, routes, values)
+    # So the requests are well made, and a route that checked nothing would give the secret away.
+    assert sum(SECRET in text for _, text in seen.values()) >= 25
+    stored = await what_is_stored(served.stack)
+
+    http, token = await client_with_session(served, **holder)
+
+    async def ask(route, request):
+        if route.path.startswith("/console") and route.method == "POST":
+            request["data"] = {"token": token, "text": "changed", "confirm": "owner"}
+        status, text = await send(http, request)
+        assert status < 500 and SECRET not in text, request
+        return status, text
+
+    # These come first: later requests give another tenant things of its own under the same ids.
+    for route in routes:
+        if "_id}" in route.path:
+            status, text = await ask(route, route.requests(values)[0])
+            assert status == 404 or "Name one in the header" in text, (route, text)
+    for route in routes:
+        for request in requests_for(route, values):
+            _, text = await ask(route, request)
+            if "tenant" not in holder:
+                assert all(id in str(request) for id in things.values() if id in text), request
+
+    assert await what_is_stored(served.stack) == stored
+    seen_after = await what_the_owner_sees(served, routes, values)
+    for route in seen:
+        assert (SECRET in seen[route][1]) == (SECRET in seen_after[route][1]), route
+        if route.startswith(("GET /threads", "GET /assistants", "GET /store")):
+            assert seen_after[route] == seen[route], route

@@ -1,0 +1,64 @@
+"""The server's own table of routes, and requests made from it."""
+
+from typing import NamedTuple, get_args
+
+from fastapi.dependencies.utils import get_flat_params
+from fastapi.routing import iter_route_contexts
+
+from stepwell.server.app import create_app
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    query: dict[str, bool]
+    """Each parameter, and whether it is required."""
+    body: dict[str, bool] | None
+    takes_a_list: bool
+
+    def __str__(self):
+        return f"{self.method} {self.path}"
+
+    def requests(self, values):
+        """With what is required, and then also with each option that `values` has, in turn."""
+        fields = self.query | (self.body or {})
+        required = {name: values[name] for name in fields if fields[name]}
+        options = [{name: values[name]} for name in fields if not fields[name] and name in values]
+        return [self._request(values, required | option) for option in [{}, *options]]
+
+    def _request(self, values, given):
+        request = {"method": self.method, "url": self.path.format_map(values)}
+        request["params"] = {name: given[name] for name in given if name in self.query}
+        if self.body is not None:
+            body = {name: given[name] for name in given if name in self.body}
+            request["json"] = [body] if self.takes_a_list else body
+        return request
+
+
+def routes_of(backend):
+    app = create_app(backend, is_on_loopback=True)
+    return [
+        Route(method, route.path.replace(":path}", "}"), _query(route), *_body(route))
+        for route in iter_route_contexts(app.routes)
+        for method in sorted(route.methods - {"HEAD"})
+    ]
+
+
+def _query(route):
+    dependant = getattr(route, "dependant", None)
+    return {
+        parameter.alias: parameter.field_info.is_required()
+        for parameter in (get_flat_params(dependant) if dependant else ())
+        if parameter.field_info.in_.value == "query"
+    }
+
+
+def _body(route):
+    if getattr(route, "body_field", None) is None:
+        return None, False
+    annotation = route.body_field.field_info.annotation
+    model = next(
+        (each for each in get_args(annotation) if hasattr(each, "model_fields")), annotation
+    )
+    fields = {name: field.is_required() for name, field in model.model_fields.items()}
+    return fields, getattr(annotation, "__origin__", None) is list
