@@ -25,12 +25,12 @@ class Header(NamedTuple):
     """What scripts wrote, and for a step's start its `version` and `checkpoint`."""
 
 
-async def skim(tenant: Tenant, run: Run, *, last: int | None = None) -> list[Header]:
-    """All but streamed output, of the whole log or of its `last` events."""
+async def skim(tenant: Tenant, run: Run, *types: str, last: int | None = None) -> list[Header]:
+    """Those of these types, in the whole log or among its `last` events."""
     headers = []
     after = -last if last else 0
     while after is not None:
-        after, kept = await _call(tenant, run, "skim_events", after, _EVENTS_A_CALL)
+        after, kept = await _call(tenant, run, "skim_events", after, _EVENTS_A_CALL, *types)
         for id, record in zip(kept[::2], kept[1::2], strict=True):
             fields, start = split_record(record)
             if start:
@@ -51,7 +51,7 @@ async def pick(tenant: Tenant, run: Run, ids: Sequence[int]) -> list[Event]:
     return events
 
 
-async def _call(tenant: Tenant, run: Run, script: str, *arguments: int) -> Any:
+async def _call(tenant: Tenant, run: Run, script: str, *arguments: int | str) -> Any:
     outcome, detail = await tenant.call(script, reading.run_key(run.id), *arguments)
     if outcome == "missing":
         raise reading.no_such_run(tenant, run.id)

@@ -41,9 +41,9 @@ def difference(old: SkillFolder | None, new: SkillFolder) -> Difference:
     before, after = _contents(old) if old else {}, _contents(new)
     files = [
         FileChange(
-            path=_visible(path),
+            path=visible(path),
             change="added" if path not in before else "changed" if path in after else "removed",
-            patch=_visible(_patch(path, before.get(path, b""), after.get(path, b""))),
+            patch=visible(_patch(path, before.get(path, b""), after.get(path, b""))),
         )
         for path in sorted(before.keys() | after.keys())
         if before.get(path) != after.get(path)
@@ -93,5 +93,5 @@ def _lines(path: str, content: bytes) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
 
 
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
     return _INVISIBLE.sub(lambda mark: ascii(mark[0])[1:-1], text)

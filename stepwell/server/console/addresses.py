@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode
 
 from stepwell.server.gate import CONSOLE
 
-_WITHIN = re.compile(rf"{CONSOLE}(/[\w%~-]+)*(\?[\w%~.+=&-]*)?", re.ASCII)
+_WITHIN = re.compile(rf"{CONSOLE}(/[\w%~-][\w%~.-]*)*(\?[\w%~.+=&-]*)?", re.ASCII)
 
 
 def url(*path: object, **query: object) -> str:

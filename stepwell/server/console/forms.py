@@ -15,8 +15,8 @@ from stepwell.core.errors import InvalidInputError
 
 Widget = Literal["choice", "number", "text", "group", "json", "text_or_json"]
 
-_DEPTH = 3
-_MOST_FIELDS = 60
+_MOST_FIELDS = 200
+_MOST_OPTIONS = 1000
 _LEFT_OUT: Any = object()
 
 
@@ -38,14 +38,9 @@ class Field:
     def is_yes_or_no(self) -> bool:
         return list(map(repr, self.options)) == ["True", "False"]
 
-    @property
-    def size(self) -> int:
-        return sum(member.size for member in self.members.values()) or 1
-
 
 def form_for(schema: Any, label: str) -> Field:
-    form = _field("f", label, schema, schema, _DEPTH)
-    return form if form.size <= _MOST_FIELDS else Field("f", label, "json")
+    return _field("f", label, schema, schema, _MOST_FIELDS)
 
 
 def value_of(form: Field, typed: Mapping[str, str]) -> Any:
@@ -58,14 +53,16 @@ def names_in(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _field(name: str, label: str, given: Any, root: Any, depth: int) -> Field:
+def _field(name: str, label: str, given: Any, root: Any, room: int) -> Field:
+    """An object that needs more fields than there is `room` for is written as JSON."""
     root = given if isinstance(given, dict) and "$id" in given else root
     schema, is_nullable = _without_null(_resolved(given, root), root)
     about = Field(
         name, label, "json", True, is_nullable, description=str(schema.get("description", ""))
     )
     types = _types(schema)
-    if options := schema.get("enum") or ([schema["const"]] if "const" in schema else []):
+    options = schema.get("enum") or ([schema["const"]] if "const" in schema else [])
+    if 0 < len(options) <= _MOST_OPTIONS:
         about = replace(about, widget="choice", options=options)
     elif types == ["boolean"]:
         about = replace(about, widget="choice", options=[True, False])
@@ -73,18 +70,20 @@ def _field(name: str, label: str, given: Any, root: Any, depth: int) -> Field:
         about = replace(about, widget="number")
     elif types == ["string"]:
         about = replace(about, widget="text")
-    elif types in (["object"], []) and 0 < len(schema.get("properties", ())) <= _MOST_FIELDS:
-        if depth:
-            return replace(about, widget="group", members=_members(name, schema, root, depth - 1))
+    elif types in (["object"], []) and (size := len(schema.get("properties", ()))):
+        if size <= room:
+            # Each level gets less, also of one member, so that a recursive schema comes to an end.
+            members = _members(name, schema, root, room // max(size, 4))
+            return replace(about, widget="group", members=members)
     elif not types or "string" in types:
         about = replace(about, widget="text_or_json")
     return replace(about, default=_as_typed(about, schema.get("default")))
 
 
-def _members(name: str, schema: dict[str, Any], root: Any, depth: int) -> dict[str, Field]:
+def _members(name: str, schema: dict[str, Any], root: Any, room: int) -> dict[str, Field]:
     return {
         key: replace(
-            _field(f"{name}.{at}", key, member, root, depth),
+            _field(f"{name}.{at}", key, member, root, room),
             is_required=key in schema.get("required", ()),
         )
         for at, (key, member) in enumerate(schema["properties"].items())

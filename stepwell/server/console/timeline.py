@@ -1,8 +1,8 @@
 """A run's log as a list of entries. Headers say which there are; only those shown are read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stepwell.runtime import skimming, trace
 from stepwell.runtime.backend import Tenant
@@ -11,8 +11,13 @@ from stepwell.runtime.skimming import Header
 from stepwell.runtime.trace import Step
 
 _ENDINGS = {"step_finished": "finished", "step_failed": "failed", "step_paused": "paused"}
+_RECENT_LOOKUPS = 6
 _KINDS = {"recall": "memory", "remember": "memory", "retrieve": "knowledge"}
-_MILESTONES = ("status", "question", "answer", "answer_refused", "deadline", "moved", "webhook")
+_DETAILS = ("step_started", "effect", "model", "context", "lookup_skipped", *_KINDS, *_ENDINGS)
+_MILESTONES = (
+    *("status", "question", "answer", "answer_refused", "deadline"),
+    *("moved", "edited", "webhook"),
+)
 
 
 @dataclass
@@ -34,11 +39,20 @@ class Shown(NamedTuple):
     step: Step | None
 
 
-def entries_of(headers: Iterable[Header]) -> list[Entry]:
+class HandedOn(NamedTuple):
+    """What a step looked up and put into a key of the state, for later steps to read."""
+
+    id: int
+    step: str
+    memories: list[dict[str, Any]]
+    passages: list[dict[str, Any]]
+
+
+async def entries_of(tenant: Tenant, run: Run) -> list[Entry]:
     entries: list[Entry] = []
     latest: dict[str | None, Entry] = {}
     running: list[Entry] = []
-    for header in headers:
+    for header in await skimming.skim(tenant, run, *_DETAILS, *_MILESTONES):
         if header.type == "step_started":
             latest[header.task] = entry = Entry(header, [header.id], "running")
             entries.append(entry)
@@ -68,6 +82,21 @@ async def read(tenant: Tenant, run: Run, entries: Sequence[Entry]) -> list[Shown
         )
         shown.append(Shown(entry.header.id, events, next(steps, None)))
     return shown
+
+
+async def put_into_state(tenant: Tenant, run: Run, attempts: list[Entry]) -> dict[str, HandedOn]:
+    """By key, from the last few attempts that looked something up."""
+    lookups = [attempt for attempt in attempts if attempt.kinds][-_RECENT_LOOKUPS:]
+    found = {}
+    for id, _, step in await read(tenant, run, lookups):
+        if step and isinstance(step.update, dict):
+            for key, value in step.update.items():
+                items = value if isinstance(value, list) else [value]
+                ids = [item.get("id") for item in items if isinstance(item, dict)]
+                memories = [memory for memory in step.memories if memory["id"] in ids]
+                passages = [passage for passage in step.passages if passage["id"] in ids]
+                found[key] = HandedOn(id, step.name, memories, passages)
+    return found
 
 
 def _cut_short(running: list[Entry]) -> None:

@@ -7,9 +7,12 @@ from typing import Any
 from langgraph.constants import START
 
 from stepwell.config.printable import printable
+from stepwell.skills.differences import visible
 from stepwell.skills.names import short
 
 _HANDLER = "__error_handler__"
+_LAST_MESSAGES = 10
+_ONE_LINE = 60
 
 
 def clipped(text: str, most: int) -> str:
@@ -25,17 +28,30 @@ def as_json(value: Any, most: int = 4000, indent: int | None = 2) -> str:
 
 
 def as_text(value: Any, most: int = 4000) -> str:
-    return clipped(value, most) if isinstance(value, str) else as_json(value, most)
+    """Marks that would hide or reorder what someone approves are spelt out."""
+    if isinstance(value, str):
+        return visible(clipped(value, most))
+    one_line = as_json(value, _ONE_LINE, None)
+    return visible(one_line if len(one_line) <= _ONE_LINE else as_json(value, most))
+
+
+def as_transcript(value: Any, most: int = 4000) -> Any:
+    """The end of a conversation, without its messages' ids and metadata. Else the value itself."""
+    if not (isinstance(value, list) and value and all(map(_is_message, value))):
+        return value
+    shown = [_said(message, most // 2) for message in value[-_LAST_MESSAGES:]]
+    while len(shown) > 1 and sum(map(len, shown)) > most * 0.9:
+        del shown[0]
+    earlier = [f"({count(len(value) - len(shown), 'earlier message')})"] * (len(shown) < len(value))
+    return "\n\n".join(earlier + shown)
 
 
 def excerpt(value: Any, most: int = 160) -> str:
     """One line. Of a conversation, the last message."""
-    match value:
-        case [*_, {"type": str(role), "content": content} as message]:
-            calls = [call.get("name") for call in _objects(message.get("tool_calls"))]
-            value = f"{role}: {as_text(content or calls, most)}"
+    if isinstance(value, list) and value and _is_message(value[-1]):
+        value = _said(value[-1], most)
     text = value if isinstance(value, str) and value else as_json(value, most, None)
-    return clipped(" ".join(text[: 4 * most].split()), most)
+    return as_text(" ".join(text[: 4 * most].split()), most)
 
 
 def brief(value: Any) -> str:
@@ -52,8 +68,26 @@ def answer(value: Any) -> str:
     return ("yes" if value else "no") if isinstance(value, bool) else excerpt(value)
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+def gist(passage: str, most: int = 70) -> str:
+    """Without Markdown's headings, which its citation has."""
+    lines = [line for line in passage[:1000].splitlines() if not line.startswith("#")]
+    return excerpt("\n".join(lines).strip() or passage, most)
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() >= {"type", "content", "additional_kwargs"}
+
+
+def _said(message: dict[str, Any], most: int) -> str:
+    parts = [as_text(message["content"] or "", most)]
+    match message.get("tool_calls"):
+        case list(calls):
+            parts += (
+                f"calls {call.get('name')} {as_json(call.get('args'), most, None)}"
+                for call in calls
+                if isinstance(call, dict)
+            )
+    return clipped(f"{message['type']}: {' '.join(filter(None, parts))}", most)
 
 
 def count(number: int, one: str, many: str = "") -> str:
@@ -84,7 +118,7 @@ def diff_line(line: str) -> str:
 FILTERS: dict[str, Callable[..., str]] = {
     each.__name__: each
     for each in (
-        *(clipped, as_json, as_text, excerpt, brief, answer, printable, short),
-        *(count, duration, cost, step_name, diff_line),
+        *(clipped, as_json, as_text, as_transcript, excerpt, brief, answer, gist),
+        *(count, duration, cost, step_name, diff_line, printable, short),
     )
 }

@@ -23,7 +23,7 @@ router = page_router()
 
 QUESTIONS_A_RUN = 10
 _RUNS_A_PAGE = 15
-_RECENT_EVENTS = 200
+_RECENT_EVENTS = 1000
 _RECENT_LOOKUPS = 4
 
 
@@ -53,7 +53,7 @@ async def inbox(request: Request, caller: Asking, before: str = "", run: str = "
         "inbox.html",
         waiting=[each for each in found if each],
         before=before,
-        older=runs[-1].id if has_more else None,
+        older=runs[-1] if has_more else None,
         answered=run,
         glance=await glance(caller),
     )
@@ -114,9 +114,8 @@ async def _waiting(caller: Caller, run: Run, questions: list[Question]) -> Waiti
         return None
     try:
         request = await reading.read_request(caller.tenant, run)
-        headers = await skimming.skim(caller.tenant, run, last=_RECENT_EVENTS)
-        lookups = [header.id for header in headers if header.type in ("recall", "retrieve")]
-        events = await skimming.pick(caller.tenant, run, lookups[-_RECENT_LOOKUPS:])
+        found = await skimming.skim(caller.tenant, run, "recall", "retrieve", last=_RECENT_EVENTS)
+        events = await skimming.pick(caller.tenant, run, [it.id for it in found[-_RECENT_LOOKUPS:]])
     except NotFoundError:  # It was deleted just now, which is no reason to hide the others.
         return None
 
@@ -133,8 +132,8 @@ async def _too_late(caller: Caller, asker: str, question: str) -> ConflictError 
     run = await caller.run(asker)
     closings = [
         header.id
-        for header in await skimming.skim(caller.tenant, run)
-        if header.type in ("answer", "deadline") and header.fields["question"] == question
+        for header in await skimming.skim(caller.tenant, run, "answer", "deadline")
+        if header.fields["question"] == question
     ]
     if closings:
         [event] = await skimming.pick(caller.tenant, run, closings[-1:])

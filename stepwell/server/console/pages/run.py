@@ -5,7 +5,7 @@ import math
 from fastapi import Request, Response
 
 from stepwell.core.errors import NotFoundError
-from stepwell.runtime import reading, skimming
+from stepwell.runtime import reading
 from stepwell.runtime.records import Run
 from stepwell.server.caller import Asking, Caller
 from stepwell.server.console import live, timeline
@@ -26,7 +26,7 @@ _CHILDREN = 5
 async def show_run(request: Request, caller: Asking, run_id: str, part: int = 0) -> Response:
     """Without `part`, the timeline shows its end, and so keeps up with the run."""
     run, tenant = await caller.run(run_id), caller.tenant
-    entries = timeline.entries_of(await skimming.skim(tenant, run))
+    entries = await timeline.entries_of(tenant, run)
     attempts = [entry for entry in entries if entry.status]
     diagram = Diagram(await tenant.backend.library.outline(run.version))
     diagram.follow(attempts, has_succeeded=run.status == "succeeded")
@@ -60,10 +60,11 @@ async def run_changes(caller: Asking, run_id: str) -> Response:
 @router.get("/steps/{event}")
 async def show_step(request: Request, caller: Asking, run_id: str, event: int) -> Response:
     run = await caller.run(run_id)
-    entries = timeline.entries_of(await skimming.skim(caller.tenant, run))
+    entries = await timeline.entries_of(caller.tenant, run)
     attempts = {entry.header.id: entry for entry in entries if entry.status}
     if event not in attempts:
         raise NotFoundError(f"Run {run.id} has no such step. Its page lists those that it has.")
+    before = [entry for entry in attempts.values() if (entry.ended_by or event) < event]
     [shown] = await timeline.read(caller.tenant, run, [attempts[event]])
     return page(
         request,
@@ -71,6 +72,7 @@ async def show_step(request: Request, caller: Asking, run_id: str, event: int) -
         run=run,
         step=shown.step,
         events=shown.events,
+        in_state=await timeline.put_into_state(caller.tenant, run, before),
         earlier=max((id for id in attempts if id < event), default=None),
         later=min((id for id in attempts if id > event), default=None),
     )

@@ -19,6 +19,7 @@ _VERSIONS = 50
 @router.get("")
 async def skills(request: Request, caller: Asking, q: str = "") -> Response:
     found = await caller.app.skills.list(retired=caller.is_operator)
+    found.sort(key=lambda skill: skill.status != "pending")
     return page(
         request,
         "skills.html",

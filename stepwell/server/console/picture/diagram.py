@@ -116,7 +116,14 @@ class Diagram:
                 next(iter(others)).header.fields["checkpoint"]
                 != attempt.header.fields["checkpoint"]
             )
+        # Calls of one task that only happen to follow each other are no loop.
+        name = attempt.header.step
+        if all(other.header.step == name for other in others) and not self._has_loop_in_round():
+            return False
         return all(other.ended_by and other.ended_by < attempt.header.id for other in others)
+
+    def _has_loop_in_round(self) -> bool:
+        return any(name in self._into.get(name, ()) for name in self._round)
 
     def _arrive(self, target: str, before: set[str]) -> None:
         declared = self._into.get(target, set())

@@ -2,6 +2,7 @@
 
 const main = document.querySelector("main");
 const relative = new Intl.RelativeTimeFormat("en");
+const date = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
 
 function showTimes() {
@@ -11,7 +12,7 @@ function showTimes() {
     const [unit, length] = UNITS.find(([, each]) => Math.abs(seconds) >= 1.5 * each) ?? UNITS[2];
     time.title = moment.toLocaleString();
     if ("clock" in time.dataset) time.textContent = moment.toTimeString().slice(0, 8);
-    else if (Math.abs(seconds) > 30 * 86400) time.textContent = moment.toLocaleDateString();
+    else if (Math.abs(seconds) > 30 * 86400) time.textContent = date.format(moment);
     else if (Math.abs(seconds) < 45) time.textContent = seconds > 5 ? "in seconds" : "just now";
     else time.textContent = relative.format(Math.round(seconds / length), unit);
   }
@@ -48,8 +49,10 @@ function update(region, freshRegion) {
 // for one must not land on another. One that has closed says so, and new ones go to the end.
 function append(region, freshRegion) {
   const ids = new Set([...freshRegion.children].map((child) => child.id));
+  // Newer questions push older ones on to the next page, where they may well be open still.
+  const isInReach = (question) => Number(question.dataset.order) > (freshRegion.dataset.downTo ?? 0);
   for (const old of [...region.children]) {
-    if (old.matches(".question")) setClosed(old, !ids.has(old.id));
+    if (old.matches(".question")) setClosed(old, !ids.has(old.id) && isInReach(old));
     else if (!ids.has(old.id)) old.remove();
   }
   for (const fresh of freshRegion.querySelectorAll(".question")) {
