@@ -1,0 +1,121 @@
+"""Fields from a schema, and values from the fields."""
+
+from contextlib import suppress
+from typing import Literal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.server.console.forms import form_for, value_of
+
+
+class Address(BaseModel):
+    street: str
+    floor: int = 0
+
+
+class Order(BaseModel):
+    is_gift: bool
+    size: Literal["S", "M"]
+    price: float
+    note: str | None
+    ship_to: Address | None = None
+    tags: list[str] = []
+    follows: "Order | None" = None
+
+
+def read(schema, **typed):
+    return value_of(form_for(schema, "Answer"), typed)
+
+
+def test_each_type_gets_its_own_field():
+    members = form_for(Order.model_json_schema(), "Answer").members
+    widgets = ["choice", "choice", "number", "text", "group", "json", "group"]
+    assert [member.widget for member in members.values()] == widgets
+    assert members["ship_to"].members["floor"].default == "0"
+
+
+def test_what_is_optional_and_untouched_is_left_out_and_what_is_nullable_is_null():
+    typed = {"f.0": "1", "f.1": "1", "f.2": "2.5", "f.4.1": "0"}
+    order = {"is_gift": False, "size": "M", "price": 2.5, "note": None}
+    assert read(Order.model_json_schema(), **typed) == order
+    typed |= {"f.4.0": "007", "f.5": '["a"]'}
+    more = {"ship_to": {"street": "007", "floor": 0}, "tags": ["a"]}
+    assert read(Order.model_json_schema(), **typed) == order | more
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "value"),
+    [
+        ({"type": "integer"}, "9007199254740993", 9007199254740993),
+        ({"type": "number"}, " 1e3 ", 1000),
+        ({"type": "string"}, "true", "true"),
+        ({"type": "string"}, "", ""),
+        ({"enum": [1, "1", None]}, "1", "1"),
+        ({"type": ["integer", "null"]}, "", None),
+        (None, "yes, go on", "yes, go on"),
+        (None, '\ufeff{"a": [1]}', {"a": [1]}),
+        ({"anyOf": [{"type": "string"}, {"type": "array"}]}, "Hello", "Hello"),
+    ],
+)
+def test_typed_text_is_read_as_the_schema_means_it(schema, text, value):
+    assert read(schema, f=text) == value
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "remedy"),
+    [
+        ({"type": "number"}, "nan", "such as 12"),
+        ({"type": "number"}, "1,5", "such as 12"),
+        ({"type": "number"}, "", "Fill it in"),
+        ({"type": "boolean"}, "-1", "Pick one"),
+        ({"type": "array"}, "a, b", "double quotes"),
+        (None, "{'a': 1}", "double quotes"),
+        (None, "[" * 2000, "double quotes"),
+    ],
+    ids=range(7),
+)
+def test_what_cannot_be_read_is_refused_with_a_remedy(schema, text, remedy):
+    with pytest.raises(InvalidInputError, match=remedy):
+        read(schema, f=text)
+
+
+def test_objects_that_would_make_too_many_fields_are_written_as_json():
+    wide = {"properties": {f"key{at}": {"$ref": "#/$defs/wide"} for at in range(60)}}
+    form = form_for(wide | {"$defs": {"wide": wide}}, "Answer")
+    assert [member.widget for member in form.members.values()] == ["json"] * 60
+
+
+_TYPES = st.sampled_from(["string", "integer", "boolean", "object", "array", "null"])
+_SCHEMAS = st.recursive(
+    st.booleans()
+    | st.fixed_dictionaries(
+        {},
+        optional={
+            "type": _TYPES | st.lists(_TYPES, min_size=1, unique=True),
+            "enum": st.lists(st.integers() | st.none(), max_size=2),
+            "default": st.integers() | st.text(max_size=2),
+            "$ref": st.sampled_from(["#", "#/$defs/a", "other.json"]),
+        },
+    ),
+    lambda inner: st.fixed_dictionaries(
+        {},
+        optional={
+            "properties": st.dictionaries(st.just("a"), inner),
+            "$defs": st.dictionaries(st.just("a"), inner),
+            "anyOf": st.lists(inner, min_size=1, max_size=2),
+        },
+    ),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=100)
+@given(_SCHEMAS, st.text(max_size=3))
+def test_any_valid_schema_gives_a_form_and_any_text_a_value_or_a_refusal(schema, text):
+    assert form_for(schema, "Answer").label == "Answer"
+    with suppress(InvalidInputError):
+        read(schema, **{"f": text, "f.0": text})

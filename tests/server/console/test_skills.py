@@ -1,0 +1,60 @@
+"""The library and the workers, which are every tenant's."""
+
+from stepwell.server.console.addresses import url
+from tests.support.console import signed_in
+from tests.support.server import serving, start_server
+
+
+def answering(word):
+    return f"def reply(state): return {{'result': {word!r}}}"
+
+
+async def test_only_an_operator_reads_approves_and_rolls_back_a_version(own_stack, memory_url):
+    stack = await own_stack(memory_url=memory_url)
+    skills, manifest = stack.app.skills, 'examples = ["I want my money back"]\nqueue = "slow"'
+    await stack.publish(answering("old"), manifest, name="refund")
+    await skills.review(True)
+    await stack.publish(answering("new\u202e"), manifest, name="refund")
+    old, new = await skills.versions("refund")
+    await stack.runs.submit("refund")
+
+    async with serving(stack, start_server(stack.cluster, tenant=stack.tenant)) as served:
+        operator = await signed_in(served, "admin")
+        for other in (await signed_in(served, user="ana"), await signed_in(served, tenant="other")):
+            assert new.digest[:12] not in (await other.open(url("skills"))).text()
+            assert "Versions" not in (await other.open(url("skills", "refund"))).text()
+            refusals = [
+                await other.open(url("skills", "refund", new.digest)),
+                await other.open(url("workers")),
+            ]
+            for action in ("approve", "rollback"):
+                address = url("skills", "refund", new.digest, action)
+                refusals.append(await other.post(address, {"token": await other.token()}))
+            assert [page.status for page in refusals] == [403] * 4
+
+        review = await operator.open(url("skills", "refund", new.digest))
+        assert "'old'" in review.text(".removed") and "'new\\u202e'" in review.text(".added")
+        page = await operator.press(review, "Approve this version", {"Note": "read it"})
+        assert (await skills.get("refund")).digest == new.digest and "read it" in page.text(
+            "#history"
+        )
+        await operator.press(
+            await operator.open(page.link(old.digest[:12])), "Roll back to this version"
+        )
+        assert (await skills.get("refund")).digest == old.digest
+
+        routed = await operator.open(url("skills", q="Give me my money back"))
+        assert routed.text("#route h2").startswith("Routed to refund")
+        assert "slow1 queued" in (workers := (await operator.open(url("workers"))).text())
+        assert "stepwell worker --queue slow" in workers
+        assert "1 queued · no worker for queue slow" in (await operator.open(url())).text()
+
+
+async def test_drift_names_the_step_that_began_to_fail(stack, admin):
+    skill = await stack.publish("def export(state): 1 / state['given']")
+    for given in [1] * 30 + [0] * 10:
+        await stack.wait(await stack.runs.submit(skill, {"given": given}))
+
+    page = await admin.open(url("skills", skill))
+
+    assert "exportfailures" in page.text("#drift")
