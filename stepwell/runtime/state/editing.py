@@ -69,10 +69,8 @@ async def _writer(tenant: Tenant, thread: Summary) -> tuple[str, str]:
 
 async def _roll_back(tenant: Tenant, view: View) -> None:
     """What the thread's next run would do first. Done later, it would undercut the edit."""
-    key, execute = (
-        tenant.keys.key("thread", view.thread, "discards"),
-        tenant.backend.database.execute,
-    )
+    execute = tenant.backend.database.execute
+    key = tenant.keys.key("thread", view.thread, "discards")
     if runs := await execute("SMEMBERS", key):
         await view.checkpointer.delete_runs(view.thread, [run.decode() for run in runs])
         await execute("SREM", key, *runs)
@@ -165,7 +163,7 @@ class _Edit:
         view = self._view
         config = view.at(saved and saved.checkpoint["id"]) | {"metadata": marks}
         first = supersteps[0][0]
-        if saved is not None and first.as_node != END:
+        if len(supersteps) == len(supersteps[0]) == 1 and first.as_node != END:
             amendment = await writes.amendment(view, saved, first.values)
             # LangGraph's update would leave out what was amended before.
             if writes.earlier_amendment(saved):

@@ -8,7 +8,7 @@ from pydantic import AliasChoices, BeforeValidator, Field
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.plain import strictly_plain
-from stepwell.runtime.presets import Preset, default_id
+from stepwell.runtime.presets import Preset
 from stepwell.runtime.records import IfBusy
 from stepwell.runtime.submission import Submission, is_reserved
 from stepwell.server.caller import Caller
@@ -71,8 +71,7 @@ class RunOptions(Body):
         )
         extras = {name: value for name, value in self._extras().items() if value is not None}
         request = submission.request | strictly_plain(extras, "The run", limits.INPUT_BYTES)
-        preset = None if assistant.id == default_id(assistant.skill) else assistant.id
-        return replace(submission, request=request, assistant=preset, supersedes=True)
+        return replace(submission, request=request, assistant=assistant.stamp, supersedes=True)
 
     def _extras(self) -> dict[str, Any]:
         return {

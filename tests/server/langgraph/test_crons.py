@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from stepwell.runtime import schedules
+from tests.support.deployment import until
 from tests.support.sdk_skills import ran, refused, skill
 
 YEARLY = "0 0 1 1 *"
@@ -138,3 +139,19 @@ async def test_a_bad_cron_is_refused_and_not_stored(served, echo, words, options
     crons = (await served.sdk(user="ann")).crons
     await refused(422, words, crons.create(echo, **{"schedule": YEARLY} | options))
     assert await served.stack.keys() == []
+
+
+async def test_a_firings_thread_is_deleted_after_its_run_only_if_asked(served, echo):
+    sdk, stack = await served.sdk(user="ann"), served.stack
+    cron = await sdk.crons.create(echo, schedule=YEARLY, on_run_completed="delete")
+    run = await fire(served, cron)
+    await stack.backend.database.execute("ZADD", stack.app._tenant.keys.key("due"), "XX", 0, run.id)
+    await stack.wake_reconcilers()
+
+    async def is_gone():
+        return await sdk.threads.count() == 0
+
+    await until(is_gone)
+    kept = await fire(served, await sdk.crons.update(cron["cron_id"], on_run_completed="keep"))
+    due = await stack.backend.database.execute("ZSCORE", stack.app._tenant.keys.key("due"), kept.id)
+    assert due is None
