@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 import shlex
 from pathlib import Path
@@ -60,9 +61,7 @@ def extract(
         )
     export_dotenv()
     polisher = Polisher(load_settings()) if polish else None
-    ids = [
-        each for each in sources if re.fullmatch(r"[\w-]+", each) and not Path(each[:200]).exists()
-    ]
+    ids = [each for each in sources if re.fullmatch(r"[\w-]+", each) and not os.path.lexists(each)]
     recordings, origin = with_app(lambda app: read_runs(app, ids)) if ids else ([], None)
     for file in dict.fromkeys(each for each in sources if each not in ids):
         recordings += read_transcript(Path(file))

@@ -35,6 +35,9 @@ _PLACEHOLDER = re.compile(
     r"|^(?:my|db)?[_-]?(?:pass(?:word)?|secret|token|postgres)\d*$",
     re.IGNORECASE,
 )
+_KEY_BLOCK = re.compile(
+    r"(?s)-----BEGIN ([A-Z ]{0,20}PRIVATE KEY).{0,20000}?-----END \1[A-Z ]*-----"
+)
 _FILLER = re.compile(r"(.)\1{9}|your", re.IGNORECASE)
 _SHOWN = 5
 
@@ -62,7 +65,7 @@ def find_secrets(files: Mapping[str, bytes]) -> list[str]:
 
 def without_secrets(content: bytes) -> bytes:
     """The file with `[secret]` in place of each one, and every other byte as it was."""
-    text = content.decode("latin-1")
+    text = _KEY_BLOCK.sub("[secret]", content.decode("latin-1"))
     for secret in sorted({text[start:end] for _, start, end in secret_spans(text)}, key=len)[::-1]:
         text = text.replace(secret, "[secret]")
     return text.encode("latin-1")

@@ -11,6 +11,8 @@ from stepwell.core.settings import load_settings
 from stepwell.improve.extraction.draft import Draft
 from stepwell.improve.extraction.messages import as_recording, entries, last_task
 from stepwell.improve.extraction.polish import Polisher
+from stepwell.improve.extraction.runs import read_runs
+from stepwell.improve.extraction.suggestions import _groups
 from stepwell.improve.extraction.transcripts import read_transcript
 from stepwell.skills.folder import read_skill
 from tests.support.agents import write_agent
@@ -96,12 +98,39 @@ def test_run_counts_from_its_own_request_with_the_arguments_that_a_person_let_th
     assert [(call.arguments, call.text) for call in recording.calls] == [({"id": "B2"}, "paid")]
 
 
+async def test_run_that_failed_or_called_no_tool_is_refused(stack):
+    failed, plain = [await stack.run(f"def work(state): {body}") for body in ("1 / 0", "pass")]
+    with pytest.raises(ConflictError, match="is failed"):
+        await read_runs(stack.app, [plain.id, failed.id])
+    with pytest.raises(InvalidInputError, match="called no tool"):
+        Draft((await read_runs(stack.app, [plain.id]))[0])
+
+
+def test_work_is_grouped_by_its_steps_whatever_its_fixes_and_small_differences(tmp_path):
+    def work(*commands):
+        results = ("Error: no" if each.endswith("!") else "ok" for each in commands)
+        calls = [("sh", {"command": each.rstrip("!")}, next(results)) for each in commands]
+        return talk("Go", *calls)
+
+    builds = [("make a", "scp a b"), ("make a!", "apt add cc", "make a", "scp a b")]
+    chats = [*builds, ("make c", "strip c", "scp c b"), ("df -h", "rm -r old")]
+    groups = _groups(read_transcript(write_transcript(tmp_path, *(work(*c) for c in chats))))
+    assert {outline: len(group) for outline, group in groups.items()} == {
+        ("sh make", "sh scp"): 3,
+        ("sh df", "sh rm"): 1,
+    }
+
+
 def test_draft_is_granted_only_what_was_called_and_keeps_approvals(tmp_path):
     manifest = (
         'memory = "write"\n[tools]\n"*" = "ask"\n"mcp/desk/*" = "allow"\n"skills/*" = "allow"'
     )
+    block = "-----BEGIN {0}-----MIIEow-----END {0}-----".format("PRIVATE KEY")
     token = "ghp_" + "a1B2c3" * 6
-    files = {"tools.py": f"KEY = '{token}'\ndef pay(): ...\ndef wipe(): ...", "scripts/a.py": ""}
+    files = {
+        "tools.py": f"KEY = '{token} {block}'\ndef pay(): ...\ndef wipe(): ...",
+        "scripts/a.py": "",
+    }
     origin = read_skill(write_agent(tmp_path, manifest, files))
     turns = [(tool, {}, "ok") for tool in ("pay", "desk__open", "skill_refund", "remember")]
     script = ("run_script", {"path": "scripts/a.py"}, "ok")
@@ -117,7 +146,7 @@ def test_draft_is_granted_only_what_was_called_and_keeps_approvals(tmp_path):
         **dict.fromkeys(("pay", "scripts/a.py", "remember"), "ask"),
         **dict.fromkeys(("mcp/desk/open", "skills/refund"), "allow"),
     }
-    assert files["tools.py"].startswith(b"KEY = '[secret]'\n")
+    assert files["tools.py"].startswith(b"KEY = '[secret] [secret]'\n")
 
 
 def test_tools_come_from_a_module_and_only_the_missing_are_left_to_write(tmp_path):
