@@ -82,7 +82,7 @@ async def evaluate(tenant: Tenant, subject: Subject, cases: Sequence[Case], plan
 @asynccontextmanager
 async def _bench(tenant: Tenant, plan: Plan) -> AsyncIterator[Bench]:
     shelf = Shelf(tenant.backend)
-    stage = Stage(shelf)
+    stage = Stage(tenant.backend, shelf)
     try:
         yield Bench(tenant, shelf, stage, plan.live, plan.timeout)
     finally:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import structlog
 
@@ -15,11 +16,16 @@ from stepwell.core.loops import LoopThread, run_on
 from stepwell.graphs.loading import blaming
 from stepwell.runtime.backend import Backend
 from stepwell.runtime.program import Program, load_program
+from stepwell.skills.folder import SkillFolder
 
 log = structlog.get_logger()
 
 _IDLE_SECONDS = 600
 _CLOSE_SECONDS = 5
+
+
+class Folders(Protocol):
+    async def folder(self, digest: str) -> SkillFolder: ...
 
 
 @dataclass
@@ -33,8 +39,8 @@ class _Loaded:
 class Stage:
     """A version's `lifespan` opens before its first run, and closes once it has been idle."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._library = backend.library
+    def __init__(self, backend: Backend, library: Folders | None = None) -> None:
+        self._library = library or backend.library
         self._thread = LoopThread("graphs")
         self.loop = self._thread.loop
         self.loop.set_default_executor(ThreadPoolExecutor(limits.THREADS, "step"))
