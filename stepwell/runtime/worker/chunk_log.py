@@ -29,7 +29,8 @@ class ChunkLog:
         self._lock = threading.Lock()
 
     async def replay_from(self, checkpoint: str | None) -> None:
-        if self.modes and self._claim.fields["ticket"] != "1":
+        is_first_delivery = self._claim.fields["ticket"] == "1"
+        if self.modes and not is_first_delivery:
             await run_on(self._claim.tenant.backend.database.loop, self._read_back(checkpoint))
 
     def write(self, namespace: tuple[str, ...], mode: str, data: Any, task: str | None) -> None:
