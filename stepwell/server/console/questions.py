@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.runtime.records import Question
+from stepwell.runtime.records import Event, Question
 from stepwell.server.console.forms import Field, form_for, value_of
 
 _HEADLINES = ("question", "message", "prompt", "description", "title")
@@ -43,23 +43,32 @@ class Prompt:
 
 
 def prompt_for(question: Question) -> Prompt:
-    value = question.value
-    if question.kind == "unknown_outcome":
+    return _prompt(question.kind, question.step, question.value, question.answer_schema)
+
+
+def headline(asked: Event) -> str:
+    """A past question, in the words in which it was put."""
+    data = asked.data
+    return _prompt(data["kind"], asked.step or "", data["value"], data["answer_schema"]).headline
+
+
+def _prompt(kind: str, step: str, value: Any, schema: dict[str, Any] | None) -> Prompt:
+    if kind == "unknown_outcome":
         return _unknown_outcome(value)
-    if question.kind == "breakpoint":
-        return Prompt(f"Go on to {question.step}?", "The run stopped at a breakpoint.")
-    match value, question.answer_schema:
+    if kind == "breakpoint":
+        return Prompt(f"Go on to {step}?", "The run stopped at a breakpoint.")
+    match value, schema:
         case (
             {"tool": str(tool), "arguments": arguments},
             {"properties": {"action": {"enum": ["approve", "edit", "reject"]}}},
         ):
             return _tool_call(tool, arguments)
-    form = form_for(question.answer_schema, "Answer")
+    form = form_for(schema, "Answer")
     if isinstance(value, str):
         return Prompt(value, form=form)
     facts = dict(value) if isinstance(value, dict) else {"question": value}
     key = next((key for key in _HEADLINES if isinstance(facts.get(key), str)), None)
-    return Prompt(facts.pop(key) if key else f"{question.step} needs an answer", "", facts, form)
+    return Prompt(facts.pop(key) if key else f"{step} needs an answer", "", facts, form)
 
 
 def _unknown_outcome(value: dict[str, Any]) -> Prompt:
@@ -67,13 +76,13 @@ def _unknown_outcome(value: dict[str, Any]) -> Prompt:
     facts = {"arguments": value["arguments"], "key": value["key"]}
     if is_changed:
         facts["new arguments"] = value["new_arguments"]
-        headline = f"Should {effect} be called again?"
+        asked = f"Should {effect} be called again?"
         happened = (
             f"An earlier attempt at this step called {effect}. The step ran again, and now wants "
             "to call it with other arguments. The earlier call may have taken place."
         )
     else:
-        headline = f"Did {effect} take place?"
+        asked = f"Did {effect} take place?"
         happened = (
             f"The step called {effect}, and a crash or a timeout came before any result was "
             "recorded. It may have taken place, in whole or in part, or not at all."
@@ -99,7 +108,7 @@ def _unknown_outcome(value: dict[str, Any]) -> Prompt:
         ),
     ]
     advice = "Look in the system that it acts on before you choose."
-    return Prompt(headline, f"{happened} {advice}", facts, choices=choices)
+    return Prompt(asked, f"{happened} {advice}", facts, choices=choices)
 
 
 def _tool_call(tool: str, arguments: Any) -> Prompt:

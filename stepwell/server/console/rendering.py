@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stepwell.server.console import cookie, wording
 from stepwell.server.console.addresses import highlighting, url
+from stepwell.server.console.questions import headline
 from stepwell.server.refusals import explain
 
 # An address names one of these, and never the words, which a link could otherwise dictate.
@@ -67,4 +68,4 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals |= {"url": url, "static_url": _static_url}
-_templates.filters |= wording.FILTERS | {"highlighting": highlighting}
+_templates.filters |= wording.FILTERS | {"highlighting": highlighting, "headline": headline}

@@ -140,5 +140,6 @@ async def test_tool_call_of_a_scripted_model_is_edited_and_its_tokens_are_shown(
         await admin.press(page, "Answer", {"Edit": True, "Arguments": '{"name": "Bo"}'})
         assert (await stack.wait(run)).output["messages"][-2]["content"].endswith("Hi Bo")
         page = await admin.open(f"/console/runs/{run.id}")
+        assert "Asked: May the agent call greet?" in page.text("#timeline")
         assert "Tokens240" in page.text("#facts") and "120 tokens" in page.text("#timeline")
         assert "100 in · 20 out" in (await admin.open(page.link("model"))).text()

@@ -67,8 +67,7 @@ async def document(request: Request, caller: Asking, collection: str, source: st
             f"The collection {collection!r} has no document {source!r} that this key may read. "
             "A step that used it still shows the passage."
         )
-    context = {"collection": collection, "source": source}
-    return page(request, "document.html", documents=found, **context)
+    return page(request, "document.html", documents=found, collection=collection, source=source)
 
 
 async def _retrieve(

@@ -112,10 +112,8 @@ class Diagram:
         """Steps that run side by side share a checkpoint, but a subgraph's own is not logged."""
         others = self._round.values()
         if is_root:
-            return (
-                next(iter(others)).header.fields["checkpoint"]
-                != attempt.header.fields["checkpoint"]
-            )
+            checkpoint: str | None = next(iter(others)).header.fields["checkpoint"]
+            return checkpoint != attempt.header.fields.get("checkpoint")
         # Calls of one task that only happen to follow each other are no loop.
         name = attempt.header.step
         if all(other.header.step == name for other in others) and not self._has_loop_in_round():
