@@ -10,13 +10,21 @@ PACKAGES := --requirement $(LOCK) --editable '.[dev]'
 COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
 	--no-header --no-annotate --quiet $(ARGS)
 
-.PHONY: demo test lint lock settings-page install install-tune install-javascript
+.PHONY: demo test bench lint lock settings-page install install-tune install-javascript
 
 demo: install
 	$(BIN)/stepwell demo
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+# Options go in ARGS, as in `make bench ARGS=--help`.
+bench: .tools/bench/installed
+	$(BIN)/python -m bench.peers $(ARGS)
+
+.tools/bench/installed: .venv/installed bench/peers/install.py bench/peers/requirements.txt
+	$(BIN)/python -m bench.peers.install
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .
