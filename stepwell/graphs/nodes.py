@@ -9,7 +9,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from stepwell.core.loops import block_on
 from stepwell.core.memories import MemoryKind
 from stepwell.graphs.attempt import current_attempt
-from stepwell.graphs.context import Scope, recall, retrieve
+from stepwell.graphs.context import Scope, recall, retrieve, skips_lookup
 
 Query = str | Callable[[Any], str]
 Filter = Mapping[str, Any] | Callable[[Any], Mapping[str, Any] | None] | None
@@ -50,12 +50,18 @@ def retrieve_node(
     where: Filter = None,
     scope: Scope = "chunks",
     budget: int | None = None,
+    skippable: bool = False,
 ) -> Runnable[Any, dict[str, Any]]:
-    """A node that puts `retrieve(...)` under `into`. `query` and `where` may take the state."""
+    """A node that puts `retrieve(...)` under `into`. `query` and `where` may take the state.
 
-    def fetch(state: Any) -> Awaitable[list[Any]]:
+    If `skippable`, it puts an empty list there when the collection's tuned router sees no need.
+    """
+
+    async def fetch(state: Any) -> list[Any]:
         text, conditions = _of(query, state), _of(where, state)
-        return retrieve(collection, text, k=k, where=conditions, scope=scope, budget=budget)
+        if skippable and await skips_lookup(collection, text):
+            return []
+        return await retrieve(collection, text, k=k, where=conditions, scope=scope, budget=budget)
 
     return ContextNode("retrieve", into, fetch)
 
