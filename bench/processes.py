@@ -30,6 +30,8 @@ class Processes:
         return self
 
     def __exit__(self, *_):
+        # A second Ctrl-C must not leave frozen processes behind.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         self.thaw()
         for process, (_, stop) in reversed(self._started.items()):
             children = _tree(process)[1:]
@@ -41,6 +43,7 @@ class Processes:
                     each.kill()
             process.wait()
         self._scratch.cleanup()
+        signal.signal(signal.SIGINT, handler)
 
     def start(self, role, *command, variables=None, stop=signal.SIGKILL, **options):
         # Nothing else is inherited, so no key or endpoint of the caller's turns on tracing.

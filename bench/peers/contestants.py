@@ -65,11 +65,11 @@ def dbos_direct(processes):
     return program(PEERS_PYTHON, "on_dbos", "direct", start_postgresql(processes))
 
 
-def dbos_queued(processes):
+def dbos_queued(processes, workflow="sync"):
     url = start_postgresql(processes)
     processes.start("worker", *program(PEERS_PYTHON, "on_dbos", "worker", url))
     processes.wait_until((processes.folder / "ready").exists, "DBOS")
-    return program(PEERS_PYTHON, "on_dbos", "client", url)
+    return program(PEERS_PYTHON, "on_dbos", "client", url, workflow)
 
 
 def temporal(processes):
@@ -123,9 +123,12 @@ CONTESTANTS = {
     "in-memory": Contestant("LangGraph, nothing durable", in_memory),
     "stepwell": Contestant("Stepwell, queued", partial(stepwell, over_http=False)),
     "dbos-queued": Contestant("DBOS, queued", dbos_queued),
+    "dbos-async": Contestant("DBOS, queued, async", partial(dbos_queued, workflow="async")),
     "dbos-direct": Contestant("DBOS, called directly", dbos_direct),
     "temporal": Contestant("Temporal, local activities", temporal),
     "stepwell-http": Contestant("Stepwell", partial(stepwell, over_http=True), True),
     "aegra": Contestant("Aegra, in one process", partial(aegra, with_redis=False), True),
     "aegra-redis": Contestant("Aegra, Redis workers", partial(aegra, with_redis=True), True),
 }
+# The slower form of DBOS runs only on request.
+DEFAULTS = [name for name in CONTESTANTS if name != "dbos-async"]

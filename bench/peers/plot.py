@@ -11,14 +11,15 @@ from bench.peers.contestants import CONTESTANTS
 
 GROUPS = {False: "With each one's own client", True: "Over HTTP, with LangGraph's SDK"}
 BAR_WIDTH = 220
-# A bar that is this many times the next longest is cut short, or it would flatten the others.
+# A latency that is this many times the next longest is cut short, or it would flatten the others.
 OUTLIER = 3
 
 
 def _bars(rounds, figure):
     values = {name: [one[name][figure] for one in rounds] for name in rounds[0]}
     *others, longest = sorted(max(each) for each in values.values())
-    full = others[-1] * 1.15 if others and longest > OUTLIER * others[-1] else longest
+    is_outlier = figure == "median_ms" and others and longest > OUTLIER * others[-1]
+    full = others[-1] * 1.15 if is_outlier else longest
 
     def width(value):
         return round(min(value / full, 1) * BAR_WIDTH, 1)

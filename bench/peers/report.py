@@ -12,6 +12,8 @@ COMPARISONS = [
     ("runs_a_second", "stepwell", ["in-memory"], {"least": 0.5}),
     ("median_ms", "stepwell", ["dbos-queued"], {"most": 0.5}),
     ("runs_a_second", "stepwell-http", ["aegra", "aegra-redis"], {"least": 3}),
+    ("runs_a_second", "stepwell", ["dbos-async"], None),
+    ("median_ms", "stepwell", ["dbos-async"], None),
     ("runs_a_second", "stepwell", ["dbos-direct"], None),
     ("median_ms", "stepwell", ["dbos-direct"], None),
     ("runs_a_second", "stepwell", ["temporal"], None),

@@ -1,7 +1,9 @@
-"""DBOS: `direct`, or a queue's `worker` or `client`. The second argument is PostgreSQL's URL."""
+"""DBOS: `direct`, or a queue's `worker` or `client`. Then PostgreSQL's URL, and the workflow."""
 
 import asyncio
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dbos import DBOS, DBOSClient
@@ -13,14 +15,27 @@ POLL_SECONDS = 0.01  # For the queue and for results. Either default is a second
 
 
 @DBOS.step()
-async def add_one(count):
+def add_one(count):
     return count + 1
 
 
-@DBOS.workflow(name="steps")
-async def steps(count):
+# The faster form, since DBOS hands each write of an async step to a thread.
+@DBOS.workflow(name="sync")
+def steps(count):
     for _ in range(STEPS):
-        count = await add_one(count)
+        count = add_one(count)
+    return count
+
+
+@DBOS.step()
+async def add_one_async(count):
+    return count + 1
+
+
+@DBOS.workflow(name="async")
+async def steps_async(count):
+    for _ in range(STEPS):
+        count = await add_one_async(count)
     return count
 
 
@@ -31,27 +46,31 @@ def launch(url):
     DBOS.launch()
 
 
-async def direct(url):
-    launch(url)
-    await take_orders(steps)
-
-
-async def worker(url):
-    launch(url)
-    await DBOS.register_queue_async("steps", polling_interval_sec=POLL_SECONDS)
-    Path("ready").touch()
-    await asyncio.Event().wait()
-
-
-async def client(url):
+def direct(url):
     async def count_from(number):
-        handle = await dbos.enqueue_async({"workflow_name": "steps", "queue_name": "steps"}, number)
+        return await asyncio.wrap_future(threads.submit(steps, number))
+
+    launch(url)
+    with ThreadPoolExecutor(1024) as threads:  # It starts only as many as there are callers.
+        asyncio.run(take_orders(count_from))
+
+
+def worker(url):
+    launch(url)
+    DBOS.register_queue("steps", polling_interval_sec=POLL_SECONDS)
+    Path("ready").touch()
+    threading.Event().wait()
+
+
+def client(url, workflow):
+    async def count_from(number):
+        options = {"workflow_name": workflow, "queue_name": "steps"}
+        handle = await dbos.enqueue_async(options, number)
         return await handle.get_result(polling_interval_sec=POLL_SECONDS)
 
     dbos = DBOSClient(system_database_url=url)
-    await take_orders(count_from)
+    asyncio.run(take_orders(count_from))
 
 
 if __name__ == "__main__":
-    role, url = sys.argv[1:]
-    asyncio.run({"direct": direct, "worker": worker, "client": client}[role](url))
+    {"direct": direct, "worker": worker, "client": client}[sys.argv[1]](*sys.argv[2:])
