@@ -161,6 +161,8 @@ def test_fine_tuning_is_ruled_out_for_facts_and_by_a_budget():
 
 def test_constraint_that_nothing_keeps_is_said_to_be_broken():
     assert advice(**FACTS, budget=10).unmet == ["It costs 98 a month, and the budget is 10."]
+    unpriced_tuning = FACTS | {"problems": ["facts", "behaviour"], "training_tokens": None}
+    assert advice(**unpriced_tuning, budget=10).unmet == advice(**FACTS, budget=10).unmet
     of_unknown_size = advice(**FACTS | {"corpus_tokens": None}, budget=10)
     assert recommended(of_unknown_size) == ["RAG"]
 

@@ -73,11 +73,13 @@ def advise(told: Situation, evidence: Evidence) -> Advice:
     compared = (RAG, LONG_CONTEXT, FINE_TUNING)
     priced = [cost for design in compared if (cost := adviser.cost(design))]
     mix = None if tuning.design in compared else adviser.cost(tuning.design)
+    # What it breaks without fine-tuning, it does not keep because that has no price.
+    checked = tuning.design if adviser.cost(tuning.design) else reading.design
     return Advice(
         problems=problems,
         recommended=recommended,
         ruled_out=[*reading.ruled_out, *tuning.ruled_out, *beside_the_point],
-        unmet=adviser.objections(tuning.design) if problems else [],
+        unmet=adviser.objections(checked) if problems else [],
         costs=[*priced, mix] if mix else priced,
         break_even=costs.break_evens(priced),
         notes=[*evidence.remarks, *_notes(situation, evidence)],
@@ -201,10 +203,11 @@ def _notes(it: Situation, evidence: Evidence) -> list[str]:
         if assumed := [size for size in _SIZES if size not in it.model_fields_set]:
             values = ", ".join(f"{option(size)} {getattr(it, size)}" for size in assumed)
             notes.append(f"Assumed: {values}.")
+    reads = {Problem.FACTS, Problem.WHOLE_DOCUMENT} & set(it.problems)
     needs = {
         "The budget": it.budget and it.lacks("volume", "prices"),
         "The latency": it.latency and not evidence.seconds and it.lacks("read_rate"),
-        "Whether the corpus fits the model": it.lacks("corpus_tokens", "context_window"),
+        "Whether the corpus fits the model": reads and it.lacks("corpus_tokens", "context_window"),
     }
     return notes + [
         f"{what} is not checked: give {' and '.join(lacking)}."
