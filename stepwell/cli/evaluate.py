@@ -87,6 +87,10 @@ def evaluate_skill(
 ) -> None:
     """Run a skill's cases, and say why each failed one failed."""
     if add_run is not None:
+        if version or against or without or scopes or live or html or threshold is not None:
+            raise InvalidInputError(
+                "--add-run evaluates nothing, and takes only --cases. Evaluate in a second command."
+            )
         added = with_tenant(lambda tenant: _add_case(tenant, skill, add_run, cases))
         report(added, as_json, _show_added)
         return
@@ -188,28 +192,31 @@ def _write_page(result: Report, path: Path) -> None:
         raise InvalidInputError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
 
 
-async def _add_case(tenant: Tenant, skill: str, run: str, file: Path | None) -> dict[str, Any]:
+async def _add_case(tenant: Tenant, skill: str, run_id: str, file: Path | None) -> dict[str, Any]:
     from stepwell.client.runs import Runs
-    from stepwell.improve.cases import EVALS, case_from_trace, write_cases
+    from stepwell.improve.cases import EVALS, add_case
+    from stepwell.improve.evaluation.capture import capture
     from stepwell.improve.evaluation.shelf import Shelf
 
-    subject, trace = await Shelf(tenant.backend).find(skill), await Runs(tenant).trace(run)
-    if trace.run.skill != subject.skill.name:
+    subject, run = await Shelf(tenant.backend).find(skill), await Runs(tenant).get(run_id)
+    if run.skill != subject.skill.name:
         raise InvalidInputError(
-            f"Run {run} is one of skill {trace.run.skill!r}. Add it to that skill."
+            f"Run {run.id} is one of skill {run.skill!r}. Add it to that skill."
         )
     if (path := file or (subject.path and subject.path / EVALS)) is None:
         raise InvalidInputError(
             "A published version cannot change. Give the skill's folder, or a file with --cases."
         )
-    case = case_from_trace(trace, name=f"run {run[:8]}")
-    write_cases(path, [case], append=True)
-    return {"file": storable(str(path)), "case": case.model_dump(exclude_defaults=True)}
+    case, notes = await capture(tenant, run)
+    add_case(path, case)
+    added = case.model_dump(exclude_defaults=True)
+    return {"file": storable(str(path)), "case": added, "notes": notes}
 
 
 def _show_added(added: dict[str, Any]) -> None:
     text = (
         f"Added {added['case']['name']!r} to {added['file']}. Read it before you commit it: it "
-        "expects the whole output, and holds the user's data, which `stepwell erase` cannot reach."
+        "expects the whole output, and `stepwell erase` cannot reach what it says of the user."
     )
-    out.print(printable(text), soft_wrap=True)
+    for line in (text, *added["notes"]):
+        out.print(Text(printable(line)), soft_wrap=True)

@@ -5,7 +5,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, overload
@@ -14,9 +14,10 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolRuntime
 from langgraph.runtime import Runtime
 
-from stepwell.core.errors import SkillError, StepwellError
+from stepwell.config import limits
+from stepwell.core.errors import InvalidInputError, SkillError, StepwellError
 from stepwell.core.loops import block_on, run_on
-from stepwell.core.plain import plain
+from stepwell.core.plain import plain, strictly_plain
 from stepwell.graphs import doubts, failures
 from stepwell.graphs.attempt import current_attempt
 from stepwell.graphs.host import Entry, Pause
@@ -52,9 +53,7 @@ def effect(function: Any = None, /, *, idempotent: bool = False) -> Any:
         )
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise SkillError(f"@effect cannot record the generator {function.__name__}. Return a list.")
-    # Without the version's package, so that a run that moves to a fixed version keeps its journal.
-    module = re.sub(r"^_stepwell_\w+\.", "", function.__module__ or "")
-    spec = Effect(function, function.__name__, f"{module}.{function.__qualname__}", idempotent)
+    spec = Effect(function, function.__name__, _unversioned(function), idempotent)
     effect_names.add(spec.name)
     wrapper = spec.acall if inspect.iscoroutinefunction(function) else spec.call
     marked = functools.wraps(function)(_unbound(wrapper))
@@ -64,6 +63,12 @@ def effect(function: Any = None, /, *, idempotent: bool = False) -> Any:
 
 def is_effect(function: object) -> bool:
     return hasattr(function, _MARK)
+
+
+def _unversioned(defined: Any) -> str:
+    """Without the version's package, so that a run that moves to another keeps its journal."""
+    module = re.sub(r"^_stepwell_\w+\.", "", defined.__module__ or "")
+    return f"{module}.{defined.__qualname__}"
 
 
 def _unbound(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -228,7 +233,7 @@ class _Call:
         await self._journal.write(
             replace(self._entry, state="done", result=stored, failures=caught)
         )
-        self._trace("done")
+        self._trace("done", **self._if_recorded(result=result))
 
     async def fail(self, error: Exception) -> Pause | None:
         """Journal a failure. A timeout is none, since the other side may still have acted."""
@@ -240,7 +245,8 @@ class _Call:
             await self._journal.write(
                 replace(self._entry, state="failed", failures=recorded, retries=host.retries)
             )
-            self._trace("failed", error=describe(error))
+            raised = self._if_recorded(raised=[_unversioned(type(error)), *error.args])
+            self._trace("failed", error=describe(error), **raised)
             return None
         self._trace("unknown", error=describe(error))
         return None if self._spec.idempotent else self._question(self._entry)
@@ -285,6 +291,13 @@ class _Call:
 
     def _question(self, about: Entry) -> Pause:
         return doubts.unknown_outcome(self._attempt, self._spec.name, about, self._entry)
+
+    def _if_recorded(self, **outcome: Any) -> Any:
+        """Only on request: a result may be a secret, and the run's user can read its trace."""
+        with suppress(InvalidInputError):  # It is too large for an event, or is no JSON.
+            if self._attempt.host.manifest.record_effects:
+                return strictly_plain(outcome, "It", limits.EVENT_BYTES)
+        return {}
 
     def _trace(self, state: str, **details: Any) -> None:
         self._attempt.trace(

@@ -1,10 +1,11 @@
 """The cases of an evaluation, as a skill's `evals.jsonl` holds them."""
 
+import fcntl
 import json
 import os
-from collections import defaultdict
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from pydantic_core import ErrorDetails
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.plain import strictly_plain
 from stepwell.core.text import decode_text
-from stepwell.runtime.trace import Step, Trace
+from stepwell.runtime.trace import Step
 from stepwell.skills.names import suggestion
 
 EVALS = "evals.jsonl"
@@ -79,43 +80,33 @@ def format_cases(cases: Iterable[Case]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")
 
 
-def write_cases(
-    path: str | os.PathLike[str], cases: Iterable[Case], *, append: bool = False
-) -> None:
+def add_case(path: Path, case: Case) -> None:
     """In one rename, so that a failure leaves the earlier cases as they were."""
-    target = Path(path).resolve()
+    target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
-        earlier = decode_text(target.read_bytes(), str(path)) if append and target.exists() else ""
-        kept = f"{earlier.rstrip()}\n" if earlier.strip() else ""
-        draft.write_bytes(kept.encode() + format_cases(cases))
-        draft.replace(target)
+        with _turn_in(target.parent):
+            earlier = target.read_bytes() if target.exists() else b""
+            if case.name and any(it.name == case.name for it in parse_cases(earlier, str(path))):
+                raise ConflictError(f"{path} has {case.name!r} already. Delete that line first.")
+            kept = f"{decode_text(earlier, str(path)).rstrip()}\n".lstrip()
+            draft.write_bytes(kept.encode() + format_cases([case]))
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
     except OSError as error:
         raise InvalidInputError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
 
 
-def case_from_trace(trace: Trace, *, name: str | None = None) -> Case:
-    """A case that expects what the run gave. It holds the user's data, unredacted.
-
-    A trace has the results of an agent's tools, and not those of a graph's effects.
-    """
-    run = trace.run
-    if run.status != "succeeded":
-        raise ConflictError(
-            f"Run {run.id} is {run.status}, so it has no output to expect. Choose one that "
-            "succeeded, or write the case by hand."
-        )
-    passages = (passage for step in trace.steps for passage in step.passages)
-    return Case(
-        name=name,
-        input={} if trace.input is None else trace.input,
-        expected=reply_of(run.output) or _lasting(run.output),
-        memories=list(_known_before(trace.steps)),
-        answers=[answer.value for answer in trace.answers if not answer.timed_out],
-        effects={tool: in_turn(results) for tool, results in _tool_results(trace.steps).items()},
-        sources=list(dict.fromkeys(passage["source"] for passage in passages)),
-        steps=[step for step, _ in groupby(steps_taken(trace.steps))],
-    )
+@contextmanager
+def _turn_in(folder: Path) -> Iterator[None]:
+    """The lock is on the folder, since a rename puts another file in the place of a locked one."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def in_turn(results: Sequence[Any]) -> Any:
@@ -133,50 +124,11 @@ def reply_of(output: Any) -> str | None:
     return None
 
 
-def steps_taken(steps: Iterable[Step]) -> list[str]:
-    """The steps that finished. For an agent, whose steps are all alike, the tools it called."""
-    finished = [step for step in steps if step.status == "finished"]
-    names = {step.name for step in finished}
-    if "model" in names and names <= {"model", "tool", "summarise", "route", "activate"}:
-        return [message["name"] for message in tool_messages(finished)]
-    return [step.name for step in finished]
-
-
 def tool_messages(steps: Iterable[Step]) -> Iterator[Mapping[str, Any]]:
     for step in steps:
         match step.name, step.update:
             case "tool", {"messages": [{"name": str(), "content": _} as message]}:
                 yield message
-
-
-def _lasting(output: Any) -> Any:
-    """Without memories and passages, whose ids and scores differ from one run to the next."""
-
-    def is_context(value: Any) -> bool:
-        match value:
-            case [{"id": _, "text": _, "score": _}, *_]:
-                return True
-        return False
-
-    if isinstance(output, dict):
-        return {key: value for key, value in output.items() if not is_context(value)}
-    return output
-
-
-def _tool_results(steps: Sequence[Step]) -> dict[str, list[Any]]:
-    results = defaultdict(list)
-    for message in tool_messages(step for step in steps if step.effects):
-        if message["name"] not in ("recall", "remember", "retrieve", "read_file", "find_skill"):
-            results[message["name"]].append(message["content"])
-    return results
-
-
-def _known_before(steps: Sequence[Step]) -> Iterator[dict[str, Any]]:
-    seen = {memory["id"] for step in steps for memory in step.remembered}
-    for memory in (memory for step in steps for memory in step.memories):
-        if memory["id"] not in seen:
-            seen.add(memory["id"])
-            yield {field: memory[field] for field in ("text", "kind", "key") if field in memory}
 
 
 def _parse(line: str, place: str) -> Case:

@@ -122,6 +122,11 @@ class Redaction:
             return self.text(value)
         return value if (cleaned := self.text(str(value))) == str(value) else cleaned
 
+    def masked(self, value: Any, field: str = "") -> Any:
+        """For a case, which must still fit its skill: a private number stays a number."""
+        [redacted] = self.apply({field: value}).values()
+        return _retyped(value, redacted)
+
     def text(self, text: str) -> str:
         if (inner := _embedded_json(text)) is not None:
             cleaned = self.apply(inner)
@@ -136,6 +141,17 @@ class Redaction:
                 pieces += [text[done:start], f"[{kind}]"]
             done = max(done, end)
         return "".join([*pieces, text[done:]])
+
+
+def _retyped(value: Any, redacted: Any) -> Any:
+    if isinstance(value, dict) and len(value) == len(redacted):
+        return {
+            k: _retyped(old, new)
+            for old, (k, new) in zip(value.values(), redacted.items(), strict=True)
+        }
+    if isinstance(value, list):
+        return list(map(_retyped, value, redacted))
+    return 1 if isinstance(value, int | float) and isinstance(redacted, str) else redacted
 
 
 def _spans(text: str) -> Iterator[tuple[str, int, int]]:

@@ -63,6 +63,9 @@ class Manifest(BaseModel):
     record_prompts: bool = False
     """Whether each model call's prompt and reply are kept with the run, for tuning."""
 
+    record_effects: bool = False
+    """Whether what each effect gave or raised is kept with the run, for `eval --add-run`."""
+
     max_tokens: Count | None = None
     """How many tokens a run may use."""
 

@@ -1,7 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from stepwell.core.errors import InvalidInputError, NotFoundError
-from stepwell.improve.cases import Case, parse_cases, read_cases, write_cases
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.improve.cases import Case, add_case, parse_cases, read_cases
 
 LINES = '{"input": {"a": "é\u2028"}, "expected": null}\n{"input": 2, "expected": {"b": 3}}'
 CASES = [Case(input={"a": "é\u2028"}, expected=None), Case(input=2, expected={"b": 3})]
@@ -13,7 +15,7 @@ def test_file_reads_alike_however_it_was_saved_and_can_be_added_to(encoding, tmp
     path.write_bytes(LINES.replace("\n", "\r\n \r\n").encode(encoding))
     assert read_cases(path) == CASES
     added = Case(input=1, expected=1, answers=[True], memories=["Likes tea"])
-    write_cases(path, [added], append=True)
+    add_case(path, added)
     assert read_cases(path) == [*CASES, added]
 
 
@@ -34,8 +36,19 @@ def test_bad_case_is_refused_with_its_line(line, fault):
         parse_cases(f"{LINES}\n\n{line}".encode())
 
 
+def test_cases_added_at_once_are_all_kept_once_in_a_file_that_stays_private(tmp_path):
+    (path := tmp_path / "evals.jsonl").touch(0o600)
+    cases = [Case(name=f"{n:02}", input=n, expected=n) for n in range(24)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda case: add_case(path, case), cases))
+    with pytest.raises(ConflictError, match="has '00' already"):
+        add_case(path, cases[0])
+    assert sorted(read_cases(path), key=lambda case: case.name) == cases
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
 def test_missing_file_or_folder_is_named(tmp_path):
     with pytest.raises(NotFoundError, match="Cannot read"):
         read_cases(tmp_path / "none.jsonl")
     with pytest.raises(InvalidInputError, match="Cannot write"):
-        write_cases(tmp_path / "none" / "evals.jsonl", CASES)
+        add_case(tmp_path / "none" / "evals.jsonl", CASES[0])

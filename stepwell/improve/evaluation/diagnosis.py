@@ -72,9 +72,6 @@ def _not_retrieved(case: Case, trace: Trace) -> Iterator[_Finding]:
             for lookup in step.skipped_lookups:
                 at = min(at, position)
                 searches += f" The tuned router skipped the lookup of {shown(lookup['query'])}."
-        for place, step in enumerate(trace.steps):
-            if skipped := [lookup["query"] for lookup in step.skipped_lookups]:
-                at, searches = place, f"A tuned router skipped the lookup of {_listed(skipped)}."
         yield _Finding(at, "retrieval", f"Not retrieved: {_listed(missing)}. {searches}")
 
 
@@ -126,7 +123,7 @@ def _if_needed(case: Case, item: dict[str, Any]) -> str | None:
 
 def _skipped(case: Case, trace: Trace) -> Iterator[_Finding]:
     last_attempts = sorted({step.task: at for at, step in enumerate(trace.steps)}.values())
-    taken = [(at, name) for at in last_attempts for name in _names(trace.steps[at])]
+    taken = [(at, name) for at in last_attempts for name in names_of(trace.steps[at])]
     position, missing = 0, []
     for wanted in case.steps:
         later = (n for n in range(position, len(taken)) if taken[n][1] == wanted)
@@ -190,7 +187,8 @@ def _well_supplied(case: Case, trace: Trace) -> _Finding:
     return _Finding(0, "undetermined", "The run called no model, and lacked nothing that is named.")
 
 
-def _names(step: Step) -> list[str]:
+def names_of(step: Step) -> list[str]:
+    """What a case's `steps` may call it."""
     tools = [message["name"] for message in tool_messages([step])]
     called = tools or [call["name"] for call in step.effects]
     return called if step.name in called else [step.name, *called]

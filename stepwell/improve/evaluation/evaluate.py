@@ -14,8 +14,8 @@ from stepwell.improve.cases import EVALS, Case
 from stepwell.improve.evaluation import variants
 from stepwell.improve.evaluation.diagnosis import diagnose, unretrieved
 from stepwell.improve.evaluation.figures import AS_IT_IS
-from stepwell.improve.evaluation.matching import mismatch, shown
-from stepwell.improve.evaluation.notes import about_collections, about_trials
+from stepwell.improve.evaluation.matching import check_expected, mismatch, shown
+from stepwell.improve.evaluation.notes import about_collections, about_names, about_trials
 from stepwell.improve.evaluation.results import CaseResult, Report, Result, compare, summarise
 from stepwell.improve.evaluation.scratch import check_memory
 from stepwell.improve.evaluation.shelf import Shelf, Subject
@@ -26,6 +26,7 @@ from stepwell.improve.evaluation.stand_ins import (
 )
 from stepwell.improve.evaluation.trials import Bench, Trial
 from stepwell.improve.evaluation.variants import Variant
+from stepwell.runtime.arguments import checked_groups, checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.program import Program
 from stepwell.runtime.worker.stage import Stage
@@ -56,7 +57,7 @@ async def evaluate(tenant: Tenant, subject: Subject, cases: Sequence[Case], plan
         removals = variants.removals(plan.without, steps)
         notes = await about_collections(tenant, subject.skill.manifest, cases)
         base, trials = await _measure(bench, Variant(AS_IT_IS, subject), named, plan)
-        notes += about_trials(cases, trials)
+        notes += about_trials(cases, trials) + about_names(cases, trials, steps)
 
         others = [Variant(f"version {short(it.skill.digest)}", it) for it in plan.against]
         others += [variants.scoped(scope, subject) for scope in plan.scopes]
@@ -162,6 +163,9 @@ def _checked(subject: Subject, cases: Sequence[Case]) -> dict[str, Case]:
             name += "'"
         named[name] = case
         try:
+            check_expected(case.expected)
+            checked_name(case.user, "user")
+            checked_groups(case.groups)
             for stand_in in (*case.effects.values(), *case.functions.values()):
                 check_stand_in(stand_in)
             for memory in case.memories:

@@ -3,12 +3,21 @@
 import json
 import math
 import re
+from difflib import get_close_matches
 from typing import Any
 
+from stepwell.core.errors import InvalidInputError
 from stepwell.core.text import clean_text
 from stepwell.improve.cases import reply_of
 
 CONTAINS = "$contains"
+
+# What may not stand before and after a digit, and a letter. Only ASCII has such edges here, since
+# many scripts put no spaces between words.
+_EDGES = (
+    (r"[0-9]", r"(?<![a-z0-9])(?<![0-9][.,])(?<!(?<![a-z0-9])-)", r"(?![a-z0-9]|[.,][0-9])"),
+    (r"[a-z]", r"(?<![a-z0-9])", r"(?![a-z0-9])"),
+)
 
 
 def mismatch(expected: Any, output: Any) -> str | None:
@@ -20,13 +29,23 @@ def mismatch(expected: Any, output: Any) -> str | None:
     return _mismatch(expected, output, "output")
 
 
+def check_expected(expected: Any) -> None:
+    """A misspelt `$contains` would fail for good, and an empty one could never fail."""
+    if isinstance(expected, str) and not expected.strip():
+        raise InvalidInputError("`expected` is an empty text, which every reply has. Give words.")
+    _check_forms(expected)
+
+
 def has_words(text: str, words: str) -> bool:
-    """Whatever the case and spacing. "40" is not in "140", nor "safe" in "unsafe"."""
+    """Whatever the case and spacing. "safe" is not in "unsafe", nor "40" in "40.5" or "-40"."""
     wanted = folded(words)
-    # Only at ASCII edges, since many scripts put no spaces between words.
-    start = r"(?<![a-z0-9])" if re.match(r"[a-z0-9]", wanted) else ""
-    end = r"(?![a-z0-9])" if re.match(r"[a-z0-9]", wanted[-1:]) else ""
+    start = next((edge for first, edge, _ in _EDGES if re.match(first, wanted)), "")
+    end = next((edge for last, _, edge in _EDGES if re.match(last, wanted[-1:])), "")
     return bool(re.search(start + re.escape(wanted) + end, folded(text)))
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def folded(text: str) -> str:
@@ -36,6 +55,19 @@ def folded(text: str) -> str:
 def shown(value: Any, limit: int = 160) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def _check_forms(expected: Any) -> None:
+    if isinstance(expected, dict):
+        is_meant = get_close_matches(CONTAINS, [k for k in expected if k[:1] == "$"], cutoff=0.7)
+        if is_meant and (len(expected) > 1 or expected.get(CONTAINS, "") in ("", [])):
+            raise InvalidInputError(
+                f'{shown(expected)} cannot be matched. Write {{"{CONTAINS}": X}}, with no other '
+                "key and an X that is not empty."
+            )
+        expected = list(expected.values())
+    for inner in expected if isinstance(expected, list) else ():
+        _check_forms(inner)
 
 
 def _mismatch(expected: Any, found: Any, place: str) -> str | None:
@@ -60,7 +92,7 @@ def _lacking(wanted: Any, found: Any, place: str) -> str | None:
         if isinstance(found, list):
             is_there = any(_mismatch(part, item, place) is None for item in found)
         else:
-            is_there = isinstance(found, str) and isinstance(part, str) and has_words(found, part)
+            is_there = isinstance(found, str) and has_words(found, as_text(part))
         if not is_there:
             return f"{place} is {shown(found)}, which lacks {shown(part)}"
     return None

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from stepwell.graphs.effects import effect_names
 from stepwell.improve.cases import Case
+from stepwell.improve.evaluation.diagnosis import names_of
 from stepwell.improve.evaluation.trials import Trial
 from stepwell.memory.knowledge.client import KnowledgeClient
 from stepwell.runtime.backend import Tenant
@@ -30,11 +32,21 @@ async def about_collections(tenant: Tenant, manifest: Manifest, cases: Sequence[
     ]
 
 
+def about_names(cases: Sequence[Case], trials: Sequence[Trial], steps: Sequence[str]) -> list[str]:
+    """A misspelt step would be diagnosed as skipped, and a misspelt stand-in would do nothing."""
+    taken = [step for trial in trials for step in trial.trace.steps]
+    known = {*steps, *(name for step in taken for name in names_of(step))}
+    named = (name for case in cases for name in (*case.steps, *case.effects))
+    return [
+        f"A case names {name!r:.80}, and no run came to a step, tool or effect of that name.{hint}"
+        for name in dict.fromkeys(named)
+        if name not in known | effect_names and (hint := suggestion(name, known))
+    ]
+
+
 def about_trials(cases: Sequence[Case], trials: Sequence[Trial]) -> list[str]:
-    given = {name for case in cases for name in case.effects}
     notes = [
         f"{name} was not called, and gave None. Give its result under `effects`, or pass --live."
-        + suggestion(name, given - {name})
         for name in dict.fromkeys(name for trial in trials for name in trial.held_back)
     ]
     calls = [call for trial in trials for call in trial.model_calls]

@@ -28,7 +28,7 @@ def cases_of(
         for call in calls:
             results[call.tool].append(_stand_in(call, inference, redaction))
         given = {
-            i.name: _masked(i.values[number], redaction, i.wanted_name)
+            i.name: redaction.masked(i.values[number], i.wanted_name)
             for i in inputs
             if number in i.values
         }
@@ -43,7 +43,7 @@ def cases_of(
 
 def _stand_in(call: Call, inference: Inference, redaction: Redaction) -> Any:
     read = {path for source in inference.readers[call] for path in source.read}
-    kept = _masked(pruned(call.value, read), redaction)
+    kept = redaction.masked(pruned(call.value, read))
     text = kept if isinstance(kept, str) else json.dumps(kept, ensure_ascii=False)
     if not call.failed:
         # As text, it cannot be taken for one of a case's own forms, such as "$raise".
@@ -52,20 +52,3 @@ def _stand_in(call: Call, inference: Inference, redaction: Redaction) -> Any:
     if isinstance(kept, dict) and phrase not in text:
         text = json.dumps(kept | {"error": phrase}, ensure_ascii=False)
     return f"Error: {text if read and phrase in text else phrase}"
-
-
-def _masked(value: Any, redaction: Redaction, name: str = "") -> Any:
-    [redacted] = redaction.apply({name: value}).values()
-    return _retyped(value, redacted)
-
-
-def _retyped(value: Any, redacted: Any) -> Any:
-    """A private number must stay a number, or the case would not fit the draft."""
-    if isinstance(value, dict) and len(value) == len(redacted):
-        return {
-            k: _retyped(old, new)
-            for old, (k, new) in zip(value.values(), redacted.items(), strict=True)
-        }
-    if isinstance(value, list):
-        return list(map(_retyped, value, redacted))
-    return 1 if isinstance(value, int | float) and isinstance(redacted, str) else redacted

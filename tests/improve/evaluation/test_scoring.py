@@ -29,8 +29,12 @@ CHAT = {"messages": [{"content": "Is it Rome?"}, {"content": "It is  PARIS, 140 
         ("is Paris", CHAT, True),
         ("Rome", CHAT, False),
         ("40", CHAT, False),
+        ("40", "It is 40.5, or 3.40.", False),
+        ("200", "It is 1,200, or 200,000.", False),
+        ("7", "It is -7.", False),
+        ({"$contains": [5, "7", -2]}, "From 5-7, or -2.", True),
     ],
-    ids=range(16),
+    ids=range(20),
 )
 def test_output_must_contain_what_is_expected(expected, output, passes):
     assert (mismatch(expected, output) is None) is passes

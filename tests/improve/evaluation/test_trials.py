@@ -5,10 +5,9 @@ import sys
 import pytest
 
 from stepwell.core.errors import InvalidInputError, NotFoundError
-from stepwell.improve.cases import case_from_trace
 from stepwell.memory.facts.client import MemoryClient
 from tests.support.agents import HELLO, write_agent
-from tests.support.deployment import tenant_of, write_skill
+from tests.support.deployment import write_skill
 from tests.support.model_server import call
 
 PAYS = """
@@ -166,10 +165,15 @@ async def test_case_that_hangs_waits_or_does_not_fit_fails_alone(lab):
         ({"functions": {"graph.pay": 1}}, {}, "no plain function 'graph.pay'"),
         ({"memories": [{"text": "a", "group": "ops"}]}, {}, "no field 'group'"),
         ({"memories": [" "]}, {}, "text: it is empty"),
+        ({"expected": {"a": [{"$contain": "b"}]}}, {}, "cannot be matched"),
+        ({"expected": {"$contains": "b", "c": 1}}, {}, "cannot be matched"),
+        ({"expected": {"$contains": []}}, {}, "cannot be matched"),
+        ({"expected": ""}, {}, "an empty text"),
+        ({"user": ""}, {}, "The user is ''"),
         ({}, {"without": ["step:acts"]}, "Did you mean 'act'"),
         ({}, {"without": ["skill"]}, "Give knowledge, memory, procedure"),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 async def test_mistake_is_refused_before_any_case_runs(lab, case, plan, fault):
     good = {"input": {"given": str(lab.folder / "ledger")}, "expected": {}}
@@ -188,23 +192,5 @@ async def test_what_is_lacking_is_said(lab):
     assert "The procedure was not taken away" in report.notes[1]
     assert [(it.label, it.lost) for it in report.comparisons] == [("without step:echo", ["case 1"])]
     await lab.app.knowledge.ingest([{"id": "rules.md", "text": "Be kind."}], "policy")
-    assert "Did you mean 'rules.md'" in (await lab.measure(skill, case)).notes[0]
-
-
-async def test_recorded_run_becomes_a_case_that_passes_and_needs_its_memory(lab, shared_cluster):
-    source = """
-    async def act(state):
-        known, found = await recall("drink"), await retrieve("menu", "drink")
-        return {"log": known, "result": [[m.text for m in known], found[0].text, ask("Size?")]}
-    """
-    skill = write_skill(lab.folder / "s", source, 'memory = "read"\nknowledge = ["menu"]')
-    async with tenant_of(shared_cluster, lab.tenant) as stack:
-        await stack.app.knowledge.ingest([{"id": "menu", "text": "We serve tea."}], "menu")
-        await stack.app.memory.remember("Drinks tea", user="ann", kind="preference")
-        run = await stack.runs.submit(await stack.publish_folder(skill), user="ann")
-        run = await stack.answer(await stack.wait(run), "large")
-        case = case_from_trace(await stack.runs.trace(run.id))
-        await stack.app.skills.retire("s")
-    assert (case.answers, case.sources, case.steps) == (["large"], ["menu"], ["act"])
-    report = await lab.measure(skill, dict(case), without=["memory"])
-    assert (report.accuracy, report.comparisons[0].causes) == (1, {"memory": 1})
+    source, step = (await lab.measure(skill, case | {"steps": ["ecko"]})).notes
+    assert ("Did you mean 'rules.md'" in source, "Did you mean 'echo'" in step) == (True, True)

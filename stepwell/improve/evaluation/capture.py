@@ -1,0 +1,150 @@
+"""A recorded run as a case that expects what the run gave."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from stepwell.core.errors import ConflictError
+from stepwell.improve.cases import RAISE, Case, in_turn, reply_of, tool_messages
+from stepwell.improve.evaluation.matching import as_text
+from stepwell.improve.redaction import SECRET, Redaction, field_kind
+from stepwell.runtime import reading
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import Event, Run
+from stepwell.runtime.trace import Step, steps_of
+
+_AGENTS_STEPS = {"model", "tool", "summarise", "route", "activate"}
+_BUILT_IN_TOOLS = {"recall", "remember", "retrieve", "read_file", "find_skill"}
+
+_Results = dict[str, list[Any]]
+"""By the name of an effect or a tool, in the order of its calls."""
+
+
+async def capture(tenant: Tenant, run: Run) -> tuple[Case, list[str]]:
+    """The case, and why it may not go as the run did."""
+    if run.status != "succeeded":
+        raise ConflictError(
+            f"Run {run.id} is {run.status}, so it has no output to expect. Choose one that "
+            "succeeded, or write the case by hand."
+        )
+    request, logs = await reading.read_request(tenant, run), await _logs(tenant, run)
+    events = sorted((event for log in logs for event in log), key=lambda event: event.at)
+    steps = sorted((step for log in logs for step in steps_of(log)), key=lambda s: s.started_at)
+    results, lacking = _effect_results(events, steps)
+    recorded = Case(
+        name=f"run {run.id[:8]}",
+        input=request["input"],
+        context=request["context"],
+        groups=request["groups"],
+        expected=reply_of(run.output) or _lasting(run.output),
+        memories=list(_known_before(steps)),
+        answers=_answers(events),
+        effects={name: in_turn(each) for name, each in results.items()},
+        sources=list(dict.fromkeys(p["source"] for step in steps for p in step.passages)),
+        steps=[name for name, _ in groupby(_steps_taken(steps_of(logs[0])))],
+        **({"user": run.user} if run.user else {}),
+    )
+    case, doubts = _redacted(recorded, results, run.user), []
+    if case != recorded:
+        doubts.append("Secrets and personal values became marks, such as [email].")
+    if lacking:
+        doubts.append(
+            f"The run kept no result of {', '.join(lacking)}. Write it under `effects`, or add  "
+            "record_effects = true  to skill.toml and run again."
+        )
+    if await anext(reading.find(tenant, {"thread": run.thread}, run.id), None):
+        doubts.append("The run went on from earlier ones on its thread. A case starts without any.")
+    return case, doubts
+
+
+async def _logs(tenant: Tenant, run: Run) -> list[list[Event]]:
+    """Its own, and then its descendants', since a case plays them too."""
+    logs = [[event async for event in reading.events(tenant, run.id, 0, follow=False)]]
+    async for child in reading.find(tenant, {"parent": run.id}, with_output=False):
+        logs += await _logs(tenant, child)
+    return logs
+
+
+def _redacted(case: Case, results: _Results, user: str | None) -> Case:
+    """A value gets the same mark wherever it stands, so that the case still holds together."""
+
+    def field(name: str, result: Any) -> str:
+        """`get_token` gives a secret, but `send_email` gives no address."""
+        is_failure = isinstance(result, dict) and RAISE in result
+        return SECRET if field_kind(name) == SECRET and not is_failure else ""
+
+    private = case.model_dump(include={"input", "context", "expected", "memories", "answers"})
+    labelled = [{field(name, it): it} for name, each in results.items() for it in each]
+    redaction = Redaction([private, labelled], known=[user] if user else [])
+    changes = {name: redaction.masked(value) for name, value in private.items()}
+    changes["user"] = redaction.text(case.user)
+    changes["effects"] = {
+        name: in_turn([redaction.masked(it, field(name, it)) for it in each])
+        for name, each in results.items()
+    }
+    return case.model_copy(update=changes)
+
+
+def _effect_results(events: Sequence[Event], steps: Sequence[Step]) -> tuple[_Results, list[str]]:
+    """Those of the effects whose every call was recorded, and the names of the others."""
+    results, replies, lacking = defaultdict(list), defaultdict(list), set()
+    for event in events:
+        match event.type, event.data:
+            case "effect", {"name": name, "result": result}:
+                results[name].append(result)
+            case "effect", {"name": name, "raised": [kind, *arguments]}:
+                results[name].append({RAISE: kind, "arguments": arguments})
+            case "effect", {"name": name, "state": "done" | "failed"}:
+                lacking.add(name)
+    for message in tool_messages(step for step in steps if step.effects):
+        replies[message["name"]].append(message["content"])
+    lacking -= replies.keys()
+    left_out = lacking | (replies.keys() & _BUILT_IN_TOOLS)
+    return {k: v for k, v in (results | replies).items() if k not in left_out}, sorted(lacking)
+
+
+def _answers(events: Sequence[Event]) -> list[Any] | dict[str, Any]:
+    """In the order of the questions, which need not be that in which they were answered."""
+    given = {e.data["question"]: e.data.get("value") for e in events if e.type == "answer"}
+    asked = {
+        event.data["id"]: event.data["value"]
+        for event in events
+        if event.type == "question" and event.data["kind"] != "unknown_outcome"
+    }
+    answered = [(question, given[id]) for id, question in asked.items() if id in given]
+    if not answered or len(answered) == len(asked):
+        return [answer for _, answer in answered]
+    # A list would answer the question that timed out.
+    return {as_text(question): answer for question, answer in answered}
+
+
+def _steps_taken(steps: Sequence[Step]) -> list[str]:
+    """The steps that finished. For an agent, whose steps are all alike, the tools it called."""
+    finished = [step for step in steps if step.status == "finished"]
+    names = [step.name for step in finished]
+    if "model" in names and _AGENTS_STEPS.issuperset(names):
+        return [message["name"] for message in tool_messages(finished)]
+    return names
+
+
+def _lasting(output: Any) -> Any:
+    """Without memories and passages, whose ids and scores differ from one run to the next."""
+
+    def is_context(value: Any) -> bool:
+        match value:
+            case [{"id": _, "text": _, "score": _}, *_]:
+                return True
+        return False
+
+    if isinstance(output, dict):
+        return {key: value for key, value in output.items() if not is_context(value)}
+    return output
+
+
+def _known_before(steps: Sequence[Step]) -> Iterator[dict[str, Any]]:
+    seen = {memory["id"] for step in steps for memory in step.remembered}
+    for memory in (memory for step in steps for memory in step.memories):
+        if memory["id"] not in seen:
+            seen.add(memory["id"])
+            yield {field: memory[field] for field in ("text", "kind", "key") if field in memory}
