@@ -91,12 +91,19 @@ async def put_into_state(tenant: Tenant, run: Run, attempts: list[Entry]) -> dic
     for id, _, step in await read(tenant, run, lookups):
         if step and isinstance(step.update, dict):
             for key, value in step.update.items():
-                items = value if isinstance(value, list) else [value]
-                ids = [item.get("id") for item in items if isinstance(item, dict)]
-                memories = [memory for memory in step.memories if memory["id"] in ids]
-                passages = [passage for passage in step.passages if passage["id"] in ids]
+                memories = [memory for memory in step.memories if _holds(value, memory)]
+                passages = [passage for passage in step.passages if _holds(value, passage)]
                 found[key] = HandedOn(id, step.name, memories, passages)
     return found
+
+
+def _holds(value: Any, cited: dict[str, Any]) -> bool:
+    """Whether a value of the state has a memory or a passage in it, whole or as its text."""
+    if isinstance(value, list):
+        return any(_holds(item, cited) for item in value)
+    if isinstance(value, dict):
+        return value.get("id") == cited.get("id")
+    return isinstance(value, str) and cited["text"] in value
 
 
 def _cut_short(running: list[Entry]) -> None:

@@ -56,6 +56,17 @@ async def test_step_links_to_a_groups_memory_which_only_members_reach(stack, ser
     assert (await other.open(link)).status == 403
 
 
+async def test_step_shows_the_memory_whose_text_an_earlier_step_put_into_the_state(stack, admin):
+    await stack.app.memory.remember("Likes tea", user="ana")
+    source = """
+        async def look(state): return {"result": f"Known: {(await recall('tea'))[0].text}"}
+        def act(state): pass
+    """
+    run = await stack.run(source, 'memory = "read"', user="ana")
+    page = await admin.open((await admin.open(url("runs", run.id))).link("act"))
+    assert "look put this into the state, as result: memoryrecalled Likes tea" in page.text()
+
+
 async def test_erasing_needs_the_name_typed_and_spares_other_users(stack, admin):
     for user in ("ana", "bo"):
         await stack.app.memory.remember("Likes tea", user=user)

@@ -93,6 +93,19 @@ async def test_entrypoint_is_drawn_with_the_tasks_that_it_called(stack):
     assert edges(node.inner) == {"start>fetch", "fetch>total"}
 
 
+async def test_task_that_calls_itself_is_drawn_only_a_few_levels_deep(stack):
+    source = """
+        @task
+        async def down(n): return n and await down(n - 1)
+        async def main(given): return await down(8)
+        graph = entrypoint()(main)
+    """
+    picture, levels = draw(await diagram_of(stack, source)), 0
+    while picture := next((box.inner for box in picture.boxes if box.inner), None):
+        levels += 1
+    assert levels == 4
+
+
 def test_graph_too_large_to_read_is_cut_down_and_says_so():
     names = [f"step{at}" for at in range(1000)]
     dense = [Edge(source, target, True) for source in names[:100] for target in names[:100]]

@@ -140,7 +140,7 @@ async def _too_late(caller: Caller, asker: str, question: str) -> ConflictError 
         cause = "Its deadline passed first"
         if event.type == "answer":
             given = wording.answer(event.data["value"])
-            cause = f"{event.data['by'] or 'Someone else'} answered first, with: {given}"
+            cause = f"{event.data.get('by') or 'Someone else'} answered first, with: {given}"
     elif run.status == "cancelled":
         cause = "The run was cancelled first"
     else:

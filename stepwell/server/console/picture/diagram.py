@@ -13,6 +13,8 @@ from stepwell.skills.version import Outline
 
 MOST_STEPS = 80
 _MOST_LINKS = 240
+_DEEPEST = 4
+"""Of boxes within boxes. A task that calls itself has no other limit."""
 
 
 @dataclass
@@ -58,7 +60,7 @@ class Diagram:
 
     def follow(self, attempts: Iterable[Entry], *, has_succeeded: bool) -> None:
         for attempt in attempts:
-            self._visit(attempt.header.step, attempt, is_root=True)
+            self._visit(attempt.header.step, attempt, depth=0)
         if has_succeeded and self._round:
             self._arrive(END, set(self._round))
 
@@ -83,13 +85,16 @@ class Diagram:
     def _begin(self) -> None:
         self._before, self._round = {START}, dict[str, Entry]()
 
-    def _visit(self, path: str, attempt: Entry, *, is_root: bool) -> None:
+    def _visit(self, path: str, attempt: Entry, *, depth: int) -> None:
         if parent := self._parent_of(path):
-            node = self.nodes[parent]
-            node.inner = node.inner or Diagram(Outline())
-            return node.inner._visit(path[len(parent) + 1 :], attempt, is_root=False)
-        if path == START:
-            return None
+            if depth < _DEEPEST:
+                node = self.nodes[parent]
+                node.inner = node.inner or Diagram(Outline())
+                node.inner._visit(path[len(parent) + 1 :], attempt, depth=depth + 1)
+        elif path != START:
+            self._visit_own(path, attempt, is_root=depth == 0)
+
+    def _visit_own(self, path: str, attempt: Entry, *, is_root: bool) -> None:
         node = self.nodes.setdefault(path, Node())
         if attempt.header.fields["attempt"] == 1:
             if self._round and self._has_round_ended(attempt, is_root=is_root):
@@ -99,7 +104,6 @@ class Diagram:
                 node.inner._begin()
         self._round[path] = attempt
         node.attempts.append(attempt)
-        return None
 
     def _parent_of(self, path: str) -> str | None:
         """A step's own name may have a slash in it too."""
