@@ -25,7 +25,7 @@ from bench.clinc import write_skills
 from bench.tune_search import tune
 
 EXAMPLES = 10
-LOST_HIT_COSTS = (1, 10, 50)
+LOST_HIT_COSTS = (1, 10)
 
 
 async def lookups(app, scratch, requests, _strangers):

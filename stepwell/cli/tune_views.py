@@ -69,14 +69,14 @@ def conclude(verdict: Verdict, as_json: bool, *, adoption: str) -> None:
 def _show_verdict(verdict: Verdict) -> None:
     out.print(
         f"Trained on {verdict.trained_on:,}, and scored on {verdict.held_out:,} others against "
-        f"{printable(verdict.against)}. Intervals are 95%.",
+        f"{printable(verdict.against)}.",
         soft_wrap=True,
     )
     rows = [
-        (it.name, it.cases, _figure(it.before), _figure(it.after), _figure(it.change, "+"))
+        (it.name, it.cases, f"{it.before.mean:.3f}", f"{it.after.mean:.3f}", _change(it.change))
         for it in verdict.measures
     ]
-    print_table(["measure", "cases", "before", "after", "change"], rows, "")
+    print_table(["measure", "cases", "before", "after", "change (95% interval)"], rows, "")
     deciding = verdict.measures[0]
     if verdict.adopted and deciding.may_be_chance:
         out.print(f"The gain in {deciding.name} may be chance: its interval includes 0.")
@@ -84,5 +84,5 @@ def _show_verdict(verdict: Verdict) -> None:
         out.print(printable(note), style="dim", soft_wrap=True)
 
 
-def _figure(it: Estimate, sign: str = "") -> str:
-    return f"{it.mean:{sign}.3f} ({it.low:{sign}.2f} to {it.high:{sign}.2f})"
+def _change(change: Estimate) -> str:
+    return f"{change.mean:+.3f} ({change.low:+.3f} to {change.high:+.3f})"
