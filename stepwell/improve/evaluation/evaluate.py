@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from langgraph.constants import START
 
@@ -60,11 +61,14 @@ async def evaluate(tenant: Tenant, subject: Subject, cases: Sequence[Case], plan
         notes += about_trials(cases, trials) + about_names(cases, trials, steps)
 
         others = [Variant(f"version {short(it.skill.digest)}", it) for it in plan.against]
-        others += [variants.scoped(scope, subject) for scope in plan.scopes]
-        for what in removals:
+        runs = [trial.trace for trial in trials]
+        for changed in (
+            *(partial(variants.scoped, scope, subject) for scope in plan.scopes),
+            *(partial(variants.without, what, subject, steps) for what in removals),
+        ):
             try:
-                others.append(variants.without(what, subject, steps, [t.trace for t in trials]))
-            except variants.NothingToRemoveError as reason:
+                others.append(changed(runs))
+            except variants.NothingToChangeError as reason:
                 notes.append(str(reason))
         comparisons = []
         for variant in others:

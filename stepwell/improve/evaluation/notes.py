@@ -49,6 +49,12 @@ def about_trials(cases: Sequence[Case], trials: Sequence[Trial]) -> list[str]:
         f"{name} was not called, and gave None. Give its result under `effects`, or pass --live."
         for name in dict.fromkeys(name for trial in trials for name in trial.held_back)
     ]
+    notes += [
+        f"The stand-in for {name} was never used. It cannot replace a function that is a node, "
+        "or is held in a table: the real one then runs."
+        for name in dict.fromkeys(name for case in cases for name in case.functions)
+        if not any(name in trial.stood_in_for for trial in trials)
+    ]
     calls = [call for trial in trials for call in trial.model_calls]
     notes += [
         f"The model {model} has no price, so no cost is given. Set model_prices."

@@ -34,6 +34,7 @@ class StandIns(doubles.StandIns):
     def __init__(self, case: Case, *, live: bool) -> None:
         super().__init__(case.effects | case.functions)
         self.held_back: list[str] = []
+        self.used: set[str] = set()
         self._live = live
         self._calls: Counter[int] = Counter()
         self._succeeded: list[str] = []
@@ -50,6 +51,7 @@ class StandIns(doubles.StandIns):
         return lambda *args, **kwargs: None
 
     def result(self, name: str, real: Callable[..., Any]) -> Any:
+        self.used.add(name)
         value = self._chosen(self[name])
         self._succeeded.append(name)
         return _as_declared(copy.deepcopy(value), real)

@@ -47,6 +47,7 @@ class Trial:
     model_calls: list[dict[str, Any]]
     held_back: list[str]
     """The effects that had no stand-in, and were not called."""
+    stood_in_for: set[str]
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,8 @@ class _Play:
         seconds, log = time.perf_counter() - started, self.events.log.copy()
         calls = [event.data for event in log if event.type == "model"]
         recorded = trace.assemble(self._as_run(result, calls), self.case.input, log)
-        return Trial(recorded, seconds, calls, list(dict.fromkeys(self.stand_ins.held_back)))
+        held_back = list(dict.fromkeys(self.stand_ins.held_back))
+        return Trial(recorded, seconds, calls, held_back, self.stand_ins.used)
 
     @asynccontextmanager
     async def _open(

@@ -22,6 +22,8 @@ Scope = Literal["chunks", "documents"]
 MECHANISMS = ("knowledge", "memory", "procedure")
 STEP = "step:"
 
+_SEARCHES = {"knowledge": "retrieve", "memory": "recall"}
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -35,8 +37,8 @@ class Variant:
     skipped: frozenset[str] = frozenset()
 
 
-class NothingToRemoveError(Exception):
-    """The skill does not have what was to be taken away. Its argument says so."""
+class NothingToChangeError(Exception):
+    """The skill does not have what was to be changed. Its argument says so."""
 
 
 def removals(given: Sequence[str], steps: Collection[str]) -> list[str]:
@@ -60,6 +62,8 @@ def _check_removal(what: str, steps: Collection[str]) -> None:
 def without(what: str, subject: Subject, steps: Sequence[str], runs: Sequence[Trace]) -> Variant:
     """`runs` are those of the skill as it is."""
     variant = Variant(f"without {what}", subject)
+    if what in _SEARCHES:
+        _require_search(_SEARCHES[what], runs, f"The {what} was not taken away")
     if what == "knowledge":
         return replace(variant, change="Every retrieval finds nothing.", has_knowledge=False)
     if what == "memory":
@@ -74,8 +78,9 @@ def without(what: str, subject: Subject, steps: Sequence[str], runs: Sequence[Tr
     return replace(variant, change=change + reason, skipped=frozenset(skipped))
 
 
-def scoped(scope: Scope, subject: Subject) -> Variant:
+def scoped(scope: Scope, subject: Subject, runs: Sequence[Trace]) -> Variant:
     given = DOCUMENTS if scope == "documents" else CHUNKS
+    _require_search("retrieve", runs, f"The skill was not tried with {given}")
     return Variant(given, subject, f"Every retrieval gives {given}.", scope=scope)
 
 
@@ -88,6 +93,12 @@ def skipping(graph: CompiledGraph, steps: Collection[str]) -> CompiledGraph:
     return graph.copy({"nodes": nodes, "auto_validate": False}) if steps else graph
 
 
+def _require_search(kind: str, runs: Sequence[Trace], consequence: str) -> None:
+    """Or every case would be paid for again, and a model's whims would pass for a difference."""
+    if not any(it["kind"] == kind for run in runs for step in run.steps for it in step.searches):
+        raise NothingToChangeError(f"{consequence}: no case came to a {kind}.")
+
+
 def _unusual(steps: Sequence[str], runs: Sequence[Trace]) -> list[str]:
     """A graph cannot run without steps. It can lose its branches and fixes, and keep its trunk."""
     takers = Counter(
@@ -97,9 +108,9 @@ def _unusual(steps: Sequence[str], runs: Sequence[Trace]) -> list[str]:
     )
     if unusual := [name for name in steps if 0 < takers[name] <= len(runs) / 2]:
         return unusual
-    raise NothingToRemoveError(
-        "The procedure was not taken away: no case takes a branch that most do not. "
-        f"Add such a case, or name a step with --without {STEP}NAME."
+    raise NothingToChangeError(
+        "The procedure was not taken away: no case takes a branch of the top graph that most do "
+        f"not. Add such a case, or name a step with --without {STEP}NAME."
     )
 
 

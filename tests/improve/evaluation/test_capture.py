@@ -1,10 +1,12 @@
-"""Real runs on a worker, and the cases made of them."""
+"""Real runs on a worker, and the cases made of them. Only the agent's chat model is scripted."""
 
 import pytest
 
 from stepwell.improve.cases import format_cases
 from stepwell.improve.evaluation.capture import capture
+from tests.support.agents import HELLO, write_agent
 from tests.support.deployment import tenant_of, until, write_skill
+from tests.support.model_server import call
 
 LABEL = """
 @effect
@@ -81,3 +83,15 @@ async def test_result_is_not_kept_unless_asked_for_and_the_case_says_what_it_lac
     case, [result, thread] = await captured(stack, run)
     assert (case.effects, case.answers, case.steps) == ({}, ["red"], ["act"])
     assert ("no result of get_token" in result, "earlier ones" in thread) == (True, True)
+
+
+async def test_agents_run_keeps_its_tools_results_and_looks_things_up_anew(lab, chat_stack):
+    files = {"tools.py": 'def weigh():\n    """Weigh."""\n    return {"kg": 3}', "a.md": "Rules"}
+    agent = write_agent(lab.folder, f'{RECORDS}\n[tools]\nweigh = "allow"', files)
+    for model in (chat_stack.model, lab.model):
+        model.script(call("weigh"), call("read_file", path="a.md"), "3 kg")
+    run = await chat_stack.runs.submit(await chat_stack.publish_folder(agent), HELLO)
+    case, notes = await captured(chat_stack, await chat_stack.wait(run))
+    assert (case.effects, case.steps, notes) == ({"weigh": '{"kg": 3}'}, ["weigh", "read_file"], [])
+    assert (await lab.measure(agent, dict(case))).accuracy == 1
+    assert lab.model.results() == ['{"kg": 3}', "Rules"]

@@ -2,10 +2,15 @@ import asyncio
 import json
 import signal
 
+import pytest
 from bs4 import BeautifulSoup
+from typer.testing import CliRunner
 
+from stepwell.cli.main import app
+from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.local.control import shut_down_all
 from stepwell.improve.cases import read_cases
+from stepwell.improve.evaluation.shelf import Shelf
 from stepwell.memory.facts.client import MemoryClient
 from tests.support.commands import Command
 from tests.support.deployment import until, write_skill
@@ -77,15 +82,21 @@ async def test_threshold_gates_approval(lab):
 async def test_version_that_waits_for_review_runs_only_when_named(lab):
     await lab.app.skills.review(True)
     await lab.publish_folder(with_cases(lab.folder / "new/s", DOUBLES, (1, 2)))
-    refused = await lab.cli("eval", "s")
-    assert (refused.code, "waiting for review" in refused.stderr) == (1, True)
+    shelf = Shelf(lab.backend)
+    with pytest.raises(ConflictError, match="waiting for review"):
+        await shelf.find("s")
     digest = (await lab.app.skills.get("s")).digest
-    assert (await lab.cli("eval", "s", "--version", digest[:8], "--json")).json["accuracy"] == 1
+    assert (await shelf.find("s", digest[:8])).skill.digest == digest
 
 
-async def test_crippled_skill_may_not_run_live(lab):
-    command = await lab.cli("eval", "s", "--live", "--without", "procedure")
-    assert (command.code, "Leave out --live" in command.stderr) == (1, True)
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [("--live --without procedure", "Leave out --live"), ("--add-run r --live", "only --cases")],
+    ids=["crippled and live", "added and live"],
+)
+def test_options_that_do_not_go_together_are_refused(options, remedy):
+    with pytest.raises(InvalidInputError, match=remedy):
+        CliRunner().invoke(app, ["eval", "s", *options.split()], catch_exceptions=False)
 
 
 async def test_ctrl_c_removes_the_scratch_tenants(lab):

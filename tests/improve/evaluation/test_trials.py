@@ -187,9 +187,11 @@ async def test_what_is_lacking_is_said(lab):
     with pytest.raises(NotFoundError, match=r"Put an evals\.jsonl in its folder"):
         await lab.measure(skill)
     case = {"input": {"given": 1}, "expected": {"result": 1}, "sources": ["rule.md"]}
-    report = await lab.measure(skill, case, without=["procedure", "step:echo"])
-    assert "no collection 'policy'" in report.notes[0]
-    assert "The procedure was not taken away" in report.notes[1]
+    node = {"functions": {"graph.echo": {}}}
+    report = await lab.measure(skill, case | node, without=["each", "step:echo"], scopes=["chunks"])
+    removals = (f"The {what} was not taken away" for what in ("knowledge", "memory", "procedure"))
+    notes = ["no collection 'policy'", "graph.echo was never used", "not tried with", *removals]
+    assert all(text in note for text, note in zip(notes, report.notes, strict=True))
     assert [(it.label, it.lost) for it in report.comparisons] == [("without step:echo", ["case 1"])]
     await lab.app.knowledge.ingest([{"id": "rules.md", "text": "Be kind."}], "policy")
     source, step = (await lab.measure(skill, case | {"steps": ["ecko"]})).notes
