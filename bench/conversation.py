@@ -3,6 +3,9 @@
 Each turn is a real run of an `add_messages` graph, and adds two 1 KB messages of random text.
 Every key counts: the full history, and each run's record, output and events. Redis does not fsync,
 which changes no size. bench.storage measures the checkpointer alone.
+
+A turn takes time in proportion to the conversation, so `--turns 200 2000` takes some ten times as
+long as the default.
 """
 
 import argparse
@@ -61,7 +64,7 @@ async def converse(turn, client, marks):
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, nargs="+", default=[200, 2000])
+    parser.add_argument("--turns", type=int, nargs="+", default=[200, 600])
     parser.add_argument(
         "--stream", nargs="*", metavar="MODE", help="over HTTP, in `values` and these modes"
     )
