@@ -40,7 +40,7 @@ def find_rises(
     The signals share `level`, each by its number of hits to the power of `focus`. That is sound
     because Fisher's test is conditional on this number.
     """
-    totals, seen = hits.sum(axis=1), np.cumsum(watched, axis=1)
+    totals, seen = hits.sum(axis=1), np.cumsum(watched, axis=1, dtype=np.int64)
     varies = (totals > 0) & (totals < seen[:, -1])
     signals, starts = np.divmod(np.flatnonzero(hits), hits.shape[1])
     earlier_hits = np.arange(len(signals)) - (np.cumsum(totals) - totals)[signals]

@@ -15,12 +15,13 @@ class Steps:
         self.last_result: Any = None
 
     async def __call__(self, tool: str, /, **arguments: Any) -> Any:
-        @task(name=tool)
+        as_step: Any = task(name=tool)
+
         async def call() -> Any:
             return await call_tool(tool, **arguments)
 
         self.taken.append(tool)
-        self.last_result = await call()
+        self.last_result = await as_step(call)()
         return self.last_result
 
 
