@@ -14,6 +14,7 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.metadata import contains
 from stepwell.runtime.records import Record, moment
 from stepwell.runtime.threads import no_such_thread
+from stepwell.skills.names import canonical
 
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 SortBy = Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"]
@@ -50,9 +51,9 @@ class Wanted:
     ids: Sequence[str] | None = None
 
     @property
-    def is_indexed(self) -> bool:
-        """Whether Redis alone can tell which threads match."""
-        return not any(isinstance(value, dict | list) for value in self.metadata.values())
+    def unindexed(self) -> dict[str, Any]:
+        """The metadata that Redis cannot match by itself."""
+        return {key: it for key, it in self.metadata.items() if isinstance(it, dict | list)}
 
 
 async def read(tenant: Tenant, thread_id: str) -> Summary:
@@ -71,11 +72,11 @@ async def find(
     at_once: int = _A_PAGE,
 ) -> AsyncIterator[Summary]:
     async for ids in _ids(tenant, wanted, sort, direction):
-        if wanted.is_indexed:
+        if not wanted.unindexed:
             ids, offset = ids[offset:], max(offset - len(ids), 0)
         for at in range(0, len(ids), at_once):
             for thread in await _read(tenant, ids[at : at + at_once]):
-                if contains(thread.metadata, wanted.metadata):
+                if contains(thread.metadata, wanted.unindexed):
                     if offset == 0:
                         yield thread
                     offset = max(offset - 1, 0)
@@ -84,7 +85,7 @@ async def find(
 async def count(tenant: Tenant, wanted: Wanted) -> int:
     if not (wanted.metadata or wanted.status):
         return (await _smallest_index(tenant, wanted, []))[0]
-    if wanted.is_indexed:
+    if not wanted.unindexed:
         return sum([len(ids) async for ids in _ids(tenant, wanted, "created_at", "desc")])
     return sum([1 async for _ in find(tenant, wanted)])
 
@@ -128,7 +129,7 @@ async def _conditions(tenant: Tenant, wanted: Wanted) -> dict[str, Any]:
         "ids": wanted.ids and list(map(encode, dict.fromkeys(wanted.ids))),
     }
     if "graph_id" in labels:
-        skill = encode(str(wanted.metadata["graph_id"]))
+        skill = encode(canonical(str(wanted.metadata["graph_id"])))
         conditions["graph_id"] = {"label": labels["graph_id"], "skill": skill}
     if "assistant_id" in labels:
         preset = str(wanted.metadata["assistant_id"])
