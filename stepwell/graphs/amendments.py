@@ -36,6 +36,17 @@ def stacked(
     return writes
 
 
+def rehearse(channels: Mapping[str, Any], writes: Writes) -> None:
+    """LangGraph stores an update first, and one that a reducer refuses would spoil the thread."""
+    for key in dict(writes):
+        if isinstance(channel := channels.get(key), _REDUCING):
+            is_set = channel.is_available()
+            trial = (
+                channel.from_checkpoint(copy.deepcopy(channel.get())) if is_set else channel.copy()
+            )
+            trial.update([copy.deepcopy(value) for name, value in writes if name == key])
+
+
 def as_overwrite(value: Any) -> Overwrite | None:
     """JSON has two spellings for one."""
     if isinstance(value, dict) and list(value) == [_OVERWRITE]:

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import operator
 import types
+from collections.abc import Container
 from functools import partial
 from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
 
@@ -42,15 +43,17 @@ def input_schema(graph: Pregel[Any, Any, Any, Any]) -> dict[str, Any] | None:
         return None
 
 
-def update_schema(builder: StateGraph[Any, Any, Any, Any]) -> dict[str, Any] | None:
-    """What may be written to any of the state's keys."""
+def update_schema(
+    builder: StateGraph[Any, Any, Any, Any], overwritten: Container[str]
+) -> dict[str, Any] | None:
+    """What may be written to any of the state's keys. An overwrite passes by the reducer."""
     if not _has_fields(builder.state_schema):
         return None
     try:
         fields = {
-            key: (_update_type(annotation, builder.channels[key]), False)
-            for key, (annotation, _) in _fields(builder.state_schema).items()
-            if key in builder.channels
+            key: (_portable(hint) if key in overwritten else _update_type(hint, channel), False)
+            for key, (hint, _) in _fields(builder.state_schema).items()
+            if (channel := builder.channels.get(key)) is not None
         }
         return _json_schema(_typed_dict("Update", fields))
     except _NO_SCHEMA:

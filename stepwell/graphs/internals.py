@@ -25,7 +25,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy, _interrupt_id
 
 from stepwell.core.plain import fingerprint
-from stepwell.graphs.amendments import stacked
+from stepwell.graphs.amendments import rehearse, stacked
 
 INTERRUPT: str = names.INTERRUPT
 
@@ -235,9 +235,11 @@ def _stack_update(loop: PregelLoop, command: Command[Any]) -> None:
     """Have a command's update carry those that the checkpoint has had, and replace them."""
     pending = loop.checkpoint_pending_writes
     earlier = [(key, value) for task, key, value in pending if task == names.NULL_TASK_ID]
-    if earlier and isinstance(command.update, list):
+    if update := command._update_as_tuples():
+        writes = stacked(loop.specs, earlier, update)
+        rehearse(loop.channels, writes)
         loop.checkpoint_pending_writes = [w for w in pending if w[0] != names.NULL_TASK_ID]
-        loop.input = replace(command, update=stacked(loop.specs, earlier, command.update))
+        loop.input = replace(command, update=writes)
 
 
 async def _atick(runner: Any, tasks: Sequence[Any], **options: Any) -> AsyncIterator[None]:

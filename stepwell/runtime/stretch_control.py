@@ -72,6 +72,8 @@ async def resume(
     )
     if outcome == "abandoned":
         return None
+    if outcome == "being_edited":
+        raise ConflictError(f"The state of thread {stopped.thread!r} is being changed. Try again.")
     if outcome != "ok":
         raise ConflictError(
             f"Thread {stopped.thread!r} has moved on: someone else answered, or a deadline passed. "

@@ -14,11 +14,12 @@ from tests.support.commands import Command
 from tests.support.deployment import PATIENCE
 
 
-def start_server(cluster, *arguments, **settings):
+def start_server(cluster, *arguments, prepare=None, **settings):
     """The command, with its `url`. It ends with the cluster."""
     environment = cluster.environment(**settings)
+    options = arguments or ("--port", 0)
     command = Command(
-        "serve", *(arguments or ("--port", 0)), cwd=cluster.folder, environment=environment
+        "serve", *options, cwd=cluster.folder, environment=environment, prepare=prepare
     )
     cluster.servers.append(command)
     deadline = time.monotonic() + PATIENCE

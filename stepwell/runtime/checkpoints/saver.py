@@ -91,6 +91,8 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         self._fence = fence
         self.before_put: Callable[[str, str], Coroutine[Any, Any, None]] | None = None
         """Awaited with the namespace and id of each checkpoint, before it is stored."""
+        self.before_writes: Callable[[], Coroutine[Any, Any, None]] | None = None
+        """Awaited before a task's writes are stored."""
         self._seen: Callable[[str], Seen] = lru_cache(_THREADS_REMEMBERED)(lambda thread: Seen())
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -147,6 +149,8 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         task_path: str = "",
     ) -> None:
         thread = self._thread(thread_in(config))
+        if self.before_writes:
+            await self._await(self.before_writes())
         await writing.put_writes(thread, config, writes, task_id, task_path)
 
     async def adelete_thread(self, thread_id: str) -> None:

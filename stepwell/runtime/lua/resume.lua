@@ -20,7 +20,7 @@ local can_go_on = run.status == 'failed' or waiting_on(run) == 'person'
 if run.status == 'failed' and redis.call('HGET', thread_key(run.thread), 'abandoned') == run.id then
   return reply('abandoned')
 end
-if redis.call('EXISTS', editor_key(run.thread)) == 1 then return reply('moved_on') end
+if redis.call('EXISTS', editor_key(run.thread)) == 1 then return reply('being_edited') end
 if is_next ~= run.id or not can_go_on or redis.call('LLEN', stretches_key(run)) ~= seen then
   return reply('moved_on')
 end

@@ -46,10 +46,10 @@ async def update(
         thread, version = turn.thread, turn.thread.version or version
         async with viewing(tenant, thread.id, version, thread.last_run, turn.fence) as root:
             await _roll_back(tenant, root)
-            edit = _Edit(tenant, turn, root.inside(namespace))
-            changed = await edit.apply(supersteps, checkpoint)
-        turn.wrote(tenant, skill, version)
-        return changed
+            # As late as can be, so that an update which the state refuses changes nothing.
+            saver = root.checkpointer
+            saver.before_put = saver.before_writes = lambda *_: turn.announce(version)
+            return await _Edit(tenant, turn, root.inside(namespace)).apply(supersteps, checkpoint)
 
 
 async def _writer(tenant: Tenant, thread: Summary) -> tuple[str, str]:
@@ -97,9 +97,8 @@ class _Edit:
             return await self._within(run, latest, supersteps[0][0])
         if run and run.status != "failed":
             raise refusal(run, "only its latest checkpoint can be changed")
-        changed = await self._branch(saved, supersteps, {})
-        self._turn.change |= {"abandoned": run.id} if run else {}
-        return changed
+        self._turn.plan = {"abandoned": run.id} if run else {}
+        return await self._branch(saved, supersteps, {})
 
     def _check(self, values: Any, as_node: str | None) -> None:
         writes.check_values(self._view, values)
@@ -144,6 +143,9 @@ class _Edit:
             raise refusal(run, "with as_node its own update would be applied a second time")
         # The run knows its own checkpoints by these.
         marks = {key: value for key, value in saved.metadata.items() if is_reserved(key)}
+        if run.status == "waiting":
+            self._turn.plan = {"moved": run.id}
+            self._turn.wait_before([])
         changed = await self._branch(saved, [[update]], marks | {AS_NODE: update.as_node})
         await self._ask_to_go_on(changed)
         return changed
@@ -176,6 +178,5 @@ class _Edit:
         """The question that a breakpoint here would ask. With no step left, the run just ends."""
         steps = list((await self._view.state(None, subgraphs=False)).next)
         if steps:
-            asked = {"step": ", ".join(steps), "value": {"next": steps}, "answer_schema": None}
-            self._turn.question = self._tenant.payloads.pack(asked)
+            self._turn.wait_before(steps)
             self._turn.change["question"] = fingerprint(changed["configurable"]["checkpoint_id"])

@@ -28,16 +28,29 @@ _REFUSALS = {
 
 @dataclass
 class Turn:
+    tenant: Tenant
     thread: Summary
     """As it was when the turn began."""
+    skill: str
     fence: Fence
+    plan: dict[str, Any] = field(default_factory=dict)
+    """What `lua/announce_edit.lua` is to record."""
     change: dict[str, Any] = field(default_factory=dict)
     """What `lua/end_edit.lua` is to record."""
     question: bytes = b""
 
-    def wrote(self, tenant: Tenant, skill: str, version: str) -> None:
-        lifetime = thread_records.retention(tenant)
-        self.change |= {"skill": encode(skill), "version": version, "lifetime": lifetime}
+    def wait_before(self, steps: list[str]) -> None:
+        asked = {"step": ", ".join(steps), "value": {"next": steps}, "answer_schema": None}
+        self.question = self.tenant.payloads.pack(asked)
+
+    async def announce(self, version: str) -> None:
+        """Before any write: what must hold even if this process gets no further."""
+        lifetime = thread_records.retention(self.tenant)
+        plan = self.plan | {"skill": encode(self.skill), "version": version, "lifetime": lifetime}
+        turn = (encode(self.thread.id), self.fence.epoch)
+        outcome, _ = await self.tenant.call("announce_edit", *turn, json.dumps(plan), self.question)
+        if outcome != "ok":
+            raise ConflictError(f"Thread {self.thread.id!r} {_REFUSALS['busy']}")
 
 
 @asynccontextmanager
@@ -46,7 +59,7 @@ async def taking_turn(tenant: Tenant, thread: Summary, skill: str) -> AsyncItera
     name, epoch = encode(thread.id), secrets.randbits(48)
     await _begin(tenant, thread, skill, epoch)
     # The fence is made for runs, and `editor_key` in lua/lib/run.lua is named to suit it.
-    turn = Turn(thread, Fence(f"{name}:editor", epoch))
+    turn = Turn(tenant, thread, skill, Fence(f"{name}:editor", epoch))
     try:
         turn.thread = await thread_search.read(tenant, thread.id)
         yield turn

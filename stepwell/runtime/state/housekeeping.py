@@ -20,8 +20,8 @@ async def copy(tenant: Tenant, source: Summary) -> str:
         async with taking_turn(
             tenant, await thread_search.read(tenant, target), source.skill
         ) as turn:
+            await turn.announce(source.version)
             await program.checkpointer(tenant, turn.fence).acopy_thread(source.id, target)
-            turn.wrote(tenant, source.skill, source.version)
     except BaseException:
         await threads.delete(tenant, target)
         raise

@@ -44,7 +44,7 @@ class Standing:
     def router(self) -> str | None:
         """At a breakpoint: the step whose conditional edge chose the next, and can choose again."""
         at_breakpoint = {question.kind for question in self.run.questions} == {"breakpoint"}
-        has_begun = any(self._has_effects(task) or _is_partway(task) for task in self.tasks)
+        has_begun = any(self.has_effects(task) or _is_partway(task) for task in self.tasks)
         if not at_breakpoint or has_begun or self.view.namespace or len(self.last_steps) != 1:
             return None
         [step] = self.last_steps
@@ -58,14 +58,14 @@ class Standing:
             raise refusal(self.run, "as_node cannot end its wait for a timer or another run")
         if as_node == END:
             return
-        for task in filter(self._has_effects, self.tasks):
+        for task in filter(self.has_effects, self.tasks):
             if not (len(self.tasks) == 1 and as_node == task.name and self._can_be_skipped(task)):
                 cause = f"step {task.name!r} would start afresh and repeat its effects"
                 raise refusal(self.run, cause)
         if self.journaled and as_node not in self.last_steps | {task.name for task in self.tasks}:
             raise refusal(self.run, f"going on from {as_node!r} could repeat its effects")
 
-    def _has_effects(self, task: PregelTask) -> bool:
+    def has_effects(self, task: PregelTask) -> bool:
         return bool(self.journaled & {task.id, task.name, f"{task.name}:{task.id}"})
 
     def _can_be_skipped(self, task: PregelTask) -> bool:

@@ -48,8 +48,8 @@ def check_values(view: View, values: Any) -> None:
         raise InvalidInputError(
             f"The values are {values!r:.120}. Give an object with some of: {', '.join(keys)}."
         )
-    ordinary = {key: value for key, value in values.items() if not as_overwrite(value)}
-    if fault := misfit(ordinary, update_schema(builder)):
+    whole = {key: found.value for key, value in values.items() if (found := as_overwrite(value))}
+    if fault := misfit(values | whole, update_schema(builder, overwritten=whole)):
         raise InvalidInputError(f"The values do not fit the state: {fault}. Correct them.")
 
 
@@ -59,15 +59,20 @@ def earlier_amendment(saved: CheckpointTuple | None) -> Writes:
 
 
 async def amendment(view: View, saved: CheckpointTuple | None, values: Any) -> Writes:
-    """Writes that do what the checkpoint's earlier amendment does, and then apply `values`.
+    is_root = "__root__" in view.graph.channels and values is not None
+    return await tried(
+        view, saved, [("__root__", values)] if is_root else [*(values or {}).items()]
+    )
+
+
+async def tried(view: View, saved: CheckpointTuple | None, update: Writes) -> Writes:
+    """Writes that do what the checkpoint's earlier amendment does, and then apply `update`.
 
     They are tried first, since a write that the state refuses would fail every later read.
     """
     if saved is None:
         saved = CheckpointTuple(view.at(), empty_checkpoint(), {"step": -1})
-    channels = view.graph.channels
-    given = {"__root__": values} if "__root__" in channels and values is not None else values
-    new = list(copy.deepcopy(given or {}).items())
+    channels, new = view.graph.channels, copy.deepcopy(update)
     with as_bad_input():
         internals.ensure_message_ids(channels, new)
         writes = stacked(channels, earlier_amendment(saved), new)

@@ -10,6 +10,7 @@ from stepwell.runtime.records import moment
 from stepwell.runtime.stretch_log import Stop
 from stepwell.runtime.stretches import Stretch
 from stepwell.server.langgraph.live import as_json
+from stepwell.server.langgraph.snapshots import interrupt_of
 
 INTERRUPT = "__interrupt__"
 
@@ -51,12 +52,7 @@ async def as_run(tenant: Tenant, stretch: Stretch) -> dict[str, Any]:
 
 
 def interrupts_of(stop: Stop) -> list[dict[str, Any]]:
-    return [
-        {"value": question.value, "id": question.id}
-        | ({"response_schema": question.answer_schema} if question.answer_schema else {})
-        for question in stop.questions
-        if question.kind != "breakpoint"
-    ]
+    return [interrupt_of(question) for question in stop.questions if question.kind != "breakpoint"]
 
 
 def with_interrupts(values: Any, stop: Stop) -> Any:

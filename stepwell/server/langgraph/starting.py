@@ -8,6 +8,8 @@ from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.plain import fingerprint
 from stepwell.runtime import stretch_control, stretches
 from stepwell.runtime.records import Question
+from stepwell.runtime.state import rehearsal
+from stepwell.runtime.state.views import aside
 from stepwell.runtime.stretches import Stretch
 from stepwell.runtime.submission import Submission, submit
 from stepwell.runtime.threads import no_such_thread
@@ -38,20 +40,25 @@ class Start:
         return cls(caller, asked, submission, caller.own_idempotency_key(idempotency_key))
 
     async def begin(self) -> Stretch:
-        thread, asked = self.submission.thread, self.asked
+        tenant, thread, asked = self.caller.tenant, self.submission.thread, self.asked
         # A RemoteGraph that is a step of another graph sends its input again with the answers.
         if thread is None or (asked.input is not None and not asked.is_resumed_by_parent):
             return await self._submit(self.submission)
         # In this order, so that a twin which gets in between is found and not collided with.
-        stopped = await stretches.current(self.caller.tenant, thread)
+        stopped = await stretches.current(tenant, thread)
         if earlier := await self._sent_before(thread):
             return earlier
+        if stopped and (update := self.submission.request.get("command", {}).get("update")):
+            pairs = [(key, value) for key, value in update]
+            await aside(rehearsal.check_update(tenant, thread, pairs, asked.starting_point))
         if stopped and await self._takes_up(stopped) and (resumed := await self._resume(stopped)):
             return resumed
         if asked.command and asked.command.answers:
             raise _nothing_to_answer(thread, stopped)
         if asked.input is not None:
             return await self._submit(self.submission)
+        if stopped and stopped.fields["status"] == "cancelled" and await self._is_at_latest(thread):
+            await aside(rehearsal.check_going_on(tenant, stopped.run))
         return await self._submit(self._going_on(stopped))
 
     async def _submit(self, submission: Submission) -> Stretch:
@@ -71,6 +78,8 @@ class Start:
         # Sent twice, it must not pass the next breakpoint too.
         is_anothers = current and current.is_active and current.given_at == current.number
         if_busy = self.asked.multitask_strategy or ("reject" if is_anothers else "enqueue")
+        # It would take up the very step that it cut short, without that step's journal.
+        if_busy = "reject" if if_busy == "interrupt" else if_busy
         return replace(submission, if_busy=if_busy, supersedes=False)
 
     async def _sent_before(self, thread: str) -> Stretch | None:
@@ -90,15 +99,16 @@ class Start:
 
     async def _takes_up(self, stopped: Stretch) -> bool:
         """Whether the request is for that run, which keeps its journal and its version."""
-        asked, tenant = self.asked, self.caller.tenant
+        asked = self.asked
         if stopped.status == "error":
             fits = asked.input is None and not (asked.command and asked.command.answers)
         else:
             fits = stopped.status == "interrupted" and not stopped.run_has_ended
-        if fits and asked.starting_point:
-            latest = await stretch_control.checkpoint_id(tenant, stopped.thread, None)
-            return asked.starting_point == latest
-        return fits
+        return fits and await self._is_at_latest(stopped.thread)
+
+    async def _is_at_latest(self, thread: str) -> bool:
+        named, tenant = self.asked.starting_point, self.caller.tenant
+        return not named or named == await stretch_control.checkpoint_id(tenant, thread, None)
 
     async def _resume(self, stopped: Stretch) -> Stretch | None:
         tenant, submission = self.caller.tenant, self.submission
@@ -160,13 +170,13 @@ def _answers(asked: RunRequest, questions: list[Question]) -> list[tuple[Questio
     passed = [(each, None) for each in questions if each.kind == "breakpoint"]
     by_id = {each.id: each for each in questions if each.kind != "breakpoint"}
     given = asked.parents_answers if asked.is_resumed_by_parent else {}
-    if asked.command and asked.command.answers and by_id:
+    if asked.command and asked.command.answers:
         given = _by_id(asked.command.resume, list(by_id), strict=asked.strict_resume is not False)
     return passed + [(by_id[id], value) for id, value in given.items() if id in by_id]
 
 
 def _by_id(resume: Any, open_ids: list[str], *, strict: bool) -> dict[str, Any]:
-    shown = ", ".join(open_ids[:10])
+    shown = ", ".join(open_ids[:10]) or "none"
     if isinstance(resume, dict) and any(map(_QUESTION_ID.fullmatch, resume)):
         if strict and (unknown := resume.keys() - open_ids):
             raise ConflictError(
@@ -179,7 +189,7 @@ def _by_id(resume: Any, open_ids: list[str], *, strict: bool) -> dict[str, Any]:
             f"The thread has {len(open_ids)} open interrupts: {shown}. "
             "Resume with an object from each one's id to its answer."
         )
-    return {open_ids[0]: resume}
+    return dict.fromkeys(open_ids, resume)
 
 
 def _nothing_to_answer(thread: str, stopped: Stretch | None) -> ConflictError:
@@ -187,6 +197,11 @@ def _nothing_to_answer(thread: str, stopped: Stretch | None) -> ConflictError:
         return ConflictError(
             f"Thread {thread!r} is busy with run {stopped.id}, so the interrupt may have been "
             "answered already. Join that run, and read the thread's state again."
+        )
+    if stopped and stopped.status == "error":
+        return ConflictError(
+            f"Run {stopped.id} failed, and the answers that it took stay. Retry it with a run "
+            "without input, or branch from an earlier checkpoint to be asked again."
         )
     return ConflictError(
         f"No run of thread {thread!r} waits for an answer there. If its state shows an "

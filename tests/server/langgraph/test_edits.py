@@ -252,6 +252,7 @@ async def test_values_that_the_state_refuses_are_not_stored(served, threads):
         ({"amont": 3}, "some of: amount, messages"),
         ([{"amount": 3}], "Give an object"),
         ({"amount": "many"}, "do not fit"),
+        ({"messages": {"__overwrite__": 5}}, "do not fit"),
         ({"amount": 2}, "must be odd"),
         ({"messages": [{"content": "no role"}]}, "role"),
     ]:

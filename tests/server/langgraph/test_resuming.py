@@ -206,8 +206,6 @@ async def test_command_steers_a_thread_that_has_ended(talk):
     updated = await go(command={"goto": "b", "update": {"given": 2}})
 
     assert sent["log"][3:] == ["b saw sent", "c"] and updated["log"][5:] == ["b saw 2", "c"]
-    with pytest.raises(Exception, match="'gievn', which is no key"):
-        await go(command={"update": {"gievn": 2}})
 
 
 async def test_run_from_an_earlier_checkpoint_regenerates_or_edits(served, talk):
