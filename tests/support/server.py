@@ -1,8 +1,10 @@
 """A real `stepwell serve`, and clients of it that hold keys."""
 
+import os
 import re
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
+from unittest.mock import patch
 from urllib.parse import quote
 
 import httpx
@@ -47,7 +49,9 @@ class Served:
 
     async def sdk(self, role=None, *, acting_for=None, **holder):
         key = await self.key(role, **holder)
-        client = get_client(url=self.url, api_key=key, headers=_naming(acting_for))
+        # Certificates in a folder are read only when needed, and a file of them for each client.
+        with patch.dict(os.environ, SSL_CERT_FILE="", SSL_CERT_DIR=str(self.stack.folder)):
+            client = get_client(url=self.url, api_key=key, headers=_naming(acting_for))
         return await self._cleanup.enter_async_context(client)
 
     async def http(self, role=None, *, acting_for=None, **holder):

@@ -7,6 +7,7 @@ from contextlib import aclosing
 import httpx
 import pytest
 
+import stepwell.server.serving
 from tests.support.deployment import until
 from tests.support.programs import free_port
 from tests.support.server import serving, start_server
@@ -92,9 +93,13 @@ async def test_stream_misses_and_repeats_nothing_when_the_worker_is_killed(own_s
     assert [data["attempt"] for data in data_of(parts, "metadata")] == [1, 2]
 
 
+def with_short_shutdown():
+    stepwell.server.serving._SHUTDOWN_SECONDS = 0.1
+
+
 async def test_server_that_stops_cancels_no_run_and_another_takes_its_reader(served):
     stack, skill = served.stack, await served.stack.publish(GATED)
-    server = start_server(stack.cluster)
+    server = start_server(stack.cluster, prepare=with_short_shutdown)
     body = {"assistant_id": skill, "input": {"given": "slow"}, "on_disconnect": "cancel"}
     async with serving(stack, server) as first:
         http = await first.http()
