@@ -360,3 +360,12 @@ def test_former_holder_of_a_deleted_child_cannot_write_to_the_child_made_in_its_
     machine.take_ready(0)
     assert [claim.run for claim in machine.claims].count("r0.a") == 2
     machine.former_holders_try_to_write()
+
+
+def test_cancelled_run_that_a_restore_takes_from_its_worker_leaves_its_thread_once(redis):
+    machine = Transitions(redis)
+    machine.submit("t1", "enqueue", 0, None)
+    machine.take_ready(0)
+    machine.cancel(0)
+    machine.hold(0)
+    machine.threads_keep_their_order_and_have_one_holder()

@@ -2,9 +2,10 @@
 --include lib/lifecycle.lua
 -- After a restore: the journal may be older than what a run has done.
 local run = load(ARGV[1])
-if run.holder then drop_holder(run) end
+local had_holder = run.holder
+if had_holder then drop_holder(run) end
 if ENDED[run.status] then
-  leave_thread(run)
+  if had_holder then leave_thread(run) end
 elseif not run.held then
   set(run, {held = 1})
   forget_notices(run)  -- Its questions cannot be answered now, and are told anew once released.
