@@ -145,7 +145,7 @@ def _measures(survey: Survey, examples: list[_Example], tuned: TunedRouter | Non
     )
     inside = np.array([it.skill is not None for it in examples])
     return [
-        Measure.of("balanced accuracy", *(right * _weights(examples)).tolist()),
+        Measure.of("balanced accuracy", *right.tolist(), kinds=inside.tolist()),
         Measure.of("routed to their skill", *right[:, inside].tolist()),
         Measure.of("rightly declined", *right[:, ~inside].tolist()),
     ]

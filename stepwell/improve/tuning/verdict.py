@@ -1,6 +1,7 @@
 """Comparing what was trained with what is in use, on the same held-out cases."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Self
 
 import numpy as np
@@ -18,11 +19,15 @@ class Estimate(BaseModel):
     high: float
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> Self:
+    def of(cls, values: Sequence[float], kinds: Sequence[bool] | None = None) -> Self:
+        """With `kinds`, each kind of case counts the same however rare it is."""
         sample, draw = np.asarray(values, dtype=float), np.random.default_rng(0)
-        means = [draw.choice(sample, len(sample)).mean() for _ in range(_RESAMPLES)]
+        parts = [sample[np.equal(kinds, it)] for it in sorted(set(kinds))] if kinds else [sample]
+        means = [
+            fmean(draw.choice(part, len(part)).mean() for part in parts) for _ in range(_RESAMPLES)
+        ]
         low, high = np.percentile(means, [2.5, 97.5])
-        return cls(mean=sample.mean(), low=low, high=high)
+        return cls(mean=fmean(part.mean() for part in parts), low=low, high=high)
 
 
 class Measure(BaseModel):
@@ -41,15 +46,16 @@ class Measure(BaseModel):
         before: Sequence[float],
         after: Sequence[float],
         *,
+        kinds: Sequence[bool] | None = None,
         higher_is_better: bool = True,
     ) -> Self:
         changes = [new - old for old, new in zip(before, after, strict=True)]
         return cls(
             name=name,
             cases=len(changes),
-            before=Estimate.of(before),
-            after=Estimate.of(after),
-            change=Estimate.of(changes),
+            before=Estimate.of(before, kinds),
+            after=Estimate.of(after, kinds),
+            change=Estimate.of(changes, kinds),
             higher_is_better=higher_is_better,
         )
 

@@ -102,6 +102,12 @@ def test_interval_of_a_change_is_paired_and_a_tie_is_no_gain():
     assert not Measure.of("cost", before, before + 1, higher_is_better=False).has_improved
 
 
+def test_rare_kind_of_case_counts_as_much_as_a_common_one():
+    kinds = [True] * 96 + [False] * 4
+    after = Measure.of("m", [0] * 100, [1] * 99 + [0], kinds=kinds).after
+    assert after.mean == (1 + 3 / 4) / 2 and 0.5 <= after.low < after.high <= 1
+
+
 def test_threshold_gives_up_as_much_as_the_costs_allow():
     scores = np.array([0.9, 0.6, 0.5, 0.4, 0.2])
     assert best_cut(scores, np.array([1, -1, -1, 1, -1])) == pytest.approx(0.75)
