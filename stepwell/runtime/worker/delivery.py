@@ -54,7 +54,7 @@ class Delivery:
             float(fields["seconds"]), int(fields.get("tokens", 0)), float(fields.get("cost", 0))
         )
         self._tally = Tally(fields.get("tally"))
-        self._events = EventLog(claim, self._usage, self._tally)
+        self._events = EventLog(claim, self._usage, self._tally, stage.loop)
         self._request: dict[str, Any] = {}
         self._execution: Execution | None = None
         self._is_draining = False
@@ -89,12 +89,13 @@ class Delivery:
     async def _outcome(self) -> Outcome:
         work = asyncio.create_task(self._execute())
         watch = asyncio.create_task(self._until_stuck())
+        rescue = asyncio.create_task(self._events.rescue())
         try:
             await asyncio.wait([work, watch], return_when=asyncio.FIRST_COMPLETED)
             return work.result() if work.done() else Unfinished()
         finally:
-            work.cancel()
-            watch.cancel()
+            for task in (work, watch, rescue):
+                task.cancel()
 
     async def _until_stuck(self) -> None:
         """A step that blocks its loop hears no cancellation. The fence makes it harmless."""

@@ -2,64 +2,102 @@
 
 import asyncio
 import json
-from collections import deque
-from typing import Any
+import threading
+from typing import Any, NoReturn
 
 from stepwell.core.database import Argument
 from stepwell.core.keys import encode
-from stepwell.core.loops import run_on
+from stepwell.core.loops import run_on, running_loop
 from stepwell.graphs.host import StepRef, Usage
 from stepwell.graphs.tally import Tally
 from stepwell.runtime.worker.claim import Claim
 
 _BATCH = 500
+_RESCUE_SECONDS = 0.25
 
 _Event = tuple[str, StepRef | None, dict[str, Any]]
 
 
 class EventLog:
-    def __init__(self, claim: Claim, usage: Usage, tally: Tally) -> None:
+    """The graphs' loop writes what is emitted there, so a step's end travels with its writes.
+
+    The worker's own loop writes the rest, and whatever a blocked graphs' loop is sitting on. Events
+    are numbered, and the script passes over those that it has, so the two need not take turns.
+    """
+
+    def __init__(
+        self, claim: Claim, usage: Usage, tally: Tally, graphs_loop: asyncio.AbstractEventLoop
+    ) -> None:
         self._claim, self._usage, self._tally = claim, usage, tally
-        self._loop = asyncio.get_running_loop()
-        self._pending: deque[_Event | asyncio.Future[None]] = deque()
-        self._batches = 0
-        self._writer: asyncio.Task[None] | None = None
+        self._own_loop, self._graphs_loop = asyncio.get_running_loop(), graphs_loop
+        self._lock = threading.Lock()
+        self._stored = 0
+        self._unstored: list[_Event] = []
+        self._unstored_tally = ""
+        self._writers: dict[object, asyncio.Task[None]] = {}
         self._failure: Exception | None = None
 
     def emit(self, type: str, step: StepRef | None, data: dict[str, Any]) -> None:
         if self._failure is None:
-            self._pending.append((type, step, data))
-            self._loop.call_soon_threadsafe(self._start_writing)
+            with self._lock:
+                self._unstored.append((type, step, data))
+            if running_loop() is self._graphs_loop:
+                self._write_more()
+            else:
+                self._own_loop.call_soon_threadsafe(self._write_more)
 
     async def flush(self) -> None:
-        await run_on(self._loop, self._flush())
-
-    async def _flush(self) -> None:
-        written = self._loop.create_future()
-        self._pending.append(written)
-        self._start_writing()
-        await asyncio.shield(written)
+        if running_loop() not in (self._graphs_loop, self._own_loop):
+            return await run_on(self._own_loop, self.flush())
+        emitted = self._emitted()
+        while self._stored < emitted and (writer := self._write_more()):
+            await asyncio.shield(writer)
         if self._failure:
             raise self._failure
+        return None
 
-    def _start_writing(self) -> None:
-        if self._pending and (self._writer is None or self._writer.done()):
-            self._writer = asyncio.create_task(self._write_all())
+    async def rescue(self) -> NoReturn:
+        """Run it on the worker's own loop, for as long as steps do."""
+        while True:
+            emitted = self._emitted()
+            await asyncio.sleep(_RESCUE_SECONDS)
+            if self._stored < emitted:
+                self._write_more()
 
-    async def _write_all(self) -> None:
-        while self._pending:
-            batch = [self._pending.popleft() for _ in range(min(len(self._pending), _BATCH))]
-            events = [item for item in batch if isinstance(item, tuple)]
-            try:
-                if events and self._failure is None:
-                    await self._write(events)
-            except Exception as error:  # noqa: BLE001 - `flush` raises it, to whoever can act on it
-                self._failure = error
-            for item in batch:
-                if isinstance(item, asyncio.Future):
-                    item.set_result(None)
+    def _emitted(self) -> int:
+        with self._lock:
+            return self._stored + len(self._unstored)
 
-    async def _write(self, events: list[_Event]) -> None:
+    def _write_more(self) -> asyncio.Task[None] | None:
+        """The batch that this loop is writing, if there is anything to write."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._writers and self._unstored and self._failure is None:
+            self._writers[loop] = loop.create_task(self._write_batch())
+        return self._writers.get(loop)
+
+    async def _write_batch(self) -> None:
+        with self._lock:
+            first, events = self._stored, self._unstored[:_BATCH]
+            tally = self._unstored_tally = self._tally.unsaved() or self._unstored_tally
+        try:
+            await self._send(first, events, tally)
+        except Exception as error:  # noqa: BLE001 - `flush` raises it, to whoever can act on it
+            self._failure = error
+        else:
+            self._note_stored(first + len(events), tally)
+        finally:
+            del self._writers[asyncio.get_running_loop()]
+        self._write_more()
+
+    def _note_stored(self, count: int, tally: str) -> None:
+        with self._lock:
+            if count > self._stored:
+                del self._unstored[: count - self._stored]
+                self._stored = count
+                if tally is self._unstored_tally:
+                    self._unstored_tally = ""
+
+    async def _send(self, first: int, events: list[_Event], tally: str) -> None:
         claim = self._claim
         arguments: list[Argument] = []
         for type, step, data in events:
@@ -68,6 +106,5 @@ class EventLog:
                 header |= {"step": encode(step.name), "task": step.id, "is_saved": step.is_saved}
             packed = data and await claim.tenant.payloads.put(claim.thread, data, claim.fence)
             arguments += [json.dumps(header), packed or b""]
-        self._batches += 1
-        totals = (self._usage.tokens, self._usage.cost, self._tally.unsaved())
-        await claim.write("log_events", self._batches, *totals, *arguments)
+        totals = (self._usage.tokens, self._usage.cost, tally)
+        await claim.write("log_events", first, *totals, *arguments)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from stepwell import InvalidInputError, NotFoundError
+from tests.support.deployment import until
 
 TALKING = """
 from langchain_core.language_models import GenericFakeChatModel
@@ -109,3 +110,23 @@ async def test_steps_log_lines_name_their_run_thread_skill_and_step(stack):
     assert [(it["thread"], it["skill"], it["step"]) for it in ours] == [
         ("t1", run.skill, "work")
     ] * 2
+
+
+async def test_events_of_a_step_that_blocks_its_loop_arrive_meanwhile_and_once(own_stack):
+    stack = await own_stack()
+    stack.worker()
+    run = await stack.submit("""
+        from langgraph.config import get_stream_writer
+
+        async def work(state):
+            get_stream_writer()("before")
+            blocking_gate()
+            get_stream_writer()("after")
+    """)
+    await until(lambda: stack.events(run, "custom"))
+    stack.open()
+    await stack.wait(run)
+    logged = [
+        event.data.get("value", event.type) for event in await stack.events(run) if event.step
+    ]
+    assert logged == ["step_started", "before", "after", "step_finished"]
