@@ -44,7 +44,7 @@ async def test_generated_requests_get_no_server_error(own_stack, memory_url, tmp
 
 def _configuration(real):
     """Most requests name things that exist, or they would get no further than a 404."""
-    lines = []
+    lines = ['parameters."body.after_seconds" = 0']  # Or whoever waits for the run waits for years.
     for name, value in real.items():
         drawn = f'{{ dictionary = "{name}", probability = 0.8 }}'
         lines += [f"dictionaries.{name}.values = [{json.dumps(value)}]"]
