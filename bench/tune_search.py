@@ -1,6 +1,6 @@
 """`stepwell tune embedder` and `reranker` on Cranfield's judged queries, with default settings.
 
-    python -m bench.tune_search FOLDER [embedder] [reranker] [--train-on N]
+    python -m bench.tune_search FOLDER [embedder] [reranker]
 
 FOLDER is that of bench/cranfield.py. Each is scored against the default retrieval.
 """
@@ -15,7 +15,6 @@ from pathlib import Path
 
 import stepwell
 from bench.cranfield import read
-from stepwell.improve.tuning.split import is_held_out
 
 
 def tune(scratch, *arguments, lines):
@@ -25,11 +24,9 @@ def tune(scratch, *arguments, lines):
     subprocess.run([sys.executable, "-m", "stepwell", *command], cwd=scratch)
 
 
-async def measure(folder, kinds, train_on, scratch):
+async def measure(folder, kinds, scratch):
     documents, relevant = read(folder)
     pairs = [{"query": query, "sources": sorted(right)} for query, right in relevant.items()]
-    unused = [pair for pair in pairs if not is_held_out(pair["query"])][train_on:]
-    pairs = [pair for pair in pairs if pair not in unused]
     async with stepwell.connect(home=Path(scratch, ".stepwell"), idle_seconds=2) as app:
         dicts = [{"id": number, "text": text} for number, text in documents.items()]
         await app.knowledge.ingest(dicts, collection="cranfield")
@@ -41,10 +38,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("kinds", nargs="*", default=["embedder", "reranker"])
-    parser.add_argument("--train-on", type=int, default=sys.maxsize, help="at most so many queries")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        asyncio.run(measure(arguments.folder, arguments.kinds, arguments.train_on, scratch))
+        asyncio.run(measure(arguments.folder, arguments.kinds, scratch))
 
 
 if __name__ == "__main__":
