@@ -61,6 +61,19 @@ class Caller:
             raise reading.no_such_run(self.tenant, run_id)
         return run
 
+    async def run_to_steer(self, run_id: str) -> Run:
+        """A run keeps its groups, and an answer or an edit could ask anything of what they read."""
+        run = await self.run(run_id)
+        if not self.is_admin:
+            groups = (await reading.read_request(self.tenant, run))["groups"]
+            if lacking := set(groups).difference(self.groups):
+                raise GrantError(
+                    f"Run {run.id} has the group {min(lacking)!r:.80}, so only a member or an "
+                    "admin may answer, retry, edit or fork it. Use such a key. A service names "
+                    "groups in x-stepwell-groups."
+                )
+        return run
+
     async def thread(self, thread_id: str) -> Thread:
         thread = await self.app.threads.get(thread_id)
         if not self.owns(thread.user):

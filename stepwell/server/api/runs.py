@@ -57,7 +57,7 @@ async def list_questions(
 @router.post("/runs/{run_id}/answers")
 async def answer_question(caller: Asking, run_id: str, body: Answer) -> Run:
     """Of two answers to one question, the second gets 409."""
-    run = await caller.run(run_id)
+    run = await caller.run_to_steer(run_id)
     return await caller.app.runs.resume(run.id, body.answer, question=body.question, by=caller.name)
 
 

@@ -112,7 +112,7 @@ class Start:
 
     async def _resume(self, stopped: Stretch) -> Stretch | None:
         tenant, submission = self.caller.tenant, self.submission
-        run = await self.caller.run(stopped.run)
+        run = await self.caller.run_to_steer(stopped.run)
         if run.skill != submission.skill:
             raise ConflictError(
                 f"Thread {run.thread!r} belongs to skill {run.skill!r}. Name one of its assistants."

@@ -119,6 +119,8 @@ async def get_history(caller: Asking, thread_id: str, body: HistoryQuery) -> Jso
 async def update_state(caller: Asking, thread_id: str, body: StateChange) -> Json:
     thread = await own_thread(caller, thread_id)
     place = _within(thread, body.checkpoint)
+    if thread.run and thread.status != "idle":
+        await caller.run_to_steer(thread.run)
     update = StateUpdate(body.values, body.as_node)
     checkpoint = place.checkpoint_id or body.checkpoint_id
     work = editing.update(caller.tenant, thread, [[update]], place.checkpoint_ns, checkpoint)

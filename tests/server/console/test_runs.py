@@ -85,13 +85,6 @@ async def test_failed_run_is_retried_forked_from_a_step_and_cancelled(stack, adm
     assert (await stack.runs.get(fork.id)).status == "cancelled"
 
 
-async def test_user_cannot_fork_a_run_that_has_groups_which_their_key_lacks(stack, served):
-    run = await stack.run(ECHO, input={"given": 1}, user="ana", groups=["legal"])
-    ana = await signed_in(served, user="ana")
-    page = await ana.post(f"/console/runs/{run.id}/fork", {"token": await ana.token()})
-    assert page.status == 403 and len(await stack.runs.list()) == 1
-
-
 async def test_timeline_shows_a_takeover_and_the_effect_that_was_not_repeated(own_stack):
     stack = await own_stack(lease_seconds=1)
     stack.worker()

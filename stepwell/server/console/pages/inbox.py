@@ -83,7 +83,7 @@ async def answer(
     request: Request, caller: Asking, form: Form, run_id: str, question: str, back: str = "run"
 ) -> Response:
     """`run_id` may be an ancestor of the run that asks."""
-    run = await caller.run(run_id)
+    run = await caller.run_to_steer(run_id)
     asked = [each for each in run.questions if each.id == question]
     try:
         value = prompt_for(asked[0]).answer(form) if asked else None

@@ -2,10 +2,8 @@
 
 from fastapi import Request, Response
 
-from stepwell.core.errors import GrantError, StepwellError
-from stepwell.runtime import reading
-from stepwell.runtime.records import Run
-from stepwell.server.caller import Asking, Caller
+from stepwell.core.errors import StepwellError
+from stepwell.server.caller import Asking
 from stepwell.server.console.addresses import url
 from stepwell.server.console.admission import Form
 from stepwell.server.console.forms import Field, value_of
@@ -31,7 +29,7 @@ async def cancel(caller: Asking, run_id: str) -> Response:
 
 @router.post("/retry")
 async def retry(caller: Asking, form: Form, run_id: str) -> Response:
-    run = await caller.run(run_id)
+    run = await caller.run_to_steer(run_id)
     if run.waiting_on == "operator":
         caller.require_admin("release a run that came back from a backup")
     await caller.app.runs.retry(run.id, version=_version(form))
@@ -42,7 +40,7 @@ async def retry(caller: Asking, form: Form, run_id: str) -> Response:
 async def plan_fork(
     request: Request, caller: Asking, run_id: str, checkpoint: str = ""
 ) -> Response:
-    run = await _forkable(caller, run_id)
+    run = await caller.run_to_steer(run_id)
     return page(request, "fork.html", run=run, checkpoint=checkpoint, form=_EDITS)
 
 
@@ -50,7 +48,7 @@ async def plan_fork(
 async def fork(
     request: Request, caller: Asking, form: Form, run_id: str, checkpoint: str = ""
 ) -> Response:
-    run = await _forkable(caller, run_id)
+    run = await caller.run_to_steer(run_id)
     try:
         forked = await caller.app.runs.fork(
             run.id, checkpoint or None, edits=value_of(_EDITS, form), version=_version(form)
@@ -63,12 +61,3 @@ async def fork(
 
 def _version(form: dict[str, str]) -> str | None:
     return "latest" if "on_live_version" in form else None
-
-
-async def _forkable(caller: Caller, run_id: str) -> Run:
-    """A fork keeps the run's groups, and its edits could ask anything of their documents."""
-    run = await caller.run(run_id)
-    groups = (await reading.read_request(caller.tenant, run))["groups"]
-    if not (caller.is_admin or set(groups) <= set(caller.groups)):
-        raise GrantError("The run has groups that this key does not. Ask an admin to fork it.")
-    return run
