@@ -92,6 +92,9 @@ class Pipeline:
             packed = [call.packed for call in batch] + self._replication_check(batch)
             batches.put_nowait(batch)
             await connection.send_packed_command(b"".join(packed), check_health=False)
+            if self._replicas:
+                # Redis runs nothing behind a WAIT, so further batches would each wait in turn.
+                await batches.join()
 
     async def _read(
         self,
@@ -108,6 +111,7 @@ class Pipeline:
             for call, reply in zip(batch, replies, strict=True):
                 unanswered.discard(call.reply)
                 _settle(call.reply, reply)
+            batches.task_done()
 
     def _replication_check(self, batch: list[_Call]) -> list[bytes]:
         if not self._replicas or not (key := _some_key(batch)):
