@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import structlog
@@ -54,7 +55,7 @@ class Database:
     async def execute(self, *command: Argument) -> Any:
         keys = (part for part in command[1:4] if isinstance(part, str) and ":{" in part)
         reply = await self._execute(command, next(keys, None))
-        parse = self._parsers.get(command[0])
+        parse = self._parsers.get(str(command[0]))
         return parse(reply) if parse else reply
 
     async def call(self, script: Script, keys: Keyspace, *arguments: Argument) -> Any:
@@ -126,7 +127,7 @@ class Database:
             pause = min(pause * 2 or 0.02, 0.5)
 
     def _open(self, server: Server) -> Pipeline:
-        return Pipeline(self._address.pool(server).make_connection, self._replicas)
+        return Pipeline(partial(self._address.connection, server), self._replicas)
 
     def _raise_unless_outage(self, error: exceptions.RedisError) -> None:
         if isinstance(error, exceptions.AuthenticationError):

@@ -22,7 +22,8 @@ class Tally:
     """A set, so that a step which is replayed or fanned out counts once. Any thread may add."""
 
     def __init__(self, saved: str | None = None) -> None:
-        self._last_step, steps = json.loads(saved) if saved else (_NO_STEP, {})
+        last_step, steps = json.loads(saved) if saved else (_NO_STEP, {})
+        self._last_step: str = last_step
         self._marks: set[Mark] = {(step, "", "") for step in steps}
         for step, kinds in steps.items():
             self._marks |= {(step, kind, each) for kind in kinds for each in kinds[kind]}

@@ -1,10 +1,10 @@
 """Reading a Redis URL, in its three forms: one server, a Cluster, and a primary behind Sentinel."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
-from redis.asyncio import ConnectionPool, Redis
+from redis.asyncio import Connection, ConnectionPool, Redis
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -18,7 +18,8 @@ _SENTINEL_PORT, _REDIS_PORT = 26379, 6379
 
 @dataclass(frozen=True)
 class Address:
-    kind: Literal["single", "cluster", "sentinel"]
+    kind: str
+    """`single`, `cluster` or `sentinel`."""
     seeds: list[Server]
     """Whom to ask where the data is."""
     service: str
@@ -44,7 +45,7 @@ class Address:
             options = _options(url)
             server = options.get("host", ""), options.get("port", _REDIS_PORT)
             return cls("single", [server], "", None, options)
-        if kind != "cluster" and kind != "sentinel":
+        if kind not in ("cluster", "sentinel"):
             raise ValueError("only +cluster or +sentinel may follow the scheme")
         parts = urlsplit(f"//{rest.replace('[', '%5B').replace(']', '%5D')}")
         credentials, at, hosts = parts.netloc.rpartition("@")
@@ -58,12 +59,18 @@ class Address:
         options = _options(f"{plain}://{credentials}{at}host/{number}?{parts.query}")
         return cls(kind, seeds, service, options.pop("sentinel_password", None), options)
 
-    def pool(self, server: Server, **overrides: Any) -> ConnectionPool:
-        place = {} if "path" in self.options else {"host": server[0], "port": server[1]}
-        return ConnectionPool(**self.options | place | overrides)
+    def connection(self, server: Server, **overrides: Any) -> Connection:
+        """It connects when it is first used."""
+        made: Connection = self._pool(server, overrides).make_connection()  # type: ignore[no-untyped-call]
+        return made
 
-    def client(self, server: Server, **overrides: Any) -> Redis:
-        return Redis.from_pool(self.pool(server, **overrides))
+    def client(self, server: Server) -> Redis:
+        return Redis.from_pool(self._pool(server, {}))
+
+    def _pool(self, server: Server, overrides: dict[str, Any]) -> ConnectionPool:
+        if "path" not in self.options:
+            overrides = overrides | {"host": server[0], "port": server[1]}
+        return ConnectionPool(**self.options | overrides)
 
 
 def without_credentials(url: str) -> str:

@@ -24,6 +24,8 @@ redis.set_repl(redis.REPL_REPLICA)
 redis.call('SET', KEYS[1], '')
 redis.call('DEL', KEYS[1])"""
 
+_pack: Callable[[Any], bytes] = hiredis.pack_command  # Its stub allows one argument.
+
 
 class _Call(NamedTuple):
     packed: bytes
@@ -42,7 +44,7 @@ class Pipeline:
         self._session: asyncio.Task[None] | None = None
 
     def send(self, command: tuple[Argument, ...], key: str | None) -> asyncio.Future[Any]:
-        call = _Call(hiredis.pack_command(command), key, self._loop.create_future())
+        call = _Call(_pack(command), key, self._loop.create_future())
         self._unsent.append(call)
         self._has_unsent.set()
         if self._session is None:
@@ -61,7 +63,7 @@ class Pipeline:
         failure: BaseException = exceptions.ConnectionError("the connection was closed")
         try:
             async with asyncio.timeout(REPLY_SECONDS):
-                await connection.connect()
+                await connection.connect()  # type: ignore[no-untyped-call]
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._write(connection, batches, unanswered))
                 group.create_task(self._read(connection, batches, unanswered))
@@ -118,7 +120,7 @@ class Pipeline:
             return []
         barrier = ("EVAL", _BARRIER, 1, f"{key}:barrier")
         wait = ("WAIT", self._replicas, _REPLICA_MILLISECONDS)
-        return [hiredis.pack_command(barrier), hiredis.pack_command(wait)]
+        return [_pack(barrier), _pack(wait)]
 
     async def _once_replicated(self, connection: Connection, replies: list[Any]) -> list[Any]:
         barrier, count = await _next_reply(connection), await _next_reply(connection)

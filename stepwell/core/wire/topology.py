@@ -30,10 +30,6 @@ class Topology:
         slot = key_slot(key.encode()) if key else 0
         return next((server for last, server in owners if slot <= last), owners[-1][1])
 
-    async def primaries(self) -> list[Server]:
-        first = await self.server_for(None)
-        return list(dict.fromkeys([first, *(server for _, server in self._owners)]))
-
     async def _discover(self) -> list[tuple[int, Server]]:
         ask = self._ask_node if self._address.kind == "cluster" else self._ask_sentinel
         cause: object = None
@@ -75,7 +71,7 @@ class Topology:
         return [(0, primary)]
 
     async def _ask(self, server: Server, *command: str, **overrides: Any) -> Any:
-        connection = self._address.pool(server, **overrides).make_connection()
+        connection = self._address.connection(server, **overrides)
         try:
             await connection.send_command(*command)
             return await connection.read_response()

@@ -188,7 +188,9 @@ class Delivery:
                 await self.claim.succeed(output, self._tally.record())
                 log.info("run succeeded")
             case Failed(error, cause):
-                await self.claim.fail(error, self._tally.record(cause and failed_step(cause)))
+                await self.claim.fail(
+                    error, self._tally.record(failed_step(cause) if cause else None)
+                )
                 is_explained = isinstance(cause, StepwellError | None)
                 log.error("run failed", error=error, exc_info=None if is_explained else cause)
             case Paused(pauses):

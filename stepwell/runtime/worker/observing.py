@@ -28,10 +28,8 @@ async def observed_delivery(claim: Claim) -> AsyncIterator[tracing.Span]:
     }
     parent = fields.get("traceparent") or await _begin_trace(claim, run)
     tracing.start_span(f"queue {queue}", run, parent=parent, at=ready).end(at=taken)
-    details = {"stepwell.version": fields["version"], "stepwell.takeover": fields["crashes"] != "0"}
-    span = tracing.start_span(
-        f"deliver {claim.skill}", run | details, kind="CONSUMER", parent=parent
-    )
+    span = tracing.start_span(f"deliver {claim.skill}", run, kind="CONSUMER", parent=parent)
+    span.set({"stepwell.version": fields["version"], "stepwell.takeover": fields["crashes"] != "0"})
     with tracing.current(span):
         yield span
 
