@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 
@@ -16,6 +17,9 @@ pytest_plugins = [
     "tests.support.agents",
     "tests.support.server",
 ]
+
+# Thousands of modules are imported here, and each full collection walks them all.
+gc.set_threshold(50_000)
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")

@@ -11,6 +11,7 @@ import typer
 
 from stepwell.cli.connecting import with_tenant
 from stepwell.config.logging import configure_logging
+from stepwell.core.loops import tune_for_serving
 
 if TYPE_CHECKING:
     from stepwell.runtime.backend import Tenant
@@ -36,6 +37,7 @@ async def _serve(tenant: Tenant, host: str, port: int) -> None:
 
     configure_logging(tenant.backend.settings.log_level)
     server = await Server.on(tenant.backend, host, port)
+    tune_for_serving()
     for stop in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop, server.stop)
     log.info("serving", url=server.url)

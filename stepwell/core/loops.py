@@ -49,7 +49,6 @@ def tune_for_serving() -> None:
     By default the collector runs every 700 allocations and often walks every imported module,
     which took a fifth of a busy worker's time.
     """
-    gc.collect()
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
 

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 
-import pytest
-
 from tests.support.console import Visitor
 from tests.support.routes import routes_of
+from tests.support.server import serving, start_server
 
 SECRET = "heliotrope"
 OPEN = {
@@ -143,49 +142,49 @@ async def what_the_owner_sees(served, routes, values):
     }
 
 
-@pytest.mark.parametrize(
-    "holder",
-    [
-        {"user": "other", "groups": ["others"]},
-        {"role": "service"},
-        {"role": "admin", "tenant": "other"},
-        {"user": "owner", "groups": ["owners"], "tenant": "other"},
-    ],
-    ids=["other user", "service without a user", "other tenant's admin", "other tenant's namesake"],
-)
-async def test_no_route_shows_or_changes_what_is_someone_elses(served, holder):
-    if "tenant" in holder:
-        holder = holder | {"tenant": f"not-{served.stack.tenant}"}
-    things, values = await belongings(served)
-    routes = [route for route in routes_of(served.stack.backend) if "/sign-" not in route.path]
-    seen = await what_the_owner_sees(served, routes, values)
-    # So the requests are well made, and a route that checked nothing would give the secret away.
-    assert sum(SECRET in text for _, text in seen.values()) >= 25
-    stored = await what_is_stored(served.stack)
-
+async def try_every_route(served, routes, things, values, holder):
     http, token = await client_with_session(served, **holder)
 
     async def ask(route, request):
         if route.path.startswith("/console") and route.method == "POST":
             request["data"] = {"token": token, "text": "changed", "confirm": "owner"}
         status, text = await send(http, request)
-        assert status < 500 and SECRET not in text, request
+        assert status < 500 and SECRET not in text, (holder, request)
         return status, text
 
     # These come first: later requests give another tenant things of its own under the same ids.
     for route in routes:
         if "_id}" in route.path:
             status, text = await ask(route, route.requests(values)[0])
-            assert status == 404 or "Name one in the header" in text, (route, text)
+            assert status == 404 or "Name one in the header" in text, (holder, route, text)
     for route in routes:
         for request in requests_for(route, values):
             _, text = await ask(route, request)
-            if "tenant" not in holder:
-                assert all(id in str(request) for id in things.values() if id in text), request
+            unasked = [id for id in things.values() if id in text and id not in str(request)]
+            assert "tenant" in holder or not unasked, (holder, request)
 
-    assert await what_is_stored(served.stack) == stored
-    seen_after = await what_the_owner_sees(served, routes, values)
-    for route in seen:
-        assert (SECRET in seen[route][1]) == (SECRET in seen_after[route][1]), route
-        if route.startswith(("GET /threads", "GET /assistants", "GET /store")):
-            assert seen_after[route] == seen[route], route
+
+async def test_no_route_shows_or_changes_what_is_someone_elses(own_stack, memory_url):
+    stack = await own_stack(memory_url=memory_url, lease_seconds=10)
+    stack.worker()
+    routes = [route for route in routes_of(stack.backend) if "/sign-" not in route.path]
+    async with serving(stack, start_server(stack.cluster)) as served:
+        things, values = await belongings(served)
+        seen = await what_the_owner_sees(served, routes, values)
+        # So the requests are well made, and a route that checked nothing would show the secret.
+        assert sum(SECRET in text for _, text in seen.values()) >= 25
+        stored = await what_is_stored(stack)
+
+        for holder in [
+            {"user": "other", "groups": ["others"]},
+            {"role": "service"},
+            {"role": "admin", "tenant": f"not-{stack.tenant}"},
+            {"user": "owner", "groups": ["owners"], "tenant": f"nor-{stack.tenant}"},
+        ]:
+            await try_every_route(served, routes, things, values, holder)
+
+        assert await what_is_stored(stack) == stored
+        for route, (status, text) in (await what_the_owner_sees(served, routes, values)).items():
+            assert (SECRET in text) == (SECRET in seen[route][1]), route
+            if route.startswith(("GET /threads", "GET /assistants", "GET /store")):
+                assert (status, text) == seen[route], route

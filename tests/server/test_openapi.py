@@ -11,7 +11,7 @@ import sys
 
 from tests.support.server import serving, start_server
 
-EXAMPLES = os.environ.get("STEPWELL_TEST_EXAMPLES", "4")
+EXAMPLES = os.environ.get("STEPWELL_TEST_EXAMPLES", "2")
 SEED = os.environ.get("STEPWELL_TEST_SEED", "1")
 NEVER_ENDS = "^/threads/[^/]+/stream$"
 

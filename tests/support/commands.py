@@ -9,6 +9,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from stepwell.core.loops import tune_for_serving
+
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [
@@ -21,6 +23,7 @@ _forks.set_forkserver_preload(
 
 
 def _main(arguments, environment, cwd, output, prepare):
+    tune_for_serving()  # A collection would copy every page that is shared with the parent.
     os.setsid()
     os.chdir(cwd)
     os.environ.clear()

@@ -6,7 +6,7 @@ import os
 import tempfile
 import time
 import uuid
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from textwrap import dedent
 
@@ -199,7 +199,8 @@ async def stack(shared_cluster):
     async with tenant_of(shared_cluster) as stack:
         yield stack
         for run in await stack.runs.list(status="running"):
-            await stack.runs.cancel(run.id)
+            with suppress(stepwell.ConflictError):  # It has just ended.
+                await stack.runs.cancel(run.id)
 
 
 @pytest.fixture

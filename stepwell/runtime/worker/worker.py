@@ -128,11 +128,9 @@ class Worker:
             if self._draining.is_set():
                 return await self._pass_on(wakeup)
             tenant = Tenant(self._backend, wakeup.tenant)
-            # One write carries both. If only the second arrives, the reconciler sends again.
-            claim, _ = await asyncio.gather(
-                Claim.take(tenant, wakeup.run, self._leases.holder),
-                self._backend.queue.acknowledge(wakeup),
-            )
+            claim = await Claim.take(tenant, wakeup.run, self._leases.holder)
+            # Only now, so that the message comes back if this worker dies before the take.
+            await self._backend.queue.acknowledge(wakeup)
             if isinstance(claim, Claim):
                 await self._leases.deliver(Delivery(claim, self._stage, seat))
             elif claim == "suspect":
