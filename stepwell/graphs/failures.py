@@ -57,3 +57,16 @@ def _build(kind: Any, arguments: list[Any]) -> Exception:
     error: Exception = built_in.__new__(kind, *arguments)
     built_in.__init__(error, *arguments)
     return error
+
+
+def is_timeout(error: BaseException, seen: tuple[BaseException, ...] = ()) -> bool:
+    """By name as well, since HTTP and database clients each have timeouts of their own."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(is_timeout(each, seen) for each in error.exceptions)
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    if kinds & {"ConnectTimeout", "ConnectTimeoutError", "PoolTimeout"}:
+        return False  # Nothing was sent.
+    if any("timeout" in kind.lower() for kind in kinds):
+        return True
+    cause = error.__cause__
+    return cause is not None and cause not in seen and is_timeout(cause, (*seen, cause))
