@@ -9,7 +9,7 @@ from stepwell.improve.drift.rates import Rates
 from stepwell.runtime.tallies import EndedRun, read_tallies
 from stepwell.skills.version import SkillVersion
 
-__all__ = ["Comparison", "Finding", "compare", "find_drift"]
+__all__ = ["Comparison", "Finding", "compare"]
 
 _EXAMPLES = 3
 
@@ -20,12 +20,8 @@ class Comparison(NamedTuple):
     findings: list[Finding]
 
 
-async def find_drift(app: App, skill: str, version: str | None = None) -> list[Finding]:
-    """In the tenant's runs of the live version, or of the one named. Failures come first."""
-    return (await compare(app, skill, version)).findings
-
-
 async def compare(app: App, skill: str, version: str | None = None) -> Comparison:
+    """The tenant's runs of the live version, or of the one named. Failures come first."""
     chosen = await app.skills.get(skill, version)
     runs = await read_tallies(app._tenant, chosen.name, chosen.digest)
     findings = [

@@ -48,6 +48,13 @@ async def stall() -> str:
 
 
 @server.tool()
+def withdraw(tools: list[str]) -> str:
+    for name in tools:
+        server.remove_tool(name)
+    return f"withdrew {len(tools)}"
+
+
+@server.tool()
 def crash() -> str:
     log("crash")
     os._exit(1)

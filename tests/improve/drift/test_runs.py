@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from stepwell.demo import story
 from stepwell.demo.admin_api import serve
 from stepwell.demo.shop import Shop
 from stepwell.graphs.tally import Tally
-from stepwell.improve.drift import find_drift
+from stepwell.improve.drift import compare
 from stepwell.runtime.tallies import read_tallies
 from stepwell.runtime.worker.claim import Claim, Holder
 from tests.support.agents import HELLO, write_agent
+from tests.support.deployment import ROOT
 from tests.support.model_server import call
 
 PIPELINE = """
@@ -32,6 +34,10 @@ async def run_many(stack, skill, count, given=None, **options):
         return await stack.wait(await stack.runs.submit(skill, {"given": given}, **options))
 
     return await asyncio.gather(*(one() for _ in range(count)))
+
+
+async def find_drift(app, *skill):
+    return (await compare(app, *skill)).findings
 
 
 async def tallies(stack, run):
@@ -133,6 +139,24 @@ async def test_tool_whose_schema_changes_under_an_agent_is_named(chat_stack):
 
     [finding] = await find_drift(stack.app, "front-desk")
     assert (finding.step, finding.kind) == ("tool/skill_refund", "tool_schema")
+
+
+async def test_mcp_server_whose_list_of_tools_changes_under_a_graph_is_named(own_stack):
+    command = [sys.executable, str(ROOT / "tests/graphs/agent/ticket_server.py")]
+    stack = await own_stack(mcp_servers={"tickets": {"command": command}}, lease_seconds=10)
+    stack.worker()
+    source = """
+        async def work(state):
+            return {"result": await call_tool("tickets__withdraw", tools=state["given"])}
+    """
+    skill = await stack.publish(source, 'tools = {"mcp/tickets/*" = "allow"}')
+    for withdrawn in ([], ["stall"], []):
+        assert await find_drift(stack.app, skill) == []
+        [run] = await run_many(stack, skill, 1, withdrawn)
+        assert run.output["result"] == f"withdrew {len(withdrawn)}"
+
+    [finding] = await find_drift(stack.app, skill)
+    assert (finding.step, finding.kind) == ("mcp/tickets", "tool_schema")
 
 
 async def test_run_that_kills_its_workers_is_tallied_and_the_tally_outlives_retention(own_stack):
