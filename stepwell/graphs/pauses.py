@@ -19,7 +19,7 @@ from stepwell.core.plain import fingerprint, strictly_plain
 from stepwell.core.schemas import check_schema
 from stepwell.graphs import doubts
 from stepwell.graphs.attempt import Attempt, current_attempt
-from stepwell.graphs.effects import running_effect
+from stepwell.graphs.effect_calls import running_effect
 from stepwell.graphs.host import Entry, Pause
 
 _NO_DEFAULT: Any = object()
@@ -42,9 +42,9 @@ def ask(
     adapter, json_schema = _answer_form(attempt, schema)
     limit = None if timeout is None else seconds(timeout, "ask(timeout=)")
     key = attempt.claim("ask", value, json_schema)
-    rounds = itertools.count()
+    ids = itertools.pairwise(fingerprint(key, number) for number in itertools.count())
     while True:
-        question_id = fingerprint(key, next(rounds))
+        question_id, next_id = next(ids)
         answer = attempt.host.journal.answers.get(question_id)
         if answer is None:
             step = attempt.step.name
@@ -59,7 +59,13 @@ def ask(
             return adapter.validate_json(json.dumps(answer.value)) if adapter else answer.value
         except ValidationError as error:
             # A model's own validators can refuse what its JSON Schema allows. Ask again.
-            attempt.emit("answer_refused", question=question_id, error=str(error))
+            attempt.emit("answer_refused", question=question_id, next=next_id, error=_faults(error))
+
+
+def _faults(error: ValidationError) -> str:
+    """For the person who answered, so without the model's name and Pydantic's links."""
+    places = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())
+    return "; ".join(f"{place}: {fault}" if place else fault for place, fault in places)
 
 
 def pause_for(duration: Duration) -> None:

@@ -13,10 +13,19 @@ from pydantic_core import from_json
 
 from stepwell.core.errors import InvalidInputError
 
-Widget = Literal["choice", "number", "text", "group", "json", "text_or_json"]
+Widget = Literal["choice", "number", "date", "text", "group", "json", "text_or_json"]
 
+_AS_TYPED = ("text", "date")
 _MOST_FIELDS = 200
 _MOST_OPTIONS = 1000
+_RULES = {
+    "minimum": "At least {}.",
+    "exclusiveMinimum": "More than {}.",
+    "maximum": "At most {}.",
+    "exclusiveMaximum": "Less than {}.",
+    "maxLength": "At most {} characters.",
+}
+_EXAMPLES = {"date-time": "2030-01-31T09:00:00Z", "time": "09:00:00", "duration": "PT90M"}
 _LEFT_OUT: Any = object()
 
 
@@ -57,9 +66,7 @@ def _field(name: str, label: str, given: Any, root: Any, room: int) -> Field:
     """An object that needs more fields than there is `room` for is written as JSON."""
     root = given if isinstance(given, dict) and "$id" in given else root
     schema, is_nullable = _without_null(_resolved(given, root), root)
-    about = Field(
-        name, label, "json", True, is_nullable, description=str(schema.get("description", ""))
-    )
+    about = Field(name, label, "json", True, is_nullable, description=_hint(schema, root))
     types = _types(schema)
     options = schema.get("enum") or ([schema["const"]] if "const" in schema else [])
     if 0 < len(options) <= _MOST_OPTIONS:
@@ -69,7 +76,7 @@ def _field(name: str, label: str, given: Any, root: Any, room: int) -> Field:
     elif types in (["integer"], ["number"]):
         about = replace(about, widget="number")
     elif types == ["string"]:
-        about = replace(about, widget="text")
+        about = replace(about, widget="date" if schema.get("format") == "date" else "text")
     elif types in (["object"], []) and (size := len(schema.get("properties", ()))):
         if size <= room:
             # Each level gets less, also of one member, so that a recursive schema comes to an end.
@@ -83,11 +90,29 @@ def _field(name: str, label: str, given: Any, root: Any, room: int) -> Field:
 def _members(name: str, schema: dict[str, Any], root: Any, room: int) -> dict[str, Field]:
     return {
         key: replace(
-            _field(f"{name}.{at}", key, member, root, room),
+            _field(f"{name}.{at}", _label(key, member), member, root, room),
             is_required=key in schema.get("required", ()),
         )
         for at, (key, member) in enumerate(schema["properties"].items())
     }
+
+
+def _label(key: str, schema: Any) -> str:
+    """Pydantic makes up a title for some keys only, so such a title counts as none."""
+    words = key.replace("_", " ").strip()
+    title = str(schema.get("title", "")) if isinstance(schema, dict) else ""
+    return title if title.lower() not in ("", words.lower()) else words[:1].upper() + words[1:]
+
+
+def _hint(schema: dict[str, Any], root: Any) -> str:
+    """What a person would otherwise find out only by being refused."""
+    said = [str(schema.get("description", ""))]
+    said += (rule.format(schema[name]) for name, rule in _RULES.items() if name in schema)
+    if example := _EXAMPLES.get(schema.get("format", "")):
+        said.append(f"Such as {example}.")
+    if options := _resolved(schema.get("items"), root).get("enum"):
+        said.append(f"A list out of {json.dumps(options, ensure_ascii=False)}.")
+    return " ".join(filter(None, said))
 
 
 def _resolved(schema: Any, root: Any) -> dict[str, Any]:
@@ -124,7 +149,7 @@ def _as_typed(form: Field, value: Any) -> str:
         return ""
     if form.widget == "choice":
         return str(form.options.index(value)) if value in form.options else ""
-    return str(value) if form.widget == "text" else json.dumps(value, ensure_ascii=False)
+    return str(value) if form.widget in _AS_TYPED else json.dumps(value, ensure_ascii=False)
 
 
 def _is_untouched(form: Field, typed: Mapping[str, str]) -> bool:
@@ -149,7 +174,7 @@ def _read(form: Field, typed: Mapping[str, str]) -> Any:
         return _chosen(form, text)
     if form.widget == "number":
         return _number(form, text)
-    return text if form.widget == "text" else _json(form, text)
+    return text if form.widget in _AS_TYPED else _json(form, text)
 
 
 def _chosen(form: Field, text: str) -> Any:

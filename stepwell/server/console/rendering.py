@@ -17,7 +17,7 @@ from stepwell.server.refusals import explain
 
 # An address names one of these, and never the words, which a link could otherwise dictate.
 _NOTICES = {
-    "answered": "Your answer was taken.",
+    "answered": "Your answer was sent.",
     "cancelled": "The run was cancelled.",
     "retried": "The run was queued again.",
     "corrected": "The memory was corrected.",

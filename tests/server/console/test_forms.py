@@ -1,12 +1,13 @@
 """Fields from a schema, and values from the fields."""
 
 from contextlib import suppress
+from datetime import date, datetime
 from typing import Literal
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from stepwell.core.errors import InvalidInputError
 from stepwell.server.console.forms import form_for, value_of
@@ -38,6 +39,22 @@ def test_each_type_gets_its_own_field():
     assert members["ship_to"].members["floor"].default == "0"
 
 
+def test_field_is_named_in_words_and_says_what_it_takes():
+    class Kit(BaseModel):
+        euros: int = Field(gt=0, le=3000, title="Budget in €", description="Before tax.")
+        first_day: date
+        call_at: datetime | None
+        extras: list[Literal["mouse", "chair"]]
+
+    members = form_for(Kit.model_json_schema(), "Answer").members.values()
+    assert [(it.label, it.widget, it.description) for it in members] == [
+        ("Budget in €", "number", "Before tax. More than 0. At most 3000."),
+        ("First day", "date", ""),
+        ("Call at", "text", "Such as 2030-01-31T09:00:00Z."),
+        ("Extras", "json", 'A list out of ["mouse", "chair"].'),
+    ]
+
+
 def test_what_is_optional_and_untouched_is_left_out_and_what_is_nullable_is_null():
     typed = {"f.0": "1", "f.1": "1", "f.2": "2.5", "f.4.1": "0"}
     order = {"is_gift": False, "size": "M", "price": 2.5, "note": None}
@@ -54,6 +71,7 @@ def test_what_is_optional_and_untouched_is_left_out_and_what_is_nullable_is_null
         ({"type": "number"}, " 1e3 ", 1000),
         ({"type": "string"}, "true", "true"),
         ({"type": "string"}, "", ""),
+        ({"type": "string", "format": "date"}, "2030-01-31", "2030-01-31"),
         ({"enum": [1, "1", None]}, "1", "1"),
         ({"type": ["integer", "null"]}, "", None),
         (None, "yes, go on", "yes, go on"),

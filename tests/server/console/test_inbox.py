@@ -58,15 +58,31 @@ async def test_answer_that_does_not_fit_keeps_what_was_typed(stack, admin):
             note: str
         def decide(state): return {"result": ask("How much?", schema=Verdict).model_dump()}
     """)
-    typed = {"size": "M", "euros": "101", "note": "\r\ntwo\r\nlines"}
+    typed = {"Size": "M", "Euros": "101", "Note": "\r\ntwo\r\nlines"}
 
     refused = await admin.press(await admin.open("/console"), "Answer", typed)
 
     assert refused.status == 422 and "101 is greater than the maximum" in refused.text()
-    assert value_of(refused.control("euros")) == "101"
-    await admin.press(refused, "Answer", {"euros": "100"})
+    assert value_of(refused.control("Euros")) == "101" and "properties" not in refused.text()
+    await admin.press(refused, "Answer", {"Euros": "100"})
     expected = {"size": "M", "euros": 100, "note": "\ntwo\nlines"}
     assert (await stack.wait(run)).output["result"] == expected
+
+
+async def test_question_says_why_the_step_refused_the_last_answer(stack, admin):
+    run = await stack.run("""
+        from datetime import date
+        def decide(state): ask("When?", schema=date), ask("And until?", schema=date)
+    """)
+    await stack.answer(run, "next Monday")
+
+    for address in (f"/console/runs/{run.id}", "/console"):
+        page = await admin.open(address)
+        assert "was refused: Input should be a valid date" in page.text(".question")
+    await admin.press(page, "Answer", {"Answer": "2030-01-31"})
+    await stack.wait(run)
+    following = (await admin.open("/console")).text(".question")
+    assert "And until?" in following and "refused" not in following
 
 
 async def test_unknown_outcome_says_what_each_choice_does_and_does_it(stack, admin):

@@ -41,12 +41,12 @@ async def test_form_starts_one_run_however_often_it_is_sent_and_only_as_its_user
     ana = await signed_in(served, user="ana", groups=["staff"])
     form = await ana.open((await ana.open("/console/runs/new")).link(skill))
 
-    refused = await ana.press(form, "Start", {"given": "{oops", "Thread": "june"})
-    assert refused.status == 422 and value_of(refused.control("given")) == "{oops"
+    refused = await ana.press(form, "Start", {"Given": "{oops", "Thread": "june"})
+    assert refused.status == 422 and value_of(refused.control("Given")) == "{oops"
     for name in ("user", "groups"):
         forged = refused.html.new_tag("input", attrs={"name": name, "value": "bo"})
         refused.select("main form")[0].append(forged)
-    pages = [await ana.press(refused, "Start", {"given": '{"a": 1}'}) for _ in range(2)]
+    pages = [await ana.press(refused, "Start", {"Given": '{"a": 1}'}) for _ in range(2)]
 
     [run] = await stack.runs.list()
     assert [page.address for page in pages] == [f"/console/runs/{run.id}"] * 2

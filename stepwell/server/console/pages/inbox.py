@@ -7,8 +7,10 @@ from fastapi import Request, Response
 
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.keys import decode
+from stepwell.core.schemas import misfit
 from stepwell.runtime import reading, skimming
-from stepwell.runtime.records import Question, Run
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import Event, Question, Run
 from stepwell.server.caller import Asking, Caller
 from stepwell.server.console import live, wording
 from stepwell.server.console.addresses import url
@@ -21,7 +23,7 @@ from stepwell.server.console.routing import page_router
 
 router = page_router()
 
-QUESTIONS_A_RUN = 10
+_QUESTIONS_A_RUN = 10
 _RUNS_A_PAGE = 15
 _RECENT_EVENTS = 1000
 _RECENT_LOOKUPS = 4
@@ -30,6 +32,8 @@ _RECENT_LOOKUPS = 4
 class Asked(NamedTuple):
     question: Question
     prompt: Prompt
+    refusal: str | None
+    """Why the step did not take the last answer, and asks again."""
 
 
 class Waiting(NamedTuple):
@@ -86,12 +90,12 @@ async def answer(
     run = await caller.run_to_steer(run_id)
     asked = [each for each in run.questions if each.id == question]
     try:
-        value = prompt_for(asked[0]).answer(form) if asked else None
+        value = _answer_to(asked[0], form) if asked else None
         await caller.app.runs.resume(run.id, value, question=question, by=caller.name)
-    except InvalidInputError as misfit:
+    except InvalidInputError as error:
         waiting = await _waiting(caller, run, asked)
         context = {"run": run, "waiting": waiting, "skip": 0, "back": back}
-        return page(request, "questions.html", refused=misfit, **context)
+        return page(request, "questions.html", refused=error, **context)
     except ConflictError as conflict:
         late = await _too_late(caller, form.get("asker", run.id), question) or conflict
         return page(request, "questions.html", refused=late, run=run, waiting=None)
@@ -100,8 +104,23 @@ async def answer(
     return go_to(url("runs", run.id, done="answered"))
 
 
-def prompts(questions: list[Question]) -> list[Asked]:
-    return [Asked(question, prompt_for(question)) for question in questions[:QUESTIONS_A_RUN]]
+async def prompts(tenant: Tenant, run: Run, questions: list[Question]) -> list[Asked]:
+    events = await _latest(tenant, run, _QUESTIONS_A_RUN, "answer_refused") if questions else []
+    refusals = {event.data.get("next"): event.data["error"] for event in events}
+    return [Asked(it, prompt_for(it), refusals.get(it.id)) for it in questions[:_QUESTIONS_A_RUN]]
+
+
+async def _latest(tenant: Tenant, run: Run, most: int, *types: str) -> list[Event]:
+    found = await skimming.skim(tenant, run, *types, last=_RECENT_EVENTS)
+    return await skimming.pick(tenant, run, [header.id for header in found[-most:]])
+
+
+def _answer_to(question: Question, form: dict[str, str]) -> Any:
+    """The runtime checks it too, but then quotes the schema, for which the form stands here."""
+    value = prompt_for(question).answer(form)
+    if fault := misfit(value, question.answer_schema):
+        raise InvalidInputError(f"The answer does not fit: {fault}. Change it, and send it again.")
+    return value
 
 
 def _own(run: Run) -> list[Question]:
@@ -114,15 +133,14 @@ async def _waiting(caller: Caller, run: Run, questions: list[Question]) -> Waiti
         return None
     try:
         request = await reading.read_request(caller.tenant, run)
-        found = await skimming.skim(caller.tenant, run, "recall", "retrieve", last=_RECENT_EVENTS)
-        events = await skimming.pick(caller.tenant, run, [it.id for it in found[-_RECENT_LOOKUPS:]])
+        events = await _latest(caller.tenant, run, _RECENT_LOOKUPS, "recall", "retrieve")
+        shown = await prompts(caller.tenant, run, questions)
     except NotFoundError:  # It was deleted just now, which is no reason to hide the others.
         return None
 
     def cited(kind: str) -> list[dict[str, Any]]:
         return list({it["id"]: it for event in events for it in event.data.get(kind, ())}.values())
 
-    shown = prompts(questions)
     unshown = len(questions) - len(shown)
     return Waiting(run, shown, unshown, request["input"], cited("memories"), cited("passages"))
 

@@ -39,7 +39,7 @@ async def show_run(request: Request, caller: Asking, run_id: str, part: int = 0)
         "run.html",
         run=run,
         submitted=await reading.read_request(tenant, run),
-        questions=prompts(run.questions),
+        questions=await prompts(tenant, run, run.questions),
         picture=draw(diagram),
         shown=await timeline.read(tenant, run, entries[first : first + _ENTRIES_A_PAGE]),
         part=part,
