@@ -7,7 +7,8 @@ A name that only ever appears in prose is none of these, and stays.
 import ipaddress
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from stepwell.skills.secrets import secret_spans
@@ -30,6 +31,8 @@ _SECRET_FIELD = re.compile(rf"(?:^|_)(?:{_SECRET_WORDS})$")
 _PERSONAL_FIELD = re.compile(
     rf"(?:^|_)(?:{_PERSONAL_WORDS})$|^(?:address|author|assignee|requester|{_PERSON})$"
 )
+_CONTACT_FIELD = re.compile(r"e_?mail(?:_?address)?|phone(?:_?number)?|address", re.IGNORECASE)
+_OPTION = re.compile(r"--[A-Za-z][\w-]*")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 
 
@@ -56,12 +59,13 @@ _SHAPES: list[tuple[str, re.Pattern[str], Callable[[str], bool]]] = [
     for kind, pattern, confirms in (
         (SECRET, r"(?s)(-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]+-----|\Z))", bool),
         (SECRET, r"://[^\s:/@]{0,100}:([^\s/@]{1,200})@", bool),
+        (SECRET, r"\bcurl .{0,500}?(?:-u|--user) [\"']?[^\s:]{1,100}:([^\s\"']+)", bool),
         (SECRET, r"(?i)\b(?:bearer|authorization: ?basic) (?![a-z]+\b)([\w.~+/=-]{8,})", bool),
         (
             SECRET,
             r"(?i)(?:(?:password|passwd|passphrase|secret|api[_ -]?key|[_?&-]token)"
-            r"[\"']? ?[:=] ?|(?:my|the) password is (?![a-z]+\b)|--(?:password|token) )"
-            r"[\"'`]?([^\s\"'`&,;\[]{3,})",
+            r"[\"']? ?[:=] ?|(?:my|the) password is (?![a-z]+\b)"
+            r"|--(?:password|token|secret|api-key) )[\"'`]?([^\s\"'`&,;\[]{3,})",
             bool,
         ),
         ("email", r"(?<![\w.+%-])([\w.+%-]{1,64}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24})\b", bool),
@@ -95,6 +99,11 @@ def field_kind(name: str) -> str | None:
     return PERSONAL if _PERSONAL_FIELD.search(words) else None
 
 
+def is_option(word: Any) -> bool:
+    """On a command line, it names the next word as a field names its value."""
+    return isinstance(word, str) and bool(_OPTION.fullmatch(word))
+
+
 class Redaction:
     """Learns the private values of some recordings, and removes them from anything else."""
 
@@ -108,11 +117,11 @@ class Redaction:
     def apply(self, value: Any, kind: str | None = None) -> Any:
         if isinstance(value, Mapping):
             return {
-                self.text(str(name)): self.apply(inner, _inner_kind(value, str(name), kind))
+                self.text(str(name)): self.apply(inner, _inner_kind(value, name, kind))
                 for name, inner in value.items()
             }
         if isinstance(value, list | tuple):
-            return [self.apply(inner, kind) for inner in value]
+            return [self.apply(*item) for item in _items(value, kind)]
         if value is None or isinstance(value, bool) or value == "":
             return value
         if kind:
@@ -160,26 +169,31 @@ def _spans(text: str) -> Iterator[tuple[str, int, int]]:
         yield from ((kind, *m.span(1)) for m in pattern.finditer(text) if confirms(m[1]))
 
 
-def _inner_kind(record: Mapping[Any, Any], name: str, outer: str | None) -> str | None:
+def _inner_kind(record: Mapping[Any, Any], key: Any, outer: str | None) -> str | None:
     """A `name` is personal in a record about a person, whose other fields need not be."""
     if outer == SECRET:
         return outer
-    if name == "name" and (outer or any(_is_contact(str(field)) for field in record)):
+    name = str(key)
+    if name.lower() == "name" and (outer or any(_CONTACT_FIELD.fullmatch(str(f)) for f in record)):
         return PERSONAL
-    return field_kind(name)
+    # Only a list: `customers` and `tokens` are otherwise counts.
+    is_plural = isinstance(record[key], list)
+    return field_kind(name) or (field_kind(name.removesuffix("s")) if is_plural else None)
 
 
-def _is_contact(field: str) -> bool:
-    return field.lower() in ("email", "phone", "address")
+def _items(items: Sequence[Any], outer: str | None) -> Iterator[tuple[Any, str | None]]:
+    for before, item in pairwise([None, *items]):
+        is_named = is_option(before) and not is_option(item)
+        yield item, outer or (field_kind(str(before)) if is_named else None)
 
 
 def _private_values(value: Any, kind: str | None) -> Iterator[tuple[str, str]]:
     if isinstance(value, Mapping):
         for name, inner in value.items():
-            yield from _private_values(inner, _inner_kind(value, str(name), kind))
+            yield from _private_values(inner, _inner_kind(value, name, kind))
     elif isinstance(value, list | tuple):
-        for inner in value:
-            yield from _private_values(inner, kind)
+        for item in _items(value, kind):
+            yield from _private_values(*item)
     elif isinstance(value, str):
         if (embedded := _embedded_json(value)) is not None:
             yield from _private_values(embedded, kind)

@@ -35,7 +35,7 @@ def test_a_private_value_is_known_by_its_shape(text, expected):
         "Roll back v1.42.0 at 2025-03-01T10:15:00+01:00, migration 0042_add_index",
         "Order 4111111111111112 costs 1299.50; see http://127.0.0.1:8000/a and pkg@1.2.3",
         "The password is wrong, and the bearer token expired. max_tokens=100",
-        '{"name":  "deploy", "next_page_token": "abc", "ok": true}',
+        '{"name":  "deploy", "next_page_token": "abc", "ok": true, "users": 5}',
     ],
     ids=range(4),
 )
@@ -60,3 +60,19 @@ def test_what_a_field_gives_away_is_removed_everywhere():
 
 def test_keys_are_redacted_too():
     assert redact({"a@example.org": [1, None]}) == {"[email]": [1, None]}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"customers": [{"name": "Tulip"}]},
+        {"Name": "Tulip", "emailAddress": "a@example.org"},
+        {"api_keys": ["tulip"]},
+        {"arguments": ["--password", "tulip"]},
+        "deploy --api-key tulip",
+        "curl -s -u admin:tulip http://127.0.0.1/",
+    ],
+    ids=["plural", "contact", "plural secret", "list of words", "option", "curl"],
+)
+def test_private_value_is_known_in_a_list_and_on_a_command_line(value):
+    assert "tulip" not in str(redact([value, "It is tulip."])).lower()
