@@ -9,13 +9,19 @@ from stepwell.config import limits
 from stepwell.core.plain import strictly_plain
 
 _ERROR = re.compile(r"\s*error\s*:\s*", re.IGNORECASE)
+# What `run_script` writes after a script's output.
+STDERR = "[stderr]\n"
+_SCRIPT_SUCCEEDED = "\n[exit status 0]"
+_SCRIPT_FAILED = re.compile(r"^\[exit status -?[1-9]\d*\]\Z", re.MULTILINE)
 
 
 def parsed(text: str) -> Any:
     """Only objects and lists: the text `1.10` is not the number 1.1."""
     if text.lstrip()[:1] in ("{", "["):
+        is_script = text.endswith(_SCRIPT_SUCCEEDED)
+        output = text.removesuffix(_SCRIPT_SUCCEEDED).partition(STDERR)[0] if is_script else text
         with suppress(ValueError, RecursionError):
-            return strictly_plain(json.loads(text), "It", limits.INPUT_BYTES)
+            return strictly_plain(json.loads(output), "It", limits.INPUT_BYTES)
     return text
 
 
@@ -24,4 +30,5 @@ def error_in(text: str) -> str | None:
     if prefix := _ERROR.match(text):
         return text[prefix.end() :]
     result = parsed(text)
-    return text if isinstance(result, dict) and result.get("error") else None
+    has_error = isinstance(result, dict) and result.get("error")
+    return text if has_error or _SCRIPT_FAILED.search(text) else None

@@ -6,6 +6,7 @@ from langchain_core.messages import ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp
 
 from stepwell.core.errors import FencedError, GrantError, SkillError, UnavailableError
+from stepwell.core.tool_results import error_in
 from stepwell.graphs.agent.activation import Offer
 from stepwell.graphs.agent.tool import Arguments, Tool, as_text
 from stepwell.graphs.attempt import Attempt
@@ -43,7 +44,7 @@ async def perform(attempt: Attempt, tool: Tool, call: ToolCall) -> dict[str, Any
         raise
     except Exception as error:  # noqa: BLE001 - the skill's instructions say what to do about it
         return {"messages": [result_of(call, f"{preface}Error: {describe(error)}", failed=True)]}
-    if isinstance(result, str) and result.startswith("Error:"):
+    if isinstance(result, str) and error_in(result) is not None:
         tally.met(step, None)
     if isinstance(result, Offer):
         return {"messages": [result_of(call, str(result))], "offered": result.skills}

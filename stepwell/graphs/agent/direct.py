@@ -1,6 +1,7 @@
 """`call_tool`: a graph's way to the tools that an agent would have under the same grants."""
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -18,6 +19,8 @@ from stepwell.graphs.attempt import current_attempt
 from stepwell.graphs.loading import LoadedSkill
 from stepwell.graphs.steps import describe
 from stepwell.skills.names import suggestion
+
+_CUT_JSON = re.compile(r'(?s)\s*(?:\{\s*"|\[\s*["{[]|\[\s*-?[\d.]+,).*?\n\[\.\.\. ')
 
 _open: dict[tuple[asyncio.AbstractEventLoop, str], list[Toolbox]] = defaultdict(list)
 """By loop and version, the toolboxes whose lifespans are open."""
@@ -48,7 +51,7 @@ async def call_tool(name: str, /, **arguments: Any) -> Any:
     """Call a tool that `skill.toml` grants, as an effect, after approval if the grant asks for it.
 
     It gives the result's text, or the JSON object or list that this holds. A tool that raises, or
-    returns `Error: ...` or an object with an `error`, raises `ToolError`.
+    returns `Error: ...` or an object with an `error`, raises `ToolError`. So does a failed script.
     """
     attempt = current_attempt("call_tool()")
     host, arguments = attempt.host, plain(arguments)
@@ -79,4 +82,11 @@ async def call_tool(name: str, /, **arguments: Any) -> Any:
         raise ToolError(describe(error)) from error
     if (failure := error_in(text)) is not None:
         raise ToolError(failure, parsed(failure))
-    return parsed(text)
+    result = parsed(text)
+    # As text, a list would be looped over character by character.
+    if isinstance(result, str) and _CUT_JSON.match(result):
+        raise attempt.error(
+            f"the tool {name!r} was called, and its JSON was too long to keep whole. Have it "
+            "return less, such as one page."
+        )
+    return result

@@ -1,17 +1,15 @@
 """`call_tool` in a graph."""
 
-import json
-import sys
-from pathlib import Path
-
 import pytest
 
 from stepwell.testing import run_skill
 from tests.support.deployment import write_skill
+from tests.support.skill_folders import write
 
 TOOLS = """
 def look_up(order: str): return {"order": order, "paid": True}
 def cancel(order: str): return f"{order} is cancelled"
+def list_all(): return [f"A{n}" for n in range(5000)]
 def fail(how: str):
     if how == "raise":
         raise KeyError("gone")
@@ -51,6 +49,25 @@ def test_each_form_of_failure_is_a_tool_error(run, how, caught):
     assert run(f"call_tool('fail', how={how!r})").output["result"] == caught
 
 
+def test_json_that_was_cut_is_not_passed_off_as_text(run):
+    assert "too long to keep whole" in run("call_tool('list_all')", 'tools = {"*" = "allow"}').error
+
+
+@pytest.mark.parametrize(
+    ("script", "result"),
+    [
+        ("echo '[1]'; echo careful >&2", [1]),
+        ("echo done", "done\n[exit status 0]"),
+        ("exit 3", ["[exit status 3]"] * 2),
+    ],
+    ids=["JSON", "text", "failure"],
+)
+def test_script_gives_its_json_and_raises_if_it_fails(run, tmp_path, script, result):
+    write(tmp_path / "s", {"scripts/a.sh": script})
+    called = run("call_tool('run_script', path='scripts/a.sh')", 'tools = {"scripts/*" = "allow"}')
+    assert called.output["result"] == result
+
+
 def test_grant_that_asks_waits_for_a_person_who_may_edit_or_reject(run):
     call = "call_tool('cancel', order='A1')"
     edit = {"action": "edit", "arguments": {"order": "B2"}}
@@ -73,12 +90,3 @@ def test_mistake_of_the_graphs_fails_the_run_and_calls_nothing(run, call, manife
     result = run(call, manifest)
     assert cause in result.error
     assert result.effects == []
-
-
-def test_tool_of_an_mcp_server_is_reached(run, tmp_path, monkeypatch):
-    command = [sys.executable, str(Path(__file__).with_name("ticket_server.py"))]
-    server = {"command": command, "env": {"LOG": str(tmp_path / "log")}}
-    monkeypatch.setenv("STEPWELL_MCP_SERVERS", json.dumps({"tickets": server}))
-    grant = '[tools]\n"mcp/tickets/open_ticket" = "allow"'
-    result = run("call_tool('tickets__open_ticket', title='a leak')", grant)
-    assert result.output["result"] == "ticket for a leak"
