@@ -54,11 +54,6 @@ def extract(
     from stepwell.improve.extraction.runs import read_runs
     from stepwell.improve.extraction.transcripts import read_file, read_transcript
 
-    if into.resolve().is_relative_to(Path("skills").resolve()):
-        raise InvalidInputError(
-            "The next run would publish a draft in ./skills. Write it elsewhere, and move it "
-            "there once you have read it."
-        )
     export_dotenv()
     polisher = Polisher(load_settings()) if polish else None
     ids = [each for each in sources if re.fullmatch(r"[\w-]+", each) and not os.path.lexists(each)]
@@ -66,6 +61,11 @@ def extract(
     for file in dict.fromkeys(each for each in sources if each not in ids):
         recordings += read_transcript(Path(file))
     draft = Draft(recordings, name=name, origin=origin, tools=read_file(tools) if tools else None)
+    if (into / draft.name).resolve().is_relative_to(Path("skills").resolve()):
+        raise InvalidInputError(
+            "The next run would publish a draft in ./skills. Write it elsewhere, and move it "
+            "there once you have read it."
+        )
     if polisher:
         asyncio.run(draft.polish(polisher))
     report(draft.write(into), as_json, _show_draft)

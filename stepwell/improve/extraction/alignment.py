@@ -40,7 +40,7 @@ def _merged(columns: list[Column], actions: Sequence[Action], number: int) -> li
 
 def _fit(column: Column, action: Action) -> float:
     first = next(iter(column.values()))
-    if first.call.tool != action.call.tool:
+    if first.call.callee != action.call.callee:
         return 0
     together = [*column.values(), action]
     forms = {"fails" if each.call.failed else each.repeats for each in together} - {None}

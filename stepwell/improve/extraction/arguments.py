@@ -11,10 +11,11 @@ from stepwell.improve.extraction.paths import Path, key_of, last_name
 from stepwell.improve.extraction.procedure import Input, Source, Value
 from stepwell.improve.extraction.recordings import COMMANDS, Recording
 from stepwell.improve.extraction.syntax import Names, annotation, literal, words_of
-from stepwell.improve.redaction import SECRET, Redaction, field_kind
+from stepwell.improve.redaction import SECRET, Redaction, field_kind, is_option
 
 _TOKEN = re.compile(r"(\w(?:[\w.@+-]*\w)?)")
 _NUMBER = re.compile(r"[1-9][0-9]{0,8}(?:\.[0-9]{0,5}[1-9])?")
+_COMMAND_LINE = re.compile(r"(?:args|arguments|argv|command|cmd)(?:_\d)?")
 _MOST_SLOTS = 0.7
 _LONGEST_TEMPLATE = 500
 _LONGEST_CONSTANT = 2000
@@ -113,10 +114,32 @@ class Binder:
                 parts = {k: self.bind(k, _part(values, k), scope) for k in first}
                 code = ", ".join(f"{literal(key)}: {part.code}" for key, part in parts.items())
                 return Value(f"{{{code}}}", _origins(list(parts.values())))
+        elif isinstance(first, list) and _COMMAND_LINE.fullmatch(name):
+            return self._command_line(values, scope)
         elif isinstance(first, list) and all(len(value) == 1 for value in values.values()):
             only = self._known(name, _part(values, 0), scope)
             return only and Value(f"[{only.code}]", only.origin)
         return None
+
+    def _command_line(self, values: Values, scope: Scope) -> Value | None:
+        """Each place has a meaning of its own, which an option before it names."""
+        first = next(iter(values.values()))
+        if any(list(map(type, line)) != [str] * len(first) for line in values.values()):
+            return None
+        parts = []
+        for at, before in enumerate(["", *first][:-1]):
+            label = before.lstrip("-") if is_option(before) else "argument"
+            words = _part(values, at)
+            is_number = all(map(_NUMBER.fullmatch, words.values()))
+            numbers = {n: json.loads(word) for n, word in words.items() if is_number}
+            # A version such as 1.2 is no number, so only an earlier result can make it one.
+            number = numbers and flows.from_result(label, numbers, scope.sources, self.is_public)
+            parts.append(
+                Value(f"str({number.code})", number.origin)
+                if number
+                else self.bind(label, words, scope)
+            )
+        return Value(f"[{', '.join(part.code for part in parts)}]", _origins(parts))
 
     def _template(self, name: str, values: Values, scope: Scope) -> Value | None:
         """A text whose wording is the same each time, with some words filled in."""

@@ -1,6 +1,7 @@
 """The draft's `graph.py`. Whatever was recorded is a literal or a vetted name by now."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from stepwell.improve.extraction.procedure import Decision, Fix, Input, Procedure, Step, Value
 from stepwell.improve.extraction.syntax import annotation, is_name, literal
@@ -77,7 +78,7 @@ def _block(steps: Sequence[Step | Decision], indent: str) -> Iterator[str]:
         elif step.for_each:
             item, items = step.for_each
             yield f"{indent}for {item} in {items.code}:"
-            yield from _call(step, indent + _INDENT)
+            yield from _block([replace(step, for_each=None)], indent + _INDENT)
         elif step.until:
             yield from _waiting(step, indent)
         elif step.error:

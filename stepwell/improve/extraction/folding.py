@@ -23,6 +23,8 @@ class Action:
     retry: "Action | None" = None
     slips: list[Call] = field(default_factory=list)
     """Failed tries before it, which the draft does not repeat."""
+    hiccups: dict[Call, Call | None] = field(default_factory=dict)
+    """For an item of a loop, a try that failed before the very same call went through."""
 
     @property
     def call(self) -> Call:
@@ -33,7 +35,8 @@ class Action:
         return self.retry.last if self.retry else self.calls[-1]
 
     def all_calls(self) -> Iterator[Call]:
-        yield from self.calls
+        for call in self.calls:
+            yield from filter(None, (self.hiccups.get(call), call))
         for action in (*self.fix, *filter(None, [self.retry])):
             yield from action.all_calls()
 
@@ -44,7 +47,7 @@ def fold(recording: Recording) -> list[Action]:
 
 def likeness(one: Call, other: Call) -> float:
     """From 0 to 1. One tool, such as a shell, may serve many purposes."""
-    if one.tool != other.tool:
+    if one.callee != other.callee:
         return 0
     shared = 2 * len(one.words & other.words) / (len(one.words) + len(other.words))
     return (1 + 9 * shared) / 10
@@ -69,9 +72,10 @@ class _Folder:
     def _action(self, at: int, end: int, depth: int) -> tuple[Action, int]:
         """The action that starts here, and where the next one does."""
         call = self._calls[at]
+        if action := self._repetition(at, end):
+            return action, at + len(list(action.all_calls()))
         if not call.failed:
-            action = self._repetition(at, end)
-            return action, at + len(action.calls)
+            return Action([call]), at + 1
         again = self._retry_of(at, end)
         if again is None:
             return Action([call]), at + 1
@@ -93,18 +97,18 @@ class _Folder:
         same = [n for n in later if calls[n].arguments == failed.arguments]
         return min(same or later, default=None)
 
-    def _repetition(self, at: int, end: int) -> Action:
+    def _repetition(self, at: int, end: int) -> Action | None:
         first = self._calls[at]
-        form = (first.tool, first.arguments.keys(), False)
-        calls = list(
-            takewhile(lambda c: (c.tool, c.arguments.keys(), c.failed) == form, self._calls[at:end])
-        )
-        if len(calls) > 1 and not varying(calls):
-            if separating([calls[-1].value], [call.value for call in calls[:-1]]):
-                return Action(calls, "until")
-        elif len(calls) > 1 and self._come_from_a_list(calls, at):
-            return Action(calls, "for_each")
-        return Action([first])
+        form, rest = (first.callee, first.arguments.keys()), self._calls[at:end]
+        alike = list(takewhile(lambda c: (c.callee, c.arguments.keys()) == form, rest))
+        hiccups = _going_through(alike)
+        if (items := list(hiccups)) and varying(items) and self._come_from_a_list(items, at):
+            return Action(items, "for_each", hiccups=hiccups)
+        polls = list(takewhile(lambda c: not c.failed, alike))
+        if len(polls) > 1 and not varying(polls):
+            has_end = separating([polls[-1].value], [call.value for call in polls[:-1]])
+            return Action(polls, "until") if has_end else None
+        return None
 
     def _come_from_a_list(self, calls: list[Call], at: int) -> bool:
         columns = [[call.arguments[key] for call in calls] for key in varying(calls)]
@@ -123,11 +127,24 @@ class _Folder:
         return self._lists[at]
 
 
+def _going_through(calls: Sequence[Call]) -> dict[Call, Call | None]:
+    """The calls that succeeded, each with its failed try, up to an error that needed more."""
+    found: dict[Call, Call | None] = {}
+    failed = None
+    for call in calls:
+        if failed and (call.failed or call.arguments != failed.arguments):
+            break
+        if not call.failed:
+            found[call] = failed
+        failed = call if call.failed else None
+    return found
+
+
 def _has_same_purpose(one: Call, other: Call) -> bool:
     """Only an argument that is a sentence or a command can change what a tool is for."""
     values = [*one.arguments.values(), *other.arguments.values()]
     is_general = any(isinstance(value, str) and " " in value for value in values)
-    return one.tool == other.tool and (not is_general or likeness(one, other) >= _SAME_PURPOSE)
+    return one.callee == other.callee and (not is_general or likeness(one, other) >= _SAME_PURPOSE)
 
 
 def _was_a_slip(failed: Call, retry: Call) -> bool:

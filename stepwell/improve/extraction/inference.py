@@ -113,6 +113,7 @@ class Inference:
             step.until = self._until(step, column)
         if failed := {n: action for n, action in column.items() if action.call.failed}:
             self._add_fixes(step, failed, scope._replace(is_always_run=False))
+        self._add_waits(step, column)
         return step
 
     def _result(self, tool: str, column: Column) -> Source:
@@ -170,6 +171,20 @@ class Inference:
             for action in group.values():
                 self.readers[action.call].append(step.error)
                 self.phrases[action.call] = phrase
+
+    def _add_waits(self, step: Step, column: Column) -> None:
+        """For the errors that a loop's items got past by trying again."""
+        met_in = defaultdict(set)
+        for n, action in column.items():
+            for call in filter(None, action.hiccups.values()):
+                self.phrases[call] = phrase_of(call, self._redaction)
+                met_in[self.phrases[call]].add(n)
+        if met_in:
+            step.error = Source(self._names.new("error"), "the error", {}, is_error=True)
+        for phrase in sorted(met_in, key=lambda p: (-len(p), p)):
+            retry = Step(step.tool, step.arguments, step.result)
+            step.fixes.append(Fix(phrase, [], retry, len(met_in[phrase])))
+            self._binder.notes += [] if phrase else [_ANY_ERROR]
 
     def _by_phrase(self, failed: Column) -> dict[str, Column]:
         """In the order in which they are tested: the most particular first."""

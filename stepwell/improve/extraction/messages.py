@@ -12,6 +12,9 @@ _AGREES = re.compile(
     r"\W*(?:y|yes|yep|yeah|ok|okay|sure|approved?|confirm(?:ed)?|go ahead|(?:please )?do it)\b",
     re.IGNORECASE,
 )
+_INVITES = re.compile(
+    r"(?:any|some)thing else|(?:how|what)(?: else)? (?:can|may) I (?:help|assist|do)", re.IGNORECASE
+)
 # What an agent's loop tells the model in place of a result, or before one.
 _NOT_MADE = re.compile(
     r"A person rejected this call|Error: .{0,2000}The call was not made\.", re.DOTALL
@@ -62,7 +65,8 @@ def as_recording(conversation: Sequence[Entry], source: str, user: str | None = 
     for at, entry in enumerate(conversation):
         match entry:
             case Said(True, text):
-                said.append(text)
+                ends_greeting = not waiting and _INVITES.search(_line_before(conversation, at))
+                said.insert(0 if ends_greeting else len(said), text)
                 agreed = _follows_question(conversation, at) and bool(_AGREES.match(text))
             case Asked(id):
                 waiting.setdefault(id, []).append((at, entry, agreed))
@@ -75,10 +79,16 @@ def as_recording(conversation: Sequence[Entry], source: str, user: str | None = 
 
 
 def _follows_question(conversation: Sequence[Entry], at: int) -> bool:
+    """One about the work in hand. "Anything else?" is answered with a new request."""
+    line = _line_before(conversation, at)
+    return "?" in line and not _INVITES.search(line)
+
+
+def _line_before(conversation: Sequence[Entry], at: int) -> str:
     match conversation[at - 1] if at else None:
         case Said(False, text):
-            return "?" in text.rstrip().rpartition("\n")[2]
-    return False
+            return text.rstrip().rpartition("\n")[2]
+    return ""
 
 
 def _call(asked: Asked, answer: Answered, confirmed: bool) -> Call | None:
@@ -97,6 +107,8 @@ def _call(asked: Asked, answer: Answered, confirmed: bool) -> Call | None:
 def _entries(message: Any) -> Iterator[Entry]:
     match message:
         case {"message": dict() as inner} | {"type": str(), "data": dict() as inner}:
+            yield from _entries(inner)
+        case {"type": "constructor", "kwargs": dict() as inner}:  # As LangChain's `dumpd` has it.
             yield from _entries(inner)
         case {"type": "function_call", "name": str(name)}:
             yield Asked(str(message.get("call_id")), name, message.get("arguments"))

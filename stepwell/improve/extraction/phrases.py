@@ -2,6 +2,7 @@
 
 import re
 
+from stepwell.core.tool_results import STDERR
 from stepwell.improve.extraction.paths import key_of
 from stepwell.improve.extraction.recordings import Call
 from stepwell.improve.redaction import Redaction
@@ -11,15 +12,18 @@ _PLAIN_WORD = r"(?:[^\W\d]+(?:[-'][^\W\d]+)?|[45]\d\d)(?![\w/@-]|\.\w)"
 _PHRASE = re.compile(rf"(?<![\w./:@-]){_PLAIN_WORD}(?: {_PLAIN_WORD}){{0,5}}")
 _SAYS_NOTHING = re.compile(
     r"(?:(?:error|errors|exception|failed|message|code|status|detail|ok|true|false|null|client"
-    r"|server|http|for|url|the|an?|RuntimeError|ValueError|HTTPStatusError|HTTPError) ?)+",
+    r"|server|http|for|url|the|an?|exit|RuntimeError|ValueError|HTTPStatusError|HTTPError) ?)+",
     re.IGNORECASE,
 )
 _CLASS = re.compile(r"\w+(?:Error|Exception)")
+_FRAMES = re.compile(r"Traceback \(most recent call last\):(?:\n .*)*")
 _CHARACTERS = 500
 
 
 def phrase_of(call: Call, redaction: Redaction) -> str:
-    text = _MARK.sub("|", redaction.text(call.text)[:_CHARACTERS])
+    # A script's ordinary output, and a traceback's frames, are the same whatever went wrong.
+    complaint = _FRAMES.split(call.text.rpartition(STDERR)[2])[-1]
+    text = _MARK.sub("|", redaction.text(complaint)[:_CHARACTERS])
     for word in set(
         re.findall(r'(?<=")\w[\w .-]*(?="(?!:))', key_of(call.arguments)[:_CHARACTERS])
     ):

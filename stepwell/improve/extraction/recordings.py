@@ -12,6 +12,7 @@ from stepwell.improve.redaction import Redaction
 MOST_CALLS = 200
 MOST_RECORDINGS = 50
 
+SCRIPTS = "run_script"
 COMMANDS = frozenset({"command", "cmd", "sql", "script", "code", "shell"})
 """The names of arguments whose text is run."""
 
@@ -25,6 +26,11 @@ class Call:
     failed: bool = False
     was_confirmed: bool = False
     """The assistant had stopped to ask, and the user had agreed."""
+
+    @property
+    def callee(self) -> str:
+        """Each script is a tool of its own."""
+        return f"{self.tool} {self.arguments.get('path')}" if self.tool == SCRIPTS else self.tool
 
     @cached_property
     def value(self) -> Any:

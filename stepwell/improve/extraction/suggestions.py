@@ -67,9 +67,8 @@ def _groups(recordings: Sequence[Recording]) -> dict[Outline, list[Recording]]:
 
 def _label(call: Call) -> str:
     """A tool that runs anything is known by what it runs."""
-    names = ["path"] if call.tool == "run_script" else sorted(COMMANDS & call.arguments.keys())
-    programs = [str(call.arguments.get(name)).partition(" ")[0] for name in names if name != "code"]
-    return " ".join([call.tool, *programs[:1]])
+    names = sorted(call.arguments.keys() & COMMANDS - {"code"})
+    return " ".join([call.callee, *(str(call.arguments[n]).partition(" ")[0] for n in names[:1])])
 
 
 async def _has_skill(app: App, group: Sequence[Recording]) -> bool:

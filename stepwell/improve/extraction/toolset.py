@@ -9,7 +9,7 @@ from dataclasses import replace
 from pydantic import BaseModel
 
 from stepwell.improve.cases import EVALS
-from stepwell.improve.extraction.recordings import Call, Recording
+from stepwell.improve.extraction.recordings import SCRIPTS, Call, Recording
 from stepwell.improve.extraction.syntax import Names, annotation, is_name
 from stepwell.improve.redaction import Redaction
 from stepwell.skills.document import DOCUMENT
@@ -66,7 +66,7 @@ class Toolset:
         server, _, name = tool.partition("__")
         if tool in self._defined:
             return False
-        if tool == "run_script" and any(path.startswith("scripts/") for path in self._own):
+        if tool == SCRIPTS and any(path.startswith("scripts/") for path in self._own):
             grants = {str(call.arguments.get("path")) for call in calls} & self._own.keys()
             self.files = self._own
         elif tool == "remember" and self.manifest.memory == "write":

@@ -117,6 +117,17 @@ def test_repeated_calls_become_a_loop_over_a_result_and_a_wait(draft):
     drafted.assert_cases_pass()
 
 
+@pytest.mark.parametrize("unlucky", [1, 2])
+def test_item_that_had_to_be_tried_again_does_not_break_up_its_loop(draft, unlucky):
+    closes = [("close", {"id": id}, "ok") for id in (1, 2, 3)]
+    closes.insert(unlucky - 1, ("close", {"id": unlucky}, "Error: rate limit exceeded"))
+    drafted = draft(talk("Close them", ("find", {}, [1, 2, 3]), *closes))
+    limited = {"$calls": ["ok", "Error: rate limit exceeded", "ok"]}
+    result = drafted.run({}, find=[7, 8], close=limited)
+    assert calls(result)[1:] == [("close", {"id": id}) for id in (7, 8, 8)]
+    drafted.assert_cases_pass()
+
+
 def test_calls_for_each_thing_that_the_user_named_take_a_list(draft):
     drafted = draft(
         talk("Ping db-1 and db-2", *(("ping", {"host": f"db-{n}"}, "up") for n in "12"))
@@ -223,3 +234,23 @@ def test_argument_that_some_recordings_left_out_is_passed_only_when_given(draft)
     drafted = draft(*(talk("Post it", ("post", given, "ok")) for given in ({"pin": False}, {})))
     assert calls(drafted.run({}, post="ok")) == [("post", {})]
     assert calls(drafted.run({"pin": True}, post="ok")) == [("post", {"pin": True})]
+
+
+def test_command_line_is_filled_in_word_by_word(draft):
+    def resize(disk, size):
+        words = ["grow", disk, "--to", str(size), "--password", "tulip"]
+        found = ("find", {}, {"wanted": size})
+        return talk(f"Grow {disk}", found, ("run", {"argv": words}, "ok"))
+
+    drafted = draft(resize("sda1", 200), resize("sdb1", 512))
+    result = drafted.run({"argument": "sdc1"}, find={"wanted": 64}, run="ok")
+    assert calls(result)[1][1] == {"argv": ["grow", "sdc1", "--to", "64", "--password", ""]}
+    assert "tulip" not in drafted.text
+
+
+def test_two_scripts_are_two_steps(draft):
+    def handle(is_new, script):
+        return talk("Go", ("find", {}, {"new": is_new}), ("run_script", {"path": script}, "ok"))
+
+    drafted = draft(handle(True, "scripts/add.py"), handle(False, "scripts/change.py"))
+    assert (drafted.inputs, 'if found["new"]:' in drafted.body) == ([], True)

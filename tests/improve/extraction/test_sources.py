@@ -5,6 +5,8 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from langchain_core.load import dumpd
+from langchain_core.messages import convert_to_messages
 
 from stepwell import ConflictError, InvalidInputError
 from stepwell.core.settings import load_settings
@@ -47,6 +49,9 @@ FILES = {
     "lines": "\r\n\r\n".join(map(json.dumps, CHAT["messages"])).encode("utf-8-sig"),
     "Anthropic": json.dumps([{"messages": ANTHROPIC}]).encode(),
     "log": "\n".join(json.dumps({"type": "x", "message": each}) for each in ANTHROPIC).encode(),
+    "LangChain": json.dumps(
+        dumpd(convert_to_messages([{"content": ""} | each for each in CHAT["messages"]]))
+    ).encode(),
     "Responses": json.dumps(
         {"input": [*REQUEST, *responses("a", "Error: busy"), *responses("b", "paid")]}
     ).encode(),
@@ -96,6 +101,16 @@ def test_run_counts_from_its_own_request_with_the_arguments_that_a_person_let_th
     recording = as_recording(last_task(entries(CHAT["messages"] + latest["messages"])), "a run")
     assert recording.said == ["Pay an invoice", "B1"]
     assert [(call.arguments, call.text) for call in recording.calls] == [({"id": "B2"}, "paid")]
+
+
+def test_greeting_and_an_offer_of_more_help_are_no_part_of_the_request():
+    def offer(text):
+        return [{"role": "assistant", "content": text}, *CHAT["messages"]]
+
+    greeted = [{"role": "user", "content": "Hi"}, *offer("Hello! How can I help you?")]
+    assert as_recording(entries(greeted), "a transcript").request == "Pay A17"
+    thread = entries([*greeted, *offer("Is there anything else that you need?")])
+    assert last_task(thread) == entries(CHAT["messages"])
 
 
 async def test_run_that_failed_or_called_no_tool_is_refused(stack):
@@ -175,6 +190,7 @@ def test_command_needs_no_service_and_keeps_drafts_from_where_they_would_be_publ
     assert "It is not published." in extract(chat).stdout
     for arguments, cause in [
         ((chat, "--into", "skills/new"), "would publish a draft in ./skills"),
+        ((chat, "--into", ".", "--name", "skills"), "would publish a draft in ./skills"),
         ((chat, "--polish"), "needs a chat model"),
         (("gone.json",), "Cannot read gone.json"),
     ]:

@@ -1,0 +1,59 @@
+"""A draft that calls an agent's scripts, skills and memory, on a worker. The model is scripted."""
+
+from stepwell.improve.extraction.draft import Draft
+from stepwell.improve.extraction.runs import read_runs
+from tests.support.agents import answer_of, write_agent
+from tests.support.model_server import call
+
+BUILD = """
+import json, os, sys
+if os.path.exists({stale!r}):
+    print("Building the app")
+    raise RuntimeError("cache is stale")
+print(json.dumps(dict(size=len(sys.argv[2]) * 100)))
+"""
+ANNOUNCE = """
+class Input(TypedDict): size: int
+def work(state: Input): pass
+graph = StateGraph(Input).add_node(work).add_edge(START, "work")
+__doc__ = "Announce a build."
+"""
+GRANTS = 'memory = "write"\n[tools]\n"scripts/*" = "allow"\n"skills/*" = "allow"'
+
+
+async def test_draft_runs_scripts_mends_their_failure_calls_a_skill_and_remembers(chat_stack):
+    stack, stale = chat_stack, chat_stack.folder / "stale"
+    scripts = {
+        "scripts/build.py": BUILD.format(stale=str(stale)),
+        "scripts/clean.sh": f"rm {stale}",
+    }
+    await stack.publish(ANNOUNCE, 'examples = ["Ship release 1.0"]', name="announce")
+    agent = await stack.publish_folder(write_agent(stack.folder, GRANTS, scripts))
+
+    async def record(tag):
+        build = call("run_script", path="scripts/build.py", arguments=["--tag", tag])
+        fix = [call("run_script", path="scripts/clean.sh"), build] if stale.exists() else []
+        after = (
+            call("skill_announce", size=len(tag) * 100),
+            call("remember", text=f"I shipped {tag}"),
+        )
+        stack.model.script(build, *fix, *after, "Done.")
+        run = await stack.runs.submit(agent, {"messages": f"Ship release {tag}"}, user="u1")
+        assert answer_of(await stack.wait(run))
+        return run.id
+
+    stale.touch()
+    recordings, origin = await read_runs(stack.app, [await record("1.2"), await record("1.10")])
+    draft = Draft(recordings, origin=origin).write(stack.folder)
+    assert draft.inputs == ["tag"]
+    assert "**cache is stale**" in (stack.folder / draft.name / "SKILL.md").read_text()
+
+    stale.touch()
+    await stack.publish_folder(stack.folder / draft.name)
+    run = await stack.wait(await stack.runs.submit(draft.name, {"tag": "3.0.1"}, user="u2"))
+
+    assert (run.error, stale.exists()) == (None, False)
+    assert [child.output for child in await stack.runs.list(parent=run.id)] == [{"size": 500}]
+    assert [each.text for each in await stack.app.memory.list(user="u2")] == ["I shipped 3.0.1"]
+    evaluated = await stack.cli("eval", draft.path, "--json")
+    assert evaluated.json["accuracy"] == 1
