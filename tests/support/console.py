@@ -2,8 +2,11 @@
 
 from contextlib import asynccontextmanager
 
+import httpx
 from bs4 import BeautifulSoup
 
+from stepwell.server.app import create_app
+from stepwell.server.keys import ApiKeys
 from tests.support.deployment import PATIENCE
 from tests.support.programs import require_program
 
@@ -79,6 +82,15 @@ def value_of(control):
 async def signed_in(served, role=None, **holder):
     visitor = Visitor(await served.client())
     await visitor.sign_in(await served.key(role, **holder))
+    return visitor
+
+
+async def admin_in_process(stack):
+    """For a stack of a test's own, where starting a server would cost more than the test."""
+    transport = httpx.ASGITransport(create_app(stack.backend, is_on_loopback=False))
+    visitor = Visitor(httpx.AsyncClient(transport=transport, base_url="http://localhost"))
+    _, key = await ApiKeys(stack.backend).create(stack.tenant, "admin")
+    await visitor.sign_in(key)
     return visitor
 
 

@@ -76,7 +76,7 @@ async def test_rollback_is_approved_watched_to_its_end_and_its_memory_forgotten(
     assert [memory.key for memory in kept] == ["paging"]
 
 
-async def test_live_update_keeps_a_half_filled_form_and_tells_who_came_second(stack, visit):
+async def test_live_update_keeps_a_half_filled_form_and_closes_only_what_was_answered(stack, visit):
     skill = await stack.publish(ASKS)
     run = await stack.wait(await stack.runs.submit(skill, {"given": "Which colour?"}, user="ana"))
     page = await visit(user="ana")
@@ -84,7 +84,7 @@ async def test_live_update_keeps_a_half_filled_form_and_tells_who_came_second(st
     await field.fill("half a thou")
     place = await field.bounding_box()
 
-    await stack.runs.submit(skill, {"given": MARKUP}, user="ana")
+    pushed_out = await stack.runs.submit(skill, {"given": MARKUP}, user="ana")
     await expect(page.get_by_role("heading", name=MARKUP)).to_be_visible()
     await page.keyboard.type("ght")
     await stack.runs.resume(run.id, "blue", by="bo")
@@ -100,19 +100,12 @@ async def test_live_update_keeps_a_half_filled_form_and_tells_who_came_second(st
     assert await page.evaluate("window.ran") is None
     visit.complaints.clear()
 
-
-async def test_question_that_newer_ones_push_to_the_next_page_stays_answerable(stack, visit):
-    skill = await stack.publish(ASKS)
-    run = await stack.wait(await stack.runs.submit(skill, {"given": "The oldest?"}))
-    page = await visit("admin")
-    for number in range(16):
-        await stack.wait(await stack.runs.submit(skill, {"given": f"Number {number}?"}))
-    await expect(page.get_by_role("heading", name="Number 15?")).to_be_visible()
-
-    await page.get_by_label("Answer").first.fill("still here")
-    await page.get_by_role("button", name="Answer").first.click()
-
-    assert (await stack.until_status(run, "succeeded")).output["result"] == "still here"
+    # Newer questions push it to the next page, and that does not close it.
+    newer = [await stack.runs.submit(skill, {"given": "Newer?"}, user="ana") for _ in range(15)]
+    await expect(page.get_by_role("heading", name="Newer?")).to_have_count(len(newer))
+    await page.get_by_label("Answer").nth(1).fill("still here")
+    await page.get_by_role("button", name="Answer").nth(1).click()
+    assert (await stack.until_status(pushed_out, "succeeded")).output["result"] == "still here"
 
 
 async def test_pages_fit_a_phone_and_their_text_has_enough_contrast(stack, visit, served):

@@ -3,9 +3,8 @@
 import asyncio
 
 from tests.support.agents import HELLO, write_agent
-from tests.support.console import signed_in, value_of
+from tests.support.console import admin_in_process, signed_in, value_of
 from tests.support.model_server import call
-from tests.support.server import serving, start_server
 
 YES_OR_NO = "def decide(state): return {'result': ask('Go?', schema=bool, timeout=3600)}"
 
@@ -149,13 +148,12 @@ async def test_tool_call_of_a_scripted_model_is_edited_and_its_tokens_are_shown(
     stack.model.script(call("greet", name="Ana"), "Done.")
     run = await stack.wait(await stack.runs.submit(skill, HELLO))
 
-    async with serving(stack, start_server(stack.cluster)) as served:
-        admin = await signed_in(served, "admin")
-        page = await admin.open("/console")
-        assert page.text(".question h2") == "May the agent call greet?"
-        await admin.press(page, "Answer", {"Edit": True, "Arguments": '{"name": "Bo"}'})
-        assert (await stack.wait(run)).output["messages"][-2]["content"].endswith("Hi Bo")
-        page = await admin.open(f"/console/runs/{run.id}")
-        assert "Asked: May the agent call greet?" in page.text("#timeline")
-        assert "Tokens240" in page.text("#facts") and "120 tokens" in page.text("#timeline")
-        assert "100 in · 20 out" in (await admin.open(page.link("model"))).text()
+    admin = await admin_in_process(stack)
+    page = await admin.open("/console")
+    assert page.text(".question h2") == "May the agent call greet?"
+    await admin.press(page, "Answer", {"Edit": True, "Arguments": '{"name": "Bo"}'})
+    assert (await stack.wait(run)).output["messages"][-2]["content"].endswith("Hi Bo")
+    page = await admin.open(f"/console/runs/{run.id}")
+    assert "Asked: May the agent call greet?" in page.text("#timeline")
+    assert "Tokens240" in page.text("#facts") and "120 tokens" in page.text("#timeline")
+    assert "100 in · 20 out" in (await admin.open(page.link("model"))).text()

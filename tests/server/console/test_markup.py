@@ -4,8 +4,7 @@ import json
 from urllib.parse import urldefrag
 
 from stepwell.server.console.addresses import url
-from tests.support.console import signed_in
-from tests.support.server import serving, start_server
+from tests.support.console import admin_in_process
 
 
 def markup(place):
@@ -58,29 +57,24 @@ async def test_markup_stays_text_under_a_strict_policy_on_every_page(own_stack, 
     for given, thread in (("fail", None), (markup("input"), markup("thread"))):
         await stack.wait(await stack.runs.submit(skill, {"given": given}, user=user, thread=thread))
 
-    async with serving(stack, start_server(stack.cluster, tenant=stack.tenant)) as served:
-        admin = await signed_in(served, "admin")
-        unseen = {
-            *(url(), url("runs", markup("id").replace("/", "")), url("skills", q=markup("query"))),
-            url("knowledge", collection=collection, q=markup("miss")),
-            url("memory", user=user, q=markup("query")),
-            url("runs", skill=markup("query"), user=user, done=markup("query")),
+    admin = await admin_in_process(stack)
+    unseen = {
+        *(url(), url("runs", markup("id").replace("/", "")), url("skills", q=markup("query"))),
+        url("knowledge", collection=collection, q=markup("miss")),
+        url("memory", user=user, q=markup("query")),
+        url("runs", skill=markup("query"), user=user, done=markup("query")),
+    }
+    seen, shown = set(), ""
+    while unseen:
+        seen.add(address := unseen.pop())
+        page = await admin.open(address)
+        check(page)
+        shown += page.html.get_text() + " ".join(it.get("value", "") for it in page.select("input"))
+        links = {urldefrag(link["href"]).url for link in page.select("a[href]")}
+        assert all(link.startswith("/console") for link in links - {""}), address
+        unseen |= {
+            link for link in links - seen - {""} if "status=" not in link and "/trace" not in link
         }
-        seen, shown = set(), ""
-        while unseen:
-            seen.add(address := unseen.pop())
-            page = await admin.open(address)
-            check(page)
-            shown += page.html.get_text() + " ".join(
-                it.get("value", "") for it in page.select("input")
-            )
-            links = {urldefrag(link["href"]).url for link in page.select("a[href]")}
-            assert all(link.startswith("/console") for link in links - {""}), address
-            unseen |= {
-                link
-                for link in links - seen - {""}
-                if "status=" not in link and "/trace" not in link
-            }
 
     # Without the quotes at its start, which JSON escapes.
     assert [place for place in PLACES if markup(place)[2:] not in shown] == []

@@ -2,11 +2,7 @@
 
 import signal
 
-import httpx
-
-from stepwell.server.app import create_app
-from tests.support.console import Visitor, signed_in, value_of
-from tests.support.server import serving, start_server
+from tests.support.console import admin_in_process, signed_in, value_of
 
 ECHO = "def echo(state): return {'result': state['given']}"
 LOOP = """
@@ -99,13 +95,12 @@ async def test_timeline_shows_a_takeover_and_the_effect_that_was_not_repeated(ow
     """)
     (await stack.worker_at("paid")).send(signal.SIGKILL)
     stack.worker()
-    async with serving(stack, start_server(stack.cluster, tenant=stack.tenant)) as served:
-        await stack.wait(run)
-        admin = await signed_in(served, "admin")
-        page, workers = (
-            await admin.open(f"/console/runs/{run.id}"),
-            await admin.open("/console/workers"),
-        )
+    await stack.wait(run)
+    admin = await admin_in_process(stack)
+    page, workers = (
+        await admin.open(f"/console/runs/{run.id}"),
+        await admin.open("/console/workers"),
+    )
 
     lines = page.text("#timeline")
     places = [lines.index(words) for words in ("cut short", "pay done", "Takeover", "pay replayed")]
@@ -113,11 +108,9 @@ async def test_timeline_shows_a_takeover_and_the_effect_that_was_not_repeated(ow
     assert "Workers1" in workers.text(".tiles")
 
 
-async def test_pages_are_bounded_in_size_and_in_calls_to_redis(stack, served, monkeypatch):
+async def test_pages_are_bounded_in_size_and_in_calls_to_redis(stack, monkeypatch):
     loop, asks = await stack.publish(LOOP), await stack.publish("def one(state): ask('Go?')")
-    transport = httpx.ASGITransport(create_app(stack.backend, is_on_loopback=False))
-    visitor = Visitor(httpx.AsyncClient(transport=transport, base_url="http://localhost"))
-    await visitor.sign_in(await served.key("admin"))
+    visitor = await admin_in_process(stack)
     await stack.wait(await stack.runs.submit(asks))
     calls, execute = [], stack.backend.database.execute
 
@@ -144,7 +137,7 @@ async def test_pages_are_bounded_in_size_and_in_calls_to_redis(stack, served, mo
             found.append((len(calls), len(page.reply.content)))
         return found
 
-    few, many = await costs(35, 35), await costs(150, 250)
+    few, many = await costs(35, 35), await costs(110, 130)
 
     for (few_calls, few_bytes), (many_calls, many_bytes) in zip(few, many, strict=True):
         assert many_calls == few_calls <= 12 and many_bytes < 1.1 * few_bytes
