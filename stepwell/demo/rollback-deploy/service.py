@@ -6,6 +6,9 @@ import httpx
 
 from stepwell import effect
 
+# Loading the certificates takes longer than a request does.
+_TLS = httpx.create_ssl_context(trust_env=False)
+
 
 class Instance(TypedDict):
     release: str
@@ -41,7 +44,7 @@ async def migrate(url: str, schema: int) -> None:
 
 
 async def _request(method: str, url: str, body: object = None) -> Any:
-    async with httpx.AsyncClient(timeout=60, trust_env=False) as http:
+    async with httpx.AsyncClient(timeout=60, trust_env=False, verify=_TLS) as http:
         response = await http.request(method, url, json=body)
     if response.status_code == httpx.codes.CONFLICT:
         raise MigrationConflictError(**response.json())
