@@ -23,6 +23,8 @@ commands = typer.Typer(
     no_args_is_help=True, help="Train a router, an embedder, a reranker or a model."
 )
 
+_LOST_HIT_COST = 10
+
 Data = Annotated[list[Path] | None, typer.Option(help="JSON Lines to learn from. May be repeated.")]
 Collection = Annotated[str, typer.Option(help="The collection whose queries to learn from.")]
 Out = Annotated[Path, typer.Option("--out", help="A new folder for the model, if it is better.")]
@@ -40,7 +42,7 @@ def router(
     data: Data = None,
     lost_hit_cost: Annotated[
         int, typer.Option(min=1, max=10**6, help="How many saved lookups a lost one outweighs.")
-    ] = 10,
+    ] = _LOST_HIT_COST,
     reset: Annotated[bool, typer.Option("--reset", help="Go back to no tuned router.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -61,6 +63,8 @@ def router(
                 return await skill_router.tune(tenant, data or [], progress)
             return await lookup_router.tune(tenant, collection, data or [], lost_hit_cost, progress)
 
+    if lost_hit_cost != _LOST_HIT_COST and collection is None:
+        raise InvalidInputError("--lost-hit-cost is about lookups. Give --collection with it.")
     if reset:
         if data:
             raise InvalidInputError("--reset trains nothing. Give either it or --data.")
@@ -139,8 +143,10 @@ def model(
     if (export or runs) and not skill:
         raise InvalidInputError("Name the skill whose runs to take: `stepwell tune model SKILL`.")
     if export and skill:
-        if folder or data:
-            raise InvalidInputError("--export trains nothing. Leave out --out and --data.")
+        if folder or data or against or schema:
+            raise InvalidInputError(
+                "--export trains nothing. Leave out --out, --data, --against and --schema."
+            )
         _export(skill, runs or [], export, as_json)
         return
     if not (folder and (skill or data)):

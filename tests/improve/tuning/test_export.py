@@ -116,3 +116,9 @@ async def test_agent_exports_its_own_turn_with_its_tool_calls(chat_stack):
     (taken := stack.folder / "taken").write_text("mine")
     assert "Name a new file" in await refusal(stack, "model", skill, "--export", taken)
     assert taken.read_text() == "mine"
+
+
+async def test_option_that_would_have_no_effect_is_refused(stack):
+    exporting = ("model", "any", "--export", stack.folder / "chats", "--against", "base")
+    assert "trains nothing" in await refusal(stack, *exporting)
+    assert "Give --collection" in await refusal(stack, "router", "--lost-hit-cost", "3")
