@@ -15,8 +15,9 @@ COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11
 demo: install
 	$(BIN)/stepwell demo
 
+# Three at once on two cores, since many tests wait for a lease to run out.
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 # Options go in ARGS, as in `make bench ARGS=--help`.
 bench: .tools/bench/installed
