@@ -46,9 +46,12 @@ def test_group_urls_name_their_servers_and_hide_their_passwords():
 
 @pytest.mark.parametrize(
     "url",
-    ["redis+sentinel://a", "redis+cluster://a/1", "redis+cluster://a,", "redis+ring://a"],
+    [
+        *("redis+sentinel://a", "redis+cluster://a/1", "redis+cluster://a,", "redis+ring://a"),
+        "redis://a/0?no_such_option=1",
+    ],
 )
-def test_malformed_group_url_is_refused(url):
+def test_malformed_url_is_refused(url):
     with pytest.raises(InvalidInputError, match="STEPWELL_REDIS_URL"):
         Address.of(url)
 

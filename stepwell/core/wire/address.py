@@ -8,6 +8,7 @@ from redis.asyncio import Connection, ConnectionPool, Redis
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
 
 from stepwell.core.errors import InvalidInputError
 
@@ -31,11 +32,13 @@ class Address:
     @classmethod
     def of(cls, url: str) -> Self:
         try:
-            return cls._parse(url)
-        except ValueError as error:
+            address = cls._parse(url)
+            address.connection(address.seeds[0])  # It refuses an option that it does not know.
+        except (ValueError, TypeError, RedisError) as error:
             raise InvalidInputError(
                 f"STEPWELL_REDIS_URL is not a Redis URL: {error}. Write it as redis://host:6379/0."
             ) from None
+        return address
 
     @classmethod
     def _parse(cls, url: str) -> Self:
