@@ -101,7 +101,7 @@ class Runs:
             wanted["status"] = checked_choice(status, get_args(Status), "status")
         checked_count(limit, "limit", least=1)
         runs = []
-        async for run in reading.find(self._tenant, wanted, before):
+        async for run in reading.find(self._tenant, wanted, before, needed=limit):
             runs.append(run)
             if len(runs) == limit:
                 break

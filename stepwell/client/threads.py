@@ -36,7 +36,7 @@ class Threads:
 
         count = checked_count(limit, "limit", least=1)
         await self.get(thread_id)
-        async for newest in reading.find(self._tenant, {"thread": thread_id}):
+        async for newest in reading.find(self._tenant, {"thread": thread_id}, needed=1):
             return await checkpoints(self._tenant, newest, count)
         return []
 

@@ -55,17 +55,22 @@ async def find(
     before: str | None = None,
     *,
     with_output: bool = True,
+    needed: int = _RUNS_A_PAGE,
 ) -> AsyncIterator[Run]:
-    """The runs whose fields are as `wanted`, newest first, from the one before `before`."""
+    """The runs whose fields are as `wanted`, newest first, from the one before `before`.
+
+    The first page is no larger than `needed`, where the caller expects to stop.
+    """
+    page = min(needed, _RUNS_A_PAGE)
     conditions = json.dumps({name: encode(value) for name, value in wanted.items() if value})
     bound = f"({(await read(tenant, before)).fields['order']}" if before else "+inf"
     while True:
-        _, (found, last) = await tenant.call("find_runs", conditions, bound, _RUNS_A_PAGE)
+        _, (found, last) = await tenant.call("find_runs", conditions, bound, page)
         for snapshot in found:
             yield await as_run(tenant, snapshot, with_output=with_output)
         if not last:
             return
-        bound = f"({last.decode()}"
+        bound, page = f"({last.decode()}", _RUNS_A_PAGE
 
 
 async def wait(tenant: Tenant, run_id: str) -> Run:

@@ -43,7 +43,7 @@ async def list_questions(
         "user": None if caller.is_admin else caller.user,
     }
     found: list[OpenQuestion] = []
-    async for run in reading.find(caller.tenant, wanted, before):
+    async for run in reading.find(caller.tenant, wanted, before, needed=limit):
         if caller.owns(run.user):
             # A descendant's questions are listed under the descendant.
             own = (question for question in run.questions if question.run == run.id)
