@@ -13,7 +13,7 @@ from stepwell.improve.tuning.encoders import Encoder
 from stepwell.improve.tuning.pairs import Pair, Pairs
 from stepwell.improve.tuning.progress import Progress
 from stepwell.improve.tuning.recipe import Recipe
-from stepwell.improve.tuning.search import IN_USE, Ranking, Search, compare_rankings, rankings
+from stepwell.improve.tuning.search import Ranking, Search, judge_rankings, rankings
 from stepwell.improve.tuning.training import train
 from stepwell.improve.tuning.verdict import Verdict
 from stepwell.memory.knowledge.reranker import Reranker
@@ -48,13 +48,7 @@ async def tune_reranker(
             ]
 
         after = await rankings(rerank, pairs.held_out, "Scoring the new reranker", progress)
-        verdict = Verdict.of(
-            compare_rankings(pairs.held_out, before, after),
-            against=IN_USE,
-            trained_on=len(pairs.training),
-            held_out=len(pairs.held_out),
-            notes=pairs.notes,
-        )
+        verdict = judge_rankings(pairs, before, after)
         recipe.adopt(draft, verdict)
     return verdict
 

@@ -7,9 +7,9 @@ from typing import Literal, Self
 
 from stepwell.config.settings import Settings
 from stepwell.core.passages import Passage
-from stepwell.improve.tuning.pairs import Pair
+from stepwell.improve.tuning.pairs import Pair, Pairs
 from stepwell.improve.tuning.progress import Progress, tracked
-from stepwell.improve.tuning.verdict import Measure
+from stepwell.improve.tuning.verdict import Measure, Verdict
 from stepwell.memory.connection import MemoryConnection
 from stepwell.memory.index.points import Point
 from stepwell.memory.knowledge import messages
@@ -18,7 +18,6 @@ from stepwell.memory.knowledge.retrieval import RERANKED
 from stepwell.runtime.backend import Tenant
 
 Ranking = Sequence[Passage]
-IN_USE = "the retrieval in use"
 
 _RANKS = 10
 _DEFAULT_K = 5
@@ -74,13 +73,19 @@ async def rankings(
     return [await rank(pair.query) for pair in tracked(pairs, stage, progress)]
 
 
-def compare_rankings(
-    pairs: Sequence[Pair], before: Sequence[Ranking], after: Sequence[Ranking]
-) -> list[Measure]:
-    return [
-        Measure.of(name, list(map(score, before, pairs)), list(map(score, after, pairs)))
+def judge_rankings(pairs: Pairs, before: Sequence[Ranking], after: Sequence[Ranking]) -> Verdict:
+    held_out = pairs.held_out
+    measures = [
+        Measure.of(name, list(map(score, before, held_out)), list(map(score, after, held_out)))
         for name, score in (("nDCG@10", ndcg), ("hit rate", hit))
     ]
+    return Verdict.of(
+        measures,
+        against="the retrieval in use",
+        trained_on=len(pairs.training),
+        held_out=len(held_out),
+        notes=pairs.notes,
+    )
 
 
 def ndcg(ranking: Ranking, pair: Pair) -> float:

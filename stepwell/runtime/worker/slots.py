@@ -20,7 +20,7 @@ class Slots:
         """A slot, if one is free. If none is, `waiter` is sent again when its turn has come."""
         slot = uuid.uuid4().hex
         place = json.dumps(waiter._replace(ticket="")) if waiter else ""
-        async with self._in_turn:  # On several connections, runs would overtake one another.
+        async with self._in_turn:  # A call that must be sent again would otherwise be overtaken.
             if not await self._call("acquire", skill, limit, slot, place):
                 return None
         self._held[slot] = (skill, limit)
