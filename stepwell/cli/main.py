@@ -27,12 +27,15 @@ from stepwell.cli import (
     tune,
     worker,
 )
+from stepwell.cli.contents import Contents
 from stepwell.cli.shared import err, printable
 from stepwell.config.logging import configure_logging
 from stepwell.core.errors import StepwellError
 from stepwell.core.loops import exit_despite_threads
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=Contents, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 app.add_typer(demo.commands)
 app.add_typer(init.commands)
 app.add_typer(dev.commands)

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 commands = typer.Typer(no_args_is_help=True, help="Follow, answer and repair runs.")
 
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
-Filter = Annotated[str | None, typer.Option(help="Only runs with this.")]
 Version = Annotated[
     str | None, typer.Option(help="Go on with this version: a digest, or 'latest'.")
 ]
@@ -28,11 +27,13 @@ Version = Annotated[
 
 @commands.command("list")
 def list_runs(
-    status: Filter = None,
-    skill: Filter = None,
-    user: Filter = None,
-    thread: Filter = None,
-    parent: Filter = None,
+    status: Annotated[
+        str | None, typer.Option(help="queued, running, waiting, succeeded, failed or cancelled.")
+    ] = None,
+    skill: Annotated[str | None, typer.Option(help="Only this skill's runs.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only this user's runs.")] = None,
+    thread: Annotated[str | None, typer.Option(help="Only the runs on this thread.")] = None,
+    parent: Annotated[str | None, typer.Option(help="Only this run's children.")] = None,
     limit: Annotated[int, typer.Option(help="How many.")] = 100,
     before: Annotated[str | None, typer.Option(help="Only runs older than this one.")] = None,
     as_json: AsJson = False,
@@ -141,11 +142,11 @@ def fork(
 
 @commands.command()
 def move(
-    run_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One run's id.")] = None,
+    run_id: Annotated[str | None, typer.Argument(metavar="ID", help="One run's id.")] = None,
     version: Annotated[str, typer.Option(help="Where to: a digest, or 'latest'.")] = "latest",
     skill: Annotated[str | None, typer.Option(help="All of this skill's runs.")] = None,
-    from_version: Filter = None,
-    status: Filter = None,
+    from_version: Annotated[str | None, typer.Option(help="Only those on this version.")] = None,
+    status: Annotated[str | None, typer.Option(help="Only the waiting, or the failed.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Put waiting or failed runs on another version, where they fit it."""

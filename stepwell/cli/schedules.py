@@ -67,7 +67,8 @@ def list_schedules(as_json: AsJson = False) -> None:
 
 @commands.command()
 def delete(
-    schedule_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False
+    schedule_id: Annotated[str, typer.Argument(metavar="ID", help="The schedule's id.")],
+    as_json: AsJson = False,
 ) -> None:
     """Stop a schedule. The runs that it has submitted go on."""
     with_app(lambda app: app.schedules.delete(schedule_id))

@@ -41,7 +41,7 @@ def worker(
         typer.Option(min=0, max=65535, help="Answer /livez, /readyz and /metrics on this port."),
     ] = None,
     host: Annotated[
-        str | None, typer.Option(help="The address for --port.", show_default=_LOOPBACK)
+        str | None, typer.Option(help=f"The address for --port, if not {_LOOPBACK}.")
     ] = None,
 ) -> None:
     """Run skills from the queue, for every tenant. SIGTERM hands the runs over."""

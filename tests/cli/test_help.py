@@ -1,0 +1,26 @@
+import re
+
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from stepwell.cli.main import app
+
+
+def help_of(*command):
+    done = CliRunner().invoke(app, [*command, "--help"], env={"COLUMNS": "200"})
+    assert done.exit_code == 0
+    return done.output
+
+
+def test_every_command_stands_in_a_section_and_the_first_steps_come_first():
+    commands = get_command(app).commands
+    assert [name for name, command in commands.items() if not command.rich_help_panel] == []
+    assert re.search(r"Start here.*demo.*init.*dev.*Run skills.*Operate", help_of(), re.DOTALL)
+
+
+@pytest.mark.parametrize("command", ["", "run", "init", "runs", "runs move"])
+def test_flag_shows_no_value_and_repeated_option_no_list(command):
+    text = help_of(*command.split())
+    assert "--help" in text
+    assert not re.search(r"<bool>|<list|\[\[", text)
