@@ -58,19 +58,17 @@ async def publish_project(tenant: Tenant, *, needed: str | None = None) -> None:
     """On the embedded store, publish ./skills. A refusal is an error only for the `needed` one."""
     from stepwell.client.app import App
     from stepwell.core.errors import NotFoundError, SkillError
-    from stepwell.skills.finding import local_skills
     from stepwell.skills.names import canonical
     from stepwell.skills.publishing import PublishError
 
-    folder = local_skills()
-    if tenant.backend.settings.redis_url or folder is None:
+    if tenant.backend.settings.redis_url:
         return
     try:
-        await App(tenant).skills.publish(folder)
+        await App(tenant).skills.publish()
     except NotFoundError:
-        return  # The folder is empty, and the library may still have what is wanted.
+        return  # There is none here, and the library may still have what is wanted.
     except PublishError as error:
-        for refused in error.refused:
-            if needed and refused.name == canonical(needed):
-                raise SkillError(refused.error) from None
+        for result in error.results:
+            if needed and result.error and result.name == canonical(needed):
+                raise SkillError(result.error) from None
         err.print(printable(f"Not published: {error}"), soft_wrap=True)

@@ -55,7 +55,7 @@ class DevSession:
             await self._republisher.show(await self._republisher.publish())
             await self._start(
                 "A skill is published whenever you save it."
-                if local_skills()
+                if local_skills().is_dir()
                 else "There is no ./skills yet. What you save there is published."
             )
             async for _ in saves:

@@ -4,7 +4,6 @@ from stepwell.cli.shared import err, out, printable
 from stepwell.client.app import App
 from stepwell.core.errors import NotFoundError
 from stepwell.runtime.backend import Tenant
-from stepwell.skills.finding import local_skills
 from stepwell.skills.names import short
 from stepwell.skills.publishing import Publication, PublishError
 
@@ -15,9 +14,8 @@ class Republisher:
         self._shown: dict[str, Publication] = {}
 
     async def publish(self) -> list[Publication]:
-        folder = local_skills()
         try:
-            return await self._skills.publish(folder) if folder else []
+            return await self._skills.publish()
         except PublishError as error:
             return error.results
         except NotFoundError:

@@ -59,13 +59,13 @@ class Switch(StrEnum):
 
 @commands.command()
 def publish(
-    folder: Folder = None, note: Note = None, author: By = None, as_json: AsJson = False
+    folder: Folder = None, by: By = None, note: Note = None, as_json: AsJson = False
 ) -> None:
     """Store new versions, and make them live unless review is required."""
     from stepwell.skills.publishing import PublishError
 
     try:
-        results = _ask(lambda skills: skills.publish(_or_default(folder), note=note, author=author))
+        results = _ask(lambda skills: skills.publish(folder, by=by, note=note))
     except PublishError as error:
         report(error.results, as_json, _show_publications)
         raise
@@ -74,7 +74,7 @@ def publish(
 
 @commands.command("list")
 def list_skills(
-    retired: Annotated[bool, typer.Option("--all", help="Include retired skills.")] = False,
+    retired: Annotated[bool, typer.Option("--retired", help="Include retired skills.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List live versions, and those that wait for review."""
@@ -117,7 +117,7 @@ def check(
     inspector = partial(inspect, seconds=settings.import_seconds) if imports else None
     export_dotenv()
     with stdout_kept_clean():
-        reports = asyncio.run(check_skills(_or_default(folder), inspector))
+        reports = asyncio.run(check_skills(folder, inspector))
     report(reports, as_json, _show_reports)
     if not all(each.ok for each in reports):
         raise typer.Exit(1)
@@ -188,12 +188,6 @@ def _ask(question: Callable[[Skills], Awaitable[T]]) -> T:
         return with_app(lambda app: question(app.skills))
 
 
-def _or_default(folder: Path | None) -> Path:
-    from stepwell.skills.finding import SKILLS, local_skills
-
-    return folder or local_skills() or SKILLS
-
-
 def _line(text: str, style: str = "") -> None:
     out.print(Text(printable(text), style), soft_wrap=True)
 
@@ -235,8 +229,8 @@ def _show_skill(skill: dict[str, Any]) -> None:
     _line(skill["description"])
     facts = {
         "input": list((skill["input_schema"] or {}).get("properties", ())),
-        "steps": skill["nodes"],
-        "unpinned project": skill["project"] and skill["project"].root,
+        "steps": skill["steps"],
+        "unpinned project": skill["project"],
         **skill["manifest"].model_dump(exclude_defaults=True),
     }
     for label, value in facts.items():

@@ -40,14 +40,14 @@ class Skills:
         self._inspect = partial(inspect, seconds=settings.import_seconds)
 
     async def publish(
-        self, path: str | Path, *, note: str | None = None, author: str | None = None
+        self, path: str | Path | None = None, *, by: str | None = None, note: str | None = None
     ) -> builtins.list[Publication]:
-        """Publish one skill, a folder of skills or a `langgraph.json` project.
+        """Publish one skill, a folder of skills or a `langgraph.json` project; by default ./skills.
 
-        If any is refused, the rest are published and then a `PublishError` is raised, whose
+        If any is refused, the rest are published and then a `SkillError` is raised, whose
         `results` is what would have been returned.
         """
-        signature = _sign(author, note)
+        signature = _sign(by, note)
         if self._settings.require_review:
             await self._library.review(True)
         return await publish_all(self._library, path, self._inspect, signature)
@@ -121,6 +121,8 @@ class Skills:
 
     async def review(self, required: bool | None = None) -> bool:
         """Whether new versions wait for approval, after setting that if `required` is given."""
+        if not isinstance(required, bool | None):
+            raise InvalidInputError(f"Give review() True or False, not {required!r:.80}.")
         if self._settings.require_review and required is False:
             raise ConflictError(
                 "STEPWELL_REQUIRE_REVIEW is set, and would turn review on again. Unset it first, "

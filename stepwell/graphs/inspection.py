@@ -5,8 +5,6 @@ import os
 import pickle
 import sys
 
-from langgraph.constants import START
-
 from stepwell.core.errors import SkillError
 from stepwell.graphs.compiling import compile_skill
 from stepwell.graphs.inputs import input_schema
@@ -18,11 +16,7 @@ from stepwell.skills.version import Inspection
 
 def inspect_skill(folder: SkillFolder) -> Inspection:
     graph = compile_skill(load(folder))
-    return Inspection(
-        input_schema=input_schema(graph),
-        nodes=[node for node in graph.nodes if node != START],
-        outline=outline_of(graph),
-    )
+    return Inspection(input_schema=input_schema(graph), outline=outline_of(graph))
 
 
 def _answer_parent() -> None:

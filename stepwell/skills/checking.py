@@ -21,7 +21,7 @@ class Report(BaseModel):
     warnings: list[str]
 
 
-async def check_skills(path: str | Path, inspect: Inspect | None) -> list[Report]:
+async def check_skills(path: str | Path | None, inspect: Inspect | None) -> list[Report]:
     """Without `inspect` no skill's code is run, so one that fails to import goes unseen."""
     found = find_skills(path)
     rivals = overlaps([one.skill for one in found if one.skill])

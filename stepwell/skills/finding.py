@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
 
-from stepwell.core.errors import NotFoundError, SkillError
+from stepwell.core.errors import InvalidInputError, NotFoundError, SkillError
 from stepwell.skills.document import DOCUMENT
 from stepwell.skills.files import entries
 from stepwell.skills.folder import SkillFolder, folder_name, read_skill
@@ -32,16 +32,16 @@ class Found:
         return storable(str(self.path))
 
 
-def local_skills() -> Path | None:
-    """What the current folder has to publish: ./skills, or else itself if it is a project."""
-    if SKILLS.is_dir():
-        return SKILLS
-    return Path() if Path(PROJECT).is_file() else None
+def local_skills() -> Path:
+    """What to publish when no folder is named: ./skills, unless there is only a project here."""
+    return Path() if Path(PROJECT).is_file() and not SKILLS.is_dir() else SKILLS
 
 
-def find_skills(path: str | Path) -> list[Found]:
+def find_skills(path: str | Path | None) -> list[Found]:
     """Read one skill, a folder of skills or a project. No two that load share a name."""
-    root = Path(path)
+    if not isinstance(path, str | os.PathLike | None):
+        raise InvalidInputError(f"{path!r:.80} is not a path. Give one folder, as text or a Path.")
+    root = local_skills() if path is None else Path(path)
     if root.name.lower() in (DOCUMENT.lower(), GRAPH, MANIFEST, PROJECT) and root.is_file():
         root = root.parent
     if not os.path.isdir(root):  # noqa: PTH112 - Path.is_dir raises for some unusable paths.

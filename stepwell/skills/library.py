@@ -14,7 +14,7 @@ from stepwell.core.database import Argument, Database
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.keys import Keyspace
 from stepwell.core.scripts import Script
-from stepwell.skills.folder import SkillFolder, document_of
+from stepwell.skills.folder import ProjectGraph, SkillFolder, document_of
 from stepwell.skills.names import canonical, short, suggestion
 from stepwell.skills.version import Action, Change, Inspection, Outline, Signature, SkillVersion
 
@@ -76,8 +76,7 @@ class Library:
     async def outline(self, digest: str) -> Outline:
         """Empty until the version is approved, since only importing it can tell."""
         reply = await self._call("read", digest)
-        inspection = Inspection.model_validate_json((reply and reply[3]) or "{}")
-        return inspection.outline or Outline(steps=inspection.nodes)
+        return Inspection.model_validate_json((reply and reply[3]) or "{}").outline
 
     async def folder(self, digest: str) -> SkillFolder:
         """The files that a worker may load."""
@@ -95,7 +94,7 @@ class Library:
             manifest=version.manifest,
             files=files,
             allowed_tools=document.allowed_tools,
-            project=version.project,
+            project=None if version.pinned else await self._project(version),
         )
         if folder.digest != version.digest:
             raise ConflictError(
@@ -215,6 +214,13 @@ class Library:
     async def keep_tuned_router(self, packed: bytes | None) -> None:
         await self._call("tune", packed or b"")
 
+    async def _project(self, version: SkillVersion) -> ProjectGraph | None:
+        """Kept off `SkillVersion`, which is printed: it holds the values of `env`."""
+        record = await self._database.execute(
+            "HGET", self._key("version", version.digest), "record"
+        )
+        return ProjectGraph.model_validate(json.loads(record)["project"]) if record else None
+
     async def _match(self, name: str, wanted: str) -> list[SkillVersion]:
         if not isinstance(name, str):
             raise InvalidInputError(f"{name!r:.80} is not a skill's name. Give the name as text.")
@@ -273,9 +279,13 @@ def _change(action: Action, digest: str, signature: Signature) -> str:
 
 def _decode(reply: list[Any]) -> SkillVersion:
     digest, status, record, inspection, approved, approved_by, replaces = reply
+    fields, found = json.loads(record), json.loads(inspection or "{}")
+    project = fields.pop("project")
     return SkillVersion(
-        **json.loads(record),
-        **json.loads(inspection or "{}"),
+        **fields,
+        project=project and project["root"],
+        input_schema=found.get("input_schema"),
+        steps=found.get("outline", {}).get("steps", []),
         digest=digest,
         status=status.decode(),
         approved=bool(approved),

@@ -94,13 +94,17 @@ class Manifest(BaseModel):
         return tools
 
     def access(self, tool: str) -> Access | None:
-        """By its name, or else by the longest glob that fits. Of two as long, "ask" holds."""
-        fitting = [
-            (grant == tool, len(grant), access)
-            for grant, access in self.tools.items()
-            if _source(grant) == _source(tool) and (grant == tool or fnmatchcase(tool, grant))
-        ]
-        return max(fitting)[2] if fitting else None
+        return access_to(tool, self)
+
+
+def access_to(tool: str, manifest: Manifest) -> Access | None:
+    """By its name, or else by the longest glob that fits. Of two as long, "ask" holds."""
+    fitting = [
+        (grant == tool, len(grant), access)
+        for grant, access in manifest.tools.items()
+        if _source(grant) == _source(tool) and (grant == tool or fnmatchcase(tool, grant))
+    ]
+    return max(fitting)[2] if fitting else None
 
 
 def _source(tool: str) -> str | None:

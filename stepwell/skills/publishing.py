@@ -32,14 +32,13 @@ class PublishError(SkillError):
     def __init__(self, results: list[Publication]) -> None:
         super().__init__(results)
         self.results = results
-        self.refused = [result for result in results if result.error]
 
     def __str__(self) -> str:
-        return "\n".join(str(result.error) for result in self.refused)
+        return "\n".join(result.error for result in self.results if result.error)
 
 
 async def publish_all(
-    library: Library, path: str | Path, inspect: Inspect, signature: Signature
+    library: Library, path: str | Path | None, inspect: Inspect, signature: Signature
 ) -> list[Publication]:
     async def publish(found: Found) -> Publication:
         subject = Publication(name=found.name, path=found.place, error=found.error)

@@ -5,7 +5,6 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from stepwell.skills.folder import ProjectGraph
 from stepwell.skills.manifest import Manifest
 
 Action = Literal["publish", "approve", "rollback", "retire"]
@@ -33,8 +32,7 @@ class Inspection(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     input_schema: dict[str, Any] | None = None
-    nodes: list[str] = []
-    outline: Outline | None = None
+    outline: Outline = Outline()
 
 
 class SkillVersion(BaseModel):
@@ -46,7 +44,7 @@ class SkillVersion(BaseModel):
     description: str
     manifest: Manifest
     input_schema: dict[str, Any] | None = None
-    nodes: list[str] = []
+    steps: list[str] = []
     author: str
     time: datetime
     note: str | None = None
@@ -55,7 +53,12 @@ class SkillVersion(BaseModel):
     approved_by: str | None = None
     replaces: str | None = None
     """The version that was live before it, which is where a rollback goes."""
-    project: ProjectGraph | None = None
+    project: str | None = None
+    """The folder of its `langgraph.json`, if it has one. The library then holds no code of it."""
+
+    @property
+    def nodes(self) -> list[str]:
+        return self.steps
 
     @property
     def pinned(self) -> bool:

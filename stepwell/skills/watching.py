@@ -60,7 +60,7 @@ def _matters(path: Path) -> bool:
 
 
 def _folders(home: Path) -> set[Path]:
-    pending = [root] if (root := local_skills()) else []
+    pending = [root] if (root := local_skills()).is_dir() else []
     found: set[Path] = set()
     while pending:
         folder = Path(os.path.realpath(pending.pop()))

@@ -34,7 +34,7 @@ def test_version_is_reviewed_rolled_back_and_retired_from_the_command_line(cli, 
     assert len(data(cli("show", "a", "--json"))["history"]) == 4
     assert cli("retire", "a").exit_code == 0
     assert "no skills" in cli("list").stdout
-    assert "retired" in cli("list", "--all").stdout
+    assert "retired" in cli("list", "--retired").stdout
 
 
 def test_refused_skill_fails_the_command_after_its_neighbours_are_published(cli, tmp_path):

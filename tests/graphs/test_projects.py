@@ -135,7 +135,7 @@ async def test_published_project_says_it_is_unpinned_and_needs_no_user(
     assert str(tmp_path) not in sys.path
     library = Library(database, settings.prefix)
     version = await library.resolve("Agent")
-    assert (version.nodes, version.manifest.memory, version.needs_user) == (
+    assert (version.steps, version.manifest.memory, version.needs_user) == (
         ["reply"],
         "write",
         False,

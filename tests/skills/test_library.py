@@ -35,10 +35,10 @@ def live(library):
 async def test_published_version_comes_back_with_its_files_and_record(skills, library, tmp_path):
     files = {"graph.py": graph_source(), "skill.toml": "step_timeout = 2", "d/é:*.bin": b"\xff\0"}
     root = write(tmp_path / "Rückgabe", files | {os.fsdecode(b"\xff.txt"): ""})
-    [result] = await skills.publish(root, note="first", author="ops")
+    [result] = await skills.publish(root, note="first", by="ops")
     version = await library.resolve("RÜCKGABE")
     assert (version.digest, version.status, result.changed) == (result.digest, "live", True)
-    assert (version.author, version.note, version.nodes) == ("ops", "first", ["reply"])
+    assert (version.author, version.note, version.steps) == ("ops", "first", ["reply"])
     assert version.input_schema["properties"]["question"]["type"] == "string"
     assert await library.folder(version.digest) == read_skill(root)
 
@@ -193,7 +193,7 @@ async def test_under_review_no_code_runs_until_a_version_is_approved(
     assert not marker.exists()
 
     approved = await skills.approve("refund", by="lead")
-    assert (approved.approved_by, approved.nodes, await live()) == ("lead", ["reply"], held.digest)
+    assert (approved.approved_by, approved.steps, await live()) == ("lead", ["reply"], held.digest)
     assert marker.exists()
 
 

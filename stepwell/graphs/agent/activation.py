@@ -10,6 +10,7 @@ from stepwell.core.schemas import misfit
 from stepwell.graphs.agent.tool import Tool, as_effect, as_text, clipped, object_of, tool_name
 from stepwell.graphs.attempt import Attempt
 from stepwell.graphs.pauses import call_skill
+from stepwell.skills.manifest import access_to
 from stepwell.skills.version import SkillVersion
 
 OFFERED = 4
@@ -44,14 +45,14 @@ async def fitting_skills(attempt: Attempt, request: str) -> list[str]:
     attempt.trace("route", scores=scores)
     if next(iter(scores), None) == host.run.skill:
         return []
-    names = [n for n in scores if n != host.run.skill and host.manifest.access(f"skills/{n}")]
+    names = [n for n in scores if n != host.run.skill and access_to(f"skills/{n}", host.manifest)]
     return names[: OFFERED - 1]
 
 
 async def live_versions(attempt: Attempt, names: Iterable[str]) -> list[SkillVersion]:
     """Of those that are still live, and still granted."""
     host = attempt.host
-    granted = [name for name in names if host.manifest.access(f"skills/{name}")]
+    granted = [name for name in names if access_to(f"skills/{name}", host.manifest)]
     found = [await host.skills.live(name) for name in granted] if host.skills else []
     return [version for version in found if version]
 
@@ -114,7 +115,7 @@ def skill_tool(attempt: Attempt, skill: SkillVersion) -> Tool:
         definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
         value = {key: part for key, part in schema.items() if key != "$defs"}
         call, parameters = with_value, object_of({"input": value}) | definitions
-    asks = attempt.host.manifest.access(f"skills/{skill.name}") == "ask"
+    asks = access_to(f"skills/{skill.name}", attempt.host.manifest) == "ask"
     description = clipped(skill.description, _DESCRIPTION_CHARACTERS)
     return Tool(_tool_for(skill.name), description, parameters, call, lambda _: asks)
 

@@ -12,6 +12,7 @@ from stepwell.core.errors import SkillError
 from stepwell.graphs.agent.tool import Tool, as_effect, tool_name
 from stepwell.graphs.effects import is_effect
 from stepwell.graphs.loading import LoadedSkill, blaming
+from stepwell.skills.manifest import access_to
 from stepwell.skills.source import TOOLS
 
 
@@ -21,7 +22,7 @@ def function_tools(skill: LoadedSkill) -> dict[str, Tool]:
         return {}
     tools = {}
     for name, found in _public(skill.module("tools")):
-        if access := skill.folder.manifest.access(name):
+        if access := access_to(name, skill.folder.manifest):
             with blaming(skill.folder.name, skill.root, f"cannot offer the tool {name!r}"):
                 tools[name] = _tool(name, found, skill.folder.name, asks=access == "ask")
     return tools

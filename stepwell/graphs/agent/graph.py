@@ -16,6 +16,7 @@ from stepwell.graphs.agent.replies import MALFORMED, Reply, reply_to, unfit
 from stepwell.graphs.agent.toolbox import Toolbox
 from stepwell.graphs.attempt import Attempt, current_attempt
 from stepwell.graphs.loading import LoadedSkill
+from stepwell.skills.manifest import access_to
 
 _MALFORMED_ROUNDS = 4
 _LEAST_HISTORY_TOKENS = 200
@@ -67,7 +68,7 @@ class Agent:
         names = await activation.fitting_skills(attempt, request)
         takes_turn = any(
             activation.converses(skill)
-            and attempt.host.manifest.access(f"skills/{skill.name}") == "allow"
+            and access_to(f"skills/{skill.name}", attempt.host.manifest) == "allow"
             for skill in await activation.live_versions(attempt, names[:1])
         )
         return Command(update={"offered": names}, goto="activate" if takes_turn else "model")

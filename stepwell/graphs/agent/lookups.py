@@ -5,7 +5,7 @@ from typing import get_args
 from stepwell.core.memories import MemoryKind
 from stepwell.graphs import context
 from stepwell.graphs.agent.tool import Arguments, Call, Tool, as_effect, object_of
-from stepwell.skills.manifest import Manifest
+from stepwell.skills.manifest import Manifest, access_to
 
 LOOKUPS = ("recall", "retrieve")
 
@@ -43,7 +43,7 @@ def lookup_tools(manifest: Manifest) -> list[Tool]:
             " ".join((call.__doc__ or name).split()),
             object_of(required, optional),
             as_effect(name, call, idempotent=True, built_in=True),
-            lambda _: manifest.access(name) == "ask",
+            lambda _: access_to(name, manifest) == "ask",
         )
 
     tools = []

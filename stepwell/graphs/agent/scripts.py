@@ -13,6 +13,7 @@ from pathlib import Path
 from stepwell.graphs.agent.processes import run_process
 from stepwell.graphs.agent.tool import RESULT_CHARACTERS, Arguments, Tool, as_effect, object_of
 from stepwell.skills.folder import SkillFolder
+from stepwell.skills.manifest import access_to
 from stepwell.skills.names import storable
 
 _INTERPRETERS = {".sh": "bash", ".js": "node", ".mjs": "node", ".cjs": "node"}
@@ -53,7 +54,7 @@ def script_tools(folder: SkillFolder) -> list[Tool]:
         return "\n".join(part.rstrip("\n") for part in parts if part)
 
     def needs_approval(given: Arguments) -> bool:
-        is_granted = folder.manifest.access(given["path"]) == "allow"
+        is_granted = access_to(given["path"], folder.manifest) == "allow"
         return not is_granted or any(map(_leaves_folder, given.get("arguments", ())))
 
     parameters = object_of(

@@ -19,6 +19,7 @@ from stepwell.core.variables import expand
 from stepwell.graphs.agent.tool import Tool, as_effect, tool_name
 from stepwell.graphs.attempt import Attempt
 from stepwell.graphs.steps import describe
+from stepwell.skills.manifest import access_to
 from stepwell.skills.names import suggestion
 
 _ANSWER_SECONDS = 60
@@ -56,7 +57,7 @@ class Connection:
         return [
             self._tool(client, tool, manifest.tool_timeout, asks=access == "ask")
             for tool in listed
-            if (access := manifest.access(f"mcp/{self._name}/{tool.name}"))
+            if (access := access_to(f"mcp/{self._name}/{tool.name}", manifest))
         ]
 
     async def aclose(self) -> None:

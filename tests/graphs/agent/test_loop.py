@@ -6,7 +6,7 @@ from langchain_core.messages import AIMessage
 
 from stepwell import InvalidInputError, SkillError
 from stepwell.skills.folder import read_skill
-from stepwell.skills.manifest import parse_manifest
+from stepwell.skills.manifest import access_to, parse_manifest
 from stepwell.testing import run_skill
 from tests.support.agents import HELLO, INSTRUCTIONS, answer_of, write_agent
 from tests.support.model_server import Reply, call, raw_call
@@ -143,7 +143,7 @@ def test_most_exact_grant_holds_and_no_glob_reaches_another_source(tool, access)
         "mcp/git/get_*" = "allow"
         "mcp/git/*_key" = "ask"
     """)
-    assert manifest.access(tool) == access
+    assert access_to(tool, manifest) == access
 
 
 def test_call_waits_for_approval(model, run):
