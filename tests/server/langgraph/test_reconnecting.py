@@ -40,6 +40,12 @@ def assert_whole(parts):
     assert len({part.id for part in parts}) == len(parts) and parts[-1].event == "end"
 
 
+async def channels(stack, pattern):
+    """Each node of a Cluster knows only its own listeners, and ours all use the keyless one."""
+    async with stack.backend.database.client() as redis:
+        return await redis.pubsub_channels(pattern)
+
+
 async def read_to_the_gate(stream):
     parts = []
     while 9 not in data_of(parts, "custom") or len(data_of(parts, "updates")) < 2:
@@ -133,11 +139,11 @@ async def test_stream_goes_on_after_any_of_its_events(served):
 @pytest.mark.parametrize(("choice", "status"), [("cancel", "cancelled"), (None, "running")])
 async def test_reader_who_leaves_is_forgotten_and_may_take_the_run_along(served, choice, status):
     skill, http = await served.stack.publish(GATED), await served.http()
-    execute, base = served.stack.backend.database.execute, served.stack.app._tenant.keys.base
+    base = served.stack.app._tenant.keys.base
     body = {"assistant_id": skill, "input": {"given": "slow"}, "on_disconnect": choice}
 
     async def has_no_listener():
-        return not await execute("PUBSUB", "CHANNELS", f"{base}run:*")
+        return not await channels(served.stack, f"{base}run:*")
 
     async with http.stream("POST", "/runs/stream", json=body) as response:
         await served.stack.marked("gate")
@@ -177,7 +183,7 @@ async def test_thread_stream_follows_run_after_run_and_can_be_resumed(served):
         return parts
 
     reading = asyncio.create_task(read(2))
-    await until(lambda: served.stack.backend.database.execute("PUBSUB", "CHANNELS", key))
+    await until(lambda: channels(served.stack, key))
     for sent in ({"command": {"resume": "yes"}}, {"input": {"given": 2}}):
         await collect(sdk.runs.stream(thread, skill, stream_mode="updates", **sent))
     parts = await reading

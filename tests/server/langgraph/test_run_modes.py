@@ -162,17 +162,16 @@ async def test_streamed_values_take_storage_in_proportion_to_a_threads_turns(ser
             return {"messages": [("ai", state["messages"][-1].content[::-1])]}
         graph = StateGraph(MessagesState).add_node(echo).add_edge(START, "echo")
     """)
-    sdk, backend = await served.sdk(), served.stack.backend
+    sdk, execute = await served.sdk(), served.stack.backend.database.execute
     thread = await new_thread(sdk)
 
     async def size_after(turns):
         for turn in turns:
             message = {"messages": [("user", f"{turn:05}" * 2000)]}
             await collect(sdk.runs.stream(thread, skill, input=message))
-        keys = await backend.database.execute("KEYS", f"{served.stack.app._tenant.keys.base}*")
-        return sum(
-            [await backend.database.execute("MEMORY", "USAGE", k, "SAMPLES", 0) for k in keys]
-        )
+        keys = await execute("KEYS", f"{served.stack.app._tenant.keys.base}*")
+        # Only a key that is text is sent to its node of a Cluster.
+        return sum([await execute("MEMORY", "USAGE", key.decode(), "SAMPLES", 0) for key in keys])
 
     first_half = await size_after(range(8))
 
