@@ -1,16 +1,18 @@
 import pytest
 
-from stepwell.client.doctor import check_memory, check_model, check_redis
+from stepwell.client.doctor import check_memory, check_model, check_webhooks
+from stepwell.client.doctor.redis import check_redis
 from stepwell.config.settings import Settings
 from tests.support.programs import free_port
+from tests.support.redis_groups import SLOTS, RedisCluster, ask
 from tests.support.redis_server import RedisServer
 
 SAFE = ("--appendonly", "yes", "--appendfsync", "always")
 NO_CONFIG = ("--rename-command", "CONFIG", "")
 
 
-async def findings(url):
-    checks = await check_redis(Settings(redis_url=url))
+async def findings(url, **settings):
+    checks = await check_redis(Settings(redis_url=url, **settings))
     assert all(check.remedy for check in checks if check.status != "ok")
     assert "hunter2" not in str(checks)
     return {x.name: x.status for x in checks if x.status != "ok" and x.name != "workers"}
@@ -40,6 +42,38 @@ async def test_unsafe_redis_is_found(tmp_path, options, expected):
 async def test_replica_is_found(tmp_path):
     with RedisServer(tmp_path, *SAFE, "--replicaof", "127.0.0.1", str(free_port())) as server:
         assert await findings(server.url) == {"redis": "failed"}
+
+
+async def test_every_primary_of_a_cluster_is_checked_and_named(tmp_path):
+    async def faults(url):
+        checks = await check_redis(Settings(redis_url=url))
+        return [(x.name, x.detail.split(": ")[0]) for x in checks if x.status == "failed"]
+
+    everywhere = ("redis persistence", "All 3 primaries")
+    with RedisCluster(tmp_path) as cluster:
+        for node in cluster.nodes:
+            ask(node, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+            assert await faults(cluster.url) == [
+                everywhere,
+                ("redis eviction", f"127.0.0.1:{node.port}"),
+            ]
+            ask(node, "CONFIG", "SET", "maxmemory-policy", "noeviction")
+            assert "redis" in await findings(node.url)
+        # The deployment's own keys are on one node, and the others matter as much.
+        slot = ask(node, "CLUSTER", "KEYSLOT", "{deployment}")
+        (lost := cluster.nodes[(slot * 3 // SLOTS + 1) % 3]).kill()
+        assert ("redis", f"127.0.0.1:{lost.port}") in await faults(cluster.url)
+
+
+async def test_too_few_replicas_for_the_setting_are_found(tmp_path):
+    with RedisServer(tmp_path, *SAFE) as server:
+        assert await findings(server.url, redis_replicas=1) == {"redis replicas": "failed"}
+
+
+@pytest.mark.parametrize(("secret", "status"), [(None, "warning"), ("a" * 32, "ok")])
+def test_webhooks_need_a_secret(secret, status):
+    [check] = check_webhooks(Settings(webhook_hosts=["localhost"], webhook_secret=secret))
+    assert check.status == status
 
 
 async def test_password_is_never_shown_whether_right_or_wrong(tmp_path):

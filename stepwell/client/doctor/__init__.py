@@ -1,0 +1,105 @@
+"""Checks of what a deployment stands on."""
+
+import asyncio
+import shutil
+from collections.abc import Iterator
+from contextlib import aclosing
+
+from pydantic import BaseModel, computed_field
+
+from stepwell.client.doctor.findings import (
+    ANSWER_SECONDS,
+    EMBEDDED_REMEDY,
+    PATIENCE_SECONDS,
+    Check,
+    cause_of,
+    failed,
+    ok,
+    size,
+    warning,
+)
+from stepwell.client.doctor.redis import check_redis
+from stepwell.config.settings import Settings
+from stepwell.core.chat_models import open_chat_model
+from stepwell.core.errors import StepwellError
+from stepwell.core.settings import misspelt_variables
+from stepwell.core.wire.address import without_credentials
+from stepwell.memory.connection import MemoryConnection
+
+_LITTLE_DISK_BYTES = 500 << 20
+
+
+class Diagnosis(BaseModel):
+    checks: list[Check]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ok(self) -> bool:
+        return all(check.status != "failed" for check in self.checks)
+
+
+async def diagnose(settings: Settings) -> Diagnosis:
+    redis, memory = await asyncio.gather(check_redis(settings), check_memory(settings))
+    others = [*_check_disk(settings), check_model(settings), *check_webhooks(settings)]
+    return Diagnosis(checks=[*redis, memory, *others, *_check_variables()])
+
+
+async def check_memory(settings: Settings) -> Check:
+    url = settings.memory_url
+    remedy = (
+        "Start `stepwell memory serve`, or correct STEPWELL_MEMORY_URL." if url else EMBEDDED_REMEDY
+    )
+    try:
+        # The embedded service has no deadline: its first start downloads the embedder.
+        async with (
+            asyncio.timeout(ANSWER_SECONDS if url else None),
+            aclosing(MemoryConnection(settings, patience=PATIENCE_SECONDS)) as service,
+        ):
+            health = await service.health()
+    except TimeoutError:
+        return failed("memory service", f"No answer in {ANSWER_SECONDS} seconds.", remedy)
+    except StepwellError as error:
+        return failed("memory service", cause_of(error), remedy)
+    if stale := health.get("stale"):
+        detail = f"Indexed with another embedder than {health['embedder']}: {', '.join(stale)}."
+        return failed(
+            "memory service",
+            detail,
+            "Run `stepwell memory reindex`, or set STEPWELL_EMBEDDER back.",
+        )
+    place = without_credentials(url) if url else f"embedded in {settings.home}"
+    return ok("memory service", f"{place}; Qdrant {health['qdrant']}; {health['embedder']}")
+
+
+def check_model(settings: Settings) -> Check:
+    """Build the model's client, which finds a missing package or key. No request is sent."""
+    if settings.model is None:
+        return ok("model", "None is set. Skills that call one need STEPWELL_MODEL.")
+    try:
+        open_chat_model(settings.model, settings, retries=0)
+    except StepwellError as error:
+        cause, _, remedy = str(error).rpartition(". ")
+        return failed("model", f"{cause}.", remedy)
+    return ok("model", f"{settings.model} (not called)")
+
+
+def check_webhooks(settings: Settings) -> Iterator[Check]:
+    """Only a warning, since this may be a machine that submits runs and has no worker."""
+    hosts = ", ".join(settings.webhook_hosts)
+    if hosts and settings.webhook_secret is None:
+        detail = "No secret is set, so a worker with these settings sends none."
+        yield warning("webhooks", detail, "Set STEPWELL_WEBHOOK_SECRET on the workers.")
+    elif hosts:
+        yield ok("webhooks", f"{hosts} (not called)")
+
+
+def _check_disk(settings: Settings) -> Iterator[Check]:
+    if not (settings.redis_url and settings.memory_url) and settings.home.is_dir():
+        free = shutil.disk_usage(settings.home).free
+        detail, remedy = f"{size(free)} free", "Make room, or move STEPWELL_HOME."
+        yield ok("disk", detail) if free > _LITTLE_DISK_BYTES else warning("disk", detail, remedy)
+
+
+def _check_variables() -> Iterator[Check]:
+    for variable, meant in misspelt_variables().items():
+        yield warning("settings", f"{variable} is not a setting.", f"Did you mean {meant}?")

@@ -1,0 +1,204 @@
+"""Whether Redis will keep what it is given, and whether a worker serves it."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError, ResponseError
+
+from stepwell.client.doctor.findings import (
+    ANSWER_SECONDS,
+    EMBEDDED_REMEDY,
+    PATIENCE_SECONDS,
+    Check,
+    cause_of,
+    failed,
+    ok,
+    size,
+    warning,
+)
+from stepwell.config.settings import Settings
+from stepwell.core.database import Database
+from stepwell.core.errors import StepwellError
+from stepwell.core.keys import Keyspace
+from stepwell.core.local import redis_service
+from stepwell.core.local.program import OLDEST_VERSION
+from stepwell.core.wire.address import Address, Server, without_credentials
+
+_NODE_SECONDS = 5
+_NEARLY_FULL = 0.8
+
+Info = Mapping[str, Any]
+
+
+async def check_redis(settings: Settings) -> list[Check]:
+    url = settings.redis_url
+    place = without_credentials(url) if url else f"embedded in {settings.home}"
+    remedy = (
+        "Start Redis, or correct STEPWELL_REDIS_URL. Unset, an embedded Redis is used."
+        if url
+        else EMBEDDED_REMEDY
+    )
+    try:
+        async with AsyncExitStack() as stack:
+            if url is None:
+                service = redis_service(settings)
+                stack.callback(service.detach)
+                url = f"unix://{await asyncio.to_thread(service.attach)}"
+            database = Database(url, patience=PATIENCE_SECONDS)
+            stack.push_async_callback(database.aclose)
+            async with asyncio.timeout(ANSWER_SECONDS):
+                return await _examine(database, settings, place)
+    except TimeoutError:
+        return [failed("redis", f"{place}: no answer in {ANSWER_SECONDS} seconds.", remedy)]
+    except RedisError as error:
+        remedy = "Check that this is a Redis primary, and that its user may run scripts."
+        return [failed("redis", f"{place}: {error}", remedy)]
+    except StepwellError as error:
+        return [failed("redis", cause_of(error), remedy)]
+
+
+async def _examine(database: Database, settings: Settings, place: str) -> list[Check]:
+    await database.execute("EVAL", "return 1", 1, Keyspace.of_deployment(settings.prefix).base)
+    async with database.client() as client:
+        address = Address.of(database.url)
+        if address.kind == "cluster":
+            checks = await _examine_cluster(client, address, settings, place)
+        else:
+            checks = await _examine_server(client, settings, place)
+    return [*checks, await _check_workers(database, settings.prefix)]
+
+
+async def _examine_cluster(
+    informant: Redis, address: Address, settings: Settings, place: str
+) -> list[Check]:
+    """Tenants spread over the primaries, and each has a configuration of its own."""
+
+    async def examine(primary: Server) -> list[Check]:
+        try:
+            async with address.client(primary) as client, asyncio.timeout(_NODE_SECONDS):
+                return await _examine_server(client, settings, place)
+        except (RedisError, TimeoutError):
+            return [failed("redis", "It does not answer.", "Start it, or promote its replica.")]
+
+    own_host = informant.connection_pool.connection_kwargs["host"]
+    ranges = await informant.execute_command("CLUSTER", "SLOTS")
+    primaries = sorted(
+        {((host or b"").decode() or own_host, port) for _, _, (host, port, *_), *_ in ranges}
+    )
+    findings = await asyncio.gather(*map(examine, primaries))
+    shared = [check for check in findings[0] if all(check in others for others in findings)]
+    return [
+        *(_about(f"All {len(primaries)} primaries", check) for check in shared),
+        *(
+            _about(f"{host}:{port}", check)
+            for (host, port), checks in zip(primaries, findings, strict=True)
+            for check in checks
+            if check not in shared
+        ),
+    ]
+
+
+def _about(subject: str, check: Check) -> Check:
+    return check.model_copy(update={"detail": f"{subject}: {check.detail}"})
+
+
+async def _examine_server(client: Redis, settings: Settings, place: str) -> list[Check]:
+    try:
+        info = await client.info()
+    except ResponseError:
+        detail = f"{place} answers, but forbids INFO, so its settings are unknown."
+        remedy = "Confirm that it has appendonly yes, appendfsync always and noeviction."
+        return [warning("redis", detail, remedy)]
+    checks = [_check_server(info, place), _check_persistence(info)]
+    if info.get("aof_enabled"):
+        checks.append(await _check_fsync(client))
+    if settings.redis_replicas:
+        checks.append(_check_replicas(info, settings.redis_replicas))
+    return [*checks, _check_eviction(info), _check_room(info)]
+
+
+def _check_server(info: Info, place: str) -> Check:
+    product = "Valkey" if "valkey_version" in info else "Redis"
+    version = str(info.get("valkey_version") or info.get("redis_version"))
+    detail = f"{product} {version}, {place}"
+    if tuple(int(part) for part in version.split(".") if part.isdecimal()) < OLDEST_VERSION:
+        return failed("redis", detail, "Use Redis or Valkey 7.0 or later.")
+    if info.get("role") == "slave":
+        return failed("redis", f"{detail}, is a replica.", "Set STEPWELL_REDIS_URL to the primary.")
+    if info.get("cluster_enabled") and "+cluster://" not in place:
+        remedy = "Begin STEPWELL_REDIS_URL with redis+cluster://, to reach its other nodes."
+        return warning("redis", f"{detail}, is a node of a Cluster.", remedy)
+    return ok("redis", detail)
+
+
+def _check_persistence(info: Info) -> Check:
+    name = "redis persistence"
+    if info.get("aof_last_write_status") == "err" or info.get("rdb_last_bgsave_status") == "err":
+        return failed(name, "Its last write to disk failed.", "Check its disk, and read its log.")
+    if info.get("aof_enabled"):
+        return ok(name, "appendonly yes")
+    remedy = "Set `appendonly yes` and `appendfsync always`."
+    if info.get("connected_slaves"):
+        return warning(name, "appendonly no: a failover may lose the latest writes.", remedy)
+    return failed(name, "appendonly no: a crash loses runs, and may repeat effects.", remedy)
+
+
+async def _check_fsync(client: Redis) -> Check:
+    name, remedy = "redis fsync", "Set `appendfsync always`."
+    try:
+        policy = (await client.config_get("appendfsync")).get("appendfsync")
+    except ResponseError:
+        policy = None
+    if policy is None:
+        detail = "CONFIG is forbidden, so appendfsync is unknown."
+        return warning(name, detail, "Confirm with its operator that it has `appendfsync always`.")
+    if policy != "always":
+        detail = (
+            f"appendfsync {policy}: a power cut loses the latest writes, and may repeat effects."
+        )
+        return warning(name, detail, remedy)
+    return ok(name, "appendfsync always")
+
+
+def _check_replicas(info: Info, needed: int) -> Check:
+    name, connected = "redis replicas", info.get("connected_slaves", 0)
+    detail = f"{connected} connected, and each write waits for {needed}"
+    remedy = "Add a replica, or lower STEPWELL_REDIS_REPLICAS."
+    if connected < needed:
+        return failed(name, f"{detail}: no work goes on.", remedy)
+    if connected == needed:
+        return warning(name, f"{detail}: work stops if any server is lost.", remedy)
+    return ok(name, detail)
+
+
+def _check_eviction(info: Info) -> Check:
+    name, remedy = "redis eviction", "Set `maxmemory-policy noeviction`."
+    policy = info.get("maxmemory_policy")
+    if policy is None:
+        return warning(name, "It does not report its maxmemory-policy.", remedy)
+    if policy != "noeviction":
+        return failed(name, f"maxmemory-policy {policy}: when full, it deletes state.", remedy)
+    return ok(name, "maxmemory-policy noeviction")
+
+
+def _check_room(info: Info) -> Check:
+    name = "redis room"
+    used, limit = info.get("used_memory", 0), info.get("maxmemory")
+    if not limit:
+        return ok(name, f"{size(used)} used, no maxmemory")
+    detail = f"{size(used)} of {size(limit)} used"
+    remedy = "Raise its maxmemory, lower STEPWELL_RETENTION_DAYS or delete old threads."
+    if used >= limit:
+        return failed(name, f"It is full: {detail}.", remedy)
+    return warning(name, detail, remedy) if used > limit * _NEARLY_FULL else ok(name, detail)
+
+
+async def _check_workers(database: Database, prefix: str) -> Check:
+    from stepwell.runtime.fleet import Fleet
+
+    if workers := await Fleet(database, prefix).workers():
+        return ok("workers", f"{len(workers)} live")
+    return warning("workers", "None is live, so queued runs wait.", "Start `stepwell worker`.")
