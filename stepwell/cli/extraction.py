@@ -14,6 +14,7 @@ import typer
 from stepwell.cli.connecting import with_app
 from stepwell.cli.shared import AsJson, out, printable, report
 from stepwell.core.errors import InvalidInputError
+from stepwell.core.files import read_at_most
 
 if TYPE_CHECKING:
     from stepwell.improve.extraction.draft import Written
@@ -52,7 +53,7 @@ def extract(
     from stepwell.improve.extraction.draft import Draft
     from stepwell.improve.extraction.polish import Polisher
     from stepwell.improve.extraction.runs import read_runs
-    from stepwell.improve.extraction.transcripts import read_file, read_transcript
+    from stepwell.improve.extraction.transcripts import MAX_BYTES, read_transcript
 
     export_dotenv()
     polisher = Polisher(load_settings()) if polish else None
@@ -60,7 +61,8 @@ def extract(
     recordings, origin = with_app(lambda app: read_runs(app, ids)) if ids else ([], None)
     for file in dict.fromkeys(each for each in sources if each not in ids):
         recordings += read_transcript(Path(file))
-    draft = Draft(recordings, name=name, origin=origin, tools=read_file(tools) if tools else None)
+    module = read_at_most(tools, MAX_BYTES) if tools else None
+    draft = Draft(recordings, name=name, origin=origin, tools=module)
     if (into / draft.name).resolve().is_relative_to(Path("skills").resolve()):
         raise InvalidInputError(
             "The next run would publish a draft in ./skills. Write it elsewhere, and move it "

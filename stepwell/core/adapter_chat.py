@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.extras import require_tune_extra
 from stepwell.core.json_replies import json_in
+from stepwell.core.tuned_folders import check_format
 
 if TYPE_CHECKING:
     from stepwell.core.local_model import LocalModel
@@ -30,8 +31,9 @@ class AdapterChatModel(BaseChatModel):
     @classmethod
     def at(cls, path: str) -> Self:
         """The weights are loaded by the first call, on a thread, and kept for the process."""
-        require_tune_extra("An adapter")
         folder = Path(path).expanduser().resolve()
+        check_format(folder)
+        require_tune_extra("An adapter")
         if not (folder / "adapter_config.json").is_file():
             raise InvalidInputError(
                 f"There is no adapter in {folder}. Copy there the folder that "

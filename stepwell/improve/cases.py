@@ -12,7 +12,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
-from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell.core.files import placed_lines, read_at_most
 from stepwell.core.plain import strictly_plain
 from stepwell.core.text import decode_text
 from stepwell.runtime.trace import Step
@@ -59,20 +60,13 @@ class Case(BaseModel):
 
 
 def read_cases(path: str | os.PathLike[str]) -> list[Case]:
-    try:
-        with Path(path).open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise NotFoundError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return parse_cases(data, str(path))
+    return parse_cases(read_at_most(path, MAX_BYTES), str(path))
 
 
 def parse_cases(data: bytes, name: str = EVALS) -> list[Case]:
     if len(data) > MAX_BYTES:
         raise InvalidInputError(f"{name} is past the limit of {MAX_BYTES:,} bytes. Split it.")
-    # Not `splitlines`, which also breaks at characters that JSON allows inside a text.
-    lines = enumerate(decode_text(data, name).split("\n"), 1)
-    return [_parse(line, f"{name}, line {number}") for number, line in lines if line.strip()]
+    return [_parse(line, place) for line, place in placed_lines(data, name)]
 
 
 def format_cases(cases: Iterable[Case]) -> bytes:

@@ -7,7 +7,7 @@ from pytest import approx
 from typer.testing import CliRunner
 
 from stepwell.cli.main import app
-from stepwell.core.errors import InvalidInputError
+from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.improve.advice.advise import advise
 from stepwell.improve.advice.evidence import Evidence, evidence_in
 from stepwell.improve.advice.situation import situation_of
@@ -165,6 +165,11 @@ def test_constraint_that_nothing_keeps_is_said_to_be_broken():
     assert advice(**unpriced_tuning, budget=10).unmet == advice(**FACTS, budget=10).unmet
     of_unknown_size = advice(**FACTS | {"corpus_tokens": None}, budget=10)
     assert recommended(of_unknown_size) == ["RAG"]
+
+
+def test_report_of_a_later_format_is_refused_as_such():
+    with pytest.raises(ConflictError, match=r"format 2.*Upgrade"):
+        evidence_in({"format": 2})
 
 
 def test_causes_in_an_evaluation_are_the_problems():

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from stepwell.core.errors import InvalidInputError
+from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.improve.advice.costs import LONG_CONTEXT, RAG, Design
 from stepwell.improve.advice.situation import Problem
 from stepwell.improve.evaluation import figures, intervals
@@ -39,6 +39,11 @@ class Evidence:
 
 
 def evidence_in(data: Any) -> Evidence:
+    if isinstance(data, dict) and data.get("format", 1) != 1:
+        raise ConflictError(
+            f"--eval is a report in format {data['format']!r:.20}, and this Stepwell reads "
+            "format 1. Upgrade Stepwell, or evaluate again."
+        )
     try:
         report = Report.model_validate(data)
     except ValidationError:

@@ -5,20 +5,22 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.config.limits import MEBIBYTE
-from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.files import read_at_most
 from stepwell.core.text import decode_text
 from stepwell.improve.extraction.messages import as_recording, entries
 from stepwell.improve.extraction.recordings import Recording
 from stepwell.skills.names import storable
 
-_BYTES = 32 * MEBIBYTE
+MAX_BYTES = 32 * MEBIBYTE
 _SHAPE = "Give OpenAI or Anthropic messages, with their tool calls and results."
 
 
 def read_transcript(path: Path) -> list[Recording]:
     name = storable(str(path))
+    text = decode_text(read_at_most(path, MAX_BYTES), name)
     try:
-        conversations = _conversations(_values(decode_text(read_file(path), name), name))
+        conversations = _conversations(_values(text, name))
         recordings = [
             as_recording(entries(messages), f"{name}, conversation {number}")
             for number, messages in enumerate(conversations, 1)
@@ -28,18 +30,6 @@ def read_transcript(path: Path) -> list[Recording]:
     if not any(recording.calls for recording in recordings):
         raise InvalidInputError(f"{name} holds no tool call that has a result. {_SHAPE}")
     return recordings
-
-
-def read_file(path: Path) -> bytes:
-    name = storable(str(path))
-    try:
-        with path.open("rb") as file:
-            data = file.read(_BYTES + 1)
-    except OSError as error:
-        raise NotFoundError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
-    if len(data) > _BYTES:
-        raise InvalidInputError(f"{name} is past the limit of {_BYTES:,} bytes. Split it.")
-    return data
 
 
 def _values(text: str, name: str) -> list[Any]:

@@ -6,8 +6,8 @@ from typing import ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from stepwell.core.errors import InvalidInputError, NotFoundError
-from stepwell.core.text import decode_text
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.files import placed_lines, read_at_most
 
 MAX_BYTES = 64 * 2**20
 
@@ -23,16 +23,8 @@ L = TypeVar("L", bound=Line)
 
 
 def read_lines(path: Path, kind: type[L]) -> list[L]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise NotFoundError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(data) > MAX_BYTES:
-        raise InvalidInputError(f"{path} is past the limit of {MAX_BYTES:,} bytes. Take a sample.")
-    # Not `splitlines`, which also breaks at characters that JSON allows inside a text.
-    lines = enumerate(decode_text(data, str(path)).split("\n"), 1)
-    return [_parse(line, kind, f"{path}, line {number}") for number, line in lines if line.strip()]
+    data = read_at_most(path, MAX_BYTES, "Take a sample.")
+    return [_parse(line, kind, place) for line, place in placed_lines(data, str(path))]
 
 
 def _parse(line: str, kind: type[L], place: str) -> L:

@@ -1,6 +1,5 @@
 """What a network is trained from, how hard, and where it goes."""
 
-import json
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -9,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell.core.tuned_folders import write_record
 from stepwell.improve.tuning.verdict import Verdict
-
-_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -57,6 +55,5 @@ class Recipe:
         """In one rename, so that `out` is either absent or whole and better."""
         if verdict.adopted:
             made = {"base": self.base, "epochs": self.epochs, "learning_rate": self.learning_rate}
-            record = {"format": _FORMAT, **made, **verdict.model_dump()}
-            (draft / "tuning.json").write_text(json.dumps(record, indent=2))
+            write_record(draft, made | verdict.model_dump())
             draft.rename(self.out.resolve())

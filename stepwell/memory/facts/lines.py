@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from stepwell.core.errors import InvalidInputError
-from stepwell.core.text import decode_text
+from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell.core.files import placed_lines, read_at_most
 from stepwell.memory.facts.messages import Record
 
 MAX_FILE_BYTES = 2**30
@@ -38,28 +38,27 @@ async def write_lines(path: Path, records: AsyncIterator[Record]) -> int:
 
 def read_lines(path: Path) -> list[Record]:
     """Every line is checked before any is used."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InvalidInputError(f"{path} is over 1 GiB. Split it, and import each part.")
-        text = decode_text(path.read_bytes(), str(path))
-    except OSError as error:
-        raise InvalidInputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    data = read_at_most(path, MAX_FILE_BYTES, "Split it, and import each part.")
     records = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for line, place in placed_lines(data, str(path)):
         try:
-            if line.strip():
-                records.append(_record(line))
+            records.append(_record(line, place))
         except (ValueError, RecursionError) as error:
             raise InvalidInputError(
-                f"{path}, line {number}: {str(error).rstrip('.')}. Nothing was imported; "
+                f"{place}: {str(error).rstrip('.')}. Nothing was imported; "
                 "correct the line and import the file again."
             ) from None
     return records
 
 
-def _record(line: str) -> Record:
+def _record(line: str, place: str) -> Record:
     fields = json.loads(line)
     if not isinstance(fields, dict):
         raise ValueError('a line must be an object, as in {"user": "u1", "text": "Likes tea"}')
+    if (found := fields.get("format", 1)) != 1:
+        raise ConflictError(
+            f"{place} is in format {found!r:.20}, and this Stepwell reads format 1. "
+            "Nothing was imported; upgrade Stepwell."
+        )
     fields.pop("score", None)  # What `recall --json` prints can be imported too.
     return Record.of(**fields)

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 
 from stepwell.config.memory import DEFAULT_EMBEDDER
 from stepwell.core.errors import InvalidInputError, UnavailableError
+from stepwell.core.tuned_folders import check_format
 
 T = TypeVar("T")
 
@@ -118,6 +119,7 @@ class ProviderModel:
 
 
 def _from_folder(folder: Path) -> Model:
+    check_format(folder)
     file = next((file for glob in _MODEL_FILES for file in sorted(folder.glob(glob))), None)
     if file is None:
         raise InvalidInputError(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepwell.core.errors import InvalidInputError, UnavailableError
+from stepwell.core.tuned_folders import check_format
 from stepwell.memory.index.models import model_cache
 
 _MODEL_FILES = ("model.onnx", "onnx/model.onnx")
@@ -40,6 +41,7 @@ def _register(folder: Path) -> str:
     from fastembed.common.model_description import ModelSource
     from fastembed.rerank.cross_encoder import TextCrossEncoder
 
+    check_format(folder)
     file = next((file for file in _MODEL_FILES if (folder / file).exists()), None)
     if file is None:
         raise InvalidInputError(

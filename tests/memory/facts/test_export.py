@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from stepwell.core.errors import InvalidInputError
+from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.memory.facts.client import MemoryClient
 
 JOBS = [("Works at Acme", "2025-03-01"), ("Works at Globex", "2025-06-01")]
@@ -32,13 +32,19 @@ async def test_an_export_restores_everything_and_only_once(memory, memory_connec
 async def test_an_import_with_a_bad_line_names_it_and_adds_nothing(memory, tmp_path):
     file = tmp_path / "in.jsonl"
     good = '{"user": "u", "text": "Likes tea"}\n\n'
-    for bad in ["{", "[]", '{"text": "x"}', '{"user": "u", "text": "x", "format": 2}']:
+    for bad in ["{", "[]", '{"text": "x"}', '{"user": "u", "text": "x", "cls": 2}']:
         file.write_text(good + bad)
         with pytest.raises(InvalidInputError, match=r"in\.jsonl, line 3.*Nothing was imported"):
             await memory.import_file(file)
     assert await memory.list(user="u") == []
     file.write_text(good)
     assert [await memory.import_file(file) for _ in range(2)] == [1, 0]
+
+
+async def test_an_export_of_a_later_format_is_refused_as_such(memory, tmp_path):
+    (file := tmp_path / "in.jsonl").write_text('{"format": 2, "words": "Likes tea"}')
+    with pytest.raises(ConflictError, match=r"line 1 is in format 2.*upgrade Stepwell"):
+        await memory.import_file(file)
 
 
 async def test_imported_turns_without_ids_stay_apart(memory, tmp_path):
