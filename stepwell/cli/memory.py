@@ -13,7 +13,7 @@ import typer
 from stepwell.cli.shared import AsJson, err, out, parse_json, print_table, printable, report
 from stepwell.core.errors import NotFoundError
 from stepwell.core.memories import Memory, MemoryKind
-from stepwell.core.settings import load_settings
+from stepwell.core.settings import export_dotenv, load_settings
 
 if TYPE_CHECKING:
     from stepwell.memory.connection import MemoryConnection
@@ -39,6 +39,7 @@ def serve(
     """Run the memory service, for clients that set STEPWELL_MEMORY_URL."""
     from stepwell.memory.serve import serve_on_port
 
+    export_dotenv()
     serve_on_port(load_settings(), host, port)
 
 
@@ -179,6 +180,7 @@ async def _connected(call: Callable[[MemoryConnection, str], Awaitable[T]]) -> T
     from stepwell.memory.connection import MemoryConnection
 
     settings = load_settings()
+    export_dotenv()  # The service that this starts may need a provider's key.
     connection = MemoryConnection(settings, patience=settings.outage_seconds)
     try:
         return await call(connection, settings.tenant)

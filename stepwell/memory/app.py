@@ -1,7 +1,7 @@
 """The HTTP app of the memory service.
 
-Routes are `async def`, live under /v1, and take the tenant and all other users' text in a JSON
-body. They raise our errors, which `MemoryConnection` raises again on the other side.
+Routes under /v1 are private to a release. They are `async def`, and take the tenant and all other
+users' text in a JSON body. They raise our errors, which `MemoryConnection` raises again.
 """
 
 import asyncio

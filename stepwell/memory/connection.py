@@ -19,7 +19,7 @@ from stepwell.core import tracing
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
 from stepwell.core.local import LocalService
 from stepwell.core.loops import run_on
-from stepwell.memory.wire import MAX_BODY_BYTES, STATUSES, token_of
+from stepwell.memory.wire import MAX_BODY_BYTES, RELEASE, RELEASE_HEADER, STATUSES, token_of
 
 log = structlog.get_logger()
 
@@ -143,7 +143,7 @@ class MemoryConnection:
             return self._http
 
     def _new_client(self, url: httpx.URL, socket: str | None) -> httpx.AsyncClient:
-        headers = {b"content-type": b"application/json"}
+        headers = {b"content-type": b"application/json", RELEASE_HEADER.encode(): RELEASE.encode()}
         if token := token_of(self._settings):
             headers[b"authorization"] = f"Bearer {token}".encode()
         # Loading certificates is slow, and plain HTTP has no use for them.

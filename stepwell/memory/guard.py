@@ -9,8 +9,8 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stepwell.core.errors import GrantError, InvalidInputError, StepwellError
-from stepwell.memory.wire import MAX_BODY_BYTES, STATUSES
+from stepwell.core.errors import GrantError, InvalidInputError, StepwellError, UnavailableError
+from stepwell.memory.wire import MAX_BODY_BYTES, RELEASE, RELEASE_HEADER, STATUSES
 
 PROBES = ("/livez", "/readyz")
 
@@ -39,7 +39,7 @@ class Guard:
         refusal = None
         if scope["type"] == "http" and scope["path"] not in PROBES:
             headers = Headers(scope=scope)
-            refusal = self._stranger(headers) or _oversized(headers)
+            refusal = self._stranger(headers) or _other_release(headers) or _oversized(headers)
         await (refusal or self._app)(scope, receive, send)
 
     def _stranger(self, headers: Headers) -> JSONResponse | None:
@@ -64,6 +64,19 @@ def hostname(host: str) -> str | None:
         return urlsplit(f"//{host}").hostname
     except ValueError:
         return None
+
+
+def _other_release(headers: Headers) -> JSONResponse | None:
+    if (theirs := headers.get(RELEASE_HEADER, RELEASE)) == RELEASE:
+        return None
+    refusal = error_response(
+        UnavailableError(
+            f"The memory service runs Stepwell {RELEASE}, and this client {theirs:.40}. Run one "
+            "release on both sides; `stepwell down` has an embedded service start afresh."
+        )
+    )
+    refusal.headers["retry-after"] = "1"  # In the middle of an upgrade, runs wait and do not fail.
+    return refusal
 
 
 def _oversized(headers: Headers) -> JSONResponse | None:

@@ -2,12 +2,20 @@
 
 from collections.abc import Mapping
 from http import HTTPStatus
+from importlib.metadata import version
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stepwell.config.memory import MemorySettings
 from stepwell.core import errors
+
+RELEASE = version("stepwell")
+RELEASE_HEADER = "x-stepwell-release"
+"""Routes and bodies change freely between releases, so the service refuses a client of another.
+
+This header, and the form of an error, are all that must never change.
+"""
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_NAME_CHARACTERS = 1024
@@ -32,7 +40,7 @@ class Message(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     @classmethod
-    def of(cls, **fields: Any) -> Self:
+    def of(cls, /, **fields: Any) -> Self:
         try:
             return cls(**fields)
         except ValidationError as error:

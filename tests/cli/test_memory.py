@@ -1,4 +1,5 @@
 import json
+import os
 import uuid
 
 import pytest
@@ -51,6 +52,15 @@ def test_a_memory_cannot_command_the_terminal():
     run("remember", "\x1b[2J[red]", "--user", "u")
     shown = "".join(printed("list", "--user", "u").split())
     assert "\\x1b[2J[red]" in shown
+
+
+@pytest.mark.parametrize("command", [("serve",), ("list", "--user", "u")])
+def test_a_providers_key_in_dotenv_reaches_the_service(command, monkeypatch, tmp_path):
+    (tmp_path / ".env").write_text("PROVIDER_API_KEY=k")
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr("stepwell.memory.serve.serve_on_port", lambda *_: None)
+    printed(*command)
+    assert os.environ["PROVIDER_API_KEY"] == "k"
 
 
 def test_a_change_of_embedder_is_refused_until_reindex(tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import asyncio
+import math
 import os
 import socket
 import subprocess
@@ -17,6 +18,7 @@ from stepwell.memory.index.edge import EdgeBackend
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.server import ServerBackend
 from stepwell.memory.serve import serve_on_port
+from stepwell.memory.wire import RELEASE
 from tests.support.memory_service import MemoryService, connected, served
 from tests.support.programs import free_port
 
@@ -126,6 +128,16 @@ async def test_a_token_is_demanded_everywhere_but_at_the_probes(index):
                 assert await connection.request("/readyz") == "ready"
         async with connected(url, memory_token="s3cret") as connection:
             assert (await connection.health())["stale"] == []
+
+
+async def test_a_client_of_another_release_is_refused_and_a_worker_waits(memory_url, monkeypatch):
+    monkeypatch.setattr("stepwell.memory.connection.RELEASE", "0.0.1")
+    async with connected(memory_url) as connection:
+        with pytest.raises(UnavailableError, match=rf"runs Stepwell {RELEASE}.*client 0\.0\.1"):
+            await connection.health()
+    async with connected(memory_url, patience=math.inf) as connection:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(connection.health(), 0.2)
 
 
 @pytest.mark.parametrize("token", [None, " "])
