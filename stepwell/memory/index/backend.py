@@ -1,14 +1,17 @@
 """What a collection needs from Qdrant. `edge` and `server` each provide it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
-from stepwell.core.errors import UnavailableError
+from stepwell.core.errors import ConflictError, UnavailableError
 from stepwell.memory.index.filters import Filter
 from stepwell.memory.index.points import FieldType
 
 WORDS = "words"
 """The name of the sparse vector."""
+
+FORMAT = 1
+"""The version of the layout of every collection: its label, vectors and payloads."""
 
 
 class OutageError(UnavailableError):
@@ -33,10 +36,25 @@ class Row(NamedTuple):
 class Label(NamedTuple):
     """What a collection remembers of itself."""
 
-    format: int
     embedder: str
     vector: str
     """The name of the dense vector that `embedder` made."""
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, name: str, stored: Mapping[str, Any]) -> Self:
+        """The format is checked first, since another one may have other fields."""
+        if "format" not in stored:
+            raise ConflictError(
+                f"The collection {name!r} was not made by Stepwell. Remove it, or on a Qdrant "
+                "server set another STEPWELL_PREFIX."
+            )
+        if stored["format"] != FORMAT:
+            raise ConflictError(
+                f"The collection {name!r} is stored in format {stored['format']}, and this "
+                f"Stepwell reads format {FORMAT}. Use the release that wrote it."
+            )
+        return cls(stored["embedder"], stored["vector"])
 
 
 class Backend(Protocol):
@@ -71,6 +89,9 @@ class Backend(Protocol):
     async def delete(self, name: str, where: Filter) -> None: ...
 
     async def get(self, name: str, ids: Sequence[str]) -> list[Row]: ...
+
+    async def vector(self, name: str, id: str, using: str) -> list[float] | None:
+        """A point's dense vector. None if the point is gone, or has none."""
 
     async def scroll(
         self, name: str, where: Filter, limit: int, start: str | None, fields: Sequence[str] | None

@@ -98,7 +98,25 @@ class Collection:
         stores never moves another's scores.
         """
         await self._open(embedding=True)
-        meaning = await self._embedder.embed_query(query)
+        return await self._scores(
+            query, await self._embedder.embed_query(query), where, depth, corpus
+        )
+
+    async def likeness(
+        self, point: Point, ids: Sequence[str], *, corpus: Filter
+    ) -> dict[str, Scores]:
+        """`scores` of `ids` with a stored point as the query, which needs no embedding.
+
+        Empty if the point has been deleted meanwhile.
+        """
+        await self._open(embedding=True)
+        if (meaning := await self._backend.vector(self._name, point.id, self._dense)) is None:
+            return {}
+        return await self._scores(point.text or "", meaning, all_of(HasId(ids)), len(ids), corpus)
+
+    async def _scores(
+        self, query: str, meaning: list[float], where: Filter, depth: int, corpus: Filter | None
+    ) -> dict[str, Scores]:
         words = self._words.of_query(query)
 
         async def by_meaning(among: Filter, limit: int) -> dict[str, float]:
@@ -158,14 +176,9 @@ class Collection:
     async def _open(self, *, embedding: bool = False) -> None:
         """What needs no embedding, such as export and erasure, works with any embedder."""
         if self._label is None:
-            ours = Label(self._schema.format, self._embedder.name, self._dense)
+            ours = Label(self._embedder.name, self._dense)
             await self._backend.create(self._name, ours, self._embedder.dimensions)
             label = await self._backend.label(self._name) or ours
-            if label.format != ours.format:
-                raise ConflictError(
-                    f"The collection '{self._name}' is stored in format {label.format}, and this "
-                    f"Stepwell reads format {ours.format}. Use the release that wrote it."
-                )
             await self._backend.index_fields(self._name, self._schema.indexes)
             self._label = label
         if embedding and self._label.embedder != self._embedder.name:

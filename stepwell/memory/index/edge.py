@@ -51,7 +51,14 @@ class EdgeBackend:
                 f"Another memory service is using {folder}. Stop it (`stepwell down` stops an "
                 "embedded one), or reach it by setting STEPWELL_MEMORY_URL."
             ) from None
-        for label in folder.glob(f"*/{_LABEL}"):
+        labels = list(folder.glob(f"*/{_LABEL}"))
+        try:
+            for label in labels:  # Before any is loaded, which rewrites its files.
+                _label_in(label)
+        except ConflictError:
+            self._lock.close()
+            raise
+        for label in labels:
             self._shards[label.parent.name] = _load(label.parent)
 
     async def names(self) -> list[str]:
@@ -59,7 +66,7 @@ class EdgeBackend:
 
     async def label(self, name: str) -> Label | None:
         path = self._folder / name / _LABEL
-        return Label(**json.loads(path.read_bytes())) if path.exists() else None
+        return _label_in(path) if path.exists() else None
 
     async def create(self, name: str, label: Label, dimensions: int) -> None:
         if await self.label(name):
@@ -121,6 +128,10 @@ class EdgeBackend:
     async def get(self, name: str, ids: Sequence[str]) -> list[Row]:
         return [_row(record) for record in self._shards[name].retrieve(list(ids), True, False)]
 
+    async def vector(self, name: str, id: str, using: str) -> list[float] | None:
+        found: list[Any] = self._shards[name].retrieve([id], False, [using])
+        return (found[0].vector or {}).get(using) if found else None
+
     async def scroll(
         self, name: str, where: Filter, limit: int, start: str | None, fields: Sequence[str] | None
     ) -> tuple[list[Row], str | None]:
@@ -171,6 +182,10 @@ class EdgeBackend:
                 f"Qdrant could not write to {self._folder / name}: {error}. "
                 "Check that the disk has room, then try again."
             ) from error
+
+
+def _label_in(path: Path) -> Label:
+    return Label.read(path.parent.name, json.loads(path.read_bytes()))
 
 
 def _load(folder: Path) -> edge.EdgeShard:

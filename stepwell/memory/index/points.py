@@ -19,9 +19,6 @@ class Schema:
     indexes: Mapping[str, FieldType] = field(default_factory=dict)
     """The payload fields that filters use. Other fields work too, by scanning."""
 
-    format: int = 1
-    """The version of the payloads' layout. A collection stored with another is refused."""
-
     typical_words: int = 100
     """The usual number of words in a point, by which BM25 judges one long or short."""
 

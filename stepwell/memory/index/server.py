@@ -45,7 +45,7 @@ class ServerBackend:
     async def label(self, name: str) -> Label | None:
         if not await _reply(self._client.collection_exists(self._prefix + name)):
             return None
-        return Label(**(await self._info(name)).config.metadata or {})
+        return Label.read(self._prefix + name, (await self._info(name)).config.metadata or {})
 
     async def create(self, name: str, label: Label, dimensions: int) -> None:
         if await self.label(name):
@@ -119,6 +119,11 @@ class ServerBackend:
         return [
             _row(each) for each in await _reply(self._client.retrieve(self._prefix + name, ids))
         ]
+
+    async def vector(self, name: str, id: str, using: str) -> list[float] | None:
+        request = self._client.retrieve(self._prefix + name, [id], False, with_vectors=[using])
+        found: list[Any] = await _reply(request)
+        return (found[0].vector or {}).get(using) if found else None
 
     async def scroll(
         self, name: str, where: Filter, limit: int, start: str | None, fields: Sequence[str] | None

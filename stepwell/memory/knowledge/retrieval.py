@@ -81,7 +81,7 @@ class Retriever:
         order = ranking.fuse(scores, max(len(words), 1))
         if query.k > 1 or reranker:
             ids = list(order)
-            order = await ranking.refine(order, lambda id: view.compare(_embedded(found[id]), ids))
+            order = await ranking.refine(order, lambda id: view.compare(found[id], ids))
         if reranker:
             ids = list(order)[: max(RERANKED, query.k)]
             judged = await reranker.scores(text, [_embedded(found[id]) for id in ids])

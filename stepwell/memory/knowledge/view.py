@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from stepwell.core.errors import UnavailableError
-from stepwell.memory.index.filters import Equals, Filter, HasId, OneOf, all_of
+from stepwell.memory.index.filters import Equals, Filter, OneOf, all_of
 from stepwell.memory.index.points import Point, Scores
 from stepwell.memory.knowledge.access import Demand
 from stepwell.memory.knowledge.store import Head, Store, chunk_id, in_space
@@ -63,9 +63,10 @@ class View:
             raise _MovedError
         return scores, found
 
-    async def compare(self, text: str, ids: Sequence[str]) -> dict[str, Scores]:
-        among = all_of(HasId(ids))
-        return await self._store.chunks.scores(text, among, depth=len(ids), corpus=self._readable)
+    async def compare(self, found: Found, ids: Sequence[str]) -> dict[str, Scores]:
+        if scores := await self._store.chunks.likeness(found.chunk, ids, corpus=self._readable):
+            return scores
+        raise _MovedError
 
     async def whole_text(self, head: Head) -> str:
         ids = [chunk_id(head.entry.key, place.digest) for place in head.places]

@@ -6,6 +6,7 @@ import copy
 import pytest
 
 from stepwell.core.errors import ConflictError
+from stepwell.memory.index.edge import EdgeBackend
 from stepwell.memory.index.filters import Equals, Filter, HasId, Missing, OneOf, Range, all_of
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema, point_id
@@ -155,10 +156,35 @@ async def test_what_others_store_does_not_move_a_score(notes):
     assert after[point_id(1)].bm25 == before[point_id(1)].bm25 > 0
 
 
-async def test_another_format_is_refused(index, notes):
+async def test_a_stored_point_is_a_query_without_being_embedded_again(index, notes, monkeypatch):
+    points = [note(1, "My puppy is ill"), note(2, "The dog is sick"), note(3, "Tax is due")]
+    await notes.upsert(points)
+    ids = [point.id for point in points]
+    embedded = await notes.scores(points[0].text, EVERYTHING, depth=3)
+    monkeypatch.setattr(index.embedder, "embed_query", lambda _: pytest.fail("it was embedded"))
+    stored = await notes.likeness(points[0], ids, corpus=EVERYTHING)
+    for id in ids:
+        assert stored[id].cosine == pytest.approx(embedded[id].cosine, abs=0.03)
+        assert stored[id].bm25 == pytest.approx(embedded[id].bm25)
+    assert await notes.likeness(note(9, "gone"), ids, corpus=EVERYTHING) == {}
+
+
+async def test_another_format_is_refused_even_for_indexing_again(backend, index, notes):
     await notes.upsert([note(1)])
-    with pytest.raises(ConflictError, match="format 1"):
-        await index.collection(Schema("notes", format=2)).count(EVERYTHING)
+    await backend.relabel("notes", (await backend.label("notes"))._replace(format=2))
+    for refused in (index.collection(SCHEMA).count(EVERYTHING), index.reindex_some("notes")):
+        with pytest.raises(ConflictError, match=r"format 2.*reads format 1"):
+            await refused
+
+
+@pytest.mark.parametrize(
+    ("label", "cause"), [('{"format": 2, "models": []}', "format 2"), ("{}", "not made by")]
+)
+def test_embedded_qdrant_opens_no_files_of_another_format(tmp_path, label, cause):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/label.json").write_text(label)
+    with pytest.raises(ConflictError, match=cause):
+        EdgeBackend(tmp_path)
 
 
 async def test_another_embedder_is_refused_until_the_collection_is_indexed_again(
