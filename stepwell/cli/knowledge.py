@@ -110,7 +110,9 @@ def remove(
     """Remove a document, or a whole collection."""
     if (source is None) != everything:
         raise InvalidInputError("Name a document to remove, or pass --all, and not both.")
-    removed = _call(lambda knowledge: knowledge.remove(collection, source))
+    removed = _call(
+        lambda it: it.remove_all(collection) if source is None else it.remove(collection, source)
+    )
     report({"removed": removed}, as_json, lambda _: out.print(f"{removed} removed."))
 
 

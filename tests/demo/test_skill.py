@@ -24,7 +24,7 @@ class Incident:
         text = (copy / document).read_text()
         assert old in text
         (copy / document).write_text(text.replace(old, new))
-        await self.stack.app.knowledge.remove("operations")
+        await self.stack.app.knowledge.remove_all("operations")
         await self.stack.app.knowledge.ingest(copy, collection="operations")
 
     async def roll_back(self, approve=True):

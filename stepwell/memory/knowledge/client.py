@@ -89,18 +89,22 @@ class KnowledgeClient:
         entries = await self._catalog(collection).entries()
         return [DocumentSummary(**entry.model_dump()) for entry in entries if entry.ingested_at]
 
-    async def remove(self, collection: str, source: str | None = None) -> int:
-        """Delete the documents with this source, or the whole collection. Says how many went."""
+    async def remove(self, collection: str, source: str) -> int:
+        """Delete the documents with this source, and say how many went."""
         catalog = self._catalog(collection)
-        doomed = [entry for entry in await catalog.entries() if source in (None, entry.source)]
-        if source is not None and not doomed:
+        doomed = [entry for entry in await catalog.entries() if entry.source == source]
+        if not doomed:
             raise NotFoundError(
                 f"The collection {collection!r} has no document {source!r}. "
                 "`stepwell knowledge list COLLECTION` shows those that it has."
             )
-        removed = await catalog.remove(doomed)
-        if source is None:
-            await catalog.drop()
+        return await catalog.remove(doomed)
+
+    async def remove_all(self, collection: str) -> int:
+        """Delete a collection, and say how many documents it had."""
+        catalog = self._catalog(collection)
+        removed = await catalog.remove(await catalog.entries())
+        await catalog.drop()
         return removed
 
     async def misses(self, collection: str | None = None) -> builtins.list[Miss]:

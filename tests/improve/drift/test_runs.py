@@ -95,7 +95,7 @@ async def test_changing_the_sample_service_or_its_documents_raises_drift_at_that
     assert {finding.step for finding in findings} == {"roll_schema_back"}
     assert "HTTPStatusError 400 (service.py, line" in findings[0].evidence
 
-    await stack.app.knowledge.remove("operations")
+    await stack.app.knowledge.remove_all("operations")
     await stack.app.knowledge.ingest([{"id": "on-call.md", "text": "Never."}], "operations")
     findings = await find_drift(stack.app, "rollback-deploy")
     assert {f.step: f.evidence.split(": ")[1] for f in findings if f.kind == "documents"} == {

@@ -113,7 +113,7 @@ async def test_lookup_router_that_is_worse_leaves_the_one_in_use(faq):
     asked = {"tenant": faq.tenant, "collection": "faq", "query": "thanks, goodbye", "k": 1}
     assert await faq.backend.memory.request("/v1/knowledge/skip", asked)
 
-    await faq.app.knowledge.remove("faq")
+    await faq.app.knowledge.remove_all("faq")
     await faq.app.knowledge.ingest([{"id": "new", "text": "Say thanks."}], collection="faq")
     assert await faq.backend.memory.request("/v1/knowledge/skip", asked) is None
 

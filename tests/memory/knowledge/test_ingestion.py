@@ -185,7 +185,9 @@ async def test_documents_and_collections_can_be_removed_and_come_back(knowledge)
     assert [(each.name, each.documents) for each in await knowledge.list()] == [("c", 1)]
     with pytest.raises(NotFoundError, match="no document 'a'"):
         await knowledge.remove("c", "a")
-    assert await knowledge.remove("c") == 1
+    with pytest.raises(NotFoundError, match="no document None"):
+        await knowledge.remove("c", None)
+    assert await knowledge.remove_all("c") == 1
     with pytest.raises(NotFoundError, match="no collection 'c'"):
         await knowledge.retrieve("c", "B")
     assert counts(await knowledge.ingest(documents[:1], "c")) == (1, 0, 0, 0, 1)
