@@ -1,5 +1,6 @@
 """Who is asking, and what of a tenant is theirs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -54,6 +55,13 @@ class Caller:
                 "every tenant. Use such a key, and name no user."
             )
 
+    def require_groups(self, groups: Iterable[str], holder: str, action: str) -> None:
+        if not self.is_admin and (lacking := set(groups).difference(self.groups)):
+            raise GrantError(
+                f"{holder} has the group {min(lacking)!r:.80}, so only a member or an admin may "
+                f"{action}. Use such a key. A service names groups in x-stepwell-groups."
+            )
+
     async def run(self, run_id: str) -> Run:
         """Someone else's run is refused in the same words as one that does not exist."""
         run = await self.app.runs.get(run_id)
@@ -64,14 +72,8 @@ class Caller:
     async def run_to_steer(self, run_id: str) -> Run:
         """A run keeps its groups, and an answer or an edit could ask anything of what they read."""
         run = await self.run(run_id)
-        if not self.is_admin:
-            groups = (await reading.read_request(self.tenant, run))["groups"]
-            if lacking := set(groups).difference(self.groups):
-                raise GrantError(
-                    f"Run {run.id} has the group {min(lacking)!r:.80}, so only a member or an "
-                    "admin may answer, retry, edit or fork it. Use such a key. A service names "
-                    "groups in x-stepwell-groups."
-                )
+        groups = (await reading.read_request(self.tenant, run))["groups"]
+        self.require_groups(groups, f"Run {run.id}", "answer, retry, edit or fork it")
         return run
 
     async def thread(self, thread_id: str) -> Thread:

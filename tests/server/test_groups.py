@@ -45,3 +45,19 @@ async def test_member_resumes_with_the_runs_groups_and_a_branch_has_the_callers(
     branched = await other.runs.wait(run.thread, run.skill, command={"resume": "b"})
 
     assert (resumed["result"], branched["result"]) == (["a", "legal"], ["b", "ops"])
+
+
+async def test_key_without_a_crons_groups_can_stop_it_but_not_make_it_fire(stack, served):
+    skill = await stack.publish(LOOKS_UP)
+    member, other = [(await served.sdk(user="ana", groups=it)).crons for it in (["legal"], [])]
+    cron = (await member.create(skill, schedule="0 0 1 1 *", input={"given": 1}))["cron_id"]
+
+    assert not (await other.update(cron, enabled=False))["enabled"]
+    for change in ({"enabled": True}, {"schedule": "* * * * *", "enabled": False}):
+        with pytest.raises(PermissionDeniedError, match="group 'legal'"):
+            await other.update(cron, **change)
+    assert (await member.update(cron, enabled=True))["enabled"]
+
+    # With new options it has the caller's groups, so it is theirs to time.
+    await other.update(cron, input={"given": 2})
+    assert "01-02" in (await other.update(cron, schedule="0 0 2 1 *"))["next_run_date"]

@@ -151,6 +151,10 @@ async def _changed(caller: Caller, old: Definition, change: CronChange) -> Submi
     given = {name: value for name, value in change if value is not None and name not in _TIMING}
     before = old.submission
     if not given:
+        # It keeps its groups, and a new timetable would start runs with them.
+        if change.over(old.timetable) != replace(old.timetable, enabled=False):
+            action = "enable it or change its times"
+            caller.require_groups(before.request["groups"], f"Cron {old.id}", action)
         return before
     options = _options(before) | given
     options["metadata"] = _metadata(before) | (change.metadata or {})
