@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
 
@@ -38,7 +39,12 @@ def create_app(backend: Backend, *, is_on_loopback: bool) -> FastAPI:
         redirect_slashes=False,
         telemetry=NO_FASTAPI_TELEMETRY,
         lifespan=_lifespan,
-        exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
+        exception_handlers={
+            HTTPException: _refuse,
+            RequestValidationError: _refuse,
+            HTTPStatus.NOT_FOUND: _refuse_route,
+            HTTPStatus.METHOD_NOT_ALLOWED: _refuse_route,
+        },
     )
     app.state.backend = backend
     app.state.access = access = Access(backend, is_on_loopback=is_on_loopback)
@@ -76,3 +82,10 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 async def _refuse(_: Request, error: Exception) -> Response:
     return refusal(error)
+
+
+async def _refuse_route(request: Request, error: HTTPException) -> Response:
+    """The router's own refusals hold only the name of their status."""
+    asked = f"{request.method} {request.url.path}"
+    detail = f"There is no route {asked!r:.140}. GET /openapi.json lists them."
+    return refusal(HTTPException(error.status_code, detail, error.headers))

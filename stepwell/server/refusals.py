@@ -51,11 +51,18 @@ def unsupported(option: str, instead: str = "Leave it out.") -> errors.InvalidIn
     return errors.InvalidInputError(f"Stepwell does not support {option!r:.80}. {instead}")
 
 
+def unknown(name: str, source: str) -> errors.InvalidInputError:
+    """For a field or a parameter that a route does not have."""
+    if name in ("user", "groups"):
+        return unsupported(name, f"Send it in the header x-stepwell-{name}, not in the {source}.")
+    return unsupported(name, f"Leave it out of the {source}.")
+
+
 def _misfit(problem: Mapping[str, Any]) -> str:
     source, *path = problem["loc"][:7]
     place = ".".join(map(str, path))
     if problem["type"] == "extra_forbidden":
-        return str(unsupported(place))
+        return str(unknown(place, source))
     if not place:
         return f"The {source} should be a JSON object, sent as application/json."
     cause = problem["msg"].removeprefix("Value error, ").rstrip(".")

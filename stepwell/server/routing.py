@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 
-from stepwell.server.refusals import Refusal, unsupported
+from stepwell.server.refusals import Refusal, unknown
 
 
 class Body(BaseModel):
@@ -32,7 +32,7 @@ class _StrictRoute(APIRoute):
 
         async def handle_strictly(request: Request) -> Response:
             for name in request.query_params.keys() - known:
-                raise unsupported(name, "Leave it out of the query.")
+                raise unknown(name, "query")
             return await handle(_StrictRequest(request.scope, request.receive))
 
         return handle_strictly

@@ -58,9 +58,24 @@ async def test_body_with_a_byte_order_mark_is_read(served):
 
 
 async def test_unknown_query_parameter_is_refused_by_name(served):
-    reply = await (await served.http()).get("/v1/memories", params={"user": "u2"})
+    reply = await (await served.http()).get("/v1/memories", params={"newest": "1"})
     assert reply.status_code == 422
-    assert "'user'" in reply.json()["detail"]
+    assert "'newest'" in reply.json()["detail"]
+
+
+async def test_user_or_groups_outside_their_headers_are_refused_with_the_header(served):
+    http = await served.http()
+    in_query = await http.get("/v1/memories", params={"user": "u2"})
+    in_body = await http.post("/v1/memories/recall", json={"query": "tea", "groups": ["ops"]})
+    assert (in_query.status_code, in_body.status_code) == (422, 422)
+    assert "x-stepwell-user" in in_query.text and "x-stepwell-groups" in in_body.text
+
+
+@pytest.mark.parametrize(("path", "status"), [("/v1/memory", 404), ("/v1/erase", 405)])
+async def test_unknown_route_is_named_with_where_to_look(served, path, status):
+    reply = await (await served.http()).get(path)
+    assert reply.status_code == status
+    assert f"'GET {path}'. GET /openapi.json" in reply.json()["detail"]
 
 
 async def test_service_names_any_user_and_groups_in_headers(served):
