@@ -51,7 +51,10 @@ async def fork(
     run = await caller.run_to_steer(run_id)
     try:
         forked = await caller.app.runs.fork(
-            run.id, checkpoint or None, edits=value_of(_EDITS, form), version=_version(form)
+            run.id,
+            checkpoint=checkpoint or None,
+            edits=value_of(_EDITS, form),
+            version=_version(form),
         )
     except StepwellError as error:
         context = {"run": run, "checkpoint": checkpoint, "form": _EDITS}
