@@ -10,7 +10,7 @@ PACKAGES := --requirement $(LOCK) --editable '.[dev]'
 COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
 	--no-header --no-annotate --quiet $(ARGS)
 
-.PHONY: demo test bench lint lock settings-page install install-tune install-javascript
+.PHONY: demo test bench lint lock settings-page release-records install install-tune install-javascript
 
 demo: install
 	$(BIN)/stepwell demo
@@ -44,6 +44,10 @@ lock: | $(BIN)/uv
 
 settings-page: install
 	$(BIN)/python -m tests.support.settings_page
+
+# For the version in pyproject.toml. See docs/releases.md.
+release-records: install
+	$(BIN)/python -m tests.releases
 
 install: .venv/installed
 

@@ -1,0 +1,154 @@
+"""Writing a small store through the public interfaces, with what it holds."""
+
+import json
+import shutil
+from pathlib import Path
+
+from tests.releases.store.deployment import Deployment
+from tests.releases.store.privacy import names_in, private_names
+from tests.releases.store.readings import answered, call, command, request
+from tests.releases.versions import CONTENTS, STORE
+from tests.support.deployment import PATIENCE
+
+_SKILLS = Path(__file__).parent / "skills"
+_SEALED = {"tenant": "sealed", "encryption_key": "this key guards nothing."}
+_USER = "u1"
+_DOCUMENTS = [
+    {"id": "refunds", "text": "# Refunds\n\nThe refund window is 30 days.", "metadata": {"v": 2}},
+    {"id": "shipping", "text": "# Shipping\n\nParcels leave the warehouse on weekdays."},
+]
+
+
+async def write_store(scratch, folder):
+    """Leaves the store and its contents in `folder`, unless they would tell of this machine."""
+    with Deployment(scratch) as deployment:
+        facts = await _fill(deployment)
+        readings = [await answered(deployment, each) for each in _readings(facts)]
+        await deployment.cli("backup", STORE)
+    lines = ",\n".join(map(json.dumps, readings))
+    contents = f'{{"facts": {json.dumps(facts)},\n"readings": [\n{lines}\n]}}\n'
+    (scratch / CONTENTS).write_text(contents)
+    for name in (STORE, CONTENTS):
+        found = names_in(scratch / name, private_names(scratch))
+        assert not found, f"{name} would hold {found}. Keep that out of what is stored."
+    for name in (CONTENTS, STORE):
+        shutil.copyfile(scratch / name, folder / name)
+
+
+async def _fill(deployment):
+    async with deployment.connect() as app:
+        await _keep_memories(app)
+        await app.knowledge.ingest(_DOCUMENTS, collection="policies")
+        secret = [{"id": "salaries", "text": "Salaries are paid on the 25th."}]
+        await app.knowledge.ingest(secret, collection="policies", readers=["finance"])
+        await _publish(deployment, "first")
+        async with deployment.working():
+            facts = await _run_refunds(app)
+            await _converse(app, "chat-1", turns=3)
+        with_key = deployment.working(encryption_key=_SEALED["encryption_key"])
+        async with with_key, deployment.connect(**_SEALED) as sealed:
+            await _converse(sealed, "chat-1", turns=1)
+        await _publish(deployment, "second")
+        # No worker is left, so these two are due whenever the store is opened.
+        facts["queued"] = (await app.runs.submit("chat", saying("Anyone there?"))).id
+        await app.schedules.create("chat", saying("Tick"), cron="* * * * *", id="tick", user="u3")
+    return facts | await _use_server(deployment)
+
+
+async def _keep_memories(app):
+    for text, since in (("Works at Acme", "2020-03-01"), ("Works at Globex", "2020-06-01")):
+        await app.memory.remember(text, user=_USER, key="employer", valid_from=since)
+    await app.memory.remember(
+        "Drinks only green tea (緑茶)", user=_USER, kind="preference", metadata={"cups": 3}
+    )
+    await app.memory.remember("The books close on Fridays", group="finance")
+    turns = [
+        {"speaker": "agent", "text": "Where did you go in May?", "at": "2020-07-01T09:00:00Z"},
+        {"speaker": "customer", "text": "To Lisbon, by train.", "at": "2020-07-01T09:01:00Z"},
+    ]
+    await app.memory.remember_turns(turns, user=_USER, conversation="c1")
+
+
+async def _publish(deployment, edition):
+    """Not as ./skills, which each worker would publish again."""
+    copy = deployment.folder / edition
+    shutil.copytree(_SKILLS, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    graph = copy / "refund/graph.py"
+    graph.write_text(graph.read_text("utf-8").replace('"first"', f'"{edition}"'), "utf-8")
+    await deployment.cli("skills", "publish", edition)
+
+
+async def _run_refunds(app):
+    facts = {}
+    for status, answer in (("succeeded", True), ("failed", False), ("waiting", None)):
+        order = f"order-{len(facts) + 1}"
+        run = await app.runs.submit("refund", {"order": order}, user=_USER, idempotency_key=order)
+        run = await app.runs.wait(run.id, timeout=PATIENCE)
+        if answer is not None:
+            await app.runs.resume(run.id, answer, question=run.questions[0].id, by="approver")
+            run = await app.runs.wait(run.id, timeout=PATIENCE)
+        assert run.status == status, run.error
+        facts[status] = run.id
+    return facts
+
+
+async def _converse(app, thread, turns):
+    for turn in range(1, turns + 1):
+        # Long enough to be stored as a part that later checkpoints share.
+        said = saying(f"Turn {turn}." + " And so on." * 25)
+        run = await app.runs.submit("chat", said, user=_USER, thread=thread)
+        run = await app.runs.wait(run.id, timeout=PATIENCE)
+        assert run.status == "succeeded", run.error
+
+
+def saying(text):
+    return {"messages": [{"role": "user", "content": text}]}
+
+
+async def _use_server(deployment):
+    key = (await deployment.cli("keys", "create", "--user", _USER, "--name", "shop"))["key"]
+    revoked = await deployment.cli("keys", "create", "--role", "admin")
+    await deployment.cli("keys", "revoke", revoked["id"])
+
+    async def send(*request):
+        reply = await deployment.request(key, *request)
+        assert reply["status"] < 300, reply
+        return reply["body"]
+
+    assistant = await send("POST", "/assistants", {"graph_id": "chat", "name": "plain"})
+    change = {"name": "polite", "config": {"configurable": {"tone": "polite"}}}
+    await send("PATCH", f"/assistants/{assistant['assistant_id']}", change)
+    await send("PATCH", "/threads/chat-1", {"metadata": {"topic": "small talk"}})
+    await send("PUT", "/store/items", {"namespace": ["notes"], "key": "n1", "value": {"size": 42}})
+    return {"key": key, "revoked_key": revoked["key"], "assistant": assistant["assistant_id"]}
+
+
+def _readings(facts):
+    """None may depend on the time, or on a score, which a later release may improve."""
+    for run in (facts[status] for status in ("succeeded", "failed", "waiting")):
+        yield call("runs.events", run, follow=False)
+        yield call("runs.trace", run)
+    for settings in ({}, _SEALED):
+        yield call("runs.list", settings=settings)
+        yield call("threads.list", settings=settings)
+        yield call("threads.history", "chat-1", settings=settings)
+    yield call("runs.list", status="waiting", user=_USER, skill="refund")
+    yield call("threads.history", facts["waiting"])
+    yield call("schedules.list")
+    yield call("skills.list")
+    yield call("skills.versions", "refund")
+    yield call("skills.history", "refund")
+    yield call("memory.list", user=_USER)
+    yield call("memory.list", user=_USER, as_of="2020-04-01")
+    yield call("memory.list", group="finance")
+    yield call("memory.history", key="employer", user=_USER)
+    yield command("knowledge", "list")
+    yield command("knowledge", "list", "policies")
+    yield command("keys", "list")
+    key, assistant = facts["key"], f"/assistants/{facts['assistant']}"
+    yield request(key, "GET", assistant)
+    yield request(key, "POST", f"{assistant}/versions", {})
+    search = {"metadata": {"topic": "small talk"}, "select": ["thread_id", "metadata", "status"]}
+    yield request(key, "POST", "/threads/search", search)
+    yield request(key, "GET", "/threads/chat-1/runs")
+    yield request(key, "GET", "/store/items?namespace=notes&key=n1")

@@ -1,0 +1,148 @@
+"""What each release stored, opened by this one."""
+
+import gzip
+import json
+import tarfile
+from types import SimpleNamespace
+
+import pytest
+
+from tests.releases.store.deployment import Deployment
+from tests.releases.store.privacy import names_in
+from tests.releases.store.readings import differences, misreadings
+from tests.releases.store.writing import saying
+from tests.releases.versions import COMMAND, CONTENTS, RECORDS, STORE, recorded, this_version
+from tests.support.deployment import PATIENCE, until
+from tests.support.programs import require_program
+from tests.support.redis_server import RedisServer
+
+
+@pytest.fixture(params=recorded(), ids=lambda folder: folder.name)
+def store(request):
+    contents = json.loads((request.param / CONTENTS).read_text("utf-8"))
+    return SimpleNamespace(
+        file=request.param / STORE, readings=contents["readings"], **contents["facts"]
+    )
+
+
+def unpack(store, home):
+    """A backup holds the home's own files, so this is what an upgrade in place finds."""
+    with tarfile.open(store.file) as archive:
+        archive.extractall(home, filter="data")
+
+
+async def ended(app, run_id):
+    run = await app.runs.wait(run_id, timeout=PATIENCE)
+    assert run.status == "succeeded", run
+    return run
+
+
+async def finish_refund(deployment, app, run_id):
+    waiting = await app.runs.wait(run_id, timeout=PATIENCE)
+    [question] = waiting.questions
+    await app.runs.resume(run_id, True, question=question.id)
+    run = await ended(app, run_id)
+    assert (run.version, run.output["edition"]) == (waiting.version, "first")
+    # The question quotes what the effect gave, in the release that called it.
+    assert question.value == f"Refund order-3 under {run.output['hold']}?"
+    assert (deployment.folder / "bank.log").read_text() == "pay order-3\n"
+
+
+async def search(app):
+    """The queries share no word with what they should find, so only stored vectors can."""
+    [employer] = await app.memory.recall("employer", user="u1", k=1, kind="fact")
+    [earlier] = await app.memory.recall("employer", user="u1", k=1, as_of="2020-04-01")
+    [drink] = await app.memory.recall("favourite beverage", user="u1", k=1)
+    assert (employer.text, earlier.text) == ("Works at Globex", "Works at Acme")
+    assert drink.metadata == {"cups": 3}
+    assert await app.memory.recall("employer", user="u2") == []
+    for groups, query, source in (([], "money back", "refunds"), (["finance"], "wage", "salaries")):
+        [best] = await app.knowledge.retrieve("policies", query, k=1, groups=groups)
+        assert best.source == source
+    [passage] = await app.knowledge.retrieve("policies", "days", where={"v": 2})
+    assert "The refund window is 30 days." in passage.text
+    assert "salaries" not in [x.source for x in await app.knowledge.retrieve("policies", "wage")]
+
+
+async def take_a_turn(app):
+    [before] = await app.threads.history("chat-1", limit=1)
+    run = await app.runs.submit("chat", saying("Back again"), user="u1", thread="chat-1")
+    output = (await ended(app, run.id)).output
+    earlier = [message["content"] for message in before.values["messages"]]
+    said = [message["content"] for message in output["messages"]]
+    assert (len(earlier), said) == (6, [*earlier, "Back again", "You said: Back again"])
+    # Counted by a method of the skill's own class, from a Decimal.
+    assert output["tab"] == {"turns": 4, "owed": "0.40", "opened": "2020-02-29"}
+
+
+async def test_store_reads_as_it_did_and_its_work_goes_on(store, tmp_path):
+    with Deployment(tmp_path) as deployment:
+        unpack(store, deployment.home)
+        assert await misreadings(deployment, store.readings) == []
+        assert (await deployment.request(store.revoked_key, "GET", "/v1/skills"))["status"] == 401
+
+        async with deployment.connect() as app, deployment.working():
+            await search(app)
+            again = await app.runs.submit(
+                "refund", {"order": "order-3"}, user="u1", idempotency_key="order-3"
+            )
+            assert again.id == store.waiting
+            assert again.version != (await app.skills.get("refund")).digest
+            await finish_refund(deployment, app, store.waiting)
+            await take_a_turn(app)
+
+            body = {"assistant_id": store.assistant, "input": saying("Good day")}
+            reply = await deployment.request(store.key, "POST", "/runs/wait", body)
+            assert reply["body"]["messages"][-1]["content"] == "You said: Good day"
+            fired = await until(lambda: app.runs.list(user="u3"), "the schedule to fire")
+            for run_id, said in ((store.queued, "Anyone there?"), (fired[-1].id, "Tick")):
+                output = (await ended(app, run_id)).output
+                assert output["messages"][-1]["content"] == f"You said: {said}"
+
+
+async def test_store_is_restored_as_a_backup_with_its_runs_held(store, tmp_path):
+    with Deployment(tmp_path) as deployment:
+        assert (await deployment.cli("restore", store.file))["held_runs"] == 2
+        async with deployment.connect() as app, deployment.working():
+            assert (await app.runs.get(store.waiting)).waiting_on == "operator"
+            await app.runs.retry(store.waiting)
+            await finish_refund(deployment, app, store.waiting)
+
+
+async def test_store_opens_on_valkey(store, tmp_path):
+    program = require_program("valkey-server")
+    unpack(store, tmp_path)
+    in_redis = ("runs", "threads", "schedules", "skills")
+    readings = [each for each in store.readings if each.get("call", "").startswith(in_redis)]
+    with (
+        RedisServer(tmp_path / "redis", "--appendonly", "yes", program=program) as valkey,
+        Deployment(tmp_path, redis_url=valkey.url) as deployment,
+    ):
+        assert readings and await misreadings(deployment, readings) == []
+
+
+def test_this_version_has_a_store():
+    assert (RECORDS / this_version() / STORE).exists(), f"Record it with `{COMMAND}`."
+
+
+@pytest.mark.parametrize(
+    ("now", "found"),
+    [
+        ({"steps": [{"name": "a", "new": 1}], "busy": False, "also": 2}, []),
+        ({"steps": [{"name": "b"}], "busy": False}, ["run.steps[0].name was 'a', is 'b'"]),
+        ({"steps": [{}], "busy": False}, ["run.steps[0].name is gone"]),
+        ({"steps": [], "busy": False}, ["run.steps was [{'name': 'a'}], is []"]),
+        ({"steps": [{"name": "a"}], "busy": 0}, ["run.busy was False, is 0"]),
+    ],
+)
+def test_reading_may_gain_fields_and_change_in_no_other_way(now, found):
+    assert list(differences({"steps": [{"name": "a"}], "busy": False}, now, "run")) == found
+
+
+def test_names_of_the_machine_are_found_inside_an_archive(tmp_path):
+    file, owned = tmp_path / "store.tar.gz", tarfile.TarInfo("file")
+    owned.uname = "login"
+    text = b'\x00{"worker": "box-41-a0b1c2", "folder": "/srv/work/docs", "also": "network"}\xff'
+    file.write_bytes(gzip.compress(owned.tobuf() + text))
+    names = ["login", "box", "/srv/work"]
+    assert names_in(file, [*names, "net", "/srv/other"]) == names
