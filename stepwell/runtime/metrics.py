@@ -27,7 +27,7 @@ async def deployment_metrics(backend: Backend) -> list[Metric]:
     if await backend.database.answers():
         try:
             async with asyncio.timeout(_READ_SECONDS):
-                found = [*await _queues(backend.fleet), *await _runs(backend.fleet)]
+                found = [*await _queues(backend.fleet), *await _runs(backend)]
         except (TimeoutError, UnavailableError):
             found = []
     return [gauge("redis_up", "Whether Redis answered this scrape.", bool(found)), *found]
@@ -58,11 +58,11 @@ async def _queues(fleet: Fleet) -> list[Metric]:
     ]
 
 
-async def _runs(fleet: Fleet) -> list[Metric]:
+async def _runs(backend: Backend) -> list[Metric]:
     totals: Counter[tuple[str, str]] = Counter()
     unfinished = dict.fromkeys(("queued", "running", "waiting"), 0)
     overdue = 0
-    for counts, statuses, late in await fleet.read_each_tenant("read_totals"):
+    for counts, statuses, late in await backend.fleet.read_each_tenant("read_totals"):
         for field, count in zip(counts[::2], counts[1::2], strict=True):
             what, skill = field.decode().split()
             totals[what, decode(skill)] += int(count)
@@ -77,7 +77,8 @@ async def _runs(fleet: Fleet) -> list[Metric]:
         "stepwell_takeovers", "Times that a run lost its worker.", labels=["skill"]
     )
     # With the zeros, since a counter that first shows as 1 has no increase to alert on.
-    for skill in sorted({skill for _, skill in totals}):
+    _, published = await backend.library.catalogue()
+    for skill in sorted({skill for _, skill in totals} | {each.name for each in published or ()}):
         takeovers.add_metric([skill], totals[_TAKEOVER, skill])
         for outcome in ENDED:
             ended.add_metric([skill, outcome], totals[outcome, skill])

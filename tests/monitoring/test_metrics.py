@@ -91,6 +91,9 @@ async def test_with_no_worker_the_server_tells_an_operator_that_one_is_needed(ow
 
         idle = await scrape()
         assert (idle("queue_depth", queue="default"), idle("overdue_seconds")) == (0, 0)
+        # Before its first run, or its first failure would be no increase to alert on.
+        assert idle("runs_ended_total", skill=skill, outcome="failed") == 0
+        assert idle("takeovers_total", skill=skill) == 0
 
         async def is_overdue():
             return (await scrape())("overdue_seconds") > 0

@@ -4,13 +4,14 @@ import asyncio
 import random
 from collections import Counter
 from http import HTTPStatus
-from typing import Any
+from typing import Any, get_args
 
 import structlog
 
+from stepwell.core import metrics
 from stepwell.core.errors import StepwellError
 from stepwell.runtime.backend import Backend, Tenant
-from stepwell.runtime.webhooks.notices import Notice, take_due
+from stepwell.runtime.webhooks.notices import Notice, State, take_due
 from stepwell.runtime.webhooks.sender import NO_SECRET, Sender
 from stepwell.runtime.webhooks.targets import Target
 
@@ -24,6 +25,8 @@ _LONGEST_PAUSE_SECONDS = 3600
 _JITTER = 0.1
 _PARTING_SECONDS = 5
 
+_attempts = metrics.counters("webhook_attempts", "Attempts to send a webhook.", "outcome")
+
 
 class Courier:
     def __init__(self, backend: Backend) -> None:
@@ -33,6 +36,8 @@ class Courier:
         self._reading = asyncio.Lock()
         if self._settings.webhook_hosts and self._settings.webhook_secret is None:
             log.warning(NO_SECRET)
+        for state in get_args(State):  # A counter that first shows as 1 has no increase.
+            _attempts.labels(state)
 
     async def collect(self, tenant: Tenant) -> None:
         """Start on as many of the tenant's due notices as there is room for."""
@@ -55,7 +60,8 @@ class Courier:
         self._sender.close()
 
     async def _deliver(self, notice: Notice) -> None:
-        with structlog.contextvars.bound_contextvars(run=notice.run, webhook=notice.id):
+        about = {"tenant": notice.tenant.name, "run": notice.run, "webhook": notice.id}
+        with structlog.contextvars.bound_contextvars(**about):
             try:
                 await self._settle(notice, await self._attempt(notice))
             except Exception:
@@ -74,15 +80,18 @@ class Courier:
 
     async def _settle(self, notice: Notice, details: dict[str, Any]) -> None:
         pause = pause_after(notice.attempt, self._settings.webhook_retry_hours)
+        state: State
         if details["error"] is None:
             log.info("webhook delivered", attempt=notice.attempt)
-            await notice.settle("delivered", None, details)
+            state, pause = "delivered", None
         elif pause is None or details["code"] == HTTPStatus.GONE:
             log.error("webhook abandoned", attempt=notice.attempt, error=details["error"])
-            await notice.settle("abandoned", None, details)
+            state, pause = "abandoned", None
         else:
             log.warning("webhook not accepted", attempt=notice.attempt, error=details["error"])
-            await notice.settle("retrying", pause * random.uniform(1, 1 + _JITTER), details)
+            state, pause = "retrying", pause * random.uniform(1, 1 + _JITTER)
+        _attempts.labels(state).inc()
+        await notice.settle(state, pause, details)
 
 
 def pause_after(attempt: int, hours: float) -> float | None:

@@ -1,5 +1,6 @@
 """Webhooks from real runs and workers, to a receiver on loopback."""
 
+import re
 import threading
 
 import httpx
@@ -9,6 +10,7 @@ from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.runtime import schedules
 from stepwell.runtime.holding import hold_unfinished
 from tests.support.deployment import PATIENCE, Cluster, tenant_of, until
+from tests.support.monitoring import Page, get
 from tests.support.receiver import outcomes
 from tests.support.server import serving, start_server
 
@@ -20,7 +22,7 @@ ASKS = "def work(state): return {'result': ask('Go on?')}"
 def cluster(redis_server, allowing, tmp_path_factory):
     folder = tmp_path_factory.mktemp("webhooks")
     cluster = Cluster(folder, redis_url=redis_server.url, encryption_key="k" * 16, **allowing)
-    cluster.worker(log_level="debug", webhook_timeout_seconds=300)
+    cluster.worker("--port", 0, log_level="debug", webhook_timeout_seconds=300)
     yield cluster
     cluster.close()
 
@@ -138,6 +140,22 @@ async def test_receiver_that_is_gone_is_not_tried_again(stack, hook):
     hook.replies.append(410)
     run = await stack.run(ECHO, webhook=hook.url)
     assert [outcome["state"] for outcome in await outcomes(stack, run)] == ["abandoned"]
+
+
+async def test_abandoned_webhook_is_counted_from_zero_and_logged_with_its_tenant(stack, hook):
+    worker = stack.cluster.workers[0]
+    found = await until(lambda: re.search(r'"url": "(http[^"]+)"', worker.stderr), "the probes")
+
+    async def abandoned():
+        return Page(await get(f"{found[1]}/metrics"))("webhook_attempts_total", outcome="abandoned")
+
+    before = await abandoned()
+    hook.replies.append(410)
+    run = await stack.run(ECHO, webhook=hook.url)
+    await outcomes(stack, run)
+    assert await abandoned() == before + 1
+    [line] = re.findall(f".*webhook abandoned.*{run.id}.*", worker.stderr)
+    assert stack.tenant in line
 
 
 async def test_large_output_is_left_out_so_that_the_news_arrives(stack, hook):
