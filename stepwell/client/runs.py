@@ -154,9 +154,11 @@ class Runs:
         """Put one waiting or failed run on another version, or all such runs of a skill.
 
         A run that does not fit stays where it is. That is an error only if it was named.
+        One that is on that version already is neither moved nor refused.
         """
         if run_id is not None and not (skill or from_version or status):
-            return Moves(moved=[(await control.move(self._tenant, run_id, version)).id], refused={})
+            has_moved = await control.move(self._tenant, run_id, version)
+            return Moves(moved=[run_id] if has_moved else [], refused={})
         if run_id is not None or skill is None:
             raise InvalidInputError("Name either one run to move, or the skill whose runs to move.")
         library = self._tenant.backend.library
@@ -184,7 +186,7 @@ class Runs:
 
     async def _move_one(self, run: Run, version: str, moves: Moves) -> None:
         try:
-            await control.move(self._tenant, run.id, version)
-            moves.moved.append(run.id)
+            if await control.move(self._tenant, run.id, version):
+                moves.moved.append(run.id)
         except (ConflictError, InvalidInputError) as refusal:
             moves.refused[run.id] = str(refusal)

@@ -53,9 +53,12 @@ async def retry(tenant: Tenant, run_id: str, version: str | None) -> Run:
     return await _changed(tenant, run_id, await tenant.call("retry", run_id, _token(), planned))
 
 
-async def move(tenant: Tenant, run_id: str, version: str) -> Run:
-    planned = await _planned_move(tenant, await reading.read(tenant, run_id), version)
-    return await _changed(tenant, run_id, await tenant.call("move", run_id, planned))
+async def move(tenant: Tenant, run_id: str, version: str) -> bool:
+    """False if the run is on that version already."""
+    stored = await reading.read(tenant, run_id)
+    planned = await _planned_move(tenant, stored, version)
+    run = await _changed(tenant, run_id, await tenant.call("move", run_id, planned))
+    return run.version != stored.run.version
 
 
 async def fork(

@@ -19,6 +19,7 @@ from stepwell.runtime.records import Record, moment
 from stepwell.runtime.scripts import join_record, script, split_record
 from stepwell.runtime.submission import Submission, submit
 from stepwell.runtime.timetables import Timetable
+from stepwell.skills.names import canonical
 
 log = structlog.get_logger()
 
@@ -61,7 +62,7 @@ class Definition:
             id=self.id,
             cron=self.timetable.cron,
             timezone=self.timetable.timezone,
-            skill=self.submission.skill,
+            skill=canonical(self.submission.skill),
             input=self.submission.request["input"],
             user=self.submission.user,
             thread=self.submission.thread,

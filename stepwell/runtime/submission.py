@@ -134,7 +134,8 @@ async def submit(
     claim = {}
     if idempotency_key is not None:
         key = encode(checked_name(idempotency_key, "idempotency key"))
-        asked = (submission.skill, submission.request, submission.user, submission.thread)
+        skill = canonical(submission.skill)
+        asked = (skill, submission.request, submission.user, submission.thread)
         extras = [submission.webhook] if submission.webhook else []
         claim = {"idempotency_key": key, "fingerprint": fingerprint(*asked, *extras)}
     try:

@@ -188,6 +188,7 @@ async def test_bulk_move_takes_those_that_fit_and_names_the_others(stack):
     skill = await publish(stack, 4, "a")
     assert (await stack.runs.move(skill=skill, status="failed")).moved == []
     assert (await stack.runs.move(skill=skill, from_version=fitting.version)).moved == [fitting.id]
+    assert (await stack.runs.move(fitting.id)).moved == []
     moves = await stack.runs.move(skill=skill)
     assert (moves.moved, list(moves.refused)) == ([bystander.id], [misfit.id])
     answered = await asyncio.gather(*(stack.answer(run, 0) for run in (fitting, misfit, bystander)))

@@ -102,7 +102,8 @@ def test_hourly_schedule_keeps_its_pace_when_the_clocks_change():
 async def test_schedule_with_the_same_id_is_replaced_and_can_be_deleted(stack):
     skill = await stack.publish("def work(state): pass")
     await stack.app.schedules.create(skill, cron=YEARLY, id="a:b")
-    second = await stack.app.schedules.create(skill, cron="0 0 2 1 *", id="a:b")
+    second = await stack.app.schedules.create(skill.upper(), cron="0 0 2 1 *", id="a:b")
+    assert second.skill == skill
     assert await stack.app.schedules.list() == [second]
     await stack.app.schedules.delete("a:b")
     assert await stack.keys() == []

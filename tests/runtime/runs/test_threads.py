@@ -104,6 +104,12 @@ async def test_idempotency_key_gives_the_first_run_before_and_after_it_ends(stac
     assert await submit(stack, skill, 1, idempotency_key="k") == ended
 
 
+async def test_idempotency_key_holds_under_any_spelling_of_the_skills_name(stack):
+    skill = await stack.publish(APPEND)
+    first = await submit(stack, skill, 1, idempotency_key="k")
+    assert (await submit(stack, skill.upper(), 1, idempotency_key="k")).id == first.id
+
+
 @pytest.mark.parametrize("other", [{"given": 2}, {"user": "u2"}, {"thread": "elsewhere"}])
 async def test_idempotency_key_with_another_request_is_a_conflict(stack, other):
     skill = await stack.publish(APPEND)
