@@ -37,7 +37,10 @@ def start_and_follow(
 def conclude(run: Run, as_json: bool) -> None:
     report(run, as_json, show_run)
     if run.status in ("failed", "cancelled"):
-        remedy = f"Once that is mended, `stepwell runs retry {run.id}` goes on from there."
+        remedy = (
+            f"Once that is mended, `stepwell runs retry {run.id}` goes on from there. "
+            "Add `--version latest` if you changed the skill."
+        )
         cause = f"{run.error}\n{remedy}" if run.error else f"Run {run.id} was cancelled."
         err.print(printable(cause), soft_wrap=True)
         raise typer.Exit(1)

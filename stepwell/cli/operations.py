@@ -77,7 +77,8 @@ def restore(
     if done.held_runs:
         lines.append(
             f"Unfinished runs held: {done.held_runs}. They may have gone further after the backup, "
-            "so check what each did before you release it. `stepwell runs list` shows them."
+            "so check what each did before `stepwell runs retry ID` releases it. "
+            "`stepwell runs list --status waiting` shows them."
         )
     report(done, as_json, lambda _: _say("\n".join(lines)))
 
