@@ -49,7 +49,7 @@ class Settings(
     tenant: str = Field("default", min_length=1, max_length=256)
     """Whose runs, memories and collections a client addresses."""
 
-    lease_seconds: float = Field(10, ge=0.5)
+    lease_seconds: float = Field(10, ge=0.5, le=86_400)
     """How long a silent worker keeps its runs."""
 
     drain_seconds: float = Field(25, ge=0)
@@ -58,7 +58,7 @@ class Settings(
     max_deliveries: int = Field(5, ge=2)
     """How many workers may die on one step before its run fails."""
 
-    retention_days: float = Field(30, gt=0)
+    retention_days: float = Field(30, gt=0, le=36_600)
     """How long ended runs and idle threads are kept."""
 
     outage_seconds: float = Field(10, ge=0)
