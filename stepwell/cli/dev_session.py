@@ -2,7 +2,9 @@
 
 import asyncio
 import signal
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import aclosing, suppress
+from typing import Any
 
 from stepwell.cli.republishing import Republisher
 from stepwell.cli.shared import out
@@ -12,18 +14,24 @@ from stepwell.graphs.loading import load
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.worker.worker import Worker
 from stepwell.server.serving import Server
-from stepwell.skills.finding import local_skills
-from stepwell.skills.publishing import Publication
+from stepwell.skills.finding import SKILLS, local_skills
+from stepwell.skills.project import PROJECT
 from stepwell.skills.version import SkillVersion
 from stepwell.skills.watching import changes
+
+_CHECK_SECONDS = 1
 
 
 class DevSession:
     def __init__(self, tenant: Tenant, server: Server) -> None:
-        self._backend, self._server = tenant.backend, server
+        self._tenant, self._backend, self._server = tenant, tenant.backend, server
         self._republisher = Republisher(tenant)
         self._worker: Worker | None = None
         self._queues: set[str] = set()
+        self._projects: set[str] = set()
+        """The unpinned versions that were live when this process imported their code."""
+        self._revision = ""
+        self._live: list[SkillVersion] = []
         self._serving: list[asyncio.Task[None]] = []
         self._interrupted = asyncio.Event()
 
@@ -31,15 +39,11 @@ class DevSession:
         """Gives whether a new process should take over from this one."""
         for stop in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(stop, self._interrupt)
-        following = asyncio.create_task(self._follow())
-        interrupted = asyncio.create_task(self._interrupted.wait())
-        await asyncio.wait([following, interrupted], return_when=asyncio.FIRST_COMPLETED)
-        following.cancel()
-        interrupted.cancel()
-        self._wind_down()
-        await asyncio.gather(*self._serving)
-        with suppress(asyncio.CancelledError):
-            await following
+        try:
+            await _first_of(self._follow(), self._interrupted.wait())
+        finally:
+            self._wind_down()
+            await asyncio.gather(*self._serving)
         return not self._interrupted.is_set()
 
     async def _follow(self) -> None:
@@ -49,51 +53,66 @@ class DevSession:
             await self._start(
                 "STEPWELL_REDIS_URL is set, so only `stepwell skills publish` publishes."
             )
-            await asyncio.Future()
+            await self._watch_library()
+            return
         async with aclosing(changes(settings.home)) as saves:
             await anext(saves)
             await self._republisher.show(await self._republisher.publish())
-            await self._start(
-                "A skill is published whenever you save it."
-                if local_skills().is_dir()
-                else "There is no ./skills yet. What you save there is published."
-            )
-            async for _ in saves:
-                results = await self._republisher.publish()
-                if reason := await self._why_outdated(results):
-                    self._wind_down()  # First, so that no run that follows the news starts here.
-                await self._republisher.show(results)
-                if reason:
-                    out.print(f"Restarting, {reason}.")
-                    return
+            await self._start(_what_is_published())
+            await _first_of(self._publish_each(saves), self._watch_library())
 
     async def _start(self, note: str) -> None:
-        backend, live = self._backend, await self._live()
+        backend = self._backend
         if backend.settings.require_review:
             await backend.library.review(True)
-        for version in (each for each in live if not each.pinned):
+        self._queues, self._projects = await self._needs()
+        for digest in self._projects:
             # Now, while the files are known to be good: the library holds no copy of them.
             with suppress(SkillError):
-                await asyncio.to_thread(load, await backend.library.folder(version.digest))
-        self._queues = {"default", *(version.manifest.queue for version in live)}
+                await asyncio.to_thread(load, await backend.library.folder(digest))
         self._worker = Worker(backend, sorted(self._queues), CONCURRENCY)
         backend.wait_out_outages()
         self._serving = [asyncio.create_task(job.run()) for job in (self._worker, self._server)]
         out.print(f"API      {self._server.url}\nConsole  {self._server.url}/console")
         out.print(f"{note} Ctrl-C stops.", style="dim", soft_wrap=True)
 
-    async def _why_outdated(self, results: list[Publication]) -> str | None:
-        changed = {result.digest for result in results if result.changed}
-        for version in await self._live():
-            if version.digest in changed and not version.pinned:
-                return "since a project's modules are imported only once"
-            if version.manifest.queue not in self._queues:
-                return f"to serve the queue {version.manifest.queue}"
-        return None
+    async def _publish_each(self, saves: AsyncIterator[None]) -> None:
+        async for _ in saves:
+            results = await self._republisher.publish()
+            if await self._must_restart():
+                return  # The next process gives the news, so no run that follows it starts here.
+            await self._republisher.show(results)
 
-    async def _live(self) -> list[SkillVersion]:
-        _, versions = await self._backend.library.catalogue()
-        return [version for version in versions or () if version.status == "live"]
+    async def _watch_library(self) -> None:
+        """Other commands change it too: `run` publishes, and `approve` makes a version live."""
+        while not await self._must_restart():
+            await asyncio.sleep(_CHECK_SECONDS)
+            for job in filter(asyncio.Task.done, self._serving):
+                job.result()  # A worker or a server that failed must not go unnoticed.
+
+    async def _must_restart(self) -> bool:
+        queues, projects = await self._needs()
+        if self._worker and self._worker.is_draining:
+            return True
+        if projects - self._projects:
+            out.print("Restarting, since a project's modules are imported only once.")
+        elif unserved := queues - self._queues:
+            out.print(f"Restarting, to serve the queue {min(unserved)}.")
+        else:
+            return False
+        self._wind_down()
+        return True
+
+    async def _needs(self) -> tuple[set[str], set[str]]:
+        """The queues to serve, and the unpinned versions to import."""
+        self._revision, changed = await self._backend.library.catalogue(self._revision)
+        if changed is not None:
+            self._live = [version for version in changed if version.status == "live"]
+        # A run keeps the queue of the version that it began on.
+        backlog = await self._backend.fleet.backlog(self._tenant.name)
+        queues = {"default", *(each.queue for each in backlog)}
+        queues |= {version.manifest.queue for version in self._live}
+        return queues, {version.digest for version in self._live if not version.pinned}
 
     def _wind_down(self) -> None:
         self._server.stop()
@@ -106,3 +125,27 @@ class DevSession:
         if self._worker:
             self._worker.drain()
         self._interrupted.set()
+
+
+def _what_is_published() -> str:
+    if not local_skills().is_dir():
+        return "There is no ./skills yet. What you save there is published."
+    if SKILLS.is_dir() and SKILLS.with_name(PROJECT).is_file():
+        return (
+            f"A skill in ./skills is published whenever you save it, and {PROJECT} only by "
+            "`stepwell skills publish .`."
+        )
+    return "A skill is published whenever you save it."
+
+
+async def _first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
+    """Until one ends. Its error, if it has one, is raised as it is."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in ended:
+        task.result()

@@ -1,11 +1,14 @@
 """Publishing the current folder again and again, and saying only what is new."""
 
 from stepwell.cli.shared import err, out, printable
+from stepwell.cli.skills import standing
 from stepwell.client.app import App
 from stepwell.core.errors import NotFoundError
 from stepwell.runtime.backend import Tenant
 from stepwell.skills.names import short
 from stepwell.skills.publishing import Publication, PublishError
+
+_STYLES = {"live": "green", None: "red"}
 
 
 class Republisher:
@@ -28,12 +31,9 @@ class Republisher:
             last = before.get(result.name)
             if last and (last.digest, last.error) == (result.digest, result.error):
                 continue
-            if result.digest:
-                _say(f"{result.name} {short(result.digest)} is {result.status}.", "green")
-            elif kept := live.get(result.name):
-                _say(f"{result.name} is refused, and {short(kept.digest)} stays live.", "red")
-            else:
-                _say(f"{result.name} is refused.", "red")
+            kept = live.get(result.name) if result.error else None
+            aside = f", and {short(kept.digest)} stays live" if kept else ""
+            _say(f"{standing(result)}{aside}.", _STYLES.get(result.status, "yellow"))
             known = last.warnings if last else []
             for text in filter(None, (result.error, *result.warnings)):
                 if text not in known:

@@ -44,7 +44,8 @@ Version = Annotated[str | None, typer.Argument(help="A digest, or its start.", s
 Note = Annotated[str | None, typer.Option(help="Why, for the skill's history.")]
 By = Annotated[str | None, typer.Option(help="Who, if not the login name.")]
 
-_WHY_NOT_LIVE = {
+_STANDING = {
+    "live": "is live",
     "pending": "waits for review: `stepwell skills approve {}`",
     "superseded": "is not the live version: `stepwell skills rollback {}` makes it so",
     "retired": "stays retired: change it, or run `stepwell skills rollback {}`",
@@ -196,14 +197,20 @@ def _when(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M}"
 
 
+def standing(result: Publication) -> str:
+    """Whether a published skill is live, and if not, what would make it so."""
+    if result.digest is None or result.status is None:
+        return f"{result.name} is refused"
+    subject = f"{result.name} {short(result.digest)}"
+    return f"{subject} {_STANDING[result.status].format(subject)}"
+
+
 def _show_publications(results: list[Publication]) -> None:
     for result in results:
-        if result.digest is None:
-            _line(f"{result.name} is refused", "red")
+        if result.digest and result.status == "live" and not result.changed:
+            _line(f"{result.name} {short(result.digest)} is unchanged")
         else:
-            subject = f"{result.name} {short(result.digest)}"
-            live = "is live" if result.changed else "is unchanged"
-            _line(f"{subject} {_WHY_NOT_LIVE.get(result.status or '', live).format(subject)}")
+            _line(standing(result), "red" if result.error else "")
         for warning in result.warnings:
             err.print(printable(f"  {warning}"), style="yellow", soft_wrap=True)
 

@@ -169,6 +169,11 @@ def _workspace() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="stepwell-skills-", ignore_cleanup_errors=True)
 
 
+def discard_workspace() -> None:
+    """For a process that ends without Python's own clean-up."""
+    _workspace().cleanup()
+
+
 def _unpack(folder: SkillFolder) -> Path:
     try:
         with _workspace_lock:  # Of two made at once, one would be deleted while in use.

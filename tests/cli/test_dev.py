@@ -112,13 +112,30 @@ async def test_project_runs_its_new_code_at_the_same_address(start_dev, tmp_path
     await dev.interrupt()
 
 
-async def test_against_a_redis_url_nothing_is_published(start_dev, tmp_path, settings):
+async def test_on_a_redis_url_it_publishes_nothing_and_serves_every_queue(
+    start_dev, tmp_path, settings
+):
     write_skill(tmp_path / "skills/greet", giving("one"))
     dev = start_dev(**settings.as_environment())
     await dev.says("only `stepwell skills publish` publishes")
-    await dev.interrupt()
-    async with stepwell.connect(redis_url=settings.redis_url, prefix=settings.prefix) as app:
+    given = settings.model_dump(include={"redis_url", "prefix", "tenant"})
+    async with stepwell.connect(**given) as app:
         assert await app.skills.list() == []
+
+        await app.skills.publish(tmp_path / "skills")
+        await app.runs.wait((await app.runs.submit("greet")).id, timeout=PATIENCE)
+
+        # The run's version is no longer live, so only the run itself names its queue.
+        manifest = tmp_path / "skills/greet/skill.toml"
+        manifest.write_text('queue = "slow"')
+        [slow] = await app.skills.publish(tmp_path / "skills")
+        manifest.unlink()
+        await app.skills.publish(tmp_path / "skills")
+        run = await app.runs.submit("greet", version=slow.digest)
+        await dev.says("Restarting, to serve the queue slow")
+        assert (await app.runs.wait(run.id, timeout=PATIENCE)).status == "succeeded"
+    await dev.interrupt()
+    assert list(tmp_path.rglob("stepwell-skills-*")) == []
 
 
 async def test_folder_that_is_replaced_or_linked_is_watched(tmp_path, monkeypatch):
