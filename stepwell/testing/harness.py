@@ -152,9 +152,11 @@ def _stand_ins(effects: Mapping[str, Any]) -> dict[str, Callable[..., Any]]:
 
 
 def _stand_in(given: Any) -> Callable[..., Any]:
+    raises = issubclass(given if isinstance(given, type) else type(given), Exception)
+
     def fixed(*args: Any, **kwargs: Any) -> Any:
-        if isinstance(given, Exception):
+        if raises:
             raise given
         return given
 
-    return given if callable(given) else fixed
+    return given if callable(given) and not raises else fixed

@@ -61,7 +61,8 @@ def test_question_without_a_deadline_or_an_answer_stays_open(skill):
 
 
 @pytest.mark.parametrize(
-    ("effects", "cause"), [({}, "the real one"), ({"pay": OSError("x")}, "OSError")]
+    ("effects", "cause"),
+    [({}, "the real one"), ({"pay": OSError("x")}, "OSError"), ({"pay": OSError}, "OSError")],
 )
 def test_effect_runs_unless_replaced_and_its_failure_is_the_runs(skill, effects, cause):
     result = run_skill(skill(REFUND, GRANTS), {"given": "A1"}, answers=[True], effects=effects)
