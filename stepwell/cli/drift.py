@@ -31,7 +31,8 @@ def _show(comparison: Comparison) -> None:
 
     version, runs, findings = comparison
     too_few = f", and rates need more than {LEAST_EARLIER}" if runs <= LEAST_EARLIER else ""
-    out.print(printable(f"{version.name} {short(version.digest)}: {runs:,} ended runs{too_few}."))
+    ended = f"{runs:,} ended run{'s' * (runs != 1)}"
+    out.print(printable(f"{version.name} {short(version.digest)}: {ended}{too_few}."))
     print_table(
         ["step", "kind", "since", "evidence"],
         ([f.step, f.kind, f"{f.since.astimezone():%Y-%m-%d %H:%M}", f.evidence] for f in findings),

@@ -12,9 +12,12 @@ class Passage(BaseModel):
 
     text: str
     source: str
+    """The file's path below the ingested folder, or the dict's `id`."""
     score: float = 0.0
+    """From 0 to 1: how well it answered a query, compared with the other candidates."""
     id: str = ""
     collection: str = ""
     heading: str | None = None
+    """The headings above it, as in `Refunds > Gift cards`."""
     page: int | None = None
     metadata: dict[str, Any] = {}

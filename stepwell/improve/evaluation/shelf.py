@@ -51,7 +51,13 @@ class Shelf:
 
     async def other_version(self, subject: Subject, which: str) -> Subject:
         if which == "live":
-            return Subject(await self._live(subject.skill.name))
+            try:
+                return Subject(await self._live(subject.skill.name))
+            except NotFoundError:
+                raise NotFoundError(
+                    f"Skill {subject.skill.name!r} has never been published, so it has no live "
+                    "version to compare with. Run `stepwell skills publish`, or name a folder."
+                ) from None
         if _is_path(which) or Path(which).is_dir():
             return await _read(which)
         return await self.find(subject.skill.name, which)

@@ -51,6 +51,9 @@ def knowledge_router(index: Index, settings: Settings) -> APIRouter:
 
     @router.post("/misses")
     async def misses(request: messages.MissesQuery) -> list[messages.Miss]:
-        return await miss_log.grouped(request)
+        found = await miss_log.grouped(request)
+        if request.collection and not found:  # A misspelt name must not read as good news.
+            await store.require(messages.InCollection(**dict(request)))
+        return found
 
     return router

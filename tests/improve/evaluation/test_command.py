@@ -34,6 +34,7 @@ def test_simplest_cases_need_no_setup_and_a_run_can_join_them(tmp_path):
     try:
         evaluated = stepwell("eval", "double", "--json")
         assert (evaluated.code, evaluated.json["accuracy"]) == (0, 0.75)
+        assert "never been published" in stepwell("eval", "double", "--against", "live").stderr
         assert stepwell("skills", "list", "--json").json == []
         assert not list((tmp_path / ".stepwell").glob("memory"))
         run = stepwell("run", "double", "--input", '{"given": 5}', "--json").json

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from stepwell.core.errors import InvalidInputError
+from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.memory.knowledge.client import BoundKnowledge, KnowledgeClient
 
 HELP = {
@@ -124,7 +124,10 @@ async def test_misses_are_grouped_by_meaning_and_erased_with_their_user(
         ("how do I reset my password", 3, ["password reset"]),
         ("volcano eruptions", 1, []),
     ]
+    await helpdesk.ingest([], "another")
     assert await helpdesk.misses("another") == []
+    with pytest.raises(NotFoundError, match="no collection 'hlep'"):
+        await helpdesk.misses("hlep")
     assert await KnowledgeClient(connection, "stranger").misses() == []
     assert (await connection.erase(settings.tenant, "ann"))["queries"] == 3
     assert [miss.query for miss in await helpdesk.misses()] == ["volcano eruptions"]
