@@ -1,4 +1,4 @@
-"""`stepwell doctor`, `down`, `backup` and `restore`."""
+"""`stepwell doctor`, `down`, `backup`, `restore` and `erase`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from stepwell.cli.shared import AsJson, err, out, print_json, printable, report
+from stepwell.cli.connecting import with_app
+from stepwell.cli.shared import AsJson, err, out, print_json, print_table, printable, report
 
 commands = typer.Typer()
 
@@ -19,9 +20,11 @@ def doctor(as_json: AsJson = False) -> None:
     import asyncio
 
     from stepwell.client.doctor import diagnose
-    from stepwell.core.settings import load_settings
+    from stepwell.core.settings import export_dotenv, load_settings
 
-    diagnosis = asyncio.run(diagnose(load_settings()))
+    settings = load_settings()
+    export_dotenv()  # As a worker does, so that a model's key in there is found.
+    diagnosis = asyncio.run(diagnose(settings))
     if as_json:
         print_json(diagnosis)
     else:
@@ -81,6 +84,20 @@ def restore(
             "`stepwell runs list --status waiting` shows them."
         )
     report(done, as_json, lambda _: _say("\n".join(lines)))
+
+
+@commands.command()
+def erase(
+    user: Annotated[str, typer.Option(help="Whom to erase.")], as_json: AsJson = False
+) -> None:
+    """Stop a user's runs, and delete their memories, runs, state and logged queries."""
+    report(
+        with_app(lambda app: app.erase(user=user)),
+        as_json,
+        lambda counts: print_table(
+            ["deleted", "count"], [(name.replace("_", " "), n) for name, n in counts], ""
+        ),
+    )
 
 
 def _say(text: str) -> None:

@@ -1,4 +1,4 @@
-"""`stepwell run`, and `stepwell erase`."""
+"""`stepwell run`."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stepwell.cli.connecting import publish_project, with_app
+from stepwell.cli.connecting import publish_project
 from stepwell.cli.following import start_and_follow
-from stepwell.cli.shared import AsJson, parse_json, print_table, report
+from stepwell.cli.shared import AsJson, parse_json
 
 if TYPE_CHECKING:
     from stepwell.runtime.backend import Tenant
@@ -79,17 +79,3 @@ def run(
         )
 
     start_and_follow(submit, detach=detach, as_json=as_json)
-
-
-@commands.command()
-def erase(
-    user: Annotated[str, typer.Option(help="Whom to erase.")], as_json: AsJson = False
-) -> None:
-    """Stop a user's runs, and delete their memories, runs, state and logged queries."""
-    report(
-        with_app(lambda app: app.erase(user=user)),
-        as_json,
-        lambda counts: print_table(
-            ["deleted", "count"], [(name.replace("_", " "), n) for name, n in counts], ""
-        ),
-    )

@@ -24,14 +24,18 @@ _EXCERPT = 160
 
 def show_run(run: Run) -> None:
     out.print(_heading(run), soft_wrap=True)
+    is_held = run.waiting_on == "operator"
     for question in run.questions:
         asked = question.value
         out.print(printable(asked if isinstance(asked, str) else _json(asked, 2)), soft_wrap=True)
         if question.deadline:
             out.print(f"  Open until {question.deadline:%F %T} UTC.", style="dim")
-        answer = "true" if (question.answer_schema or {}).get("type") == "boolean" else "JSON"
-        command = f"stepwell runs resume {run.id} --question {question.id} --answer {answer}"
-        out.print(f"  {command}", style="dim", soft_wrap=True)
+        if not is_held:
+            answer = "true" if (question.answer_schema or {}).get("type") == "boolean" else "JSON"
+            _suggest(f"stepwell runs resume {run.id} --question {question.id} --answer {answer}")
+    if is_held:
+        out.print("It came back from a backup. Check what it did since, then release it:")
+        _suggest(f"stepwell runs retry {run.id}")
     if run.status == "succeeded":
         out.print(printable(_json(run.output, 2)), soft_wrap=True)
 
@@ -127,6 +131,10 @@ def _sources(step: Step) -> Iterator[tuple[str, str]]:
         yield "state", _json(step.update)
     if step.error:
         yield "error", step.error
+
+
+def _suggest(command: str) -> None:
+    out.print(f"  {command}", style="dim", soft_wrap=True)
 
 
 def _print_line(kind: str, text: str) -> None:

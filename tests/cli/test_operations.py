@@ -40,6 +40,13 @@ def test_doctor_fails_with_the_remedy_when_redis_is_away(stepwell):
     assert "hunter2" not in done.stdout + done.stderr
 
 
+def test_doctor_finds_a_models_key_in_dotenv_as_a_worker_does(stepwell, tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    (tmp_path / ".env").write_text("STEPWELL_MODEL=openai:any\nOPENAI_API_KEY=hunter2\n")
+    checks = json.loads(stepwell("doctor", "--json").stdout)["checks"]
+    assert [check["status"] for check in checks if check["name"] == "model"] == ["ok"]
+
+
 def test_down_with_nothing_running_succeeds_and_creates_nothing(stepwell, tmp_path):
     assert stepwell("down").returncode == 0
     assert list(tmp_path.iterdir()) == []

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from stepwell.core.local.control import shut_down_all
+from stepwell.runtime.holding import hold_unfinished
 from tests.support.commands import Command
 from tests.support.deployment import ROOT, write_skill
 from tests.support.programs import free_port, wait_until
@@ -154,3 +155,13 @@ async def test_schedule_is_created_listed_and_deleted(stack):
     assert "new-year" in (await stack.cli("schedules", "list")).stdout
     await stack.cli("schedules", "delete", "new-year")
     assert (await stack.cli("schedules", "list", "--json")).json == []
+
+
+async def test_held_run_is_shown_with_the_command_that_releases_it(own_stack):
+    stack = await own_stack()
+    stack.worker()
+    run = await stack.run("def work(state): return {'result': ask('Go on?')}")
+    await hold_unfinished(stack.backend.database, stack.backend.settings.prefix)
+    shown = (await stack.cli("runs", "show", run.id)).stdout
+    assert f"stepwell runs retry {run.id}" in shown
+    assert "runs resume" not in shown
