@@ -84,7 +84,7 @@ async def _examine_cluster(
             return [failed("redis", "It does not answer.", "Start it, or promote its replica.")]
 
     own_host = informant.connection_pool.connection_kwargs["host"]
-    ranges = await informant.execute_command("CLUSTER", "SLOTS")
+    ranges = await informant.execute_command("CLUSTER", "SLOTS")  # type: ignore[no-untyped-call]
     primaries = sorted(
         {((host or b"").decode() or own_host, port) for _, _, (host, port, *_), *_ in ranges}
     )
