@@ -4,14 +4,17 @@ A key is `<prefix>:{<tag>}:<parts>`. All of a tenant's keys share one hash tag, 
 change them together, on a Redis Cluster too.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import quote, unquote
 
+_is_safe = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
+
 
 def encode(text: str) -> str:
     """Make any text safe inside a key: no separator, hash tag or glob character survives."""
-    return quote(text, safe="", errors="surrogatepass")
+    return text if _is_safe(text) else quote(text, safe="", errors="surrogatepass")
 
 
 def decode(part: str) -> str:

@@ -14,6 +14,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
+from stepwell.core.json_text import to_json
 
 _INTEGER_BOUND = 10**4300  # Python refuses to write a longer one as text.
 
@@ -43,8 +44,7 @@ def strictly_plain(value: object, what: str, limit: int) -> Any:
 
 
 def json_size(data: object) -> int:
-    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
-    return len(text.encode(errors="surrogatepass"))
+    return len(to_json(data))
 
 
 def fingerprint(*parts: object) -> str:
@@ -63,13 +63,17 @@ def _convert(value: Any, fallback: Callable[[object], Any], depth: int) -> Any:
             f"A value is nested more than {limits.NESTING} levels deep, or contains itself. "
             "Flatten it."
         )
+    if value is None or type(value) is str:
+        return value
 
     def inner(part: object) -> Any:
         return _convert(part, fallback, depth + 1)
 
+    if type(value) is dict:  # Early, since the tests for abstract classes below are slow.
+        return {str(inner(key)): inner(item) for key, item in value.items()}
     if isinstance(value, Enum):
         return inner(value.value)
-    if value is None or isinstance(value, str):
+    if isinstance(value, str):
         return value
     if isinstance(value, int | float):
         fits = math.isfinite(value) if isinstance(value, float) else abs(value) < _INTEGER_BOUND

@@ -4,11 +4,12 @@ from typing import Any
 
 from stepwell.core.database import Database
 from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.core.json_text import from_json, to_json
 from stepwell.core.keys import Keyspace, encode
 from stepwell.core.scripts import Script
 from stepwell.runtime.checkpoints import scripts
 from stepwell.runtime.checkpoints.parts import Parts, Splitter, known_parts
-from stepwell.runtime.checkpoints.pieces import Piece, from_json, seal, to_json, unseal_one
+from stepwell.runtime.checkpoints.pieces import Piece, seal, unseal_one
 from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fence import Fence
 

@@ -124,7 +124,7 @@ def test_what_is_not_json_is_refused(payloads):
     loop = []
     loop.append(loop)
 
-    for value in ({1}, loop):
+    for value in (object(), loop):
         with pytest.raises(InvalidInputError, match="cannot be stored as JSON"):
             payloads.pack(value)
 

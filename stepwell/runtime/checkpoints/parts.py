@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from stepwell.runtime.checkpoints.pieces import HOLE, Piece, concatenate, seal, to_json, unseal_one
+from stepwell.core.json_text import to_json
+from stepwell.runtime.checkpoints.pieces import HOLE, Piece, concatenate, seal, unseal_one
 from stepwell.runtime.encryption import Cipher
 
 _FAN_OUT = 8
@@ -36,7 +37,7 @@ class Splitter:
 
     def split(self, value: Any, text: bytes) -> Piece:
         """A short piece that stands for `value`, whose JSON is `text`."""
-        return self._value(value, text, depth=0)
+        return Piece(text) if len(text) < _PART_BYTES else self._value(value, text, depth=0)
 
     def rely_on(self, digests: Iterable[bytes]) -> None:
         for digest in digests:

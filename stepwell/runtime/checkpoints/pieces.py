@@ -5,11 +5,10 @@
 The digests stay outside the seal, so that Lua can follow them without the key.
 """
 
-import json
 import struct
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stepwell.core.errors import InvalidInputError
 from stepwell.runtime.encryption import DIGEST_BYTES, Cipher
@@ -21,7 +20,6 @@ HOLE = b"\0"
 _LINE_END = b"\n"
 
 _HEADER = struct.Struct(">BI")
-_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
 class Piece(NamedTuple):
@@ -29,14 +27,6 @@ class Piece(NamedTuple):
 
     template: bytes
     children: tuple[bytes, ...] = ()
-
-
-def to_json(value: Any) -> bytes:
-    return _ENCODER.encode(value).encode(errors="surrogatepass")
-
-
-def from_json(text: bytes, **options: Any) -> Any:
-    return json.loads(text.decode(errors="surrogatepass"), **options)
 
 
 def concatenate(pieces: Iterable[Piece], separator: bytes) -> Piece:
@@ -49,7 +39,7 @@ def concatenate(pieces: Iterable[Piece], separator: bytes) -> Piece:
 
 
 def seal(cipher: Cipher, pieces: Sequence[Piece]) -> bytes:
-    text, children = concatenate(pieces, _LINE_END)
+    text, children = pieces[0] if len(pieces) == 1 else concatenate(pieces, _LINE_END)
     return b"".join([_HEADER.pack(FORMAT, len(children)), *children, cipher.seal(text)])
 
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Self
 
 from langgraph.checkpoint.base import CheckpointMetadata, writes_sort_key
 
+from stepwell.core.json_text import from_json, to_json
 from stepwell.core.keys import decode, encode
 from stepwell.runtime.checkpoints.internals import NULL_TASK_ID
-from stepwell.runtime.checkpoints.pieces import Piece, from_json, seal, to_json, unseal
+from stepwell.runtime.checkpoints.pieces import Piece, seal, unseal
 from stepwell.runtime.checkpoints.serializer import StateSerializer
 
 
@@ -34,7 +35,7 @@ class Write(NamedTuple):
     value: Piece
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Batch:
     """The writes of one call to `put_writes`, by their index."""
 
@@ -56,7 +57,7 @@ class Batch:
         return cls(header["task"], header["path"], header["run"], writes)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Record:
     """A checkpoint. `transcripts` has the length of each value that is a transcript's entries."""
 

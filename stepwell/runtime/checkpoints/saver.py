@@ -93,7 +93,7 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         """Awaited with the namespace and id of each checkpoint, before it is stored."""
         self.before_writes: Callable[[], Coroutine[Any, Any, None]] | None = None
         """Awaited before a task's writes are stored."""
-        self._seen: Callable[[str], Seen] = lru_cache(_THREADS_REMEMBERED)(lambda thread: Seen())
+        self._thread = lru_cache(_THREADS_REMEMBERED)(self._new_thread)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await reading.get(self._thread(thread_in(config)), place_in(config))
@@ -202,12 +202,12 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
     copy_thread = _blocking(acopy_thread)
     prune = _blocking(aprune)
 
-    def _thread(self, thread_id: str) -> Thread:
-        name = str(thread_id)
-        return Thread(name, self._call, self._serializer, self._fence, self._seen(name))
+    def _new_thread(self, thread_id: str) -> Thread:
+        return Thread(str(thread_id), self._call, self._serializer, self._fence, Seen())
 
-    async def _call(self, script: Script, *arguments: Argument) -> Any:
-        return await self._await(self._database.call(script, self._keys, *arguments))
+    def _call(self, script: Script, *arguments: Argument) -> Awaitable[Any]:
+        work = self._database.call(script, self._keys, *arguments)
+        return self._await(work) if _caller_blocks.get() else work
 
     async def _await(self, work: Coroutine[Any, Any, T]) -> T:
         return self._database.block(work) if _caller_blocks.get() else await work

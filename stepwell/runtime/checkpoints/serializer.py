@@ -13,6 +13,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from pydantic import ValidationError
 
 from stepwell.core.errors import InvalidInputError, SkillError
+from stepwell.core.json_text import from_json, to_json
 from stepwell.runtime.checkpoints.classes import (
     BUILT_IN,
     AllowList,
@@ -20,7 +21,7 @@ from stepwell.runtime.checkpoints.classes import (
     shown_name,
     stored_name,
 )
-from stepwell.runtime.checkpoints.pieces import FORMAT, from_json, to_json
+from stepwell.runtime.checkpoints.pieces import FORMAT
 from stepwell.runtime.checkpoints.schemas import schema_types
 from stepwell.runtime.checkpoints.values import ARRAY, ARRAY_SCALAR, Form
 from stepwell.runtime.encryption import Cipher
@@ -72,7 +73,8 @@ class StateSerializer(SerializerProtocol):
     def encode(self, value: Any) -> Encoded:
         walk = _Walk(self._allow_list)
         try:
-            (plain,) = walk.flatten([value], depth=0)
+            plain = walk.flatten(value, depth=1)
+            walk.count(0)
             text = to_json(plain)
         except RecursionError:
             raise _too_deep() from None
@@ -149,20 +151,20 @@ class _Walk:
         before = self._least_bytes
         if self._flattened and (earlier := self._flattened.get((id(value), depth))):
             _, plain, size = earlier
-            self._count(size)
+            self.count(size)
             return plain
         plain = self._flatten_container(value, depth + 1)
-        if (size := self._count(0) - before) > _WORTH_REMEMBERING:
+        if (size := self.count(0) - before) > _WORTH_REMEMBERING:
             self._flattened[id(value), depth] = value, plain, size
         return plain
 
     def _flatten_container(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind is list:
-            self._count(2 * len(value))
+            self.count(2 * len(value))
             return [self.flatten(item, depth) for item in value]
         if kind is dict and _NAME not in value and {*map(type, value)} == {str}:
-            self._count(sum(map(len, value)))
+            self.count(sum(map(len, value)))
             return {key: self.flatten(item, depth) for key, item in value.items()}
         try:
             form = BUILT_IN.get(kind) or self._other_form(value)
@@ -187,7 +189,7 @@ class _Walk:
         self.met_own_class = True
         return self._allow_list.form_of(kind)
 
-    def _count(self, size: int) -> int:
+    def count(self, size: int) -> int:
         self._least_bytes += size
         if self._least_bytes > MAX_BYTES:
             raise _too_big()

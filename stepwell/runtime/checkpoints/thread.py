@@ -156,8 +156,8 @@ class Thread:
     async def delete(self) -> None:
         await self._call(scripts.DELETE, *self.fence)
 
-    async def _call(self, script: Script, *arguments: Argument) -> Any:
-        return await self.call(script, encode(self.id), *arguments)
+    def _call(self, script: Script, *arguments: Argument) -> Awaitable[Any]:
+        return self.call(script, encode(self.id), *arguments)
 
     def _parts(self, found: list[bytes] | None) -> Parts:
         if found is None:

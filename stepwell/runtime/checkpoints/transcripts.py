@@ -8,6 +8,7 @@ sweeping need to know nothing of transcripts.
 from typing import Any
 
 from stepwell.core.errors import ConflictError
+from stepwell.core.json_text import from_json, to_json
 from stepwell.core.keys import decode, encode
 from stepwell.runtime.checkpoints.internals import (
     Transcript,
@@ -15,7 +16,6 @@ from stepwell.runtime.checkpoints.internals import (
     TranscriptRef,
     TranscriptWrite,
 )
-from stepwell.runtime.checkpoints.pieces import from_json, to_json
 from stepwell.runtime.checkpoints.records import Place, Record
 from stepwell.runtime.checkpoints.thread import Thread
 

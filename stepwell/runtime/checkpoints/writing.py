@@ -13,11 +13,12 @@ from langgraph.checkpoint.base import (
 )
 
 from stepwell.core.errors import SkillError
+from stepwell.core.json_text import to_json
 from stepwell.core.keys import encode
 from stepwell.runtime.checkpoints import scripts, transcripts
 from stepwell.runtime.checkpoints.configs import config_of, place_in
 from stepwell.runtime.checkpoints.internals import TranscriptRef, TranscriptWrite
-from stepwell.runtime.checkpoints.pieces import Piece, to_json
+from stepwell.runtime.checkpoints.pieces import Piece
 from stepwell.runtime.checkpoints.records import Batch, Place, Record
 from stepwell.runtime.checkpoints.serializer import Encoded
 from stepwell.runtime.checkpoints.thread import Thread, Tip
@@ -62,14 +63,14 @@ async def put_writes(
     thread: Thread, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
 ) -> None:
     encoded = [(channel, _encode(thread, channel, value)) for channel, value in writes]
-    run = get_checkpoint_metadata(config, {}).get("run_id")
+    run = config.get("metadata", {}).get("run_id") or config["configurable"].get("run_id")
     while encoded:
         splitter = thread.splitter()
         slots: dict[int, tuple[str, Piece]] = {
             WRITES_IDX_MAP.get(channel, index): (channel, splitter.split(*value))
             for index, (channel, value) in enumerate(encoded)
         }
-        batch = Batch(task, path, run, slots).pack(thread.serializer)
+        batch = Batch(task, path, run and str(run), slots).pack(thread.serializer)
         if await thread.write(scripts.PUT_WRITES, splitter, str(place_in(config)), batch):
             return
 
