@@ -1,7 +1,9 @@
 """What one run did, in a form that may outlive the run and its user: names and digests only."""
 
 import json
+import threading
 import traceback
+from bisect import insort
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +15,7 @@ _NO_STEP = "(start)"
 _MARKS = 128
 _CHARACTERS = 100
 _BEST_PASSAGES = 3
+_ENCODER = json.JSONEncoder(check_circular=False, sort_keys=True, separators=(",", ":"))
 
 Mark = tuple[str, str, str]
 """A step, a kind and a detail."""
@@ -24,9 +27,11 @@ class Tally:
     def __init__(self, saved: str | None = None) -> None:
         last_step, steps = json.loads(saved) if saved else (_NO_STEP, {})
         self._last_step: str = last_step
+        self._steps: dict[str, dict[str, list[str]]] = steps
         self._marks: set[Mark] = {(step, "", "") for step in steps}
         for step, kinds in steps.items():
             self._marks |= {(step, kind, each) for kind in kinds for each in kinds[kind]}
+        self._lock = threading.Lock()
         self._saved = (self._last_step, len(self._marks))
 
     def ran(self, step: str) -> None:
@@ -53,16 +58,17 @@ class Tally:
     def record(self, failed_at: str | None = None) -> str:
         """JSON: the step that the run ended at, and each step's details by kind."""
         last = (failed_at or self._last_step)[:_CHARACTERS]
-        steps: dict[str, dict[str, list[str]]] = {}
-        for step, kind, detail in sorted(self._marks.copy()):
-            kinds = steps.setdefault(step, {})
-            if kind:
-                kinds.setdefault(kind, []).append(detail)
-        return json.dumps([last, steps], separators=(",", ":"))
+        with self._lock:
+            return _ENCODER.encode([last, self._steps])
 
     def _mark(self, step: str, kind: str = "", detail: str = "") -> None:
-        if len(self._marks) < _MARKS:
-            self._marks.add((step[:_CHARACTERS], kind, detail[: 3 * _CHARACTERS]))
+        step, detail = step[:_CHARACTERS], detail[: 3 * _CHARACTERS]
+        with self._lock:
+            if len(self._marks) < _MARKS and (step, kind, detail) not in self._marks:
+                self._marks.add((step, kind, detail))
+                kinds = self._steps.setdefault(step, {})
+                if kind:
+                    insort(kinds.setdefault(kind, []), detail)
 
 
 def digest(value: object) -> str:

@@ -1,27 +1,46 @@
 #!lua flags=allow-oom
---include lib/run.lua
+--include lib/clock.lua
+--include lib/fence.lua
+--include lib/record.lua
 -- ARGV: the fence, how many of this delivery's events come before these, the run's totals, its
 -- tally if that has changed, then for each event a header and data.
+-- Every step calls it, so it does without lib/run.lua, which reads the whole run.
 require_epoch(ARGV[1], ARGV[2])
-local run = load(ARGV[1])
+local run = KEYS[1] .. 'run:' .. ARGV[1]
+local known = redis.call('HMGET', run, 'logged', 'updated')
+local logged, at = string.match(known[1] or '', '^' .. ARGV[2] .. ' (%d+) (%d+)')
+logged, at = tonumber(logged or 0), math.max(at or 0, known[2])
 local before, total = tonumber(ARGV[3]), ARGV[3] + (#ARGV - 6) / 2
-local logged = tonumber(string.match(run.logged or '', '^' .. ARGV[2] .. ' (%d+)') or 0)
-if total <= logged then return reply('ok') end
-set(run, {logged = ARGV[2] .. ' ' .. total, tokens = ARGV[4], cost = ARGV[5],
-          tally = ARGV[6] ~= '' and ARGV[6] or nil})
+if total <= logged then return {'ok', {}} end
 
-local steps = key(run, 'steps')
+local records, changes = {}, {'tokens', ARGV[4], 'cost', ARGV[5]}
+local function change(field, value)
+  changes[#changes + 1], changes[#changes + 2] = field, value
+end
+
+local has_progressed = false
 for i = 7 + 2 * math.max(logged - before, 0), #ARGV, 2 do
   local header = cjson.decode(ARGV[i])
+  -- An event is dated by when it happened, but never before an earlier one.
+  at = math.max(at, now - (header.age or 0))
   if header.type == 'step_started' then
-    header.attempt = redis.call('HINCRBY', steps, header.task, 1)
-    if header.attempt > 1 then log(run, {type = 'reset', step = header.step, task = header.task}) end
+    header.attempt = redis.call('HINCRBY', run .. ':steps', header.task, 1)
+    if header.attempt > 1 then
+      records[#records + 1] = record({type = 'reset', step = header.step, task = header.task, at = at})
+    end
   elseif header.type == 'step_finished' and header.is_saved
-      and redis.call('HSETNX', steps, header.task .. ':finished', 1) == 1 then
-    -- Only crashes with no progress between them count against a run.
-    set(run, {crashes = 0})
+      and redis.call('HSETNX', run .. ':steps', header.task .. ':finished', 1) == 1 then
+    has_progressed = true
   end
-  header.is_saved = nil
-  log(run, header, ARGV[i + 1])
+  header.at, header.age, header.is_saved = at, nil, nil
+  records[#records + 1] = record(header, ARGV[i + 1])
 end
-return reply('ok')
+
+change('logged', string.format('%s %d %.0f', ARGV[2], total, at))
+if ARGV[6] ~= '' then change('tally', ARGV[6]) end
+-- Only crashes with no progress between them count against a run.
+if has_progressed then change('crashes', '0') end
+redis.call('HSET', run, unpack(changes))
+redis.call('RPUSH', run .. ':events', unpack(records))
+redis.call('PUBLISH', run .. ':events', '')
+return {'ok', {}}

@@ -4,6 +4,7 @@ import json
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 from stepwell.core.database import Argument
@@ -54,7 +55,7 @@ class Claim:
     def run(self) -> str:
         return self.fields["id"]
 
-    @property
+    @cached_property
     def thread(self) -> str:
         return decode(self.fields["thread"])
 
@@ -66,7 +67,7 @@ class Claim:
     def user(self) -> str | None:
         return decode(self.fields.get("user", "")) or None
 
-    @property
+    @cached_property
     def fence(self) -> Fence:
         return Fence(self.run, int(self.fields["epoch"]))
 

@@ -1,11 +1,12 @@
 """Writing a run's events, in order and in batches, without holding up its steps."""
 
 import asyncio
-import json
 import threading
+import time
 from typing import Any, NoReturn
 
 from stepwell.core.database import Argument
+from stepwell.core.json_text import to_json
 from stepwell.core.keys import encode
 from stepwell.core.loops import run_on, running_loop
 from stepwell.graphs.host import StepRef, Usage
@@ -13,9 +14,10 @@ from stepwell.graphs.tally import Tally
 from stepwell.runtime.worker.claim import Claim
 
 _BATCH = 500
+_LINGER_SECONDS = 0.025
 _RESCUE_SECONDS = 0.25
 
-_Event = tuple[str, StepRef | None, dict[str, Any]]
+_Event = tuple[float, str, StepRef | None, dict[str, Any]]
 
 
 class EventLog:
@@ -35,16 +37,20 @@ class EventLog:
         self._unstored: list[_Event] = []
         self._unstored_tally = ""
         self._writers: dict[object, asyncio.Task[None]] = {}
+        self._lingering: asyncio.TimerHandle | None = None
         self._failure: Exception | None = None
 
     def emit(self, type: str, step: StepRef | None, data: dict[str, Any]) -> None:
-        if self._failure is None:
-            with self._lock:
-                self._unstored.append((type, step, data))
-            if running_loop() is self._graphs_loop:
-                self._write_more()
-            else:
-                self._own_loop.call_soon_threadsafe(self._write_more)
+        if self._failure:
+            return
+        with self._lock:
+            self._unstored.append((time.monotonic(), type, step, data))
+        if running_loop() is not self._graphs_loop:
+            self._own_loop.call_soon_threadsafe(self._write_more)
+        elif type != "step_started":
+            self._write_more()
+        elif self._lingering is None:  # A quick step's start can share a write with its end.
+            self._lingering = self._graphs_loop.call_later(_LINGER_SECONDS, self._stop_lingering)
 
     async def flush(self) -> None:
         if running_loop() not in (self._graphs_loop, self._own_loop):
@@ -67,6 +73,15 @@ class EventLog:
     def _emitted(self) -> int:
         with self._lock:
             return self._stored + len(self._unstored)
+
+    def _stop_lingering(self) -> None:
+        """One timer serves step after step, since setting one costs nearly what it saves."""
+        self._lingering = None
+        for emitted_at, *_ in self._unstored[:1]:
+            if (left := emitted_at + _LINGER_SECONDS - time.monotonic()) > 0:
+                self._lingering = self._graphs_loop.call_later(left, self._stop_lingering)
+            else:
+                self._write_more()
 
     def _write_more(self) -> asyncio.Task[None] | None:
         """The batch that this loop is writing, if there is anything to write."""
@@ -100,11 +115,15 @@ class EventLog:
     async def _send(self, first: int, events: list[_Event], tally: str) -> None:
         claim = self._claim
         arguments: list[Argument] = []
-        for type, step, data in events:
-            header: dict[str, Any] = {"type": type}
+        for emitted_at, type, step, data in events:
+            header: dict[str, Any] = {"type": type, "age": _milliseconds_since(emitted_at)}
             if step:
                 header |= {"step": encode(step.name), "task": step.id, "is_saved": step.is_saved}
             packed = data and await claim.tenant.payloads.put(claim.thread, data, claim.fence)
-            arguments += [json.dumps(header), packed or b""]
+            arguments += [to_json(header), packed or b""]
         totals = (self._usage.tokens, self._usage.cost, tally)
         await claim.write("log_events", first, *totals, *arguments)
+
+
+def _milliseconds_since(moment: float) -> int:
+    return int((time.monotonic() - moment) * 1000)

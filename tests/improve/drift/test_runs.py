@@ -164,7 +164,7 @@ async def test_run_that_kills_its_workers_is_tallied_and_the_tally_outlives_rete
     run, tenant, tally = await stack.submit("def work(state): pass"), stack.app._tenant, Tally()
     claim = await Claim.take(tenant, run.id, Holder("doomed", "none", lease=0, crash_limit=1))
     tally.ran("work")
-    await claim.write("log_events", 1, 0, 0, tally.unsaved())
+    await claim.write("log_events", 0, 0, 0, tally.unsaved(), '{"type": "custom"}', "")
 
     expire_leases, max_crashes, retention = 1, 1, 0
     await tenant.call("reconcile", expire_leases, max_crashes, "It crashed.", retention, 10)

@@ -130,3 +130,18 @@ async def test_events_of_a_step_that_blocks_its_loop_arrive_meanwhile_and_once(o
         event.data.get("value", event.type) for event in await stack.events(run) if event.step
     ]
     assert logged == ["step_started", "before", "after", "step_finished"]
+
+
+async def test_events_that_share_a_write_are_each_dated_by_when_they_happened(stack):
+    run = await stack.run("async def work(state): time.sleep(0.1)")
+    [step] = (await stack.runs.trace(run.id)).steps
+    assert step.seconds >= 0.098  # Less what is lost to whole milliseconds.
+    times = [event.at async for event in stack.runs.events(run.id)]
+    assert times == sorted(times)
+
+
+async def test_start_of_a_step_that_says_nothing_is_logged_while_it_runs(stack):
+    run = await stack.submit("async def work(state): await gate()")
+    await until(lambda: stack.events(run, "step_started"))
+    assert await stack.events(run, "step_finished") == []
+    stack.open()

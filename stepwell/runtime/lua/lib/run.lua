@@ -2,6 +2,7 @@
 --include due.lua
 --include fence.lua
 --include ready.lua
+--include record.lua
 --include stretches.lua
 -- Reading and changing one run. docs/storage.md lists its keys.
 
@@ -54,15 +55,6 @@ local function set(run, fields)
   end
   if #pairs_to_set > 0 then redis.call('HSET', key(run), unpack(pairs_to_set)) end
   if #names_to_remove > 0 then redis.call('HDEL', key(run), unpack(names_to_remove)) end
-end
-
--- A record is a line of JSON that scripts can read, then a payload that may be encrypted.
-local function record(header, payload)
-  return cjson.encode(header) .. '\n' .. (payload or '')
-end
-
-local function header_of(stored)
-  return cjson.decode(string.sub(stored, 1, string.find(stored, '\n', 1, true) - 1))
 end
 
 local function log(run, header, payload)
