@@ -90,7 +90,7 @@ async def recall_while_ingesting(app, users):
         times.append(await timed_recall(app, users))
         await asyncio.sleep(0.05)
     await ingesting
-    await app.knowledge.remove("reports")
+    await app.knowledge.remove_all("reports")
     return summary(times)
 
 
