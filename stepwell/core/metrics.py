@@ -1,7 +1,8 @@
 """What this process counts, in Prometheus's format. docs/monitoring.md lists every metric."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from prometheus_client import (
@@ -35,8 +36,9 @@ class Bounded(Generic[M]):
         self._metric: M = metric
         self._seen: set[tuple[str, ...]] = set()
         self._lock = threading.Lock()
+        self.labels: Callable[..., M] = lru_cache(MOST_SERIES)(self._series)
 
-    def labels(self, *values: str) -> M:
+    def _series(self, *values: str) -> M:
         labels = tuple(v[:_LABEL_CHARACTERS].encode(errors="replace").decode() for v in values)
         with self._lock:
             if len(self._seen) < MOST_SERIES:

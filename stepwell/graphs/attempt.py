@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Awaitable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
+from stepwell.core import tracing
 from stepwell.core.errors import SkillError
 from stepwell.core.loops import block_on, running_loop
 from stepwell.core.plain import fingerprint
@@ -36,6 +38,7 @@ class Progress:
     """The questions whose answers `interrupt(response_schema=...)` turned down."""
     failures_met: Counter[str] = field(default_factory=Counter)
     """How often each effect has raised, in earnest or from the journal."""
+    is_traced: bool = field(default_factory=tracing.is_on)
 
 
 class Attempt:
@@ -48,19 +51,26 @@ class Attempt:
         self.step = step
         self.tallied_as = step.name
         self.parent = parent
-        self.seats = Seats(self.host.capacity)
         self.timer: asyncio.Timeout | None = None
         self.is_open = True
         self.has_trace = False
         self.unlogged_start: dict[str, Any] | None = None
         self.pauses: dict[str, Pause] = {}
-        self.failures_met: Counter[str] = Counter()
         self._paused_callers: dict[object, Pause] = {}
         self.scope: str = scope or (parent.scope if parent else step.id)
         # By key, the attempt whose call holds it; None once a failed call has let it go.
         self._claims: dict[str, Attempt | None] = parent._claims if parent and not scope else {}
         self.earlier_calls = dict.fromkeys(self.host.journal.entries(self.scope))
         """The journaled calls that no call of this attempt is yet taken to repeat."""
+
+    @cached_property
+    def seats(self) -> Seats:
+        """For the steps below this one. Most have none."""
+        return Seats(self.host.capacity)
+
+    @cached_property
+    def failures_met(self) -> Counter[str]:
+        return Counter()
 
     def claim(self, *identity: object) -> str:
         """A key that the same call gets in every replay, and identical calls get in turn."""

@@ -155,13 +155,11 @@ class Execution:
 
     async def _stream(self, input: Any, config: RunnableConfig) -> Outcome:
         keys, steering = self._graph.output_channels, self._request.steering
-        output, was_interrupted = None, False
-        chunks = self._streaming.astream(
+        await self._streaming.run(
             self._graph,
             input,
             config,
             context=self._request.context,
-            stream_mode=["values", "updates"],
             # A stream shows the whole state, as it does outside a run.
             output_keys=None if self._streaming.modes else keys,
             interrupt_before=steering.interrupt_before,
@@ -169,20 +167,17 @@ class Execution:
             durability="sync",
             control=self._steps.control,
         )
-        async for mode, chunk in chunks:
-            if mode == "values":
-                output = chunk
-            elif internals.INTERRUPT in chunk:
-                was_interrupted = True
+        root = self._steps.root
+        assert root is not None
+        output = root.values
         config["configurable"].pop("checkpoint_id", None)  # The run has moved on from there.
-        if was_interrupted or self._steps.has_paused:
+        if root.is_at_breakpoint or self._steps.has_paused:
             pauses = list(self._progress.pauses.values())
             await self._journal_children(pauses)
             self._streaming.note_pause(output, keys)
             return Paused(pauses or [await self._next_steps_question(config)])
         if not isinstance(keys, str):
-            values = (await self._graph.aget_state(config)).values if output is None else output
-            output = {key: values[key] for key in keys if key in values}
+            output = {key: output[key] for key in keys if key in output}
         return Succeeded(plain(output))
 
     async def _journal_children(self, pauses: list[Pause]) -> None:

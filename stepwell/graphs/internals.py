@@ -7,8 +7,7 @@ round. Graphs outside a run are left as they are.
 
 import asyncio
 import concurrent.futures
-import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -24,18 +23,20 @@ from langgraph.pregel._write import ChannelWrite
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy, _interrupt_id
 
-from stepwell.core.plain import fingerprint
 from stepwell.graphs.amendments import rehearse, stacked
+from stepwell.graphs.node_internals import call_node
+from stepwell.graphs.numbering import Numbering
 
 INTERRUPT: str = names.INTERRUPT
 
 Policies = Sequence[RetryPolicy]
+AnyFuture = asyncio.Future[Any] | concurrent.futures.Future[Any]
 
 _WIDE_ROUND = 100
 _GATHER_SECONDS_A_TASK = 50e-6
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Task:
     """A node, a `Send` or a `@task` call that LangGraph is about to run."""
 
@@ -91,7 +92,7 @@ class Task:
         return self._loop.checkpointer is not None or not self._loop.is_nested
 
     @property
-    def checkpoint_write(self) -> asyncio.Future[Any] | concurrent.futures.Future[Any] | None:
+    def checkpoint_write(self) -> AnyFuture | None:
         """An `@entrypoint` starts while its checkpoint is still being stored."""
         return getattr(self._loop, "_put_checkpoint_fut", None)
 
@@ -129,9 +130,9 @@ class Task:
             scratchpad.resume.append(answers[question].value)
         # A retry gives its `@task`s and subgraphs the ids they had, as a replay after a crash does.
         original = self._task.config["configurable"][names.CONFIG_KEY_SCRATCHPAD]
-        calls = _Numbering()
+        calls = Numbering()
         object.__setattr__(original, "call_counter", calls.last.get)
-        object.__setattr__(scratchpad, "subgraph_counter", _Numbering().advance)
+        object.__setattr__(scratchpad, "subgraph_counter", Numbering().advance)
         send = config["configurable"][names.CONFIG_KEY_SEND]
         call = config["configurable"][names.CONFIG_KEY_CALL]
 
@@ -145,38 +146,21 @@ class Task:
     def invoke(self, config: RunnableConfig) -> Any:
         return self._task.proc.invoke(self._task.input, config)
 
-    async def ainvoke(self, config: RunnableConfig) -> Any:
-        return await self._task.proc.ainvoke(self._task.input, config)
+    def ainvoke(self, config: RunnableConfig) -> Awaitable[Any]:
+        node, input = self._task.proc, self._task.input
+        return node.ainvoke(input, config) if self.routes else call_node(node, input, config)
 
     def retry(self, attempt: Callable[[RunnableConfig], Any], policies: Policies) -> Any:
         """Hand the task back to LangGraph's retry loop, with `attempt` as its body."""
         return _retry.run_with_retry(self._as(attempt), policies, self._configurable)
 
-    async def aretry(
+    def aretry(
         self, attempt: Callable[[RunnableConfig], Awaitable[Any]], policies: Policies
-    ) -> Any:
-        return await _retry.arun_with_retry(self._as(attempt), policies, False, self._configurable)
+    ) -> Awaitable[Any]:
+        return _retry.arun_with_retry(self._as(attempt), policies, False, self._configurable)
 
     def _as(self, attempt: Callable[[RunnableConfig], Any]) -> PregelExecutableTask:
         return replace(self._task, proc=_Body(attempt))  # type: ignore[arg-type]
-
-
-class _Numbering:
-    """Numbers a step's `@task`s or subgraphs, each by the one that its caller called before it.
-
-    LangGraph counts them as they come. Branches under `gather` come in another order on a replay,
-    and would get each other's results and journals.
-    """
-
-    def __init__(self) -> None:
-        self.last = ContextVar("last_call", default=-1)
-        self._followers: dict[int, Iterator[int]] = {}
-
-    def advance(self) -> int:
-        last = self.last.get()
-        branch = next(self._followers.setdefault(last, itertools.count()))
-        self.last.set(int(fingerprint(last, branch)[:15], 16) if branch else last + 1)
-        return self.last.get()
 
 
 class _Body:
@@ -184,7 +168,24 @@ class _Body:
         self.invoke = self.ainvoke = lambda _input, config: attempt(config)
 
 
+@dataclass(frozen=True)
+class Root:
+    """The run's own graph. Asking it at the end costs less than a stream of every step."""
+
+    _loop: PregelLoop
+
+    @property
+    def values(self) -> Any:
+        return self._loop.output
+
+    @property
+    def is_at_breakpoint(self) -> bool:
+        return self._loop.status in ("interrupt_before", "interrupt_after")
+
+
 class Supervisor(Protocol):
+    root: Root | None
+
     def run(self, task: Task) -> Any: ...
 
     async def arun(self, task: Task) -> Any: ...
@@ -219,9 +220,12 @@ async def _arun(
 
 def _first(loop: PregelLoop, **options: Any) -> set[str] | None:
     """How a graph begins."""
-    if supervisor.get() and not loop.is_nested and isinstance(loop.input, Command):
-        _stack_update(loop, loop.input)
-    if supervisor.get() and loop.is_nested:
+    current = supervisor.get()
+    if current and not loop.is_nested:
+        current.root = current.root or Root(loop)
+        if isinstance(loop.input, Command):
+            _stack_update(loop, loop.input)
+    elif current:
         loop.control = None  # It would drain by raising into its caller. The supervisor stops it.
         # In a delivery's first round LangGraph has every subgraph resume, and ignore its input.
         # With `checkpointer=True`, what it would resume may be an earlier call.

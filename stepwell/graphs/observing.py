@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from langchain_core.messages import UsageMetadata
 from langgraph.constants import START
@@ -16,6 +16,7 @@ _step_seconds = metrics.timings(
     "step_seconds", "Time of one attempt at a step.", "skill", "step", "outcome"
 )
 _tokens = metrics.counters("tokens", "Tokens of chat models.", "skill", "model", "direction")
+_UNTRACED = nullcontext(tracing.Span())
 
 
 @contextmanager
@@ -25,7 +26,7 @@ def observed_step(attempt: Attempt) -> Iterator[None]:
         yield
         return
     began, outcome = time.monotonic(), "finished"
-    with observed(f"step {name}", {"stepwell.run": run.id, "stepwell.step": name}) as span:
+    with _step_span(attempt) as span:
         try:
             yield
         except BaseException as error:
@@ -34,6 +35,13 @@ def observed_step(attempt: Attempt) -> Iterator[None]:
         finally:
             span.set({"stepwell.outcome": outcome})
             _step_seconds.labels(run.skill, name, outcome).observe(time.monotonic() - began)
+
+
+def _step_span(attempt: Attempt) -> AbstractContextManager[tracing.Span]:
+    if not attempt.progress.is_traced:
+        return _UNTRACED
+    name, run = attempt.step.name, attempt.host.run
+    return observed(f"step {name}", {"stepwell.run": run.id, "stepwell.step": name})
 
 
 def observed(

@@ -28,7 +28,7 @@ from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableEr
 from stepwell.core.plain import json_size, plain
 from stepwell.graphs.attempt import Attempt, Progress, active
 from stepwell.graphs.host import Pause, StepRef
-from stepwell.graphs.internals import Policies, Task
+from stepwell.graphs.internals import AnyFuture, Policies, Root, Task
 from stepwell.graphs.observing import observed_step
 from stepwell.graphs.seats import Seats
 
@@ -60,6 +60,7 @@ class Steps:
         self.drain_after_a_step = False
         self.last_round = math.inf
         self.has_paused = False
+        self.root: Root | None = None
         self._progress = progress
         self._host = progress.host
         self._context_keys = context_keys
@@ -77,7 +78,7 @@ class Steps:
         if parent and parent.timer and not parent.timer.expired():
             parent.timer.reschedule(None)  # The limit is for the steps that do the work.
         is_saved = task.is_saved_by(self._host.checkpointer)
-        if is_saved and (write := task.checkpoint_write):
+        if is_saved and (write := task.checkpoint_write) and not _has_succeeded(write):
             # Until it is stored, a crash would bring this task back under another id.
             await asyncio.shield(asyncio.wrap_future(write))
         async with (parent.seats if parent else self._seats).taken():
@@ -195,7 +196,8 @@ class Steps:
             attempt.log_start()
         token = active.set(attempt)
         self._working.add(attempt)
-        with structlog.contextvars.bound_contextvars(step=name), observed_step(attempt):
+        in_logs = structlog.contextvars.bind_contextvars(step=name)
+        with observed_step(attempt):
             try:
                 with _answerable(attempt, task):
                     yield attempt, prepared
@@ -221,6 +223,7 @@ class Steps:
             finally:
                 self._working.discard(attempt)
                 active.reset(token)
+                structlog.contextvars.reset_contextvars(**in_logs)
 
     def _finished(self, attempt: Attempt, task: Task) -> None:
         attempt.close(failed=False)
@@ -300,6 +303,10 @@ def _answerable(attempt: Attempt, task: Task) -> Iterator[None]:
             "no answer can reach an interrupt() in a subgraph with checkpointer=False. "
             "Compile it without that, or use ask()."
         ) from None
+
+
+def _has_succeeded(write: AnyFuture) -> bool:
+    return write.done() and not write.cancelled() and write.exception() is None
 
 
 def _path(task: Task, parent: Attempt | None) -> str:

@@ -1,6 +1,6 @@
 """Passing on what LangGraph streams, at the moment that it does and so in its own order."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -53,23 +53,20 @@ class Streaming:
                 self((tuple(namespace), "custom", value))
 
     def note_pause(self, values: Any, output_keys: str | Sequence[str]) -> None:
-        if isinstance(values, dict):
-            values = {key: value for key, value in values.items() if key != internals.INTERRUPT}
         if self._chunks:
             self._chunks.note_pause(
                 values, None if isinstance(output_keys, str) else list(output_keys)
             )
 
-    def astream(
+    async def run(
         self, graph: CompiledGraph, input: Any, config: RunnableConfig, **options: Any
-    ) -> AsyncIterator[Any]:
-        if "events" not in self.modes:
-            return graph.astream(input, config, **options)
-        return self._among_events(graph.astream_events(input, config, version="v2", **options))
-
-    async def _among_events(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        async for event in events:
-            if event["event"] == "on_chain_stream" and not event["parent_ids"]:
-                yield event["data"]["chunk"]
-            else:
+    ) -> None:
+        """The graph's own stream is asked for nothing, since every chunk comes to `__call__`."""
+        if "events" in self.modes:
+            async for event in graph.astream_events(
+                input, config, version="v2", stream_mode=[], **options
+            ):
                 self(((), "events", event))
+        else:
+            async for _ in graph.astream(input, config, stream_mode=[], **options):
+                pass
