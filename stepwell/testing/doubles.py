@@ -15,13 +15,17 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import Op, PutOp, Result
 from langgraph.store.memory import InMemoryStore
 
-from stepwell.core.errors import InvalidInputError
+from stepwell.core.errors import GrantError, InvalidInputError
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
 from stepwell.graphs.effects import effect_names
 from stepwell.graphs.grants import require_store
 from stepwell.graphs.host import Answer, Entry, GiveBack, Pause, StepRef
+from stepwell.memory.facts.messages import Conversation, Recall, Remember
+from stepwell.memory.knowledge.messages import Query
 from stepwell.runtime.records import Event, Question
+
+TENANT = "test"
 
 
 class Journal:
@@ -109,8 +113,10 @@ class Answers:
 
 
 class Memories:
-    def __init__(self, given: Iterable[Any], user: str | None) -> None:
-        self._user = user
+    """Each call is checked as a request to the service, so what a run would refuse fails here."""
+
+    def __init__(self, given: Iterable[Any], user: str | None, groups: tuple[str, ...]) -> None:
+        self._user, self._groups = user, groups
         self._given = [
             _as(Memory, it, id=f"given-{n}", user=user) for n, it in enumerate(_items(given))
         ]
@@ -121,28 +127,32 @@ class Memories:
         return list(self._written.values())
 
     async def recall(self, query: str, **options: Any) -> list[Memory]:
+        Recall.of(tenant=TENANT, user=self._user, groups=self._groups, query=query, **options)
         latest = {memory.key or memory.id: memory for memory in (*self._given, *self.remembered)}
         return [it for it in latest.values() if options["kind"] in (None, it.kind)][: options["k"]]
 
     async def remember(self, text: str, **details: Any) -> Memory:
-        write_id = details.pop("write_id")
-        given = {name: value for name, value in details.items() if value is not None}
-        owner = {} if "group" in given else {"user": self._user}
-        return self._written.setdefault(write_id, Memory(id=write_id, text=text, **given, **owner))
+        if (group := details["group"]) not in (None, *self._groups):
+            raise GrantError(f"This run is not in the group {group!r}. Give it groups=[{group!r}].")
+        request = Remember.of(tenant=TENANT, user=self._user, text=text, **details)
+        return self._keep(details["write_id"], dict(request))
 
     async def remember_turns(
         self, turns: Iterable[Mapping[str, Any]], **details: Any
     ) -> list[Memory]:
+        request = Conversation.of(tenant=TENANT, user=self._user, turns=turns, **details)
         return [
-            await self.remember(
-                turn["text"],
-                kind="episode",
-                speaker=turn["speaker"],
-                write_id=repr((details["conversation"], turn)),
-                **details,
+            self._keep(
+                repr((request.conversation, turn)),
+                {**dict(request), **dict(turn), "kind": "episode", "valid_from": turn.at},
             )
-            for turn in turns
+            for turn in request.turns
         ]
+
+    def _keep(self, write_id: str, fields: dict[str, Any]) -> Memory:
+        known = {name: value for name, value in fields.items() if name in Memory.model_fields}
+        owner = None if known.get("group") else self._user
+        return self._written.setdefault(write_id, Memory(**known | {"id": write_id, "user": owner}))
 
 
 class Knowledge:
@@ -155,6 +165,8 @@ class Knowledge:
         ]
 
     async def retrieve(self, collection: str, query: str, **options: Any) -> list[Passage]:
+        options["where"] = options["where"] or {}
+        Query.of(tenant=TENANT, collection=collection, query=query, **options)
         return [it for it in self._passages if it.collection in ("", collection)][: options["k"]]
 
     async def skip(self, collection: str, query: str) -> None:

@@ -53,6 +53,7 @@ def run_skill(
     """
     ensure_logging()
     request = Request(**strictly_plain({"input": input, "context": context}, "The input", 2**62))
+    user, groups = optional_name(user, "user"), tuple(checked_groups(groups))
     graphs, journals = LoopThread("graphs"), LoopThread("journals")
     graphs.loop.set_default_executor(ThreadPoolExecutor(limits.THREADS))
     try:
@@ -61,12 +62,12 @@ def run_skill(
             settings=load_settings(),
             loop=journals.loop,
             answers=doubles.Answers(answers),
-            memories=doubles.Memories(memories, user),
+            memories=doubles.Memories(memories, user, groups),
             knowledge=doubles.Knowledge(passages),
             stand_ins=_stand_ins(effects or {}),
             model=doubles.chat_model(model),
-            user=optional_name(user, "user"),
-            groups=tuple(checked_groups(groups)),
+            user=user,
+            groups=groups,
         )
         return block_on(graphs.loop, harness.finish(request))
     finally:
@@ -128,7 +129,9 @@ class _Harness:
     def _host(self, program: Program, journal: doubles.Journal) -> Host:
         folder, run = program.skill.folder, str(uuid.uuid4())
         return Host(
-            run=RunInfo(run, "test", self.user, self.groups, run, folder.name, folder.digest),
+            run=RunInfo(
+                run, doubles.TENANT, self.user, self.groups, run, folder.name, folder.digest
+            ),
             manifest=folder.manifest,
             settings=self.settings,
             loop=self.loop,

@@ -81,6 +81,32 @@ def test_rules_of_a_real_run_hold(skill, step, cause):
     assert cause in run_skill(skill(f"async def work(state, runtime): {step}")).error
 
 
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        ("await recall('x', kind='facts')", "kind: Input should be"),
+        ("await remember('')", "it is empty"),
+        ("await remember('x', group='staff')", "not in the group 'staff'"),
+        ("await remember_turns([{'role': 'user', 'content': 'x'}])", "speaker: Field required"),
+        ("await retrieve('policies', 'x', scope='all')", "scope: Input should be"),
+        ("build_context(passages=['x'])", "takes a list of Passage objects"),
+    ],
+)
+def test_call_that_a_real_run_refuses_fails(skill, step, cause):
+    assert cause in run_skill(skill(f"async def work(state): {step}", GRANTS)).error
+
+
+def test_turns_and_a_groups_memory_are_kept_with_their_owners(skill):
+    source = """
+async def work(state):
+    await remember_turns([{"speaker": "customer", "text": "Hello"}], conversation="c")
+    await remember("Closes at six", group="staff", key="hours")
+"""
+    turn, fact = run_skill(skill(source, GRANTS), groups=["staff"]).remembered
+    assert (turn.kind, turn.speaker, turn.user) == ("episode", "customer", "test-user")
+    assert (fact.key, fact.group, fact.user) == ("hours", "staff", None)
+
+
 def test_input_or_answer_that_does_not_fit_is_refused(skill):
     folder = skill("def work(state): ask('?', schema=int)")
     with pytest.raises(InvalidInputError, match="does not fit skill"):
