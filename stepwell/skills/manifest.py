@@ -93,9 +93,6 @@ class Manifest(BaseModel):
                 raise ValueError(f"Write the name in {grant!r:.80} in lower case, with hyphens.")
         return tools
 
-    def access(self, tool: str) -> Access | None:
-        return access_to(tool, self)
-
 
 def access_to(tool: str, manifest: Manifest) -> Access | None:
     """By its name, or else by the longest glob that fits. Of two as long, "ask" holds."""

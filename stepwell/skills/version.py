@@ -57,10 +57,6 @@ class SkillVersion(BaseModel):
     """The folder of its `langgraph.json`, if it has one. The library then holds no code of it."""
 
     @property
-    def nodes(self) -> list[str]:
-        return self.steps
-
-    @property
     def pinned(self) -> bool:
         return self.project is None
 

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from pydantic import BaseModel
 
@@ -14,7 +15,7 @@ from stepwell.improve.extraction.syntax import Names, annotation, is_name
 from stepwell.improve.redaction import Redaction
 from stepwell.skills.document import DOCUMENT
 from stepwell.skills.folder import SkillFolder
-from stepwell.skills.manifest import MANIFEST, Access, Manifest
+from stepwell.skills.manifest import MANIFEST, Access, Manifest, access_to
 from stepwell.skills.secrets import without_secrets
 from stepwell.skills.source import GRAPH, TOOLS, parse
 
@@ -62,7 +63,7 @@ class Toolset:
 
     def _grant_borrowed(self, tool: str, calls: list[Call]) -> bool:
         """Grant it if it is no function: a script, a skill, a server's tool, or memory."""
-        granted, access = self.manifest.tools, self.manifest.access
+        granted, access = self.manifest.tools, partial(access_to, manifest=self.manifest)
         server, _, name = tool.partition("__")
         if tool in self._defined:
             return False
@@ -84,7 +85,7 @@ class Toolset:
     def _grant(self, grant: str, calls: Iterable[Call], default: Access) -> None:
         """What a person had to agree to still waits for one."""
         was_confirmed = any(call.was_confirmed for call in calls)
-        self.grants[grant] = "ask" if was_confirmed else self.manifest.access(grant) or default
+        self.grants[grant] = "ask" if was_confirmed else access_to(grant, self.manifest) or default
 
     def _grant_function(self, name: str, calls: list[Call]) -> dict[Call, Call]:
         keys = list(dict.fromkeys(key for call in calls for key in call.arguments))

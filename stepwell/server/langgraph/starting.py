@@ -141,10 +141,10 @@ class Start:
             return
         skill = await self.caller.tenant.backend.library.find(self.submission.skill, version)
         # A graph that a factory builds has no steps until it runs.
-        if skill.nodes and (unknown := named.difference(skill.nodes)):
+        if skill.steps and (unknown := named.difference(skill.steps)):
             raise InvalidInputError(
                 f"Skill {skill.name!r} has no step {min(unknown)!r:.80}. "
-                f"Its steps are: {', '.join(skill.nodes)}."
+                f"Its steps are: {', '.join(skill.steps)}."
             )
 
     def _fingerprint(self) -> str:
