@@ -1,4 +1,4 @@
-"""The entry point of the `stepwell` command."""
+"""The tree of commands, and how any of them ends."""
 
 import io
 import sys

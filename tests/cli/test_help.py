@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 import pytest
 from typer.main import get_command
@@ -24,3 +26,17 @@ def test_flag_shows_no_value_and_repeated_option_no_list(command):
     text = help_of(*command.split())
     assert "--help" in text
     assert not re.search(r"<bool>|<list|\[\[", text)
+
+
+def test_ctrl_c_while_the_command_still_imports_prints_no_traceback():
+    program = """
+import runpy, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def interrupt(event, details):
+    if event == "import" and details[0] == "typer":
+        signal.raise_signal(signal.SIGINT)
+sys.addaudithook(interrupt)
+runpy.run_module("stepwell", run_name="__main__")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
+    assert (done.returncode, done.stderr) == (130, b"")
