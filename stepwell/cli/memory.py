@@ -180,7 +180,6 @@ async def _connected(call: Callable[[MemoryConnection, str], Awaitable[T]]) -> T
     from stepwell.memory.connection import MemoryConnection
 
     settings = load_settings()
-    export_dotenv()  # The service that this starts may need a provider's key.
     connection = MemoryConnection(settings, patience=settings.outage_seconds)
     try:
         return await call(connection, settings.tenant)

@@ -52,9 +52,16 @@ def load_settings(**overrides: Any) -> Settings:
 
 def export_dotenv() -> None:
     """Put the other variables of `.env`, such as a model's API key, where libraries look."""
-    for name, value in _read_dotenv().items():
-        if not name.upper().startswith(_PREFIX):
-            os.environ.setdefault(name, value)
+    os.environ.update(foreign_dotenv())
+
+
+def foreign_dotenv() -> dict[str, str]:
+    """The variables of `.env` that are no settings, and that the environment does not overrule."""
+    return {
+        name: value
+        for name, value in _read_dotenv().items()
+        if not name.upper().startswith(_PREFIX) and name not in os.environ
+    }
 
 
 def misspelt_variables() -> dict[str, str]:

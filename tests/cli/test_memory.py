@@ -54,12 +54,11 @@ def test_a_memory_cannot_command_the_terminal():
     assert "\\x1b[2J[red]" in shown
 
 
-@pytest.mark.parametrize("command", [("serve",), ("list", "--user", "u")])
-def test_a_providers_key_in_dotenv_reaches_the_service(command, monkeypatch, tmp_path):
+def test_a_providers_key_in_dotenv_reaches_the_service(monkeypatch, tmp_path):
     (tmp_path / ".env").write_text("PROVIDER_API_KEY=k")
     monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.setattr("stepwell.memory.serve.serve_on_port", lambda *_: None)
-    printed(*command)
+    printed("serve")
     assert os.environ["PROVIDER_API_KEY"] == "k"
 
 

@@ -154,12 +154,15 @@ class LocalService:
         return True
 
     def _environment(self) -> dict[str, str]:
+        from stepwell.core.settings import foreign_dotenv
+
         # The service runs in another folder, where no .env or stepwell.toml can overrule these.
         paths: dict[str, object] = {"home": self._home}
         for name in _MAY_NAME_A_FOLDER:
             if (value := getattr(self._settings, name)) and Path(value).is_dir():
                 paths[name] = str(Path(value).absolute())
-        return os.environ | self._settings.model_copy(update=paths).as_environment()
+        settings = self._settings.model_copy(update=paths)
+        return {**os.environ, **foreign_dotenv(), **settings.as_environment()}
 
     def _revive(self, hold: BinaryIO, detached: threading.Event) -> None:
         pause = _WATCH_SECONDS

@@ -242,6 +242,8 @@ def test_detaching_ends_the_wait_for_a_slow_start(home):
 def test_service_gets_the_effective_settings(home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("STEPWELL_MODEL", "overruled")
+    monkeypatch.setenv("REGION", "set")
+    (tmp_path / ".env").write_text("PROVIDER_API_KEY=k\nREGION=overruled")
     (tmp_path / "onnx").mkdir()
     settings = Settings(home="home", tenant="acme", model=None, embedder="onnx")
     service = LocalService(settings, "odd", python(LISTENER, str(tmp_path / "seen")))
@@ -251,3 +253,4 @@ def test_service_gets_the_effective_settings(home, tmp_path, monkeypatch):
     seen = json.loads((tmp_path / "seen").read_text())
     assert (seen["STEPWELL_HOME"], seen["STEPWELL_EMBEDDER"]) == (str(home), str(tmp_path / "onnx"))
     assert (seen["STEPWELL_TENANT"], seen["STEPWELL_MODEL"]) == ("acme", "")
+    assert (seen["PROVIDER_API_KEY"], seen["REGION"]) == ("k", "set")
