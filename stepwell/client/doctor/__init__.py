@@ -46,9 +46,8 @@ async def diagnose(settings: Settings) -> Diagnosis:
 
 async def check_memory(settings: Settings) -> Check:
     url = settings.memory_url
-    remedy = (
-        "Start `stepwell memory serve`, or correct STEPWELL_MEMORY_URL." if url else EMBEDDED_REMEDY
-    )
+    outside = "Start `stepwell memory serve` of this release, or correct STEPWELL_MEMORY_URL."
+    remedy = outside if url else EMBEDDED_REMEDY
     try:
         # The embedded service has no deadline: its first start downloads the embedder.
         async with (

@@ -26,6 +26,7 @@ from stepwell.core.keys import Keyspace
 from stepwell.core.local import redis_service
 from stepwell.core.local.program import OLDEST_VERSION
 from stepwell.core.wire.address import Address, Server, without_credentials
+from stepwell.core.wire.topology import Topology
 
 _NODE_SECONDS = 5
 _NEARLY_FULL = 0.8
@@ -62,18 +63,15 @@ async def check_redis(settings: Settings) -> list[Check]:
 
 async def _examine(database: Database, settings: Settings, place: str) -> list[Check]:
     await database.execute("EVAL", "return 1", 1, Keyspace.of_deployment(settings.prefix).base)
-    async with database.client() as client:
-        address = Address.of(database.url)
-        if address.kind == "cluster":
-            checks = await _examine_cluster(client, address, settings, place)
-        else:
+    if (address := Address.of(database.url)).kind == "cluster":
+        checks = await _examine_cluster(address, settings, place)
+    else:
+        async with database.client() as client:
             checks = await _examine_server(client, settings, place)
     return [*checks, await _check_workers(database, settings.prefix)]
 
 
-async def _examine_cluster(
-    informant: Redis, address: Address, settings: Settings, place: str
-) -> list[Check]:
+async def _examine_cluster(address: Address, settings: Settings, place: str) -> list[Check]:
     """Tenants spread over the primaries, and each has a configuration of its own."""
 
     async def examine(primary: Server) -> list[Check]:
@@ -83,11 +81,7 @@ async def _examine_cluster(
         except (RedisError, TimeoutError):
             return [failed("redis", "It does not answer.", "Start it, or promote its replica.")]
 
-    own_host = informant.connection_pool.connection_kwargs["host"]
-    ranges = await informant.execute_command("CLUSTER", "SLOTS")  # type: ignore[no-untyped-call]
-    primaries = sorted(
-        {((host or b"").decode() or own_host, port) for _, _, (host, port, *_), *_ in ranges}
-    )
+    primaries = await Topology(address).primaries()
     findings = await asyncio.gather(*map(examine, primaries))
     shared = [check for check in findings[0] if all(check in others for others in findings)]
     return [

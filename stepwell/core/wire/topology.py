@@ -30,6 +30,10 @@ class Topology:
         slot = key_slot(key.encode()) if key else 0
         return next((server for last, server in owners if slot <= last), owners[-1][1])
 
+    async def primaries(self) -> list[Server]:
+        """Of a Cluster, or the one that sentinels name."""
+        return sorted({server for _, server in await self._discover()})
+
     async def _discover(self) -> list[tuple[int, Server]]:
         ask = self._ask_node if self._address.kind == "cluster" else self._ask_sentinel
         cause: object = None
