@@ -3,7 +3,7 @@
 import asyncio
 import builtins
 from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from stepwell.core.durations import Duration, seconds
 from stepwell.core.errors import ConflictError, InvalidInputError, WaitTimeoutError
@@ -15,7 +15,8 @@ from stepwell.runtime.submission import Submission, submit
 from stepwell.runtime.trace import Trace
 from stepwell.skills.names import canonical
 
-_MOVABLE = ("waiting", "failed")
+Movable = Literal["waiting", "failed"]
+_MOVABLE = get_args(Movable)
 
 
 class Moves(Record):
@@ -149,7 +150,7 @@ class Runs:
         version: str = "latest",
         skill: str | None = None,
         from_version: str | None = None,
-        status: Status | None = None,
+        status: Movable | None = None,
     ) -> Moves:
         """Put one waiting or failed run on another version, or all such runs of a skill.
 

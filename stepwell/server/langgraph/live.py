@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from typing import Any, ClassVar
 
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 HEARTBEAT_SECONDS = 5
@@ -60,8 +60,7 @@ class EventStream(_Live):
     heartbeat = b": heartbeat\n\n"
 
 
-class LateJson(_Live):
-    media_type = "application/json"
+class LateJson(_Live, JSONResponse):
     heartbeat = b"\n"
 
 
