@@ -18,6 +18,9 @@ from stepwell.skills.version import SkillVersion
 QuestionKind = Literal["ask", "interrupt", "breakpoint", "unknown_outcome"]
 GiveBack = Callable[[], Awaitable[None]]
 
+PEEK = "__stepwell_peek"
+"""In the config of a read that changes nothing of what it gets, and that the graph will repeat."""
+
 
 @dataclass(frozen=True)
 class RunInfo:

@@ -10,7 +10,7 @@ from langgraph.types import Command, Send
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.graphs import internals
 from stepwell.graphs.compiling import CompiledGraph
-from stepwell.graphs.host import Host
+from stepwell.graphs.host import PEEK, Host
 
 _STRETCH = "stepwell_stretch"
 
@@ -41,7 +41,7 @@ class Steering:
     async def starting_point(self, host: Host) -> tuple[CheckpointTuple | None, dict[str, str]]:
         """The thread's latest checkpoint, or an earlier one that the run has yet to branch from."""
         place = {"thread_id": host.run.thread}
-        latest = await host.checkpointer.aget_tuple({"configurable": place})
+        latest = await host.checkpointer.aget_tuple({"configurable": place | {PEEK: "yes"}})
         if self.checkpoint is None or (latest and self._is_past_start(latest, host.run.id)):
             return latest, place
         place["checkpoint_id"] = self.checkpoint

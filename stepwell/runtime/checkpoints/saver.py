@@ -29,6 +29,7 @@ from langgraph.checkpoint.base import (
 from stepwell.core.database import Argument, Database
 from stepwell.core.keys import Keyspace, decode
 from stepwell.core.scripts import Script
+from stepwell.graphs.host import PEEK
 from stepwell.runtime.checkpoints import editing, reading, scripts, transcripts, writing
 from stepwell.runtime.checkpoints.configs import place_in, thread_in
 from stepwell.runtime.checkpoints.internals import Transcript, TranscriptRef
@@ -96,7 +97,12 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         self._thread = lru_cache(_THREADS_REMEMBERED)(self._new_thread)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await reading.get(self._thread(thread_in(config)), place_in(config))
+        thread, place = self._thread(thread_in(config)), place_in(config)
+        peeked, thread.seen.peeked = thread.seen.peeked, {}
+        found = peeked[place] if place in peeked else await reading.get(thread, place)
+        if PEEK in config["configurable"]:
+            thread.seen.peeked = {place: found}
+        return found
 
     async def alist(
         self,

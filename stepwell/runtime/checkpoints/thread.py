@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from langgraph.checkpoint.base import CheckpointTuple
+
 from stepwell.core.database import Argument
 from stepwell.core.errors import ConflictError
 from stepwell.core.keys import encode
@@ -48,10 +50,12 @@ class Tip(NamedTuple):
 
 @dataclass
 class Seen:
-    """What spares a write some work. It may be stale, so the scripts check what rests on it."""
+    """What spares later calls some work. It may be stale, so the scripts check what rests on it."""
 
     parts: set[bytes] = field(default_factory=set)
     tips: dict[str, Tip] = field(default_factory=dict)
+    peeked: dict[Place, CheckpointTuple | None] = field(default_factory=dict)
+    """What the next read may be given, unless a write comes first."""
 
     def tip_at(self, place: Place) -> Tip | None:
         tip = self.tips.get(place.namespace)
@@ -118,6 +122,7 @@ class Thread:
 
     async def write(self, script: Script, splitter: Splitter, *arguments: Argument) -> bool:
         """False if a part that was seen is gone. Nothing is then stored, and all is forgotten."""
+        self.seen.peeked.clear()
         if await self._call(script, *self.fence, *arguments, *splitter.arguments()):
             self.seen.parts.update(splitter.new)
             return True

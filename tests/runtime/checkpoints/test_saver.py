@@ -14,6 +14,7 @@ from stepwell.core.database import Database
 from stepwell.core.errors import ConflictError, FencedError, InvalidInputError
 from stepwell.core.keys import Keyspace
 from stepwell.core.scripts import Script
+from stepwell.graphs.host import PEEK
 from stepwell.runtime import checkpoints
 from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fence import Fence
@@ -324,3 +325,16 @@ async def test_behaves_like_langgraphs_in_memory_saver(new_saver, steps):
         await twins.delete(config)
     for step in [("put", 0, {}), *steps]:
         await twins.step(*step)
+
+
+async def test_peek_serves_only_the_next_read_and_none_after_a_write(new_saver, calls):
+    saver, peek = new_saver(), {"configurable": {"thread_id": "t", PEEK: "yes"}}
+    first = await put(saver, on("t"), {"a": 1})
+    peeked = await saver.aget_tuple(peek)
+    calls.clear()
+    assert await saver.aget_tuple(on("t")) is peeked and not calls
+    assert await saver.aget_tuple(on("t")) is not peeked
+
+    await saver.aget_tuple(peek)
+    await put(saver, first, {"a": 2})
+    assert (await saver.aget_tuple(on("t"))).checkpoint["channel_values"] == {"a": 2}
