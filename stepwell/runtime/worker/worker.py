@@ -129,12 +129,13 @@ class Worker:
                 return await self._pass_on(wakeup)
             tenant = Tenant(self._backend, wakeup.tenant)
             claim = await Claim.take(tenant, wakeup.run, self._leases.holder)
-            # Only now, so that the message comes back if this worker dies before the take.
-            await self._backend.queue.acknowledge(wakeup)
-            if isinstance(claim, Claim):
-                await self._leases.deliver(Delivery(claim, self._stage, seat))
-            elif claim == "suspect":
-                await self._solitary.deliver(wakeup)
+            async with asyncio.TaskGroup() as meanwhile:
+                # Only now, so that the message comes back if this worker dies before the take.
+                meanwhile.create_task(self._backend.queue.acknowledge(wakeup))
+                if isinstance(claim, Claim):
+                    await self._leases.deliver(Delivery(claim, self._stage, seat))
+                elif claim == "suspect":
+                    await self._solitary.deliver(wakeup)
         except Exception:
             log.exception("delivery failed, and will be made again", run=wakeup.run)
         finally:
