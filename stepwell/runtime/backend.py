@@ -18,6 +18,7 @@ from stepwell.core.local import redis_service
 from stepwell.core.loops import run_on
 from stepwell.memory.connection import MemoryConnection
 from stepwell.runtime.assistant import LiveSkills
+from stepwell.runtime.checkpoints.parts import known_parts
 from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fleet import Fleet
 from stepwell.runtime.payloads import Payloads
@@ -37,6 +38,7 @@ class Backend:
         self.fleet = Fleet(database, settings.prefix)
         self.queue = Queue(database, settings.prefix)
         self.signals = Signals(database)
+        self.known_payloads = known_parts()
 
     @cached_property
     def live_skills(self) -> LiveSkills:
@@ -83,7 +85,8 @@ class Tenant:
 
     @cached_property
     def payloads(self) -> Payloads:
-        return Payloads(self.backend.database, self.keys, self.backend.cipher)
+        backend = self.backend
+        return Payloads(backend.database, self.keys, backend.cipher, backend.known_payloads)
 
     async def call(self, name: str, *arguments: Argument) -> Reply:
         """Run a script on `lua/lib/run.lua`, and wake a worker for each run that it made ready."""

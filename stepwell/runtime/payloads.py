@@ -8,7 +8,7 @@ from stepwell.core.json_text import from_json, to_json
 from stepwell.core.keys import Keyspace, encode
 from stepwell.core.scripts import Script
 from stepwell.runtime.checkpoints import scripts
-from stepwell.runtime.checkpoints.parts import Parts, Splitter, known_parts
+from stepwell.runtime.checkpoints.parts import KnownParts, Parts, Splitter, known_parts
 from stepwell.runtime.checkpoints.pieces import Piece, seal, unseal_one
 from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fence import Fence
@@ -20,11 +20,14 @@ _PARTS_WORTH_ASKING = 64
 class Payloads:
     """Turns JSON values into bytes for the caller to store, and back."""
 
-    def __init__(self, database: Database, keys: Keyspace, cipher: Cipher) -> None:
+    def __init__(
+        self, database: Database, keys: Keyspace, cipher: Cipher, known: KnownParts | None = None
+    ) -> None:
+        """With `known` from earlier runs, a long conversation's output is not cut up afresh."""
         self._database = database
         self._keys = keys
         self._cipher = cipher
-        self._known = known_parts()
+        self._known = known or known_parts()
 
     def pack(self, value: Any) -> bytes:
         """The whole value, which `get` reads without Redis."""
@@ -35,7 +38,7 @@ class Payloads:
         text = _checked_json(value)
         if len(text) <= _INLINE_BYTES:
             return seal(self._cipher, [Piece(text)])
-        known = self._known(thread)
+        known = self._known(self._keys.key(thread))
         while True:
             splitter = Splitter(self._cipher, known)
             piece = splitter.split(value, text)

@@ -20,8 +20,10 @@ _TEXT_SLICE_BYTES = 4096
 _DEEPEST_CUT = 16
 _THREADS_REMEMBERED = 32
 
+KnownParts = Callable[[str], set[bytes]]
 
-def known_parts() -> Callable[[str], set[bytes]]:
+
+def known_parts() -> KnownParts:
     """For each recent thread, the digests last seen in Redis. Writes check what they rely on."""
     return lru_cache(_THREADS_REMEMBERED)(lambda thread: set())
 
