@@ -15,7 +15,8 @@ if total <= logged then return {'ok', {}} end
 
 local records, changes = {}, {'tokens', ARGV[4], 'cost', ARGV[5]}
 local function change(field, value)
-  changes[#changes + 1], changes[#changes + 2] = field, value
+  table.insert(changes, field)
+  table.insert(changes, value)
 end
 
 local has_progressed = false
@@ -24,12 +25,12 @@ for i = 7 + 2 * math.max(logged - before, 0), #ARGV, 2 do
   -- An event is dated by when it happened, but never before an earlier one.
   at = math.max(at, now - (header.age or 0))
   if header.type == 'step_started' then
-    header.attempt = redis.call('HINCRBY', run .. ':steps', header.task, 1)
+    header.attempt = redis.call('HINCRBY', run .. ':steps', header.task, '1')
     if header.attempt > 1 then
       records[#records + 1] = record({type = 'reset', step = header.step, task = header.task, at = at})
     end
   elseif header.type == 'step_finished' and header.is_saved
-      and redis.call('HSETNX', run .. ':steps', header.task .. ':finished', 1) == 1 then
+      and redis.call('HSETNX', run .. ':steps', header.task .. ':finished', '1') == 1 then
     has_progressed = true
   end
   header.at, header.age, header.is_saved = at, nil, nil

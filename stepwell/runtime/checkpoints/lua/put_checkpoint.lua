@@ -9,11 +9,11 @@ require_epoch(ARGV[2], ARGV[3])
 if not store_parts(keys.parts, 8) then
   return 0
 end
-local follows_latest = parent == latest_id(keys, namespace)
 add_checkpoint(keys, namespace .. ' ' .. id, ARGV[7])
-if follows_latest then
-  set_latest(keys, namespace, id)
-elseif id == greatest_id(keys, namespace) then
+local greatest = greatest_id(keys, namespace)
+if id == greatest then
   redis.call('HDEL', keys.heads, namespace)
+elseif parent == (redis.call('HGET', keys.heads, namespace) or greatest) then
+  redis.call('HSET', keys.heads, namespace, id)
 end
 return 1

@@ -9,6 +9,6 @@ require_epoch(ARGV[2], ARGV[3])
 if not store_parts(keys.parts, 6) then
   return 0
 end
-local n = redis.call('HINCRBY', keys.writes, place, 1)
+local n = redis.call('HINCRBY', keys.writes, place, '1')
 redis.call('HSET', keys.writes, place .. ' ' .. n, ARGV[5])
 return 1

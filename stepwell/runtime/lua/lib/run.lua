@@ -107,7 +107,8 @@ local function set_status(run, status, details)
   set(run, {status = status, updated = now, waiting_on = details.waiting_on or false})
   details.type, details.status = 'status', status
   log(run, details)
-  redis.call('PUBLISH', key(run), '')
+  -- That channel is for those who wait for a stop, and would each read the run in vain.
+  if status ~= 'running' then redis.call('PUBLISH', key(run), '') end
 end
 
 -- When the reconciler must next look at a run: its lease, delay, deadline or missing message.

@@ -15,14 +15,15 @@ local function place_of(member)
   return id and namespace .. ' ' .. id or member
 end
 
+-- Numbers are given as text, since Redis is slow to format them and every step comes by here.
 local function add_checkpoint(keys, place, checkpoint)
   redis.call('HSET', keys.checkpoints, place, checkpoint)
-  redis.call('ZADD', keys.order, 0, place, 0, mirror(place))
+  redis.call('ZADD', keys.order, '0', place, '0', mirror(place))
 end
 
 local function greatest_id(keys, namespace)
   local last = redis.call(
-    'ZREVRANGEBYLEX', keys.order, '(' .. namespace .. '!', '[' .. namespace .. ' ', 'LIMIT', 0, 1)[1]
+    'ZREVRANGEBYLEX', keys.order, '(' .. namespace .. '!', '[' .. namespace .. ' ', 'LIMIT', '0', '1')[1]
   return last and last:sub(#namespace + 2)
 end
 
