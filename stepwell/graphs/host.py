@@ -164,6 +164,19 @@ class Usage:
     cost: float = 0
 
 
+class QuickSteps(set[str]):
+    """The steps of one version that took next to no time when they last ran in this process."""
+
+    _SECONDS = 0.1
+    _MOST = 1000
+
+    def note(self, step: str, seconds: float) -> None:
+        if seconds > self._SECONDS:
+            self.discard(step)
+        elif len(self) < self._MOST:
+            self.add(step)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Host:
     run: RunInfo
@@ -182,6 +195,7 @@ class Host:
     chunks: Chunks | None = None
     usage: Usage = field(default_factory=Usage)
     tally: Tally = field(default_factory=Tally)
+    quick_steps: QuickSteps = field(default_factory=QuickSteps)
     retries: int = 0
     """How often an operator has retried the run."""
     stand_ins: Mapping[str, Callable[..., Any]] = field(default_factory=dict)

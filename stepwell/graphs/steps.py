@@ -159,25 +159,34 @@ class Steps:
     ) -> Any:
         self._empty_context(task, parent)
         with self._attempt(task, parent, config) as (attempt, prepared):
-            limit = self._host.manifest.step_timeout
-            body = asyncio.create_task(_body(attempt, task, prepared))
-            try:
-                async with asyncio.timeout(limit) as timer:
-                    attempt.timer = timer
-                    result = await asyncio.shield(body)
-            except TimeoutError:
-                if limit is None or not timer.expired():
-                    raise
-                raise NodeTimeoutError(task.name, limit, kind="run", run_timeout=limit) from None
-            finally:
-                attempt.timer = None
-                if not body.done():
-                    # A node's own timeout cancels its attempt, and anything else the runner too.
-                    timed_out = task.has_timeout and not (runner and runner.cancelling())
-                    self._wind_down(attempt, body, at_once=timer.expired() or timed_out)
+            # A step that was quick the last time logs its start with its end, in one write.
+            if attempt.step.name not in self._host.quick_steps:
+                await self._host.events.flush()
+            result = await self._in_time(attempt, task, runner, prepared)
             if attempt.has_trace:
                 await self._host.events.flush()
             return result
+
+    async def _in_time(
+        self, attempt: Attempt, task: Task, runner: asyncio.Task[Any] | None, config: RunnableConfig
+    ) -> Any:
+        limit, began = self._host.manifest.step_timeout, time.monotonic()
+        body = asyncio.create_task(_body(attempt, task, config))
+        try:
+            async with asyncio.timeout(limit) as timer:
+                attempt.timer = timer
+                return await asyncio.shield(body)
+        except TimeoutError:
+            if limit is None or not timer.expired():
+                raise
+            raise NodeTimeoutError(task.name, limit, kind="run", run_timeout=limit) from None
+        finally:
+            attempt.timer = None
+            self._host.quick_steps.note(attempt.step.name, time.monotonic() - began)
+            if not body.done():
+                # A node's own timeout cancels its attempt, and anything else the runner too.
+                timed_out = task.has_timeout and not (runner and runner.cancelling())
+                self._wind_down(attempt, body, at_once=timer.expired() or timed_out)
 
     @contextmanager
     def _attempt(

@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 from stepwell.graphs.agent.graph import with_graph
 from stepwell.graphs.compiling import compile_skill
 from stepwell.graphs.execution import Request
+from stepwell.graphs.host import QuickSteps
 from stepwell.graphs.inputs import needs_nothing
 from stepwell.graphs.loading import LoadedSkill, load
 from stepwell.graphs.steering import Steering
@@ -23,6 +24,7 @@ class Program:
     def __init__(self, skill: LoadedSkill) -> None:
         self.skill = skill
         self.graph = compile_skill(skill)
+        self.quick_steps = QuickSteps()
         self._classes = schema_types(self.graph).union(skill.project_classes())
 
     def request(self, stored: Mapping[str, Any]) -> Request:

@@ -18,7 +18,7 @@ from stepwell.graphs.execution import (
     Unfinished,
 )
 from stepwell.graphs.grants import require_store
-from stepwell.graphs.host import Capacity, Host, RunInfo, Usage
+from stepwell.graphs.host import Capacity, Host, QuickSteps, RunInfo, Usage
 from stepwell.graphs.steps import EFFECT_PATIENCE_SECONDS, describe, failed_step
 from stepwell.graphs.store import UserStore
 from stepwell.graphs.tally import Tally
@@ -168,6 +168,8 @@ class Delivery:
             chunks=self._chunk_log(checkpointer),
             usage=self._usage,
             tally=self._tally,
+            # After a crash, the log must show which step is at work if there is another.
+            quick_steps=program.quick_steps if claim.fields["crashes"] == "0" else QuickSteps(),
             retries=int(claim.fields["retries"]),
         )
 

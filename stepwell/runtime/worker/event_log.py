@@ -14,7 +14,6 @@ from stepwell.graphs.tally import Tally
 from stepwell.runtime.worker.claim import Claim
 
 _BATCH = 500
-_LINGER_SECONDS = 0.025
 _RESCUE_SECONDS = 0.25
 
 _Event = tuple[float, str, StepRef | None, dict[str, Any]]
@@ -37,7 +36,6 @@ class EventLog:
         self._unstored: list[_Event] = []
         self._unstored_tally = ""
         self._writers: dict[object, asyncio.Task[None]] = {}
-        self._lingering: asyncio.TimerHandle | None = None
         self._failure: Exception | None = None
 
     def emit(self, type: str, step: StepRef | None, data: dict[str, Any]) -> None:
@@ -47,10 +45,8 @@ class EventLog:
             self._unstored.append((time.monotonic(), type, step, data))
         if running_loop() is not self._graphs_loop:
             self._own_loop.call_soon_threadsafe(self._write_more)
-        elif type != "step_started":
+        elif type != "step_started":  # That waits for a flush, or for the step's next event.
             self._write_more()
-        elif self._lingering is None:  # A quick step's start can share a write with its end.
-            self._lingering = self._graphs_loop.call_later(_LINGER_SECONDS, self._stop_lingering)
 
     async def flush(self) -> None:
         if running_loop() not in (self._graphs_loop, self._own_loop):
@@ -73,15 +69,6 @@ class EventLog:
     def _emitted(self) -> int:
         with self._lock:
             return self._stored + len(self._unstored)
-
-    def _stop_lingering(self) -> None:
-        """One timer serves step after step, since setting one costs nearly what it saves."""
-        self._lingering = None
-        for emitted_at, *_ in self._unstored[:1]:
-            if (left := emitted_at + _LINGER_SECONDS - time.monotonic()) > 0:
-                self._lingering = self._graphs_loop.call_later(left, self._stop_lingering)
-            else:
-                self._write_more()
 
     def _write_more(self) -> asyncio.Task[None] | None:
         """The batch that this loop is writing, if there is anything to write."""

@@ -132,16 +132,20 @@ async def test_events_of_a_step_that_blocks_its_loop_arrive_meanwhile_and_once(o
     assert logged == ["step_started", "before", "after", "step_finished"]
 
 
-async def test_events_that_share_a_write_are_each_dated_by_when_they_happened(stack):
-    run = await stack.run("async def work(state): time.sleep(0.1)")
+async def test_start_that_waited_to_share_a_write_is_dated_by_when_it_happened(stack):
+    skill = await stack.publish("async def work(state): await asyncio.sleep(state['given'])")
+    for seconds in (0, 0.2):
+        run = await stack.wait(await stack.runs.submit(skill, {"given": seconds}))
     [step] = (await stack.runs.trace(run.id)).steps
-    assert step.seconds >= 0.098  # Less what is lost to whole milliseconds.
+    assert step.seconds > 0.15
     times = [event.at async for event in stack.runs.events(run.id)]
     assert times == sorted(times)
 
 
-async def test_start_of_a_step_that_says_nothing_is_logged_while_it_runs(stack):
-    run = await stack.submit("async def work(state): await gate()")
+async def test_step_that_was_quick_the_last_time_still_shows_while_it_runs(stack):
+    skill = await stack.publish("async def work(state): state['given'] and await gate()")
+    await stack.wait(await stack.runs.submit(skill, {"given": False}))
+    run = await stack.runs.submit(skill, {"given": True})
     await until(lambda: stack.events(run, "step_started"))
     assert await stack.events(run, "step_finished") == []
     stack.open()

@@ -107,6 +107,7 @@ async def test_run_that_kills_its_workers_fails_and_those_beside_it_do_not(own_s
     survivor = stack.worker()
     await until(lambda: stack.marks.count("poison") == 3)
     assert "lost its worker 3 times" in (await stack.wait(poison)).error
+    assert [step.status for step in (await stack.runs.trace(poison.id)).steps] == ["cut_short"] * 3
     stack.open()
     assert [(await stack.wait(run)).status for run in bystanders] == ["succeeded"] * 2
     assert (survivor.code, stack.marks.count("poison")) == (None, 3)
