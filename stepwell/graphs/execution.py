@@ -105,7 +105,7 @@ class Execution:
                 raise
             return Unfinished()
         finally:
-            await self._steps.settle()
+            await self._steps.bodies.settle()
 
     async def _supervised(self) -> Outcome:
         internals.supervisor.set(self._steps)
@@ -119,7 +119,7 @@ class Execution:
         except FencedError:
             raise
         except Exception as error:  # noqa: BLE001 - whatever a skill raises is its run's failure
-            await self._steps.settle()
+            await self._steps.bodies.settle()
             if timer.expired():
                 return self._past_limit(f"ran for more than {limit:g} s", "run_timeout")
             return self._failure(error)

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -27,6 +26,7 @@ from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
 from stepwell.core.plain import json_size, plain
 from stepwell.graphs.attempt import Attempt, Progress, active
+from stepwell.graphs.bodies import Bodies
 from stepwell.graphs.host import Pause, StepRef
 from stepwell.graphs.internals import AnyFuture, Policies, Root, Task
 from stepwell.graphs.observing import observed_step
@@ -35,7 +35,6 @@ from stepwell.graphs.seats import Seats
 log = structlog.get_logger()
 
 _FAILED_STEP = "_stepwell_step"
-EFFECT_PATIENCE_SECONDS = 60
 
 
 def failed_step(error: BaseException) -> str | None:
@@ -57,6 +56,7 @@ class Steps:
         self, progress: Progress, context_keys: frozenset[str], stop: Callable[[], None]
     ) -> None:
         self.control = RunControl()
+        self.bodies = Bodies(progress)
         self.drain_after_a_step = False
         self.last_round = math.inf
         self.has_paused = False
@@ -65,7 +65,6 @@ class Steps:
         self._host = progress.host
         self._context_keys = context_keys
         self._seats = Seats(self._host.capacity)
-        self._winding_down: set[asyncio.Task[None]] = set()
         self._stop = stop
         self._working: set[Attempt] = set()
 
@@ -107,15 +106,9 @@ class Steps:
 
         return task.retry(attempt, self._policies(task))
 
-    async def settle(self) -> None:
-        """Let the effects in flight end, so that their results reach the journal."""
-        if self._winding_down:
-            await asyncio.wait(self._winding_down)
-        await self._effects_ended(lambda _: True)
-
     async def _pause_if_cut_off(self, scope: str, parent: Attempt | None) -> None:
         """Whoever handles a step's timeout would take its effect for one that did not happen."""
-        await self._effects_ended(lambda caller: caller.scope == scope)
+        await self.bodies.effects_ended(lambda caller: caller.scope == scope)
         if questions := self._cut_off(scope):
             self._progress.pauses.update(questions)
             if parent:
@@ -162,31 +155,10 @@ class Steps:
             # A step that was quick the last time logs its start with its end, in one write.
             if attempt.step.name not in self._host.quick_steps:
                 await self._host.events.flush()
-            result = await self._in_time(attempt, task, runner, prepared)
+            result = await self.bodies.run(attempt, task, runner, prepared)
             if attempt.has_trace:
                 await self._host.events.flush()
             return result
-
-    async def _in_time(
-        self, attempt: Attempt, task: Task, runner: asyncio.Task[Any] | None, config: RunnableConfig
-    ) -> Any:
-        limit, began = self._host.manifest.step_timeout, time.monotonic()
-        body = asyncio.create_task(_body(attempt, task, config))
-        try:
-            async with asyncio.timeout(limit) as timer:
-                attempt.timer = timer
-                return await asyncio.shield(body)
-        except TimeoutError:
-            if limit is None or not timer.expired():
-                raise
-            raise NodeTimeoutError(task.name, limit, kind="run", run_timeout=limit) from None
-        finally:
-            attempt.timer = None
-            self._host.quick_steps.note(attempt.step.name, time.monotonic() - began)
-            if not body.done():
-                # A node's own timeout cancels its attempt, and anything else the runner too.
-                timed_out = task.has_timeout and not (runner and runner.cancelling())
-                self._wind_down(attempt, body, at_once=timer.expired() or timed_out)
 
     @contextmanager
     def _attempt(
@@ -277,29 +249,6 @@ class Steps:
 
         return (RetryPolicy(max_attempts=self._host.manifest.retries + 1, retry_on=may_pass),)
 
-    def _wind_down(self, attempt: Attempt, body: asyncio.Task[Any], *, at_once: bool) -> None:
-        """Cancel a step. Only its own timeout cuts an effect short."""
-
-        async def cancel() -> None:
-            if not at_once:
-                await self._effects_ended(lambda caller: caller is attempt)
-            body.cancel()
-            body.add_done_callback(lambda _: body.cancelled() or body.exception())
-            await asyncio.wait([body], timeout=1)
-
-        ending = asyncio.create_task(cancel())
-        self._winding_down.add(ending)
-        ending.add_done_callback(self._winding_down.discard)
-
-    async def _effects_ended(self, is_of: Callable[[Attempt], bool]) -> None:
-        deadline = time.monotonic() + EFFECT_PATIENCE_SECONDS
-        in_flight = self._progress.in_flight
-        while any(is_of(caller) for _, caller in in_flight.copy().values()):
-            if time.monotonic() > deadline:
-                log.warning("gave up waiting for an effect, whose outcome stays unknown")
-                return
-            await asyncio.sleep(0.01)
-
 
 @contextmanager
 def _answerable(attempt: Attempt, task: Task) -> Iterator[None]:
@@ -320,19 +269,6 @@ def _has_succeeded(write: AnyFuture) -> bool:
 
 def _path(task: Task, parent: Attempt | None) -> str:
     return f"{parent.step.name}/{task.name}" if parent else task.name
-
-
-async def _body(attempt: Attempt, task: Task, config: RunnableConfig) -> Any:
-    try:
-        return await task.ainvoke(config)
-    except (SystemExit, KeyboardInterrupt) as exit:
-        raise attempt.error(f"it raised {exit!r}. Raise an ordinary exception.") from exit
-    except BaseExceptionGroup as group:
-        # A TaskGroup wraps the pauses of its tasks, which LangGraph would take for a failure.
-        if attempt.pauses and group.split(GraphInterrupt)[1] is None:
-            interrupts = [Interrupt(pause.value, id=pause.id) for pause in attempt.pauses.values()]
-            raise GraphInterrupt(interrupts) from None
-        raise
 
 
 def _as_pause(attempt: Attempt, interrupt: Interrupt) -> Pause:
