@@ -3,7 +3,7 @@
 import io
 import sys
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -79,6 +79,13 @@ def main() -> None:
         app()
     except StepwellError as error:
         err.print(printable(error), soft_wrap=True)
-        exit_despite_threads(1)
+        _exit(1)
     except SystemExit as ending:
-        exit_despite_threads(ending.code)
+        _exit(ending.code)
+
+
+def _exit(code: int | str | None) -> NoReturn:
+    # An exit that gives up on a stuck step skips Python's own clean-up.
+    if discard := getattr(sys.modules.get("stepwell.graphs.loading"), "discard_workspace", None):
+        discard()
+    exit_despite_threads(code)

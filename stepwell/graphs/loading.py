@@ -171,7 +171,8 @@ def _workspace() -> tempfile.TemporaryDirectory[str]:
 
 def discard_workspace() -> None:
     """For a process that ends without Python's own clean-up."""
-    _workspace().cleanup()
+    if _workspace.cache_info().currsize:
+        _workspace().cleanup()
 
 
 def _unpack(folder: SkillFolder) -> Path:

@@ -67,6 +67,18 @@ def test_interrupted_command_keeps_its_run(project, tmp_path):
     assert [run["status"] for run in project("runs", "list", "--json").wait().json] == ["queued"]
 
 
+def test_exit_that_gives_up_on_a_stuck_step_leaves_no_temporary_folder(project, tmp_path):
+    started = tmp_path / "started"
+    source = f"def work(state): open({str(started)!r}, 'w').close(), time.sleep(600)"
+    write_skill(tmp_path / "skills/stuck", source)
+    command = project("run", "stuck", STEPWELL_DRAIN_SECONDS="0")
+    wait_until(started.exists, "the step to start")
+    assert list(tmp_path.glob(".command-*/stepwell-skills-*"))
+    command.send(signal.SIGINT)
+    assert command.wait().code == 130
+    assert not list(tmp_path.glob(".command-*/stepwell-skills-*"))
+
+
 @pytest.mark.parametrize("command", [("run", "any"), ("runs", "list"), ("worker",)])
 def test_redis_that_is_down_is_one_clear_error(project, command):
     url = f"redis://127.0.0.1:{free_port()}"
