@@ -14,6 +14,7 @@ from langgraph.channels import BaseChannel, BinaryOperatorAggregate, LastValue
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from pydantic import BaseModel, TypeAdapter
+from pydantic.dataclasses import is_pydantic_dataclass
 from pydantic.errors import PydanticUndefinedAnnotation, PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from typing_extensions import get_type_hints, is_typeddict
@@ -41,6 +42,41 @@ def input_schema(graph: Pregel[Any, Any, Any, Any]) -> dict[str, Any] | None:
         return _json_schema(_portable(_entrypoint_input(graph))) or None
     except _NO_SCHEMA:
         return None
+
+
+def context_shape(graph: Pregel[Any, Any, Any, Any]) -> dict[str, Any] | None:
+    """The keys that LangGraph can build the graph's context from. It checks no TypedDict."""
+    kind: Any = graph.context_schema
+    if not inspect.isclass(kind):
+        return None
+    if issubclass(kind, BaseModel):
+        return _model_shape(kind)
+    if not dataclasses.is_dataclass(kind) or is_pydantic_dataclass(kind):
+        return None
+    parameters = inspect.signature(kind).parameters.values()
+    named = [
+        each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+    required = {each.name: each.default is each.empty for each in named}
+    return _shape(required, is_closed=len(named) == len(parameters))
+
+
+def _model_shape(model: type[BaseModel]) -> dict[str, Any] | None:
+    fields, hooks = model.model_fields, model.__pydantic_decorators__
+    has_aliases = any(field.validation_alias for field in fields.values())
+    has_own_init = model.__init__ is not BaseModel.__init__
+    if has_aliases or has_own_init or hooks.model_validators or hooks.root_validators:
+        return None  # It may rename keys, or supply them.
+    required = {key: field.is_required() for key, field in fields.items()}
+    return _shape(required, is_closed=model.model_config.get("extra") == "forbid")
+
+
+def _shape(required: dict[str, bool], *, is_closed: bool) -> dict[str, Any]:
+    return {
+        "properties": {key: {} for key in required},
+        "required": [key for key, is_required in required.items() if is_required],
+        "additionalProperties": not is_closed,
+    }
 
 
 def update_schema(

@@ -7,7 +7,7 @@ import sys
 
 from stepwell.core.errors import SkillError
 from stepwell.graphs.compiling import compile_skill
-from stepwell.graphs.inputs import input_schema
+from stepwell.graphs.inputs import context_shape, input_schema
 from stepwell.graphs.loading import load
 from stepwell.graphs.outlines import outline_of
 from stepwell.skills.folder import SkillFolder
@@ -16,7 +16,12 @@ from stepwell.skills.version import Inspection
 
 def inspect_skill(folder: SkillFolder) -> Inspection:
     graph = compile_skill(load(folder))
-    return Inspection(input_schema=input_schema(graph), outline=outline_of(graph))
+    return Inspection(
+        input_schema=input_schema(graph),
+        # A project's context may gain a key with no new version, and that must not be refused.
+        context_shape=context_shape(graph) if folder.pinned else None,
+        outline=outline_of(graph),
+    )
 
 
 def _answer_parent() -> None:

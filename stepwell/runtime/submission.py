@@ -89,6 +89,9 @@ class Submission:
             await provide_assistant(tenant.backend.library)
         version = await tenant.backend.library.resolve(self.skill, self.version)
         self.check(version)
+        if (context := self.request.get("context")) is not None:
+            inspection = await tenant.backend.library.inspection(version.digest)
+            check_context(context, version.name, inspection.context_shape)
         return version
 
     def check_webhook(self, tenant: Tenant) -> None:
@@ -204,6 +207,13 @@ def check_input(input: Any, skill: str, schema: dict[str, Any] | None) -> None:
     if fault:
         remedy = f"Its keys are: {', '.join(keys)}." if keys else "Correct the input."
         raise InvalidInputError(f"The input does not fit skill {skill!r}: {fault}. {remedy}")
+
+
+def check_context(context: Any, skill: str, shape: dict[str, Any] | None) -> None:
+    if shape and (fault := misfit(context, shape)):
+        keys = ", ".join(shape["properties"])
+        remedy = f"Its keys are: {keys}." if keys else "Leave the context out."
+        raise InvalidInputError(f"The context does not fit skill {skill!r}: {fault}. {remedy}")
 
 
 def is_reserved(key: str) -> bool:

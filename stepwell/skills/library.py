@@ -16,7 +16,7 @@ from stepwell.core.keys import Keyspace
 from stepwell.core.scripts import Script
 from stepwell.skills.folder import ProjectGraph, SkillFolder, document_of
 from stepwell.skills.names import canonical, short, suggestion
-from stepwell.skills.version import Action, Change, Inspection, Outline, Signature, SkillVersion
+from stepwell.skills.version import Action, Change, Inspection, Signature, SkillVersion
 
 Inspect = Callable[[SkillFolder], Awaitable[Inspection]]
 
@@ -73,10 +73,10 @@ class Library:
             raise _not_runnable(version)
         return version
 
-    async def outline(self, digest: str) -> Outline:
+    async def inspection(self, digest: str) -> Inspection:
         """Empty until the version is approved, since only importing it can tell."""
         reply = await self._call("read", digest)
-        return Inspection.model_validate_json((reply and reply[3]) or "{}").outline
+        return Inspection.model_validate_json((reply and reply[3]) or "{}")
 
     async def folder(self, digest: str) -> SkillFolder:
         """The files that a worker may load."""

@@ -32,6 +32,7 @@ class Inspection(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     input_schema: dict[str, Any] | None = None
+    context_shape: dict[str, Any] | None = None
     outline: Outline = Outline()
 
 

@@ -20,12 +20,12 @@ from stepwell.core.settings import load_settings
 from stepwell.graphs.compiling import CompiledGraph
 from stepwell.graphs.execution import Request
 from stepwell.graphs.host import Host, RunInfo
-from stepwell.graphs.inputs import input_schema
+from stepwell.graphs.inputs import context_shape, input_schema
 from stepwell.runtime import trace
 from stepwell.runtime.arguments import checked_groups, optional_name
 from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.program import Program, load_program
-from stepwell.runtime.submission import check_input
+from stepwell.runtime.submission import check_context, check_input
 from stepwell.skills.finding import find_skills
 from stepwell.skills.folder import read_skill
 from stepwell.testing import doubles
@@ -114,7 +114,9 @@ class _Harness:
             raise InvalidInputError(f"{folder} has a memory grant, so its runs need a user=.")
         async with AsyncExitStack() as stack:
             program = await stack.enter_async_context(loaded.configured(request))
-            check_input(request.input, program.skill.folder.name, input_schema(program.graph))
+            name = program.skill.folder.name
+            check_input(request.input, name, input_schema(program.graph))
+            check_context(request.context, name, context_shape(program.graph))
             if program.skill.lifespan:
                 await stack.enter_async_context(program.skill.lifespan())
             yield program.graph, self._host(program, journal)

@@ -3,6 +3,7 @@ from textwrap import dedent
 import pytest
 from jsonschema import Draft202012Validator
 
+from stepwell.core.schemas import misfit
 from stepwell.graphs.inspection import inspect_skill
 from stepwell.skills.folder import SkillFolder
 
@@ -142,3 +143,20 @@ def test_schema_accepts_what_the_graph_takes_and_refuses_the_rest(case, future):
     schema = inspect_skill(SkillFolder("a", "", files=files)).input_schema or {}
     fits = Draft202012Validator(schema).is_valid
     assert [value for value in accepted + refused if fits(value)] == accepted
+
+
+CONTEXTS = {
+    "dataclass": ("@dataclass\nclass Context:\n    a: int\n    b: int = 0", ["none", "unknown"]),
+    "model": ("class Context(BaseModel):\n    a: int", ["none"]),
+    "closed model": ("class Context(BaseModel, extra='forbid'):\n    a: int", ["none", "unknown"]),
+    "model with an alias": ("class Context(BaseModel):\n    b: int = Field(alias='a')", []),
+    "typed dict": ("class Context(TypedDict):\n    a: int", []),
+}
+
+
+@pytest.mark.parametrize(("source", "refused"), CONTEXTS.values(), ids=CONTEXTS)
+def test_context_is_refused_only_for_keys_that_would_fail_the_run(source, refused):
+    code = f"{PRELUDE}\n{source}\ngraph = build(MessagesState, context_schema=Context)"
+    shape = inspect_skill(SkillFolder("a", "", files={"graph.py": code.encode()})).context_shape
+    tried = {"fitting": {"a": 1}, "text": {"a": "1"}, "none": {}, "unknown": {"a": 1, "z": 1}}
+    assert [name for name, context in tried.items() if misfit(context, shape)] == refused

@@ -2,6 +2,8 @@
 
 import pytest
 
+from stepwell import InvalidInputError
+
 
 async def test_sync_and_async_nodes_share_state(stack):
     run = await stack.run(
@@ -119,6 +121,20 @@ async def test_context_and_config_reach_every_delivery(stack):
         config={"configurable": {"size": 3}},
     )
     assert (await stack.answer(run, True)).output["result"] == ["dry", 3]
+
+
+async def test_context_that_the_graph_cannot_take_is_refused_at_submit(stack):
+    skill = await stack.publish("""
+        from dataclasses import dataclass
+        @dataclass
+        class Context:
+            tone: str
+        def work(state): return {}
+        graph = StateGraph(State, context_schema=Context).add_node(work).add_edge(START, "work")
+    """)
+    with pytest.raises(InvalidInputError, match=r"context does not fit.*'mood'.*keys are: tone"):
+        await stack.runs.submit(skill, context={"tone": "dry", "mood": "low"})
+    assert await stack.runs.list(skill=skill) == []
 
 
 async def test_command_routes_also_from_a_subgraph_to_its_parent(stack):

@@ -24,7 +24,7 @@ async def diagram_of(stack, source):
     run = await stack.run(STEPS + source.replace("\n    ", "\n"))
     assert run.status == "succeeded", run.error
     entries = await timeline.entries_of(stack.app._tenant, run)
-    diagram = Diagram(await stack.backend.library.outline(run.version))
+    diagram = Diagram((await stack.backend.library.inspection(run.version)).outline)
     diagram.follow([entry for entry in entries if entry.status], has_succeeded=True)
     return diagram
 

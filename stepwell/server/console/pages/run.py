@@ -28,7 +28,7 @@ async def show_run(request: Request, caller: Asking, run_id: str, part: int = 0)
     run, tenant = await caller.run(run_id), caller.tenant
     entries = await timeline.entries_of(tenant, run)
     attempts = [entry for entry in entries if entry.status]
-    diagram = Diagram(await tenant.backend.library.outline(run.version))
+    diagram = Diagram((await tenant.backend.library.inspection(run.version)).outline)
     diagram.follow(attempts, has_succeeded=run.status == "succeeded")
     parts = max(1, math.ceil(len(entries) / _ENTRIES_A_PAGE))
     part = part if 0 < part < parts else parts

@@ -37,7 +37,7 @@ async def show_skill(request: Request, caller: Asking, name: str) -> Response:
         request,
         "skill.html",
         skill=skill,
-        picture=draw(Diagram(await library.outline(skill.digest))),
+        picture=draw(Diagram((await library.inspection(skill.digest)).outline)),
         versions=(await skills.versions(name))[::-1][:_VERSIONS] if caller.is_operator else [],
         history=(await skills.history(name))[::-1][:_VERSIONS] if caller.is_operator else [],
         # It is worked out from all of the tenant's runs.
