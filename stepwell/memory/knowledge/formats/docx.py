@@ -4,7 +4,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import docx
 from docx.oxml.ns import qn
@@ -12,7 +12,9 @@ from docx.oxml.parser import parse_xml
 
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.text import clean_text
+from stepwell.memory.knowledge.formats.docx_numbering import BULLET, Numbering, value_of
 from stepwell.memory.knowledge.formats.markdown import split
+from stepwell.memory.knowledge.formats.markup import escaped, in_cell, raised, repeated
 from stepwell.memory.knowledge.limits import MAX_UNPACKED_BYTES, MB
 from stepwell.memory.knowledge.sections import Content, Section
 
@@ -23,7 +25,26 @@ _UNREAD = {_FALLBACK, *map(qn, ("w:del", "w:moveFrom", "w:pPr", "w:rt"))}
 _SIGNS = {qn("w:tab"): " ", qn("w:br"): "\n", qn("w:cr"): "\n", qn("w:noBreakHyphen"): "-"}
 _WORDS = {qn("w:t"), qn("m:t")}
 _NOTES = {"word/footnotes.xml": "Footnotes", "word/endnotes.xml": "Endnotes"}
-_LOOKS_LIKE_STRUCTURE = re.compile(r"^(?=#{1,6} |```|~~~|<|[-=]+$)", re.MULTILINE)
+_NUMBERING = "word/numbering.xml"
+_BODY_TEXT = 9  # The outline level that is no heading.
+_MAX_COLUMNS, _DEEPEST_LIST = 63, 8  # Word's own limits.
+
+
+class _Role(NamedTuple):
+    """What a paragraph is, by its own properties or those of its style."""
+
+    outline: str | None = None
+    """From 0, and -1 for the title."""
+    list_id: str | None = None
+    depth: str | None = None
+    is_contents: bool = False
+
+    def with_own(self, element: Any) -> "_Role":
+        return self._replace(
+            outline=value_of(element, "w:pPr", "w:outlineLvl") or self.outline,
+            list_id=value_of(element, "w:pPr", "w:numPr", "w:numId") or self.list_id,
+            depth=value_of(element, "w:pPr", "w:numPr", "w:ilvl") or self.depth,
+        )
 
 
 def parse(data: bytes, name: str) -> Content:
@@ -33,12 +54,15 @@ def parse(data: bytes, name: str) -> Content:
         )
     package = _unpack(data, name)
     document = docx.Document(package)
-    levels = {style.style_id: _style_level(style) for style in document.styles}
-    sections = split("\n\n".join(_blocks(document.element.body, levels)))
-    with zipfile.ZipFile(package) as parts:
-        for part, title in _NOTES.items():
-            if part in parts.namelist() and (notes := _text(parse_xml(parts.read(part))).strip()):
-                sections.append(Section(text=notes, heading=title))
+    roles = {style.style_id: _role_of(style) for style in document.styles}
+    with zipfile.ZipFile(package) as archive:
+        present = {*_NOTES, _NUMBERING}.intersection(archive.namelist())
+        parts = {part: parse_xml(archive.read(part)) for part in present}
+    blocks = _blocks(document.element.body, roles, Numbering(parts.get(_NUMBERING)))
+    sections = split("\n\n".join(blocks))
+    for part, title in _NOTES.items():
+        if part in parts and (notes := _text(parts[part]).strip()):
+            sections.append(Section(text=notes, heading=title))
     if not any(section.text for section in sections) and len(document.inline_shapes):
         raise InvalidInputError(
             f"{name} has no text: it is scanned, or only pictures. Run OCR on it first."
@@ -64,49 +88,58 @@ def _unpack(data: bytes, name: str) -> io.BytesIO:
     return copy
 
 
-def _style_level(style: Any) -> int | None:
-    for _ in range(10):  # Styles inherit, and a damaged file may do so in a circle.
-        if style is None:
-            break
-        if named := re.fullmatch(r"title|heading (\d)", style.name or "", re.IGNORECASE):
-            return int(named[1] or 0)
-        if level := _outline_level(style.element):
-            return level
-        style = getattr(style, "base_style", None)
-    return None
+def _role_of(style: Any, ancestors: int = 10) -> _Role:
+    """Styles inherit, and a damaged file may do so in a circle."""
+    base = getattr(style, "base_style", None)
+    role = _role_of(base, ancestors - 1) if base is not None and ancestors else _Role()
+    name = (style.name or "").lower()
+    if role.outline == "-1":  # A subtitle or an author's line only looks like the title.
+        role = role._replace(outline=None)
+    role = role.with_own(style.element)
+    if named := re.fullmatch(r"title|heading (\d)", name):
+        role = role._replace(outline=str(int(named[1] or 0) - 1))
+    return role._replace(is_contents=bool(re.fullmatch(r"toc (?:\d|heading)", name)))
 
 
-def _outline_level(element: Any) -> int | None:
-    levels = [int(level) + 1 for level in element.xpath("./w:pPr/w:outlineLvl/@w:val")]
-    return levels[0] if levels and levels[0] < 10 else None
-
-
-def _blocks(body: Any, levels: dict[str, int | None]) -> Iterator[str]:
+def _blocks(body: Any, roles: dict[str, _Role], numbering: Numbering) -> Iterator[str]:
     """The body as Markdown. Below a title, each heading goes one level down."""
     below_title = 0
     for element in _children(body, qn("w:p"), qn("w:tbl")):
         if element.tag == qn("w:tbl"):
             yield _table(element)
-        elif text := _text(element).strip():
-            level = _outline_level(element) or levels.get(element.style)
-            if level is not None:
-                below_title |= level == 0
-                yield f"{'#' * min(level + below_title, 6)} {' '.join(text.split())}"
-            else:
-                listed = element.xpath("./w:pPr/w:numPr") or (element.style or "").startswith(
-                    "List"
-                )
-                yield ("- " if listed else "") + _LOOKS_LIKE_STRUCTURE.sub(r"\\", text)
+            continue
+        role = roles.get(element.style, _Role()).with_own(element)
+        text, depth = _text(element).strip(), min(int(role.depth or 0), _DEEPEST_LIST)
+        if role.is_contents or not text:
+            continue
+        label = numbering.next_label(role.list_id, depth) if role.list_id else None
+        if (outline := int(role.outline or _BODY_TEXT)) < _BODY_TEXT:
+            below_title |= outline < 0
+            words = [label, *text.split()] if label and label != BULLET else text.split()
+            yield f"{'#' * min(outline + 1 + below_title, 6)} {' '.join(words)}"
+        else:
+            yield (f"{'   ' * depth}{label} " if label else "") + escaped(text)
 
 
 def _table(table: Any) -> str:
-    rows = [
-        [" ".join(_text(cell).split()) for cell in _children(row, qn("w:tc"))]
-        for row in _children(table, qn("w:tr"))
-    ]
+    """Merged cells keep their columns, so that each value stays under its name."""
+    rows: list[list[str]] = []
+    for row in _children(table, qn("w:tr")):
+        above = rows[-1] if rows else []
+        cells = [""] * _count(value_of(row, "w:trPr", "w:gridBefore"))
+        for cell in _children(row, qn("w:tc")):
+            goes_on = value_of(cell, "w:tcPr", "w:vMerge") not in (None, "restart")
+            is_below = goes_on and len(cells) < len(above)
+            cells.append(repeated(above[len(cells)]) if is_below else in_cell(_text(cell)))
+            cells += [""] * (_count(value_of(cell, "w:tcPr", "w:gridSpan")) - 1)
+        rows.append(cells)
     if len(rows) > 1:
         rows.insert(1, ["---"] * len(rows[0]))
     return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+
+
+def _count(columns: str | None) -> int:
+    return min(int(columns or 0), _MAX_COLUMNS)
 
 
 def _children(parent: Any, *tags: str) -> Iterator[Any]:
@@ -119,8 +152,25 @@ def _children(parent: Any, *tags: str) -> Iterator[Any]:
 
 
 def _text(element: Any) -> str:
-    parts = (
-        (_text(child) + "\n" if child.tag == qn("w:p") else _SIGNS.get(child.tag, child.text or ""))
-        for child in _children(element, qn("w:p"), *_WORDS, *_SIGNS)
-    )
-    return clean_text("".join(parts))
+    parts = map(_part, _children(element, qn("w:p"), qn("w:r"), *_WORDS, *_SIGNS))
+    return clean_text("".join(parts)).replace("~~~~", "")  # Word cuts a run where it likes.
+
+
+def _part(element: Any) -> str:
+    if element.tag == qn("w:p"):
+        return _text(element) + "\n"
+    if element.tag != qn("w:r"):
+        return _SIGNS.get(element.tag, element.text or "")
+    text = "" if _is_on(element, "w:vanish") else _text(element)
+    if _is_raised(element) and not _is_raised(element.getprevious()):
+        text = raised(text)
+    is_struck = _is_on(element, "w:strike") or _is_on(element, "w:dstrike")
+    return f"~~{text}~~" if is_struck and text else text
+
+
+def _is_on(run: Any, effect: str) -> bool:
+    return value_of(run, "w:rPr", effect) in ("true", "1", "on")
+
+
+def _is_raised(run: Any) -> bool:
+    return value_of(run, "w:rPr", "w:vertAlign") == "superscript"

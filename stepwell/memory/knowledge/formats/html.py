@@ -1,24 +1,58 @@
 """HTML: the words of a page, without its scripts and menus."""
 
+import re
 import warnings
+from collections.abc import Iterator, Set
+from itertools import count
+from typing import NamedTuple
 
 from bs4 import BeautifulSoup, Tag, UnusualUsageWarning
 from markdownify import ATX, MarkdownConverter
 
 from stepwell.core.text import decode_text
 from stepwell.memory.knowledge.formats.markdown import split
-from stepwell.memory.knowledge.limits import MAX_TAGS, LimitError
+from stepwell.memory.knowledge.formats.markup import escaped, in_cell, raised, repeated
+from stepwell.memory.knowledge.limits import MAX_SECTIONS, MAX_TAGS, LimitError
 from stepwell.memory.knowledge.sections import Content
 
 _UNREAD = "title, script, style, noscript, template, svg, nav, a.headerlink, [role=navigation]"
 _MAX_DEPTH = 100
 _MAX_COLSPAN = 10
-_CONVERTER = MarkdownConverter(
+# The converter knows none of these, and would run their words into those beside them.
+_BLOCKS = (
+    "address, aside, center, details, fieldset, figure, footer, form, header, legend, main, summary"
+)
+_CONTROLS = "button, label, option"
+
+
+class _Merged(NamedTuple):
+    text: str
+    width: int
+    last_row: int
+
+
+class _Converter(MarkdownConverter):
+    def escape(self, text: str, parent_tags: Set[str]) -> str:
+        return text if "_inline" in parent_tags else escaped(text)
+
+    def convert_sup(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
+        return raised(text)
+
+    def convert_td(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
+        return f" {in_cell(text)}{' |' * _span(el, 'colspan', _MAX_COLSPAN)}"
+
+    convert_th = convert_td
+
+    def convert_pre(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
+        fence = "`" + max(re.findall("``+", text), key=len, default="``")
+        code = text.strip("\n")
+        return f"\n\n{fence}\n{code}\n{fence}\n\n" if code else ""
+
+
+_CONVERTER = _Converter(
     heading_style=ATX,
     bullets="-",
     strip=["a", "b", "strong", "i", "em"],
-    escape_asterisks=False,
-    escape_underscores=False,
     table_infer_header=True,
 )
 
@@ -29,12 +63,20 @@ def parse(data: bytes, name: str) -> Content:
         raise LimitError(f"more than {MAX_TAGS:,} tags")
     with warnings.catch_warnings(action="ignore", category=UnusualUsageWarning):
         page = BeautifulSoup(markup, "lxml")
-    title = " ".join(page.title.get_text().split()) if page.title else None
+    named = page.select_one("title:not(svg title)")
+    title = " ".join(named.get_text().split()) if named else None
     for element in page.select(_UNREAD):
         element.extract()
     for image in page.select("img"):
         image.replace_with(str(image.get("alt") or ""))
     _tame(page)
+    for element in page.select(_BLOCKS):
+        element.name = "div"
+    for element in page.select(_CONTROLS):
+        element.append(" ")
+    copies = count()
+    for table in page.select("table"):
+        _straighten(page, table, copies)
     return Content(split(_CONVERTER.convert_soup(page), title), {"title": title} if title else {})
 
 
@@ -44,7 +86,42 @@ def _tame(page: Tag) -> None:
     for _ in range(_MAX_DEPTH):
         level = [child for parent in level for child in parent.children if isinstance(child, Tag)]
         for cell in level:
-            if (span := str(cell.get("colspan"))).isdecimal() and int(span) > _MAX_COLSPAN:
-                cell["colspan"] = str(_MAX_COLSPAN)  # The converter writes out every column.
+            if cell.has_attr("colspan"):  # The converter writes out every column.
+                cell["colspan"] = str(_span(cell, "colspan", _MAX_COLSPAN))
     for element in level:
         element.string = element.get_text("\n")
+
+
+def _straighten(page: BeautifulSoup, table: Tag, copies: Iterator[int]) -> None:
+    """A table that only lays out a page becomes blocks. In any other, each row becomes whole."""
+    groups = [table, *table.find_all(("thead", "tbody", "tfoot"), recursive=False)]
+    rows = [row for group in groups for row in group.find_all("tr", recursive=False)]
+    cells = [row.find_all(("td", "th"), recursive=False) for row in rows]
+    names_columns = any(cell.name == "th" for row in cells for cell in row)
+    holds_a_page = not names_columns and table.find(("table", "h1", "h2", "h3"))
+    if holds_a_page or table.get("role") == "presentation":
+        for element in (*groups, *rows, *(cell for row in cells for cell in row)):
+            element.name = "div"
+        return
+    merged: dict[int, _Merged] = {}  # By column.
+    for number, (row, own) in enumerate(zip(rows, cells, strict=True)):
+        merged = {column: it for column, it in merged.items() if it.last_row >= number}
+        column = 0
+        for cell in (*own, None):
+            while above := merged.get(column):
+                if next(copies) > MAX_SECTIONS:
+                    raise LimitError(f"more than {MAX_SECTIONS:,} merged cells")
+                copy = page.new_tag("td", colspan=str(above.width), string=above.text)
+                (cell.insert_before if cell else row.append)(copy)
+                column += above.width
+            if cell:
+                width = _span(cell, "colspan", _MAX_COLSPAN)
+                if (height := _span(cell, "rowspan", len(rows))) > 1:
+                    text = repeated(cell.get_text(" "))
+                    merged[column] = _Merged(text, width, number + height - 1)
+                column += width
+
+
+def _span(cell: Tag, direction: str, most: int) -> int:
+    given = str(cell.get(direction))[:9]
+    return max(1, min(int(given), most)) if given.isdecimal() else 1

@@ -1,6 +1,7 @@
 """Markdown, which HTML and DOCX also become on their way in."""
 
 import re
+import tomllib
 from typing import Any
 
 import yaml
@@ -10,27 +11,43 @@ from pydantic_core import to_jsonable_python
 from stepwell.memory.knowledge.formats.plain import read_text, tidy
 from stepwell.memory.knowledge.sections import Content, Outline, Section
 
-_FRONT_MATTER = re.compile(r"---\n(.{1,8000}?)\n(?:---|\.\.\.)(?:\n|\Z)", re.DOTALL)
+_FRONT_MATTER = re.compile(r"(---|\+\+\+)\n(.{1,8000}?)\n(?:\1|\.\.\.)(?:\n|\Z)", re.DOTALL)
+_FIELD = re.compile(r"[\w-]+(?::| ?=) ")
+_PICTURE = re.compile(r"data:image/[\w.+-]+;base64,[A-Za-z0-9+/=]{100,}")
+_HEADING_MARKUP = (
+    re.compile(r"!\[[^][]*\]\([^()]*\)()"),
+    re.compile(r"(?<!\w)\[([^][]*)\]\([^()]*\)"),
+    re.compile(r"\*\*(\S[^*]*)(?<!\s)\*\*"),
+    re.compile(r" \{#[^{}]*\}$()"),
+    re.compile(r"\\([-.!#()\[\]_*+])"),
+)
 _BLOCKS = MarkdownIt("commonmark").enable("table").disable("inline")
 
 
 def parse(data: bytes, name: str) -> Content:
     text = tidy(read_text(data, name))
-    front = _FRONT_MATTER.match(text)
-    metadata = _fields(front[1]) if front else None
-    if front is None or metadata is None:
+    if (front := _FRONT_MATTER.match(text)) is None:
         return Content(split(text))
-    title = metadata.get("title")
-    return Content(split(text[front.end() :], title if isinstance(title, str) else None), metadata)
+    fields, body = front[2], text[front.end() :]
+    if (metadata := _fields(fields, is_toml=front[1] == "+++")) is not None:
+        title = metadata.get("title")
+        return Content(split(body, title if isinstance(title, str) else None), metadata)
+    if not _FIELD.match(fields):
+        return Content(split(text))
+    note = (
+        f"The front matter of {name} cannot be read, so it is text and not metadata. "
+        "Put quotes around a value that holds a colon, and use no aliases."
+    )
+    return Content(split(f"{fields}\n\n{body}"), notes=[note])
 
 
 def split(text: str, title: str | None = None) -> list[Section]:
     """One section a heading. A heading with nothing under it joins the next section."""
-    text = tidy(text)
+    text = tidy(_PICTURE.sub("", text))
     lines = text.split("\n")
     tokens = _BLOCKS.parse(text)
     headings = [
-        (token.map, int(token.tag[1]), tokens[position + 1].content)
+        (token.map, int(token.tag[1]), _words(tokens[position + 1].content))
         for position, token in enumerate(tokens)
         if token.type == "heading_open" and token.level == 0 and token.map
     ]
@@ -48,17 +65,28 @@ def split(text: str, title: str | None = None) -> list[Section]:
     return [*sections, _section(lines[start:], outline)]
 
 
+def _words(heading: str) -> str:
+    """As a reader would cite it: without its pictures, addresses, bold and anchor."""
+    heading = heading[:2000]
+    for markup in _HEADING_MARKUP:
+        heading = markup.sub(r"\1", heading)
+    return heading
+
+
 def _section(lines: list[str], outline: Outline) -> Section:
     return Section(text="\n".join(lines).strip("\n"), heading=outline.heading, is_markdown=True)
 
 
-def _fields(front_matter: str) -> dict[str, Any] | None:
+def _fields(front_matter: str, *, is_toml: bool) -> dict[str, Any] | None:
     """The fields, or None where the lines are no front matter and so stay part of the text."""
     try:
         # Aliases can unfold a few lines into gigabytes.
-        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(front_matter)):
+        if not is_toml and any(
+            isinstance(token, yaml.AliasToken) for token in yaml.scan(front_matter)
+        ):
             return None
-        fields = to_jsonable_python(yaml.safe_load(front_matter), inf_nan_mode="strings")
+        load = tomllib.loads if is_toml else yaml.safe_load
+        fields = to_jsonable_python(load(front_matter), inf_nan_mode="strings")
     except (yaml.YAMLError, ValueError):
         return None
     return fields if isinstance(fields, dict) else None

@@ -5,6 +5,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import pypdf
@@ -21,6 +22,7 @@ Bookmark = tuple[int, str]
 _LIGATURES = str.maketrans({"ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl"})
 # A font that does not say which characters it draws gives these. To us it is as good as a scan.
 _NO_CHARACTER = re.compile(r"[\x01-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]")
+_AT_MOST_A_PAGE_NUMBER = re.compile(r"\s*(?:\d{1,4}\s*)?")
 _OCR = "Run OCR on it first, with ocrmypdf for example."
 # A scanner may stamp a page with its number or a date, but with no more than that.
 _STAMP_CHARACTERS = 20
@@ -94,13 +96,37 @@ def _bookmarks(
 def _sections(
     text: str, page: int, bookmarks: list[Bookmark], outline: Outline
 ) -> Iterator[Section]:
-    """Cut a page at the lines that its bookmarks name."""
-    for level, title in bookmarks:
-        words = r"\s+".join(map(re.escape, title.split()))
-        line = re.search(rf"^[\d. ]*{words}$", text, re.MULTILINE | re.IGNORECASE)
-        if line and line.start():
-            yield Section(text=text[: line.start()].strip(), heading=outline.heading, page=page)
-            text = text[line.start() :]
+    """Cut a page at the lines that its bookmarks name. A bare heading joins the next section."""
+    starts = _past_contents(text, [title for _, title in bookmarks])
+    begin = body = 0
+    for (level, title), (start, end) in zip(bookmarks, starts, strict=True):
+        if not _AT_MOST_A_PAGE_NUMBER.fullmatch(text, body, start):
+            yield Section(text=text[begin:start].strip(), heading=outline.heading, page=page)
+            begin = start
         outline.enter(level, title)
+        body = end
     if text:
-        yield Section(text=text, heading=outline.heading, page=page)
+        yield Section(text=text[begin:], heading=outline.heading, page=page)
+
+
+def _past_contents(text: str, titles: list[str]) -> list[tuple[int, int]]:
+    """A table of contents on the same page names the titles first, line after line."""
+    starts = _starts(text, titles, 0)
+    adjacent = [at for at, (a, b) in enumerate(pairwise(starts)) if a[1] + 1 == b[0]]
+    if adjacent:
+        first = adjacent[0]
+        later = _starts(text, titles[first:], starts[first + 1][1])
+        if all(start < end for start, end in later[:2]):
+            return starts[:first] + later
+    return starts
+
+
+def _starts(text: str, titles: list[str], position: int) -> list[tuple[int, int]]:
+    """The line of each title in turn. One that is not found takes no room."""
+    spans = []
+    for title in titles:
+        words = r"\s+".join(map(re.escape, title.split()))
+        line = re.compile(rf"^[\d. ]*{words}$", re.MULTILINE | re.IGNORECASE).search(text, position)
+        spans.append(line.span() if line else (position, position))
+        position = spans[-1][1]
+    return spans

@@ -24,7 +24,7 @@ def read_text(data: bytes, name: str) -> str:
 
 def tidy(text: str) -> str:
     """Drop what an editor or a terminal leaves unseen: it would hide where words and lines end."""
-    text = _TERMINAL_COLOUR.sub("", text).replace("\xa0", " ")
+    text = _TERMINAL_COLOUR.sub("", text).replace("\xa0", " ").replace("\xad", "")
     text = "\n".join(line.rstrip() for line in text.split("\n"))
     return re.sub(r"\n{3,}", "\n\n", text).strip("\n")
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from stepwell.core.errors import InvalidInputError
@@ -17,11 +18,13 @@ _DECODER = json.JSONDecoder(strict=False, parse_constant=str)
 
 
 def parse(data: bytes, name: str) -> Content:
-    records = _records(unfenced(read_text(data, name)))
+    records: Iterator[Any] = _records(unfenced(read_text(data, name)))
+    if is_json := name.lower().endswith(".json"):
+        records = chain.from_iterable(map(_unwrapped, records))
     try:
         return Content(within_limits(map(_section, records)))
     except json.JSONDecodeError as error:
-        if name.lower().endswith(".json"):
+        if is_json:
             return code.parse(data, name)  # Many a .json file has comments.
         raise InvalidInputError(
             f"{name} is not valid JSON at line {error.lineno}, column {error.colno}: "
@@ -34,8 +37,22 @@ def _records(text: str) -> Iterator[Any]:
     position = 0
     while (gap := _BETWEEN_RECORDS.match(text, position)) and gap.end() < len(text):
         value, position = _DECODER.raw_decode(text, gap.end())
-        is_batch = isinstance(value, list) and all(isinstance(item, dict) for item in value)
-        yield from value if is_batch else [value]
+        yield from value if _is_batch(value) else [value]
+
+
+def _unwrapped(value: Any) -> list[Any]:
+    """The records of an export such as `{"articles": [...], "count": 2}`, and then the rest."""
+    if not isinstance(value, dict):
+        return [value]
+    rest = {key: item for key, item in value.items() if not _is_batch(item)}
+    # A text or an object beside the list says what its items are about, and must stay with them.
+    if len(value) - len(rest) != 1 or any(isinstance(it, str | dict) for it in rest.values()):
+        return [value]
+    return [*next(filter(_is_batch, value.values())), rest]
+
+
+def _is_batch(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _section(record: Any) -> Section:

@@ -33,6 +33,9 @@ def parse(data: bytes, name: str) -> Content:
     _check_quotes(text, delimiter, name)
     rows = list(islice(_rows(text, delimiter), MAX_SECTIONS + _MAX_TITLE_ROWS + 1))
     start = _header_position(rows)
+    is_in_doubt = _heads_numbers(rows[start + 1 : start + _SAMPLE_ROWS])
+    if is_in_doubt and _is_remark(rows[start], below=rows[start + 1]):
+        start, is_in_doubt = start + 1, False
     if len(rows) < 2 or _is_data(rows[start], below=rows[start + 1]):
         note = f"{name} seems to have no row that names its columns. Its rows are kept as they are."
         sections = within_limits(Section(text=_plain(row)) for row in rows)
@@ -44,6 +47,11 @@ def parse(data: bytes, name: str) -> Content:
         content.notes.append(
             f"{name}: the columns are named by the row {_plain(rows[start])[:80]!r}. "
             "The rows above it are kept as the title, in the metadata."
+        )
+    if is_in_doubt:
+        content.notes.append(
+            f"{name}: the row {_plain(rows[start])[:80]!r} is taken to name the columns. "
+            "If it is a title, and the next row names them, delete it."
         )
     return content
 
@@ -81,8 +89,8 @@ def _check_quotes(text: str, delimiter: str, name: str) -> None:
             next(reader)
         except StopIteration:
             return
-        except csv.Error:
-            if reader.line_num > line or (not next(reader, None) and trimmed.count('"') % 2):
+        except csv.Error as error:
+            if reader.line_num > line or "end of data" in str(error):
                 raise InvalidInputError(
                     f"{name} has a quote at line {line} that is never closed. "
                     'Close it, and write a quote inside a value as "".'
@@ -103,6 +111,19 @@ def _header_position(rows: list[Row]) -> int:
 def _names_columns(row: Row, above: list[Row]) -> bool:
     words = sum(cell[:1].isalpha() for cell in row)
     return all(len(title) == 1 for title in above) or 2 * words > len(row)
+
+
+def _heads_numbers(rows: list[Row]) -> bool:
+    """Whether the first row is all words, of which one stands above nothing but numbers."""
+    if len(rows) < 3 or not all(cell[:1].isalpha() for cell in rows[0]):
+        return False
+    if any(len(row) > len(rows[0]) for row in rows):
+        return False
+    return any(all(map(_NUMERIC.fullmatch, column)) for column in zip(*rows[1:], strict=False))
+
+
+def _is_remark(row: Row, below: Row) -> bool:
+    return len(row) < len(below) or row[0].startswith("# ") or row[0].endswith(":")
 
 
 def _is_data(row: Row, below: Row) -> bool:
