@@ -54,7 +54,7 @@ def advise(
 ) -> None:
     """Say whether a problem needs RAG, long context, memory, a skill or fine-tuning."""
     from stepwell.improve.advice.advise import advise
-    from stepwell.improve.advice.evidence import Evidence, evidence_in
+    from stepwell.improve.advice.evidence import Evidence, read_evidence
 
     situation = situation_of(
         {
@@ -73,7 +73,7 @@ def advise(
             "answer_tokens": answer_tokens,
         }
     )
-    evidence = evidence_in(parse_json("--eval", f"@{evaluation}")) if evaluation else Evidence()
+    evidence = read_evidence(evaluation) if evaluation else Evidence()
     report(advise(situation, evidence), as_json, _show)
 
 

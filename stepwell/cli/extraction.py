@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stepwell.cli.connecting import with_app
-from stepwell.cli.shared import AsJson, out, printable, report
+from stepwell.cli.shared import AsJson, err, out, printable, report
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.files import read_at_most
 
@@ -32,8 +32,10 @@ def suggest(
     """Find work that recurs in the assistant's runs, and that no skill does."""
     from stepwell.improve.extraction import suggestions
 
-    found = with_app(lambda app: suggestions.suggest(app, least=at_least, limit=limit))
+    found, notes = with_app(lambda app: suggestions.suggest(app, least=at_least, limit=limit))
     report(found, as_json, _show_suggestions)
+    for note in notes:
+        err.print(printable(note), soft_wrap=True)
 
 
 @commands.command()

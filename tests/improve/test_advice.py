@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from stepwell.cli.main import app
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.improve.advice.advise import advise
-from stepwell.improve.advice.evidence import Evidence, evidence_in
+from stepwell.improve.advice.evidence import Evidence, evidence_in, read_evidence
 from stepwell.improve.advice.situation import situation_of
 from stepwell.improve.evaluation.results import CaseResult, Diagnosis, Report, compare, summarise
 
@@ -225,3 +225,10 @@ def test_command_prints_the_arithmetic_and_the_same_as_json():
     assert "a month: 50 + 10,000 * 0.0048 = 98" in CliRunner().invoke(app, command).stdout
     printed = json.loads(CliRunner().invoke(app, [*command, "--json"]).stdout)
     assert printed == advice(**FACTS).model_dump(mode="json")
+
+
+@pytest.mark.parametrize("text", ["", "5 of 5 cases pass.", '{"input": 1}\n{"input": 2}', "{}"])
+def test_a_file_that_is_no_report_is_refused_with_how_to_save_one(text, tmp_path):
+    (tmp_path / "report").write_text(text)
+    with pytest.raises(InvalidInputError, match=r"not the report .* --json >"):
+        read_evidence(tmp_path / "report")

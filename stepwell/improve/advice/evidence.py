@@ -1,17 +1,25 @@
 """What an evaluation adds to what the user says."""
 
+import json
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from pydantic import ValidationError
 
 from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell.core.files import read_at_most
 from stepwell.improve.advice.costs import LONG_CONTEXT, RAG, Design
 from stepwell.improve.advice.situation import Problem
 from stepwell.improve.evaluation import figures, intervals
 from stepwell.improve.evaluation.results import SIGNIFICANT, Cause, Report, Result
 
+_MAX_BYTES = 256 * 2**20
+_NO_REPORT = (
+    "--eval is not the report of an evaluation. Save one with "
+    "`stepwell eval SKILL --json > report.json`."
+)
 _PROBLEMS: dict[Cause, Problem] = {
     "retrieval": Problem.FACTS,
     "memory": Problem.CONTINUITY,
@@ -38,6 +46,14 @@ class Evidence:
     remarks: list[str] = field(default_factory=list)
 
 
+def read_evidence(path: Path) -> Evidence:
+    try:
+        data = json.loads(read_at_most(path, _MAX_BYTES, "Evaluate fewer cases."))
+    except (ValueError, RecursionError):
+        raise InvalidInputError(_NO_REPORT) from None
+    return evidence_in(data)
+
+
 def evidence_in(data: Any) -> Evidence:
     if isinstance(data, dict) and data.get("format", 1) != 1:
         raise ConflictError(
@@ -47,10 +63,7 @@ def evidence_in(data: Any) -> Evidence:
     try:
         report = Report.model_validate(data)
     except ValidationError:
-        raise InvalidInputError(
-            "--eval is not the report of an evaluation. Save one with "
-            "`stepwell eval SKILL --json > report.json`."
-        ) from None
+        raise InvalidInputError(_NO_REPORT) from None
     forms = dict(figures.forms(report))
     chunks, whole = forms.get(figures.CHUNKS, report), forms.get(figures.DOCUMENTS)
     retrieves = report.hit_rate is not None or whole is not None

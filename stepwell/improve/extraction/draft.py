@@ -174,6 +174,11 @@ def _usable(recordings: Sequence[Recording]) -> tuple[list[Recording], list[str]
         raise InvalidInputError(
             f"There are {len(usable):,} recordings, and the limit is {MOST_RECORDINGS}. Give fewer."
         )
+    if unasked := [recording.source for recording in usable if not recording.said]:
+        notes.append(
+            f'{unasked[0]} has no message whose role is "user", so an input may have been taken '
+            "for a constant."
+        )
     if len(usable) == 1:
         notes.append(
             "One recording shows no decisions, and cannot tell every input from a constant."

@@ -117,9 +117,9 @@ def _entries(message: Any) -> Iterator[Entry]:
         case {"role": "tool" | "function"} | {"type": "tool"}:
             id = message.get("tool_call_id") or ""
             yield Answered(str(id), _text(message.get("content")), message.get("status") == "error")
-        case {"role": "user"} | {"type": "human"}:
+        case {"role": "user" | "human"} | {"type": "human"}:
             yield from _content(message.get("content"), by_user=True)
-        case {"role": "assistant"} | {"type": "ai"}:
+        case {"role": "assistant" | "ai"} | {"type": "ai"}:
             blocks = list(_content(message.get("content"), by_user=False))
             # LangChain has Anthropic's calls in both places.
             listed = list(_listed_calls(message))

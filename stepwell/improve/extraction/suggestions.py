@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from difflib import SequenceMatcher
+from statistics import mode
 
 from pydantic import BaseModel
 
@@ -41,14 +42,23 @@ class Suggestion(BaseModel):
     """The ones to extract from: newest first, and one of each form before a second of any."""
 
 
-async def suggest(app: App, *, least: int, limit: int) -> list[Suggestion]:
+async def suggest(app: App, *, least: int, limit: int) -> tuple[list[Suggestion], list[str]]:
+    """Also notes on the work that was left out because routing, which can err, has its skill."""
     runs = {r.id: r for r in await app.runs.list(skill=ASSISTANT, status="succeeded", limit=limit)}
     worked = [r for r in recordings_of(runs.values()) if 1 < len(r.calls) <= MOST_CALLS]
-    suggestions = []
+    suggestions, notes = [], []
     for outline, group in _groups([each for each in worked if not each.calls[-1].failed]).items():
-        if len(group) >= least and not await _has_skill(app, group):
-            suggestions.append(_suggestion(outline, group, [runs[each.source] for each in group]))
-    return sorted(suggestions, key=lambda each: -each.count)
+        if len(group) < least or _only_calls_a_skill(group):
+            continue
+        found = _suggestion(outline, group, [runs[each.source] for each in group])
+        if skill := await _fitting_skill(app, group):
+            notes.append(
+                f"{found.name} ({found.count} times) is left out, since its requests route to the "
+                f"skill {skill}. If that does other work, give it `counter_examples` in skill.toml."
+            )
+        else:
+            suggestions.append(found)
+    return sorted(suggestions, key=lambda each: -each.count), notes
 
 
 def _groups(recordings: Sequence[Recording]) -> dict[Outline, list[Recording]]:
@@ -71,15 +81,18 @@ def _label(call: Call) -> str:
     return " ".join([call.callee, *(str(call.arguments[n]).partition(" ")[0] for n in names[:1])])
 
 
-async def _has_skill(app: App, group: Sequence[Recording]) -> bool:
+def _only_calls_a_skill(group: Sequence[Recording]) -> bool:
+    called = {call.tool for recording in group for call in recording.calls}
+    return len(called) == 1 and min(called).startswith("skill_")
+
+
+async def _fitting_skill(app: App, group: Sequence[Recording]) -> str | None:
     """A skill that the work only calls on, among other things, does not do all of it."""
     called = {call.tool for recording in group for call in recording.calls}
-    if len(called) == 1 and min(called).startswith("skill_"):
-        return True
     asked = [each.request[:1000] for each in group if each.request][:_ROUTED]
-    fitting = [(await app.skills.route(request)).skill for request in asked]
-    covered = [name not in (None, ASSISTANT) and f"skill_{name}" not in called for name in fitting]
-    return 2 * sum(covered) > len(asked)
+    routed = [(await app.skills.route(request)).skill for request in asked]
+    fitting = [it for it in routed if it not in (None, ASSISTANT) and f"skill_{it}" not in called]
+    return mode(fitting) if 2 * len(fitting) > len(asked) else None
 
 
 def _suggestion(outline: Outline, group: Sequence[Recording], runs: Sequence[Run]) -> Suggestion:

@@ -92,4 +92,6 @@ async def test_skill_extracted_from_runs_rolls_back_another_release_through_the_
         *(f"deploy 2.3.0 on web-{number}" for number in (1, 2, 3)),
     ]
     assert all(each == {"release": "2.3.0", "error": None} for each in api.shop.health().values())
-    assert (await stack.cli("skills", "suggest", "--json")).json == []
+    again = await stack.cli("skills", "suggest", "--json")
+    assert again.json == []
+    assert "route to the skill roll-back-shop" in again.stderr

@@ -52,10 +52,15 @@ FILES = {
     "LangChain": json.dumps(
         dumpd(convert_to_messages([{"content": ""} | each for each in CHAT["messages"]]))
     ).encode(),
+    "roles": json.dumps(CHAT).replace('"user"', '"human"').replace('"assistant"', '"ai"').encode(),
     "Responses": json.dumps(
         {"input": [*REQUEST, *responses("a", "Error: busy"), *responses("b", "paid")]}
     ).encode(),
 }
+
+
+def test_a_transcript_without_its_request_is_mentioned(tmp_path):
+    assert 'role is "user"' in Drafted(tmp_path, {"messages": CHAT["messages"][1:]}).notes[0]
 
 
 @pytest.mark.parametrize("shape", FILES)
