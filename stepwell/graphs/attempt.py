@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -56,6 +56,7 @@ class Attempt:
         self.has_trace = False
         self.unlogged_start: dict[str, Any] | None = None
         self.pauses: dict[str, Pause] = {}
+        self.failures_met: defaultdict[str, int] = defaultdict(int)
         self._paused_callers: dict[object, Pause] = {}
         self.scope: str = scope or (parent.scope if parent else step.id)
         # By key, the attempt whose call holds it; None once a failed call has let it go.
@@ -67,10 +68,6 @@ class Attempt:
     def seats(self) -> Seats:
         """For the steps below this one. Most have none."""
         return Seats(self.host.capacity)
-
-    @cached_property
-    def failures_met(self) -> Counter[str]:
-        return Counter()
 
     def claim(self, *identity: object) -> str:
         """A key that the same call gets in every replay, and identical calls get in turn."""

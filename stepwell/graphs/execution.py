@@ -73,7 +73,7 @@ class Execution:
         self._request = request
         self._progress = Progress(host, asyncio.get_running_loop())
         self._steps = Steps(self._progress, context_keys(graph), self.stop)
-        self._streaming = Streaming(host.chunks)
+        self._streaming = Streaming(graph, host.chunks)
         self._task: asyncio.Task[Outcome] | None = None
         self._is_stopped = False
 
@@ -156,12 +156,11 @@ class Execution:
     async def _stream(self, input: Any, config: RunnableConfig) -> Outcome:
         keys, steering = self._graph.output_channels, self._request.steering
         await self._streaming.run(
-            self._graph,
             input,
             config,
             context=self._request.context,
             # A stream shows the whole state, as it does outside a run.
-            output_keys=None if self._streaming.modes else keys,
+            output_keys=None if self._streaming.recorded else keys,
             interrupt_before=steering.interrupt_before,
             interrupt_after=steering.interrupt_after,
             durability="sync",
@@ -169,16 +168,26 @@ class Execution:
         )
         root = self._steps.root
         assert root is not None
-        output = root.values
         config["configurable"].pop("checkpoint_id", None)  # The run has moved on from there.
         if root.is_at_breakpoint or self._steps.has_paused:
             pauses = list(self._progress.pauses.values())
             await self._journal_children(pauses)
-            self._streaming.note_pause(output, keys)
+            self._streaming.note_pause(root.values, keys)
             return Paused(pauses or [await self._next_steps_question(config)])
+        if not root.has_ended:
+            return self._unheard_pause()
+        output = root.values if (last := self._streaming.last_values) is None else last
         if not isinstance(keys, str):
             output = {key: output[key] for key in keys if key in output}
         return Succeeded(plain(output))
+
+    def _unheard_pause(self) -> Failed:
+        """LangGraph stops for a `@task`'s pause even if the step that called it went on."""
+        steps = "".join(f", step {pause.step!r}" for pause in [*self._progress.pauses.values()][:1])
+        return Failed(
+            f"Skill {self._host.run.skill!r}{steps}: a @task paused, and its caller went on. "
+            "Await the task, and let GraphInterrupt pass."
+        )
 
     async def _journal_children(self, pauses: list[Pause]) -> None:
         """So that a replay which calls with other input is not taken for a further call."""

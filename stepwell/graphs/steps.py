@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -35,6 +35,7 @@ from stepwell.graphs.seats import Seats
 log = structlog.get_logger()
 
 _FAILED_STEP = "_stepwell_step"
+_TIMED_START_SECONDS = 0.05
 
 
 def failed_step(error: BaseException) -> str | None:
@@ -154,11 +155,20 @@ class Steps:
         with self._attempt(task, parent, config) as (attempt, prepared):
             # A step that was quick the last time logs its start with its end, in one write.
             if attempt.step.name not in self._host.quick_steps:
-                await self._host.events.flush()
+                await self._store_start(task)
             result = await self.bodies.run(attempt, task, runner, prepared)
             if attempt.has_trace:
                 await self._host.events.flush()
             return result
+
+    async def _store_start(self, task: Task) -> None:
+        """So that the log names a step that goes on to kill its worker."""
+        if not task.has_timeout:
+            await self._host.events.flush()
+            return
+        # The node's own timeout is already running, and an outage must not use it up.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._host.events.flush(), _TIMED_START_SECONDS)
 
     @contextmanager
     def _attempt(

@@ -22,7 +22,7 @@ end
 local has_progressed = false
 for i = 7 + 2 * math.max(logged - before, 0), #ARGV, 2 do
   local header = cjson.decode(ARGV[i])
-  -- An event is dated by when it happened, but never before an earlier one.
+  -- An event is dated by when it happened, but never before the last status or step's event.
   at = math.max(at, now - (header.age or 0))
   if header.type == 'step_started' then
     header.attempt = redis.call('HINCRBY', run .. ':steps', header.task, '1')

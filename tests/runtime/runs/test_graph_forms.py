@@ -239,3 +239,41 @@ async def test_whatever_a_step_raises_fails_its_run_alone(stack, kind, statement
     assert run.status == "failed"
     assert cause in run.error
     assert (await stack.run("def work(state): pass")).status == "succeeded"
+
+
+@pytest.mark.parametrize(("channel", "value"), [("EphemeralValue", 1), ("Topic(int)", [1])])
+async def test_output_keeps_a_value_that_lasts_one_step_as_invoke_does(stack, channel, value):
+    run = await stack.run(f"""
+        from langgraph.channels import EphemeralValue, Topic
+        class Brief(TypedDict):
+            found: Annotated[Any, {channel}]
+        steps = [("find", lambda _: {{"found": 1}}), ("tidy", lambda _: None)]
+        graph = StateGraph(Brief).add_sequence(steps).add_edge(START, "find")
+    """)
+    assert run.output == {"found": value}
+
+
+async def test_run_that_langgraph_stops_for_a_swallowed_interrupt_does_not_succeed(stack):
+    run = await stack.run("""
+        @task
+        async def approve(): interrupt("Go on?")
+        async def first(state): await asyncio.gather(approve(), return_exceptions=True)
+        def second(state): mark("second")
+    """)
+    assert (run.status, stack.marks) == ("failed", [])
+    assert "'first/approve'" in run.error and "Await" in run.error
+
+
+async def test_callback_that_one_attempt_adds_is_gone_in_the_next(stack):
+    run = await stack.run("""
+        from langchain_core.callbacks import BaseCallbackHandler
+        class Mine(BaseCallbackHandler):
+            ignore_chain = True
+        def work(state, config):
+            config["callbacks"].add_handler(Mine())
+            mark(str(sum(isinstance(each, Mine) for each in config["callbacks"].handlers)))
+            raise ConnectionError
+        again = RetryPolicy(initial_interval=0, jitter=False, max_attempts=2)
+        graph = StateGraph(State).add_node(work, retry_policy=again).add_edge(START, "work")
+    """)
+    assert (run.status, stack.marks) == ("failed", ["1", "1"])

@@ -51,6 +51,25 @@ async def test_effect_that_ends_during_an_outage_is_recorded_after_it(own_stack,
     assert ((await stack.wait(run)).status, stack.marks) == ("succeeded", ["gate", "paid"])
 
 
+async def test_outage_as_a_node_starts_does_not_use_up_its_timeout(own_stack, own_redis):
+    stack = await own_stack(redis_url=own_redis.url)
+    stack.worker()
+    run = await stack.submit("""
+        async def work(state):
+            mark("work")
+            await asyncio.sleep(0.15)  # Not quick, so its next start is to be logged first.
+            if times_marked("work") == 1: raise ConnectionError
+        again = RetryPolicy(initial_interval=1, jitter=False, max_attempts=2)
+        graph = StateGraph(State).add_node(work, retry_policy=again, timeout=2)
+        graph.add_edge(START, "work")
+    """)
+    await stack.marked("work")
+    own_redis.kill()
+    await stack.marked("work", times=2)
+    own_redis.start()
+    assert (await stack.wait(run)).status == "succeeded"
+
+
 async def test_idle_worker_stops_on_sigterm_while_redis_is_away(own_stack, own_redis):
     stack = await own_stack(redis_url=own_redis.url)
     worker = stack.worker()
