@@ -21,6 +21,7 @@ from pathlib import Path
 
 from stepwell import connect
 
+SIZES = (150, 3, 2, 1)
 SMALL_LIBRARIES = 10
 STRANGERS_PER_SMALL_LIBRARY = 100
 
@@ -60,7 +61,7 @@ def rates(outcomes, threshold):
     return f"{statistics.mean(inside):.3f} / {statistics.mean(outside):.3f}"
 
 
-async def main(path, split, thresholds):
+async def main(path, split, thresholds, skills):
     data = json.loads(path.read_text())
     train = defaultdict(list)
     for text, intent in data["train"]:
@@ -72,20 +73,20 @@ async def main(path, split, thresholds):
         "10 examples, the first": {i: texts[:10] for i, texts in train.items()},
         "descriptions alone": {i: [] for i in train},
     }
-    libraries = {
-        "150 skills": [(list(train), strangers)],
-        "3 skills": [
-            (draw.sample(list(train), 3), draw.sample(strangers, STRANGERS_PER_SMALL_LIBRARY))
+    libraries = {150: [(list(train), strangers)]} | {
+        size: [
+            (draw.sample(list(train), size), draw.sample(strangers, STRANGERS_PER_SMALL_LIBRARY))
             for _ in range(SMALL_LIBRARIES)
-        ],
+        ]
+        for size in SIZES[1:]
     }
-    print("library | texts | accuracy / recall | median ms", *thresholds, sep=" | ")
+    print("skills | texts | accuracy / recall | median ms", *thresholds, sep=" | ")
     with tempfile.TemporaryDirectory() as home:
         async with connect(home=home):  # Keeps Redis up between libraries.
-            for size, draws in libraries.items():
+            for size in skills:
                 for variant, examples in variants.items():
                     outcomes = []
-                    for intents, outside in draws:
+                    for intents, outside in libraries[size]:
                         requests = [row for row in data[split] if row[1] in intents] + outside
                         outcomes += await measure(home, {i: examples[i] for i in intents}, requests)
                     median = statistics.median(seconds for *_, seconds in outcomes) * 1000
@@ -106,5 +107,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", type=Path)
     parser.add_argument("--split", choices=["val", "test"], default="val")
+    parser.add_argument("--skills", type=int, nargs="+", choices=SIZES, default=SIZES)
     parser.add_argument("--thresholds", type=float, nargs="*", default=[], help="others to show")
     asyncio.run(main(**vars(parser.parse_args())))

@@ -23,6 +23,7 @@ Vectors = NDArray[np.float32]
 
 # Chosen on the validation split of CLINC150; see bench/clinc.py.
 _SHORTLIST = 10
+_FEWEST_RIVALS = 3
 _TEXTS_PER_SKILL = 16
 _SHARPNESS = 1.5
 _WORDING_WEIGHT = 0.2
@@ -138,10 +139,17 @@ def _shares(text: str, request: Vectors, profiles: Sequence[Profile]) -> list[fl
             owners.append(owner)
             vectors.append(profile.inside[at])
             wordings.append(profile.wording[at])
+    # Even an unrelated request hands out some weight, which a lone skill would get all of. So
+    # absent rivals are stood in for, by texts that are like no other.
+    for _ in range((_FEWEST_RIVALS - len(profiles)) * owners.count(0)):
+        owners.append(len(profiles))
+        vectors.append(np.zeros_like(request))
+        wordings.append(set())
     meaning = np.stack(vectors)
     kernel = np.exp(_SHARPNESS * (meaning @ meaning.T - 1)) + _WORDING_WEIGHT * _overlap(wordings)
+    np.fill_diagonal(kernel, 1 + _WORDING_WEIGHT)
     weights = np.linalg.solve(kernel[1:, 1:] + _RIDGE * np.eye(len(owners)), kernel[0, 1:])
-    return [float(share) for share in np.bincount(owners, weights)]
+    return [float(share) for share in np.bincount(owners, weights)[: len(profiles)]]
 
 
 def _wording(text: str) -> set[str]:

@@ -72,6 +72,13 @@ async def test_descriptions_alone_pick_a_skill_or_decline(three_skills, router):
     assert "refund" not in (await router.route("I want my money back", exclude=["refund"])).scores
 
 
+async def test_lone_skill_does_not_get_every_request_for_want_of_rivals(add, router):
+    await add("expense", "Pay an expense claim. Use when someone wants money back for work costs.")
+    assert (await router.route("reimburse my train ticket")).skill == "expense"
+    for request in ("reset my password", "book a meeting room"):
+        assert (await router.route(request)).skill is None
+
+
 async def test_examples_widen_a_boundary_and_counter_examples_narrow_it(three_skills, add, router):
     async def routes():
         texts = ("the vase arrived smashed", "tell me about your refund policy", "refund my order")
