@@ -36,6 +36,8 @@ class Progress:
     """A question for each effect that was cancelled midway and is not safe to call again."""
     refused: list[str] = field(default_factory=list)
     """The questions whose answers `interrupt(response_schema=...)` turned down."""
+    failed_on_answers: set[str] = field(default_factory=set)
+    """The steps that failed after `interrupt()` gave them an answer, which may be the cause."""
     failures_met: Counter[str] = field(default_factory=Counter)
     """How often each effect has raised, in earnest or from the journal."""
     is_traced: bool = field(default_factory=tracing.is_on)

@@ -269,6 +269,11 @@ class Execution:
         if not (isinstance(error, StepwellError) and message.startswith(skill)):
             place = (f", step {step!r}" if step else "") + source_line(error)
             message = f"{skill}{place}: {message}"
+        if step in self._progress.failed_on_answers:
+            message += (
+                "\nA retry gives this step the same answer to its interrupt(). If that answer "
+                f"is at fault, `stepwell runs fork {self._host.run.id}` asks again."
+            )
         return Failed(message, error)
 
     def _past_limit(self, cause: str, setting: str) -> Failed:

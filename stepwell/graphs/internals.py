@@ -105,6 +105,11 @@ class Task:
         internal = ("__", "branch:", "join:")
         return {key: value for key, value in writes.items() if not key.startswith(internal)}
 
+    @property
+    def was_answered(self) -> bool:
+        """Whether one of its own `interrupt()` calls was given an answer."""
+        return bool(self._task.config["configurable"][names.CONFIG_KEY_SCRATCHPAD].resume)
+
     def last_question(self) -> str:
         """The id of the last `interrupt()` that was given an answer."""
         answers = self._task.config["configurable"][names.CONFIG_KEY_SCRATCHPAD].resume

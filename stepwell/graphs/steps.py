@@ -208,6 +208,8 @@ class Steps:
                 if is_invalid_resume(error) and not failed_step(error):
                     self._progress.refused.append(task.last_question())
                 self._stopped(attempt, error, is_saved=is_saved)
+                if failed_step(error) == name and task.was_answered:
+                    self._progress.failed_on_answers.add(name)
                 raise
             else:
                 self._finished(attempt, task)

@@ -137,6 +137,18 @@ async def test_context_that_the_graph_cannot_take_is_refused_at_submit(stack):
     assert await stack.runs.list(skill=skill) == []
 
 
+async def test_step_that_fails_on_its_answer_says_that_a_fork_asks_again(stack):
+    run = await stack.run('def work(state): return {"result": interrupt("go?")["ok"]}')
+    failed = await stack.answer(run, True)
+    assert f"`stepwell runs fork {run.id}` asks again" in failed.error
+    fork = await stack.wait(await stack.runs.fork(run.id))
+    assert (await stack.answer(fork, {"ok": 1})).output["result"] == 1
+
+
+async def test_failure_with_no_answer_behind_it_suggests_no_fork(stack):
+    assert "fork" not in (await stack.run("def work(state): 1 / 0")).error.partition(":")[2]
+
+
 async def test_command_routes_also_from_a_subgraph_to_its_parent(stack):
     run = await stack.run("""
         def leave(state): return Command(graph=Command.PARENT, goto="last", update={"log": ["in"]})
