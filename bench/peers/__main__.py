@@ -14,7 +14,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench.peers.contestants import CONTESTANTS, DEFAULTS
+from bench.peers.contestants import CONTESTANTS
 from bench.peers.install import PREFIX
 from bench.peers.machine import describe_machine
 from bench.peers.plot import draw
@@ -92,7 +92,7 @@ def positive(kind):
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.peers", description=__doc__)
     option = parser.add_argument
-    option("--contestants", nargs="+", choices=CONTESTANTS, default=DEFAULTS)
+    option("--contestants", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     option("--rounds", type=positive(int), default=5)
     option("--seconds", type=positive(float), default=2, help="of load; half that one at a time")
     option("--at-once", type=positive(int), default=32)

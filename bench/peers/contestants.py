@@ -131,4 +131,3 @@ CONTESTANTS = {
     "aegra-redis": Contestant("Aegra, Redis workers", partial(aegra, with_redis=True), True),
 }
 # The slower form of DBOS runs only on request.
-DEFAULTS = [name for name in CONTESTANTS if name != "dbos-async"]
