@@ -12,7 +12,7 @@ import typer
 from stepwell.cli.connecting import with_tenant
 from stepwell.cli.serve import HOST, PORT, Host, Port
 from stepwell.config.logging import configure_logging
-from stepwell.core.tracing import finish_exporting
+from stepwell.core.exiting import tidy_up
 
 if TYPE_CHECKING:
     from stepwell.runtime.backend import Tenant
@@ -29,13 +29,9 @@ def dev(
     """Run the services, a worker and the server, and publish each skill as you save it."""
     environment = dict(os.environ)  # Before .env is added, so that a restart reads that anew.
     if listener := with_tenant(lambda tenant: _serve(tenant, host, port, inherited)):
-        from stepwell.graphs.loading import discard_workspace
-
-        discard_workspace()
-        finish_exporting()
+        tidy_up()
         # The socket stays open, so a request that comes during the restart only has to wait.
         listener.set_inheritable(True)
-        sys.stdout.flush()
         command = ["-P", "-m", "stepwell", "dev", "--inherited", str(listener.fileno())]
         os.execve(sys.executable, [sys.executable, *command], environment)
 

@@ -3,7 +3,7 @@
 import io
 import sys
 from importlib.metadata import version
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -31,7 +31,7 @@ from stepwell.cli.contents import Contents
 from stepwell.cli.shared import err, printable
 from stepwell.config.logging import configure_logging
 from stepwell.core.errors import StepwellError
-from stepwell.core.loops import exit_despite_threads
+from stepwell.core.exiting import exit_despite_threads
 
 app = typer.Typer(
     cls=Contents, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -79,13 +79,6 @@ def main() -> None:
         app()
     except StepwellError as error:
         err.print(printable(error), soft_wrap=True)
-        _exit(1)
+        exit_despite_threads(1)
     except SystemExit as ending:
-        _exit(ending.code)
-
-
-def _exit(code: int | str | None) -> NoReturn:
-    # An exit that gives up on a stuck step skips Python's own clean-up.
-    if discard := getattr(sys.modules.get("stepwell.graphs.loading"), "discard_workspace", None):
-        discard()
-    exit_despite_threads(code)
+        exit_despite_threads(ending.code)

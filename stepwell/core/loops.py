@@ -2,18 +2,13 @@
 
 import asyncio
 import gc
-import os
-import sys
 import threading
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, NoReturn, TypeVar
-
-from stepwell.core.tracing import finish_exporting
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_EXIT_SECONDS = 2
 _ALLOCATIONS_A_COLLECTION = 50_000
 
 
@@ -51,18 +46,6 @@ def tune_for_serving() -> None:
     """
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
-
-
-def exit_despite_threads(code: int | str | None) -> NoReturn:
-    """Python would wait for a sync step that was given up on, perhaps for ever."""
-    finish_exporting()
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
-            stream.flush()
-    backstop = threading.Timer(_EXIT_SECONDS, os._exit, [code if isinstance(code, int) else 0])
-    backstop.daemon = True
-    backstop.start()
-    sys.exit(code)
 
 
 class LoopThread:

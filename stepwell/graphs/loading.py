@@ -30,6 +30,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
+from stepwell.core import exiting
 from stepwell.core.errors import SkillError, StepwellError
 from stepwell.graphs.factories import FactoryRuntime, build
 from stepwell.graphs.projects import classes_of, import_project_module
@@ -166,13 +167,9 @@ def _with_graph(skill: LoadedSkill) -> LoadedSkill:
 @cache
 def _workspace() -> tempfile.TemporaryDirectory[str]:
     """Private to this process, so that nothing one worker writes there reaches another."""
-    return tempfile.TemporaryDirectory(prefix="stepwell-skills-", ignore_cleanup_errors=True)
-
-
-def discard_workspace() -> None:
-    """For a process that ends without Python's own clean-up."""
-    if _workspace.cache_info().currsize:
-        _workspace().cleanup()
+    folder = tempfile.TemporaryDirectory(prefix="stepwell-skills-", ignore_cleanup_errors=True)
+    exiting.chores.append(folder.cleanup)
+    return folder
 
 
 def _unpack(folder: SkillFolder) -> Path:

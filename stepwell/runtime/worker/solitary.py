@@ -15,9 +15,8 @@ from contextlib import suppress
 
 from stepwell.config.logging import configure_logging
 from stepwell.config.settings import Settings
-from stepwell.core.loops import exit_despite_threads
+from stepwell.core.exiting import exit_despite_threads
 from stepwell.core.tracing import export_if_configured
-from stepwell.graphs.loading import discard_workspace
 from stepwell.runtime.backend import Backend, Tenant, open_backend
 from stepwell.runtime.queue import Wakeup
 from stepwell.runtime.worker.capacity import Room, Seat
@@ -100,5 +99,4 @@ if __name__ == "__main__":
     export_if_configured()
     threading.Thread(target=_leave_with_parent, args=[given.drain_seconds], daemon=True).start()
     asyncio.run(_take_a_step(given, Wakeup(*json.loads(sys.argv[1]))))
-    discard_workspace()
     exit_despite_threads(0)
