@@ -24,7 +24,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy, _interrupt_id
 
 from stepwell.graphs.amendments import rehearse, stacked
-from stepwell.graphs.node_internals import call_node, with_own_callbacks
+from stepwell.graphs.node_internals import call_node
 from stepwell.graphs.numbering import Numbering
 
 INTERRUPT: str = names.INTERRUPT
@@ -162,8 +162,6 @@ class Task:
     def aretry(
         self, attempt: Callable[[RunnableConfig], Awaitable[Any]], policies: Policies
     ) -> Awaitable[Any]:
-        if policies:
-            attempt = with_own_callbacks(attempt)
         return _retry.arun_with_retry(self._as(attempt), policies, False, self._configurable)
 
     def _as(self, attempt: Callable[[RunnableConfig], Any]) -> PregelExecutableTask:
