@@ -183,9 +183,10 @@ class Execution:
 
     def _unheard_pause(self) -> Failed:
         """LangGraph stops for a `@task`'s pause even if the step that called it went on."""
-        steps = "".join(f", step {pause.step!r}" for pause in [*self._progress.pauses.values()][:1])
+        first = next(iter(self._progress.pauses.values()), None)
+        step = f", step {first.step!r}" if first else ""
         return Failed(
-            f"Skill {self._host.run.skill!r}{steps}: a @task paused, and its caller went on. "
+            f"Skill {self._host.run.skill!r}{step}: a @task paused, and its caller went on. "
             "Await the task, and let GraphInterrupt pass."
         )
 
