@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.files import read_at_most
+from stepwell.core.text import decode_text
 from stepwell.improve.advice.costs import LONG_CONTEXT, RAG, Design
 from stepwell.improve.advice.situation import Problem
 from stepwell.improve.evaluation import figures, intervals
@@ -47,8 +48,9 @@ class Evidence:
 
 
 def read_evidence(path: Path) -> Evidence:
+    text = decode_text(read_at_most(path, _MAX_BYTES, "Evaluate fewer cases."), str(path))
     try:
-        data = json.loads(read_at_most(path, _MAX_BYTES, "Evaluate fewer cases."))
+        data = json.loads(text)
     except (ValueError, RecursionError):
         raise InvalidInputError(_NO_REPORT) from None
     return evidence_in(data)
