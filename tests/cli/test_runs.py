@@ -56,23 +56,24 @@ def test_project_runs_pauses_fails_and_is_mended_with_no_worker_or_service(proje
     assert_refused(project("run", "broken").wait(), "graph.py, line 2", "Install the package")
 
 
-def test_interrupted_command_keeps_its_run(project, tmp_path):
+def run_into_a_step(project, tmp_path, header, waiting):
     started = tmp_path / "started"
-    source = f"async def work(state): open({str(started)!r}, 'w').close(), await asyncio.sleep(600)"
+    source = f"{header} work(state): open({str(started)!r}, 'w').close(), {waiting}"
     write_skill(tmp_path / "skills/slow", source)
     command = project("run", "slow", STEPWELL_DRAIN_SECONDS="0")
     wait_until(started.exists, "the step to start")
+    return command
+
+
+def test_interrupted_command_keeps_its_run(project, tmp_path):
+    command = run_into_a_step(project, tmp_path, "async def", "await asyncio.sleep(600)")
     command.send(signal.SIGINT)
     assert (command.wait().code, "Traceback" in command.stderr) == (130, False)
     assert [run["status"] for run in project("runs", "list", "--json").wait().json] == ["queued"]
 
 
 def test_exit_that_gives_up_on_a_stuck_step_leaves_no_temporary_folder(project, tmp_path):
-    started = tmp_path / "started"
-    source = f"def work(state): open({str(started)!r}, 'w').close(), time.sleep(600)"
-    write_skill(tmp_path / "skills/stuck", source)
-    command = project("run", "stuck", STEPWELL_DRAIN_SECONDS="0")
-    wait_until(started.exists, "the step to start")
+    command = run_into_a_step(project, tmp_path, "def", "time.sleep(600)")
     assert list(tmp_path.glob(".command-*/stepwell-skills-*"))
     command.send(signal.SIGINT)
     assert command.wait().code == 130
