@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from stepwell.graphs.agent.direct import call_tool
     from stepwell.graphs.attempt import blocking, current_run
     from stepwell.graphs.context import build_context, recall, remember, remember_turns, retrieve
-    from stepwell.graphs.effects import effect, effect_key
+    from stepwell.graphs.journal.effects import effect, effect_key
+    from stepwell.graphs.journal.pauses import ask, call_skill, pause_for
     from stepwell.graphs.models import chat_model
     from stepwell.graphs.nodes import recall_node, retrieve_node
-    from stepwell.graphs.pauses import ask, call_skill, pause_for
     from stepwell.runtime.records import Event, Question, Run
 
 __all__ = [
@@ -75,10 +75,10 @@ _MODULES = {
     "graphs.agent.direct": ("call_tool",),
     "graphs.attempt": ("blocking", "current_run"),
     "graphs.context": ("build_context", "recall", "remember", "remember_turns", "retrieve"),
-    "graphs.effects": ("effect", "effect_key"),
+    "graphs.journal.effects": ("effect", "effect_key"),
     "graphs.models": ("chat_model",),
     "graphs.nodes": ("recall_node", "retrieve_node"),
-    "graphs.pauses": ("ask", "call_skill", "pause_for"),
+    "graphs.journal.pauses": ("ask", "call_skill", "pause_for"),
     "runtime.records": ("Event", "Question", "Run"),
 }
 

@@ -45,3 +45,11 @@ class WaitTimeoutError(StepwellError, TimeoutError):
 
 class FencedError(StepwellError):
     """A worker wrote to a run that it no longer holds, and the write was refused."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for a person: our own message, or another error's class and text."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe, error.exceptions[:5]))
+    text = str(error) if isinstance(error, StepwellError) else f"{type(error).__name__}: {error}"
+    return text[:4000].removesuffix(": ")

@@ -9,7 +9,7 @@ from langgraph.errors import GraphDrained, GraphRecursionError, NodeTimeoutError
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from stepwell.core.errors import FencedError, StepwellError
+from stepwell.core.errors import FencedError, StepwellError, describe
 from stepwell.core.inside import inside_step
 from stepwell.core.loops import run_on
 from stepwell.core.plain import fingerprint, plain
@@ -19,7 +19,7 @@ from stepwell.graphs.compiling import CompiledGraph, context_keys
 from stepwell.graphs.host import Host, Pause
 from stepwell.graphs.model_events import ModelEvents
 from stepwell.graphs.steering import Steering
-from stepwell.graphs.steps import Steps, describe, failed_step
+from stepwell.graphs.steps import Steps, failed_step
 from stepwell.graphs.streaming import Streaming
 from stepwell.graphs.tally import source_line
 

@@ -24,8 +24,8 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy, _interrupt_id
 
 from stepwell.graphs.amendments import rehearse, stacked
+from stepwell.graphs.journal.numbering import Numbering
 from stepwell.graphs.node_internals import call_node
-from stepwell.graphs.numbering import Numbering
 
 INTERRUPT: str = names.INTERRUPT
 

@@ -18,9 +18,8 @@ from langchain_core.exceptions import (
 from langchain_core.language_models import BaseChatModel
 from tenacity import AsyncRetrying, RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
-from stepwell.core.errors import UnavailableError
+from stepwell.core.errors import UnavailableError, describe
 from stepwell.graphs.attempt import current_attempt
-from stepwell.graphs.steps import describe
 
 MODEL_NAME = "stepwell_model"
 """The key of a model's `metadata` that holds its `provider:model`."""

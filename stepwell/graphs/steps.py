@@ -23,7 +23,7 @@ from langgraph.runtime import RunControl
 from langgraph.types import Interrupt, RetryPolicy
 
 from stepwell.config import limits
-from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
+from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError, describe
 from stepwell.core.plain import json_size, plain
 from stepwell.graphs.attempt import Attempt, Progress, active
 from stepwell.graphs.bodies import Bodies
@@ -41,13 +41,6 @@ _TIMED_START_SECONDS = 0.05
 def failed_step(error: BaseException) -> str | None:
     """The innermost step that `error` came from."""
     return getattr(error, _FAILED_STEP, None)
-
-
-def describe(error: BaseException) -> str:
-    if isinstance(error, BaseExceptionGroup):
-        return "; ".join(map(describe, error.exceptions[:5]))
-    text = str(error) if isinstance(error, StepwellError) else f"{type(error).__name__}: {error}"
-    return text[:4000].removesuffix(": ")
 
 
 class Steps:

@@ -9,13 +9,12 @@ from langgraph.channels import AnyValue, EphemeralValue, Topic
 from langgraph.config import get_config
 
 from stepwell.config import limits
-from stepwell.core.errors import SkillError
+from stepwell.core.errors import SkillError, describe
 from stepwell.core.plain import strictly_plain
 from stepwell.graphs import internals, stream_internals
 from stepwell.graphs.attempt import active
 from stepwell.graphs.compiling import CompiledGraph
 from stepwell.graphs.host import Chunks
-from stepwell.graphs.steps import describe
 
 
 class Streaming:

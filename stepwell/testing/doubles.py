@@ -18,9 +18,9 @@ from langgraph.store.memory import InMemoryStore
 from stepwell.core.errors import GrantError, InvalidInputError
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
-from stepwell.graphs.effects import effect_names
 from stepwell.graphs.grants import require_store
 from stepwell.graphs.host import Answer, Entry, GiveBack, Pause, StepRef
+from stepwell.graphs.journal.effects import effect_names
 from stepwell.memory.facts.messages import Conversation, Recall, Remember
 from stepwell.memory.knowledge.messages import Query
 from stepwell.runtime.records import Event, Question

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from stepwell.core.schemas import misfit
 from stepwell.graphs.agent.tool import Tool, as_effect, as_text, clipped, object_of, tool_name
 from stepwell.graphs.attempt import Attempt
-from stepwell.graphs.pauses import call_skill
+from stepwell.graphs.journal.pauses import call_skill
 from stepwell.skills.manifest import access_to
 from stepwell.skills.version import SkillVersion
 

@@ -5,13 +5,12 @@ from typing import Any
 from langchain_core.messages import ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp
 
-from stepwell.core.errors import FencedError, GrantError, SkillError, UnavailableError
+from stepwell.core.errors import FencedError, GrantError, SkillError, UnavailableError, describe
 from stepwell.core.tool_results import error_in
 from stepwell.graphs.agent.activation import Offer
 from stepwell.graphs.agent.tool import Arguments, Tool, as_text
 from stepwell.graphs.attempt import Attempt
-from stepwell.graphs.pauses import ask
-from stepwell.graphs.steps import describe
+from stepwell.graphs.journal.pauses import ask
 
 # These are for an operator to mend. A model could only try to talk its way round them.
 NOT_THE_TOOLS_FAULT = (GraphBubbleUp, FencedError, GrantError, SkillError, UnavailableError)

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
-from stepwell.core.errors import GrantError, ToolError
+from stepwell.core.errors import GrantError, ToolError, describe
 from stepwell.core.plain import plain
 from stepwell.core.schemas import misfit
 from stepwell.core.tool_results import error_in, parsed
@@ -17,7 +17,6 @@ from stepwell.graphs.agent.tool import as_text
 from stepwell.graphs.agent.toolbox import Toolbox
 from stepwell.graphs.attempt import current_attempt
 from stepwell.graphs.loading import LoadedSkill
-from stepwell.graphs.steps import describe
 from stepwell.skills.names import suggestion
 
 _CUT_JSON = re.compile(r'(?s)\s*(?:\{\s*"|\[\s*["{[]|\[\s*-?[\d.]+,).*?\n\[\.\.\. ')

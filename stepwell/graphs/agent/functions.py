@@ -10,7 +10,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from stepwell.core.errors import SkillError
 from stepwell.graphs.agent.tool import Tool, as_effect, tool_name
-from stepwell.graphs.effects import is_effect
+from stepwell.graphs.journal.effects import is_effect
 from stepwell.graphs.loading import LoadedSkill, blaming
 from stepwell.skills.manifest import access_to
 from stepwell.skills.source import TOOLS

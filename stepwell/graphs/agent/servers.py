@@ -14,11 +14,10 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
 from stepwell.config.models import McpServer
-from stepwell.core.errors import InvalidInputError, UnavailableError
+from stepwell.core.errors import InvalidInputError, UnavailableError, describe
 from stepwell.core.variables import expand
 from stepwell.graphs.agent.tool import Tool, as_effect, tool_name
 from stepwell.graphs.attempt import Attempt
-from stepwell.graphs.steps import describe
 from stepwell.skills.manifest import access_to
 from stepwell.skills.names import suggestion
 

@@ -9,7 +9,7 @@ from typing import Any
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.plain import fingerprint, plain
 from stepwell.core.schemas import check_schema
-from stepwell.graphs.effects import Effect
+from stepwell.graphs.journal.effects import Effect
 
 RESULT_CHARACTERS = 16_000
 

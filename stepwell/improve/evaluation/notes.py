@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stepwell.graphs.effects import effect_names
+from stepwell.graphs.journal.effects import effect_names
 from stepwell.improve.cases import Case
 from stepwell.improve.evaluation.diagnosis import names_of
 from stepwell.improve.evaluation.trials import Trial

@@ -17,7 +17,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from stepwell.core.errors import InvalidInputError
 from stepwell.graphs.agent.tool import is_built_in
 from stepwell.graphs.attempt import active, current_attempt
-from stepwell.graphs.effects import is_effect
+from stepwell.graphs.journal.effects import is_effect
 from stepwell.improve.cases import AFTER, CALLS, FIRST, RAISE, Case
 from stepwell.improve.evaluation.matching import shown
 from stepwell.testing import doubles

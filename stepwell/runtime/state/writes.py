@@ -9,11 +9,10 @@ from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 from langgraph.graph import StateGraph
 from pydantic import BaseModel
 
-from stepwell.core.errors import InvalidInputError, StepwellError
+from stepwell.core.errors import InvalidInputError, StepwellError, describe
 from stepwell.core.schemas import misfit
 from stepwell.graphs.amendments import Writes, as_overwrite, stacked
 from stepwell.graphs.inputs import update_schema
-from stepwell.graphs.steps import describe
 from stepwell.runtime.checkpoints.internals import NULL_TASK_ID
 from stepwell.runtime.state import internals
 from stepwell.runtime.state.views import View

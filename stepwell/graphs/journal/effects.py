@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 from stepwell.core.errors import SkillError
 from stepwell.core.loops import block_on, run_on
-from stepwell.graphs.effect_calls import EffectCall, running_effect, unversioned
+from stepwell.graphs.journal.effect_calls import EffectCall, running_effect, unversioned
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -14,16 +14,15 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.runtime import Runtime
 
 from stepwell.config import limits
-from stepwell.core.errors import InvalidInputError, StepwellError
+from stepwell.core.errors import InvalidInputError, StepwellError, describe
 from stepwell.core.plain import plain, strictly_plain
-from stepwell.graphs import doubts, failures
 from stepwell.graphs.attempt import current_attempt
 from stepwell.graphs.host import Entry, Pause
+from stepwell.graphs.journal import doubts, failures
 from stepwell.graphs.observing import observed
-from stepwell.graphs.steps import describe
 
 if TYPE_CHECKING:
-    from stepwell.graphs.effects import Effect
+    from stepwell.graphs.journal.effects import Effect
 
 running_effect: ContextVar[str | None] = ContextVar("effect", default=None)
 

@@ -17,10 +17,10 @@ from stepwell.core.durations import Duration, seconds
 from stepwell.core.loops import run_on
 from stepwell.core.plain import fingerprint, strictly_plain
 from stepwell.core.schemas import check_schema
-from stepwell.graphs import doubts
 from stepwell.graphs.attempt import Attempt, current_attempt
-from stepwell.graphs.effect_calls import running_effect
 from stepwell.graphs.host import Entry, Pause
+from stepwell.graphs.journal import doubts
+from stepwell.graphs.journal.effect_calls import running_effect
 
 _NO_DEFAULT: Any = object()
 

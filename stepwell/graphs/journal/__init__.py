@@ -1,0 +1,1 @@
+"""Every call that a step makes, recorded so that a replay finds it again."""
