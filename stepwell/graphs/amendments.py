@@ -15,7 +15,7 @@ from langgraph.types import Overwrite
 Writes = list[tuple[str, Any]]
 
 _OVERWRITE = "__overwrite__"
-_REDUCING = (BinaryOperatorAggregate, DeltaChannel, TranscriptChannel)
+REDUCING = (BinaryOperatorAggregate, DeltaChannel, TranscriptChannel)
 
 
 def stacked(
@@ -26,7 +26,7 @@ def stacked(
     for key, value in later:
         channel = channels.get(key)
         last = next((as_overwrite(old) for name, old in reversed(writes) if name == key), None)
-        if last and isinstance(channel, _REDUCING):
+        if last and isinstance(channel, REDUCING):
             reduced = channel.from_checkpoint(copy.deepcopy(last.value))
             reduced.update([value])
             value = Overwrite(reduced.get())
@@ -39,12 +39,20 @@ def stacked(
 def rehearse(channels: Mapping[str, Any], writes: Writes) -> None:
     """LangGraph stores an update first, and one that a reducer refuses would spoil the thread."""
     for key in dict(writes):
-        if isinstance(channel := channels.get(key), _REDUCING):
+        if isinstance(channel := channels.get(key), REDUCING):
             is_set = channel.is_available()
             trial = (
                 channel.from_checkpoint(copy.deepcopy(channel.get())) if is_set else channel.copy()
             )
             trial.update([copy.deepcopy(value) for name, value in writes if name == key])
+
+
+def previewed(channel: Any, updates: list[Any]) -> Any:
+    """What a channel that has a value would hold after these updates. It stays as it is."""
+    if updates:
+        channel = channel.from_checkpoint(copy.deepcopy(channel.get()))
+        channel.update(copy.deepcopy(updates))
+    return channel.get()
 
 
 def as_overwrite(value: Any) -> Overwrite | None:

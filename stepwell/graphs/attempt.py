@@ -1,14 +1,11 @@
 """One try at one step: what `ask`, `@effect` and the other step functions belong to."""
 
 import asyncio
-import itertools
-import threading
-from collections import Counter, defaultdict
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
@@ -16,11 +13,19 @@ from langgraph.types import Interrupt
 from stepwell.core import tracing
 from stepwell.core.errors import SkillError
 from stepwell.core.loops import block_on, running_loop
-from stepwell.core.plain import fingerprint
-from stepwell.graphs.host import Host, Pause, RunInfo, StepRef
+from stepwell.graphs.host import CallKind, Entry, Host, Pause, RunInfo, StepRef
+from stepwell.graphs.journal.identity import Viewpoint
+from stepwell.graphs.journal.matching import Calls
 from stepwell.graphs.seats import Seats
 
+if TYPE_CHECKING:
+    from stepwell.graphs.internals import Task
+    from stepwell.graphs.journal.calls import Call
+    from stepwell.graphs.journal.effect_calls import EffectCall
+
 T = TypeVar("T")
+
+_FAILED_STEP = "_stepwell_step"
 
 
 @dataclass
@@ -30,70 +35,106 @@ class Progress:
     host: Host
     loop: asyncio.AbstractEventLoop
     pauses: dict[str, Pause] = field(default_factory=dict)
-    in_flight: dict[object, tuple[str, "Attempt"]] = field(default_factory=dict)
-    """The effects being called, oldest first, each with its key and its caller."""
+    unwritten: list[Entry] = field(default_factory=list)
+    """What to journal before the run waits."""
+    in_flight: dict["Call", None] = field(default_factory=dict)
+    """The calls that are being made, oldest first."""
     cut_off: dict[str, Pause] = field(default_factory=dict)
     """A question for each effect that was cancelled midway and is not safe to call again."""
     refused: list[str] = field(default_factory=list)
-    """The questions whose answers `interrupt(response_schema=...)` turned down."""
-    failed_on_answers: set[str] = field(default_factory=set)
-    """The steps that failed after `interrupt()` gave them an answer, which may be the cause."""
-    failures_met: Counter[str] = field(default_factory=Counter)
-    """How often each effect has raised, in earnest or from the journal."""
+    """The questions of `interrupt()` whose answers do not fit."""
+    starts_again: bool = False
+    """Whether a step has paused for a question that has turned out to be needless."""
     is_traced: bool = field(default_factory=tracing.is_on)
 
 
+class Footprint(NamedTuple):
+    """A call that an attempt came to, or an error that it got from one."""
+
+    scope: str
+    key: str
+    kind: CallKind
+    error: Exception | None = None
+
+
 class Attempt:
+    """One try at one step. A step that is not saved is replayed, and journaled, with its parent."""
+
     def __init__(
-        self, progress: Progress, step: StepRef, parent: "Attempt | None", scope: str | None
+        self, progress: Progress, step: StepRef, task: "Task", parent: "Attempt | None"
     ) -> None:
-        """`scope` names the step across replays. Without one, it is replayed with its parent."""
-        self.progress = progress
-        self.host = progress.host
-        self.step = step
+        self.progress, self.host = progress, progress.host
+        self.step, self.task, self.parent = step, task, parent
         self.tallied_as = step.name
-        self.parent = parent
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.is_saved = task.is_saved_by(self.host.checkpointer)
+        self.takes_answers: bool = parent is None or (
+            parent.takes_answers and task.is_in_graph_of(parent.task)
+        )
+        """Not in a graph with a thread of its own, whose caller answers its `interrupt()`."""
+        self.calls: Calls = (
+            parent.calls if parent and not self.is_saved else Calls(self.host, task.namespace)
+        )
+        self.scope = self.calls.scope
         self.timer: asyncio.Timeout | None = None
         self.is_open = True
+        self.ended_by: BaseException | None = None
         self.has_trace = False
         self.unlogged_start: dict[str, Any] | None = None
+        self.is_partway = False
+        """Whether its top-level step had done something before it began."""
+        self.write: Callable[[Sequence[tuple[str, Any]]], None] = lambda _: None
+        """Writes to state, as returning an update does."""
+        self.trail: list[Footprint] = []
         self.pauses: dict[str, Pause] = {}
-        self.failures_met: defaultdict[str, int] = defaultdict(int)
-        self._paused_callers: dict[object, Pause] = {}
-        self.scope: str = scope or (parent.scope if parent else step.id)
-        # By key, the attempt whose call holds it; None once a failed call has let it go.
-        self._claims: dict[str, Attempt | None] = parent._claims if parent and not scope else {}
-        self.earlier_calls = dict.fromkeys(self.host.journal.entries(self.scope))
-        """The journaled calls that no call of this attempt is yet taken to repeat."""
+        self.unwritten: list[Entry] = []
+        self.interrupts: dict[str, Call] = {}
+        """Its own calls of `interrupt()` that have no answer, by the question's id."""
+        self.overtaking: list[Call] = []
+        """The new calls that paused because a recorded one was left over."""
+        self.unscheduled: set[Call] = set()
+        """The `@task`s that it has called, and that LangGraph does not know of yet."""
+        self._unknown_outcome: Pause | None = None
 
     @cached_property
     def seats(self) -> Seats:
         """For the steps below this one. Most have none."""
         return Seats(self.host.capacity)
 
+    @cached_property
+    def viewpoint(self) -> Viewpoint:
+        return Viewpoint(self.host.run.version, self.task.configurable, self.task.unsaved_keys)
+
+    @property
+    def has_finished(self) -> bool:
+        return not self.is_open and self.ended_by is None
+
     def claim(self, *identity: object) -> str:
         """A key that the same call gets in every replay, and identical calls get in turn."""
-        stem = fingerprint(self.host.run.id, self.scope, *identity)
-        keys = (f"{stem}-{occurrence}" for occurrence in itertools.count())
-        with _claiming:
-            key = next(key for key in keys if self._claims.get(key) is None)
-            self._claims[key] = self
-        return key
+        return self.calls.claim(self, self.calls.stem(*identity))
 
-    def release(self, key: str) -> None:
-        self._claims[key] = None
+    def enclosing_call(self) -> "EffectCall | None":
+        """The tool or effect of this step that the caller is inside."""
+        call = enclosing_call.get()
+        return call if call and call.attempt.calls is self.calls else None
 
-    def unseen_calls(self) -> list[str]:
-        for key in list(self.earlier_calls):
-            if key in self._claims:
-                self.earlier_calls.pop(key, None)
-        return list(self.earlier_calls)
+    def enclosing_calls(self) -> Iterator["EffectCall"]:
+        call = self.enclosing_call()
+        while call:
+            yield call
+            call = call.outer
 
-    def close(self, *, failed: bool) -> None:
-        self.is_open = False
-        if failed:
-            for key in [key for key, holder in self._claims.copy().items() if holder is self]:
-                self.release(key)
+    def close(self, ended_by: BaseException | None = None) -> None:
+        self.is_open, self.ended_by = False, ended_by
+        if ended_by is not None:
+            self.calls.release_all(self)
+        # A retry of the parent comes through here again.
+        if self.parent and (ended_by is not None or not self.is_saved):
+            self.parent.trail += self.trail
+
+    def require_open(self, function: str) -> None:
+        if not self.is_open:
+            raise self.error(f"{function} was called after the step ended. Await it in the step.")
 
     def log_start(self) -> None:
         start, self.unlogged_start = self.unlogged_start, None
@@ -111,24 +152,59 @@ class Attempt:
         self.emit(type, **data)
 
     def pause(self, pause: Pause) -> NoReturn:
-        self.pauses[pause.id] = self._paused_callers[_caller()] = pause
-        raise GraphInterrupt((Interrupt(pause.value, id=pause.id),))
+        self.pauses[pause.id] = pause
+        self.halt(pause)
+        raise interruption([pause])
+
+    def halt(self, pause: Pause) -> None:
+        """Keep the caller from acting on a pause as if it were a failure, should it catch it."""
+        _halted.set((self, pause))
+        for call in self.enclosing_calls():
+            call.pause = pause
+        if pause.kind == "unknown_outcome":
+            self._unknown_outcome = pause
+
+    def halt_for(self, signal: BaseException) -> None:
+        """For a pause that reaches the caller from another thread or step."""
+        interrupts = signal.args[0] if isinstance(signal, GraphInterrupt) else ()
+        for pause in filter(None, (self.pauses.get(each.id) for each in interrupts[:1])):
+            self.halt(pause)
 
     def insist_on_pause(self) -> None:
-        """Keep an `except` or `finally` block from acting on a pause as if it were a failure."""
-        if pause := self._paused_callers.get(_caller()):
-            self.pause(pause)
+        if (halted := _halted.get()) and halted[0] is self:
+            self.pause(halted[1])
+
+    def insist_on_unknown_outcome(self) -> None:
+        """No branch begins anything new, since any may have taken the question for an error."""
+        if self._unknown_outcome:
+            self.pause(self._unknown_outcome)
 
     def error(self, message: str, kind: type[Exception] = SkillError) -> Exception:
         return kind(f"Skill {self.host.run.skill!r}, step {self.step.name!r}: {message}")
 
+    def sign(self, error: Exception) -> bool:
+        """Mark an error as this step's, unless it comes from one below."""
+        is_new = not hasattr(error, _FAILED_STEP)
+        vars(error).setdefault(_FAILED_STEP, self.step.name)
+        return is_new
 
-_claiming = threading.Lock()
+
 active: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
+enclosing_call: ContextVar["EffectCall | None"] = ContextVar("enclosing_call", default=None)
+running_effect: ContextVar[str | None] = ContextVar("effect", default=None)
+"""The key of the `@effect` that the caller is inside. All that it does is part of that call."""
+_halted: ContextVar[tuple[Attempt, Pause] | None] = ContextVar("halted", default=None)
 
 
-def _caller() -> object:
-    return (running_loop() and asyncio.current_task()) or threading.current_thread()
+def failed_step(error: BaseException) -> str | None:
+    """The innermost step that `error` came from."""
+    return getattr(error, _FAILED_STEP, None)
+
+
+def interruption(pauses: Sequence[Pause]) -> GraphInterrupt:
+    return GraphInterrupt(
+        tuple(Interrupt(each.value, id=each.id, response_schema=each.schema) for each in pauses)
+    )
 
 
 def current_attempt(function: str, *, may_have_ended: bool = False) -> Attempt:
@@ -139,8 +215,8 @@ def current_attempt(function: str, *, may_have_ended: bool = False) -> Attempt:
             "stepwell.testing.run_skill in a test. In a thread that a step starts, run the work "
             "through contextvars.copy_context()."
         )
-    if not (attempt.is_open or may_have_ended):
-        raise attempt.error(f"{function} was called after the step ended. Await it in the step.")
+    if not may_have_ended:
+        attempt.require_open(function)
     return attempt
 
 
@@ -162,6 +238,5 @@ def blocking(awaitable: Awaitable[T]) -> T:
     try:
         return block_on(attempt.progress.loop, wait())
     except GraphInterrupt as paused:
-        if pause := attempt.pauses.get(paused.args[0][0].id):
-            attempt.pause(pause)
+        attempt.halt_for(paused)
         raise

@@ -8,9 +8,8 @@ from typing import Any
 import structlog
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt, NodeTimeoutError
-from langgraph.types import Interrupt
 
-from stepwell.graphs.attempt import Attempt, Progress
+from stepwell.graphs.attempt import Attempt, Progress, interruption
 from stepwell.graphs.internals import Task
 
 log = structlog.get_logger()
@@ -68,7 +67,7 @@ class Bodies:
     async def effects_ended(self, is_of: Callable[[Attempt], bool]) -> None:
         deadline = time.monotonic() + EFFECT_PATIENCE_SECONDS
         in_flight = self._progress.in_flight
-        while any(is_of(caller) for _, caller in in_flight.copy().values()):
+        while any(call.is_acting and is_of(call.attempt) for call in in_flight.copy()):
             if time.monotonic() > deadline:
                 log.warning("gave up waiting for an effect, whose outcome stays unknown")
                 return
@@ -83,6 +82,5 @@ async def _body(attempt: Attempt, task: Task, config: RunnableConfig) -> Any:
     except BaseExceptionGroup as group:
         # A TaskGroup wraps the pauses of its tasks, which LangGraph would take for a failure.
         if attempt.pauses and group.split(GraphInterrupt)[1] is None:
-            interrupts = [Interrupt(pause.value, id=pause.id) for pause in attempt.pauses.values()]
-            raise GraphInterrupt(interrupts) from None
+            raise interruption(list(attempt.pauses.values())) from None
         raise

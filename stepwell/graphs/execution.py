@@ -5,21 +5,25 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.errors import GraphDrained, GraphRecursionError, NodeTimeoutError, is_invalid_resume
+from langgraph.errors import GraphDrained, GraphRecursionError, NodeTimeoutError
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from stepwell.core.errors import FencedError, StepwellError, describe
 from stepwell.core.inside import inside_step
 from stepwell.core.loops import run_on
-from stepwell.core.plain import fingerprint, plain
+from stepwell.core.plain import plain
 from stepwell.graphs import internals
-from stepwell.graphs.attempt import Progress
+from stepwell.graphs.attempt import Progress, failed_step
 from stepwell.graphs.compiling import CompiledGraph, context_keys
 from stepwell.graphs.host import Host, Pause
+from stepwell.graphs.journal import retries
+from stepwell.graphs.journal.branches import watch_tasks
+from stepwell.graphs.journal.interrupts import breakpoint_at
+from stepwell.graphs.journal.stopped_runs import StoppedRound
 from stepwell.graphs.model_events import ModelEvents
 from stepwell.graphs.steering import Steering
-from stepwell.graphs.steps import Steps, failed_step
+from stepwell.graphs.steps import Steps
 from stepwell.graphs.streaming import Streaming
 from stepwell.graphs.tally import source_line
 
@@ -79,7 +83,7 @@ class Execution:
 
     @property
     def has_effects_in_flight(self) -> bool:
-        return bool(self._progress.in_flight)
+        return any(call.is_acting for call in self._progress.in_flight.copy())
 
     def drain(self, *, after_a_step: bool = False) -> None:
         """Start no further step. Any thread may call it."""
@@ -110,6 +114,7 @@ class Execution:
     async def _supervised(self) -> Outcome:
         internals.supervisor.set(self._steps)
         inside_step.set(True)
+        watch_tasks(self._progress.loop)
         limit = self._host.manifest.run_timeout
         try:
             async with asyncio.timeout(limit and limit - self._host.usage.seconds) as timer:
@@ -121,8 +126,12 @@ class Execution:
         except Exception as error:  # noqa: BLE001 - whatever a skill raises is its run's failure
             await self._steps.bodies.settle()
             if timer.expired():
-                return self._past_limit(f"ran for more than {limit:g} s", "run_timeout")
-            return self._failure(error)
+                outcome: Outcome = self._past_limit(f"ran for more than {limit:g} s", "run_timeout")
+            else:
+                outcome = self._failure(error)
+            for attempt in self._steps.unfinished if isinstance(outcome, Failed) else ():
+                await run_on(self._host.loop, retries.after_failed_run(attempt))
+            return outcome
 
     async def _advance(self) -> Outcome:
         run, request, steering = self._host.run, self._request, self._request.steering
@@ -148,8 +157,15 @@ class Execution:
                 return Paused([breakpoint])
             return await self._stream(steering.as_input(self._graph, saved), config)
         if request.is_fork:
+            if breakpoint := await self._breakpoint(config):
+                return Paused([breakpoint])
             to_edit = request.input and saved and not internals.was_edited(saved)
             return await self._stream(Command(update=request.input) if to_edit else None, config)
+        if saved and "checkpoint_id" not in place and (goes_on or internals.pending_steps(saved)):
+            earlier = await run_on(self._host.loop, self._host.journal.inherited())
+            self._steps.stopped_round = await StoppedRound.at(self._graph, config, earlier)
+        if goes_on:
+            self._steps.stopped_round.check_going_on()
         input = steering.as_input(self._graph, saved) if goes_on else request.input
         return await self._stream(input, config)
 
@@ -171,7 +187,9 @@ class Execution:
         config["configurable"].pop("checkpoint_id", None)  # The run has moved on from there.
         if root.is_at_breakpoint or self._steps.has_paused:
             pauses = list(self._progress.pauses.values())
-            await self._journal_children(pauses)
+            await self._journal_pauses()
+            if self._progress.refused or self._progress.starts_again:
+                return Unfinished(tuple(self._progress.refused))
             self._streaming.note_pause(root.values, keys)
             return Paused(pauses or [await self._next_steps_question(config)])
         if not root.has_ended:
@@ -190,9 +208,9 @@ class Execution:
             "Await the task, and let GraphInterrupt pass."
         )
 
-    async def _journal_children(self, pauses: list[Pause]) -> None:
-        """So that a replay which calls with other input is not taken for a further call."""
-        entries = [pause.entry for pause in pauses if pause.entry]
+    async def _journal_pauses(self) -> None:
+        """So that a replay can tell the same question or child from another."""
+        entries = self._progress.unwritten
         for at in range(0, len(entries), _ENTRIES_A_WRITE):
             some = entries[at : at + _ENTRIES_A_WRITE]
             await run_on(self._host.loop, self._host.journal.write(*some))
@@ -246,17 +264,12 @@ class Execution:
         return {"configurable": config["configurable"] | (checkpoint or {}).get("configurable", {})}
 
     async def _next_steps_question(self, config: RunnableConfig) -> Pause:
-        state: Any = await self._graph.aget_state(config, subgraphs=True)
-        while inner := next((t.state for t in state.tasks if getattr(t.state, "next", ())), None):
-            state = inner
-        key = fingerprint(state.config["configurable"]["checkpoint_id"])
-        return Pause(key, "breakpoint", key, ", ".join(state.next), {"next": list(state.next)})
+        state = await self._graph.aget_state(config)
+        return breakpoint_at(state.config["configurable"]["checkpoint_id"], list(state.next))
 
     def _failure(self, error: Exception) -> Outcome:
         if isinstance(error, NodeTimeoutError | TimeoutError) and self._progress.cut_off:
             return Paused(list(self._progress.cut_off.values()))
-        if is_invalid_resume(error) and self._progress.refused:
-            return Unfinished(tuple(self._progress.refused))
         step = failed_step(error)
         if isinstance(error, GraphRecursionError) and step is None:
             if error.args and (limit := self._recursion_limit()):
@@ -270,10 +283,10 @@ class Execution:
         if not (isinstance(error, StepwellError) and message.startswith(skill)):
             place = (f", step {step!r}" if step else "") + source_line(error)
             message = f"{skill}{place}: {message}"
-        if step in self._progress.failed_on_answers:
+        if any(map(retries.blames_answer, self._steps.unfinished)):
             message += (
-                "\nA retry gives this step the same answer to its interrupt(). If that answer "
-                f"is at fault, `stepwell runs fork {self._host.run.id}` asks again."
+                "\nThe answer to its interrupt() may be at fault. `stepwell runs retry "
+                f"{self._host.run.id}` or `stepwell runs fork {self._host.run.id}` asks again."
             )
         return Failed(message, error)
 

@@ -16,6 +16,11 @@ from stepwell.skills.manifest import Manifest
 from stepwell.skills.version import SkillVersion
 
 QuestionKind = Literal["ask", "interrupt", "breakpoint", "unknown_outcome"]
+CallKind = Literal[
+    "effect", "tool", "child", "task", "subgraph", "reply", "question", "ask", "timer"
+]
+ACTING = ("effect", "tool", "child", "task", "subgraph")
+"""The kinds of call that can change the outside world."""
 GiveBack = Callable[[], Awaitable[None]]
 
 PEEK = "__stepwell_peek"
@@ -46,8 +51,6 @@ class Pause:
     value: Any = None
     schema: dict[str, Any] | None = None
     seconds: float | None = None
-    entry: "Entry | None" = None
-    """What to journal before waiting."""
 
 
 @dataclass(frozen=True)
@@ -62,30 +65,79 @@ class Answer:
 
 @dataclass(frozen=True)
 class Entry:
-    """What the journal knows of one call of an effect, or of another skill."""
+    """What the journal knows of one call that a step made."""
 
     id: str
     scope: str
+    """The step, across its replays."""
     function: str
     arguments: Any
-    state: Literal["started", "done", "failed"]
+    """As people are shown them. The `id` stands for them in full."""
+    state: Literal["ready", "started", "open", "done", "failed"]
+    """It may be made; its outcome is unknown; it is a tool to be entered again; or it ended."""
     calls: int
+    """How often it has been made."""
+    kind: CallKind = "effect"
+    within: str | None = None
+    """The id of the tool call that made it, or "" if the step did. Release 0.1.0 left it out."""
+    hint: str = ""
+    """Among identical calls: the model's id for it, or the id of the call before it."""
+    number: int = 0
+    """LangGraph's, for a task or a subgraph. For a question, its place in time."""
     result: tuple[str, bytes] | None = None
+    writes: tuple[str, bytes] | None = None
+    """What it wrote to state other than by returning it."""
     failures: Sequence[str] = ()
-    """What the earlier calls raised."""
+    """What it raised, each time that the step's own code tried it."""
     retries: int = 0
     """How often an operator had retried the run by the last of those."""
+    cause: str = ""
+    """Why it may have taken place although it has no result."""
+    given_up: int = 0
+    """The depth of the step that failed on it for good, and whose caller may have gone on."""
+    is_repeatable: bool = False
+    delegates: bool = False
+    """A tool that leaves its work to effects, tasks or agents, and so is safe to enter again."""
+    has_twin: bool = False
+    """An earlier call looked the same, and was made with other objects."""
     replaced: bool = False
     """A person let a call with other arguments go ahead in its place."""
+    passed: bool = False
+    """Calls of other functions may go ahead, even if a replay does not bring this one."""
+
+    @property
+    def is_format_1(self) -> bool:
+        return self.within is None
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self.state != "ready" and (self.state != "failed" or bool(self.cause))
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether its step, started afresh, would repeat something."""
+        is_own = self.kind in ACTING and self.kind != "subgraph" and self.state != "open"
+        return self.is_format_1 or (is_own and self.may_have_acted and not self.is_repeatable)
 
 
 class Journal(Protocol):
     @property
     def answers(self) -> Mapping[str, Answer]: ...
 
+    @property
+    def is_format_1(self) -> bool:
+        """Whether the run began under release 0.1.0, which gave calls other keys."""
+
+    @property
+    def format_1_pauses(self) -> Mapping[str, Any]:
+        """For such a run, the id of each pause that it has had, with its question if any."""
+
     def entries(self, scope: str) -> Mapping[str, Entry]: ...
 
     async def write(self, *entries: Entry) -> None: ...
+
+    async def inherited(self) -> Sequence[Entry]:
+        """The entries of the runs before this one on its thread, since the last that succeeded."""
 
 
 @dataclass(frozen=True)

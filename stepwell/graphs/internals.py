@@ -1,8 +1,8 @@
 """Every use of LangGraph's private names in running a graph.
 
 LangGraph offers no hook around a task that also reaches subgraphs and `@task`s. Each task passes
-through one of two functions, so those are wrapped, as are the start of a graph and its wait for a
-round. Graphs outside a run are left as they are.
+through one of two functions, so those are wrapped, as are the call of a graph, its start and its
+wait for a round. Graphs outside a run are left as they are.
 """
 
 import asyncio
@@ -14,23 +14,21 @@ from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal import _constants as names
-from langgraph._internal._config import patch_configurable
-from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, UntrackedValue
+from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointTuple
 from langgraph.pregel import _retry, _runner
 from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop
 from langgraph.pregel._write import ChannelWrite
 from langgraph.runtime import Runtime
-from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy, _interrupt_id
+from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy
 
-from stepwell.graphs.amendments import rehearse, stacked
-from stepwell.graphs.journal.numbering import Numbering
+from stepwell.graphs.amendments import REDUCING, as_overwrite, previewed, rehearse, stacked
+from stepwell.graphs.call_internals import AnyFuture, Hooks, Write, hold_breakpoints, hook_into
 from stepwell.graphs.node_internals import call_node
 
 INTERRUPT: str = names.INTERRUPT
 
 Policies = Sequence[RetryPolicy]
-AnyFuture = asyncio.Future[Any] | concurrent.futures.Future[Any]
 
 _WIDE_ROUND = 100
 _GATHER_SECONDS_A_TASK = 50e-6
@@ -86,10 +84,25 @@ class Task:
             self._loop.durability != "exit"
         )
 
+    def is_in_graph_of(self, caller: "Task") -> bool:
+        """Or in a subgraph of it, and not in a graph that was given a thread of its own."""
+        return self._loop is caller._loop or bool(self._loop.is_nested)
+
+    def follows_a_step_below(self, caller: "Task") -> bool:
+        """Whether it is in a subgraph of the caller's in which another step has run."""
+        seen = self._loop.checkpoint["versions_seen"]
+        return self._loop is not caller._loop and any(not name.startswith("__") for name in seen)
+
     @property
-    def may_interrupt(self) -> bool:
-        """Not in a subgraph that stores nothing, whose tasks get new ids on every replay."""
-        return self._loop.checkpointer is not None or not self._loop.is_nested
+    def configurable(self) -> Mapping[str, Any]:
+        return self._task.config["configurable"]
+
+    @property
+    def unsaved_keys(self) -> set[str]:
+        """The keys of the state that no checkpoint holds."""
+        channels = self._loop.channels
+        untracked = (key for key in channels if isinstance(channels[key], UntrackedValue))
+        return {*untracked, *self._loop.managed}
 
     @property
     def checkpoint_write(self) -> AnyFuture | None:
@@ -105,16 +118,6 @@ class Task:
         internal = ("__", "branch:", "join:")
         return {key: value for key, value in writes.items() if not key.startswith(internal)}
 
-    @property
-    def was_answered(self) -> bool:
-        """Whether one of its own `interrupt()` calls was given an answer."""
-        return bool(self._task.config["configurable"][names.CONFIG_KEY_SCRATCHPAD].resume)
-
-    def last_question(self) -> str:
-        """The id of the last `interrupt()` that was given an answer."""
-        answers = self._task.config["configurable"][names.CONFIG_KEY_SCRATCHPAD].resume
-        return _interrupt_id(self.namespace, len(answers) - 1)
-
     def discard_writes(self) -> None:
         # LangGraph would store them beside the error, and later take the task for finished.
         self._task.writes.clear()
@@ -125,28 +128,9 @@ class Task:
             appends = isinstance(self._loop.channels[key], BinaryOperatorAggregate | DeltaChannel)
             self._task.writes.append((key, Overwrite([]) if appends else []))
 
-    def prepare(
-        self, config: RunnableConfig, answers: Mapping[str, Any], is_open: Callable[[], bool]
-    ) -> RunnableConfig:
-        """The config for one attempt, whose writes count only while it `is_open`."""
-        scratchpad = config["configurable"][names.CONFIG_KEY_SCRATCHPAD]
-        # By id, so an answer reaches no question but its own however often the run is delivered.
-        while (question := _interrupt_id(self.namespace, len(scratchpad.resume))) in answers:
-            scratchpad.resume.append(answers[question].value)
-        # A retry gives its `@task`s and subgraphs the ids they had, as a replay after a crash does.
-        original = self._task.config["configurable"][names.CONFIG_KEY_SCRATCHPAD]
-        calls = Numbering()
-        object.__setattr__(original, "call_counter", calls.last.get)
-        object.__setattr__(scratchpad, "subgraph_counter", Numbering().advance)
-        send = config["configurable"][names.CONFIG_KEY_SEND]
-        call = config["configurable"][names.CONFIG_KEY_CALL]
-
-        def numbered_call(*args: Any, **kwargs: Any) -> Any:
-            calls.advance()  # LangGraph reads the number in a copy of the caller's context.
-            return call(*args, **kwargs)
-
-        guarded = {names.CONFIG_KEY_SEND: lambda writes: send(writes) if is_open() else None}
-        return patch_configurable(config, guarded | {names.CONFIG_KEY_CALL: numbered_call})
+    def prepare(self, config: RunnableConfig, hooks: Hooks) -> tuple[RunnableConfig, Write]:
+        """The config for one attempt, and how that attempt writes to state."""
+        return hook_into(config, self._task, self._loop, hooks)
 
     def invoke(self, config: RunnableConfig) -> Any:
         return self._task.proc.invoke(self._task.input, config)
@@ -195,6 +179,8 @@ class Root:
 class Supervisor(Protocol):
     root: Root | None
 
+    def missing_results(self, thread: Sequence[Any], new: Any) -> list[Any]: ...
+
     def run(self, task: Task) -> Any: ...
 
     async def arun(self, task: Task) -> Any: ...
@@ -241,7 +227,30 @@ def _first(loop: PregelLoop, **options: Any) -> set[str] | None:
         given = loop.config["configurable"]
         if loop.checkpoint_metadata.get("parents") != given.get(names.CONFIG_KEY_CHECKPOINT_MAP):
             given.pop(names.CONFIG_KEY_RESUMING, None)
+        hold_breakpoints(loop)
+    if current and isinstance(loop.input, dict) and _is_left_midway(loop):
+        _answer_open_calls(loop, current)
     return _unsupervised_first(loop, **options)
+
+
+def _is_left_midway(loop: PregelLoop) -> bool:
+    """Whether its input is about to take the place of steps that never finished."""
+    resumes = loop.config["configurable"].get(names.CONFIG_KEY_RESUMING)
+    return not resumes and bool(_pending_in(loop.checkpoint))
+
+
+def _answer_open_calls(loop: Any, supervisor: Supervisor) -> None:
+    edits = [
+        write[1:] for write in loop.checkpoint_pending_writes if write[0] == names.NULL_TASK_ID
+    ]
+    for key, channel in loop.channels.items():
+        if isinstance(channel, REDUCING) and channel.is_available():
+            thread = previewed(channel, [value for name, value in edits if name == key])
+            new = loop.input.get(key, [])
+            if not isinstance(thread, list) or as_overwrite(new):
+                continue
+            if results := supervisor.missing_results(thread, new):
+                loop.input = loop.input | {key: results + (new if isinstance(new, list) else [new])}
 
 
 def _stack_update(loop: PregelLoop, command: Command[Any]) -> None:
@@ -287,7 +296,11 @@ def services(
 
 def pending_steps(saved: CheckpointTuple) -> set[str]:
     """The top-level steps that a checkpoint is about to run."""
-    values = saved.checkpoint["channel_values"]
+    return _pending_in(saved.checkpoint)
+
+
+def _pending_in(checkpoint: Checkpoint) -> set[str]:
+    values = checkpoint["channel_values"]
     routed = {key.removeprefix("branch:to:") for key in values if key.startswith("branch:to:")}
     return routed | {send.node for send in values.get(names.TASKS, ())}
 

@@ -32,6 +32,7 @@ from langgraph.pregel import Pregel
 
 from stepwell.core import exiting
 from stepwell.core.errors import SkillError, StepwellError
+from stepwell.core.inside import hosting
 from stepwell.graphs.factories import FactoryRuntime, build
 from stepwell.graphs.projects import classes_of, import_project_module
 from stepwell.skills.folder import ProjectGraph, SkillFolder
@@ -87,7 +88,7 @@ class LoadedSkill:
 
 def load(folder: SkillFolder) -> LoadedSkill:
     """Run the skill's module-level code, once in a process. It blocks, and is thread-safe."""
-    with _locks.setdefault(folder.digest, threading.Lock()):
+    with _locks.setdefault(folder.digest, threading.Lock()), hosting():
         if folder.digest not in _loaded:
             project = folder.project
             _loaded[folder.digest] = _load_project(folder, project) if project else _load(folder)

@@ -1,8 +1,9 @@
 """What happens around each step: its seat, timeout, retries, events and pauses."""
 
 import asyncio
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -17,30 +18,29 @@ from langgraph.errors import (
     GraphRecursionError,
     NodeTimeoutError,
     ParentCommand,
-    is_invalid_resume,
 )
 from langgraph.runtime import RunControl
 from langgraph.types import Interrupt, RetryPolicy
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError, describe
+from stepwell.core.loops import block_on, run_on
 from stepwell.core.plain import json_size, plain
-from stepwell.graphs.attempt import Attempt, Progress, active
+from stepwell.graphs.attempt import Attempt, Progress, active, failed_step, interruption
 from stepwell.graphs.bodies import Bodies
-from stepwell.graphs.host import Pause, StepRef
-from stepwell.graphs.internals import AnyFuture, Policies, Root, Task
+from stepwell.graphs.call_internals import AnyFuture
+from stepwell.graphs.host import ACTING, Pause, StepRef
+from stepwell.graphs.internals import Policies, Root, Task
+from stepwell.graphs.journal import replies, retries  # noqa: F401 - `replies` wraps chat models
+from stepwell.graphs.journal.hooks import StepHooks, wind_up
+from stepwell.graphs.journal.stopped_runs import StoppedRound
 from stepwell.graphs.observing import observed_step
 from stepwell.graphs.seats import Seats
 
 log = structlog.get_logger()
 
-_FAILED_STEP = "_stepwell_step"
 _TIMED_START_SECONDS = 0.05
-
-
-def failed_step(error: BaseException) -> str | None:
-    """The innermost step that `error` came from."""
-    return getattr(error, _FAILED_STEP, None)
+_OWN_PAUSES = ("ask", "timer", "child")
 
 
 class Steps:
@@ -55,12 +55,18 @@ class Steps:
         self.last_round = math.inf
         self.has_paused = False
         self.root: Root | None = None
+        self.stopped_round = StoppedRound()
+        self.unfinished: list[Attempt] = []
+        """The last attempt of each top-level step that failed or was cancelled."""
         self._progress = progress
         self._host = progress.host
         self._context_keys = context_keys
         self._seats = Seats(self._host.capacity)
         self._stop = stop
         self._working: set[Attempt] = set()
+
+    def missing_results(self, thread: Sequence[Any], new: Any) -> list[Any]:
+        return self.stopped_round.missing_results(thread, new, self._host)
 
     async def arun(self, task: Task) -> Any:
         parent = active.get()
@@ -76,12 +82,7 @@ class Steps:
             await asyncio.shield(asyncio.wrap_future(write))
         async with (parent.seats if parent else self._seats).taken():
             if not (self.control.drain_requested and is_saved):
-                attempt = partial(self._aattempt, task, parent, asyncio.current_task())
-                try:
-                    return await task.aretry(attempt, self._policies(task))
-                except NodeTimeoutError:
-                    await self._pause_if_cut_off(task.namespace, parent)
-                    raise
+                return await self._atry(task, parent)
         if parent:
             await self._stop_when_idle(parent)
         raise GraphDrained
@@ -93,12 +94,44 @@ class Steps:
         parent = active.get()
         if task.is_saved_by(self._host.checkpointer) and (write := task.checkpoint_write):
             write.result()
+        loop, policies = self._host.loop, self._policies(task)
+        tries: list[Attempt] = []
 
-        def attempt(config: RunnableConfig) -> Any:
-            with self._attempt(task, parent, config) as (_, prepared):
-                return task.invoke(prepared)
+        def once(config: RunnableConfig) -> Any:
+            if tries:
+                block_on(loop, retries.before_next_try(tries.pop()))
+            with self._attempt(task, parent, config) as (attempt, prepared):
+                tries.append(attempt)
+                try:
+                    return task.invoke(prepared)
+                finally:
+                    if attempt.pauses:
+                        block_on(loop, wind_up(attempt))
 
-        return task.retry(attempt, self._policies(task))
+        try:
+            return task.retry(once, policies)
+        except Exception as error:
+            if tries and policies and not isinstance(error, GraphBubbleUp):
+                block_on(loop, retries.after_last_try(tries[0]))
+            raise
+
+    async def _atry(self, task: Task, parent: Attempt | None) -> Any:
+        """All the attempts that its retry policies give a step."""
+        policies = self._policies(task)
+        tries: list[Attempt] = []
+        once = partial(self._aattempt, task, parent, asyncio.current_task(), tries)
+        try:
+            return await task.aretry(once, policies)
+        except GraphBubbleUp:
+            raise
+        except BaseException as error:
+            if isinstance(error, NodeTimeoutError):
+                await self._pause_if_cut_off(task.namespace, parent)
+            if parent is None:
+                self.unfinished += tries
+            elif tries and policies and isinstance(error, Exception):
+                await run_on(self._host.loop, retries.after_last_try(tries[0]))
+            raise
 
     async def _pause_if_cut_off(self, scope: str, parent: Attempt | None) -> None:
         """Whoever handles a step's timeout would take its effect for one that did not happen."""
@@ -106,10 +139,10 @@ class Steps:
         if questions := self._cut_off(scope):
             self._progress.pauses.update(questions)
             if parent:
-                parent.pauses.update(questions)
+                _pass_up(questions, parent)
             else:
                 self.has_paused = True
-            raise GraphInterrupt([Interrupt(each.value, id=id) for id, each in questions.items()])
+            raise interruption(list(questions.values()))
 
     def _cut_off(self, scope: str) -> dict[str, Pause]:
         questions = list(self._progress.cut_off.values())
@@ -142,14 +175,23 @@ class Steps:
         task: Task,
         parent: Attempt | None,
         runner: asyncio.Task[Any] | None,
+        tries: list[Attempt],
         config: RunnableConfig,
     ) -> Any:
+        if tries:
+            await run_on(self._host.loop, retries.before_next_try(tries.pop()))
         self._empty_context(task, parent)
         with self._attempt(task, parent, config) as (attempt, prepared):
+            tries.append(attempt)
             # A step that was quick the last time logs its start with its end, in one write.
             if attempt.step.name not in self._host.quick_steps:
                 await self._store_start(task)
-            result = await self.bodies.run(attempt, task, runner, prepared)
+            try:
+                result = await self.bodies.run(attempt, task, runner, prepared)
+            except Exception:
+                await wind_up(attempt)
+                raise
+            await wind_up(attempt)
             if attempt.has_trace:
                 await self._host.events.flush()
             return result
@@ -170,12 +212,14 @@ class Steps:
         is_saved = task.is_saved_by(self._host.checkpointer)
         name = _path(task, parent)
         step = StepRef(task.id, name, is_saved and task.name != START)
-        attempt = Attempt(self._progress, step, parent, task.namespace if is_saved else None)
-        prepared = task.prepare(config, self._host.journal.answers, lambda: attempt.is_open)
-        attempt.unlogged_start = {
-            "version": self._host.run.version,
-            "checkpoint": task.root_checkpoint,
-        }
+        attempt = Attempt(self._progress, step, task, parent)
+        prepared, attempt.write = task.prepare(config, StepHooks(attempt))
+        attempt.is_partway = _is_partway(attempt)
+        # No checkpoint holds what came before it alone, and a fork must not pass for going on here.
+        checkpoint = (
+            f"{task.root_checkpoint}/{task.id}" if attempt.is_partway else task.root_checkpoint
+        )
+        attempt.unlogged_start = {"version": self._host.run.version, "checkpoint": checkpoint}
         if task.name != START:  # An edge from START shows as a step only if it has news.
             attempt.log_start()
         token = active.set(attempt)
@@ -183,26 +227,17 @@ class Steps:
         in_logs = structlog.contextvars.bind_contextvars(step=name)
         with observed_step(attempt):
             try:
-                with _answerable(attempt, task):
+                with _pausing(attempt):
                     yield attempt, prepared
-                if attempt.pauses:
-                    raise attempt.error(
-                        "it caught a pause and went on. Let GraphInterrupt pass: catch narrower "
-                        "exceptions, or move the call out of the try block."
-                    )
                 for question in self._cut_off(attempt.scope).values():
                     attempt.pause(question)
             except ParentCommand:
                 self._finished(attempt, task)
                 raise
             except BaseException as error:
-                attempt.close(failed=True)
+                attempt.close(error)
                 task.discard_writes()
-                if is_invalid_resume(error) and not failed_step(error):
-                    self._progress.refused.append(task.last_question())
-                self._stopped(attempt, error, is_saved=is_saved)
-                if failed_step(error) == name and task.was_answered:
-                    self._progress.failed_on_answers.add(name)
+                self._stopped(attempt, error)
                 raise
             else:
                 self._finished(attempt, task)
@@ -212,26 +247,27 @@ class Steps:
                 structlog.contextvars.reset_contextvars(**in_logs)
 
     def _finished(self, attempt: Attempt, task: Task) -> None:
-        attempt.close(failed=False)
+        attempt.close()
         if not attempt.unlogged_start:
             attempt.emit("step_finished", **_logged(task.update()))
         log.debug("step finished")
         if self.drain_after_a_step and attempt.step.is_saved:
             self.control.request_drain()
 
-    def _stopped(self, attempt: Attempt, error: BaseException, *, is_saved: bool) -> None:
+    def _stopped(self, attempt: Attempt, error: BaseException) -> None:
         if isinstance(error, GraphInterrupt):
             if attempt.parent:
-                attempt.parent.pauses.update(attempt.pauses)
+                _pass_up(attempt.pauses, attempt.parent)
             else:
                 self.has_paused = True
             self._progress.pauses.update(attempt.pauses)
-            for interrupt in error.args[0] if is_saved else ():
+            self._progress.unwritten += attempt.unwritten
+            # Such as those of a RemoteGraph.
+            for interrupt in error.args[0] if attempt.is_saved else ():
                 self._progress.pauses.setdefault(interrupt.id, _as_pause(attempt, interrupt))
             attempt.emit("step_paused")
         elif isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
-            if not hasattr(error, _FAILED_STEP):
-                vars(error)[_FAILED_STEP] = attempt.step.name
+            if attempt.sign(error):
                 self._host.tally.met(attempt.tallied_as, error)
                 log.warning("step failed", error=describe(error))
             attempt.emit("step_failed", error=describe(error))
@@ -250,22 +286,48 @@ class Steps:
         def may_pass(error: Exception) -> bool:
             # An error from a nested step has already had its retries.
             is_ours = isinstance(error, StepwellError) and not isinstance(error, UnavailableError)
-            return failed_step(error) == name and not is_ours and not is_invalid_resume(error)
+            return failed_step(error) == name and not is_ours
 
         return (RetryPolicy(max_attempts=self._host.manifest.retries + 1, retry_on=may_pass),)
 
 
 @contextmanager
-def _answerable(attempt: Attempt, task: Task) -> Iterator[None]:
+def _pausing(attempt: Attempt) -> Iterator[None]:
+    """A step that has paused stays so, whatever its code made of the exception."""
+    pauses = attempt.pauses
     try:
         yield
-    except GraphInterrupt as paused:
-        if task.may_interrupt or all(each.id in attempt.pauses for each in paused.args[0]):
+    except Exception as error:
+        is_unknown = any(each.kind == "unknown_outcome" for each in pauses.values())
+        follows_pause = isinstance(error, GraphBubbleUp) or isinstance(
+            error.__context__, GraphInterrupt
+        )
+        if not (pauses and (is_unknown or follows_pause)):
             raise
-        raise attempt.error(
-            "no answer can reach an interrupt() in a subgraph with checkpointer=False. "
-            "Compile it without that, or use ask()."
-        ) from None
+    else:
+        if pauses and all(each.kind in _OWN_PAUSES for each in pauses.values()):
+            raise attempt.error(
+                "it caught a pause and went on. Let GraphInterrupt pass: catch narrower "
+                "exceptions, or move the call out of the try block."
+            )
+    if pauses:
+        raise interruption(list(pauses.values()))
+
+
+def _pass_up(pauses: dict[str, Pause], parent: Attempt) -> None:
+    parent.pauses.update(pauses)
+    for pause in pauses.values():
+        parent.halt(pause)
+
+
+def _is_partway(attempt: Attempt) -> bool:
+    if (parent := attempt.parent) is None:
+        return False
+    enclosing = {call.key for call in parent.enclosing_calls()}
+    calls = (each for each in parent.trail if each.kind in ACTING and each.key not in enclosing)
+    # A step that is saved was itself called, as a task or a subgraph.
+    has_called = any(itertools.islice(calls, attempt.is_saved, None))
+    return parent.is_partway or has_called or attempt.task.follows_a_step_below(parent.task)
 
 
 def _has_succeeded(write: AnyFuture) -> bool:

@@ -26,6 +26,8 @@ CALLS = "$calls"
 """`{"$calls": [first, second]}` stands in for each call in turn. The last one repeats."""
 RAISE = "$raise"
 """`{"$raise": "KeyError", "arguments": ["x"]}` stands in for a call that fails."""
+LIVE = "$live"
+"""`{"$live": true}` has the real one called, as for a tool that only calculates."""
 FIRST, AFTER = "$first", "$after"
 """`{"$first": a, "$after": {"migrate": b}}` gives `b` once a call of `migrate` has succeeded."""
 
@@ -123,6 +125,17 @@ def tool_messages(steps: Iterable[Step]) -> Iterator[Mapping[str, Any]]:
         match step.name, step.update:
             case "tool", {"messages": [{"name": str(), "content": _} as message]}:
                 yield message
+
+
+def tool_replies(step: Step) -> Iterator[tuple[str, Any]]:
+    """The name of each tool that a step of any agent called, and what the model was told."""
+    called = {call["name"] for call in step.effects}
+    messages = step.update.get("messages") if isinstance(step.update, dict) else None
+    for message in messages if isinstance(messages, list) and called else ():
+        match message:
+            case {"type": "tool", "name": name, "content": content}:
+                if name in called or step.name == "tool":
+                    yield name, content
 
 
 def _parse(line: str, place: str) -> Case:

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError, SkillError
 from stepwell.core.plain import plain
 from stepwell.core.schemas import misfit
-from stepwell.runtime import reading
+from stepwell.graphs.journal.stopped_runs import entries_of
+from stepwell.runtime import journals, reading, skimming
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.program import Program
 from stepwell.runtime.records import Checkpoint, Run
@@ -51,10 +52,14 @@ async def fork_point(
     tenant: Tenant, run: Run, checkpoint: str | None, target: SkillVersion, edits: Any
 ) -> str:
     """The checkpoint that a fork starts from: the one named, or else the run's last."""
+    if checkpoint and "/" in checkpoint:
+        raise _partway(run, checkpoint.partition("/")[0])
     async with _viewing(tenant, run, run.version) as old:
-        checkpoint = checkpoint or await _last_of(old, run)
+        is_named, checkpoint = bool(checkpoint), checkpoint or await _last_of(old, run)
         if checkpoint is None:
             raise ConflictError(f"Run {run.id} has no checkpoint yet. Submit a new run instead.")
+        if not is_named and await _has_finished_inner_effects(tenant, run, old, checkpoint):
+            raise _partway(run, checkpoint)
         if not await old.checkpointer.aget_tuple(old.at(checkpoint)):
             raise NotFoundError(
                 f"Thread {run.thread!r} has no checkpoint {checkpoint!r}. "
@@ -65,6 +70,27 @@ async def fork_point(
         async with _viewing(tenant, run, target.digest) as new:
             _check_edits(edits, new.program, target)
     return checkpoint
+
+
+def _partway(run: Run, checkpoint: str) -> ConflictError:
+    return ConflictError(
+        f"Run {run.id} cannot be forked from the middle of a subgraph or a step, since the fork "
+        f"would repeat what came before. To run that whole step again, with all its effects, fork "
+        f"from checkpoint {checkpoint}. If the run failed, `stepwell runs retry` repeats nothing."
+    )
+
+
+async def _has_finished_inner_effects(
+    tenant: Tenant, run: Run, view: View, checkpoint: str
+) -> bool:
+    """Whether the run stands inside a top-level step, past an inner one that had an effect."""
+    entries = await journals.of_run(tenant, run.thread, run.id)
+    effects = [entry for entry in entries if entry.has_effect]
+    tasks = (await view.state(checkpoint, subgraphs=False)).tasks if effects else ()
+    scopes = {entry.scope for task in tasks for entry in entries_of(task, effects)}
+    inner = {scope.rpartition(":")[2] for scope in scopes if "|" in scope}
+    finished = await skimming.skim(tenant, run, "step_finished") if inner else ()
+    return any(header.task in inner for header in finished)
 
 
 def _viewing(tenant: Tenant, run: Run, digest: str) -> AbstractAsyncContextManager[View]:

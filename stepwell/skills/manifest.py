@@ -75,6 +75,9 @@ class Manifest(BaseModel):
     tools: dict[Text, Access] = {}
     """The tools that it may call, by name or glob, and whether each call needs approval."""
 
+    repeatable: list[Text] = []
+    """The tools that are safe to call again when a call's outcome is unknown, by name or glob."""
+
     tool_timeout: Positive = 60
     """How many seconds a script or a tool of an MCP server may take."""
 
@@ -102,6 +105,10 @@ def access_to(tool: str, manifest: Manifest) -> Access | None:
         if _source(grant) == _source(tool) and (grant == tool or fnmatchcase(tool, grant))
     ]
     return max(fitting)[2] if fitting else None
+
+
+def may_repeat(tool: str, manifest: Manifest) -> bool:
+    return any(tool == each or fnmatchcase(tool, each) for each in manifest.repeatable)
 
 
 def _source(tool: str) -> str | None:

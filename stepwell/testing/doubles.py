@@ -29,7 +29,10 @@ TENANT = "test"
 
 
 class Journal:
+    is_format_1 = False
+
     def __init__(self) -> None:
+        self.format_1_pauses: dict[str, Any] = {}
         self.answers: dict[str, Answer] = {}
         self._scopes: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
 
@@ -39,6 +42,9 @@ class Journal:
     async def write(self, *entries: Entry) -> None:
         for entry in entries:
             self._scopes[entry.scope][entry.id] = entry
+
+    async def inherited(self) -> list[Entry]:
+        return []
 
 
 class Events:

@@ -14,6 +14,7 @@ from stepwell.config import limits
 from stepwell.config.logging import ensure_logging
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.core.inside import hosting
 from stepwell.core.loops import LoopThread, block_on
 from stepwell.core.plain import strictly_plain
 from stepwell.core.settings import load_settings
@@ -69,7 +70,8 @@ def run_skill(
             user=user,
             groups=groups,
         )
-        return block_on(graphs.loop, harness.finish(request))
+        with hosting():
+            return block_on(graphs.loop, harness.finish(request))
     finally:
         graphs.close()
         journals.close()

@@ -13,7 +13,7 @@ class Declined(ValueError):
 
 calls = []
 
-@effect
+@effect(retry_on=Declined)
 def pay(card):
     calls.append(card)
     if card == "A" and calls.count("A") <= {failures}:

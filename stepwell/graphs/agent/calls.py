@@ -10,6 +10,7 @@ from stepwell.core.tool_results import error_in
 from stepwell.graphs.agent.activation import Offer
 from stepwell.graphs.agent.tool import Arguments, Tool, as_text
 from stepwell.graphs.attempt import Attempt
+from stepwell.graphs.journal.effect_calls import tool_call_id
 from stepwell.graphs.journal.pauses import ask
 
 # These are for an operator to mend. A model could only try to talk its way round them.
@@ -37,6 +38,7 @@ async def perform(attempt: Attempt, tool: Tool, call: ToolCall) -> dict[str, Any
         if verdict["action"] == "edit":
             arguments = verdict["arguments"]
             preface = f"A person changed the arguments to {as_text(arguments)}. The result:\n"
+    tool_call_id.set(call["id"])  # In the step's own context.
     try:
         result = await tool.call(**arguments)
     except NOT_THE_TOOLS_FAULT:

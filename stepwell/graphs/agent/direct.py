@@ -13,13 +13,13 @@ from stepwell.core.plain import plain
 from stepwell.core.schemas import misfit
 from stepwell.core.tool_results import error_in, parsed
 from stepwell.graphs.agent.calls import NOT_THE_TOOLS_FAULT, verdict_on
-from stepwell.graphs.agent.tool import as_text
+from stepwell.graphs.agent.tool import as_text, result_limit
 from stepwell.graphs.agent.toolbox import Toolbox
 from stepwell.graphs.attempt import current_attempt
 from stepwell.graphs.loading import LoadedSkill
 from stepwell.skills.names import suggestion
 
-_CUT_JSON = re.compile(r'(?s)\s*(?:\{\s*"|\[\s*["{[]|\[\s*-?[\d.]+,).*?\n\[\.\.\. ')
+_GAP = re.compile(r"\n\[\.\.\. cut from [\d,]+ (?:characters|bytes) \.\.\.\]\n")
 
 _open: dict[tuple[asyncio.AbstractEventLoop, str], list[Toolbox]] = defaultdict(list)
 """By loop and version, the toolboxes whose lifespans are open."""
@@ -74,18 +74,16 @@ async def call_tool(name: str, /, **arguments: Any) -> Any:
             raise attempt.error(f"a person rejected the call of {name!r}. {reason}".strip())
         arguments = verdict.get("arguments", arguments)
     try:
-        text = as_text(await tool.call(**arguments))
+        text = as_text(await tool.call(**arguments), result_limit())
     except NOT_THE_TOOLS_FAULT:
         raise
     except Exception as error:
         raise ToolError(describe(error)) from error
     if (failure := error_in(text)) is not None:
         raise ToolError(failure, parsed(failure))
-    result = parsed(text)
-    # As text, a list would be looped over character by character.
-    if isinstance(result, str) and _CUT_JSON.match(result):
+    if len(text) > result_limit() // 16 and _GAP.search(text):
         raise attempt.error(
-            f"the tool {name!r} was called, and its JSON was too long to keep whole. Have it "
+            f"the tool {name!r} was called, and its result was too long to keep whole. Have it "
             "return less, such as one page."
         )
-    return result
+    return parsed(text)

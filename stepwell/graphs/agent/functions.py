@@ -10,7 +10,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from stepwell.core.errors import SkillError
 from stepwell.graphs.agent.tool import Tool, as_effect, tool_name
-from stepwell.graphs.journal.effects import is_effect
+from stepwell.graphs.journal.known_tools import is_marked, nature_of
 from stepwell.graphs.loading import LoadedSkill, blaming
 from stepwell.skills.manifest import access_to
 from stepwell.skills.source import TOOLS
@@ -53,13 +53,13 @@ def _tool(name: str, found: Any, skill: str, *, asks: bool) -> Tool:
         return await tool.ainvoke(arguments)
 
     # Effects do not nest, and one that is marked already says whether it is idempotent.
-    is_marked = any(is_effect(getattr(tool, body, None)) for body in ("func", "coroutine"))
+    is_safe = nature_of(tool, None) == "repeatable"
     return Tool(
         tool_name(tool.name),
         spec.get("description", ""),
         # Or else a misspelt `dry_run` would be dropped without a word.
         {"additionalProperties": False} | spec["parameters"],
-        call if is_marked else as_effect(tool.name, call, idempotent=False),
+        call if is_marked(tool) else as_effect(tool.name, call, idempotent=is_safe),
         lambda _: asks,
     )
 

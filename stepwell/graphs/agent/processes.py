@@ -71,14 +71,15 @@ class _Stream:
 
     def __init__(self, kept_bytes: int) -> None:
         self._half = kept_bytes // 2
-        self._start = self._end = b""
+        self._start, self._end = bytearray(), bytearray()
         self._size = 0
 
     def add(self, data: bytes) -> None:
         self._size += len(data)
         room = self._half - len(self._start)
         self._start += data[:room]
-        self._end = (self._end + data[room:])[-self._half :]
+        self._end += data[room:]
+        del self._end[: -self._half]
 
     def __str__(self) -> str:
         is_cut = self._size > 2 * self._half

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.outputs import LLMResult
 from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import merge_configs
 
@@ -23,6 +24,7 @@ from stepwell.graphs.models import chat_model
 MALFORMED = "malformed"
 """The `artifact` of the result that a malformed call is given."""
 
+_MENDED = "stepwell_mended_calls"
 _ARGUMENT_BYTES = 256 * 1024
 
 
@@ -44,9 +46,9 @@ async def reply_to(prompt: Sequence[BaseMessage], tools: Mapping[str, Tool]) -> 
                 f"it has tools, and a {type(model).__name__} cannot be given any. Choose a model "
                 "with bind_tools; in run_skill, a list of replies will do."
             ) from None
-    streamed = _StreamedArguments()
-    config = merge_configs(ensure_config(), {"callbacks": [streamed]})
+    config = merge_configs(ensure_config(), {"callbacks": [_StreamedArguments()]})
     message: AIMessage = await model.ainvoke(prompt, config)
+    mended = message.response_metadata.pop(_MENDED, ())
 
     calls: dict[str, ToolCall] = {}
     sound, refusals = [], []
@@ -55,7 +57,7 @@ async def reply_to(prompt: Sequence[BaseMessage], tools: Mapping[str, Tool]) -> 
         # Small servers leave ids out, or give every call the same one.
         is_named = given["id"] and given["id"] not in calls
         id = given["id"] if is_named else f"call_{uuid.uuid4().hex[:24]}"
-        unreadable = _unreadable(given, message, streamed)
+        unreadable = _unreadable(given, message, mended)
         name = tool_name(given["name"] or "unnamed")
         call = calls[id] = ToolCall(name=name, args={} if unreadable else given["args"], id=id)
         if fault := unreadable or unfit(call, tools):
@@ -75,10 +77,10 @@ def unfit(call: ToolCall, tools: Mapping[str, Tool]) -> str | None:
     return fault and f"the arguments do not fit: {fault}"
 
 
-def _unreadable(call: Any, message: AIMessage, streamed: "_StreamedArguments") -> str | None:
+def _unreadable(call: Any, message: AIMessage, mended: Sequence[str]) -> str | None:
     if message.response_metadata.get("normalized_finish_reason") == "length":
         return "your reply was cut off at the limit of its length"
-    if not isinstance(call["args"], dict) or streamed.was_mended(call):
+    if not isinstance(call["args"], dict) or (call["id"] or "") in mended:
         return "the arguments are not one whole JSON object"
     try:
         strictly_plain(call["args"], "it", _ARGUMENT_BYTES)
@@ -112,9 +114,11 @@ class _StreamedArguments(BaseCallbackHandler):
             call["id"] = chunk["id"] or call["id"]
             call["args"] += chunk["args"] or ""
 
-    def was_mended(self, call: ToolCall) -> bool:
-        texts = [each["args"] for each in self._calls.values() if each["id"] == (call["id"] or "")]
-        return not all(map(_is_whole, texts))
+    def on_llm_end(self, response: LLMResult, **details: Any) -> None:
+        """Noted in the reply, since one that is replayed does not stream."""
+        if mended := [each["id"] for each in self._calls.values() if not _is_whole(each["args"])]:
+            generation: Any = response.generations[0][0]
+            generation.message.response_metadata[_MENDED] = mended
 
 
 def _is_whole(text: str) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from stepwell.graphs.agent.processes import run_process
-from stepwell.graphs.agent.tool import RESULT_CHARACTERS, Arguments, Tool, as_effect, object_of
+from stepwell.graphs.agent.tool import Arguments, Tool, as_effect, object_of, result_limit
 from stepwell.skills.folder import SkillFolder
 from stepwell.skills.manifest import access_to
 from stepwell.skills.names import storable
@@ -20,7 +20,6 @@ _INTERPRETERS = {".sh": "bash", ".js": "node", ".mjs": "node", ".cjs": "node"}
 _SHEBANG = re.compile(rb"(?:\xef\xbb\xbf)?#!([^\r\n]+)")
 # A path on its own, or as the value of an option such as --out=PATH, -voPATH or --body=@PATH.
 _OPTION = re.compile(r"^(?:[^=/]*=|-\w+)?@?")
-_OUTPUT_BYTES = RESULT_CHARACTERS // 2 - 200
 
 
 def runnable_scripts(folder: SkillFolder) -> dict[str, list[str]]:
@@ -48,7 +47,7 @@ def script_tools(folder: SkillFolder) -> list[Tool]:
                 environment=_environment(home),
                 stdin=stdin.encode(errors="replace"),
                 seconds=folder.manifest.tool_timeout,
-                kept_bytes=_OUTPUT_BYTES,
+                kept_bytes=result_limit() // 2 - 200,
             )
         parts = (output, errors and f"[stderr]\n{errors}", f"[exit status {status}]")
         return "\n".join(part.rstrip("\n") for part in parts if part)

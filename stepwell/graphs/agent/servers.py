@@ -11,17 +11,20 @@ from typing import Any
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError
 
 from stepwell.config.models import McpServer
 from stepwell.core.errors import InvalidInputError, UnavailableError, describe
 from stepwell.core.variables import expand
 from stepwell.graphs.agent.tool import Tool, as_effect, tool_name
 from stepwell.graphs.attempt import Attempt
+from stepwell.graphs.journal.evidence import evidence_in, evidence_of_status
 from stepwell.skills.manifest import access_to
 from stepwell.skills.names import suggestion
 
 _ANSWER_SECONDS = 60
+
+_statuses: contextvars.ContextVar[list[int]] = contextvars.ContextVar("statuses")
+"""Of the HTTP replies to one call. The client gives the same error for a 401 as for a 504."""
 
 
 class Connection:
@@ -85,19 +88,21 @@ class Connection:
 
     def _tool(self, client: Client, tool: types.Tool, seconds: float, *, asks: bool) -> Tool:
         async def call(**arguments: Any) -> Any:
+            statuses: list[int] = []
+            _statuses.set(statuses)
             try:
                 return _text(await client.call_tool(tool.name, arguments, seconds))
-            except ConnectionClosedError as error:
-                # As after a timeout, the server may have acted.
-                raise TimeoutError("The server went away before it answered.") from error
             except MCPError as error:
-                if error.code == types.REQUEST_TIMEOUT:
-                    raise
+                status = statuses[-1] if statuses else None
+                if _may_have_acted(error, status):
+                    cause = f"HTTP {status}" if status and status >= 400 else error
+                    raise ConnectionResetError(f"The server's reply was lost: {cause}") from None
                 return f"Error: {error}"
 
         name = tool_name(f"{self._name}__{tool.name}")
-        only_reads = bool(tool.annotations and tool.annotations.read_only_hint)
-        recorded = as_effect(name, call, idempotent=only_reads)
+        hints = tool.annotations or types.ToolAnnotations()
+        is_safe = bool(hints.read_only_hint or hints.idempotent_hint)
+        recorded = as_effect(name, call, idempotent=is_safe)
         return Tool(name, tool.description or "", tool.input_schema, recorded, lambda _: asks)
 
 
@@ -133,8 +138,9 @@ async def _transport(name: str, server: McpServer) -> AsyncIterator[Any]:
         headers = {key: filled(value) for key, value in server.headers.items()}
         # Each call has a limit of its own.
         timeout = httpx2.Timeout(_ANSWER_SECONDS, read=None)
+        hooks = {"response": [_note_status]}
         async with (
-            httpx2.AsyncClient(headers=headers, timeout=timeout) as http,
+            httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks=hooks) as http,
             streamable_http_client(filled(server.url), http_client=http) as streams,
         ):
             yield streams
@@ -144,6 +150,19 @@ async def _transport(name: str, server: McpServer) -> AsyncIterator[Any]:
         process = StdioServerParameters(command=program, args=arguments, env=variables)
         async with stdio_client(process, sys.__stderr__ or sys.stderr) as streams:
             yield streams
+
+
+async def _note_status(response: httpx2.Response) -> None:
+    if response.request.method == "POST":
+        _statuses.get([]).append(response.status_code)
+
+
+def _may_have_acted(error: MCPError, status: int | None) -> bool:
+    if status and status >= 400:
+        return evidence_of_status(status) == "lost"
+    # The client's word for a page that is no reply, such as a proxy's.
+    is_no_reply = status is not None and error.code == types.INVALID_REQUEST
+    return is_no_reply or evidence_in(error) == "lost"
 
 
 async def _listed(client: Client) -> AsyncIterator[types.Tool]:

@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.plain import fingerprint, plain
 from stepwell.core.schemas import check_schema
-from stepwell.graphs.journal.effects import Effect
+from stepwell.graphs.journal.effect_calls import tool_call_id
+from stepwell.graphs.journal.effects import Effect, effect_names
 
 RESULT_CHARACTERS = 16_000
 
@@ -30,6 +32,9 @@ class Tool:
     """Takes the arguments by keyword."""
     needs_approval: Callable[[Arguments], bool]
 
+    def __post_init__(self) -> None:
+        effect_names.add(self.name)
+
     @property
     def definition(self) -> dict[str, Any]:
         spec = {"name": self.name, "description": self.description, "parameters": self.parameters}
@@ -47,10 +52,10 @@ class Tool:
 
 def as_effect(name: str, call: Call, *, idempotent: bool, built_in: bool = False) -> Call:
     async def recorded(**arguments: Any) -> str:
-        return as_text(await call(**arguments))
+        return as_text(await call(**arguments), result_limit())
 
     vars(recorded)[_BUILT_IN] = built_in
-    return Effect(recorded, name, f"tool {name}", idempotent).acall
+    return Effect(recorded, name, f"tool {name}", idempotent, is_tool=True).acall
 
 
 def is_built_in(function: object) -> bool:
@@ -75,9 +80,14 @@ def tool_name(wanted: str) -> str:
     return f"{name[: _NAME_CHARACTERS - 7]}_{fingerprint(wanted)[:6]}"
 
 
-def as_text(result: Any) -> str:
+def result_limit() -> int:
+    """In characters. Only a model's copy is cut short: code gets what an input could hold."""
+    return RESULT_CHARACTERS if tool_call_id.get() else limits.INPUT_BYTES
+
+
+def as_text(result: Any, limit: int = RESULT_CHARACTERS) -> str:
     text = result if isinstance(result, str) else json.dumps(plain(result), ensure_ascii=False)
-    return sendable(clipped(text, RESULT_CHARACTERS))
+    return sendable(clipped(text, limit))
 
 
 def sendable(text: str) -> str:

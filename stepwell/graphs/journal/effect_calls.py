@@ -1,237 +1,279 @@
-"""One call of an effect: what the journal says of it, and what is written there."""
+"""A call on the outside world: its intent is journaled before it, and its outcome after."""
 
 import asyncio
 import inspect
-import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langgraph.errors import GraphBubbleUp
-from langgraph.prebuilt import ToolRuntime
-from langgraph.runtime import Runtime
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, StepwellError, describe
-from stepwell.core.plain import plain, strictly_plain
-from stepwell.graphs.attempt import current_attempt
+from stepwell.core.loops import block_on, run_on
+from stepwell.core.plain import strictly_plain
+from stepwell.graphs.attempt import enclosing_call, running_effect
 from stepwell.graphs.host import Entry, Pause
-from stepwell.graphs.journal import doubts, failures
+from stepwell.graphs.journal import failures, retries, unknown_outcomes
+from stepwell.graphs.journal.calls import Call
+from stepwell.graphs.journal.evidence import Evidence, evidence_in
+from stepwell.graphs.journal.identity import unversioned
 from stepwell.graphs.observing import observed
 
-if TYPE_CHECKING:
-    from stepwell.graphs.journal.effects import Effect
+Work = Callable[[], Any]
 
-running_effect: ContextVar[str | None] = ContextVar("effect", default=None)
+tool_call_id: ContextVar[str | None] = ContextVar("tool_call_id", default=None)
+"""Of the model's request that the next effect serves."""
 
 
-class EffectCall:
-    """Its coroutines run on the journal's loop."""
+class EffectCall(Call):
+    """A call of an `@effect`. `ToolCall` changes what differs for a tool."""
 
-    def __init__(self, spec: "Effect", args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._attempt = attempt = current_attempt(f"The effect {spec.name}")
-        if running_effect.get():
-            raise attempt.error(
-                f"the effect {spec.name} was called inside another. Call each from the step."
-            )
-        attempt.insist_on_pause()
-        arguments = _data_arguments(spec.function, args, kwargs)
-        self.loop = attempt.host.loop
-        self._spec = spec
-        self._journal = attempt.host.journal
-        self._serializer = attempt.host.checkpointer.serde
-        key = attempt.claim("effect", spec.identity, arguments)
-        shown = doubts.shown(arguments)
-        self._entry = Entry(key, attempt.scope, spec.identity, shown, "started", calls=1)
+    is_acting = True
+    is_idempotent = False
+    """Whether it may be made again, with the same key, when its outcome is unknown."""
+    is_repeatable = False
+    """Whether it may also be made with other arguments."""
+    retry_on: tuple[type[Exception], ...] = ()
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.writes: list[tuple[str, Any]] = []
+        """What it has written to state other than by returning it."""
+        self.pause: Pause | None = None
+        """What something inside it has paused for."""
+        self._serializer = self.attempt.host.checkpointer.serde
+        self._handled = sys.exception()
+
+    def make(self, work: Work) -> Any:
+        self.block_here()
+        with self._in_turn():
+            if (recorded := block_on(self.loop, self._begin())) is not None:
+                return self._replay(recorded)
+            try:
+                with self._running():
+                    result = self._refuse_coroutine(work())
+            except Exception as error:
+                block_on(self.loop, self._fail(error))
+                raise
+            block_on(self.loop, self._finish(result))
+            return result
+
+    async def amake(self, work: Work) -> Any:
+        with self._in_turn():
+            if (recorded := await run_on(self.loop, self._begin())) is not None:
+                return self._replay(recorded)
+            try:
+                with self._running():
+                    result = work()
+                    result = await result if inspect.isawaitable(result) else result
+            except Exception as error:
+                await asyncio.shield(run_on(self.loop, self._fail(error)))
+                raise
+            await asyncio.shield(run_on(self.loop, self._finish(result)))
+            return result
+
+    async def enter_inner(self, call: Call) -> None:
+        """Be told of a call inside this one, before it begins."""
+
+    async def leave_inner(self, call: Call, error: Exception | None = None) -> None:
+        """Be told that this one's own code goes on."""
 
     @contextmanager
-    def in_flight(self) -> Iterator["EffectCall"]:
-        calls = self._attempt.progress.in_flight
-        calls[self] = (self._entry.id, self._attempt)
+    def _in_turn(self) -> Iterator[None]:
+        self.refuse_after_pause()
+        self.reach()
         try:
-            yield self
-        except GraphBubbleUp:
+            with self.in_flight():
+                yield
+        except GraphBubbleUp as signal:
+            self.attempt.halt_for(signal)
             raise
         except BaseException:
-            self._attempt.release(self._entry.id)  # Trying again is the same call, not a second.
+            self.attempt.calls.release(self.key)  # Trying again is the same call, not a second.
             raise
-        finally:
-            del calls[self]
+        self.complete()
 
-    async def begin(self) -> Entry | Pause | Exception | None:
+    async def _begin(self) -> Entry | Exception | None:
         """What to go by in place of calling. With nothing, the intent to call is journaled."""
         await self._earlier_attempt_returned()
-        own = self._stored(self._entry.id)
-        if own and own.state == "failed" and own.retries < self._attempt.host.retries:
-            own = replace(own, failures=())  # An operator's retry calls again.
-        if own and (failure := self._next_failure(own)):
-            return failures.restore(failure, self._attempt.host)
-        if own and own.state == "done":
-            return own
-        doubtful = own if own else await doubts.unclaimed(self._attempt, self._spec.identity)
-        changes = []
-        if doubtful and (doubtful is not own or self._is_unknown(own)):
-            question = self._question(doubtful)
-            if (answer := self._journal.answers.get(question.id)) is None:
-                return question
-            if answer.value["action"] != "retry":
-                return await self._accept(answer.value, doubtful)
-            changes = [] if own else [replace(doubtful, replaced=True)]
-        current_attempt(f"The effect {self._spec.name}")  # The step may have ended meanwhile.
-        if own:
-            self._entry = replace(self._entry, calls=own.calls + 1, failures=own.failures)
-        await self._journal.write(*changes, self._entry)
-        self._trace("started")
+        if self.outer:
+            await self.outer.enter_inner(self)
+        recorded = await self._recorded_outcome()
+        if recorded is None:
+            self._check_step()
+            await self._start()
+        elif self.outer:
+            error = recorded if isinstance(recorded, Exception) else None
+            await self.outer.leave_inner(self, error)
+        return recorded
+
+    async def _recorded_outcome(self) -> Entry | Exception | None:
+        key = self.key
+        done = await unknown_outcomes.check_match(self, is_repeatable=self.is_repeatable)
+        if self.key != key:
+            self.reach()
+        if done and (done.has_result or self.entry.state in ("ready", "started")):
+            return await self._accept(done)
+        await retries.reopen_format_1(self)
+        entry, met = self.entry, self.attempt.calls.failures_met
+        if met[self.key] < len(entry.failures):
+            met[self.key] += 1
+            return failures.restore(entry.failures[met[self.key] - 1], self.attempt.host)
+        if entry.state == "done":
+            return entry
+        if self._is_unknown(entry) and (done := unknown_outcomes.check_outcome(self)):
+            return await self._accept(done)
         return None
 
-    def replay(self, recorded: Entry | Pause | Exception) -> Any:
-        if isinstance(recorded, Pause):
-            self._attempt.pause(recorded)
+    def _is_unknown(self, entry: Entry) -> bool:
+        return entry.state == "started" and not self.is_idempotent
+
+    def _check_step(self) -> None:
+        self.attempt.require_open(f"The effect {self.name}")
+
+    async def _start(self) -> None:
+        await self.journal.write(self._intent(state="started", calls=self.entry.calls + 1))
+        self._trace("started")
+
+    def _intent(self, **changes: Any) -> Entry:
+        cause = self.entry.cause if self.entry.failures else ""  # Else it has been decided on.
+        return self.changed(cause=cause, is_repeatable=self.is_repeatable, **changes)
+
+    def _replay(self, recorded: Entry | Exception) -> Any:
         if isinstance(recorded, Exception):
+            self.reach(recorded)
             self._trace("replayed", error=describe(recorded))
             raise recorded
         self._trace("replayed")
+        if recorded.writes:
+            self.attempt.write(self._serializer.loads_typed(recorded.writes))
         return self._serializer.loads_typed(recorded.result) if recorded.result else None
 
     @contextmanager
-    def running(self) -> Iterator[Callable[..., Any]]:
-        token = running_effect.set(self._entry.id)
+    def _running(self) -> Iterator[None]:
+        token = enclosing_call.set(self)
         try:
-            with observed(f"effect {self._spec.name}"):
-                yield self._attempt.host.stand_ins.get(self._spec.name, self._spec.function)
-        except GraphBubbleUp:
-            raise self._attempt.error(
-                f"the effect {self._spec.name} paused. Ask in the step, then call the effect."
-            ) from None
+            with self._body(), observed(f"effect {self.name}"), self.identity.in_use():
+                yield
         except asyncio.CancelledError:
-            self._trace("unknown")
-            if not self._spec.idempotent:
-                self._attempt.progress.cut_off[self._entry.id] = self._question(self._entry)
+            self._cut_off()
             raise
+        finally:
+            enclosing_call.reset(token)
+
+    @contextmanager
+    def _body(self) -> Iterator[None]:
+        token = running_effect.set(self.key)
+        try:
+            yield
+        except GraphBubbleUp:
+            raise self.attempt.error(
+                f"the effect {self.name} paused. Ask in the step, then call the effect."
+            ) from None
         finally:
             running_effect.reset(token)
 
-    def refuse_coroutine(self, result: Any) -> Any:
+    def _cut_off(self) -> None:
+        self._trace("unknown")
+        if self._is_unknown(self.entry):
+            question = unknown_outcomes.about_outcome(self)
+            self.attempt.progress.cut_off[self.key] = question
+            self.attempt.halt(question)
+
+    def _refuse_coroutine(self, result: Any) -> Any:
         """A sync decorator hides an async function, whose body has then not begun."""
         if inspect.iscoroutine(result):
             result.close()
-            raise self._attempt.error(
-                f"the effect {self._spec.name} returned a coroutine, which was not run. "
+            raise self.attempt.error(
+                f"the effect {self.name} returned a coroutine, which was not run. "
                 "Put @effect on an async def that awaits it."
             )
         return result
 
-    async def finish(self, result: Any) -> None:
+    async def _finish(self, result: Any) -> None:
         try:
             stored = self._serializer.dumps_typed(result)
+            writes = self._serializer.dumps_typed(self.writes) if self.writes else None
         except StepwellError as error:
-            raise self._attempt.error(
-                f"the effect {self._spec.name} ran, but its result cannot be recorded. {error}"
-            ) from error
-        # Failures that ended earlier attempts are no part of this one's path.
-        met = self._attempt.failures_met[self._entry.id]
-        caught = self._entry.failures[-met:] if met else ()
-        await self._journal.write(
-            replace(self._entry, state="done", result=stored, failures=caught)
-        )
-        self._trace("done", **self._if_recorded(result=result))
+            await self._without_result(error)
+        else:
+            await self.journal.write(self.changed(state="done", result=stored, writes=writes))
+        self._trace("done", **self._if_recorded(result=self._as_recorded(result)))
+        if self.outer:
+            await self.outer.leave_inner(self)
 
-    async def fail(self, error: Exception) -> Pause | None:
-        """Journal a failure. A timeout is none, since the other side may still have acted."""
-        self._attempt.host.tally.met(self._attempt.tallied_as, error)
-        if not failures.is_timeout(error):
-            host = self._attempt.host
-            recorded = (*self._entry.failures, failures.record(error, host))
-            self._count_failure()
-            await self._journal.write(
-                replace(self._entry, state="failed", failures=recorded, retries=host.retries)
-            )
-            raised = self._if_recorded(raised=[unversioned(type(error)), *error.args])
-            self._trace("failed", error=describe(error), **raised)
-            return None
+    async def _without_result(self, error: StepwellError) -> None:
+        raise self.attempt.error(
+            f"the effect {self.name} ran, but its result cannot be recorded. {error}"
+        ) from error
+
+    def _as_recorded(self, result: Any) -> Any:
+        return result
+
+    async def _fail(self, error: Exception) -> None:
+        self.attempt.host.tally.met(self.attempt.tallied_as, error)
+        evidence = self._evidence(error)
+        if evidence == "lost":
+            await self._lose_reply(error)
+        else:
+            await self._record_failure(error, may_have_acted=evidence != "refused")
+        if self.outer:
+            await self.outer.leave_inner(self, error)
+
+    def _evidence(self, error: Exception) -> Evidence:
+        return evidence_in(error, self.retry_on, self._handled)
+
+    async def _lose_reply(self, error: Exception) -> None:
+        """Ask at once, so that no `except` block takes it for a refusal."""
         self._trace("unknown", error=describe(error))
-        return None if self._spec.idempotent else self._question(self._entry)
+        if not self.is_idempotent:
+            await self.journal.write(self.changed(cause=_raised(error)))
+            self.attempt.pause(unknown_outcomes.about_outcome(self))
 
-    def raise_if(self, question: Pause | None) -> None:
-        if question:
-            self._attempt.pause(question)
+    async def _record_failure(self, error: Exception, *, may_have_acted: bool) -> None:
+        entry, host = self.entry, self.attempt.host
+        self.attempt.calls.failures_met[self.key] += 1
+        failed = self.changed(
+            state="failed",
+            failures=(*entry.failures, failures.record(error, host)),
+            retries=host.retries,
+            cause=_raised(error) if may_have_acted else entry.cause,
+        )
+        await self.journal.write(failed)
+        self.reach(error)
+        self._trace_failure(error)
 
-    async def _accept(self, answer: dict[str, Any], doubtful: Entry) -> Entry:
-        if answer["action"] == "fail":
-            raise doubts.marked_failed(self._attempt, f"the effect {self._spec.name}")
-        result = self._serializer.dumps_typed(answer["result"]) if "result" in answer else None
-        settled = replace(doubtful, state="done", result=result or doubtful.result)
-        await self._journal.write(settled)
+    def _trace_failure(self, error: Exception) -> None:
+        raised = self._if_recorded(raised=[unversioned(type(error)), *error.args])
+        self._trace("failed", error=describe(error), **raised)
+
+    async def _accept(self, done: unknown_outcomes.Done) -> Entry:
+        result = self._serializer.dumps_typed(done.answer["result"]) if done.has_result else None
+        settled = self.changed(state="done", result=result or self.entry.result)
+        await self.journal.write(settled)
         return settled
 
     async def _earlier_attempt_returned(self) -> None:
         """A sync step that timed out runs on in its thread, and may still record this call."""
-        calls = self._attempt.progress.in_flight
-        key = self._entry.id
-        while next((c for c, (k, _) in calls.copy().items() if k == key), self) is not self:
+        calls = self.attempt.progress.in_flight
+        while next((call for call in calls.copy() if call.key == self.key), self) is not self:
             await asyncio.sleep(0.01)
-
-    def _next_failure(self, entry: Entry) -> str | None:
-        """Each delivery meets the recorded failures in turn, so only a further try is a call."""
-        counter = self._attempt if entry.state == "done" else self._attempt.progress
-        met = counter.failures_met[entry.id]
-        if met >= len(entry.failures):
-            return None
-        self._count_failure()
-        return entry.failures[met]
-
-    def _count_failure(self) -> None:
-        self._attempt.failures_met[self._entry.id] += 1
-        self._attempt.progress.failures_met[self._entry.id] += 1
-
-    def _stored(self, key: str) -> Entry | None:
-        return self._journal.entries(self._attempt.scope).get(key)
-
-    def _is_unknown(self, entry: Entry) -> bool:
-        return entry.state == "started" and not self._spec.idempotent
-
-    def _question(self, about: Entry) -> Pause:
-        return doubts.unknown_outcome(self._attempt, self._spec.name, about, self._entry)
 
     def _if_recorded(self, **outcome: Any) -> Any:
         """Only on request: a result may be a secret, and the run's user can read its trace."""
         with suppress(InvalidInputError):  # It is too large for an event, or is no JSON.
-            if self._attempt.host.manifest.record_effects:
+            if self.attempt.host.manifest.record_effects:
                 return strictly_plain(outcome, "It", limits.EVENT_BYTES)
         return {}
 
     def _trace(self, state: str, **details: Any) -> None:
-        self._attempt.trace(
-            "effect",
-            name=self._spec.name,
-            key=self._entry.id,
-            arguments=self._entry.arguments,
-            state=state,
-            **details,
+        self.attempt.trace(
+            "effect", name=self.name, key=self.key, arguments=self.arguments, state=state, **details
         )
 
 
-def _data_arguments(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    """By name, and without what LangGraph hands a node or tool, which differs on every replay."""
-    signature = inspect.signature(function)
-    bound = signature.bind(*args, **kwargs).arguments
-    for name, parameter in signature.parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            bound.update(bound.pop(name, {}))
-    return {name: plain(value) for name, value in bound.items() if not _is_injected(value)}
-
-
-def _is_injected(value: object) -> bool:
-    if isinstance(value, dict):
-        return "configurable" in value and "callbacks" in value
-    return isinstance(value, Runtime | ToolRuntime)
-
-
-def unversioned(defined: Any) -> str:
-    """Without the version's package, so that a run that moves to another keeps its journal."""
-    module = re.sub(r"^_stepwell_\w+\.", "", defined.__module__ or "")
-    return f"{module}.{defined.__qualname__}"
+def _raised(error: Exception) -> str:
+    return f"it raised {describe(error).rstrip('.'):.300}"

@@ -1,16 +1,40 @@
 """An effect's exception in the journal, so that a replay takes the path that the step took."""
 
 import base64
-import re
+import json
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from stepwell.core.errors import StepwellError
-from stepwell.graphs.host import Host
+import httpx
+from pydantic import ValidationError
+from pydantic_core import InitErrorDetails, PydanticCustomError
 
-_SKILL_PACKAGE = re.compile(r"^_stepwell_\w+")
+from stepwell.core.errors import StepwellError
+from stepwell.core.plain import plain
+from stepwell.graphs.host import Host
+from stepwell.graphs.journal.identity import SKILL_PACKAGE
+
+_BODY_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class RecordedResponse:
+    """What handlers and retry policies read of an HTTP error's `response`."""
+
+    status_code: int
+    headers: Mapping[str, str]
+    content: bytes
+
+    @property
+    def text(self) -> str:
+        return self.content.decode(errors="replace")
+
+    def json(self) -> Any:
+        return json.loads(self.content)
 
 
 def record(error: Exception, host: Host) -> str:
@@ -31,6 +55,8 @@ def record(error: Exception, host: Host) -> str:
             "classes": [[each.__module__, each.__qualname__] for each in type(error).__mro__],
             "arguments": list(arguments) if can_store(arguments) else [str(error)],
             "attributes": {name: it for name, it in vars(error).items() if can_store(it)},
+            "response": _response(getattr(error, "response", None)),
+            "faults": _faults(error) if isinstance(error, ValidationError) else None,
         }
     )
     return f"{kind} {base64.b64encode(stored).decode()}"
@@ -40,9 +66,14 @@ def restore(recorded: str, host: Host) -> Exception:
     """As the nearest of its classes that is loaded and can be built. Nothing is imported."""
     kind, stored = recorded.split()
     fields = host.checkpointer.serde.loads_typed((kind, base64.b64decode(stored)))
+    if faults := fields.get("faults"):
+        return _validation_error(*faults)
+    if response := fields.get("response"):
+        status, headers, body = response
+        fields["attributes"]["response"] = RecordedResponse(status, httpx.Headers(headers), body)
     for module, name in fields["classes"]:
         with suppress(LookupError, AttributeError, TypeError):
-            loaded = sys.modules[_SKILL_PACKAGE.sub(f"_stepwell_{host.run.version}", module)]
+            loaded = sys.modules[SKILL_PACKAGE.sub(f"_stepwell_{host.run.version}", module)]
             error = _build(reduce(getattr, name.split("."), loaded), fields["arguments"])
             vars(error).update(fields["attributes"])
             return error
@@ -59,14 +90,23 @@ def _build(kind: Any, arguments: list[Any]) -> Exception:
     return error
 
 
-def is_timeout(error: BaseException, seen: tuple[BaseException, ...] = ()) -> bool:
-    """By name as well, since HTTP and database clients each have timeouts of their own."""
-    if isinstance(error, BaseExceptionGroup):
-        return any(is_timeout(each, seen) for each in error.exceptions)
-    kinds = {kind.__name__ for kind in type(error).__mro__}
-    if kinds & {"ConnectTimeout", "ConnectTimeoutError", "PoolTimeout"}:
-        return False  # Nothing was sent.
-    if any("timeout" in kind.lower() for kind in kinds):
-        return True
-    cause = error.__cause__
-    return cause is not None and cause not in seen and is_timeout(cause, (*seen, cause))
+def _response(response: Any) -> list[Any] | None:
+    if not isinstance(status := getattr(response, "status_code", None), int):
+        return None
+    body = getattr(response, "_content", None)  # A body that is not read yet stays so.
+    headers = {str(name): str(it) for name, it in getattr(response, "headers", {}).items()}
+    return [status, headers, body[:_BODY_BYTES] if isinstance(body, bytes) else b""]
+
+
+def _faults(error: ValidationError) -> list[Any]:
+    """Pydantic's error is built from these alone. A `ToolNode` tells the model of them."""
+    faults = [[each["type"], each["msg"], each["loc"], each["input"]] for each in error.errors()]
+    return [error.title, plain(faults)]
+
+
+def _validation_error(title: str, faults: list[Any]) -> ValidationError:
+    details = [
+        InitErrorDetails(type=PydanticCustomError(kind, message), loc=tuple(place), input=given)
+        for kind, message, place, given in faults
+    ]
+    return ValidationError.from_exception_data(title, details)

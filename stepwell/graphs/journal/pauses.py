@@ -1,13 +1,12 @@
 """Waiting without a worker: for a person, for a time, or for another skill.
 
 Each raises `GraphInterrupt` under an id made from the call itself, and finds its answer in the
-journal when the step runs again. LangGraph's `interrupt()` matches answers by position instead.
+journal when the step runs again.
 """
 
 import itertools
 import json
 import uuid
-from dataclasses import replace
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -17,10 +16,11 @@ from stepwell.core.durations import Duration, seconds
 from stepwell.core.loops import run_on
 from stepwell.core.plain import fingerprint, strictly_plain
 from stepwell.core.schemas import check_schema
-from stepwell.graphs.attempt import Attempt, current_attempt
+from stepwell.graphs.attempt import Attempt, Footprint, current_attempt, running_effect
 from stepwell.graphs.host import Entry, Pause
-from stepwell.graphs.journal import doubts
-from stepwell.graphs.journal.effect_calls import running_effect
+from stepwell.graphs.journal import unknown_outcomes
+from stepwell.graphs.journal.calls import Call
+from stepwell.graphs.journal.identity import Identity
 
 _NO_DEFAULT: Any = object()
 
@@ -41,7 +41,8 @@ def ask(
     value = strictly_plain(question, "The question", limits.EVENT_BYTES)
     adapter, json_schema = _answer_form(attempt, schema)
     limit = None if timeout is None else seconds(timeout, "ask(timeout=)")
-    key = attempt.claim("ask", value, json_schema)
+    key = _question_key(attempt, value, json_schema)
+    attempt.trail.append(Footprint(attempt.scope, key, "ask"))
     ids = itertools.pairwise(fingerprint(key, number) for number in itertools.count())
     while True:
         question_id, next_id = next(ids)
@@ -59,21 +60,51 @@ def ask(
             return adapter.validate_json(json.dumps(answer.value)) if adapter else answer.value
         except ValidationError as error:
             # A model's own validators can refuse what its JSON Schema allows. Ask again.
-            attempt.emit("answer_refused", question=question_id, next=next_id, error=_faults(error))
+            attempt.emit(
+                "answer_refused", question=question_id, next=next_id, error=faults_in(error)
+            )
 
 
-def _faults(error: ValidationError) -> str:
+def _question_key(attempt: Attempt, *question: object) -> str:
+    calls, tool = attempt.calls, attempt.enclosing_call()
+    if tool is None:
+        return attempt.claim("ask", *question)
+    asked = attempt.host.journal.format_1_pauses
+    older = calls.format_1_keys(lambda key: fingerprint(key, 0) in asked, "ask", *question)
+    return calls.claim_among(attempt, older) or attempt.claim(tool.key, "ask", *question)
+
+
+def faults_in(error: ValidationError) -> str:
     """For the person who answered, so without the model's name and Pydantic's links."""
     places = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())
     return "; ".join(f"{place}: {fault}" if place else fault for place, fault in places)
 
 
+class _Timer(Call):
+    """Its length may differ on a replay, as what is left until a date does."""
+
+    def __init__(self, attempt: Attempt, length: float) -> None:
+        self._length = length
+        nothing = Identity(attempt.viewpoint)
+        super().__init__(attempt, "timer", "timer", nothing, arguments=length, hint=str(length))
+
+    def _fits(self, entry: Entry) -> bool:
+        """A shorter one may be another branch's."""
+        is_alone = not self.attempt.calls.has_branch_besides(self.branches)
+        return is_alone or entry.arguments >= self._length
+
+
 def pause_for(duration: Duration) -> None:
     """Go on after `duration`, counted from when the step first got here."""
     attempt = _pausing("pause_for()")
-    length = seconds(duration, "pause_for()")
-    key = attempt.claim("timer")
-    if key not in attempt.host.journal.answers:
+    length, journal = seconds(duration, "pause_for()"), attempt.host.journal
+    older = attempt.calls.format_1_keys(journal.format_1_pauses.__contains__, "timer")
+    if (key := attempt.calls.claim_among(attempt, older)) is None:
+        timer = _Timer(attempt, length)
+        timer.reach()
+        key = timer.key
+        attempt.unwritten += [] if timer.recorded else [timer.entry]
+    if key not in journal.answers:
         attempt.pause(Pause(key, "timer", attempt.scope, attempt.step.name, seconds=length))
 
 
@@ -81,44 +112,43 @@ async def call_skill(name: str, input: Any) -> Any:
     """Run another skill for the same user, and return its output."""
     attempt = _pausing("call_skill()")
     data = strictly_plain(input, f"The input for skill {name!r}", limits.INPUT_BYTES)
-    key = attempt.claim("child", name, data)
-    entry = None
-    if key not in attempt.host.journal.entries(attempt.scope):
-        entry = Entry(key, attempt.scope, f"skill {name!r}", doubts.shown(data), "done", calls=1)
-        earlier, verdict = await _earlier_call(attempt, entry)
-        if "result" in verdict:
-            return verdict["result"]
-        if earlier:
-            key, entry = earlier.id, None
-    child = str(uuid.uuid5(uuid.NAMESPACE_OID, key))
+    call = Call(
+        *(attempt, "child", f"skill {name!r}", Identity(attempt.viewpoint, data)),
+        arguments=data,
+        format_1=("child", name, data),
+    )
+    call.refuse_after_pause()
+    # Most calls have nothing to wait for, and those of a `gather` must all pause together.
+    if call.outer or unknown_outcomes.may_be_repeat(call):
+        with call.in_flight():
+            done = await run_on(call.loop, _checked(call))
+        if done and (done.has_result or call.recorded is None):
+            return done.answer.get("result")
+    call.reach()
+    child = str(uuid.uuid5(uuid.NAMESPACE_OID, call.key))
     # When an operator retries this run, a child that failed is retried with it.
     keys = [f"{child}-{retry}" for retry in range(attempt.host.retries + 1)]
-    answers = [attempt.host.journal.answers.get(key) for key in keys]
+    answers = [call.journal.answers.get(key) for key in keys]
     for answer in answers:
         if answer and answer.source == "succeeded":
+            call.complete()
             return answer.value
-    if failure := answers[-1]:
+    if failure := next(filter(None, answers[::-1] if call.entry.given_up else answers[-1:]), None):
         cause = f" {failure.value}" if failure.value else ""
         verb = "failed" if failure.source == "failed" else "was cancelled"
-        raise attempt.error(f"the run {child} of skill {name!r} {verb}.{cause}")
-    call = {"run": child, "skill": name, "input": data}
-    step = attempt.step.name
-    return attempt.pause(Pause(keys[-1], "child", attempt.scope, step, call, entry=entry))
+        error = attempt.error(f"the run {child} of skill {name!r} {verb}.{cause}")
+        call.reach(error)
+        raise error
+    if call.entry.state != "done":
+        attempt.unwritten.append(call.changed(state="done", calls=1))
+    request = {"run": child, "skill": name, "input": data}
+    return attempt.pause(Pause(keys[-1], "child", attempt.scope, attempt.step.name, request))
 
 
-async def _earlier_call(attempt: Attempt, call: Entry) -> tuple[Entry | None, dict[str, Any]]:
-    """The call that stands for this one, if a replay brought other input and a person says so."""
-    earlier = await doubts.unclaimed(attempt, call.function)
-    if earlier is None:
-        return None, {}
-    question = doubts.unknown_outcome(attempt, call.function, earlier, call)
-    answer = attempt.host.journal.answers.get(question.id) or attempt.pause(question)
-    if answer.value["action"] == "fail":
-        raise doubts.marked_failed(attempt, f"the call of {call.function}")
-    if answer.value["action"] == "done":
-        return earlier, answer.value
-    await run_on(attempt.host.loop, attempt.host.journal.write(replace(earlier, replaced=True)))
-    return None, {}
+async def _checked(call: Call) -> unknown_outcomes.Done | None:
+    if call.outer:
+        await call.outer.enter_inner(call)
+    return await unknown_outcomes.check_match(call)
 
 
 def _pausing(function: str) -> Attempt:

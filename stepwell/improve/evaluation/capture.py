@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from stepwell.core.errors import ConflictError
-from stepwell.improve.cases import RAISE, Case, in_turn, reply_of, tool_messages
+from stepwell.improve.cases import RAISE, Case, in_turn, reply_of, tool_messages, tool_replies
 from stepwell.improve.evaluation.matching import as_text
 from stepwell.improve.redaction import SECRET, Redaction, field_kind
 from stepwell.runtime import reading
@@ -97,8 +97,8 @@ def _effect_results(events: Sequence[Event], steps: Sequence[Step]) -> tuple[_Re
                 results[name].append({RAISE: kind, "arguments": arguments})
             case "effect", {"name": name, "state": "done" | "failed"}:
                 lacking.add(name)
-    for message in tool_messages(step for step in steps if step.effects):
-        replies[message["name"]].append(message["content"])
+    for name, content in (reply for step in steps for reply in tool_replies(step)):
+        replies[name].append(content)
     lacking -= replies.keys()
     left_out = lacking | (replies.keys() & _BUILT_IN_TOOLS)
     return {k: v for k, v in (results | replies).items() if k not in left_out}, sorted(lacking)

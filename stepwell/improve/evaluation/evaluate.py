@@ -16,7 +16,12 @@ from stepwell.improve.evaluation import variants
 from stepwell.improve.evaluation.diagnosis import diagnose, unretrieved
 from stepwell.improve.evaluation.figures import AS_IT_IS
 from stepwell.improve.evaluation.matching import check_expected, mismatch, shown
-from stepwell.improve.evaluation.notes import about_collections, about_names, about_trials
+from stepwell.improve.evaluation.notes import (
+    about_collections,
+    about_names,
+    about_trials,
+    check_stand_ins,
+)
 from stepwell.improve.evaluation.results import CaseResult, Report, Result, compare, summarise
 from stepwell.improve.evaluation.scratch import check_memory
 from stepwell.improve.evaluation.shelf import Shelf, Subject
@@ -58,6 +63,7 @@ async def evaluate(tenant: Tenant, subject: Subject, cases: Sequence[Case], plan
         removals = variants.removals(plan.without, steps)
         notes = await about_collections(tenant, subject.skill.manifest, cases)
         base, trials = await _measure(bench, Variant(AS_IT_IS, subject), named, plan)
+        check_stand_ins(named)
         notes += about_trials(cases, trials) + about_names(cases, trials, steps)
 
         others = [Variant(f"version {short(it.skill.digest)}", it) for it in plan.against]

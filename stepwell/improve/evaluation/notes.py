@@ -1,7 +1,8 @@
 """What a reader must know before trusting an evaluation's figures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from stepwell.core.errors import InvalidInputError
 from stepwell.graphs.journal.effects import effect_names
 from stepwell.improve.cases import Case
 from stepwell.improve.evaluation.diagnosis import names_of
@@ -32,11 +33,21 @@ async def about_collections(tenant: Tenant, manifest: Manifest, cases: Sequence[
     ]
 
 
+def check_stand_ins(cases: Mapping[str, Case]) -> None:
+    """Once the cases have run, since a child's or an MCP server's names are known only then."""
+    for name, case in cases.items():
+        for unknown in sorted(case.effects.keys() - effect_names):
+            raise InvalidInputError(
+                f"In {name!r:.80}: `effects` names {unknown!r:.80}, which is no effect or tool of "
+                f"the skill.{suggestion(unknown, effect_names)} Correct or remove it."
+            )
+
+
 def about_names(cases: Sequence[Case], trials: Sequence[Trial], steps: Sequence[str]) -> list[str]:
-    """A misspelt step would be diagnosed as skipped, and a misspelt stand-in would do nothing."""
+    """A misspelt step would be diagnosed as skipped."""
     taken = [step for trial in trials for step in trial.trace.steps]
     known = {*steps, *(name for step in taken for name in names_of(step))}
-    named = (name for case in cases for name in (*case.steps, *case.effects))
+    named = (name for case in cases for name in case.steps)
     return [
         f"A case names {name!r:.80}, and no run came to a step, tool or effect of that name.{hint}"
         for name in dict.fromkeys(named)

@@ -18,13 +18,13 @@ from stepwell.core.errors import InvalidInputError
 from stepwell.graphs.agent.tool import is_built_in
 from stepwell.graphs.attempt import active, current_attempt
 from stepwell.graphs.journal.effects import is_effect
-from stepwell.improve.cases import AFTER, CALLS, FIRST, RAISE, Case
+from stepwell.improve.cases import AFTER, CALLS, FIRST, LIVE, RAISE, Case
 from stepwell.improve.evaluation.matching import shown
 from stepwell.testing import doubles
 
 _FORMS = (
-    f'{{"{CALLS}": [first, second]}}, {{"{RAISE}": "ValueError", "arguments": ["why"]}} or '
-    f'{{"{FIRST}": before, "{AFTER}": {{"an_effect": afterwards}}}}'
+    f'{{"{CALLS}": [first, second]}}, {{"{RAISE}": "ValueError", "arguments": ["why"]}}, '
+    f'{{"{FIRST}": before, "{AFTER}": {{"an_effect": afterwards}}}} or {{"{LIVE}": true}}'
 )
 
 
@@ -40,15 +40,18 @@ class StandIns(doubles.StandIns):
         self._succeeded: list[str] = []
 
     def get(self, name: str, real: Any = None, /) -> Any:
-        if name in self:
+        if self.replaces(name):
             return lambda *args, **kwargs: self.result(name, real)
-        if is_built_in(real):
+        if name in self or is_built_in(real):
             return real
         if self._live:
             return super().get(name, real)
         self.held_back.append(name)
         self._succeeded.append(name)
         return lambda *args, **kwargs: None
+
+    def replaces(self, name: str) -> bool:
+        return name in self and self[name] != {LIVE: True}
 
     def result(self, name: str, real: Callable[..., Any]) -> Any:
         self.used.add(name)
@@ -73,8 +76,15 @@ class StandIns(doubles.StandIns):
 
 def check_stand_in(given: Any) -> None:
     """A misspelt form would otherwise pass for a result."""
+    if given != {LIVE: True}:
+        _check_form(given)
+
+
+def _check_form(given: Any) -> None:
     keys = [key for key in given if key.startswith("$")] if isinstance(given, dict) else []
-    if not any(get_close_matches(key, (CALLS, RAISE, FIRST, AFTER), cutoff=0.7) for key in keys):
+    if not any(
+        get_close_matches(key, (CALLS, RAISE, FIRST, AFTER, LIVE), cutoff=0.7) for key in keys
+    ):
         return
     inner: Iterable[Any]
     match given:
@@ -89,7 +99,7 @@ def check_stand_in(given: Any) -> None:
         case _:
             raise InvalidInputError(f"{shown(given)} is no stand-in. Give a result, {_FORMS}.")
     for each in inner:
-        check_stand_in(each)
+        _check_form(each)
 
 
 def find_function(package: str | None, name: str) -> Callable[..., Any] | None:
@@ -122,7 +132,7 @@ def functions_replaceable(package: str | None, names: Iterable[str]) -> Iterator
 def _replaceable(name: str, real: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         stand_ins = attempt.host.stand_ins if (attempt := active.get()) else None
-        if isinstance(stand_ins, StandIns) and name in stand_ins:
+        if isinstance(stand_ins, StandIns) and stand_ins.replaces(name):
             return stand_ins.result(name, real)
         return real(*args, **kwargs)
 

@@ -8,6 +8,9 @@ from langgraph.constants import END
 from langgraph.types import PregelTask, StateSnapshot
 
 from stepwell.core.errors import ConflictError
+from stepwell.graphs.host import Entry
+from stepwell.graphs.journal.stopped_runs import entries_of
+from stepwell.runtime import journals
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Run
 from stepwell.runtime.state.views import View
@@ -23,22 +26,19 @@ class Standing:
     tasks: tuple[PregelTask, ...]
     last_steps: set[str]
     """Those that led to `tasks`."""
-    journaled: set[str]
-    """The top-level steps of the run that have called an effect or another skill."""
+    effects: list[Entry]
+    """The run's calls that a step would repeat if it started afresh."""
     awaits_children: bool
 
     @classmethod
     async def of(cls, tenant: Tenant, run: Run, view: View) -> Self:
-        execute, key = tenant.backend.database.execute, tenant.keys.key("run", run.id)
-        entries = [
-            await tenant.payloads.get(run.thread, packed)
-            for packed in await execute("HVALS", f"{key}:journal")
-        ]
-        journaled = {entry["scope"].partition("|")[0] for entry in entries}
+        entries = await journals.of_run(tenant, run.thread, run.id)
+        effects = [entry for entry in entries if entry.has_effect]
         state = await view.state(None)
-        awaits_children = bool(await execute("EXISTS", f"{key}:awaited"))
+        awaited = tenant.keys.key("run", run.id, "awaited")
+        awaits_children = bool(await tenant.backend.database.execute("EXISTS", awaited))
         last_steps = await _last_steps(view, state)
-        return cls(run, view, state.tasks, last_steps, journaled, awaits_children)
+        return cls(run, view, state.tasks, last_steps, effects, awaits_children)
 
     @property
     def router(self) -> str | None:
@@ -62,11 +62,11 @@ class Standing:
             if not (len(self.tasks) == 1 and as_node == task.name and self._can_be_skipped(task)):
                 cause = f"step {task.name!r} would start afresh and repeat its effects"
                 raise refusal(self.run, cause)
-        if self.journaled and as_node not in self.last_steps | {task.name for task in self.tasks}:
+        if self.effects and as_node not in self.last_steps | {task.name for task in self.tasks}:
             raise refusal(self.run, f"going on from {as_node!r} could repeat its effects")
 
     def has_effects(self, task: PregelTask) -> bool:
-        return bool(self.journaled & {task.id, task.name, f"{task.name}:{task.id}"})
+        return bool(entries_of(task, self.effects))
 
     def _can_be_skipped(self, task: PregelTask) -> bool:
         """A step after a join, or a deferred one, stays due even if an update stands in for it."""

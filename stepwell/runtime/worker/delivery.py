@@ -9,6 +9,7 @@ import structlog
 
 from stepwell.core.errors import FencedError, StepwellError, describe
 from stepwell.core.loops import run_on
+from stepwell.graphs.attempt import failed_step
 from stepwell.graphs.bodies import EFFECT_PATIENCE_SECONDS
 from stepwell.graphs.execution import (
     Execution,
@@ -20,7 +21,6 @@ from stepwell.graphs.execution import (
 )
 from stepwell.graphs.grants import require_store
 from stepwell.graphs.host import Capacity, Host, QuickSteps, RunInfo, Usage
-from stepwell.graphs.steps import failed_step
 from stepwell.graphs.store import UserStore
 from stepwell.graphs.tally import Tally
 from stepwell.memory.facts.client import BoundMemory

@@ -12,6 +12,7 @@ import structlog
 
 from stepwell.config import limits
 from stepwell.core.errors import SkillError
+from stepwell.core.inside import hosting
 from stepwell.core.loops import LoopThread, run_on
 from stepwell.graphs.loading import blaming
 from stepwell.runtime.backend import Backend
@@ -47,6 +48,7 @@ class Stage:
         self._loaded: dict[str, _Loaded] = {}
         self._keepers: set[asyncio.Task[None]] = set()
         self._connections = AsyncExitStack()
+        self._connections.enter_context(hosting())
         connecting = self._connections.enter_async_context(backend.database.connected_here())
         asyncio.run_coroutine_threadsafe(connecting, self.loop)
 

@@ -54,7 +54,7 @@ def headline(asked: Event) -> str:
 
 def _prompt(kind: str, step: str, value: Any, schema: dict[str, Any] | None) -> Prompt:
     if kind == "unknown_outcome":
-        return _unknown_outcome(value)
+        return _unknown_outcome(value, schema)
     if kind == "breakpoint":
         return Prompt(f"Go on to {step}?", "The run stopped at a breakpoint.")
     match value, schema:
@@ -71,44 +71,55 @@ def _prompt(kind: str, step: str, value: Any, schema: dict[str, Any] | None) -> 
     return Prompt(facts.pop(key) if key else f"{step} needs an answer", "", facts, form)
 
 
-def _unknown_outcome(value: dict[str, Any]) -> Prompt:
-    effect, is_changed = value["effect"], "new_arguments" in value
+def _unknown_outcome(value: dict[str, Any], schema: dict[str, Any] | None) -> Prompt:
+    effect = value["effect"]
     facts = {"arguments": value["arguments"], "key": value["key"]}
-    if is_changed:
+    retry = "It is called again. If the first call did take place, it happens twice."
+    if "new_arguments" in value:
         facts["new arguments"] = value["new_arguments"]
-        asked = f"Should {effect} be called again?"
-        happened = (
-            f"An earlier attempt at this step called {effect}. The step ran again, and now wants "
-            "to call it with other arguments. The earlier call may have taken place."
-        )
-    else:
-        asked = f"Did {effect} take place?"
-        happened = (
-            f"The step called {effect}, and a crash or a timeout came before any result was "
-            "recorded. It may have taken place, in whole or in part, or not at all."
-        )
+        retry = "It is called with the new arguments. The earlier call stays as it is."
+    if "setting" in value:
+        facts["to stop asking, add to skill.toml"] = value["setting"]
+    allowed = (schema or {}).get("properties", {})
     result = Field("result", "What it returned", "text_or_json", is_required=False)
-    with_which = "with the new arguments" if is_changed else "again"
     choices = [
-        Choice(
-            "retry",
-            "Make the call",
-            f"It is called {with_which}. If the first call did take place, it happens twice.",
-        ),
+        Choice("retry", "Make the call", retry),
         Choice(
             "done",
             "Count it as done",
             "No call is made, and the step goes on. If it did not take place, it never will.",
             result,
-        ),
+        )
+        if "result" in allowed
+        else Choice("done", "Go on with the earlier one", "The earlier call stands for this one."),
         Choice(
             "fail",
             "Fail the step",
             "No call is made, and the step fails. Retrying the run asks this again.",
         ),
     ]
+    offered = [choice for choice in choices if choice.action in allowed["action"]["enum"]]
+    asked, happened = _what_happened(effect, value)
     advice = "Look in the system that it acts on before you choose."
-    return Prompt(asked, f"{happened} {advice}", facts, choices=choices)
+    return Prompt(asked, f"{happened} {advice}", facts, choices=offered)
+
+
+def _what_happened(effect: str, value: dict[str, Any]) -> tuple[str, str]:
+    if earlier := value.get("earlier_call"):
+        return f"Should {effect} be called?", (
+            f"An earlier attempt at this step called {earlier}. The step ran again, and now wants "
+            f"to call {effect} instead. The earlier call may have taken place."
+        )
+    if "new_arguments" in value:
+        return f"Should {effect} be called again?", (
+            f"An earlier attempt at this step called {effect}. The step ran again, and now wants "
+            "to call it with other arguments. The earlier call may have taken place."
+        )
+    cause = value.get("cause", "a crash or a timeout came before any result was recorded")
+    return f"Did {effect} take place?", (
+        f"The step called {effect}, and {cause}. It may have taken place, in whole or in part, or "
+        "not at all."
+    )
 
 
 def _tool_call(tool: str, arguments: Any) -> Prompt:

@@ -166,13 +166,15 @@ async def _owner(caller: Caller, thread: str | None, *, may_create: bool) -> str
 
 
 def _answers(asked: RunRequest, questions: list[Question]) -> list[tuple[Question, Any]]:
-    """Whatever takes a run up passes its breakpoint."""
-    passed = [(each, None) for each in questions if each.kind == "breakpoint"]
+    """What takes a run up passes its breakpoints, unless it comes to answer something else."""
     by_id = {each.id: each for each in questions if each.kind != "breakpoint"}
     given = asked.parents_answers if asked.is_resumed_by_parent else {}
     if asked.command and asked.command.answers:
         given = _by_id(asked.command.resume, list(by_id), strict=asked.strict_resume is not False)
-    return passed + [(by_id[id], value) for id, value in given.items() if id in by_id]
+    answers = [(by_id[id], value) for id, value in given.items() if id in by_id]
+    is_for_others = bool(by_id and asked.command and asked.command.answers)
+    passed = [(each, None) for each in questions if each.kind == "breakpoint"]
+    return answers if answers or is_for_others else passed
 
 
 def _by_id(resume: Any, open_ids: list[str], *, strict: bool) -> dict[str, Any]:

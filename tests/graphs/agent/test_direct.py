@@ -10,6 +10,7 @@ TOOLS = """
 def look_up(order: str): return {"order": order, "paid": True}
 def cancel(order: str): return f"{order} is cancelled"
 def list_all(): return [f"A{n}" for n in range(5000)]
+def dump(): return "row\\n" * 5_000_000
 def fail(how: str):
     if how == "raise":
         raise KeyError("gone")
@@ -49,8 +50,25 @@ def test_each_form_of_failure_is_a_tool_error(run, how, caught):
     assert run(f"call_tool('fail', how={how!r})").output["result"] == caught
 
 
-def test_json_that_was_cut_is_not_passed_off_as_text(run):
-    assert "too long to keep whole" in run("call_tool('list_all')", 'tools = {"*" = "allow"}').error
+def test_code_gets_the_whole_of_a_long_result(run):
+    rows = run("call_tool('list_all')", 'tools = {"*" = "allow"}').output["result"]
+    assert rows == [f"A{n}" for n in range(5000)]
+
+
+def test_code_gets_the_whole_of_a_scripts_long_output(tmp_path):
+    source = """
+        async def work(state):
+            text = await call_tool("run_script", path="scripts/rows.py")
+            return {"result": text.count("row")}
+    """
+    folder = write_skill(tmp_path / "s", source, 'tools = {"scripts/*" = "allow"}')
+    write(folder, {"scripts/rows.py": "for n in range(4000): print('row', n, 'x' * 40)"})
+    assert run_skill(folder).output["result"] == 4000
+
+
+def test_result_past_the_limit_is_not_passed_off_as_whole(run):
+    error = run("call_tool('dump')", 'tools = {"*" = "allow"}').error
+    assert "too long to keep whole" in error
 
 
 @pytest.mark.parametrize(

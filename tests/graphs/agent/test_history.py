@@ -112,7 +112,7 @@ async def test_thread_goes_on_after_a_run_was_cancelled_at_a_question(chat_stack
     await stack.runs.cancel(waiting.id)
     run = await stack.wait(await stack.runs.submit(name, {"messages": "Forget it"}, thread="t"))
     assert answer_of(run) == "As you wish"
-    assert "may or may not have been made" in model.results()[0]
+    assert "was cancelled" in model.results()[0]
 
 
 async def test_thread_goes_on_after_a_malformed_message(chat_stack):

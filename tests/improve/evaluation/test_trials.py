@@ -43,8 +43,8 @@ async def test_no_effect_fires_without_live_not_even_a_childs(lab):
 
     assert (await lab.measure(parent, case | {"effects": {"retrieve": None}}, live=True)).accuracy
     assert ledger.read_text() == "paid"
-    misspelt = await lab.measure(parent, case | {"effects": {"retrieve": 1, "payy": 1}}, live=True)
-    assert "'payy', which is no effect" in misspelt.cases[0].fault
+    with pytest.raises(InvalidInputError, match="'payy', which is no effect"):
+        await lab.measure(parent, case | {"effects": {"retrieve": 1, "payy": 1}}, live=True)
     assert ledger.read_text() == "paid"
 
 

@@ -175,7 +175,7 @@ async def work(state): return {"result": await charge("A")}
 retry = RetryPolicy(initial_interval=0, jitter=False)
 graph = StateGraph(State).add_node(work, retry_policy=retry).add_edge(START, "work")
 """
-    body = 'mark("try")\n    if times_marked("try") < 3: raise ConnectionError("refused")'
+    body = 'mark("try")\n    if times_marked("try") < 3: raise ConnectionRefusedError'
     run = await stack.run(charging(graph, body))
     assert (run.status, len(charges(stack))) == ("succeeded", 3)
     assert len({key for _, key in charges(stack)}) == 1

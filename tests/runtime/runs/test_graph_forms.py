@@ -272,8 +272,8 @@ async def test_run_that_langgraph_stops_for_a_swallowed_interrupt_does_not_succe
         async def first(state): await asyncio.gather(approve(), return_exceptions=True)
         def second(state): mark("second")
     """)
-    assert (run.status, stack.marks) == ("failed", [])
-    assert "'first/approve'" in run.error and "Await" in run.error
+    assert ([q.step for q in run.questions], stack.marks) == (["first/approve"], [])
+    assert ((await stack.answer(run, True)).status, stack.marks) == ("succeeded", ["second"])
 
 
 async def test_callback_that_one_attempt_adds_is_gone_in_the_next(stack):

@@ -97,8 +97,8 @@ async def test_client_without_the_key_is_told_to_set_it(own_stack):
 async def test_run_in_a_newer_format_is_refused_by_name(stack):
     run = await stack.run("def work(state): pass")
     key = stack.app._tenant.keys.key("run", run.id)
-    await stack.backend.database.execute("HSET", key, "format", 2)
-    with pytest.raises(StepwellError, match="format 2, which a newer Stepwell wrote"):
+    await stack.backend.database.execute("HSET", key, "format", 3)
+    with pytest.raises(StepwellError, match="format 3, which a newer Stepwell wrote"):
         await stack.runs.get(run.id)
 
 

@@ -156,7 +156,7 @@ async def started(stack, run, tasks):
 async def test_effects_error_is_replayed_after_a_pause_and_called_again_by_a_retry(stack):
     run = await stack.run("""
         class Declined(Exception): pass
-        @effect
+        @effect(retry_on=Declined)
         def pay():
             mark("pay")
             if times_marked("pay") == 1: raise Declined

@@ -68,15 +68,11 @@ async def test_edge_from_the_start_that_only_routes_is_no_step_of_the_trace(stac
     assert [step.name for step in (await stack.runs.trace(run.id)).steps] == ["left"]
 
 
-@pytest.mark.parametrize(("asking", "status"), [("ask", "waiting"), ("interrupt", "failed")])
-async def test_subgraph_that_stores_nothing_asks_only_what_can_be_answered(stack, asking, status):
+@pytest.mark.parametrize("asking", ["ask", "interrupt"])
+async def test_subgraph_that_stores_nothing_gets_its_answer(stack, asking):
     run = await stack.run(f"""
-        def check(given): {asking}("Go on?")
+        def check(given): return {{"result": {asking}("Go on?")}}
         inner = StateGraph(State).add_node(check).add_edge(START, "check")
-        async def work(state): await inner.compile(checkpointer=False).ainvoke({{}})
+        async def work(state): return await inner.compile(checkpointer=False).ainvoke({{}})
     """)
-    assert run.status == status
-    if run.error:
-        assert "checkpointer=False" in run.error
-    else:
-        assert (await stack.answer(run, True)).status == "succeeded"
+    assert (await stack.answer(run, "yes")).output["result"] == "yes"

@@ -7,7 +7,9 @@
 -- Reading and changing one run. docs/storage.md lists its keys.
 
 local base = KEYS[1]
-local FORMAT = '1'
+local FORMAT = '2'
+-- In format 1, a run's journal knows calls by other keys.
+local READS = {['1'] = true, [FORMAT] = true}
 local ENDED = {succeeded = true, failed = true, cancelled = true}
 
 -- Runs that this script made ready. The caller sends each a message.
@@ -34,7 +36,7 @@ local function load(id)
     if #fields == 0 then return nil end
     local run = {}
     for i = 1, #fields, 2 do run[fields[i]] = fields[i + 1] end
-    if run.format ~= FORMAT then error(redis.error_reply('RUNFORMAT ' .. run.format)) end
+    if not READS[run.format] then error(redis.error_reply('RUNFORMAT ' .. run.format)) end
     loaded[id] = run
   end
   return loaded[id]

@@ -1,0 +1,234 @@
+"""LangGraph's private names for what a step calls: `interrupt()`, `@task`s and subgraphs.
+
+Each goes by a counter in the step's scratchpad, or a function in its config. Those are replaced.
+"""
+
+import asyncio
+import concurrent.futures
+import functools
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal import _constants as names
+from langgraph._internal._config import ensure_config, patch_configurable
+from langgraph.constants import TAG_HIDDEN
+from langgraph.pregel import Pregel
+from langgraph.pregel._loop import AsyncPregelLoop
+from langgraph.types import PregelExecutableTask, _interrupt_id
+
+from stepwell.core.wrapping import wrap_method
+
+AnyFuture = asyncio.Future[Any] | concurrent.futures.Future[Any]
+Write = Callable[[Sequence[tuple[str, Any]]], None]
+
+_AFTER_BREAKPOINT = "stepwell_breakpoint"
+"""In the metadata of a subgraph's checkpoint that follows a step of its `interrupt_after`."""
+
+_answering = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Interruption:
+    """One call of `interrupt()`."""
+
+    value: Any
+    schema: dict[str, Any] | None
+    validate: Callable[[Any], Any]
+    module: str
+    """Of the code that asks."""
+    tools: list[str]
+    """Those of the graph's `tools` step."""
+    id_at: Callable[[int], str]
+    """LangGraph's id for the step's question at that position."""
+
+
+class TaskCall(Protocol):
+    def number(self) -> int: ...
+
+    async def anumber(self) -> int: ...
+
+    def scheduled(self) -> None: ...
+
+    def runs_until(self, future: AnyFuture) -> None: ...
+
+
+class SubgraphCall(Protocol):
+    def stream(self, start: Callable[[int], Any]) -> Iterator[Any]: ...
+
+    def astream(self, start: Callable[[int], Any]) -> AsyncIterator[Any]: ...
+
+
+class Hooks(Protocol):
+    takes_answers: bool
+
+    def may_write(self, writes: Sequence[tuple[str, Any]]) -> bool: ...
+
+    def answer_to(self, asked: Interruption) -> Any: ...
+
+    def stop_at_breakpoint(self, checkpoint: str | None, steps: list[str]) -> None: ...
+
+    def next_number(self, kind: Literal["task", "subgraph"]) -> int: ...
+
+    def task_call(self, function: Any, input: Any) -> TaskCall | None: ...
+
+    def subgraph_call(self, graph: Any, input: Any, settings: Any) -> SubgraphCall | None: ...
+
+
+@dataclass(frozen=True)
+class _SubgraphCounter:
+    """Through it, a subgraph finds the step that calls it."""
+
+    hooks: Hooks
+    node: object
+    number: int | None = None
+
+    def __call__(self) -> int:
+        return self.hooks.next_number("subgraph") if self.number is None else self.number
+
+
+def hook_into(
+    config: RunnableConfig, task: PregelExecutableTask, loop: Any, hooks: Hooks
+) -> tuple[RunnableConfig, Write]:
+    given = config["configurable"]
+    scratchpad, send = given[names.CONFIG_KEY_SCRATCHPAD], given[names.CONFIG_KEY_SEND]
+    node = getattr(task.proc, "steps", [task.proc])[0]
+    object.__setattr__(scratchpad, "subgraph_counter", _SubgraphCounter(hooks, node))
+    if hooks.takes_answers:
+        place = given[names.CONFIG_KEY_CHECKPOINT_NS]
+        counter = functools.partial(_place_of_answer, scratchpad.resume, place, loop, hooks)
+        object.__setattr__(scratchpad, "interrupt_counter", counter)
+
+    def write(writes: Sequence[tuple[str, Any]]) -> None:
+        if hooks.may_write(writes):
+            send(writes)
+
+    call = functools.partial(_call_task, given[names.CONFIG_KEY_CALL], loop, hooks)
+    hooked = {names.CONFIG_KEY_SEND: write, names.CONFIG_KEY_CALL: call}
+    return patch_configurable(config, hooked), write
+
+
+def _place_of_answer(answers: list[Any], namespace: str, loop: Any, hooks: Hooks) -> int:
+    """`interrupt()` tells its counter nothing, so the question is read from its frame."""
+    frame = sys._getframe(1)
+    given = frame.f_locals
+    adapter, tools = given["adapter"], getattr(loop.nodes.get("tools"), "bound", None)
+    answer = hooks.answer_to(
+        Interruption(
+            value=given["value"],
+            schema=adapter.json_schema() if adapter else given["response_schema"],
+            validate=adapter.validate_python if adapter else lambda answer: answer,
+            module=frame.f_back.f_globals.get("__name__", "") if frame.f_back else "",
+            tools=list(getattr(tools, "tools_by_name", ())),
+            id_at=functools.partial(_interrupt_id, namespace),
+        )
+    )
+    with _answering:
+        answers.append(answer)
+        return len(answers) - 1
+
+
+def _call_task(
+    submit: Callable[..., AnyFuture],
+    loop: Any,
+    hooks: Hooks,
+    function: Any,
+    input: Any,
+    **options: Any,
+) -> AnyFuture:
+    call = hooks.task_call(function, input)
+    number = None if call else hooks.next_number("task")
+
+    def schedule(caller: Any, _: int, details: Any) -> Any:
+        return loop.accept_push(caller, call.number() if call else number, details)
+
+    async def aschedule(caller: Any, _: int, details: Any) -> Any:
+        try:
+            return await loop.aaccept_push(
+                caller, await call.anumber() if call else number, details
+            )
+        finally:
+            if call:
+                call.scheduled()
+
+    chosen = aschedule if isinstance(loop, AsyncPregelLoop) else schedule
+    vars(chosen)["__self__"] = loop  # A task's own calls find the loop here.
+    try:
+        future = submit(function, input, **options, schedule_task=chosen)
+    except BaseException:
+        if call:
+            call.scheduled()
+        raise
+    if call:
+        call.runs_until(future)
+        if chosen is schedule:
+            call.scheduled()
+    return future
+
+
+def _hook_subgraphs(method: str) -> None:
+    def call(graph: Any, input: Any, config: Any = None, **options: Any) -> Any:
+        scratchpad = _scratchpad_in(config) or _scratchpad_in(var_child_runnable_config.get())
+        counter: Any = getattr(scratchpad, "subgraph_counter", None)
+
+        def start(number: int) -> Any:
+            numbered = replace(scratchpad, subgraph_counter=replace(counter, number=number))
+            own = patch_configurable(config, {names.CONFIG_KEY_SCRATCHPAD: numbered})
+            return plain(graph, input, {**(config or {}), **own}, **options)
+
+        # A subgraph that is a node is called once, and its step says which it is.
+        if isinstance(counter, _SubgraphCounter) and graph is not counter.node:
+            whole = ensure_config(graph.config, config)
+            settings = {"callbacks": None, "configurable": whole["configurable"]}
+            is_saved = _scratchpad_in(whole) is scratchpad and graph.checkpointer is not False
+            given = (settings, options.get("context"))
+            if is_saved and (found := counter.hooks.subgraph_call(graph, input, given)):
+                return getattr(found, method)(start)
+        return plain(graph, input, config, **options)
+
+    plain = wrap_method(Pregel, method, call)
+
+
+def _scratchpad_in(config: Any) -> Any:
+    return ((config or {}).get("configurable") or {}).get(names.CONFIG_KEY_SCRATCHPAD)
+
+
+def hold_breakpoints(loop: Any) -> None:
+    """For a subgraph. LangGraph would pass its breakpoint whenever the run goes on."""
+    before, after = loop.interrupt_before, loop.interrupt_after
+    counter = getattr(_scratchpad_in(loop.config), "subgraph_counter", None)
+    if not ((before or after) and isinstance(counter, _SubgraphCounter)):
+        return
+    if not counter.hooks.takes_answers:
+        return
+    loop.interrupt_before = loop.interrupt_after = ()
+    tick, put_checkpoint = loop.tick, loop._put_checkpoint
+
+    def has_step_in(steps: Any) -> bool:
+        return any(
+            TAG_HIDDEN not in task.config.get("tags", ()) if steps == "*" else task.name in steps
+            for task in loop.tasks.values()
+        )
+
+    def marking_put(metadata: dict[str, Any]) -> None:
+        is_new = metadata is not loop.checkpoint_metadata
+        if is_new and metadata["source"] == "loop" and has_step_in(after):
+            metadata[_AFTER_BREAKPOINT] = True
+        put_checkpoint(metadata)
+
+    def stopping_tick() -> bool:
+        goes_on: bool = tick()
+        if loop.checkpoint_metadata.get(_AFTER_BREAKPOINT) or (goes_on and has_step_in(before)):
+            checkpoint = loop.checkpoint["id"] if loop.checkpointer else None
+            counter.hooks.stop_at_breakpoint(checkpoint, [it.name for it in loop.tasks.values()])
+        return goes_on
+
+    loop.tick, loop._put_checkpoint = stopping_tick, marking_put
+
+
+_hook_subgraphs("stream")
+_hook_subgraphs("astream")

@@ -1,0 +1,127 @@
+"""One call that a step makes: what it is, and the entry of the journal that is its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.loops import running_loop
+from stepwell.core.plain import json_size, plain
+from stepwell.graphs.attempt import Attempt, Footprint
+from stepwell.graphs.host import CallKind, Entry
+from stepwell.graphs.journal.branches import current_branch
+from stepwell.graphs.journal.identity import Identity
+
+_SHOWN_BYTES = 4000
+
+_previous: ContextVar[str] = ContextVar("previous_call", default="")
+"""The key of the last call that this branch completed."""
+
+
+class Call:
+    """It claims its key when it is made. Its coroutines run on the journal's loop."""
+
+    is_acting = False
+    """Whether cutting it off now would leave its outcome unknown."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        kind: CallKind,
+        function: str,
+        identity: Identity,
+        *,
+        name: str = "",
+        arguments: Any = None,
+        hint: str | None = None,
+        format_1: tuple[object, ...] = (),
+    ) -> None:
+        """`function` is known across processes, and `name` to people.
+
+        Of identical calls, each gets the entry with its own `hint`: by default, the call before it.
+        `format_1` is what release 0.1.0 knew such a call by.
+        """
+        self.attempt, self.identity, self.name = attempt, identity, name or function
+        self.loop, self.journal = attempt.host.loop, attempt.host.journal
+        self.outer = attempt.enclosing_call()
+        self.branches = [current_branch()]
+        self.blocks_its_loop = False
+        calls, within = attempt.calls, self.outer.key if self.outer else ""
+        hint = _previous.get() if hint is None else hint
+        self.stem = calls.stem(within, kind, function, identity.digest)
+        self.key: str = calls.claim(attempt, self.stem, hint, self._fits)
+        if format_1 and self.journal.is_format_1 and self.key not in calls.entries:
+            keys = calls.format_1_keys(calls.entries.__contains__, *format_1)
+            self._exchange(calls.claim_among(attempt, keys))
+        self.has_twin = calls.has_twin(self.stem, identity.opaque)
+        self._new = Entry(
+            *(self.key, attempt.scope, function, _shown(arguments), "ready"),
+            calls=0,
+            kind=kind,
+            within=within,
+            hint=hint,
+            has_twin=self.has_twin,
+        )
+
+    @property
+    def recorded(self) -> Entry | None:
+        return self.attempt.calls.entries.get(self.key)
+
+    @property
+    def entry(self) -> Entry:
+        """As it is recorded, or as it would begin."""
+        return self.recorded or self._new
+
+    @property
+    def arguments(self) -> Any:
+        return self._new.arguments
+
+    def stand_for(self, earlier: Entry) -> None:
+        """Be that call, as a person has decided."""
+        self._exchange(self.attempt.calls.claim_among(self.attempt, [earlier.id]))
+
+    def changed(self, **changes: Any) -> Entry:
+        """Its entry with these changes, and in the present format."""
+        return replace(self.entry, kind=self._new.kind, within=self._new.within, **changes)
+
+    def reach(self, error: Exception | None = None) -> None:
+        """Note that the step has come this far, or has got this error from the call."""
+        self.attempt.trail.append(Footprint(self.attempt.scope, self.key, self._new.kind, error))
+
+    def complete(self) -> None:
+        _previous.set(self.key)
+
+    def refuse_after_pause(self) -> None:
+        if self.recorded is None or self.recorded.state == "ready":
+            self.attempt.insist_on_unknown_outcome()
+        self.attempt.insist_on_pause()
+
+    def block_here(self) -> None:
+        """For a sync caller. On the graphs' loop, no other branch can move while it waits."""
+        self.blocks_its_loop = running_loop() is self.attempt.progress.loop
+
+    @contextmanager
+    def in_flight(self) -> Iterator[None]:
+        self.attempt.progress.in_flight[self] = None
+        try:
+            yield
+        finally:
+            self.attempt.progress.in_flight.pop(self, None)
+
+    def _fits(self, entry: Entry) -> bool:
+        return True
+
+    def _exchange(self, key: str | None) -> None:
+        if key:
+            self.attempt.calls.release(self.key)
+            self.key = key
+
+
+def _shown(arguments: Any) -> Any:
+    try:
+        data = plain(arguments)
+    except InvalidInputError:
+        return "(nested too deeply to show)"
+    return data if json_size(data) <= _SHOWN_BYTES else str(data)[:_SHOWN_BYTES]

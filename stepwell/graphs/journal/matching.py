@@ -1,0 +1,125 @@
+"""Which of the journal's entries each call of a step is."""
+
+import itertools
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+
+from stepwell.core.plain import fingerprint
+from stepwell.graphs.host import Entry, Host
+
+BRANCH_PATIENCE_SECONDS = 20
+
+_claiming = threading.Lock()
+
+
+class Calls:
+    """The calls of one attempt at a step, with those of the unsaved steps inside it.
+
+    A call's key is a stem, which says what the call is, and its count among identical calls.
+    """
+
+    def __init__(self, host: Host, scope: str) -> None:
+        self._host, self.scope = host, scope
+        self._unclaimed = dict.fromkeys(self.entries)
+        self.is_replay = bool(self._unclaimed)
+        self._holders: dict[str, object | None] = {}
+        """By key, the attempt whose call has it. None once a failed call has let it go."""
+        self._counts: dict[str, int] = {}
+        """By stem, how many keys have been given out, by this attempt and the earlier ones."""
+        for key in self._unclaimed:
+            stem, _, count = key.rpartition("-")
+            self._counts[stem] = max(self._counts.get(stem, 0), int(count) + 1)
+        self._recorded_stems = frozenset(self._counts)
+        self._opaque: dict[str, list[object]] = {}
+        self.failures_met: Counter[str] = Counter()
+        """By key, how often a call has raised, in earnest or from the journal."""
+        self.branches: dict[object, object] = {}
+        """The tasks and threads that the step has running, each with the one that started it."""
+        self.waiting: list[object] = []
+        """The branches that wait to see whether another makes a recorded call."""
+
+    @property
+    def entries(self) -> Mapping[str, Entry]:
+        return self._host.journal.entries(self.scope)
+
+    def stem(self, *identity: object) -> str:
+        return fingerprint(self._host.run.id, self.scope, *identity)
+
+    def claim(
+        self,
+        holder: object,
+        stem: str,
+        hint: str = "",
+        fits: Callable[[Entry], bool] = lambda _: True,
+    ) -> str:
+        """The key of a recorded call with this stem, by choice one with this hint, or a new key."""
+        with _claiming:
+            count = self._counts.get(stem, 0)
+            free = [key for key in _keys(stem, count) if self._holders.get(key) is None]
+            recorded = [entry for entry in map(self.entries.get, free) if entry and fits(entry)]
+            hinted = [entry for entry in recorded if entry.hint == hint]
+            unused = (key for key in free if key not in self.entries)
+            key = (hinted or recorded)[0].id if recorded else next(unused, f"{stem}-{count}")
+            self._counts[stem] = count if key in free else count + 1
+            self._take(holder, key)
+        return key
+
+    def claim_among(self, holder: object, keys: Iterable[str]) -> str | None:
+        """The first of `keys` that no call has."""
+        with _claiming:
+            key = next((key for key in keys if self._holders.get(key) is None), None)
+            return key and self._take(holder, key)
+
+    def format_1_keys(self, exists: Callable[[str], bool], *identity: object) -> Iterator[str]:
+        """Those that release 0.1.0 gave to calls of this identity."""
+        stem = self.stem(*identity)
+        return itertools.takewhile(exists, (f"{stem}-{count}" for count in itertools.count()))
+
+    def release(self, key: str) -> None:
+        self._holders[key] = None
+
+    def release_all(self, holder: object) -> None:
+        for key in [key for key, each in self._holders.copy().items() if each is holder]:
+            self.release(key)
+
+    def is_claimed(self, key: str) -> bool:
+        return key not in self._unclaimed
+
+    def left_over(self) -> list[Entry]:
+        """The entries of earlier attempts that no call of this one has matched."""
+        return [self.entries[key] for key in list(self._unclaimed)]
+
+    def has_twin(self, stem: str, opaque: list[object]) -> bool:
+        """Whether a call that looks the same was made with other objects."""
+        first = self._opaque.setdefault(stem, opaque) if opaque else opaque
+        return list(map(id, first)) != list(map(id, opaque))
+
+    def was_recorded(self, stem: str) -> list[Entry]:
+        """The entries with this stem, if an earlier attempt made any."""
+        keys = _keys(stem, self._counts[stem]) if stem in self._recorded_stems else ()
+        return [entry for entry in map(self.entries.get, keys) if entry]
+
+    def has_branch_at_work(self) -> bool:
+        """Whether one may yet make a recorded call."""
+        return self.has_branch_besides(self.waiting) and time.monotonic() < self._patience_ends
+
+    def has_branch_besides(self, own: Iterable[object]) -> bool:
+        """One that has started others is taken to await them."""
+        branches = self.branches.copy()
+        return bool(branches.keys() - branches.values() - set(own))
+
+    @cached_property
+    def _patience_ends(self) -> float:
+        return time.monotonic() + BRANCH_PATIENCE_SECONDS
+
+    def _take(self, holder: object, key: str) -> str:
+        self._holders[key] = holder
+        self._unclaimed.pop(key, None)
+        return key
+
+
+def _keys(stem: str, count: int) -> Iterator[str]:
+    return (f"{stem}-{each}" for each in range(count))

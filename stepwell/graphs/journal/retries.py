@@ -1,0 +1,126 @@
+"""What a retry may do afresh. A mere replay meets every recorded error and reply again."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from langgraph.errors import GraphBubbleUp
+
+from stepwell.graphs.attempt import Attempt, Footprint
+from stepwell.graphs.host import ACTING, Entry
+from stepwell.graphs.journal import failures
+from stepwell.graphs.journal.calls import Call
+from stepwell.graphs.journal.evidence import evidence_in
+
+_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
+"""What code raises when an answer is not of the shape that it expects."""
+
+
+async def before_next_try(attempt: Attempt) -> None:
+    """For a step that its retry policy tries again."""
+    attempt.calls.failures_met.subtract(
+        each.key for each in attempt.trail if each.error is not None
+    )
+    await _reopen(attempt, by_operator=False)
+
+
+async def after_failed_run(attempt: Attempt) -> None:
+    """For a top-level step that did not finish, and that an operator may retry."""
+    await _reopen(attempt, by_operator=True)
+
+
+async def after_last_try(attempt: Attempt) -> None:
+    """For a step inside another, which may go on from its error. Its replay must fail too."""
+    entries = (entry for entry, _ in _to_blame(attempt, by_operator=False))
+    await _write(attempt, [replace(entry, given_up=attempt.depth) for entry in entries])
+
+
+def blames_answer(attempt: Attempt) -> bool:
+    """Whether the step may have failed on the shape of the last answer that it was given."""
+    is_last = bool(attempt.trail) and attempt.trail[-1].kind == "question"
+    return is_last and isinstance(attempt.ended_by, _MISSHAPEN)
+
+
+async def reopen_format_1(call: Call) -> None:
+    """Release 0.1.0 left a failed call as it was, and an operator's retry made it again."""
+    entry, host = call.entry, call.attempt.host
+    if entry.is_format_1 and entry.state == "failed" and entry.retries < host.retries:
+        error = failures.restore(entry.failures[-1], host)
+        state = "ready" if evidence_in(error) == "refused" else "started"
+        await call.journal.write(call.changed(state=state, failures=()))
+
+
+async def _reopen(attempt: Attempt, *, by_operator: bool) -> None:
+    changes: dict[str, Entry] = {}
+    if by_operator:
+        changes |= {entry.id: replace(entry, given_up=1) for entry in _failed_children(attempt)}
+    for entry, later in _to_blame(attempt, by_operator=by_operator):
+        has_given_up = 0 < entry.given_up <= attempt.depth or (entry.is_format_1 and attempt.depth)
+        if has_given_up or (entry.kind == "child" and not by_operator):
+            continue
+        changes[entry.id] = _reopened(entry)
+        # What the step did about the error, such as reporting it, need not come again.
+        for each in filter(None, (_entry(attempt, footprint) for footprint in later)):
+            changes.setdefault(each.id, replace(each, passed=True))
+    if by_operator and blames_answer(attempt) and (asked := _entry(attempt, attempt.trail[-1])):
+        changes[asked.id] = replace(asked, calls=asked.calls + 1)
+    await _write(attempt, list(changes.values()))
+
+
+def _reopened(entry: Entry) -> Entry:
+    if entry.kind == "child":
+        return replace(entry, given_up=0)
+    afresh = replace(entry, state="ready", result=None, failures=(), given_up=0)
+    return replace(afresh, state="started") if entry.cause or entry.is_format_1 else afresh
+
+
+def _to_blame(attempt: Attempt, *, by_operator: bool) -> Iterator[tuple[Entry, list[Footprint]]]:
+    """The replies and the errors that led to the step's own, each with the calls after it.
+
+    An error that the step caught and then built on, as by paying another way, is part of its path.
+    """
+    trail, ending = attempt.trail.copy(), attempt.ended_by
+    has_failed = isinstance(ending, Exception) and not isinstance(ending, GraphBubbleUp)
+    causes = list(_behind(ending, implied=False))
+    contexts = list(_behind(ending, implied=True))
+    last = {footprint.key: at for at, footprint in enumerate(trail)}
+    for at in last.values():
+        error, entry = trail[at].error, _entry(attempt, trail[at])
+        if entry and entry.kind == "reply" and has_failed:
+            yield entry, []
+        elif entry and error is not None and (entry.state == "failed" or entry.kind == "child"):
+            later = [each for each in trail[at + 1 :] if each.kind != "reply"]
+            # Caught, and yet a retry has got no further with it.
+            is_stuck = by_operator and entry.retries < attempt.host.retries
+            may_be_cause = not (entry.cause and has_failed) or _has(contexts, error) or is_stuck
+            if _has(causes, error) or (may_be_cause and not later):
+                yield entry, [each for each in later if each.kind in ACTING and each.error is None]
+
+
+def _failed_children(attempt: Attempt) -> Iterator[Entry]:
+    failed = (each for each in attempt.trail if each.kind == "child" and each.error is not None)
+    return filter(None, (_entry(attempt, footprint) for footprint in failed))
+
+
+def _behind(error: BaseException | None, *, implied: bool) -> Iterator[BaseException]:
+    """The error and its causes. With `implied`, also those in whose handler one was raised."""
+    seen: list[BaseException] = []
+    waiting = [error]
+    while waiting:
+        if (each := waiting.pop()) is not None and not _has(seen, each):
+            seen.append(each)
+            yield each
+            waiting += [each.__cause__, each.__context__ if implied else None]
+            waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+
+
+def _has(errors: list[BaseException], error: BaseException) -> bool:
+    return any(each is error for each in errors)
+
+
+def _entry(attempt: Attempt, footprint: Footprint) -> Entry | None:
+    return attempt.host.journal.entries(footprint.scope).get(footprint.key)
+
+
+async def _write(attempt: Attempt, entries: list[Entry]) -> None:
+    if entries:
+        await attempt.host.journal.write(*entries)

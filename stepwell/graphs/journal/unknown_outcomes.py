@@ -1,0 +1,203 @@
+"""When only a person can tell whether a call would be a repeat."""
+
+import asyncio
+import json
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from stepwell.core.plain import fingerprint
+from stepwell.graphs.attempt import Attempt
+from stepwell.graphs.host import ACTING, Entry, Pause
+from stepwell.graphs.journal.calls import Call
+
+_POLL_SECONDS = 0.005
+_RETRY = '{"action": "retry"} to make the call'
+_FAIL = '{"action": "fail"} to fail the step'
+_DONE = '{"action": "done", "result": ...} to go on without it'
+_SAME = '{"action": "done"} to go on with the earlier one in its place'
+
+
+@dataclass(frozen=True)
+class Done:
+    """A person has said that the call is not to be made. It may now stand for an earlier one."""
+
+    answer: dict[str, Any]
+
+    @property
+    def has_result(self) -> bool:
+        return "result" in self.answer
+
+
+async def check_match(call: Call, *, is_repeatable: bool = False) -> Done | None:
+    """Pause unless it is certain which recorded call this is, or that it is a new one."""
+    if is_repeatable:
+        return None
+    if _is_ambiguous(call):
+        return await _check_twin(call)
+    return None if call.recorded else await _check_left_over(call)
+
+
+def may_be_repeat(call: Call) -> bool:
+    return call.recorded is None and bool(_suspects(call))
+
+
+def check_outcome(call: Call) -> Done | None:
+    """Pause unless a person has decided about a call that may have taken place."""
+    return _verdict(call.attempt, about_outcome(call), call.name)
+
+
+def about_outcome(call: Call) -> Pause:
+    entry = call.entry
+    cause = f"was called, and {entry.cause or 'no result was recorded'}."
+    message = f"{call.name} {cause} It may or may not have taken place. {_choices(call)}"
+    details = {"cause": entry.cause} if entry.cause else {}
+    if entry.kind == "tool":
+        details["setting"] = line = f"repeatable = [{json.dumps(call.name, ensure_ascii=False)}]"
+        message += f" If this tool is always safe to call again, add  {line}  to skill.toml."
+    return _question(call, entry, _question_id(call.attempt, entry), message, details)
+
+
+async def clear_overtaken(attempt: Attempt) -> None:
+    """A new call may have only overtaken the recorded ones. If so, the next delivery makes it."""
+    calls = attempt.calls
+    while any(map(_suspects, attempt.overtaking)) and calls.has_branch_at_work():
+        await asyncio.sleep(_POLL_SECONDS)
+    # One that was cleared and did not come again has changing arguments, and would go round.
+    unused = {entry.function for entry in calls.left_over() if entry.state == "ready"}
+    for call in attempt.overtaking:
+        if not _suspects(call) and call.entry.function not in unused:
+            attempt.unwritten.append(call.entry)
+            attempt.progress.starts_again = True
+
+
+def _is_ambiguous(call: Call) -> bool:
+    twins = call.attempt.calls.was_recorded(call.stem)
+    return bool(twins) and (call.has_twin or any(entry.has_twin for entry in twins))
+
+
+async def _check_twin(call: Call) -> Done | None:
+    entry = call.entry
+    message = (
+        f"{call.name} is called more than once with objects that cannot be told apart, so it is "
+        f"unknown which recorded call this is. {_choices(call)} To avoid this question, pass "
+        "what sets the calls apart, such as an id."
+    )
+    id = _question_id(call.attempt, entry, "twin")
+    question = _question(call, entry, id, message, {"cause": "it looks like another call"})
+    if (verdict := _verdict(call.attempt, question, call.name)) is None and call.recorded:
+        await call.journal.write(replace(entry, state="ready", result=None, failures=()))
+    return verdict
+
+
+async def _check_left_over(call: Call) -> Done | None:
+    attempt, calls = call.attempt, call.attempt.calls
+    calls.waiting += call.branches
+    try:
+        while suspects := _suspects(call):
+            question = _about_left_over(call, suspects[0])
+            if question.id in call.journal.answers:
+                return await _decided(call, suspects, question)
+            attempt.insist_on_unknown_outcome()
+            # The branch that made that call may only be slower than this one.
+            if call.blocks_its_loop or not calls.has_branch_at_work():
+                attempt.overtaking.append(call)
+                attempt.pause(question)
+            await asyncio.sleep(_POLL_SECONDS)
+    finally:
+        for branch in call.branches:
+            calls.waiting.remove(branch)
+    return None
+
+
+def _suspects(call: Call) -> list[Entry]:
+    """The recorded calls that this one may repeat in other words: first those of its function."""
+    new = call.entry
+    suspects = [
+        entry
+        for entry in call.attempt.calls.left_over()
+        if entry.kind in ACTING and entry.within in (new.within, None) and entry.may_have_acted
+        if not (entry.replaced or entry.is_repeatable)
+        if entry.function == new.function or not (entry.passed or entry.is_format_1)
+    ]
+    return sorted(suspects, key=lambda entry: entry.function != new.function)
+
+
+async def _decided(call: Call, suspects: list[Entry], question: Pause) -> Done | None:
+    verdict, earlier = _verdict(call.attempt, question, call.name), suspects[0]
+    is_same_function = earlier.function == call.entry.function
+    if verdict and is_same_function:
+        call.stand_for(earlier)
+    elif is_same_function:
+        call.attempt.calls.claim_among(call.attempt, [earlier.id])
+        await call.journal.write(replace(earlier, replaced=True))
+    elif not verdict:
+        await call.journal.write(*(replace(entry, passed=True) for entry in suspects))
+    return verdict
+
+
+def _about_left_over(call: Call, earlier: Entry) -> Pause:
+    details = {"new_arguments": call.arguments}
+    if earlier.function == call.entry.function:
+        # A tool that paused is entered again, and may then be cut off: that is another question.
+        id = _question_id(call.attempt, earlier, *(["paused"] if earlier.state == "open" else []))
+        other = "other arguments" if call.arguments != earlier.arguments else "other objects"
+        cause = f"was called before, and the replayed step now calls it with {other}."
+        return _question(call, earlier, id, f"{call.name} {cause} {_choices(call)}", details)
+    id = _question_id(call.attempt, earlier, call.entry.function)
+    details["earlier_call"] = name = earlier.function.rpartition(".")[2]
+    message = (
+        f"The step called {name} before. Replayed, it has not done so, and calls {call.name}, "
+        f"which may do the same work again. {_choices(call, has_earlier=False)}"
+    )
+    return _question(call, earlier, id, message, details, has_earlier=False)
+
+
+def _is_step(call: Call) -> bool:
+    """A task or a subgraph, whose result LangGraph keeps, so that nobody can give one."""
+    return call.entry.kind in ("task", "subgraph")
+
+
+def _choices(call: Call, *, has_earlier: bool = True) -> str:
+    done = ([_SAME] if has_earlier else []) if _is_step(call) else [_DONE]
+    return f"Find out what happened, then answer {', '.join([_RETRY, *done])}, or {_FAIL}."
+
+
+def _question(
+    call: Call,
+    about: Entry,
+    id: str,
+    message: str,
+    details: dict[str, Any],
+    *,
+    has_earlier: bool = True,
+) -> Pause:
+    value = {"effect": call.name, "arguments": about.arguments, "key": about.id, **details}
+    schema = answer_schema(done=has_earlier or not _is_step(call), result=not _is_step(call))
+    step = call.attempt.step.name
+    return Pause(id, "unknown_outcome", about.scope, step, value | {"message": message}, schema)
+
+
+def answer_schema(*, done: bool = True, result: bool = True) -> dict[str, Any]:
+    actions = ["retry", "done", "fail"] if done else ["retry", "fail"]
+    return {
+        "type": "object",
+        "properties": {"action": {"enum": actions}} | ({"result": {}} if result else {}),
+        "required": ["action"],
+        "additionalProperties": False,
+    }
+
+
+def _verdict(attempt: Attempt, question: Pause, name: str) -> Done | None:
+    answer = attempt.host.journal.answers.get(question.id) or attempt.pause(question)
+    if answer.value["action"] == "fail":
+        fail_as_told(attempt, f"the call of {name}")
+    return Done(answer.value) if answer.value["action"] == "done" else None
+
+
+def fail_as_told(attempt: Attempt, what: str) -> NoReturn:
+    raise attempt.error(f"{what} was marked as failed. `stepwell runs retry` asks about it again.")
+
+
+def _question_id(attempt: Attempt, about: Entry, *topic: str) -> str:
+    """An answer covers one call, and an operator's retry asks afresh."""
+    return fingerprint(about.id, about.calls, attempt.host.retries, *topic)
