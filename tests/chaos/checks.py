@@ -18,10 +18,15 @@ async def violations(workload):
             fault for jobs in threads.values() for fault in _wrong_outputs(jobs, runs, ledger)
         ],
         "each run and each child is made once": _wrong_runs(workload.jobs, runs),
-        "no plain effect runs twice": [
+        "no plain effect or tool runs twice": [
             f"{name} ran {len(acts)} times"
             for name, acts in ledger.by_name("acted").items()
             if len(acts) > 1
+        ],
+        "a guarded tool runs only once it is approved": list(_unapproved(ledger)),
+        "a model is not asked again for a reply that it has given": list(_asked_again(ledger)),
+        "only a call that was cut off or lost is asked about": [
+            doubt["message"] for doubt in workload.doubts.values() if _is_needless(doubt)
         ],
         "an idempotent effect has one key of its own": _wrong_keys(ledger),
         "no fenced write lands": [
@@ -59,12 +64,46 @@ def _wrong_outputs(jobs, runs, ledger):
 def _value(ledger, kind, name):
     if kind == "asked":
         return answer_to(name)
-    lines = ledger.lines(kind, name)
+    if kind == "rejected":
+        return kind
+    lines = _received(ledger, name) if kind == "received" else ledger.lines(kind, name)
     return lines[0].value if lines else "(it never ran)"
 
 
+def _received(ledger, name):
+    """Without what a worker got after it had been told that the run was no longer its own."""
+    return [
+        line
+        for line in ledger.lines("received", name)
+        if all(fence.position > line.position for fence in ledger.lines("fenced", line.delivery))
+    ]
+
+
+def _asked_again(ledger):
+    """A zombie may still ask, so only the deliveries that began later count."""
+    began = {line.value: line.position for of in ledger.by_name("took").values() for line in of}
+    for name, replies in ledger.by_name("replied").items():
+        for first in _received(ledger, name)[:1]:
+            if any(began.get(line.delivery, line.position) > first.position for line in replies):
+                yield f"{name} was given {len(replies)} times"
+
+
+def _unapproved(ledger):
+    for name, acts in ledger.by_name("acted").items():
+        is_approved = any(
+            line.position < acts[0].position for line in ledger.lines("approved", name)
+        )
+        if name.endswith(("/tool-refund", "/tool-goodwill")) and not is_approved:
+            yield f"{name} acted with no approval"
+
+
+def _is_needless(doubt):
+    """Every replay makes the same calls, and only the bank loses a reply."""
+    return "new_arguments" in doubt or ("cause" in doubt and doubt["effect"] != "transfer")
+
+
 def _wrong_runs(jobs, runs):
-    expected = Counter({id: 2 for id, job in jobs.items() if "child" in job.steps})
+    expected = Counter({id: job.children for id, job in jobs.items()})
     expected[None] = len(jobs)
     made = Counter(run.parent for run in runs.values())
     return [

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from tests.chaos import checks, launchers
+from tests.chaos import bank, checks, launchers
 from tests.chaos.launchers import Point
 from tests.chaos.ledger import Ledger
 from tests.chaos.workload import STEPS, Job, Workload
@@ -22,9 +22,10 @@ _LEASE_SECONDS = 5
 @asynccontextmanager
 async def deployed(folder, redis, **settings):
     cluster = Cluster(folder, redis_url=redis.url, lease_seconds=_LEASE_SECONDS, **settings)
+    ledger = Ledger(folder)
     try:
-        async with tenant_of(cluster) as stack:
-            workload = Workload(stack, Ledger(folder))
+        async with tenant_of(cluster) as stack, bank.serving(folder, ledger):
+            workload = Workload(stack, ledger)
             await workload.prepare()
             yield workload
     finally:
@@ -44,18 +45,29 @@ async def finish(workload, *, or_else=lambda: False):
 
 async def crash(workload, job, point):
     """Whether the worker got to `point`, and the violations once another has finished the run."""
-    stack = workload.stack
-    doomed = stack.worker(prepare=partial(launchers.dying, point))
+    doomed = workload.stack.worker(prepare=partial(launchers.dying, point))
     await workload.submit(job)
     violations = await finish(workload, or_else=lambda: doomed.code is not None)
     if point == Point("after", "finish", len(await workload.runs())):
         doomed.wait()  # The last run is seen to end a moment before the worker does.
     if doomed.code is None:
         return False, violations
+    return True, await _take_over(workload, doomed)
+
+
+async def crash_after(workload, job, line, without=None):
+    """The violations, once a worker has died at that line of the ledger and another has gone on."""
+    doomed = workload.stack.worker(prepare=partial(launchers.dying_after, *line, without))
+    await workload.submit(job)
+    await finish(workload, or_else=lambda: doomed.code is not None)
+    return await _take_over(workload, doomed)
+
+
+async def _take_over(workload, doomed):
     assert doomed.code == -signal.SIGKILL, doomed.stderr
-    await skip_to_takeover(stack)
-    stack.worker(prepare=launchers.watched)
-    return True, await finish(workload)
+    await skip_to_takeover(workload.stack)
+    workload.stack.worker(prepare=launchers.watched)
+    return await finish(workload)
 
 
 async def skip_to_takeover(stack):
@@ -81,10 +93,11 @@ async def sweep(root, redis, memory):
         for point in (Point(s, write, n + 1) for n in range(count) for s in ("before", "after")):
             workload, died, violations = await attempt(point)
             kills, broken = kills + died, broken + bool(violations)
-            unknown += bool(workload.unknown_outcomes)
+            # A lost reply is asked about with no crash too, and that question has a cause.
+            unknown += any("cause" not in doubt for doubt in workload.doubts.values())
             verdict = violations or ("ok" if died else "not reached")
             print(f"{point}: {verdict}", *workload.unknown_outcomes.elements(), flush=True)
-    print(f"{kills} kills, {unknown} with an unknown outcome, {broken} with a violation")
+    print(f"{kills} kills, {unknown} that cut a call off, {broken} with a violation")
     return broken
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 from random import Random
 
-from tests.chaos import checks, launchers, witness
+from tests.chaos import bank, checks, launchers, witness
 from tests.chaos.faults import Saboteur, plan
 from tests.chaos.ledger import Ledger
-from tests.chaos.workload import Workload, random_jobs
+from tests.chaos.workload import Workload, caller_of, random_jobs
 from tests.support.deployment import PATIENCE, Cluster, tenant_of
 from tests.support.memory_service import MemoryService
 from tests.support.redis_server import RedisServer
@@ -44,6 +44,7 @@ async def drive(folder, *, runs, faults, seed, without=None, **settings):
         cluster = Cluster(folder, redis_url=redis.url, memory_url=memory.url, **SETTINGS | settings)
         cleanup.callback(cluster.close)
         workload = Workload(await cleanup.enter_async_context(tenant_of(cluster)), Ledger(folder))
+        await cleanup.enter_async_context(bank.serving(folder, workload.ledger))
         await workload.prepare()
 
         async def submit(count=1):
@@ -87,9 +88,21 @@ async def _report(workload, saboteur, planned):
         reasons.update(e.data.get("reason") for e in await workload.stack.events(run, "status"))
     keyed = workload.ledger.by_name("keyed").values()
     tried = Counter(each["script"] for each in testimony.tried if each["pid"] in saboteur.frozen)
+    ledger = workload.ledger
+    acts = Counter(map(caller_of, ledger.by_name("acted")))
+    asked = Counter(caller_of(doubt["arguments"]["name"]) for doubt in workload.doubts.values())
+    losses = _losses(workload)
     evidence = {
         "takeovers": reasons["worker lost"],
         "unknown outcomes": workload.unknown_outcomes.total(),
+        "agent tools cut off": asked["tool"],
+        "model replies replayed": sum(
+            count - 1
+            for lines in ledger.by_name("received").values()
+            for count in Counter(line.value for line in lines).values()
+        ),
+        "replies lost before acting": sum(n for of, n in losses.items() if "before" in of),
+        "replies lost after acting": sum(n for of, n in losses.items() if "after" in of),
         "writes witnessed": testimony.writes,
         "writes tried by zombies": tried.total(),
     }
@@ -103,12 +116,24 @@ async def _report(workload, saboteur, planned):
         "child runs": sum(run.parent is not None for run in runs),
         "threads": len({job.thread for job in workload.jobs.values()}),
         "faults": f"{len(planned)} {dict(Counter(fault.kind for fault in planned))}",
-        "plain effects": len(workload.ledger.by_name("acted")),
+        "plain effects": acts["effect"],
+        "agent tools": acts["tool"],
+        "approvals": len(ledger.by_name("approved")),
+        "model replies": len(replies := ledger.by_name("replied")),
+        "cut off before they were recorded": sum(len(lines) - 1 for lines in replies.values()),
         "idempotent effects called again": sum(len(calls) > 1 for calls in keyed),
         "memories": sum("remember" in job.steps for job in workload.jobs.values()),
         "runs handed over on SIGTERM": reasons["handed back"],
         **evidence,
         "writes tried by zombies, by script": dict(tried),
         "unknown outcomes, by answer": dict(workload.unknown_outcomes),
+        "lost replies, by kind": dict(sorted(losses.items())),
     }
     return Report(figures, violations)
+
+
+def _losses(workload):
+    """Those that the bank caused, and that a step met as an error and asked about."""
+    met = {doubt["arguments"]["name"] for doubt in workload.doubts.values() if "cause" in doubt}
+    fates = (line.value for name in met for line in workload.ledger.lines("requested", name))
+    return Counter(fate for fate in fates if fate.startswith(bank.LOSSES))

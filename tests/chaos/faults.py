@@ -6,18 +6,24 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
+from tests.chaos.workload import caller_of
 from tests.support.deployment import until
 
 WORKERS = 3
 KINDS = {"kill": 3, "freeze": 3, "terminate": 2, "kill_redis": 1, "kill_memory": 1}
-_MOMENTS = ("after the act", "any", "before the act", "any")
+_MOMENTS = (
+    *("tool that has acted", "reply", "effect yet to act", "any"),
+    *("effect that has acted", "tool yet to act", "any", "any"),
+)
+_FIRST_MOMENT = {"freeze": 3, "terminate": 6}
+"""So that ten faults cover every moment."""
 _IDLE_SECONDS = 1
 
 
 class Fault(NamedTuple):
     kind: str
     moment: str
-    """Where a worker is hit: anywhere in a run, or inside a plain effect."""
+    """Where a worker is hit: anywhere in a run, in a plain effect or a tool, or after a reply."""
     delay: float
     leases: float
     """How long a service stays away, or a worker stays frozen after it has lost its runs."""
@@ -25,7 +31,7 @@ class Fault(NamedTuple):
 
 def plan(random, count):
     """Each kind comes up in the first five, and in each ten as often as `KINDS` says."""
-    faults, seen = [], Counter()
+    faults, seen = [], Counter(_FIRST_MOMENT)
     while len(faults) < count:
         repeats = [kind for kind, share in KINDS.items() for _ in range(share - 1)]
         for kind in random.sample(list(KINDS), len(KINDS)) + random.sample(repeats, len(repeats)):
@@ -129,11 +135,13 @@ class Saboteur:
     def _pids_at(self, moment):
         if moment == "any":
             return {line.pid for line in self._ledger.deliveries_in_flight()}
-        return {
-            call.pid
-            for call in self._ledger.calls_in_flight()
-            if bool(self._ledger.lines("acted", call.name)) == (moment == "after the act")
-        }
+        calls = self._ledger.calls_in_flight()
+        return {call.pid for call in calls if self._moment_of(call.name) == moment}
+
+    def _moment_of(self, name):
+        if (caller := caller_of(name)) == "reply":
+            return caller
+        return f"{caller} {'that has acted' if self._ledger.lines('acted', name) else 'yet to act'}"
 
     async def _has_lost_its_runs(self, worker):
         for line in self._ledger.deliveries_in_flight():

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 from stepwell.core import scripts
 from stepwell.core.database import Database
-from tests.chaos import witness
+from stepwell.graphs.journal import effect_calls
+from tests.chaos import ledger, witness
 from tests.chaos.ledger import note
 
 SAFEGUARDS = {
@@ -76,6 +77,24 @@ def dying(point, by=signal.SIGKILL, without=None):
         return reply
 
     Database.call = call_or_die
+
+
+def dying_after(kind, name, without=None):
+    """Kills itself once it has put that line in the ledger."""
+    watched(without)
+    append = ledger._append
+
+    def append_or_die(path, *line):
+        append(path, *line)
+        if line[:2] == (kind, name):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    ledger._append = append_or_die
+
+
+def taking_losses_for_refusals():
+    watched()
+    effect_calls.evidence_in = lambda *_: "refused"
 
 
 def _name(script, arguments):

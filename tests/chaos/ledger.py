@@ -3,24 +3,32 @@
 import json
 import os
 from collections import defaultdict
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
 FILE = "ledger.jsonl"
 
+current_delivery = ContextVar("current_delivery", default=None)
+
 
 class Line(NamedTuple):
     position: int
     pid: int
+    delivery: str | None
     kind: str
     name: str
     value: Any
 
 
 def note(kind, name, value=None):
+    _append(Path(os.environ["PROBE_FOLDER"], FILE), kind, name, value)
+
+
+def _append(path, *what):
     """One write to a file opened for appending, so that lines never mix and a kill tears none."""
-    line = json.dumps([os.getpid(), kind, name, value]).encode() + b"\n"
-    with Path(os.environ["PROBE_FOLDER"], FILE).open("ab", buffering=0) as file:
+    line = json.dumps([os.getpid(), current_delivery.get(), *what]).encode() + b"\n"
+    with path.open("ab", buffering=0) as file:
         file.write(line)
 
 
@@ -28,6 +36,7 @@ class Ledger:
     """Each look first reads what has been added.
 
     An effect is `called`, has `acted`, then has `returned`. A worker `took` a run, and `left` it.
+    A model has `replied`, and its agent has `received` the reply.
     """
 
     def __init__(self, folder):
@@ -36,6 +45,9 @@ class Ledger:
         self._bytes_read = self._count = 0
         self._lines = defaultdict(lambda: defaultdict(list))
         self._open = {"called": {}, "took": {}}
+
+    def note(self, kind, name, value=None):
+        _append(self._path, kind, name, value)
 
     def lines(self, kind, name):
         self._read_on()

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stepwell.core.database import Database
+from stepwell.core.errors import FencedError
 from stepwell.core.scripts import Script
 from stepwell.runtime.worker.delivery import Delivery
-from tests.chaos.ledger import note
+from tests.chaos.ledger import current_delivery, note
 
 _claim = ContextVar("claim", default=None)
 
@@ -52,11 +53,12 @@ def watch():
     async def watched_run(delivery):
         claim = delivery.claim
         note("took", claim.run, claim.token)
-        reset = _claim.set(claim)
+        resets = _claim.set(claim), current_delivery.set(claim.token)
         try:
             await run(delivery)
         finally:
-            _claim.reset(reset)
+            for reset in resets:
+                reset.var.reset(reset)
             note("left", claim.run, claim.token)
 
     async def watched_call(database, script, keys, *arguments):
@@ -65,7 +67,11 @@ def watch():
             return await call(database, script, keys, *arguments)
         caller = {"run": keys.key("run", claim.run), "token": claim.token}
         caller |= {"script": script.path.stem, "pid": os.getpid()}
-        return await call(database, _witnessed(script), keys, *arguments, json.dumps(caller))
+        try:
+            return await call(database, _witnessed(script), keys, *arguments, json.dumps(caller))
+        except FencedError:
+            note("fenced", claim.token)
+            raise
 
     Delivery.run, Database.call = watched_run, watched_call
 

@@ -8,10 +8,19 @@ from pathlib import Path
 
 from stepwell import ConflictError
 from tests.chaos import witness
+from tests.chaos.bank import LOSSES
 
-STEPS = ("ask", "remember", "pause", "send", "child")
+STEPS = ("ask", "remember", "pause", "send", "child", "lose", "agent")
 UNFINISHED = ("queued", "running", "waiting")
 _EVERY = 1_000_000
+_CONVERSATION = [
+    ("received", ["reply-0"]),
+    ("acted", ["tool-email", "tool-copy", "tool-slip"]),
+    ("received", ["reply-1"]),
+    ("acted", ["tool-refund"]),
+    ("rejected", ["tool-goodwill"]),
+    ("received", ["reply-2"]),
+]
 
 
 @dataclass(frozen=True)
@@ -21,10 +30,17 @@ class Job:
     steps: tuple[str, ...]
     seconds: float = 0
     """Half of the time that each effect takes."""
+    loss: str = LOSSES[0]
+    """How the bank's replies are lost."""
 
     @property
     def input(self):
-        return {"jobs": [self.name], "steps": list(self.steps), "seconds": self.seconds}
+        options = {"steps": list(self.steps), "seconds": self.seconds, "loss": self.loss}
+        return {"jobs": [self.name], **options}
+
+    @property
+    def children(self):
+        return 2 * ("child" in self.steps) + ("agent" in self.steps)
 
     @property
     def entries(self):
@@ -36,6 +52,8 @@ class Job:
             ("ask" in self.steps, "asked", ["approve", "confirm"]),
             ("send" in self.steps, "acted", ["box0", "box1", "box2"]),
             ("child" in self.steps, "acted", parcels),
+            ("lose" in self.steps, "acted", ["deposit", "balance"]),
+            *(("agent" in self.steps, kind, names) for kind, names in _CONVERSATION),
         ]
         return {f"{self.name}/{n}": kind for has, kind, names in groups if has for n in names}
 
@@ -47,7 +65,14 @@ def random_jobs(random):
         number += 1
         thread = f"thread{number // 12}-{random.randrange(4)}"
         steps = tuple(step for step in STEPS if random.random() < 0.4)
-        yield Job(f"job{number}", thread, steps, round(random.uniform(0.01, 0.15), 3))
+        seconds = round(random.uniform(0.01, 0.15), 3)
+        yield Job(f"job{number}", thread, steps, seconds, random.choice(LOSSES))
+
+
+def caller_of(name):
+    """Whether the ledger's name is that of an agent's `tool`, a model's `reply` or an `effect`."""
+    word = name.partition("/")[2].partition("-")[0]
+    return word if word in ("tool", "reply") else "effect"
 
 
 def answer_to(question):
@@ -61,6 +86,8 @@ class Workload:
         """By run id, in the order that they were accepted."""
         self.unknown_outcomes = Counter()
         """By the action that was answered."""
+        self.doubts = {}
+        """By id, the value of each question about an unknown outcome."""
         self._submitting = asyncio.Lock()
 
     async def prepare(self):
@@ -98,18 +125,31 @@ class Workload:
     async def _answer(self, question):
         if question.kind == "ask":
             answer = answer_to(question.value)
-        elif self._may_still_act(question.run):
+        elif question.kind == "interrupt":
+            answer = {"decisions": [*map(self._review, question.value["action_requests"])]}
+        elif (answer := self._find_out(question)) is None:
             return
-        elif acts := self.ledger.lines("acted", question.value["arguments"]["name"]):
-            answer = {"action": "done", "result": acts[0].value}
-        else:
-            answer = {"action": "retry"}
         await self.stack.runs.resume(question.run, answer, question=question.id)
         if question.kind == "unknown_outcome":
             self.unknown_outcomes[answer["action"]] += 1
 
-    def _may_still_act(self, run):
+    def _review(self, request):
+        name = request["args"]["name"]
+        if name.endswith("goodwill"):
+            return {"type": "reject"}
+        self.ledger.note("approved", name)
+        return {"type": "approve"}
+
+    def _find_out(self, question):
+        self.doubts[question.id] = question.value
+        name = question.value["arguments"]["name"]
+        if self._may_still_act(question.run, name):
+            return None
+        acts = self.ledger.lines("acted", name)
+        return {"action": "done", "result": acts[0].value} if acts else {"action": "retry"}
+
+    def _may_still_act(self, run, name):
         """A frozen worker finishes its call when it wakes, so the ledger is not yet final."""
         living = {worker.pid for worker in self.stack.cluster.workers if worker.code is None}
-        deliveries = self.ledger.deliveries_in_flight()
-        return any(line.name == run and line.pid in living for line in deliveries)
+        in_flight = self.ledger.deliveries_in_flight() + self.ledger.calls_in_flight()
+        return any(line.name in (run, name) and line.pid in living for line in in_flight)

@@ -1,47 +1,23 @@
 """The outside world, as the workload's effects meet it."""
 
 import asyncio
-import time
-import uuid
-from contextlib import contextmanager
+
+import httpx
 
 from stepwell import effect, effect_key
+from tests.chaos import bank
+from tests.chaos.acts import act, act_blocking, calling
 from tests.chaos.ledger import note
-
-
-@contextmanager
-def _call(name):
-    call = uuid.uuid4().hex
-    note("called", name, call)
-    try:
-        yield
-    finally:
-        note("returned", name, call)
-
-
-def _act(name):
-    """A receipt that no replay can work out, so that only the journal can give it back."""
-    receipt = uuid.uuid4().hex[:8]
-    note("acted", name, receipt)
-    return receipt
 
 
 @effect
 async def pay(name, seconds):
-    with _call(name):
-        await asyncio.sleep(seconds)
-        receipt = _act(name)
-        await asyncio.sleep(seconds)
-    return receipt
+    return await act(name, seconds)
 
 
 @effect
 def post(name, seconds):
-    with _call(name):
-        time.sleep(seconds)
-        receipt = _act(name)
-        time.sleep(seconds)
-    return receipt
+    return act_blocking(name, seconds)
 
 
 @effect(idempotent=True)
@@ -49,3 +25,12 @@ async def book(name, seconds):
     note("keyed", name, effect_key())
     await asyncio.sleep(seconds)
     return effect_key()
+
+
+@effect
+async def transfer(name, mishaps):
+    # There is no TLS, and loading the certificates would take longer than the call.
+    async with httpx.AsyncClient(verify=False, trust_env=False, timeout=None) as client:
+        with calling(name) as call:
+            request = {"name": name, "call": call, "mishap": mishaps}
+            return (await client.get(bank.url(), params=request)).raise_for_status().text

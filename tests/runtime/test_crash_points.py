@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from tests.chaos import launchers
-from tests.chaos.crashes import crash, deployed, finish, skip_to_takeover
+from tests.chaos.crashes import crash, crash_after, deployed, finish, skip_to_takeover
 from tests.chaos.launchers import Point
 from tests.chaos.workload import Job, answer_to
 from tests.support.commands import Command
@@ -60,6 +60,22 @@ async def client_dies(workload, point, *arguments):
 async def test_run_ends_rightly_though_its_worker_dies(workload, point, steps, unknown_outcomes):
     assert await crash(workload, job(*steps), point) == (True, {})
     assert list(workload.unknown_outcomes.elements()) == unknown_outcomes
+
+
+@pytest.mark.parametrize(
+    ("line", "unknown_outcomes", "replies"),
+    [
+        (("replied", "job/reply-1"), [], 4),
+        (("received", "job/reply-1"), [], 3),
+        (("called", "job/tool-refund"), ["retry"], 3),
+        (("acted", "job/tool-refund"), ["done"], 3),
+    ],
+    ids=str,
+)
+async def test_agent_ends_rightly_though_its_worker_dies(workload, line, unknown_outcomes, replies):
+    assert await crash_after(workload, job("agent"), line) == {}
+    assert list(workload.unknown_outcomes.elements()) == unknown_outcomes
+    assert sum(map(len, workload.ledger.by_name("replied").values())) == replies
 
 
 async def test_message_comes_back_if_its_worker_dies_before_taking_the_run(own_stack):

@@ -1,16 +1,18 @@
 """Takes the steps that the job names, and logs what each one gave on the thread."""
 
 import asyncio
+import json
 import operator
 from typing import Annotated, TypedDict
 
 from langgraph.channels import DeltaChannel
-from langgraph.graph import START, StateGraph
-from langgraph.types import Send
+from langgraph.graph import END, START, StateGraph
+from langgraph.types import RetryPolicy, Send
 
 from stepwell import ask, call_skill, pause_for, remember
+from tests.chaos.bank import mishaps
 from tests.chaos.ledger import note
-from tests.chaos.world import book, pay, post
+from tests.chaos.world import book, pay, post, transfer
 
 
 def extend(jobs, batches):
@@ -25,6 +27,7 @@ class Result(TypedDict):
 class State(Result):
     steps: list[str]
     seconds: float
+    loss: str
 
 
 def named(state, step):
@@ -69,6 +72,34 @@ async def ship(state):
     return {"log": [entry for log in await asyncio.gather(*calls) for entry in log]}
 
 
+async def lose(state):
+    transfers = {named(state, each): fates for each, fates in mishaps(state["loss"]).items()}
+    return {"log": [[name, await transfer(name, fates)] for name, fates in transfers.items()]}
+
+
+async def agent(state):
+    """Logs each reply, and each tool's result under the call whose id it bears."""
+    request = {"role": "user", "content": json.dumps([state["jobs"][-1], state["seconds"]])}
+    messages = (await call_skill("clerk", {"messages": [request]}))["messages"]
+    results = {
+        each["tool_call_id"]: each["content"] if each["status"] == "success" else "rejected"
+        for each in messages
+        if each["type"] == "tool"
+    }
+    log = []
+    for turn, reply in enumerate(each for each in messages if each["type"] == "ai"):
+        log.append([named(state, f"reply-{turn}"), reply["content"]])
+        log += [[call["args"]["name"], results[call["id"]]] for call in reply["tool_calls"]]
+    return {"log": log}
+
+
+def to_first_of(*steps):
+    return lambda state: next((step for step in steps if step in state["steps"]), END)
+
+
 graph = StateGraph(State, output_schema=Result).add_sequence([reserve, charge, keep])
 graph.add_node(pack).add_node(ship).add_conditional_edges("keep", to_boxes)
 graph.add_edge(START, "reserve").add_edge("pack", "ship")
+graph.add_node(lose, retry_policy=RetryPolicy(initial_interval=0.01, jitter=False)).add_node(agent)
+graph.add_conditional_edges("ship", to_first_of("lose", "agent"))
+graph.add_conditional_edges("lose", to_first_of("agent"))
