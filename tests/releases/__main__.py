@@ -8,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from tests.releases.store.writing import write_store
-from tests.releases.surface import listing
+from tests.releases.surface import changelog, listing
 from tests.releases.surface.product import current_surface
 from tests.releases.versions import RECORDS, STORE, SURFACE, this_version
 from tests.support.memory_service import MemoryService
@@ -17,13 +17,14 @@ from tests.support.redis_server import RedisServer
 
 def record_surface(scratch, folder):
     with RedisServer(scratch) as redis, MemoryService(scratch / "memory") as memory:
-        listing.record(folder, asyncio.run(current_surface(scratch, redis.url, memory.url)))
+        now = asyncio.run(current_surface(scratch, redis.url, memory.url))
+    listing.record(folder, now, changelog.read())
     print(f"Wrote {folder / SURFACE}.")
 
 
 def record_store(scratch, folder):
     if (folder / STORE).exists():  # Written again, it would no longer be what that release wrote.
-        print(f"Kept {folder / STORE}.")
+        print(f"Kept {folder / STORE}. If {folder.name} is not released, delete it for a new one.")
         return
     asyncio.run(write_store(scratch, folder))
     print(f"Wrote {folder / STORE} ({(folder / STORE).stat().st_size:,} bytes).")

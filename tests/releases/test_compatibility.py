@@ -10,7 +10,6 @@ from tests.releases.surface import listing
 from tests.releases.surface.commands import cli_surface
 from tests.releases.surface.python import blocking_surface, python_surface
 from tests.releases.surface.schemas import http_surface, schema_surface
-from tests.releases.versions import SURFACE
 
 PRODUCT = dedent("""
     from collections.abc import Iterable
@@ -78,8 +77,13 @@ def surface_of(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def first(surface_of, tmp_path):
     """The folder of a release of the unchanged product."""
-    listing.record(tmp_path / "1.0", surface_of())
+    listing.record(tmp_path / "1.0", surface_of(), "")
     return tmp_path / "1.0"
+
+
+def upgrading(*names, version="2.0", heading="Upgrading"):
+    steps = "".join(f"- Change your use of `{name}`.\n" for name in names)
+    return f"## {version}\n\n### {heading}\n\n{steps}\n"
 
 
 @pytest.mark.parametrize(
@@ -116,13 +120,65 @@ def first(surface_of, tmp_path):
     ],
 )
 def test_break_is_named_and_cannot_be_recorded(old, new, complaint, surface_of, first):
-    now, promised = surface_of(old, new), (first / SURFACE).read_text()
-    for folder in (first, first.with_name("2.0")):
-        with pytest.raises(listing.BrokenPromiseError) as refusal:
-            listing.record(folder, now)
-        assert complaint in str(refusal.value)
+    with pytest.raises(listing.BrokenPromiseError) as refusal:
+        listing.record(first.with_name("2.0"), surface_of(old, new), "")
+    assert complaint in str(refusal.value)
     assert list(first.parent.iterdir()) == [first]
-    assert (first / SURFACE).read_text() == promised
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        ("(ValueError)", "(Exception)", "ShopError"),
+        ("def find", "def search", "find()"),
+        ("port: int = 80", "port: int = 81", "port"),
+        ("*, tags", "*, user: str, tags", "user"),
+        ('"--fast"', '"--quick"', "--fast"),
+        ("source: str, times: int", "times: int, source: str", "copy"),
+        ("http.post", "http.put", "/orders"),
+        ('coupon: str = ""', "coupon: str", "coupon"),
+        ("colour:", "color:", "colour"),
+    ],
+)
+def test_break_is_allowed_once_its_upgrade_step_names_it(old, new, name, surface_of, first):
+    now, second = surface_of(old, new), first.with_name("2.0")
+    with pytest.raises(listing.BrokenPromiseError, match=f"`{name.removesuffix('()')}`: "):
+        listing.record(second, now, upgrading("another"))
+    for folder in (second, first.with_name("10.0")):
+        listing.record(folder, now, upgrading("another", version="10.0") + upgrading(name))
+        assert listing.read(folder) == now
+
+
+@pytest.mark.parametrize(
+    "changelog",
+    [
+        upgrading("port", version="1.0"),
+        upgrading() + upgrading("port", version="1.0"),
+        upgrading("port", heading="Added"),
+        upgrading() + "### Fixed\n\n- `port`\n",
+        upgrading() + "- Give a port.\n",
+        upgrading("report", "connect"),
+    ],
+    ids=["same version", "section below", "other heading", "next heading", "prose", "other names"],
+)
+def test_name_elsewhere_in_the_changelog_allows_no_break(changelog, surface_of, first):
+    with pytest.raises(listing.BrokenPromiseError, match="connect > port"):
+        listing.record(first.with_name("2.0"), surface_of("= 80", "= 81"), changelog)
+
+
+def test_upgrade_step_covers_no_break_of_its_own_release(surface_of, first):
+    listing.record(first.with_name("2.0"), surface_of("= 80", "= 81"), upgrading("port"))
+    with pytest.raises(listing.BrokenPromiseError, match=r"Release 2\.0 promised"):
+        listing.record(first.with_name("3.0"), surface_of("= 80", "= 82"), upgrading("port"))
+
+
+def test_version_in_progress_may_take_back_what_it_added(surface_of, first):
+    second, now = first.with_name("2.0"), surface_of()
+    listing.record(second, surface_of("*, tags", "*, limit: int = 5, tags"), "")
+    with pytest.raises(AssertionError, match="find > limit is gone"):
+        listing.require_recorded(second, now)
+    listing.record(second, now, "")
+    assert listing.read(second) == now
 
 
 @pytest.mark.parametrize(
@@ -142,14 +198,13 @@ def test_break_is_named_and_cannot_be_recorded(old, new, complaint, surface_of, 
 )
 def test_addition_only_has_to_be_recorded(old, new, addition, surface_of, first):
     now, second = surface_of(old, new), first.with_name("2.0")
-    listing.require_kept(first, now)
     with pytest.raises(AssertionError, match="record it with `make release-records`") as refusal:
         listing.require_recorded(first, now)
     assert addition in str(refusal.value)
-    listing.record(second, now)
+    listing.record(second, now, "")
     listing.require_recorded(second, now)
     with pytest.raises(listing.BrokenPromiseError):
-        listing.require_kept(second, surface_of())
+        listing.require_kept(first.with_name("3.0"), surface_of(), "")
 
 
 @pytest.mark.parametrize(
@@ -177,7 +232,7 @@ def test_blocking_method_must_take_what_its_twin_takes():
         def find(self, shop): ...
 
     then, now = (blocking_surface(("sync",), each(), Awaited()) for each in (Blocking, Changed))
-    assert listing.breaks(then, now) == [
+    assert [complaint for _, complaint in listing.breaks(then, now)] == [
         "sync > find: was [same arguments as when awaited], is [sync]"
     ]
 

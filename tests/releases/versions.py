@@ -3,6 +3,7 @@
 import tomllib
 from pathlib import Path
 
+ROOT = Path(__file__).parents[2]
 RECORDS = Path(__file__).parent / "records"
 COMMAND = "make release-records"
 
@@ -10,9 +11,12 @@ SURFACE, STORE, CONTENTS = "surface.txt", "store.tar.gz", "store.json"
 
 
 def this_version():
-    project = Path(__file__).parents[2] / "pyproject.toml"
-    return tomllib.loads(project.read_text("utf-8"))["project"]["version"]
+    return tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+
+
+def number(version):
+    return tuple(map(int, version.split(".")))
 
 
 def recorded(records=RECORDS):
-    return sorted(folder for folder in records.glob("*") if folder.is_dir())
+    return sorted(filter(Path.is_dir, records.glob("*")), key=lambda folder: number(folder.name))

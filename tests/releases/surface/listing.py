@@ -10,6 +10,7 @@ from collections import defaultdict
 
 from pydantic_core import to_jsonable_python
 
+from tests.releases.surface.changelog import named_after
 from tests.releases.versions import COMMAND, SURFACE, recorded
 
 REQUIRED, NULLABLE = "required", "may be null"
@@ -65,18 +66,17 @@ def read(folder):
 
 
 def breaks(then, now):
-    """What worked with the surface `then`, and does not with `now`."""
-    found = []
+    """What worked with the surface `then`, and does not with `now`: (entry, complaint)."""
     for entry in sorted(then.keys() | now.keys()):
         has_parent = entry[:-1] in then and entry[:-1] in now
         if entry not in now:
             if has_parent or entry[:-1] not in then:
-                found.append(f"{_name(entry)} is gone")
+                yield entry, f"{_name(entry)} is gone"
         elif entry in then:
-            found += [f"{_name(entry)}: {change}" for change in _changes(then[entry], now[entry])]
+            for change in _changes(then[entry], now[entry]):
+                yield entry, f"{_name(entry)}: {change}"
         elif has_parent and REQUIRED in now[entry]:
-            found.append(f"{_name(entry)} is new and required")
-    return found
+            yield entry, f"{_name(entry)} is new and required"
 
 
 def additions(then, now):
@@ -87,23 +87,37 @@ def additions(then, now):
     ]
 
 
-def require_kept(folder, now):
-    if found := breaks(read(folder), now):
-        advice = f"Release {folder.name} promised these. Put them back, beside anything new:"
-        raise BrokenPromiseError("\n  ".join([advice, *found]))
+def require_kept(folder, now, changelog):
+    """Every other version's surface, but for what a later version gives an upgrade step."""
+    for release in (each for each in recorded(folder.parent) if each != folder):
+        named = named_after(release.name, changelog)
+        found = [
+            f"`{_own_name(entry)}`: {complaint}"
+            for entry, complaint in breaks(read(release), now)
+            if _own_name(entry) not in named
+        ]
+        if found:
+            advice = (
+                f"Release {release.name} promised these. Put them back. If users gain from a "
+                f"break, give its upgrade step in CHANGELOG.md, under Upgrading in {folder.name}, "
+                "with the name in backticks as it is here:"
+            )
+            raise BrokenPromiseError("\n  ".join([advice, *found]))
 
 
 def require_recorded(folder, now):
-    if found := additions(read(folder) if (folder / SURFACE).exists() else {}, now):
-        advice = f"This would be public for good. Make it private, or record it with `{COMMAND}`:"
+    then = read(folder) if (folder / SURFACE).exists() else {}
+    if found := [complaint for _, complaint in breaks(then, now)] + additions(then, now):
+        advice = (
+            f"The surface differs from the record of {folder.name}. If that version has been "
+            f"released, raise it in pyproject.toml. Then record it with `{COMMAND}`:"
+        )
         raise AssertionError("\n  ".join([advice, *found[:50]]))
 
 
-def record(folder, now):
-    """Refuses to lose what any release has recorded, the folder's own included."""
-    for each in recorded(folder.parent):
-        if (each / SURFACE).exists():
-            require_kept(each, now)
+def record(folder, now, changelog):
+    """The folder is that of the version in progress, whose earlier record promised nothing."""
+    require_kept(folder, now, changelog)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / SURFACE).write_text(to_text(now), "utf-8")
 
@@ -128,3 +142,9 @@ def _is_implied(trait, now):
 
 def _name(entry):
     return " > ".join(entry)
+
+
+def _own_name(entry):
+    """As a user writes it. A position, a status or a list's item goes by what it belongs to."""
+    last = next(part for part in reversed(entry) if re.search("[A-Za-z]", part))
+    return re.sub(r"^(class|header|path|query) | [A-Z]+$", "", last)
