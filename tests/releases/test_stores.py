@@ -7,28 +7,33 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.releases.store.deployment import Deployment
+from tests.releases.store.deployment import Deployment, unpack
 from tests.releases.store.privacy import names_in
 from tests.releases.store.readings import differences, misreadings
 from tests.releases.store.writing import saying
-from tests.releases.versions import COMMAND, CONTENTS, RECORDS, STORE, recorded, this_version
+from tests.releases.versions import (
+    COMMAND,
+    CONTENTS,
+    RECORDS,
+    STORE,
+    number,
+    recorded,
+    this_version,
+)
 from tests.support.deployment import PATIENCE, until
 from tests.support.programs import require_program
 from tests.support.redis_server import RedisServer
 
 
-@pytest.fixture(params=recorded(), ids=lambda folder: folder.name)
+def versions_from(first):
+    return [folder.name for folder in recorded() if number(folder.name) >= number(first)]
+
+
+@pytest.fixture(params=versions_from("0.1.0"))
 def store(request):
-    contents = json.loads((request.param / CONTENTS).read_text("utf-8"))
-    return SimpleNamespace(
-        file=request.param / STORE, readings=contents["readings"], **contents["facts"]
-    )
-
-
-def unpack(store, home):
-    """A backup holds the home's own files, so this is what an upgrade in place finds."""
-    with tarfile.open(store.file) as archive:
-        archive.extractall(home, filter="data")
+    folder = RECORDS / request.param
+    contents = json.loads((folder / CONTENTS).read_text("utf-8"))
+    return SimpleNamespace(file=folder / STORE, readings=contents["readings"], **contents["facts"])
 
 
 async def ended(app, run_id):
@@ -77,7 +82,7 @@ async def take_a_turn(app):
 
 async def test_store_reads_as_it_did_and_its_work_goes_on(store, tmp_path):
     with Deployment(tmp_path) as deployment:
-        unpack(store, deployment.home)
+        unpack(store.file, deployment.home)
         assert await misreadings(deployment, store.readings) == []
         assert (await deployment.request(store.revoked_key, "GET", "/v1/skills"))["status"] == 401
 
@@ -100,9 +105,24 @@ async def test_store_reads_as_it_did_and_its_work_goes_on(store, tmp_path):
                 assert output["messages"][-1]["content"] == f"You said: {said}"
 
 
-async def test_store_is_restored_as_a_backup_with_its_runs_held(store, tmp_path):
+@pytest.mark.parametrize("store", versions_from("0.2.0"), indirect=True)
+async def test_run_that_waited_inside_a_tool_repeats_no_tool_or_model_call(store, tmp_path):
+    """The chat model is scripted."""
     with Deployment(tmp_path) as deployment:
-        assert (await deployment.cli("restore", store.file))["held_runs"] == 2
+        unpack(store.file, deployment.home)
+        async with deployment.connect() as app, deployment.working():
+            [question] = (await app.runs.get(store.in_tool)).questions
+            await app.runs.resume(store.in_tool, "agreed", question=question.id)
+            offer, answer = (await ended(app, store.in_tool)).output["booking"].split(": ")
+    # The question quotes what the model and the first tool gave, in the release that called them.
+    assert (question.value, answer) == (f"Book {offer}?", "agreed")
+    assert (tmp_path / "hotel.log").read_text() == "book\n"
+
+
+async def test_store_is_restored_as_a_backup_with_its_runs_held(store, tmp_path):
+    unfinished = vars(store).keys() & {"waiting", "queued", "in_tool"}
+    with Deployment(tmp_path) as deployment:
+        assert (await deployment.cli("restore", store.file))["held_runs"] == len(unfinished)
         async with deployment.connect() as app, deployment.working():
             assert (await app.runs.get(store.waiting)).waiting_on == "operator"
             await app.runs.retry(store.waiting)
@@ -111,7 +131,7 @@ async def test_store_is_restored_as_a_backup_with_its_runs_held(store, tmp_path)
 
 async def test_store_opens_on_valkey(store, tmp_path):
     program = require_program("valkey-server")
-    unpack(store, tmp_path)
+    unpack(store.file, tmp_path)
     in_redis = ("runs", "threads", "schedules", "skills")
     readings = [each for each in store.readings if each.get("call", "").startswith(in_redis)]
     with (

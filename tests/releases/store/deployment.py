@@ -25,6 +25,12 @@ def _be_nobody():
     tarfile.pwd = tarfile.grp = None
 
 
+def unpack(backup, home):
+    """A backup holds the home's own files, so this is what an upgrade in place finds."""
+    with tarfile.open(backup) as archive:
+        archive.extractall(home, filter="data")
+
+
 class Deployment:
     def __init__(self, folder, **settings):
         self.folder, self.home = folder, folder / "home"
@@ -49,9 +55,12 @@ class Deployment:
             reply = await http.request(method, url, json=body, headers=headers)
         return {"status": reply.status_code, "body": reply.json() if reply.content else None}
 
+    def start_worker(self, **settings):
+        return self._cluster.worker(prepare=_be_nobody, **settings)
+
     @asynccontextmanager
     async def working(self, **settings):
-        worker = self._cluster.worker(prepare=_be_nobody, **settings)
+        worker = self.start_worker(**settings)
         yield
         worker.send(signal.SIGTERM)
         await asyncio.to_thread(worker.wait)

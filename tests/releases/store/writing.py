@@ -45,6 +45,7 @@ async def _fill(deployment):
         async with deployment.working():
             facts = await _run_refunds(app)
             await _converse(app, "chat-1", turns=3)
+            facts["in_tool"] = await _wait_in_tool(app)
         with_key = deployment.working(encryption_key=_SEALED["encryption_key"])
         async with with_key, deployment.connect(**_SEALED) as sealed:
             await _converse(sealed, "chat-1", turns=1)
@@ -92,6 +93,13 @@ async def _run_refunds(app):
     return facts
 
 
+async def _wait_in_tool(app):
+    run = await app.runs.submit("booking", {"guest": "Ada"}, user="u4")
+    run = await app.runs.wait(run.id, timeout=PATIENCE)
+    assert run.status == "waiting", run.error
+    return run.id
+
+
 async def _converse(app, thread, turns):
     for turn in range(1, turns + 1):
         # Long enough to be stored as a part that later checkpoints share.
@@ -125,7 +133,7 @@ async def _use_server(deployment):
 
 def _readings(facts):
     """None may depend on the time, or on a score, which a later release may improve."""
-    for run in (facts[status] for status in ("succeeded", "failed", "waiting")):
+    for run in (facts[name] for name in ("succeeded", "failed", "waiting", "in_tool")):
         yield call("runs.events", run, follow=False)
         yield call("runs.trace", run)
     for settings in ({}, _SEALED):
