@@ -19,6 +19,7 @@ from stepwell.graphs.journal.matching import Calls
 from stepwell.graphs.seats import Seats
 
 if TYPE_CHECKING:
+    from stepwell.graphs.call_internals import AnyFuture
     from stepwell.graphs.internals import Task
     from stepwell.graphs.journal.calls import Call
     from stepwell.graphs.journal.effect_calls import EffectCall
@@ -76,6 +77,8 @@ class Attempt:
             parent.calls if parent and not self.is_saved else Calls(self.host, task.namespace)
         )
         self.scope = self.calls.scope
+        self.branch: list[object] = []
+        """The task or thread that supervises it."""
         self.timer: asyncio.Timeout | None = None
         self.is_open = True
         self.ended_by: BaseException | None = None
@@ -88,12 +91,15 @@ class Attempt:
         self.trail: list[Footprint] = []
         self.pauses: dict[str, Pause] = {}
         self.unwritten: list[Entry] = []
+        """What to journal if it pauses."""
         self.interrupts: dict[str, Call] = {}
         """Its own calls of `interrupt()` that have no answer, by the question's id."""
         self.overtaking: list[Call] = []
         """The new calls that paused because a recorded one was left over."""
         self.unscheduled: set[Call] = set()
         """The `@task`s that it has called, and that LangGraph does not know of yet."""
+        self.tasks: list[AnyFuture] = []
+        """Those that it has called, or that a step below it left behind."""
         self._unknown_outcome: Pause | None = None
 
     @cached_property
@@ -131,6 +137,7 @@ class Attempt:
         # A retry of the parent comes through here again.
         if self.parent and (ended_by is not None or not self.is_saved):
             self.parent.trail += self.trail
+            self.parent.tasks += self.tasks
 
     def require_open(self, function: str) -> None:
         if not self.is_open:

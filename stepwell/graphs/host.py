@@ -100,6 +100,8 @@ class Entry:
     """A tool that leaves its work to effects, tasks or agents, and so is safe to enter again."""
     has_twin: bool = False
     """An earlier call looked the same, and was made with other objects."""
+    rivals: Sequence[str] = ()
+    """The stems of the calls that replays have brought in its place."""
     replaced: bool = False
     """A person let a call with other arguments go ahead in its place."""
     passed: bool = False

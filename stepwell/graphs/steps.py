@@ -32,7 +32,8 @@ from stepwell.graphs.call_internals import AnyFuture
 from stepwell.graphs.host import ACTING, Pause, StepRef
 from stepwell.graphs.internals import Policies, Root, Task
 from stepwell.graphs.journal import replies, retries  # noqa: F401 - `replies` wraps chat models
-from stepwell.graphs.journal.hooks import StepHooks, wind_up
+from stepwell.graphs.journal.branches import current_branch
+from stepwell.graphs.journal.hooks import StepHooks, prepare_retry, wind_up
 from stepwell.graphs.journal.stopped_runs import StoppedRound
 from stepwell.graphs.observing import observed_step
 from stepwell.graphs.seats import Seats
@@ -99,14 +100,17 @@ class Steps:
 
         def once(config: RunnableConfig) -> Any:
             if tries:
-                block_on(loop, retries.before_next_try(tries.pop()))
+                block_on(loop, prepare_retry(tries.pop()))
             with self._attempt(task, parent, config) as (attempt, prepared):
                 tries.append(attempt)
                 try:
-                    return task.invoke(prepared)
-                finally:
-                    if attempt.pauses:
-                        block_on(loop, wind_up(attempt))
+                    result = task.invoke(prepared)
+                except Exception:
+                    block_on(loop, wind_up(attempt, has_failed=True))
+                    raise
+                if attempt.pauses:
+                    block_on(loop, wind_up(attempt))
+                return result
 
         try:
             return task.retry(once, policies)
@@ -179,7 +183,7 @@ class Steps:
         config: RunnableConfig,
     ) -> Any:
         if tries:
-            await run_on(self._host.loop, retries.before_next_try(tries.pop()))
+            await run_on(self._host.loop, prepare_retry(tries.pop()))
         self._empty_context(task, parent)
         with self._attempt(task, parent, config) as (attempt, prepared):
             tries.append(attempt)
@@ -188,8 +192,8 @@ class Steps:
                 await self._store_start(task)
             try:
                 result = await self.bodies.run(attempt, task, runner, prepared)
-            except Exception:
-                await wind_up(attempt)
+            except Exception as error:
+                await wind_up(attempt, has_failed=not isinstance(error, NodeTimeoutError))
                 raise
             await wind_up(attempt)
             if attempt.has_trace:
@@ -214,6 +218,7 @@ class Steps:
         step = StepRef(task.id, name, is_saved and task.name != START)
         attempt = Attempt(self._progress, step, task, parent)
         prepared, attempt.write = task.prepare(config, StepHooks(attempt))
+        attempt.branch.append(current_branch())
         attempt.is_partway = _is_partway(attempt)
         # No checkpoint holds what came before it alone, and a fork must not pass for going on here.
         checkpoint = (

@@ -55,9 +55,8 @@ def _create_task(
 ) -> asyncio.Task[Any]:
     task = asyncio.Task(work, loop=loop, **options)
     if (attempt := active.get()) and attempt.calls.is_replay:
-        branches = attempt.calls.branches
-        branches[task] = current_branch()
-        task.add_done_callback(branches.pop)
+        attempt.calls.branches.start(task, by=current_branch())
+        task.add_done_callback(attempt.calls.branches.end)
     return task
 
 
@@ -76,9 +75,9 @@ def _submit(
         finally:
             _job.branch = _job.step = None
 
-    branches[branch] = current_branch()
+    branches.start(branch, by=current_branch())
     future = _plain_submit(pool, job)
-    future.add_done_callback(lambda _: branches.pop(branch))
+    future.add_done_callback(lambda _: branches.end(branch))
     return future
 
 

@@ -253,7 +253,7 @@ class EffectCall(Call):
     async def _accept(self, done: unknown_outcomes.Done) -> Entry:
         result = self._serializer.dumps_typed(done.answer["result"]) if done.has_result else None
         settled = self.changed(state="done", result=result or self.entry.result)
-        await self.journal.write(settled)
+        await self.journal.write(*done.changes, settled)
         return settled
 
     async def _earlier_attempt_returned(self) -> None:

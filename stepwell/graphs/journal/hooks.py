@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langgraph.pregel import Pregel
 
 from stepwell.graphs.attempt import Attempt, active
 from stepwell.graphs.call_internals import Interruption
-from stepwell.graphs.journal import interrupts, unknown_outcomes
+from stepwell.graphs.journal import interrupts, retries, unknown_outcomes
 from stepwell.graphs.journal.nested import Numbering, SubgraphCall, TaskCall
 
 _SIBLING_PATIENCE_SECONDS = 600
@@ -62,16 +62,37 @@ class StepHooks:
         )
 
 
-async def wind_up(attempt: Attempt) -> None:
+async def wind_up(attempt: Attempt, *, has_failed: bool = False) -> None:
     """Once a step's code has ended: let what it began get far enough, and settle what to ask."""
     while attempt.unscheduled:
         await asyncio.sleep(0.001)
-    if not attempt.pauses:
-        return
-    in_flight, give_up = attempt.progress.in_flight, time.monotonic() + _SIBLING_PATIENCE_SECONDS
-    while any(call.attempt is attempt for call in in_flight.copy()) and time.monotonic() < give_up:
-        await asyncio.sleep(0.005)
+    if attempt.pauses or has_failed:
+        await _until(lambda: not _has_call_in_flight(attempt))
     if attempt.overtaking:
         await unknown_outcomes.clear_overtaken(attempt)
     if attempt.interrupts:
         await interrupts.show_one(attempt)
+
+
+async def prepare_retry(attempt: Attempt) -> None:
+    """A task or a subgraph that still ran would share its checkpoints with the next attempt's."""
+
+    def has_inner_step() -> bool:
+        calls = attempt.progress.in_flight.copy()
+        nested = (call for call in calls if isinstance(call, SubgraphCall))
+        return any(call.attempt is attempt for call in nested) or not all(
+            task.done() for task in attempt.tasks
+        )
+
+    await _until(lambda: not has_inner_step())
+    await retries.before_next_try(attempt)
+
+
+def _has_call_in_flight(attempt: Attempt) -> bool:
+    return any(call.attempt is attempt for call in attempt.progress.in_flight.copy())
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    give_up = time.monotonic() + _SIBLING_PATIENCE_SECONDS
+    while not condition() and time.monotonic() < give_up:
+        await asyncio.sleep(0.005)

@@ -223,7 +223,7 @@ class _Walk:
             return self._steady(value, self._fields(kind, fields), self._viewpoint.sightings)
         if kind.startswith("stepwell."):
             return kind
-        if (scalar := _as_json(value)) is not None:
+        if not isinstance(value, Runnable) and (scalar := _as_json(value)) is not None:
             return self._all(kind, [scalar])
         if name := _global_name(value, self._viewpoint.version):
             return name

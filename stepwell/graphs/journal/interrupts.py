@@ -4,7 +4,6 @@ LangGraph gives answers out by position, and any resume passes a breakpoint. Her
 that only its own answer ends.
 """
 
-import asyncio
 import hashlib
 import itertools
 from dataclasses import replace
@@ -62,8 +61,8 @@ async def show_one(attempt: Attempt) -> None:
         del attempt.pauses[other]
     if (call := calls[id]).recorded:
         return
-    while len(_ignored(call)) >= _IGNORED_ANSWERS and attempt.calls.has_branch_at_work():
-        await asyncio.sleep(0.005)
+    branches = attempt.calls.branches
+    await branches.wait_while(lambda: len(_ignored(call)) >= _IGNORED_ANSWERS, attempt.branch)
     if len(ignored := _ignored(call)) >= _IGNORED_ANSWERS:
         del attempt.pauses[id]
         question = _about_changing(call, ignored[-1])

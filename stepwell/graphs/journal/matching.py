@@ -1,10 +1,11 @@
 """Which of the journal's entries each call of a step is."""
 
+import asyncio
 import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from stepwell.core.plain import fingerprint
@@ -13,6 +14,46 @@ from stepwell.graphs.host import Entry, Host
 BRANCH_PATIENCE_SECONDS = 20
 
 _claiming = threading.Lock()
+
+
+class Branches:
+    """The tasks and threads that a replayed step has running. `branches.py` reports them."""
+
+    def __init__(self) -> None:
+        self._started_by: dict[object, object] = {}
+        self._running: set[object] = set()
+        self._waiting: list[object] = []
+
+    def start(self, branch: object, by: object) -> None:
+        self._started_by[branch] = by
+        self._running.add(branch)
+
+    def end(self, branch: object) -> None:
+        self._running.discard(branch)
+
+    def has_any_besides(self, own: Iterable[object]) -> bool:
+        """One that has started others is taken to await them."""
+        running, awaiting = self._running.copy(), set()
+        for branch in running:
+            while (branch := self._started_by.get(branch)) and branch not in awaiting:
+                awaiting.add(branch)
+        return bool(running - awaiting - set(own))
+
+    async def wait_while(self, condition: Callable[[], object], own: Sequence[object]) -> None:
+        """For as long as another is at work, and so may yet make a recorded call."""
+        self._waiting += own
+        try:
+            while condition() and self.has_any_besides(self._waiting):
+                if time.monotonic() > self._patience_ends:
+                    return
+                await asyncio.sleep(0.005)
+        finally:
+            for branch in own:
+                self._waiting.remove(branch)
+
+    @cached_property
+    def _patience_ends(self) -> float:
+        return time.monotonic() + BRANCH_PATIENCE_SECONDS
 
 
 class Calls:
@@ -36,10 +77,7 @@ class Calls:
         self._opaque: dict[str, list[object]] = {}
         self.failures_met: Counter[str] = Counter()
         """By key, how often a call has raised, in earnest or from the journal."""
-        self.branches: dict[object, object] = {}
-        """The tasks and threads that the step has running, each with the one that started it."""
-        self.waiting: list[object] = []
-        """The branches that wait to see whether another makes a recorded call."""
+        self.branches = Branches()
 
     @property
     def entries(self) -> Mapping[str, Entry]:
@@ -101,19 +139,6 @@ class Calls:
         """The entries with this stem, if an earlier attempt made any."""
         keys = _keys(stem, self._counts[stem]) if stem in self._recorded_stems else ()
         return [entry for entry in map(self.entries.get, keys) if entry]
-
-    def has_branch_at_work(self) -> bool:
-        """Whether one may yet make a recorded call."""
-        return self.has_branch_besides(self.waiting) and time.monotonic() < self._patience_ends
-
-    def has_branch_besides(self, own: Iterable[object]) -> bool:
-        """One that has started others is taken to await them."""
-        branches = self.branches.copy()
-        return bool(branches.keys() - branches.values() - set(own))
-
-    @cached_property
-    def _patience_ends(self) -> float:
-        return time.monotonic() + BRANCH_PATIENCE_SECONDS
 
     def _take(self, holder: object, key: str) -> str:
         self._holders[key] = holder

@@ -110,6 +110,7 @@ class TaskCall(NestedCall):
         self.attempt.unscheduled.discard(self)
 
     def runs_until(self, future: AnyFuture) -> None:
+        self.attempt.tasks.append(future)
         using = ExitStack()
         using.enter_context(self.identity.in_use())
         future.add_done_callback(lambda _: using.close())

@@ -90,7 +90,7 @@ class _Timer(Call):
 
     def _fits(self, entry: Entry) -> bool:
         """A shorter one may be another branch's."""
-        is_alone = not self.attempt.calls.has_branch_besides(self.branches)
+        is_alone = not self.attempt.calls.branches.has_any_besides(self.branches)
         return is_alone or entry.arguments >= self._length
 
 

@@ -114,7 +114,12 @@ def _behind(error: BaseException | None, *, implied: bool) -> Iterator[BaseExcep
 
 
 def _has(errors: list[BaseException], error: BaseException) -> bool:
-    return any(each is error for each in errors)
+    """asyncio makes a new `TimeoutError`, of the same arguments, for one from a thread."""
+    is_timeout = type(error) is TimeoutError
+    return any(
+        each is error or (is_timeout and type(each) is TimeoutError and each.args == error.args)
+        for each in errors
+    )
 
 
 def _entry(attempt: Attempt, footprint: Footprint) -> Entry | None:

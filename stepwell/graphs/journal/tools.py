@@ -92,6 +92,7 @@ class ToolCall(EffectCall):
             state="open" if self._delegates else "started",
             calls=entry.calls + (not is_resumed),
             delegates=self._delegates,
+            hint=self._request.id or entry.hint,
         )
         if intent != entry:
             await self.journal.write(intent)

@@ -1,7 +1,7 @@
 """When only a person can tell whether a call would be a repeat."""
 
-import asyncio
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -10,7 +10,6 @@ from stepwell.graphs.attempt import Attempt
 from stepwell.graphs.host import ACTING, Entry, Pause
 from stepwell.graphs.journal.calls import Call
 
-_POLL_SECONDS = 0.005
 _RETRY = '{"action": "retry"} to make the call'
 _FAIL = '{"action": "fail"} to fail the step'
 _DONE = '{"action": "done", "result": ...} to go on without it'
@@ -22,6 +21,8 @@ class Done:
     """A person has said that the call is not to be made. It may now stand for an earlier one."""
 
     answer: dict[str, Any]
+    changes: Sequence[Entry] = ()
+    """To journal together with the call's own entry."""
 
     @property
     def has_result(self) -> bool:
@@ -60,8 +61,7 @@ def about_outcome(call: Call) -> Pause:
 async def clear_overtaken(attempt: Attempt) -> None:
     """A new call may have only overtaken the recorded ones. If so, the next delivery makes it."""
     calls = attempt.calls
-    while any(map(_suspects, attempt.overtaking)) and calls.has_branch_at_work():
-        await asyncio.sleep(_POLL_SECONDS)
+    await calls.branches.wait_while(lambda: any(map(_suspects, attempt.overtaking)), attempt.branch)
     # One that was cleared and did not come again has changing arguments, and would go round.
     unused = {entry.function for entry in calls.left_over() if entry.state == "ready"}
     for call in attempt.overtaking:
@@ -90,23 +90,27 @@ async def _check_twin(call: Call) -> Done | None:
 
 
 async def _check_left_over(call: Call) -> Done | None:
-    attempt, calls = call.attempt, call.attempt.calls
-    calls.waiting += call.branches
-    try:
-        while suspects := _suspects(call):
-            question = _about_left_over(call, suspects[0])
-            if question.id in call.journal.answers:
-                return await _decided(call, suspects, question)
+    attempt, answers = call.attempt, call.journal.answers
+
+    def is_undecided() -> bool:
+        suspects = _suspects(call)
+        is_open = bool(suspects) and _about_left_over(call, suspects[0]).id not in answers
+        if is_open:
             attempt.insist_on_unknown_outcome()
-            # The branch that made that call may only be slower than this one.
-            if call.blocks_its_loop or not calls.has_branch_at_work():
-                attempt.overtaking.append(call)
-                attempt.pause(question)
-            await asyncio.sleep(_POLL_SECONDS)
-    finally:
-        for branch in call.branches:
-            calls.waiting.remove(branch)
-    return None
+        return is_open
+
+    # The branch that made such a call may only be slower than this one.
+    if not call.blocks_its_loop:
+        await attempt.calls.branches.wait_while(is_undecided, call.branches)
+    if not (suspects := _suspects(call)):
+        return None
+    question = _about_left_over(call, suspects[0])
+    if question.id not in answers:
+        attempt.insist_on_unknown_outcome()
+        attempt.overtaking.append(call)
+        if not suspects[0].rivals:
+            await call.journal.write(replace(suspects[0], rivals=[call.stem]))
+    return await _decided(call, suspects, question)
 
 
 def _suspects(call: Call) -> list[Entry]:
@@ -123,27 +127,49 @@ def _suspects(call: Call) -> list[Entry]:
 
 
 async def _decided(call: Call, suspects: list[Entry], question: Pause) -> Done | None:
-    verdict, earlier = _verdict(call.attempt, question, call.name), suspects[0]
-    is_same_function = earlier.function == call.entry.function
-    if verdict and is_same_function:
+    attempt, earlier = call.attempt, suspects[0]
+    done = _verdict(attempt, question, call.name)
+    if done:
+        await _check_addressee(call, earlier, question)
+    if earlier.function != call.entry.function:
+        passed = [replace(entry, passed=True) for entry in suspects]
+        if done:
+            attempt.calls.claim_among(attempt, [earlier.id])
+            return Done(done.answer, passed)
+        await call.journal.write(*passed)
+    elif done:
         call.stand_for(earlier)
-    elif is_same_function:
-        call.attempt.calls.claim_among(call.attempt, [earlier.id])
+    else:
+        attempt.calls.claim_among(attempt, [earlier.id])
         await call.journal.write(replace(earlier, replaced=True))
-    elif not verdict:
-        await call.journal.write(*(replace(entry, passed=True) for entry in suspects))
-    return verdict
+    return done
+
+
+async def _check_addressee(call: Call, earlier: Entry, question: Pause) -> None:
+    """The answer "done" was for a call that is not this one. One more replay shows why.
+
+    If it brings yet another, the arguments change every time, and the answer holds. If it brings
+    this one again, it is a call of its own, and gets a question of its own.
+    """
+    match earlier.rivals:
+        case [asked, *tried] if asked != call.stem and tried in ([], [call.stem]):
+            await call.journal.write(replace(earlier, rivals=[asked, *tried, call.stem]))
+            call.attempt.progress.starts_again = True
+            call.attempt.pause(question)
 
 
 def _about_left_over(call: Call, earlier: Entry) -> Pause:
+    attempt, function = call.attempt, call.entry.function
+    id = _question_id(attempt, earlier)
+    if "new_arguments" not in (call.journal.format_1_pauses.get(id) or ()):
+        id = _question_id(attempt, earlier, function)
+    if len(earlier.rivals) > 2:
+        id = fingerprint(id, "again")
     details = {"new_arguments": call.arguments}
-    if earlier.function == call.entry.function:
-        # A tool that paused is entered again, and may then be cut off: that is another question.
-        id = _question_id(call.attempt, earlier, *(["paused"] if earlier.state == "open" else []))
+    if earlier.function == function:
         other = "other arguments" if call.arguments != earlier.arguments else "other objects"
         cause = f"was called before, and the replayed step now calls it with {other}."
         return _question(call, earlier, id, f"{call.name} {cause} {_choices(call)}", details)
-    id = _question_id(call.attempt, earlier, call.entry.function)
     details["earlier_call"] = name = earlier.function.rpartition(".")[2]
     message = (
         f"The step called {name} before. Replayed, it has not done so, and calls {call.name}, "

@@ -6,8 +6,11 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import httpx
 import pytest
 
 from stepwell.testing import run_skill
@@ -19,6 +22,11 @@ from tests.support.programs import free_port, wait_until
 
 COMMAND = [sys.executable, str(Path(__file__).with_name("ticket_server.py"))]
 GRANT = '[tools]\n"mcp/tickets/*" = "allow"\n'
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Tickets:
@@ -86,15 +94,10 @@ def test_server_that_dies_is_started_again_and_its_call_left_to_a_person(model, 
 
 def test_server_over_http_gets_its_headers_and_a_late_answer_is_unknown(model, tickets, run):
     port = free_port()
-
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     server = {"url": f"http://127.0.0.1:{port}/mcp", "headers": {"Authorization": "${OWN_TOKEN}"}}
     with subprocess.Popen([*COMMAND, str(port)]) as process:
         try:
-            wait_until(listens, "the server")
+            wait_until(lambda: is_listening(port), "the server")
             model.script(call("tickets__caller"), "Done", call("tickets__stall"))
             run(server)
             assert model.results() == ["for-tickets"]
@@ -169,3 +172,53 @@ def test_misspelt_ask_beside_a_wide_allow_lets_no_call_through(model, tickets, r
     result = run(tickets.server, GRANT + '"mcp/tickets/delete-all" = "ask"')
     assert tickets.calls == []
     assert "Did you mean 'mcp/tickets/delete_all'" in result.error
+
+
+class Gateway(BaseHTTPRequestHandler):
+    """Passes each request on. A tool's call then gets `status`, if the server is let act at all."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["content-length"]))
+        headers = {name: value for name, value in self.headers.items() if name.lower() != "host"}
+        status = self.server.status if b"tools/call" in body else None
+        reply = httpx.Response(status or 200, text="<html>Sorry</html>")
+        if status not in (429, 503):
+            real = httpx.post(self.server.target, content=body, headers=headers, trust_env=False)
+            reply = reply if status else real
+        self.send_response(reply.status_code)
+        for name in reply.headers.keys() & {"content-type", "mcp-session-id"}:
+            self.send_header(name, reply.headers[name])
+        self.end_headers()
+        self.wfile.write(reply.content)
+
+    def log_message(self, *_): ...
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    tickets, port = Tickets(tmp_path_factory.mktemp("gateway")), free_port()
+    environment = os.environ | tickets.server["env"]
+    with (
+        subprocess.Popen([*COMMAND, str(port)], env=environment) as process,
+        ThreadingHTTPServer(("127.0.0.1", 0), Gateway) as gateway,
+    ):
+        try:
+            wait_until(lambda: is_listening(port), "the MCP server")
+            gateway.target, gateway.tickets = f"http://127.0.0.1:{port}/mcp", tickets
+            threading.Thread(target=gateway.serve_forever, args=[0.01], daemon=True).start()
+            yield gateway
+            gateway.shutdown()
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("status", [200, 429, 500, 502, 503, 504])
+def test_model_does_not_call_again_when_a_gateway_loses_the_reply(model, gateway, run, status):
+    gateway.status, title = status, f"for {status}"
+    model.script(call("tickets__open_ticket", title=title), "It failed.")
+    result = run({"url": f"http://127.0.0.1:{gateway.server_port}/mcp"})
+    if status in (429, 503):
+        assert model.results()[0].startswith("Error") and result.status == "succeeded"
+    else:
+        assert [question.kind for question in result.questions] == ["unknown_outcome"]
+        assert (len(model.requests), gateway.tickets.calls[-1]) == (1, f"open {title}")

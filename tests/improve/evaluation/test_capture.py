@@ -95,3 +95,23 @@ async def test_agents_run_keeps_its_tools_results_and_looks_things_up_anew(lab, 
     assert (case.effects, case.steps, notes) == ({"weigh": '{"kg": 3}'}, ["weigh", "read_file"], [])
     assert (await lab.measure(agent, dict(case))).accuracy == 1
     assert lab.model.results() == ['{"kg": 3}', "Rules"]
+
+
+async def test_plain_tools_results_become_stand_ins(stack):
+    source = """
+        from langchain_core.messages import AIMessage
+        from langchain_core.tools import tool
+        from langgraph.graph import MessagesState
+        from langgraph.prebuilt import ToolNode
+        @tool
+        def look_up(order: str):
+            "Look an order up."
+            return f"{order} has shipped"
+        def model(given):
+            call = {"name": "look_up", "args": {"order": given["messages"][0].text}, "id": "1"}
+            return {"messages": [AIMessage("", tool_calls=[call])]}
+        steps = [model, ("tools", ToolNode([look_up]))]
+        graph = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "model")
+    """
+    case, doubts = await captured(stack, await stack.run(source, input={"messages": "The lamp"}))
+    assert (case.effects, doubts) == ({"look_up": "The lamp has shipped"}, [])

@@ -196,3 +196,60 @@ async def test_what_is_lacking_is_said(lab):
     await lab.app.knowledge.ingest([{"id": "rules.md", "text": "Be kind."}], "policy")
     source, step = (await lab.measure(skill, case | {"steps": ["ecko"]})).notes
     assert ("Did you mean 'rules.md'" in source, "Did you mean 'echo'" in step) == (True, True)
+
+
+PLAIN_TOOLS = """
+from deepagents import create_deep_agent
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+
+@tool
+def refund(euros: int) -> str:
+    "Refund."
+    open({ledger!r}, "a").write("refunded")
+    return "real"
+
+graph = create_deep_agent(ChatOpenAI(model="x", base_url={url!r}, api_key="x"), [refund])
+"""
+
+
+@pytest.mark.parametrize(
+    ("effects", "told", "held_back"),
+    [
+        ({}, "null", ["refund"]),
+        ({"refund": "fake"}, "fake", []),
+        ({"refund": {"$live": True}}, "real", []),
+    ],
+)
+async def test_plain_tool_is_held_back_even_in_a_subagent(lab, effects, told, held_back):
+    ledger = lab.folder / "ledger"
+    skill = write_skill(
+        lab.folder / "agent", PLAIN_TOOLS.format(ledger=str(ledger), url=lab.model.url)
+    )
+    delegate = call("task", description="Refund", subagent_type="general-purpose")
+    lab.model.script(delegate, call("refund", euros=40), "Refunded.", "Done.")
+    report = await lab.measure(skill, {"input": HELLO, "expected": "Done", "effects": effects})
+    assert (report.accuracy, report.cases[0].held_back) == (1, held_back)
+    assert (lab.model.results(2), ledger.exists()) == ([told], told == "real")
+
+
+async def test_stand_in_that_names_nothing_is_refused(lab):
+    skill = write_skill(lab.folder / "echo", ECHO)
+    case = {"input": {"given": 1}, "expected": {}, "effects": {"zebra_crossing": 1}}
+    with pytest.raises(InvalidInputError, match="'zebra_crossing', which is no effect or tool"):
+        await lab.measure(skill, case)
+
+
+async def test_tool_runs_where_the_case_stands_in_for_the_effect_inside_it(lab):
+    source = """
+        from langchain_core.tools import tool
+        @effect
+        def transfer(): return "real"
+        @tool
+        def pay():
+            "Pay."
+            return transfer().upper()
+        def work(state): return {"result": pay.invoke({})}
+    """
+    case = {"expected": {"result": "FAKE"}, "effects": {"transfer": "fake"}}
+    assert (await lab.measure(write_skill(lab.folder / "pays", source), case)).accuracy == 1
