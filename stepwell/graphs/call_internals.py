@@ -27,7 +27,7 @@ AnyFuture = asyncio.Future[Any] | concurrent.futures.Future[Any]
 Write = Callable[[Sequence[tuple[str, Any]]], None]
 
 _AFTER_BREAKPOINT = "stepwell_breakpoint"
-"""In the metadata of a subgraph's checkpoint that follows a step of its `interrupt_after`."""
+"""In the metadata of a subgraph's checkpoint: whether it follows a step of `interrupt_after`."""
 
 _answering = threading.Lock()
 
@@ -70,7 +70,7 @@ class Hooks(Protocol):
 
     def answer_to(self, asked: Interruption) -> Any: ...
 
-    def stop_at_breakpoint(self, checkpoint: str | None, steps: list[str]) -> None: ...
+    def stop_at_breakpoint(self, checkpoints: list[str], steps: list[str]) -> None: ...
 
     def next_number(self, kind: Literal["task", "subgraph"]) -> int: ...
 
@@ -215,19 +215,34 @@ def hold_breakpoints(loop: Any) -> None:
         )
 
     def marking_put(metadata: dict[str, Any]) -> None:
-        is_new = metadata is not loop.checkpoint_metadata
-        if is_new and metadata["source"] == "loop" and has_step_in(after):
-            metadata[_AFTER_BREAKPOINT] = True
+        if metadata is not loop.checkpoint_metadata:
+            metadata[_AFTER_BREAKPOINT] = metadata["source"] == "loop" and has_step_in(after)
         put_checkpoint(metadata)
 
     def stopping_tick() -> bool:
         goes_on: bool = tick()
-        if loop.checkpoint_metadata.get(_AFTER_BREAKPOINT) or (goes_on and has_step_in(before)):
-            checkpoint = loop.checkpoint["id"] if loop.checkpointer else None
-            counter.hooks.stop_at_breakpoint(checkpoint, [it.name for it in loop.tasks.values()])
+        checkpoints = [loop.checkpoint["id"]] if loop.checkpointer else []
+        is_after = loop.checkpoint_metadata.get(_AFTER_BREAKPOINT)
+        if is_after is None:
+            # Release 0.1.0 left no mark, and named some questions for a checkpoint further up.
+            is_after = any(after == "*" or step in after for step in _last_steps(loop))
+            checkpoints += loop.checkpoint_metadata.get("parents", {}).values()
+        if is_after or (goes_on and has_step_in(before)):
+            counter.hooks.stop_at_breakpoint(checkpoints, [it.name for it in loop.tasks.values()])
         return goes_on
 
     loop.tick, loop._put_checkpoint = stopping_tick, marking_put
+
+
+def _last_steps(loop: Any) -> set[str]:
+    """Those that led to the checkpoint that the loop began with."""
+    place = loop.prev_checkpoint_config
+    if not (parent := place and loop.checkpointer.get_tuple(place)):
+        return set()
+    seen, sends = parent.checkpoint["versions_seen"], parent.checkpoint["channel_values"]
+    now = loop.checkpoint["versions_seen"]
+    ran = {step for step in now if now[step] != seen.get(step) and not step.startswith("__")}
+    return ran | {send.node for send in sends.get(names.TASKS, ())}
 
 
 _hook_subgraphs("stream")

@@ -130,7 +130,8 @@ class Execution:
             else:
                 outcome = self._failure(error)
             for attempt in self._steps.unfinished if isinstance(outcome, Failed) else ():
-                await run_on(self._host.loop, retries.after_failed_run(attempt))
+                if await run_on(self._host.loop, retries.after_failed_run(attempt)):
+                    outcome = Unfinished()
             return outcome
 
     async def _advance(self) -> Outcome:

@@ -80,6 +80,8 @@ class Entry:
     kind: CallKind = "effect"
     within: str | None = None
     """The id of the tool call that made it, or "" if the step did. Release 0.1.0 left it out."""
+    former: str = ""
+    """The key that release 0.1.0 gave the call."""
     hint: str = ""
     """Among identical calls: the model's id for it, or the id of the call before it."""
     number: int = 0
@@ -106,6 +108,11 @@ class Entry:
     """A person let a call with other arguments go ahead in its place."""
     passed: bool = False
     """Calls of other functions may go ahead, even if a replay does not bring this one."""
+
+    @property
+    def key(self) -> str:
+        """What people and other systems know the call by."""
+        return self.former or self.id
 
     @property
     def is_format_1(self) -> bool:

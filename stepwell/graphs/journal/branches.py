@@ -54,7 +54,9 @@ def _create_task(
     loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any
 ) -> asyncio.Task[Any]:
     task = asyncio.Task(work, loop=loop, **options)
-    if (attempt := active.get()) and attempt.calls.is_replay:
+    context = options.get("context")
+    attempt = active.get() if context is None else context.get(active)
+    if attempt and attempt.calls.is_replay:
         attempt.calls.branches.start(task, by=current_branch())
         task.add_done_callback(attempt.calls.branches.end)
     return task

@@ -36,12 +36,10 @@ class Call:
         name: str = "",
         arguments: Any = None,
         hint: str | None = None,
-        format_1: tuple[object, ...] = (),
     ) -> None:
         """`function` is known across processes, and `name` to people.
 
         Of identical calls, each gets the entry with its own `hint`: by default, the call before it.
-        `format_1` is what release 0.1.0 knew such a call by.
         """
         self.attempt, self.identity, self.name = attempt, identity, name or function
         self.loop, self.journal = attempt.host.loop, attempt.host.journal
@@ -52,9 +50,6 @@ class Call:
         hint = _previous.get() if hint is None else hint
         self.stem = calls.stem(within, kind, function, identity.digest)
         self.key: str = calls.claim(attempt, self.stem, hint, self._fits)
-        if format_1 and self.journal.is_format_1 and self.key not in calls.entries:
-            keys = calls.format_1_keys(calls.entries.__contains__, *format_1)
-            self._exchange(calls.claim_among(attempt, keys))
         self.has_twin = calls.has_twin(self.stem, identity.opaque)
         self._new = Entry(
             *(self.key, attempt.scope, function, _shown(arguments), "ready"),
@@ -80,7 +75,9 @@ class Call:
 
     def stand_for(self, earlier: Entry) -> None:
         """Be that call, as a person has decided."""
-        self._exchange(self.attempt.calls.claim_among(self.attempt, [earlier.id]))
+        if self.attempt.calls.claim_among(self.attempt, [earlier.id]):
+            self.attempt.calls.release(self.key)
+            self.key = earlier.id
 
     def changed(self, **changes: Any) -> Entry:
         """Its entry with these changes, and in the present format."""
@@ -112,11 +109,6 @@ class Call:
 
     def _fits(self, entry: Entry) -> bool:
         return True
-
-    def _exchange(self, key: str | None) -> None:
-        if key:
-            self.attempt.calls.release(self.key)
-            self.key = key
 
 
 def _shown(arguments: Any) -> Any:

@@ -16,7 +16,7 @@ from stepwell.core.loops import block_on, run_on
 from stepwell.core.plain import strictly_plain
 from stepwell.graphs.attempt import enclosing_call, running_effect
 from stepwell.graphs.host import Entry, Pause
-from stepwell.graphs.journal import failures, retries, unknown_outcomes
+from stepwell.graphs.journal import failures, unknown_outcomes
 from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.evidence import Evidence, evidence_in
 from stepwell.graphs.journal.identity import unversioned
@@ -117,7 +117,6 @@ class EffectCall(Call):
             self.reach()
         if done and (done.has_result or self.entry.state in ("ready", "started")):
             return await self._accept(done)
-        await retries.reopen_format_1(self)
         entry, met = self.entry, self.attempt.calls.failures_met
         if met[self.key] < len(entry.failures):
             met[self.key] += 1
@@ -166,7 +165,7 @@ class EffectCall(Call):
 
     @contextmanager
     def _body(self) -> Iterator[None]:
-        token = running_effect.set(self.key)
+        token = running_effect.set(self.entry.key)
         try:
             yield
         except GraphBubbleUp:
@@ -230,7 +229,7 @@ class EffectCall(Call):
         """Ask at once, so that no `except` block takes it for a refusal."""
         self._trace("unknown", error=describe(error))
         if not self.is_idempotent:
-            await self.journal.write(self.changed(cause=_raised(error)))
+            await self.journal.write(self.changed(cause=failures.as_cause(error)))
             self.attempt.pause(unknown_outcomes.about_outcome(self))
 
     async def _record_failure(self, error: Exception, *, may_have_acted: bool) -> None:
@@ -240,7 +239,7 @@ class EffectCall(Call):
             state="failed",
             failures=(*entry.failures, failures.record(error, host)),
             retries=host.retries,
-            cause=_raised(error) if may_have_acted else entry.cause,
+            cause=failures.as_cause(error) if may_have_acted else entry.cause,
         )
         await self.journal.write(failed)
         self.reach(error)
@@ -271,9 +270,10 @@ class EffectCall(Call):
 
     def _trace(self, state: str, **details: Any) -> None:
         self.attempt.trace(
-            "effect", name=self.name, key=self.key, arguments=self.arguments, state=state, **details
+            "effect",
+            name=self.name,
+            key=self.entry.key,
+            arguments=self.arguments,
+            state=state,
+            **details,
         )
-
-
-def _raised(error: Exception) -> str:
-    return f"it raised {describe(error).rstrip('.'):.300}"

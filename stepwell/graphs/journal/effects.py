@@ -12,6 +12,7 @@ from stepwell.core.errors import SkillError
 from stepwell.core.inside import is_hosting
 from stepwell.core.plain import plain
 from stepwell.graphs.attempt import active, current_attempt, running_effect
+from stepwell.graphs.journal import format_1
 from stepwell.graphs.journal.effect_calls import EffectCall, tool_call_id
 from stepwell.graphs.journal.identity import Identity, is_injected, unversioned
 from stepwell.skills.manifest import may_repeat
@@ -130,8 +131,8 @@ class Effect:
             name=self.name,
             arguments=data,
             hint=tool_call_id.get(),
-            format_1=("effect", self.identity, data),
         )
+        format_1.adopt_entry(call, "effect", self.identity, data)
         call.retry_on = self.retry_on
         call.is_repeatable = self.is_tool and (
             self.idempotent or may_repeat(self.name, attempt.host.manifest)

@@ -13,7 +13,7 @@ import httpx
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from stepwell.core.errors import StepwellError
+from stepwell.core.errors import StepwellError, describe
 from stepwell.core.plain import plain
 from stepwell.graphs.host import Host
 from stepwell.graphs.journal.identity import SKILL_PACKAGE
@@ -78,6 +78,11 @@ def restore(recorded: str, host: Host) -> Exception:
             vars(error).update(fields["attributes"])
             return error
     return Exception(*fields["arguments"])
+
+
+def as_cause(error: Exception) -> str:
+    """For the question whether the call took place."""
+    return f"it raised {describe(error).rstrip('.'):.300}"
 
 
 def _build(kind: Any, arguments: list[Any]) -> Exception:

@@ -32,8 +32,8 @@ class StepHooks:
     def answer_to(self, asked: Interruption) -> Any:
         return interrupts.answer_to(self._attempt, asked)
 
-    def stop_at_breakpoint(self, checkpoint: str | None, steps: list[str]) -> None:
-        interrupts.stop_at_breakpoint(self._attempt, checkpoint, steps)
+    def stop_at_breakpoint(self, checkpoints: list[str], steps: list[str]) -> None:
+        interrupts.stop_at_breakpoint(self._attempt, checkpoints, steps)
 
     def next_number(self, kind: Any) -> int:
         """For a call that leaves nothing to find again."""

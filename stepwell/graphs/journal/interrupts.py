@@ -5,7 +5,6 @@ that only its own answer ends.
 """
 
 import hashlib
-import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +16,7 @@ from stepwell.core.schemas import misfit
 from stepwell.graphs.attempt import Attempt, running_effect
 from stepwell.graphs.call_internals import Interruption
 from stepwell.graphs.host import Answer, Entry, Pause
-from stepwell.graphs.journal import unknown_outcomes
+from stepwell.graphs.journal import format_1, unknown_outcomes
 from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.identity import Identity
 from stepwell.graphs.journal.pauses import faults_in
@@ -34,10 +33,10 @@ def answer_to(attempt: Attempt, asked: Interruption) -> Any:
     value, answers = plain(asked.value), attempt.host.journal.answers
     identity = Identity(attempt.viewpoint, value, asked.schema)
     call = Call(attempt, "question", "interrupt", identity, arguments=value)
-    if (id := _format_1_id(attempt, asked, value)) is None:
-        if call.recorded is None:
-            _follow_verdict(call)
-        id = _id(call.entry)
+    format_1.adopt_interrupt(call, value, asked.id_at)
+    if call.recorded is None:
+        _follow_verdict(call)
+    id = _id(call.entry)
     question = Pause(id, "interrupt", attempt.scope, attempt.step.name, value, asked.schema)
     if (answer := answers.get(id)) is None:
         attempt.interrupts[id] = call
@@ -71,11 +70,15 @@ async def show_one(attempt: Attempt) -> None:
         attempt.unwritten.append(call.changed(number=len(attempt.calls.entries)))
 
 
-def stop_at_breakpoint(attempt: Attempt, checkpoint: str | None, steps: list[str]) -> None:
-    """Without a `checkpoint`, the subgraph starts over on every replay."""
-    question = breakpoint_at(checkpoint or attempt.claim("breakpoint", steps), steps)
-    if question.id not in attempt.host.journal.answers:
-        attempt.pause(question)
+def stop_at_breakpoint(attempt: Attempt, checkpoints: list[str], steps: list[str]) -> None:
+    """The first of `checkpoints` names the question, and an answer under any of them passes it.
+
+    A subgraph that has none starts over on every replay.
+    """
+    places = checkpoints or [attempt.claim("breakpoint", steps)]
+    questions = [breakpoint_at(place, steps) for place in places]
+    if not any(question.id in attempt.host.journal.answers for question in questions):
+        attempt.pause(questions[0])
 
 
 def breakpoint_at(checkpoint: str, steps: list[str]) -> Pause:
@@ -85,14 +88,8 @@ def breakpoint_at(checkpoint: str, steps: list[str]) -> Pause:
 
 def _id(entry: Entry) -> str:
     """Of the length by which LangGraph knows an interrupt's id in a resume."""
-    return hashlib.blake2b(f"{entry.id} {entry.calls}".encode(), digest_size=16).hexdigest()
-
-
-def _format_1_id(attempt: Attempt, asked: Interruption, value: Any) -> str | None:
-    """Release 0.1.0 numbered a step's questions. The log says which was which."""
-    older = attempt.host.journal.format_1_pauses
-    ids = itertools.takewhile(older.__contains__, map(asked.id_at, itertools.count()))
-    return attempt.calls.claim_among(attempt, (id for id in ids if older[id] == value))
+    text = f"{entry.id} {entry.calls}".encode()
+    return entry.former or hashlib.blake2b(text, digest_size=16).hexdigest()
 
 
 def _left_over(call: Call) -> list[Entry]:

@@ -1,7 +1,6 @@
 """Which of the journal's entries each call of a step is."""
 
 import asyncio
-import itertools
 import threading
 import time
 from collections import Counter
@@ -111,20 +110,12 @@ class Calls:
             key = next((key for key in keys if self._holders.get(key) is None), None)
             return key and self._take(holder, key)
 
-    def format_1_keys(self, exists: Callable[[str], bool], *identity: object) -> Iterator[str]:
-        """Those that release 0.1.0 gave to calls of this identity."""
-        stem = self.stem(*identity)
-        return itertools.takewhile(exists, (f"{stem}-{count}" for count in itertools.count()))
-
     def release(self, key: str) -> None:
         self._holders[key] = None
 
     def release_all(self, holder: object) -> None:
         for key in [key for key, each in self._holders.copy().items() if each is holder]:
             self.release(key)
-
-    def is_claimed(self, key: str) -> bool:
-        return key not in self._unclaimed
 
     def left_over(self) -> list[Entry]:
         """The entries of earlier attempts that no call of this one has matched."""

@@ -16,9 +16,9 @@ from stepwell.core.durations import Duration, seconds
 from stepwell.core.loops import run_on
 from stepwell.core.plain import fingerprint, strictly_plain
 from stepwell.core.schemas import check_schema
-from stepwell.graphs.attempt import Attempt, Footprint, current_attempt, running_effect
+from stepwell.graphs.attempt import Attempt, current_attempt, running_effect
 from stepwell.graphs.host import Entry, Pause
-from stepwell.graphs.journal import unknown_outcomes
+from stepwell.graphs.journal import format_1, unknown_outcomes
 from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.identity import Identity
 
@@ -41,8 +41,10 @@ def ask(
     value = strictly_plain(question, "The question", limits.EVENT_BYTES)
     adapter, json_schema = _answer_form(attempt, schema)
     limit = None if timeout is None else seconds(timeout, "ask(timeout=)")
-    key = _question_key(attempt, value, json_schema)
-    attempt.trail.append(Footprint(attempt.scope, key, "ask"))
+    call = Call(attempt, "ask", "ask", Identity(attempt.viewpoint, value, json_schema), hint="")
+    format_1.adopt_ask(call, value, json_schema)
+    call.reach()
+    key = call.entry.key
     ids = itertools.pairwise(fingerprint(key, number) for number in itertools.count())
     while True:
         question_id, next_id = next(ids)
@@ -63,15 +65,6 @@ def ask(
             attempt.emit(
                 "answer_refused", question=question_id, next=next_id, error=faults_in(error)
             )
-
-
-def _question_key(attempt: Attempt, *question: object) -> str:
-    calls, tool = attempt.calls, attempt.enclosing_call()
-    if tool is None:
-        return attempt.claim("ask", *question)
-    asked = attempt.host.journal.format_1_pauses
-    older = calls.format_1_keys(lambda key: fingerprint(key, 0) in asked, "ask", *question)
-    return calls.claim_among(attempt, older) or attempt.claim(tool.key, "ask", *question)
 
 
 def faults_in(error: ValidationError) -> str:
@@ -97,14 +90,12 @@ class _Timer(Call):
 def pause_for(duration: Duration) -> None:
     """Go on after `duration`, counted from when the step first got here."""
     attempt = _pausing("pause_for()")
-    length, journal = seconds(duration, "pause_for()"), attempt.host.journal
-    older = attempt.calls.format_1_keys(journal.format_1_pauses.__contains__, "timer")
-    if (key := attempt.calls.claim_among(attempt, older)) is None:
-        timer = _Timer(attempt, length)
-        timer.reach()
-        key = timer.key
+    length = seconds(duration, "pause_for()")
+    timer = _Timer(attempt, length)
+    format_1.adopt_timer(timer)
+    timer.reach()
+    if (key := timer.entry.key) not in timer.journal.answers:
         attempt.unwritten += [] if timer.recorded else [timer.entry]
-    if key not in journal.answers:
         attempt.pause(Pause(key, "timer", attempt.scope, attempt.step.name, seconds=length))
 
 
@@ -115,8 +106,8 @@ async def call_skill(name: str, input: Any) -> Any:
     call = Call(
         *(attempt, "child", f"skill {name!r}", Identity(attempt.viewpoint, data)),
         arguments=data,
-        format_1=("child", name, data),
     )
+    format_1.adopt_entry(call, "child", name, data)
     call.refuse_after_pause()
     # Most calls have nothing to wait for, and those of a `gather` must all pause together.
     if call.outer or unknown_outcomes.may_be_repeat(call):
@@ -125,7 +116,7 @@ async def call_skill(name: str, input: Any) -> Any:
         if done and (done.has_result or call.recorded is None):
             return done.answer.get("result")
     call.reach()
-    child = str(uuid.uuid5(uuid.NAMESPACE_OID, call.key))
+    child = str(uuid.uuid5(uuid.NAMESPACE_OID, call.entry.key))
     # When an operator retries this run, a child that failed is retried with it.
     keys = [f"{child}-{retry}" for retry in range(attempt.host.retries + 1)]
     answers = [call.journal.answers.get(key) for key in keys]

@@ -7,9 +7,6 @@ from langgraph.errors import GraphBubbleUp
 
 from stepwell.graphs.attempt import Attempt, Footprint
 from stepwell.graphs.host import ACTING, Entry
-from stepwell.graphs.journal import failures
-from stepwell.graphs.journal.calls import Call
-from stepwell.graphs.journal.evidence import evidence_in
 
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
 """What code raises when an answer is not of the shape that it expects."""
@@ -23,9 +20,20 @@ async def before_next_try(attempt: Attempt) -> None:
     await _reopen(attempt, by_operator=False)
 
 
-async def after_failed_run(attempt: Attempt) -> None:
-    """For a top-level step that did not finish, and that an operator may retry."""
+async def after_failed_run(attempt: Attempt) -> bool:
+    """For a top-level step that did not finish, and that an operator may retry.
+
+    True if an operator just has, and the step only met its old error or answer again.
+    """
+    retries, causes = attempt.host.retries, list(_behind(attempt.ended_by, implied=False))
+    met = [each for each in attempt.trail if each.error is not None and _has(causes, each.error)]
+    errors = (entry for each in met if (entry := _entry(attempt, each)) and entry.state == "failed")
+    is_old = any(entry.retries < retries for entry in errors)
+    if blames_answer(attempt) and (asked := _entry(attempt, attempt.trail[-1])):
+        is_old = is_old or bool(retries and asked.former)
+        await _write(attempt, [replace(asked, calls=asked.calls + 1, former="")])
     await _reopen(attempt, by_operator=True)
+    return is_old
 
 
 async def after_last_try(attempt: Attempt) -> None:
@@ -40,29 +48,17 @@ def blames_answer(attempt: Attempt) -> bool:
     return is_last and isinstance(attempt.ended_by, _MISSHAPEN)
 
 
-async def reopen_format_1(call: Call) -> None:
-    """Release 0.1.0 left a failed call as it was, and an operator's retry made it again."""
-    entry, host = call.entry, call.attempt.host
-    if entry.is_format_1 and entry.state == "failed" and entry.retries < host.retries:
-        error = failures.restore(entry.failures[-1], host)
-        state = "ready" if evidence_in(error) == "refused" else "started"
-        await call.journal.write(call.changed(state=state, failures=()))
-
-
 async def _reopen(attempt: Attempt, *, by_operator: bool) -> None:
     changes: dict[str, Entry] = {}
     if by_operator:
         changes |= {entry.id: replace(entry, given_up=1) for entry in _failed_children(attempt)}
     for entry, later in _to_blame(attempt, by_operator=by_operator):
-        has_given_up = 0 < entry.given_up <= attempt.depth or (entry.is_format_1 and attempt.depth)
-        if has_given_up or (entry.kind == "child" and not by_operator):
+        if 0 < entry.given_up <= attempt.depth or (entry.kind == "child" and not by_operator):
             continue
         changes[entry.id] = _reopened(entry)
         # What the step did about the error, such as reporting it, need not come again.
         for each in filter(None, (_entry(attempt, footprint) for footprint in later)):
             changes.setdefault(each.id, replace(each, passed=True))
-    if by_operator and blames_answer(attempt) and (asked := _entry(attempt, attempt.trail[-1])):
-        changes[asked.id] = replace(asked, calls=asked.calls + 1)
     await _write(attempt, list(changes.values()))
 
 
@@ -70,7 +66,7 @@ def _reopened(entry: Entry) -> Entry:
     if entry.kind == "child":
         return replace(entry, given_up=0)
     afresh = replace(entry, state="ready", result=None, failures=(), given_up=0)
-    return replace(afresh, state="started") if entry.cause or entry.is_format_1 else afresh
+    return replace(afresh, state="started") if entry.cause else afresh
 
 
 def _to_blame(attempt: Attempt, *, by_operator: bool) -> Iterator[tuple[Entry, list[Footprint]]]:

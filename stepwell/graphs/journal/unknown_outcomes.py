@@ -197,7 +197,7 @@ def _question(
     *,
     has_earlier: bool = True,
 ) -> Pause:
-    value = {"effect": call.name, "arguments": about.arguments, "key": about.id, **details}
+    value = {"effect": call.name, "arguments": about.arguments, "key": about.key, **details}
     schema = answer_schema(done=has_earlier or not _is_step(call), result=not _is_step(call))
     step = call.attempt.step.name
     return Pause(id, "unknown_outcome", about.scope, step, value | {"message": message}, schema)
@@ -226,4 +226,4 @@ def fail_as_told(attempt: Attempt, what: str) -> NoReturn:
 
 def _question_id(attempt: Attempt, about: Entry, *topic: str) -> str:
     """An answer covers one call, and an operator's retry asks afresh."""
-    return fingerprint(about.id, about.calls, attempt.host.retries, *topic)
+    return fingerprint(about.key, about.calls, attempt.host.retries, *topic)

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from contextvars import Context
 from typing import Any, NoReturn
 
 from stepwell.core.database import Argument
@@ -74,7 +75,8 @@ class EventLog:
         """The batch that this loop is writing, if there is anything to write."""
         loop = asyncio.get_running_loop()
         if loop not in self._writers and self._unstored and self._failure is None:
-            self._writers[loop] = loop.create_task(self._write_batch())
+            # In a context of its own, or it would count as a branch of the step.
+            self._writers[loop] = loop.create_task(self._write_batch(), context=Context())
         return self._writers.get(loop)
 
     async def _write_batch(self) -> None:

@@ -325,3 +325,15 @@ async def test_short_timer_does_not_end_the_long_one_of_another_branch(stack):
     await stack.marked("woke")
     await stack.until_status(run, "waiting")
     assert "waited 600" not in stack.marks
+
+
+async def test_timer_whose_length_changes_is_counted_from_its_first_start(stack):
+    run = await stack.run("""
+        @effect
+        async def note(): pass
+        async def work(state):
+            await note()
+            mark("round")
+            pause_for(0.01 if times_marked("round") == 1 else 1000)
+    """)
+    assert run.status == "succeeded"
