@@ -68,7 +68,7 @@ class Attempt:
         self.step, self.task, self.parent = step, task, parent
         self.tallied_as = step.name
         self.depth: int = parent.depth + 1 if parent else 0
-        self.is_saved = task.is_saved_by(self.host.checkpointer)
+        self.is_saved: bool = is_saved(task, parent, self.host)
         self.takes_answers: bool = parent is None or (
             parent.takes_answers and task.is_in_graph_of(parent.task)
         )
@@ -201,6 +201,11 @@ enclosing_call: ContextVar["EffectCall | None"] = ContextVar("enclosing_call", d
 running_effect: ContextVar[str | None] = ContextVar("effect", default=None)
 """The key of the `@effect` that the caller is inside. All that it does is part of that call."""
 _halted: ContextVar[tuple[Attempt, Pause] | None] = ContextVar("halted", default=None)
+
+
+def is_saved(task: "Task", parent: Attempt | None, host: Host) -> bool:
+    """Whether a replay finds a step again. Below one that is not saved, all get new ids."""
+    return task.is_saved_by(host.checkpointer) and (parent is None or parent.is_saved)
 
 
 def failed_step(error: BaseException) -> str | None:

@@ -65,6 +65,8 @@ class SubgraphCall(Protocol):
 
 class Hooks(Protocol):
     takes_answers: bool
+    saves_every_step: bool
+    """Of a subgraph that would save only when it stops, and so be neither saved nor unsaved."""
 
     def may_write(self, writes: Sequence[tuple[str, Any]]) -> bool: ...
 
@@ -76,7 +78,9 @@ class Hooks(Protocol):
 
     def task_call(self, function: Any, input: Any) -> TaskCall | None: ...
 
-    def subgraph_call(self, graph: Any, input: Any, settings: Any) -> SubgraphCall | None: ...
+    def subgraph_call(
+        self, graph: Any, given: tuple[Any, ...], *, is_nested: bool
+    ) -> SubgraphCall | None: ...
 
 
 @dataclass(frozen=True)
@@ -175,19 +179,25 @@ def _hook_subgraphs(method: str) -> None:
         scratchpad = _scratchpad_in(config) or _scratchpad_in(var_child_runnable_config.get())
         counter: Any = getattr(scratchpad, "subgraph_counter", None)
 
+        # A subgraph that is a node is called once, and its step says which it is.
+        if not isinstance(counter, _SubgraphCounter) or graph is counter.node:
+            return plain(graph, input, config, **options)
+        whole = ensure_config(graph.config, config)
+        is_nested = _scratchpad_in(whole) is scratchpad  # Else it was given a thread of its own.
+
         def start(number: int) -> Any:
+            if not is_nested:
+                return plain(graph, input, config, **options)
             numbered = replace(scratchpad, subgraph_counter=replace(counter, number=number))
             own = patch_configurable(config, {names.CONFIG_KEY_SCRATCHPAD: numbered})
+            if options.get("durability") == "exit" and counter.hooks.saves_every_step:
+                options["durability"] = "sync"
             return plain(graph, input, {**(config or {}), **own}, **options)
 
-        # A subgraph that is a node is called once, and its step says which it is.
-        if isinstance(counter, _SubgraphCounter) and graph is not counter.node:
-            whole = ensure_config(graph.config, config)
-            settings = {"callbacks": None, "configurable": whole["configurable"]}
-            is_saved = _scratchpad_in(whole) is scratchpad and graph.checkpointer is not False
-            given = (settings, options.get("context"))
-            if is_saved and (found := counter.hooks.subgraph_call(graph, input, given)):
-                return getattr(found, method)(start)
+        settings = {"callbacks": None, "configurable": whole["configurable"]}
+        given = (input, settings, options.get("context"))
+        if found := counter.hooks.subgraph_call(graph, given, is_nested=is_nested):
+            return getattr(found, method)(start)
         return plain(graph, input, config, **options)
 
     plain = wrap_method(Pregel, method, call)

@@ -26,7 +26,7 @@ from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError, describe
 from stepwell.core.loops import block_on, run_on
 from stepwell.core.plain import json_size, plain
-from stepwell.graphs.attempt import Attempt, Progress, active, failed_step, interruption
+from stepwell.graphs.attempt import Attempt, Progress, active, failed_step, interruption, is_saved
 from stepwell.graphs.bodies import Bodies
 from stepwell.graphs.call_internals import AnyFuture
 from stepwell.graphs.host import ACTING, Pause, StepRef
@@ -77,12 +77,15 @@ class Steps:
             raise GraphRecursionError
         if parent and parent.timer and not parent.timer.expired():
             parent.timer.reschedule(None)  # The limit is for the steps that do the work.
-        is_saved = task.is_saved_by(self._host.checkpointer)
-        if is_saved and (write := task.checkpoint_write) and not _has_succeeded(write):
+        if (
+            task.is_saved_by(self._host.checkpointer)
+            and (write := task.checkpoint_write)
+            and not _has_succeeded(write)
+        ):
             # Until it is stored, a crash would bring this task back under another id.
             await asyncio.shield(asyncio.wrap_future(write))
         async with (parent.seats if parent else self._seats).taken():
-            if not (self.control.drain_requested and is_saved):
+            if not (self.control.drain_requested and is_saved(task, parent, self._host)):
                 return await self._atry(task, parent)
         if parent:
             await self._stop_when_idle(parent)
@@ -213,9 +216,8 @@ class Steps:
     def _attempt(
         self, task: Task, parent: Attempt | None, config: RunnableConfig
     ) -> Iterator[tuple[Attempt, RunnableConfig]]:
-        is_saved = task.is_saved_by(self._host.checkpointer)
         name = _path(task, parent)
-        step = StepRef(task.id, name, is_saved and task.name != START)
+        step = StepRef(task.id, name, is_saved(task, parent, self._host) and task.name != START)
         attempt = Attempt(self._progress, step, task, parent)
         prepared, attempt.write = task.prepare(config, StepHooks(attempt))
         attempt.branch.append(current_branch())
@@ -330,8 +332,7 @@ def _is_partway(attempt: Attempt) -> bool:
         return False
     enclosing = {call.key for call in parent.enclosing_calls()}
     calls = (each for each in parent.trail if each.kind in ACTING and each.key not in enclosing)
-    # A step that is saved was itself called, as a task or a subgraph.
-    has_called = any(itertools.islice(calls, attempt.is_saved, None))
+    has_called = any(itertools.islice(calls, 1, None))  # One is its own task or subgraph.
     return parent.is_partway or has_called or attempt.task.follows_a_step_below(parent.task)
 
 

@@ -22,6 +22,7 @@ class StepHooks:
         self._attempt = attempt
         self._numberings: dict[str, Numbering] = {}
         self.takes_answers = attempt.takes_answers
+        self.saves_every_step = not attempt.host.journal.is_format_1
 
     def may_write(self, writes: Sequence[tuple[str, Any]]) -> bool:
         """A call that writes to state by itself must do so on a replay too."""
@@ -40,21 +41,28 @@ class StepHooks:
         return self._numbering(kind).unused()
 
     def task_call(self, function: Any, input: Any) -> TaskCall | None:
-        if not self._is_journaled:
-            return None
-        return TaskCall(self._attempt, self._numbering("task"), function, input)
+        attempt = self._attempt
+        if self._is_own_call("A @task") and attempt.is_saved:
+            return TaskCall(attempt, self._numbering("task"), function, input)
+        return None
 
     def subgraph_call(
-        self, graph: Pregel[Any, Any, Any, Any], input: Any, settings: Any
+        self, graph: Pregel[Any, Any, Any, Any], given: tuple[Any, ...], *, is_nested: bool
     ) -> SubgraphCall | None:
-        if not self._is_journaled:
+        attempt = self._attempt
+        if not self._is_own_call("A subgraph"):
             return None
-        return SubgraphCall(self._attempt, self._numbering("subgraph"), graph, input, settings)
+        is_saved = is_nested and attempt.is_saved and graph.checkpointer is not False
+        numbering = self._numbering("subgraph") if is_nested else Numbering(attempt, "subgraph")
+        return SubgraphCall(attempt, numbering, graph, given if is_saved else None)
 
-    @property
-    def _is_journaled(self) -> bool:
-        """Not from a step below, which was lent this one's config and may not run again."""
-        return self._attempt.is_saved and self._attempt.is_open and active.get() is self._attempt
+    def _is_own_call(self, what: str) -> bool:
+        """Not that of a step below, which was lent this one's config and may not run again."""
+        attempt = self._attempt
+        if attempt.has_finished or active.get() is not attempt:
+            return False
+        attempt.require_open(what)
+        return True
 
     def _numbering(self, kind: Any) -> Numbering:
         return self._numberings.get(kind) or self._numberings.setdefault(

@@ -75,7 +75,8 @@ def stop_at_breakpoint(attempt: Attempt, checkpoints: list[str], steps: list[str
 
     A subgraph that has none starts over on every replay.
     """
-    places = checkpoints or [attempt.claim("breakpoint", steps)]
+    is_saved = checkpoints and attempt.is_saved
+    places = checkpoints if is_saved else [attempt.claim("breakpoint", steps)]
     questions = [breakpoint_at(place, steps) for place in places]
     if not any(question.id in attempt.host.journal.answers for question in questions):
         attempt.pause(questions[0])

@@ -122,18 +122,22 @@ class SubgraphCall(NestedCall):
         attempt: Attempt,
         numbering: Numbering,
         graph: Pregel[Any, Any, Any, Any],
-        input: Any,
-        settings: Any,
+        given: tuple[Any, ...] | None,
     ) -> None:
-        name = graph.get_name()
+        """`given` is its input and settings, or None if it is replayed as part of its caller."""
+        name, self._is_saved = graph.get_name(), given is not None
         # In a tool, the tool says which graph it is. Agents share tools, whose closures change.
         source = list(graph.nodes) if attempt.enclosing_call() else graph
-        identity = Identity(attempt.viewpoint, source, input, settings)
-        if source is not graph:
+        identity = Identity(attempt.viewpoint, *((source, *given) if given else ()))
+        if given and source is not graph:
             identity.opaque.append(getattr(graph, "builder", graph))
+        input = given and given[0]
         super().__init__(attempt, "subgraph", numbering, name, f"graph {name}", identity, input)
-        self._returns_to = self.outer
+        self._returns_to = self.outer if given else None
         """The tool whose own code goes on when this call ends."""
+
+    async def _admit(self) -> int:
+        return await super()._admit() if self._is_saved else self._number
 
     def stream(self, start: Callable[[int], Generator[Any, None, None]]) -> Iterator[Any]:
         try:

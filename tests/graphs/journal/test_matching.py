@@ -337,3 +337,21 @@ async def test_timer_whose_length_changes_is_counted_from_its_first_start(stack)
             pause_for(0.01 if times_marked("round") == 1 else 1000)
     """)
     assert run.status == "succeeded"
+
+
+@pytest.mark.parametrize(
+    "call", ["inner.invoke({}, durability='exit')", "unsaved.invoke({})"], ids=["exit", "unsaved"]
+)
+def test_steps_of_a_subgraph_that_does_not_save_as_it_goes_pay_once_each(play, call):
+    source = f"""
+        @effect
+        def pay(): mark("pay")
+        def first(given): pay()
+        def second(given): interrupt("Again?"), pay()
+        inner = StateGraph(State).add_sequence([first, second]).add_edge(START, "first").compile()
+        unsaved = StateGraph(State).add_node("inner", inner).add_edge(START, "inner")
+        unsaved = unsaved.compile(checkpointer=False)
+        def work(state): {call}
+    """
+    played = play(source, answers=[True])
+    assert (played.status, played.marks) == ("succeeded", ["pay", "pay"])

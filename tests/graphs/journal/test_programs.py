@@ -9,9 +9,11 @@ import itertools
 import json
 import os
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+
+import pytest
 
 from stepwell import ConflictError
 from tests.support.deployment import until
@@ -128,6 +130,11 @@ class Trial:
         )
         return is_known or "new_arguments" in value or "told apart" in value["message"]
 
+    async def story(self):
+        kinds = ("effect", "question", "answer", "status", "step_failed")
+        events = await self.stack.events(self.run, *kinds)
+        return [self.program.part, *(f"{each.step} {each.data}"[:300] for each in events)]
+
     def _misdeeds(self):
         ledger, program = self.ledger, self.program
         ways = [[f"{name}-card", f"{name}-wallet"] for name in program.fallbacks]
@@ -165,11 +172,10 @@ async def test_each_call_happens_once_and_gets_its_own_result_or_the_run_asks(ow
 
     await asyncio.gather(kill_workers(stack, rng, 3), *(trial.finish() for trial in trials))
 
-    faults = [(trial.faults, json.dumps(trial.program.part)) for trial in trials if trial.faults]
-    kinds = Counter(fault.split(" ", 1)[1][:18] for each, _ in faults for fault in each)
-    assert not faults, f"{len(faults)} programs: {kinds}. The shortest: " + str(
-        min(faults, key=lambda each: len(each[1]))
-    )
+    if faulty := [trial for trial in trials if trial.faults]:
+        shortest = min(faulty, key=lambda trial: len(str(trial.program.part)))
+        print(*await shortest.story(), sep="\n")
+        pytest.fail(f"{len(faulty)} programs went wrong. In the shortest, {shortest.faults}")
     # Or else the programs have not met what they are for.
     asked = [value for trial in trials for value in trial.unknown_outcomes]
     assert any("new_arguments" in value for value in asked)
