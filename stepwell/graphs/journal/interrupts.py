@@ -131,7 +131,7 @@ def _follow_verdict(call: Call) -> None:
             stale = [entry for entry in _ignored(call) if entry.number <= earlier.number]
             for entry in stale:
                 if entry is not earlier or verdict.value["action"] == "retry":
-                    call.attempt.calls.claim_among(call.attempt, [entry.id])
+                    call.attempt.calls.dismiss(entry.id)
                     call.attempt.unwritten.append(replace(entry, replaced=True))
             if verdict.value["action"] == "done":
                 return call.stand_for(earlier)

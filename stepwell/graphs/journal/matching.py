@@ -117,6 +117,10 @@ class Calls:
         for key in [key for key, each in self._holders.copy().items() if each is holder]:
             self.release(key)
 
+    def dismiss(self, key: str) -> None:
+        """No longer count an entry as left over. Its own call, should it come, still gets it."""
+        self._unclaimed.pop(key, None)
+
     def left_over(self) -> list[Entry]:
         """The entries of earlier attempts that no call of this one has matched."""
         return [self.entries[key] for key in list(self._unclaimed)]

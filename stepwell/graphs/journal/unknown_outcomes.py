@@ -134,13 +134,13 @@ async def _decided(call: Call, suspects: list[Entry], question: Pause) -> Done |
     if earlier.function != call.entry.function:
         passed = [replace(entry, passed=True) for entry in suspects]
         if done:
-            attempt.calls.claim_among(attempt, [earlier.id])
+            attempt.calls.dismiss(earlier.id)
             return Done(done.answer, passed)
         await call.journal.write(*passed)
     elif done:
         call.stand_for(earlier)
     else:
-        attempt.calls.claim_among(attempt, [earlier.id])
+        attempt.calls.dismiss(earlier.id)
         await call.journal.write(replace(earlier, replaced=True))
     return done
 

@@ -355,3 +355,14 @@ def test_steps_of_a_subgraph_that_does_not_save_as_it_goes_pay_once_each(play, c
     """
     played = play(source, answers=[True])
     assert (played.status, played.marks) == ("succeeded", ["pay", "pay"])
+
+
+def test_recorded_call_that_comes_after_all_is_still_replayed(play):
+    source = """
+        @effect
+        def pay(who): mark(who)
+        def work(state):
+            for who in "BA" if times_marked("A") else "A": pay(who)
+            ask("Go on?")
+    """
+    assert play(source, answers=[True, RETRY]).marks == ["A", "B"]
