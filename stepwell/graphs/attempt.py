@@ -100,7 +100,6 @@ class Attempt:
         """The `@task`s that it has called, and that LangGraph does not know of yet."""
         self.tasks: list[AnyFuture] = []
         """Those that it has called, or that a step below it left behind."""
-        self._unknown_outcome: Pause | None = None
 
     @cached_property
     def seats(self) -> Seats:
@@ -169,7 +168,7 @@ class Attempt:
         for call in self.enclosing_calls():
             call.pause = pause
         if pause.kind == "unknown_outcome":
-            self._unknown_outcome = pause
+            self.calls.unknown_outcome = pause
 
     def halt_for(self, signal: BaseException) -> None:
         """For a pause that reaches the caller from another thread or step."""
@@ -183,8 +182,8 @@ class Attempt:
 
     def insist_on_unknown_outcome(self) -> None:
         """No branch begins anything new, since any may have taken the question for an error."""
-        if self._unknown_outcome:
-            self.pause(self._unknown_outcome)
+        if self.calls.unknown_outcome:
+            self.pause(self.calls.unknown_outcome)
 
     def error(self, message: str, kind: type[Exception] = SkillError) -> Exception:
         return kind(f"Skill {self.host.run.skill!r}, step {self.step.name!r}: {message}")

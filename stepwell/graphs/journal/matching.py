@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from stepwell.core.plain import fingerprint
-from stepwell.graphs.host import Entry, Host
+from stepwell.graphs.host import Entry, Host, Pause
 
 BRANCH_PATIENCE_SECONDS = 20
 
@@ -77,6 +77,8 @@ class Calls:
         self.failures_met: Counter[str] = Counter()
         """By key, how often a call has raised, in earnest or from the journal."""
         self.branches = Branches()
+        self.unknown_outcome: Pause | None = None
+        """The question that one of the calls has paused for."""
 
     @property
     def entries(self) -> Mapping[str, Entry]:

@@ -136,6 +136,12 @@ class SubgraphCall(NestedCall):
         self._returns_to = self.outer if given else None
         """The tool whose own code goes on when this call ends."""
 
+    def refuse_after_pause(self) -> None:
+        """One that is not saved may hold recorded calls. Its new ones are refused as they come."""
+        if self._is_saved:
+            super().refuse_after_pause()
+        self.attempt.insist_on_pause()
+
     async def _admit(self) -> int:
         return await super()._admit() if self._is_saved else self._number
 

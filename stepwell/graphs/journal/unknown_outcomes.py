@@ -170,7 +170,7 @@ def _about_left_over(call: Call, earlier: Entry) -> Pause:
         other = "other arguments" if call.arguments != earlier.arguments else "other objects"
         cause = f"was called before, and the replayed step now calls it with {other}."
         return _question(call, earlier, id, f"{call.name} {cause} {_choices(call)}", details)
-    details["earlier_call"] = name = earlier.function.rpartition(".")[2]
+    details["earlier_call"] = name = earlier.function.rpartition(".")[2].removeprefix("tool ")
     message = (
         f"The step called {name} before. Replayed, it has not done so, and calls {call.name}, "
         f"which may do the same work again. {_choices(call, has_earlier=False)}"

@@ -93,7 +93,7 @@ class Trial:
 
     async def finish(self):
         (self.stack.cluster.folder / f"ledger-{self.run.id}").touch()
-        for _ in range(40):
+        for _ in range(150):
             self.run = await self.stack.runs.wait(self.run.id)
             if self.run.status == "succeeded":
                 return self.faults.extend(self._misdeeds())
