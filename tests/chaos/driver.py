@@ -72,12 +72,21 @@ async def drive(folder, *, runs, faults, seed, without=None, **settings):
 
 
 async def _until_quiet(workload):
-    """Until all runs have ended, or none has been taken for a long time."""
+    """Until all runs have ended, or none has been taken though it is long overdue."""
     deliveries, deadline = None, math.inf
     while not await workload.has_ended() and time.monotonic() < deadline:
         if deliveries != (deliveries := sum(map(len, workload.ledger.by_name("took").values()))):
-            deadline = time.monotonic() + PATIENCE
+            deadline = (
+                time.monotonic() + await _seconds_until_all_are_due(workload.stack) + PATIENCE
+            )
         await asyncio.sleep(0.2)
+
+
+async def _seconds_until_all_are_due(stack):
+    """A run whose wake-up was lost several times gets the next one only minutes later."""
+    execute, due = stack.backend.database.execute, stack.app._tenant.keys.key("due")
+    times = [await execute("ZSCORE", due, run) for run in await execute("ZRANGE", due, -1, -1)]
+    return max([0, *(float(ms or 0) / 1000 - time.time() for ms in times)])
 
 
 async def _report(workload, saboteur, planned):
@@ -103,11 +112,13 @@ async def _report(workload, saboteur, planned):
         ),
         "replies lost before acting": sum(n for of, n in losses.items() if "before" in of),
         "replies lost after acting": sum(n for of, n in losses.items() if "after" in of),
-        "writes witnessed": testimony.writes,
+        "writes witnessed": testimony.writes.total(),
         "writes tried by zombies": tried.total(),
     }
     if missing := [f"no {name}" for name, count in evidence.items() if not count]:
         violations["the faults land on work in flight"] = missing
+    if unseen := [script for script in witness.SCRIPTS if not testimony.writes[script]]:
+        violations["the witness sees every kind of write"] = unseen
     saboteur.check_survivors()
     if saboteur.bad_exits:
         violations["a worker exits only when told to, and cleanly"] = saboteur.bad_exits

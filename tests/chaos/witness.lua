@@ -9,7 +9,7 @@ local has_written = false
 local redis = setmetatable({call = function(command, ...)
   if not has_written and server.call('SISMEMBER', notes .. 'commands', command) == 1 then
     has_written = true
-    server.call('INCR', notes .. 'writes')
+    server.call('HINCRBY', notes .. 'writes', caller.script, 1)
     if is_stale then server.call('RPUSH', notes .. 'landed', cjson.encode(caller)) end
   end
   return server.call(command, ...)

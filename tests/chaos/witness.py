@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -11,13 +12,18 @@ from stepwell.core.database import Database
 from stepwell.core.errors import FencedError
 from stepwell.core.scripts import Script
 from stepwell.runtime.worker.delivery import Delivery
+from stepwell.runtime.worker.event_log import EventLog
 from tests.chaos.ledger import current_delivery, note
+
+SCRIPTS = ("journal", "log_events", "put_writes", "put_checkpoint", "call_child", "park", "finish")
+"""Those that it must have seen, or it has gone blind."""
 
 _claim = ContextVar("claim", default=None)
 
 
 class Testimony(NamedTuple):
-    writes: int
+    writes: Counter
+    """By script."""
     tried: list[dict]
     """Scripts that were sent for a run by someone other than its holder."""
     landed: list[dict]
@@ -38,7 +44,8 @@ async def swear_in(stack):
 async def testimony(stack):
     execute = stack.backend.database.execute
     tried, landed = [await execute("LRANGE", _key(stack, of), 0, -1) for of in ("tried", "landed")]
-    writes = int(await execute("GET", _key(stack, "writes")) or 0)
+    scripts = [name.decode() for name in await execute("HKEYS", _key(stack, "writes"))]
+    writes = Counter({s: int(await execute("HGET", _key(stack, "writes"), s)) for s in scripts})
     return Testimony(writes, [*map(json.loads, tried)], [*map(json.loads, landed)])
 
 
@@ -48,7 +55,7 @@ def _key(stack, name):
 
 def watch():
     """In a worker. A write is traced to its delivery by context, not by the fence it carries."""
-    run, call = Delivery.run, Database.call
+    run, send, call = Delivery.run, EventLog._send, Database.call
 
     async def watched_run(delivery):
         claim = delivery.claim
@@ -60,6 +67,10 @@ def watch():
             for reset in resets:
                 reset.var.reset(reset)
             note("left", claim.run, claim.token)
+
+    async def watched_send(log, *arguments):
+        _claim.set(log._claim)  # Its task starts with an empty context.
+        await send(log, *arguments)
 
     async def watched_call(database, script, keys, *arguments):
         claim = _claim.get()
@@ -73,7 +84,7 @@ def watch():
             note("fenced", claim.token)
             raise
 
-    Delivery.run, Database.call = watched_run, watched_call
+    Delivery.run, EventLog._send, Database.call = watched_run, watched_send, watched_call
 
 
 @cache
