@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from enum import Enum
 from typing import Any
 
@@ -82,28 +82,30 @@ def _convert(value: Any, fallback: Callable[[object], Any], depth: int) -> Any:
         return [inner(item) for item in value]
     if isinstance(value, Set):
         return sorted(map(inner, value), key=repr)
-    if (fields := _fields(value)) is not None:
-        return {str(inner(key)): inner(item) for key, item in fields}
+    if (fields := value if isinstance(value, Mapping) else declared_fields(value)) is not None:
+        return {str(inner(key)): inner(item) for key, item in fields.items()}
     return _scalar(value, fallback)
 
 
-def _fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    if isinstance(value, Mapping):
-        return value.items()
+def declared_fields(value: Any) -> dict[str, Any] | None:
+    """Of a pydantic model or a dataclass."""
     if isinstance(value, BaseModel):
         # Field by field, since a dump would put sets in an order that differs between processes.
-        return value
+        return dict(BaseModel.__iter__(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return None
 
 
 def _scalar(value: Any, fallback: Callable[[object], Any]) -> Any:
-    if hasattr(value, "__array_interface__") and hasattr(value, "tolist"):
+    kind = type(value)
+    if hasattr(kind, "__array_interface__") and hasattr(kind, "tolist"):
         return _convert(value.tolist(), fallback, 0)
-    if hasattr(value, "__next__"):  # Reading an iterator would use it up.
+    if hasattr(kind, "__next__"):  # Reading an iterator would use it up.
         return fallback(value)
-    if hasattr(value, "get_secret_value"):  # Its JSON is a row of stars, which would pass for it.
+    if hasattr(kind, "get_secret_value"):  # Its JSON is a row of stars, which would pass for it.
+        return fallback(value)
+    if hasattr(kind, "__getattr__"):  # Pydantic would probe it, and a proxy would act on that.
         return fallback(value)
     try:
         return to_jsonable_python(value, bytes_mode="base64")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from stepwell.graphs.internals import Task
     from stepwell.graphs.journal.calls import Call
     from stepwell.graphs.journal.effect_calls import EffectCall
+    from stepwell.graphs.journal.nested import TaskCall
 
 T = TypeVar("T")
 
@@ -98,6 +99,8 @@ class Attempt:
         """The new calls that paused because a recorded one was left over."""
         self.unscheduled: set[Call] = set()
         """The `@task`s that it has called, and that LangGraph does not know of yet."""
+        self.task_calls: dict[object, TaskCall] = {}
+        """Those that LangGraph knows of, by its number for each."""
         self.tasks: list[AnyFuture] = []
         """Those that it has called, or that a step below it left behind."""
 
@@ -108,7 +111,12 @@ class Attempt:
 
     @cached_property
     def viewpoint(self) -> Viewpoint:
-        return Viewpoint(self.host.run.version, self.task.configurable, self.task.unsaved_keys)
+        unsaved = self.task.unsaved_state
+        if self.parent and not self.is_saved:
+            return replace(
+                self.parent.viewpoint, unsaved={**self.parent.viewpoint.unsaved, **unsaved}
+            )
+        return Viewpoint(self.host.run.version, self.task.configurable, unsaved)
 
     @property
     def has_finished(self) -> bool:
@@ -129,14 +137,18 @@ class Attempt:
             yield call
             call = call.outer
 
+    def is_within(self, other: "Attempt") -> bool:
+        return self is other or (self.parent is not None and self.parent.is_within(other))
+
     def close(self, ended_by: BaseException | None = None) -> None:
         self.is_open, self.ended_by = False, ended_by
-        if ended_by is not None:
-            self.calls.release_all(self)
-        # A retry of the parent comes through here again.
         if self.parent and (ended_by is not None or not self.is_saved):
-            self.parent.trail += self.trail
             self.parent.tasks += self.tasks
+
+    def hand_up_trail(self) -> None:
+        """For a step's last try, if a retry of its parent would come through here again."""
+        if self.parent and (self.ended_by is not None or not self.is_saved):
+            self.parent.trail += self.trail
 
     def require_open(self, function: str) -> None:
         if not self.is_open:

@@ -54,6 +54,8 @@ class TaskCall(Protocol):
 
     def scheduled(self) -> None: ...
 
+    def is_replayed(self, error: BaseException) -> bool: ...
+
     def runs_until(self, future: AnyFuture) -> None: ...
 
 
@@ -72,7 +74,7 @@ class Hooks(Protocol):
 
     def answer_to(self, asked: Interruption) -> Any: ...
 
-    def stop_at_breakpoint(self, checkpoints: list[str], steps: list[str]) -> None: ...
+    def stop_at_breakpoint(self, checkpoints: list[str], steps: list[str], input: Any) -> None: ...
 
     def next_number(self, kind: Literal["task", "subgraph"]) -> int: ...
 
@@ -163,10 +165,14 @@ def _call_task(
     vars(chosen)["__self__"] = loop  # A task's own calls find the loop here.
     try:
         future = submit(function, input, **options, schedule_task=chosen)
-    except BaseException:
+    except BaseException as error:
         if call:
             call.scheduled()
-        raise
+        if not (call and call.is_replayed(error)):
+            raise
+        future = concurrent.futures.Future()  # A task's error comes from `result()`.
+        future.set_exception(error)
+        return future
     if call:
         call.runs_until(future)
         if chosen is schedule:
@@ -238,7 +244,8 @@ def hold_breakpoints(loop: Any) -> None:
             is_after = any(after == "*" or step in after for step in _last_steps(loop))
             checkpoints += loop.checkpoint_metadata.get("parents", {}).values()
         if is_after or (goes_on and has_step_in(before)):
-            counter.hooks.stop_at_breakpoint(checkpoints, [it.name for it in loop.tasks.values()])
+            steps = [task.name for task in loop.tasks.values()]
+            counter.hooks.stop_at_breakpoint(checkpoints, steps, loop.input)
         return goes_on
 
     loop.tick, loop._put_checkpoint = stopping_tick, marking_put

@@ -98,11 +98,26 @@ class Task:
         return self._task.config["configurable"]
 
     @property
-    def unsaved_keys(self) -> set[str]:
-        """The keys of the state that no checkpoint holds."""
-        channels = self._loop.channels
-        untracked = (key for key in channels if isinstance(channels[key], UntrackedValue))
-        return {*untracked, *self._loop.managed}
+    def unsaved_state(self) -> dict[str, object]:
+        """The values that no checkpoint holds, with `...` for those that LangGraph works out."""
+        given = self._task.input
+        state = given if isinstance(given, dict) else getattr(given, "__dict__", {})
+        untracked = {
+            key: state.get(key, channel.value)
+            for key, channel in self._loop.channels.items()
+            if isinstance(channel, UntrackedValue)
+        }
+        return untracked | dict.fromkeys(self._loop.managed, ...)
+
+    @property
+    def call_number(self) -> object:
+        """Of a `@task`, among its caller's."""
+        path = self._task.path
+        return path[2] if path[-1] is True else None
+
+    @property
+    def node(self) -> object:
+        return getattr(self._task.proc, "steps", [self._task.proc])[0]
 
     @property
     def checkpoint_write(self) -> AnyFuture | None:

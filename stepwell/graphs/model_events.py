@@ -19,6 +19,7 @@ from stepwell.core.plain import json_size, plain
 from stepwell.core.text import estimate_tokens
 from stepwell.core.tracing import Span
 from stepwell.graphs.attempt import Attempt, active
+from stepwell.graphs.journal.replies import REPLAYED
 from stepwell.graphs.model_retries import MODEL_NAME
 from stepwell.graphs.observing import end_failed_call, observe_reply, start_model_span
 from stepwell.graphs.prices import cost_of
@@ -56,8 +57,9 @@ class ModelEvents(BaseCallbackHandler):
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **details: Any
     ) -> None:
-        if attempt := active.get():
-            model = _model_name(details.get("metadata") or {})
+        metadata = details.get("metadata") or {}
+        if (attempt := active.get()) and REPLAYED not in metadata:
+            model = _model_name(metadata)
             _check_budget(attempt, model)
             tools = (details.get("invocation_params") or {}).get("tools")
             self._requests[run_id] = _Request(model, messages[0], tools, start_model_span(model))

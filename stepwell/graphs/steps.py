@@ -31,9 +31,8 @@ from stepwell.graphs.bodies import Bodies
 from stepwell.graphs.call_internals import AnyFuture
 from stepwell.graphs.host import ACTING, Pause, StepRef
 from stepwell.graphs.internals import Policies, Root, Task
-from stepwell.graphs.journal import replies, retries  # noqa: F401 - `replies` wraps chat models
 from stepwell.graphs.journal.branches import current_branch
-from stepwell.graphs.journal.hooks import StepHooks, prepare_retry, wind_up
+from stepwell.graphs.journal.hooks import StepHooks, give_up, prepare_retry, wind_up
 from stepwell.graphs.journal.stopped_runs import StoppedRound
 from stepwell.graphs.observing import observed_step
 from stepwell.graphs.seats import Seats
@@ -116,10 +115,11 @@ class Steps:
                 return result
 
         try:
-            return task.retry(once, policies)
+            with _handing_up(tries):
+                return task.retry(once, policies)
         except Exception as error:
-            if tries and policies and not isinstance(error, GraphBubbleUp):
-                block_on(loop, retries.after_last_try(tries[0]))
+            if tries and not isinstance(error, GraphBubbleUp):
+                block_on(loop, give_up(tries[0], error, has_policies=bool(policies)))
             raise
 
     async def _atry(self, task: Task, parent: Attempt | None) -> Any:
@@ -128,7 +128,8 @@ class Steps:
         tries: list[Attempt] = []
         once = partial(self._aattempt, task, parent, asyncio.current_task(), tries)
         try:
-            return await task.aretry(once, policies)
+            with _handing_up(tries):
+                return await task.aretry(once, policies)
         except GraphBubbleUp:
             raise
         except BaseException as error:
@@ -136,8 +137,8 @@ class Steps:
                 await self._pause_if_cut_off(task.namespace, parent)
             if parent is None:
                 self.unfinished += tries
-            elif tries and policies and isinstance(error, Exception):
-                await run_on(self._host.loop, retries.after_last_try(tries[0]))
+            elif tries and isinstance(error, Exception):
+                await run_on(self._host.loop, give_up(tries[0], error, has_policies=bool(policies)))
             raise
 
     async def _pause_if_cut_off(self, scope: str, parent: Attempt | None) -> None:
@@ -319,6 +320,15 @@ def _pausing(attempt: Attempt) -> Iterator[None]:
             )
     if pauses:
         raise interruption(list(pauses.values()))
+
+
+@contextmanager
+def _handing_up(tries: list[Attempt]) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for last in tries:
+            last.hand_up_trail()
 
 
 def _pass_up(pauses: dict[str, Pause], parent: Attempt) -> None:

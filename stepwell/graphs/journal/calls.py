@@ -6,13 +6,13 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from stepwell.core.errors import InvalidInputError
 from stepwell.core.loops import running_loop
 from stepwell.core.plain import json_size, plain
 from stepwell.graphs.attempt import Attempt, Footprint
 from stepwell.graphs.host import CallKind, Entry
 from stepwell.graphs.journal.branches import current_branch
 from stepwell.graphs.journal.identity import Identity
+from stepwell.graphs.journal.reflection import is_injected
 
 _SHOWN_BYTES = 4000
 
@@ -25,6 +25,8 @@ class Call:
 
     is_acting = False
     """Whether cutting it off now would leave its outcome unknown."""
+    is_repeatable = False
+    """Whether it may be made again, also with other arguments."""
 
     def __init__(
         self,
@@ -113,7 +115,20 @@ class Call:
 
 def _shown(arguments: Any) -> Any:
     try:
-        data = plain(arguments)
-    except InvalidInputError:
-        return "(nested too deeply to show)"
+        data = plain(_beginning(arguments, iter(range(_SHOWN_BYTES))))
+    except Exception:  # noqa: BLE001 - it holds itself, or will not be read.
+        return "(cannot be shown)"
     return data if json_size(data) <= _SHOWN_BYTES else str(data)[:_SHOWN_BYTES]
+
+
+def _beginning(value: Any, budget: Iterator[int]) -> Any:
+    """As much as could be shown, and no config or context, since those may hold secrets."""
+    is_array = hasattr(type(value), "__array_interface__")
+    if is_injected(value) or (is_array and getattr(value, "size", 0) > _SHOWN_BYTES):
+        return f"<{type(value).__name__}>"
+    if isinstance(value, dict):
+        items = zip(value.items(), budget, strict=False)
+        return {key: _beginning(item, budget) for (key, item), _ in items}
+    if isinstance(value, list | tuple):
+        return [_beginning(item, budget) for item, _ in zip(value, budget, strict=False)]
+    return value

@@ -19,7 +19,7 @@ from stepwell.graphs.host import Entry, Pause
 from stepwell.graphs.journal import failures, unknown_outcomes
 from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.evidence import Evidence, evidence_in
-from stepwell.graphs.journal.identity import unversioned
+from stepwell.graphs.journal.reflection import unversioned
 from stepwell.graphs.observing import observed
 
 Work = Callable[[], Any]
@@ -34,8 +34,8 @@ class EffectCall(Call):
     is_acting = True
     is_idempotent = False
     """Whether it may be made again, with the same key, when its outcome is unknown."""
-    is_repeatable = False
-    """Whether it may also be made with other arguments."""
+    hands_off = False
+    """Whether it is a tool whose arguments name the agent that does its work."""
     retry_on: tuple[type[Exception], ...] = ()
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -112,7 +112,7 @@ class EffectCall(Call):
 
     async def _recorded_outcome(self) -> Entry | Exception | None:
         key = self.key
-        done = await unknown_outcomes.check_match(self, is_repeatable=self.is_repeatable)
+        done = await unknown_outcomes.check_match(self)
         if self.key != key:
             self.reach()
         if done and (done.has_result or self.entry.state in ("ready", "started")):
@@ -144,7 +144,7 @@ class EffectCall(Call):
     def _replay(self, recorded: Entry | Exception) -> Any:
         if isinstance(recorded, Exception):
             self.reach(recorded)
-            self._trace("replayed", error=describe(recorded))
+            self._trace("replayed", error=self._described(recorded))
             raise recorded
         self._trace("replayed")
         if recorded.writes:
@@ -227,9 +227,9 @@ class EffectCall(Call):
 
     async def _lose_reply(self, error: Exception) -> None:
         """Ask at once, so that no `except` block takes it for a refusal."""
-        self._trace("unknown", error=describe(error))
+        self._trace("unknown", error=self._described(error))
         if not self.is_idempotent:
-            await self.journal.write(self.changed(cause=failures.as_cause(error)))
+            await self.journal.write(self.changed(cause=failures.as_cause(self._described(error))))
             self.attempt.pause(unknown_outcomes.about_outcome(self))
 
     async def _record_failure(self, error: Exception, *, may_have_acted: bool) -> None:
@@ -239,15 +239,18 @@ class EffectCall(Call):
             state="failed",
             failures=(*entry.failures, failures.record(error, host)),
             retries=host.retries,
-            cause=failures.as_cause(error) if may_have_acted else entry.cause,
+            cause=failures.as_cause(self._described(error)) if may_have_acted else entry.cause,
         )
         await self.journal.write(failed)
         self.reach(error)
         self._trace_failure(error)
 
+    def _described(self, error: Exception) -> str:
+        return describe(error)
+
     def _trace_failure(self, error: Exception) -> None:
         raised = self._if_recorded(raised=[unversioned(type(error)), *error.args])
-        self._trace("failed", error=describe(error), **raised)
+        self._trace("failed", error=self._described(error), **raised)
 
     async def _accept(self, done: unknown_outcomes.Done) -> Entry:
         result = self._serializer.dumps_typed(done.answer["result"]) if done.has_result else None
@@ -257,7 +260,7 @@ class EffectCall(Call):
 
     async def _earlier_attempt_returned(self) -> None:
         """A sync step that timed out runs on in its thread, and may still record this call."""
-        calls = self.attempt.progress.in_flight
+        calls = {} if self.is_repeatable else self.attempt.progress.in_flight
         while next((call for call in calls.copy() if call.key == self.key), self) is not self:
             await asyncio.sleep(0.01)
 

@@ -10,11 +10,11 @@ from typing import Any, TypeVar, overload
 
 from stepwell.core.errors import SkillError
 from stepwell.core.inside import is_hosting
-from stepwell.core.plain import plain
 from stepwell.graphs.attempt import active, current_attempt, running_effect
 from stepwell.graphs.journal import format_1
 from stepwell.graphs.journal.effect_calls import EffectCall, tool_call_id
-from stepwell.graphs.journal.identity import Identity, is_injected, unversioned
+from stepwell.graphs.journal.identity import Identity, Variables
+from stepwell.graphs.journal.reflection import is_injected, unversioned
 from stepwell.skills.manifest import may_repeat
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -121,13 +121,13 @@ class Effect:
                 f"the effect {self.name} was called inside another. Call each from the step."
             )
         arguments = _by_name(self.function, args, kwargs)
-        data = {name: plain(value) for name, value in arguments.items() if not is_injected(value)}
+        data = {name: value for name, value in arguments.items() if not is_injected(value)}
         function = None if self.is_tool else self.function
         call = EffectCall(
             attempt,
             "tool" if self.is_tool else "effect",
             self.identity,
-            Identity(attempt.viewpoint, function, arguments, with_ids=True),
+            Identity(attempt.viewpoint, function, Variables(arguments), with_ids=True),
             name=self.name,
             arguments=data,
             hint=tool_call_id.get(),

@@ -4,6 +4,7 @@ Classes are known by name, since each HTTP and database client has its own.
 """
 
 from collections.abc import Iterator
+from traceback import walk_tb
 from typing import Any, Literal
 
 Evidence = Literal["refused", "lost", "none"]
@@ -42,6 +43,8 @@ def evidence_in(
     is_cause = True
     for link, is_given in _chain(error, handled):
         is_cause = is_cause and is_given
+        if _is_from_a_model(link):  # It says nothing of what the call did besides.
+            break
         if (shown := _shown_by(link)) != "none":
             # An error that merely followed a refusal may come from a second request.
             return shown if is_cause or shown == "lost" else "none"
@@ -65,6 +68,11 @@ def _chain(
         wrapped = (link.__cause__, *link.args, vars(link).get("reason"))
         cause = next((each for each in wrapped if isinstance(each, BaseException)), None)
         link, is_given = (link.__context__, False) if cause is None else (cause, True)
+
+
+def _is_from_a_model(error: BaseException) -> bool:
+    modules = (frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__))
+    return "langchain_core.language_models.chat_models" in modules
 
 
 def _shown_by(error: BaseException) -> Evidence:

@@ -1,11 +1,9 @@
 """An effect's exception in the journal, so that a replay takes the path that the step took."""
 
 import base64
-import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -13,28 +11,21 @@ import httpx
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from stepwell.core.errors import StepwellError, describe
 from stepwell.core.plain import plain
 from stepwell.graphs.host import Host
-from stepwell.graphs.journal.identity import SKILL_PACKAGE
+from stepwell.graphs.journal.reflection import SKILL_PACKAGE
 
 _BODY_BYTES = 64 * 1024
 
 
-@dataclass(frozen=True)
-class RecordedResponse:
-    """What handlers and retry policies read of an HTTP error's `response`."""
+class RecordedResponse(httpx.Response):
+    """An HTTP error's `response`, for the handlers of httpx, of requests and of their kin."""
 
-    status_code: int
-    headers: Mapping[str, str]
-    content: bytes
+    ok = False
 
     @property
-    def text(self) -> str:
-        return self.content.decode(errors="replace")
-
-    def json(self) -> Any:
-        return json.loads(self.content)
+    def reason(self) -> str:
+        return self.reason_phrase
 
 
 def record(error: Exception, host: Host) -> str:
@@ -44,7 +35,7 @@ def record(error: Exception, host: Host) -> str:
     def can_store(value: object) -> bool:
         try:
             serializer.dumps_typed(value)
-        except StepwellError:
+        except Exception:  # noqa: BLE001 - an attribute may be anything.
             return False
         return True
 
@@ -69,20 +60,34 @@ def restore(recorded: str, host: Host) -> Exception:
     if faults := fields.get("faults"):
         return _validation_error(*faults)
     if response := fields.get("response"):
-        status, headers, body = response
-        fields["attributes"]["response"] = RecordedResponse(status, httpx.Headers(headers), body)
+        fields["attributes"] |= _exchange(*response)
     for module, name in fields["classes"]:
         with suppress(LookupError, AttributeError, TypeError):
-            loaded = sys.modules[SKILL_PACKAGE.sub(f"_stepwell_{host.run.version}", module)]
-            error = _build(reduce(getattr, name.split("."), loaded), fields["arguments"])
+            loaded = SKILL_PACKAGE.sub(f"_stepwell_{host.run.version}", module)
+            error = _build(_class_named(loaded, name), fields["arguments"])
             vars(error).update(fields["attributes"])
             return error
     return Exception(*fields["arguments"])
 
 
-def as_cause(error: Exception) -> str:
+def as_cause(described: str) -> str:
     """For the question whether the call took place."""
-    return f"it raised {describe(error).rstrip('.'):.300}"
+    return f"it raised {described.rstrip('.'):.300}"
+
+
+def _class_named(module: str, name: str) -> Any:
+    if "<locals>" not in name:
+        return reduce(getattr, name.split("."), sys.modules[module])
+    # Each call of its function has made one, and any of them may be the one to catch it.
+    kinds = {each: None for each in _below(Exception) if each.__qualname__ == name}
+    bases = tuple(each for each in kinds if each.__module__ == module)
+    return type(name.rpartition(".")[2], bases, {})
+
+
+def _below(kind: type[Exception]) -> Iterator[type[Exception]]:
+    for each in kind.__subclasses__():
+        yield each
+        yield from _below(each)
 
 
 def _build(kind: Any, arguments: list[Any]) -> Exception:
@@ -96,11 +101,25 @@ def _build(kind: Any, arguments: list[Any]) -> Exception:
 
 
 def _response(response: Any) -> list[Any] | None:
-    if not isinstance(status := getattr(response, "status_code", None), int):
-        return None
-    body = getattr(response, "_content", None)  # A body that is not read yet stays so.
-    headers = {str(name): str(it) for name, it in getattr(response, "headers", {}).items()}
-    return [status, headers, body[:_BODY_BYTES] if isinstance(body, bytes) else b""]
+    with suppress(AttributeError, RuntimeError, TypeError, ValueError):  # It is of another kind.
+        body = getattr(response, "_content", None)  # A body that is not read yet stays so.
+        headers = {
+            str(name): str(it) for name, it in dict(getattr(response, "headers", {})).items()
+        }
+        request = vars(response).get("_request") or vars(response).get("request")
+        sent = [str(getattr(request, "method", "GET")), str(getattr(request, "url", ""))]
+        kept = body[:_BODY_BYTES] if isinstance(body, bytes) else b""
+        return [int(response.status_code), headers, kept, *sent]
+    return None
+
+
+def _exchange(
+    status: int, headers: dict[str, str], body: bytes, method: str = "GET", url: str = ""
+) -> dict[str, Any]:
+    request = httpx.Request(method, url)
+    response = RecordedResponse(status, content=body, request=request)
+    response.headers = httpx.Headers(headers)  # Afterwards, since the body is decoded already.
+    return {"response": response, "request": request, "_request": request}
 
 
 def _faults(error: ValidationError) -> list[Any]:

@@ -3,16 +3,19 @@
 The first call that such a record fits gets it for good, as an entry under its own key.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from stepwell.core.errors import describe
 from stepwell.core.loops import block_on
 from stepwell.core.plain import fingerprint
 from stepwell.graphs.host import Entry
 from stepwell.graphs.journal import failures
 from stepwell.graphs.journal.evidence import evidence_in
+from stepwell.graphs.journal.identity import Identity
 
 if TYPE_CHECKING:
     from stepwell.graphs.journal.calls import Call
@@ -36,7 +39,8 @@ def adopt_interrupt(call: "Call", value: object, id_at: Callable[[int], str]) ->
     """It had the id of its position in the step. The run's log says what each asked."""
     asked = call.journal.format_1_pauses
     ids = itertools.takewhile(asked.__contains__, map(id_at, itertools.count()))
-    _adopt(call, (id for id in ids if asked[id] == value))
+    known = functools.partial(Identity, call.attempt.viewpoint)
+    _adopt(call, (id for id in ids if known(asked[id]).digest == known(value).digest))
 
 
 def _keys(
@@ -64,6 +68,6 @@ def _migrated(call: "Call", old: Entry) -> Entry:
     if old.state != "failed":
         return entry
     error = failures.restore(old.failures[-1], call.attempt.host)
-    cause = "" if evidence_in(error) == "refused" else failures.as_cause(error)
+    cause = "" if evidence_in(error) == "refused" else failures.as_cause(describe(error))
     # A step inside another may have used up its retries, and its caller gone on.
     return replace(entry, cause=cause, given_up=1)

@@ -7,6 +7,7 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
+from stepwell.core.errors import StepwellError
 from stepwell.graphs.attempt import Attempt, active
 from stepwell.graphs.call_internals import Interruption
 from stepwell.graphs.journal import interrupts, retries, unknown_outcomes
@@ -27,14 +28,15 @@ class StepHooks:
     def may_write(self, writes: Sequence[tuple[str, Any]]) -> bool:
         """A call that writes to state by itself must do so on a replay too."""
         for call in self._attempt.enclosing_calls():
-            call.writes += [write for write in writes if not write[0].startswith("__")]
+            if call.attempt is self._attempt:
+                call.writes += [write for write in writes if not write[0].startswith("__")]
         return self._attempt.is_open
 
     def answer_to(self, asked: Interruption) -> Any:
         return interrupts.answer_to(self._attempt, asked)
 
-    def stop_at_breakpoint(self, checkpoints: list[str], steps: list[str]) -> None:
-        interrupts.stop_at_breakpoint(self._attempt, checkpoints, steps)
+    def stop_at_breakpoint(self, checkpoints: list[str], steps: list[str], input: Any) -> None:
+        interrupts.stop_at_breakpoint(self._attempt, checkpoints, steps, input)
 
     def next_number(self, kind: Any) -> int:
         """For a call that leaves nothing to find again."""
@@ -96,8 +98,18 @@ async def prepare_retry(attempt: Attempt) -> None:
     await retries.before_next_try(attempt)
 
 
+async def give_up(attempt: Attempt, error: Exception, *, has_policies: bool) -> None:
+    """For a step inside another, which may go on from its error. Its replay must fail too."""
+    if has_policies:
+        await retries.after_last_try(attempt)
+    call = attempt.parent and attempt.parent.task_calls.get(attempt.task.call_number)
+    if call and not isinstance(error, StepwellError):  # Such as an outage, or a spent budget.
+        await call.fail(error)
+
+
 def _has_call_in_flight(attempt: Attempt) -> bool:
-    return any(call.attempt is attempt for call in attempt.progress.in_flight.copy())
+    calls = attempt.progress.in_flight.copy()
+    return any(call.attempt is attempt and not call.is_repeatable for call in calls)
 
 
 async def _until(condition: Callable[[], bool]) -> None:

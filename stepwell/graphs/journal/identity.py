@@ -4,121 +4,136 @@ The digest is the same in any process for values that hold the same, and for not
 Python lets us tell apart.
 """
 
-import dataclasses
 import hashlib
 import inspect
+import marshal
 import re
-import sys
-import sysconfig
 import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Set
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import date, time, timedelta
+from decimal import Decimal
 from enum import Enum
-from functools import cache, lru_cache, partial
+from functools import cached_property, partial
+from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
 
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
-from langchain_core.tools import BaseTool
-from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.prebuilt import ToolRuntime
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
+from pydantic import AnyUrl
 
 from stepwell.config import limits
+from stepwell.core.plain import plain
+from stepwell.graphs.journal import reflection
+from stepwell.graphs.journal.reflection import SKILL_PACKAGE, is_injected, is_own, unversioned
 
-SKILL_PACKAGE = re.compile(r"^_stepwell_\w+")
-
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _NOT_THE_CALLERS = ("__", "checkpoint_", "thread_id")
+_RUNTIME = "__pregel_runtime"
+_MADE_UP_ID = re.compile(r"lc_(run-+)?[0-9a-f-]{36,}")
+"""LangChain gives one to each message that has none."""
+_SCALARS = (date, time, timedelta, Decimal, UUID, PurePath, AnyUrl)
+_SAY_NOTHING = ("stepwell.", "asyncio.", "threading.", "concurrent.", "unittest.mock.")
+"""Semaphores and the like change as the calls run, and do not say what a call is."""
+_MANY = 100
 
 
-@dataclasses.dataclass
-class Sighting:
-    """An object as calls know it. A replay skips what they do to it, so that must not count."""
+class Variables(dict[Any, Any]):
+    """A call's arguments. It may fill a list or a dict among them."""
+
+
+@dataclass
+class _Sighting:
+    """An object that a call is using or has changed. A replay skips the call, and the change."""
 
     digest: str
+    """As calls know it."""
     left_as: str
     """Its own digest, when the last call was done with it."""
+    reference: object
     calls: int = 0
-    reference: object = None
 
 
-Sightings = dict[int, Sighting]
+_Sightings = dict[int, _Sighting]
 
-_lasting: Sightings = {}
-"""Of the objects that no checkpoint can hold, and that may outlive a step."""
+_lasting: _Sightings = {}
+"""Of the objects that no checkpoint holds, and that may outlive a step."""
+_nodes: dict[int, tuple[str, bool, object]] = {}
+"""By the id of a graph's node: its digest, whether it is opaque, and a weak reference."""
 _counting = threading.Lock()
 
 
-@dataclasses.dataclass(frozen=True)
+class _Seen(NamedTuple):
+    value: object
+    digest: str
+    own_digest: str
+    sightings: _Sightings
+
+
+@dataclass(frozen=True)
 class Viewpoint:
     """The step from which values are seen."""
 
     version: str
     configurable: Mapping[str, Any]
-    unsaved_keys: Set[str]
-    """Of its graph's state: those that no checkpoint holds, so that a replay has other values."""
-    sightings: Sightings = dataclasses.field(default_factory=dict)
+    unsaved: Mapping[str, object]
+    """The part of its state that no checkpoint holds, so that a replay has other values.
+
+    `...` stands for any value.
+    """
+    sightings: _Sightings = field(default_factory=dict)
+    large: dict[tuple[int, int], str] = field(default_factory=dict)
+    """The digests of long lists and dicts, which a loop hands to one call after another."""
 
 
 class Identity:
     """The digest of what one call is made with."""
 
     def __init__(self, viewpoint: Viewpoint, *values: object, with_ids: bool = False) -> None:
-        """A message's id counts only `with_ids`, since LangGraph makes one up where it is None."""
-        self._new_walk = partial(_Walk, viewpoint, with_ids)
-        self._values = values
-        walk = self._new_walk()
+        """Messages' ids count only `with_ids`, since agents' code makes up many."""
+        self._viewpoint, self._values, self._with_ids = viewpoint, values, with_ids
+        walk = _Walk(viewpoint, with_ids)
         self.digest = walk.digest(values)
         self.opaque = walk.opaque
         """The objects that could not be read in full."""
-        self._sightings = walk.sightings
+        self._seen = walk.seen
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Around the call itself, which may change the objects that it was given."""
-        self._count(1)
+        with _counting:
+            used = [(seen, self._watch(seen)) for seen in self._seen.values()]
         try:
             yield
         finally:
-            if self._sightings:
-                self._new_walk(after_call=True).digest(self._values)
-            self._count(-1)
+            after = _Walk(self._viewpoint, self._with_ids)
+            if used:
+                after.digest(self._values)
+            with _counting:
+                for seen, sighting in used:
+                    key = id(seen.value)
+                    sighting.calls -= 1
+                    sighting.left_as = after.seen.get(key, seen).own_digest
+                    if not sighting.calls and sighting.left_as == sighting.digest:
+                        seen.sightings.pop(key, None)
 
-    def _count(self, change: int) -> None:
-        with _counting:
-            for sighting in self._sightings:
-                sighting.calls += change
-
-
-def unversioned(defined: Any) -> str:
-    """Without the version's package, so that a run that moves to another keeps its journal."""
-    module = re.sub(r"^_stepwell_\w+\.", "", defined.__module__ or "")
-    return f"{module}.{defined.__qualname__}"
-
-
-def is_injected(value: object) -> bool:
-    """Whether LangGraph hands it to a node or a tool, anew on every replay."""
-    if isinstance(value, dict):
-        return "configurable" in value and "callbacks" in value
-    return isinstance(value, Runtime | ToolRuntime)
-
-
-def closure_of(function: object) -> dict[str, Any]:
-    variables = {}
-    if isinstance(function, FunctionType):
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        for name, cell in cells:
-            with suppress(ValueError):  # It has no value yet.
-                variables[name] = cell.cell_contents
-    return variables
+    def _watch(self, seen: _Seen) -> _Sighting:
+        """For as long as the object lives, since another may get its id."""
+        key, sightings = id(seen.value), seen.sightings
+        if key not in sightings:
+            held = seen.value if sightings is not _lasting else _forgotten_by(_lasting, seen.value)
+            sightings[key] = _Sighting(seen.digest, seen.own_digest, held)
+        sightings[key].calls += 1
+        return sightings[key]
 
 
 class _LiveError(Exception):
@@ -126,13 +141,14 @@ class _LiveError(Exception):
 
 
 class _Walk:
-    def __init__(self, viewpoint: Viewpoint, with_ids: bool, *, after_call: bool = False) -> None:
-        self._viewpoint, self._with_ids, self._after_call = viewpoint, with_ids, after_call
+    def __init__(self, viewpoint: Viewpoint, with_ids: bool) -> None:
+        self._viewpoint, self._with_ids = viewpoint, with_ids
         self.opaque: list[object] = []
-        self.sightings: list[Sighting] = []
+        self.seen: dict[int, _Seen] = {}
         self._known: dict[int, tuple[object, str]] = {}
         self._depth = 0
-        self._in_library_object = False
+        self._is_pickling = False
+        self._in_library_closure = False
 
     def digest(self, value: Any) -> str:
         kind = type(value)
@@ -149,24 +165,52 @@ class _Walk:
         self._known[id(value)] = value, "itself"
         self._depth += 1
         try:
-            digest = self._compound(value)
+            is_large = (kind is list or kind is dict) and len(value) >= _MANY
+            digest = self._large(value) if is_large else self._compound(value)
+        except Exception:  # noqa: BLE001 - an object may answer a look at it in any way.
+            digest = self._unreadable(value)
         finally:
             self._depth -= 1
             del self._known[id(value)]
         self._known[id(value)] = value, digest
         return digest
 
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        """An object that a module holds is shared by all runs, so what it holds is no call's."""
+        return reflection.global_names(self._viewpoint.version)
+
     def _all(self, label: str, values: Iterable[object]) -> str:
         return _hashed(label, map(self.digest, values))
 
     def _fields(self, label: str, fields: Mapping[Any, Any]) -> str:
-        items = list(fields.items())  # Another thread may be changing it.
+        digest = self._variable if isinstance(fields, Variables) else self.digest
         pairs = (
-            f"{self.digest(key)}:{self.digest(item)}"
-            for key, item in items
-            if not (type(key) is str and key in self._viewpoint.unsaved_keys)
+            f"{self.digest(key)}:{digest(item)}"
+            for key, item in list(fields.items())  # Another thread may be changing it.
+            if not self._differs_on_replay(key, item, fields)
         )
         return _hashed(label, sorted(pairs))
+
+    def _differs_on_replay(self, key: object, item: object, fields: Mapping[Any, Any]) -> bool:
+        if key == "id" and type(item) is str and "type" in fields:
+            return bool(_MADE_UP_ID.fullmatch(item))
+        unsaved = self._viewpoint.unsaved.get(key, self) if type(key) is str else self
+        return unsaved is item or unsaved is ...
+
+    def _variable(self, value: object) -> str:
+        digest = self.digest(value)
+        if isinstance(value, list | dict | set | deque) and not is_injected(value):
+            return self._steady(value, digest, self._viewpoint.sightings)
+        return digest
+
+    def _large(self, value: Any) -> str:
+        try:
+            key = id(value), hash(marshal.dumps(value, 2))
+        except ValueError:  # It holds more than plain data.
+            return self._compound(value)
+        known = self._viewpoint.large
+        return known.get(key) or known.setdefault(key, self._compound(value))
 
     def _compound(self, value: Any) -> str:
         if isinstance(value, list | tuple | deque):
@@ -177,8 +221,9 @@ class _Walk:
             return self._message(value)
         if isinstance(value, Enum):
             return self.digest(value.value)
-        if isinstance(value, str | int | float):
-            return self.digest(str.__str__(value) if isinstance(value, str) else value.real)
+        for kind, as_built_in in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+            if isinstance(value, kind):
+                return self.digest(as_built_in(value))  # type: ignore[arg-type]
         if isinstance(value, bytes | bytearray):
             return hashlib.blake2b(value, digest_size=12).hexdigest()
         if isinstance(value, Set):
@@ -187,18 +232,29 @@ class _Walk:
 
     def _config(self, config: Mapping[str, Any]) -> str:
         """What the caller has added to the step's own."""
-        inherited = self._viewpoint.configurable
+        given, inherited = config["configurable"] or {}, self._viewpoint.configurable
         added = {
             key: value
-            for key, value in (config["configurable"] or {}).items()
+            for key, value in given.items()
             if not key.startswith(_NOT_THE_CALLERS) and inherited.get(key) is not value
         }
-        return self._fields("config", added)
+        return self._all("config", [added, self._own_context(given.get(_RUNTIME))])
+
+    def _own_context(self, runtime: Any) -> object:
+        context = getattr(runtime, "context", None)
+        inherited = getattr(self._viewpoint.configurable.get(_RUNTIME), "context", None)
+        return None if context is inherited else context
 
     def _message(self, message: BaseMessage) -> str:
-        calls = [(call["name"], call["args"]) for call in message.__dict__.get("tool_calls", ())]
-        said = (message.type, message.name, message.content, calls or None)
-        return self._all("message", (*said, message.id) if self._with_ids else said)
+        parts = vars(message)
+        calls = [(call["name"], call["args"]) for call in parts.get("tool_calls", ())]
+        # As a replayed reply has them, and without the provider's own copy of the calls.
+        extras = plain(message.additional_kwargs | {"tool_calls": None})
+        said = [message.type, message.name, message.content, calls, extras, parts.get("artifact")]
+        if self._with_ids:
+            is_made_up = _MADE_UP_ID.fullmatch(message.id or "")
+            said += [None if is_made_up else message.id, parts.get("tool_call_id")]
+        return self._all("message", said)
 
     def _code(self, value: Any) -> str | None:
         if isinstance(value, ModuleType):
@@ -209,199 +265,131 @@ class _Walk:
             return self._all(value.__name__, [value.__self__])
         if isinstance(value, partial):
             return self._all("partial", (value.func, value.args, value.keywords))
-        if isinstance(value, FunctionType) and "<" not in value.__qualname__:
+        # `functools.wraps` lends a closure the name of the function that it wraps.
+        if isinstance(value, FunctionType) and "<" not in value.__code__.co_qualname:
             return unversioned(value)
         return None
 
     def _object(self, value: Any) -> str:
         kind = unversioned(type(value))
-        if isinstance(value, Runtime | ToolRuntime | BaseStore):
-            return kind
+        if isinstance(value, Runtime | ToolRuntime):
+            return self._all(kind, [self._own_context(value)])
         if isinstance(value, BaseLanguageModel):
-            return self._all(kind, [value._identifying_params])
-        if not isinstance(value, Runnable) and (fields := _declared_fields(value)) is not None:
-            return self._steady(value, self._fields(kind, fields), self._viewpoint.sightings)
-        if kind.startswith("stepwell."):
+            return self._fields(kind, reflection.settings_of(value))
+        if isinstance(value, _SCALARS):
+            return self._all(kind, [str(value)])
+        if hasattr(type(value), "get_secret_value"):
+            return self._all(kind, [value.get_secret_value()])
+        if not isinstance(value, Runnable) and (fields := reflection.fields_of(value)) is not None:
+            sightings = _lasting if id(value) in self._names else self._viewpoint.sightings
+            return self._steady(value, self._fields(kind, fields), sightings)
+        if isinstance(value, BaseStore) or kind.startswith("stepwell."):
             return kind
-        if not isinstance(value, Runnable) and (scalar := _as_json(value)) is not None:
-            return self._all(kind, [scalar])
-        if name := _global_name(value, self._viewpoint.version):
+        if name := self._names.get(id(value)):
             return name
+        if kind.startswith(_SAY_NOTHING):
+            return self._unreadable(value)
         if isinstance(value, Pregel):
             return self._graph(value)
+        if isinstance(value, FunctionType):
+            return self._function(value)
         return self._steady(value, self._contents(value, kind), _lasting)
 
     def _contents(self, value: Any, kind: str) -> str:
-        if isinstance(value, FunctionType):
-            return self._function(value)
         if isinstance(value, Runnable):
-            return self._fields(kind, _parts_of(value))
+            return self._fields(kind, reflection.parts_of(value))
         if isinstance(value, GeneratorType):
-            return self._fields(unversioned(type(value)), inspect.getgeneratorlocals(value))
-        if _is_own(type(value).__module__):
-            return self._fields(kind, _attributes(value))
-        return self._library_object(value, kind)
+            return self._fields(kind, inspect.getgeneratorlocals(value))
+        if is_own(type(value).__module__):
+            with self._in_closure(is_of_library=False):
+                return self._fields(kind, reflection.attributes_of(value))
+        is_middleware = any(base.__name__ == "AgentMiddleware" for base in type(value).__mro__)
+        if is_middleware:
+            return self._outline(value, kind)
+        # A library keeps sessions and the like there, and gives them random names.
+        return self._unreadable(value) if self._in_library_closure else self._pickled(value, kind)
 
     def _function(self, function: FunctionType) -> str:
-        variables, code = closure_of(function), function.__code__
-        if not _is_own(function.__globals__.get("__name__", "")):
-            variables = _outline(variables)
-        parts: list[object] = [variables, function.__defaults__, function.__kwdefaults__]
+        variables, code = reflection.closure_of(function), function.__code__
+        parts: list[object] = [function.__defaults__, function.__kwdefaults__]
         if code.co_name == "<lambda>":  # Its name says nothing.
-            parts += [code.co_names, [each for each in code.co_consts if not inspect.iscode(each)]]
-        return self._all(unversioned(function), parts)
+            constants = [each for each in code.co_consts if not inspect.iscode(each)]
+            parts += [code.co_code, code.co_names, constants]
+        with self._in_closure(is_of_library=not is_own(function.__globals__.get("__name__", ""))):
+            own_digest = self._all(unversioned(function), [variables, parts])
+            digest = self._all(unversioned(function), [Variables(variables), parts])
+        return self._steady(function, own_digest, _lasting, digest)
+
+    @contextmanager
+    def _in_closure(self, *, is_of_library: bool) -> Iterator[None]:
+        before, self._in_library_closure = self._in_library_closure, is_of_library
+        try:
+            yield
+        finally:
+            self._in_library_closure = before
 
     def _graph(self, graph: Pregel[Any, Any, Any, Any]) -> str:
         """A node is read once, before it first runs: what it changes later is not what it is."""
         source = getattr(graph, "builder", graph)
-        if name := _global_name(source, self._viewpoint.version):
+        if name := self._names.get(id(source)):
             return name
-        self.opaque.append(source)
         digests = [graph.get_name()]
         for name, node in graph.nodes.items():
-            if (first := _lasting.get(id(node.bound))) is None:
-                digest = _Walk(self._viewpoint, self._with_ids).digest(node.bound)
-                first = _lasting.get(id(node.bound)) or Sighting(digest, digest)
-            digests += [name, first.digest]
+            if id(node.bound) not in _nodes:
+                walk = _Walk(self._viewpoint, with_ids=False)
+                walk._known = {key: it for key, it in self._known.items() if it[1] == "itself"}
+                read = walk.digest(node.bound), bool(walk.opaque)
+                _nodes.setdefault(id(node.bound), (*read, _forgotten_by(_nodes, node.bound)))
+            digest, is_opaque, _ = _nodes[id(node.bound)]
+            digests += [name, digest]
+            self.opaque += [source] * is_opaque
         return _hashed("graph", digests)
 
-    def _library_object(self, value: Any, kind: str) -> str:
-        was_inside, self._in_library_object = self._in_library_object, True
+    def _pickled(self, value: Any, kind: str) -> str:
+        was_pickling, self._is_pickling = self._is_pickling, True
         try:
-            return self._all(kind, _pickled(value))
-        except _LiveError:
-            if was_inside:
+            return self._all(kind, reflection.pickled_parts(value))
+        except Exception:
+            if was_pickling:
                 raise
         finally:
-            self._in_library_object = was_inside
-        self.opaque.append(value)
+            self._is_pickling = was_pickling
         text = repr(value)
-        return self._all(kind, [_outline(_attributes(value)), "" if " at 0x" in text else text])
+        return _hashed(self._outline(value, kind), ["" if " at 0x" in text else text])
+
+    def _outline(self, value: object, kind: str) -> str:
+        self.opaque.append(value)
+        with self._in_closure(is_of_library=False):
+            return self._fields(kind, reflection.outline_of(value))
 
     def _unreadable(self, value: object) -> str:
-        if self._in_library_object:
+        if self._is_pickling:
             raise _LiveError
         self.opaque.append(value)
         return unversioned(type(value))
 
-    def _steady(self, value: object, digest: str, sightings: Sightings) -> str:
+    def _steady(
+        self, value: object, own_digest: str, sightings: _Sightings, afresh: str | None = None
+    ) -> str:
         """The digest that `value` would have if no call had changed it."""
-        sighting = sightings.get(id(value))
-        if sighting is None:
-            sighting = _keep(value, Sighting(digest, digest), sightings, self._viewpoint.sightings)
-        elif self._after_call:
-            sighting.left_as = digest
-        elif not sighting.calls and sighting.left_as != digest:
-            sighting.digest = sighting.left_as = digest
-        self.sightings.append(sighting)
-        return sighting.digest
+        if sightings is _lasting and not type(value).__weakrefoffset__:
+            sightings = self._viewpoint.sightings
+        digest = afresh or own_digest
+        with _counting:
+            sighting = sightings.get(id(value))
+            if sighting and (sighting.calls or sighting.left_as == own_digest):
+                digest = sighting.digest
+            elif sighting:  # The step itself has changed it since.
+                del sightings[id(value)]
+        self.seen[id(value)] = _Seen(value, digest, own_digest, sightings)
+        return digest
 
 
-def _keep(value: object, sighting: Sighting, sightings: Sightings, own: Sightings) -> Sighting:
-    """For as long as `value` lives, since another object may get its id."""
+def _forgotten_by(table: dict[int, Any], value: object) -> object:
     key = id(value)
-    try:
-        sighting.reference = weakref.ref(value, lambda _: sightings.pop(key, None))
-    except TypeError:
-        sighting.reference, sightings = value, own
-    return sightings.setdefault(key, sighting)
+    return weakref.ref(value, lambda _: table.pop(key, None))
 
 
 def _hashed(label: str, parts: Iterable[str]) -> str:
     text = f"{label}({','.join(parts)})".encode(errors="surrogatepass")
     return hashlib.blake2b(text, digest_size=12).hexdigest()
-
-
-def _declared_fields(value: Any) -> dict[str, Any] | None:
-    if isinstance(value, BaseModel):
-        private = value.__pydantic_private__ if _is_own(type(value).__module__) else None
-        return dict(iter(value)) | (private or {})
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return None
-
-
-def _as_json(value: Any) -> Any:
-    """Of a date, a path, a secret and the like."""
-    if hasattr(type(value), "get_secret_value"):
-        return value.get_secret_value()
-    with suppress(ValueError):
-        return None if hasattr(type(value), "__next__") else to_jsonable_python(value)
-    return None
-
-
-def _parts_of(runnable: Runnable[Any, Any]) -> dict[str, Any]:
-    """Without the schemas and the like that LangChain works out when they are first needed."""
-    if isinstance(runnable, ToolNode):
-        return dict(runnable.tools_by_name)
-    if not isinstance(runnable, BaseModel):
-        parts = ("name", "func", "afunc", "steps")
-        return {name: part for name, part in vars(runnable).items() if name in parts}
-    fields = _declared_fields(runnable) or {}
-    if not isinstance(runnable, BaseTool):
-        return {name: fields[name] for name in type(runnable).model_fields}
-    common = {*BaseTool.model_fields, *BaseTool.__private_attributes__} - {"name"}
-    return {name: field for name, field in fields.items() if name not in common}
-
-
-def _attributes(value: object) -> dict[str, Any]:
-    state: Any = object.__getstate__(value)
-    own, slots = state if isinstance(state, tuple) else (state, None)
-    cached = type(value).__dict__
-    return {
-        name: attribute
-        for name, attribute in ((own or {}) | (slots or {})).items()
-        if type(cached.get(name)).__name__ != "cached_property"
-    }
-
-
-def _pickled(value: object) -> list[Any]:
-    """What pickle would store of it."""
-    try:
-        parts = value.__reduce_ex__(4)
-    except Exception as error:  # Each library refuses in its own way.
-        raise _LiveError from error
-    if isinstance(parts, str):
-        return [parts]
-    return [*parts[1:3], *(list(items or ()) for items in parts[3:5])]
-
-
-def _outline(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """What says which client or agent this is, without the flags and pools that use changes."""
-    telling = (str, bytes, int, BaseMessage, BaseLanguageModel, BaseTool)
-    return {
-        name: str(value) if is_address else value
-        for name, value in attributes.items()
-        if (is_address := type(value).__name__.lower() == "url")
-        or (isinstance(value, telling) and not isinstance(value, bool | Enum))
-        or _is_own(getattr(type(value), "__module__", ""))
-        or (isinstance(value, FunctionType) and _is_own(value.__module__))
-    }
-
-
-def _global_name(value: object, version: str) -> str | None:
-    """An object that a module holds is shared by all runs, so what it holds is no one call's."""
-    names = (
-        f"{SKILL_PACKAGE.sub('', module)}:{name}"
-        for module in _own_modules(version, len(sys.modules))
-        for name, held in list(getattr(sys.modules.get(module), "__dict__", {}).items())
-        if held is value or (type(held) is FunctionType and vars(held).get("__wrapped__") is value)
-    )
-    return min(names, default=None)
-
-
-@lru_cache(maxsize=64)
-def _own_modules(version: str, loaded: int) -> list[str]:
-    """The skill's, and those that are not installed. `loaded` only renews the cache."""
-    return [
-        name
-        for name in list(sys.modules)
-        if _is_own(name) and (version in name or not SKILL_PACKAGE.match(name))
-    ]
-
-
-@cache
-def _is_own(module: str) -> bool:
-    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
-    is_installed = not file or file.startswith(_LIBRARIES) or "-packages/" in file
-    return not (is_installed or module.partition(".")[0] in ("stepwell", "__main__"))

@@ -31,7 +31,7 @@ def answer_to(attempt: Attempt, asked: Interruption) -> Any:
         raise GraphInterrupt  # The effect says what is wrong with that.
     attempt.insist_on_pause()
     value, answers = plain(asked.value), attempt.host.journal.answers
-    identity = Identity(attempt.viewpoint, value, asked.schema)
+    identity = Identity(attempt.viewpoint, asked.value, asked.schema)
     call = Call(attempt, "question", "interrupt", identity, arguments=value)
     format_1.adopt_interrupt(call, value, asked.id_at)
     if call.recorded is None:
@@ -70,14 +70,17 @@ async def show_one(attempt: Attempt) -> None:
         attempt.unwritten.append(call.changed(number=len(attempt.calls.entries)))
 
 
-def stop_at_breakpoint(attempt: Attempt, checkpoints: list[str], steps: list[str]) -> None:
+def stop_at_breakpoint(
+    attempt: Attempt, checkpoints: list[str], steps: list[str], input: Any
+) -> None:
     """The first of `checkpoints` names the question, and an answer under any of them passes it.
 
-    A subgraph that has none starts over on every replay.
+    A subgraph that has none starts over on every replay, and is known by its input.
     """
-    is_saved = checkpoints and attempt.is_saved
-    places = checkpoints if is_saved else [attempt.claim("breakpoint", steps)]
-    questions = [breakpoint_at(place, steps) for place in places]
+    if not (checkpoints and attempt.is_saved):
+        given = Identity(attempt.viewpoint, input).digest
+        checkpoints = [attempt.claim("breakpoint", steps, given)]
+    questions = [breakpoint_at(place, steps) for place in checkpoints]
     if not any(question.id in attempt.host.journal.answers for question in questions):
         attempt.pause(questions[0])
 

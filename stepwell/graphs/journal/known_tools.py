@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from stepwell.graphs.journal.effects import is_effect
-from stepwell.graphs.journal.identity import closure_of
+from stepwell.graphs.journal.reflection import closure_of
 
 Nature = Literal["state only", "delegating", "repeatable", "acting"]
 """A tool changes only graph state; hands its work to agents; is safe to repeat; or may act."""
@@ -110,7 +110,9 @@ def _only_builds_a_command(body: object) -> bool:
         return False
     names = _names_in(body.__code__)
     holds_only_text = all(isinstance(each, str | None) for each in closure_of(body).values())
-    return "Command" in names and names <= _HANDOFF_NAMES and holds_only_text
+    hints = str(body.__annotations__)
+    takes_code = any(word in hints for word in ("RunnableConfig", "Callable", "InjectedToolArg"))
+    return "Command" in names and names <= _HANDOFF_NAMES and holds_only_text and not takes_code
 
 
 @lru_cache(maxsize=1024)

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 from stepwell.core.plain import fingerprint
 from stepwell.graphs.host import Entry, Host, Pause
@@ -45,7 +46,7 @@ class Branches:
             while condition() and self.has_any_besides(self._waiting):
                 if time.monotonic() > self._patience_ends:
                     return
-                await asyncio.sleep(0.005)
+                await asyncio.sleep(0.005 + len(self._waiting) / 2000)  # Many would crowd it out.
         finally:
             for branch in own:
                 self._waiting.remove(branch)
@@ -76,6 +77,8 @@ class Calls:
         self._opaque: dict[str, list[object]] = {}
         self.failures_met: Counter[str] = Counter()
         """By key, how often a call has raised, in earnest or from the journal."""
+        self.failed_replies: dict[str, dict[str, Entry]] = {}
+        """By prompt. A model's failure is journaled only once another has answered in its place."""
         self.branches = Branches()
         self.unknown_outcome: Pause | None = None
         """The question that one of the calls has paused for."""
@@ -115,9 +118,10 @@ class Calls:
     def release(self, key: str) -> None:
         self._holders[key] = None
 
-    def release_all(self, holder: object) -> None:
-        for key in [key for key, each in self._holders.copy().items() if each is holder]:
-            self.release(key)
+    def release_all(self, is_holder: Callable[[Any], bool]) -> None:
+        for key, holder in self._holders.copy().items():
+            if holder and is_holder(holder):
+                self.release(key)
 
     def dismiss(self, key: str) -> None:
         """No longer count an entry as left over. Its own call, should it come, still gets it."""

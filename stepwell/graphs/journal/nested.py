@@ -21,10 +21,11 @@ from stepwell.core.plain import fingerprint
 from stepwell.graphs.attempt import Attempt
 from stepwell.graphs.call_internals import AnyFuture
 from stepwell.graphs.host import CallKind
-from stepwell.graphs.journal import unknown_outcomes
+from stepwell.graphs.journal import failures, unknown_outcomes
 from stepwell.graphs.journal.branches import current_branch
 from stepwell.graphs.journal.calls import Call
-from stepwell.graphs.journal.identity import Identity, unversioned
+from stepwell.graphs.journal.identity import Identity, Variables
+from stepwell.graphs.journal.reflection import unversioned
 
 
 class Numbering:
@@ -101,19 +102,39 @@ class TaskCall(NestedCall):
     def __init__(self, attempt: Attempt, numbering: Numbering, function: Any, input: Any) -> None:
         name = getattr(function, "__name__", type(function).__name__)
         defined = unversioned(function) if hasattr(function, "__qualname__") else name
-        identity = Identity(attempt.viewpoint, function, input)
         args, kwargs = input
+        identity = Identity(attempt.viewpoint, function, Variables(enumerate(args), **kwargs))
         super().__init__(attempt, "task", numbering, name, defined, identity, [*args, kwargs])
+        self._old_error: Exception | None = None
         attempt.unscheduled.add(self)
 
     def scheduled(self) -> None:
         self.attempt.unscheduled.discard(self)
+
+    def is_replayed(self, error: BaseException) -> bool:
+        return error is self._old_error
 
     def runs_until(self, future: AnyFuture) -> None:
         self.attempt.tasks.append(future)
         using = ExitStack()
         using.enter_context(self.identity.in_use())
         future.add_done_callback(lambda _: using.close())
+
+    async def _admit(self) -> int:
+        number = await super()._admit()
+        self.attempt.task_calls[number] = self
+        if self.entry.failures:
+            self._old_error = failures.restore(self.entry.failures[-1], self.attempt.host)
+            self.reach(self._old_error)
+            raise self._old_error
+        return number
+
+    async def fail(self, error: Exception) -> None:
+        """LangGraph would run it again, although its caller may have gone another way."""
+        host = self.attempt.host
+        recorded = [failures.record(error, host)]
+        await self.journal.write(self.changed(failures=recorded, retries=host.retries))
+        self.reach(error)
 
 
 class SubgraphCall(NestedCall):
@@ -126,14 +147,14 @@ class SubgraphCall(NestedCall):
     ) -> None:
         """`given` is its input and settings, or None if it is replayed as part of its caller."""
         name, self._is_saved = graph.get_name(), given is not None
-        # In a tool, the tool says which graph it is. Agents share tools, whose closures change.
-        source = list(graph.nodes) if attempt.enclosing_call() else graph
+        # Such agents share tools, whose closures another may have changed.
+        source = (
+            list(graph.nodes) if (tool := attempt.enclosing_call()) and tool.hands_off else graph
+        )
         identity = Identity(attempt.viewpoint, *((source, *given) if given else ()))
-        if given and source is not graph:
-            identity.opaque.append(getattr(graph, "builder", graph))
         input = given and given[0]
         super().__init__(attempt, "subgraph", numbering, name, f"graph {name}", identity, input)
-        self._returns_to = self.outer if given else None
+        self._returns_to = self.outer
         """The tool whose own code goes on when this call ends."""
 
     def refuse_after_pause(self) -> None:
@@ -143,7 +164,11 @@ class SubgraphCall(NestedCall):
         self.attempt.insist_on_pause()
 
     async def _admit(self) -> int:
-        return await super()._admit() if self._is_saved else self._number
+        if self._is_saved:
+            return await super()._admit()
+        if self.outer:
+            await self.outer.enter_inner(self)
+        return self._number
 
     def stream(self, start: Callable[[int], Generator[Any, None, None]]) -> Iterator[Any]:
         try:

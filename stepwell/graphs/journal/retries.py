@@ -1,6 +1,6 @@
 """What a retry may do afresh. A mere replay meets every recorded error and reply again."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from langgraph.errors import GraphBubbleUp
@@ -14,6 +14,7 @@ _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
 
 async def before_next_try(attempt: Attempt) -> None:
     """For a step that its retry policy tries again."""
+    attempt.calls.release_all(lambda holder: holder.is_within(attempt))
     attempt.calls.failures_met.subtract(
         each.key for each in attempt.trail if each.error is not None
     )
@@ -27,7 +28,7 @@ async def after_failed_run(attempt: Attempt) -> bool:
     """
     retries, causes = attempt.host.retries, list(_behind(attempt.ended_by, implied=False))
     met = [each for each in attempt.trail if each.error is not None and _has(causes, each.error)]
-    errors = (entry for each in met if (entry := _entry(attempt, each)) and entry.state == "failed")
+    errors = (entry for each in met if (entry := _entry(attempt, each)) and entry.failures)
     is_old = any(entry.retries < retries for entry in errors)
     if blames_answer(attempt) and (asked := _entry(attempt, attempt.trail[-1])):
         is_old = is_old or bool(retries and asked.former)
@@ -37,7 +38,7 @@ async def after_failed_run(attempt: Attempt) -> bool:
 
 
 async def after_last_try(attempt: Attempt) -> None:
-    """For a step inside another, which may go on from its error. Its replay must fail too."""
+    """So that the retries of a replay do not make the calls afresh."""
     entries = (entry for entry, _ in _to_blame(attempt, by_operator=False))
     await _write(attempt, [replace(entry, given_up=attempt.depth) for entry in entries])
 
@@ -65,12 +66,14 @@ async def _reopen(attempt: Attempt, *, by_operator: bool) -> None:
 def _reopened(entry: Entry) -> Entry:
     if entry.kind == "child":
         return replace(entry, given_up=0)
+    if entry.kind == "task":  # It goes on under its number.
+        return replace(entry, failures=(), given_up=0)
     afresh = replace(entry, state="ready", result=None, failures=(), given_up=0)
     return replace(afresh, state="started") if entry.cause else afresh
 
 
 def _to_blame(attempt: Attempt, *, by_operator: bool) -> Iterator[tuple[Entry, list[Footprint]]]:
-    """The replies and the errors that led to the step's own, each with the calls after it.
+    """The replies, reads and errors that led to the step's own, each with the calls after it.
 
     An error that the step caught and then built on, as by paying another way, is part of its path.
     """
@@ -81,15 +84,49 @@ def _to_blame(attempt: Attempt, *, by_operator: bool) -> Iterator[tuple[Entry, l
     last = {footprint.key: at for at, footprint in enumerate(trail)}
     for at in last.values():
         error, entry = trail[at].error, _entry(attempt, trail[at])
-        if entry and entry.kind == "reply" and has_failed:
-            yield entry, []
-        elif entry and error is not None and (entry.state == "failed" or entry.kind == "child"):
-            later = [each for each in trail[at + 1 :] if each.kind != "reply"]
+        is_read = entry and entry.is_repeatable and entry.state == "done"
+        if entry and (entry.kind == "reply" or is_read):
+            if has_failed:
+                yield entry, []
+        elif entry and error is not None and _has_failed(entry):
+            later = [each for each in trail[at + 1 :] if _may_build_on(each, entry)]
             # Caught, and yet a retry has got no further with it.
             is_stuck = by_operator and entry.retries < attempt.host.retries
-            may_be_cause = not (entry.cause and has_failed) or _has(contexts, error) or is_stuck
+            may_be_cause = _has(contexts, error) or (
+                (is_stuck or not (entry.cause and has_failed))
+                and not _went_further_before(attempt, entry, last)
+            )
             if _has(causes, error) or (may_be_cause and not later):
-                yield entry, [each for each in later if each.kind in ACTING and each.error is None]
+                yield entry, [each for each in later if each.kind in ACTING]
+                yield from ((inner, []) for inner in _failed_within(attempt, entry))
+
+
+def _went_further_before(attempt: Attempt, failed: Entry, reached: Container[str]) -> bool:
+    """A replay may end in one branch before another has come to what it built on the error."""
+    return any(
+        entry.kind in ACTING and entry.may_have_acted and entry.within == failed.within
+        for entry in list(attempt.host.journal.entries(failed.scope).values())
+        if not (entry.id in reached or entry.replaced or entry.passed or entry.is_repeatable)
+    )
+
+
+def _has_failed(entry: Entry) -> bool:
+    return entry.state == "failed" or entry.kind in ("child", "task")
+
+
+def _may_build_on(footprint: Footprint, failed: Entry) -> bool:
+    """Not the error of a call that ran beside it, nor what a task beside it has done."""
+    is_beside = failed.kind == "task" and footprint.scope != failed.scope
+    return footprint.kind != "reply" and footprint.error is None and not is_beside
+
+
+def _failed_within(attempt: Attempt, tool: Entry) -> Iterator[Entry]:
+    """The calls whose error a tool has passed on."""
+    entries = attempt.host.journal.entries(tool.scope).values() if tool.kind == "tool" else ()
+    for entry in list(entries):
+        if entry.within == tool.id and entry.failures[-1:] == tool.failures[-1:]:
+            yield entry
+            yield from _failed_within(attempt, entry)
 
 
 def _failed_children(attempt: Attempt) -> Iterator[Entry]:

@@ -16,10 +16,11 @@ from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 from langchain_core.tools.base import _format_output, _handle_tool_error
 from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command
 from pydantic import ValidationError
 
-from stepwell.core.errors import StepwellError
+from stepwell.core.errors import StepwellError, describe
 from stepwell.core.wrapping import wrap_method
 from stepwell.graphs.attempt import Attempt, active, failed_step, running_effect
 from stepwell.graphs.host import Entry
@@ -39,24 +40,24 @@ NO_RESULT = "The call was made, and its result was not recorded."
 class ToolCall(EffectCall):
     """Unlike an effect, a tool may pause and make calls of its own. A replay then enters it again.
 
-    Its entry is "started" only while its own code runs, and "open" while a call inside it does.
+    Its entry is "started" while its own code runs, and "open" while a subgraph inside it does.
     """
 
     def __init__(self, attempt: Attempt, request: "_Request", nature: Nature) -> None:
         self._request = request
         name = request.tool.name
-        identity = Identity(attempt.viewpoint, bool(request.id), *request.identity(), with_ids=True)
         super().__init__(
-            *(attempt, "tool", f"tool {name}", identity),
+            *(attempt, "tool", f"tool {name}", request.identity(attempt)),
             name=name,
             arguments=request.arguments,
             hint=request.id,
         )
         is_named = may_repeat(name, attempt.host.manifest)
         self.is_idempotent = self.is_repeatable = nature == "repeatable" or is_named
-        self._delegates = nature == "delegating" or self.entry.delegates
+        self.hands_off = nature == "delegating"
+        self._delegates = self.hands_off or self.entry.delegates
         self._inner: set[Call] = set()
-        self._inner_errors: list[Exception] = []
+        self._has_met_error = False
         self._is_running = False
 
     @property
@@ -64,6 +65,8 @@ class ToolCall(EffectCall):
         return not (self._delegates or self._inner)
 
     async def enter_inner(self, call: Call) -> None:
+        if isinstance(call, ToolCall):  # Nobody has said that the code around it is safe to repeat.
+            return
         self._inner.add(call)
         # Whoever marks a tool's work as effects or tasks has left the rest safe to repeat.
         self._delegates = self._delegates or call.entry.kind in ("effect", "task", "child")
@@ -71,8 +74,7 @@ class ToolCall(EffectCall):
 
     async def leave_inner(self, call: Call, error: Exception | None = None) -> None:
         self._inner.discard(call)
-        if error is not None:
-            self._inner_errors.append(error)
+        self._has_met_error |= error is not None
         await self._note_state()
 
     async def _note_state(self) -> None:
@@ -136,8 +138,7 @@ class ToolCall(EffectCall):
 
     async def _fail(self, error: Exception) -> None:
         self._is_running = False
-        is_inner = failed_step(error) or any(error is each for each in self._inner_errors)
-        if not (isinstance(error, GraphBubbleUp) or is_inner or self._delegates):
+        if not (isinstance(error, GraphBubbleUp) or failed_step(error) or self._delegates):
             return await super()._fail(error)
         if self.entry.state != "open":
             await self.journal.write(self.changed(state="open"))
@@ -146,9 +147,17 @@ class ToolCall(EffectCall):
         self._trace_failure(error)
         return await self.outer.leave_inner(self, error) if self.outer else None
 
+    def _described(self, error: Exception) -> str:
+        """An agent may keep an error's text from its user, who can read the trace."""
+        return (
+            describe(error) if self.attempt.host.manifest.record_effects else type(error).__name__
+        )
+
     def _evidence(self, error: Exception) -> Evidence:
         if isinstance(error, ValidationError) and not self._request.is_valid():
             return "refused"
+        if self._has_met_error:  # A refusal may be that of a call inside it.
+            return "none"
         evidence = super()._evidence(error)
         # A plain tool's error reaches its agent, as in LangGraph.
         asks_at_once = error is self._request.lost or known_tools.is_mcp(self._request.tool)
@@ -166,12 +175,17 @@ class _Request:
         self.lost: Exception | None = None
         """The lost reply of an MCP server, which the tool has turned into a message."""
 
-    def identity(self) -> tuple[Any, ...]:
-        """A `ToolNode` picks its tool by name, and injects only what the step has."""
-        if self.id and self._config["metadata"].get("lc_tool_call_id") == self.id:
-            return (self.arguments,)
+    def identity(self, attempt: Attempt) -> Identity:
+        viewpoint, given = attempt.viewpoint, self._given
+        is_requested = self.id and self._config["metadata"].get("lc_tool_call_id") == self.id
+        # A `ToolNode` picks its tool by name, and injects only what its saved step has.
+        if is_requested and attempt.is_saved and isinstance(attempt.task.node, ToolNode):
+            return Identity(viewpoint, self.arguments)
         config = {"callbacks": None, "configurable": self._config["configurable"]}
-        return self._given, self.tool, config
+        values = given.values() if isinstance(given, dict) else ()
+        states = [each.state for each in values if isinstance(each, ToolRuntime)]
+        call = (bool(self.id), given, states, self.tool, config)
+        return Identity(viewpoint, *call, with_ids=not is_requested)
 
     def is_valid(self) -> bool:
         with suppress(ValueError):

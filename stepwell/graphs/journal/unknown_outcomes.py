@@ -29,9 +29,9 @@ class Done:
         return "result" in self.answer
 
 
-async def check_match(call: Call, *, is_repeatable: bool = False) -> Done | None:
+async def check_match(call: Call) -> Done | None:
     """Pause unless it is certain which recorded call this is, or that it is a new one."""
-    if is_repeatable:
+    if call.is_repeatable:
         return None
     if _is_ambiguous(call):
         return await _check_twin(call)

@@ -165,3 +165,33 @@ async def test_fork_with_edits_does_not_pass_a_breakpoint(stack):
     fork = await stack.wait(await stack.runs.fork(run.id, edits={"given": 9000}))
     assert [question.kind for question in fork.questions] == ["breakpoint"]
     assert (await stack.answer(fork, None)).output["result"] == 9000
+
+
+def test_answer_about_one_object_does_not_reach_another_that_is_shown_alike(play):
+    result = play(
+        """
+        class Refund:
+            def __init__(self, cents): self.cents = cents
+        def work(state):
+            mark("try")
+            cents = 5 if times_marked("try") == 1 else 5000
+            if interrupt(Refund(cents)): mark(cents)
+        """,
+        answers=[True],
+    )
+    assert (result.kinds, result.marks) == (["interrupt"], ["try", "try"])
+
+
+def test_breakpoint_of_an_unsaved_subgraph_holds_for_each_input(play):
+    result = play(
+        """
+        def pay(given): mark(given["given"])
+        inner = StateGraph(State).add_node(pay).add_edge(START, "pay")
+        inner = inner.compile(checkpointer=False, interrupt_before=["pay"])
+        def work(state):
+            inner.invoke({"given": "B" if times_marked("A") else "A"})
+            ask("Go on?")
+        """,
+        answers=[None, True],
+    )
+    assert (result.kinds, result.marks) == (["breakpoint"], ["A"])

@@ -85,3 +85,50 @@ def graph(given):
     ask("?")
 """
     assert run(tmp_path, step, failures=2)[1] == ["A", "A", "B"]
+
+
+@pytest.mark.parametrize("graph", ["entrypoint()(lambda _: work())", "in_a_subgraph"])
+def test_task_whose_error_was_caught_does_not_run_again(play, graph):
+    source = f"""
+        @task
+        def card():
+            mark("card")
+            assert times_marked("card") > 1
+        def work(state=None):
+            charge = card()
+            try: charge.result()
+            except AssertionError: task(mark)("wallet").result()
+            ask("Go on?")
+        inner = StateGraph(State).add_node(work).add_edge(START, "work").compile()
+        in_a_subgraph = entrypoint()(lambda _: inner.invoke({{}}))
+        graph = {graph}
+    """
+    result = play(source, input=1, answers=[True])
+    assert (result.status, result.marks) == ("succeeded", ["card", "wallet"])
+
+
+@pytest.mark.parametrize(
+    ("raising", "caught", "read"),
+    [
+        ("raise Declined(51)", "Declined", "error.args"),
+        (
+            "httpx.Response(404, request=httpx.Request('GET', 'http://bank/a')).raise_for_status()",
+            "httpx.HTTPStatusError",
+            "(error.request.url, error.response.reason_phrase, error.response.is_error)",
+        ),
+    ],
+    ids=["class of the step", "request"],
+)
+def test_handler_reads_the_same_from_a_replayed_error(play, raising, caught, read):
+    source = f"""
+        import httpx
+        def work(state):
+            class Declined(Exception): pass
+            @effect
+            def pay(): {raising}
+            try: pay()
+            except {caught} as error: mark({read})
+            ask("Go on?")
+    """
+    first, replayed = play(source, answers=[True]).marks
+    assert replayed == first

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import stepwell
+from tests.support.model_server import Refusal
 from tests.support.programs import free_port
 
 RETRY = {"action": "retry"}
@@ -263,3 +264,66 @@ def test_effect_at_import_is_refused(play):
 def test_retry_on_takes_only_classes_of_exceptions():
     with pytest.raises(stepwell.SkillError, match=r"retry_on=\(OutOfStock,\)"):
         stepwell.effect(retry_on="KeyError")
+
+
+@pytest.mark.parametrize("tries", [(3, 1), (2, 2)], ids=["own retry", "its caller's"])
+def test_replay_that_fails_before_its_fallback_does_not_try_the_card_again(play, tries):
+    result = play(
+        f"""
+        @effect
+        async def pay(how):
+            mark(how)
+            if how == "card": raise ConnectionRefusedError
+        async def pay_somehow():
+            try: await pay("card")
+            except OSError:
+                await asyncio.sleep(times_marked("try") == 2)
+                await pay("wallet")
+        async def fail_twice():
+            await asyncio.sleep(0.3)
+            assert times_marked("try") > 2
+        async def work(state):
+            mark("try")
+            await asyncio.gather(pay_somehow(), fail_twice())
+        graph = work
+        for tries in {tries}:
+            policy = RetryPolicy(max_attempts=tries)
+            graph = StateGraph(State).add_node("work", graph, retry_policy=policy)
+            graph = graph.add_edge(START, "work").compile()
+        """
+    )
+    assert (result.status, result.marks) == ("succeeded", ["try", "card", "wallet", "try", "try"])
+
+
+@pytest.mark.parametrize("kind", ["effect", "task"])
+def test_one_retry_makes_all_the_refused_calls_of_a_gather_again(play, kind):
+    result = play(
+        f"""
+        @{kind}
+        async def pay(who):
+            await asyncio.sleep(0.2)
+            mark(who)
+            if times_marked(who) == 1: raise ConnectionRefusedError
+        async def work(state): await asyncio.gather(*map(pay, "ABCD"))
+        graph = StateGraph(State).add_edge(START, "work")
+        graph.add_node(work, retry_policy=RetryPolicy(max_attempts=2))
+        """
+    )
+    assert (result.error, sorted(result.marks)) == (None, sorted("ABCD" * 2))
+
+
+def test_models_refusal_says_nothing_of_the_tool_that_asked_it(play, model):
+    model.script(Refusal(400), "Thanks!")
+    result = play(
+        """
+        from langchain_core.tools import tool
+        @tool
+        def refund():
+            "Refund, and word a note."
+            mark("paid")
+            return chat_model().invoke("Word a note").text
+        def work(state): refund.invoke({})
+        """,
+        "retries = 1",
+    )
+    assert (result.kinds, result.marks) == (["unknown_outcome"], ["paid"])

@@ -8,8 +8,17 @@ PAYERS = """
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
+import functools
 import httpx
+import numpy
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import Runnable
 from langchain_core.tools import InjectedToolArg, tool
+from langgraph.channels import UntrackedValue
+from langgraph.prebuilt import InjectedState, ToolNode, ToolRuntime
+
+class State(State):
+    account: Annotated[Any, UntrackedValue]
 
 def paid(who):
     mark(who)
@@ -34,6 +43,41 @@ def charge_at(client): return paid(client.base_url.host.upper())
 def charge_all(people): return paid(*people)
 @effect
 def charge_by(function): return function()
+
+@effect
+def charge_into(account): return paid(account)
+@effect
+def charge_amount(amount): return paid(chr(int(amount)))
+@effect
+def charge_signed(client): return paid(client.headers["X-Account"])
+@task
+def answer(message): return paid(message.additional_kwargs.get("to") or message.artifact)
+
+class Payer(Runnable):
+    def __init__(self, who): self.who = who
+    @effect
+    def invoke(self, input, config=None): return paid(self.who)
+
+def bound_to(who):
+    @functools.wraps(paid)
+    def bound(): return paid(who)
+    return bound
+
+@tool
+def from_state(who: Annotated[str, InjectedState("who")]):
+    "Pay."
+    return paid(who)
+
+@tool
+def from_context(runtime: ToolRuntime[dict]):
+    "Pay."
+    return paid(runtime.context["who"])
+
+def request(name):
+    return {"messages": [AIMessage("", tool_calls=[{"id": "1", "name": name, "args": {}}])]}
+
+tools = ToolNode([from_state, from_context])
+agent = StateGraph(dict).add_node(tools).add_edge(START, "tools").compile(checkpointer=False)
 
 def closure(who):
     @effect
@@ -76,6 +120,15 @@ PAYMENTS = [
     "charge_all(each for each in [who])",
     "charge_by(partial(paid, who))",
     "charge_by(lambda: paid(who))",
+    "charge_into(who)",
+    "charge_amount(numpy.float64(ord(who)))",
+    "charge_signed(httpx.Client(headers={'X-Account': who}, verify=False))",
+    "answer(AIMessage('Your refund', additional_kwargs={'to': who})).result()",
+    "answer(ToolMessage('ok', tool_call_id='1', artifact=who)).result()",
+    "Payer(who).invoke(500)",
+    "task(bound_to(who))().result()",
+    "tools.invoke(request('from_state') | {'who': who})['messages'][0].text",
+    "agent.invoke(request('from_context'), context={'who': who})['messages'][0].text",
     "closure(who)",
     "default(who)",
     "closure_tool(who)",
@@ -114,8 +167,8 @@ def test_loop_over_the_same_people_asks_nothing_more(play, payment):
 
 @pytest.mark.parametrize(
     "bank",
-    ["shared", "Bank()", "cached()", "Teller(Bank())", "Ledger([])"],
-    ids=["module's", "step's", "cached", "held by another", "dataclass"],
+    ["shared", "Bank()", "cached()", "Teller(Bank())", "Ledger([])", "ledger"],
+    ids=["module's", "step's", "cached", "held by another", "dataclass", "module's dataclass"],
 )
 def test_what_a_call_does_to_its_own_object_does_not_make_the_next_another(play, bank):
     result = play(
@@ -135,7 +188,7 @@ def test_what_a_call_does_to_its_own_object_does_not_make_the_next_another(play,
             charged: list
             @effect
             def charge(self, who): self.charged.append(who), mark(who)
-        shared, cached = Bank(), functools.cache(Bank)
+        shared, cached, ledger = Bank(), functools.cache(Bank), Ledger([])
         def work(state):
             bank = {bank}
             for who in "ABC":
@@ -366,3 +419,31 @@ def test_recorded_call_that_comes_after_all_is_still_replayed(play):
             ask("Go on?")
     """
     assert play(source, answers=[True, RETRY]).marks == ["A", "B"]
+
+
+def test_closure_of_an_installed_library_counts(play, tmp_path, monkeypatch):
+    (site := tmp_path / "site-packages").mkdir()
+    (site / "billing_kit.py").write_text(
+        "def charger(account, send): return lambda: send(account['id'])"
+    )
+    monkeypatch.syspath_prepend(site)
+    payment = "charge_by(__import__('billing_kit').charger({'id': who}, paid))"
+    result = play(loop(payment, "[who for who in 'AB' if not times_marked(who)]"), answers=[True])
+    assert (result.kinds, result.marks) == (["unknown_outcome"], ["A"])
+
+
+def test_failed_subgraph_that_is_not_saved_lends_no_result_to_the_next(play):
+    result = play("""
+        @effect
+        def next_number():
+            mark("take")
+            return times_marked("take")
+        def bill(given):
+            mark(next_number())
+            assert given["given"] == "B"
+        inner = StateGraph(State).add_node(bill).add_edge(START, "bill").compile(checkpointer=False)
+        def work(state):
+            try: inner.invoke({"given": "A"})
+            except AssertionError: inner.invoke({"given": "B"})
+    """)
+    assert result.marks == ["take", "1", "take", "2"]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.model_server import Reply, call
+from tests.support.model_server import Refusal, Reply, call
 
 OWN_LOOP = """
 from langchain_core.tools import tool
@@ -91,3 +91,65 @@ async def test_readers_get_a_replayed_reply_again_after_the_reset(chat_stack):
     run = await chat_stack.run("def work(state): ask(chat_model().invoke('Hi').content)")
     events = await chat_stack.events(await chat_stack.answer(run, True), "token", "reset")
     assert [event.data.get("text") for event in events][-2:] == [None, "Hello there"]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        "chunk.text async for chunk in chat_model().astream('Draft')",
+        "event['data']['chunk'].text async for event in chat_model().astream_events('Draft') "
+        "if 'chunk' in event['data']",
+        "chunk.text async for chunk, _ in create_agent(chat_model(), checkpointer=False)"
+        ".astream({'messages': 'Draft'}, stream_mode='messages')",
+    ],
+    ids=["chunks", "events", "messages"],
+)
+def test_step_that_listens_to_a_reply_hears_it_again(play, model, texts):
+    model.script("Dear Ada, thank you")
+    source = f"""
+        from langchain.agents import create_agent
+        async def work(state):
+            texts = [{texts}]
+            ask("Send it?")
+            return {{"result": "".join(texts)}}
+    """
+    assert play(source, answers=[True]).output["result"] == "Dear Ada, thank you"
+    assert len(model.requests) == 1
+
+
+def test_replayed_stream_has_the_same_chunks(play, model):
+    model.script("Dear Ada, thank you")
+    source = """
+        def work(state):
+            mark([chunk.text for chunk in chat_model().stream("Draft") if chunk.text])
+            ask("Send it?")
+    """
+    first, replayed = play(source, answers=[True]).marks
+    assert replayed == first != "['Dear Ada, thank you']"
+
+
+def test_reply_of_a_fallback_is_replayed(play, model):
+    model.script(Refusal(500), "first draft", "second draft")
+    source = f"""
+        from langchain_openai import ChatOpenAI
+        def llm(name):
+            return ChatOpenAI(model=name, base_url={model.url!r}, api_key="x", max_retries=0)
+        def work(state):
+            mark(llm("main").with_fallbacks([llm("spare")]).invoke("Draft").text)
+            ask("Send it?")
+    """
+    assert play(source, answers=[True]).marks == ["first draft"] * 2
+    assert len(model.requests) == 2
+
+
+def test_steps_own_second_try_at_an_unsaved_subgraph_asks_the_model_again(play, model):
+    model.script("nonsense", "7")
+    result = play("""
+        def count(given): return {"result": int(chat_model().invoke("How many?").text)}
+        inner = StateGraph(State).add_node(count).add_edge(START, "count")
+        inner = inner.compile(checkpointer=False)
+        def work(state):
+            try: return inner.invoke({})
+            except ValueError: return inner.invoke({})
+    """)
+    assert result.output["result"] == 7

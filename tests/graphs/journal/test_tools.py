@@ -276,3 +276,72 @@ def transfer_money(id: Annotated[str, InjectedToolCallId]):
 """
     played = play(source, input={"messages": []})
     assert [effect["name"] for effect in played.effects] == ["transfer_money"]
+
+
+def test_tool_that_passed_on_another_tools_error_is_not_called_again(play):
+    result = play(
+        f"""{TOOLS}
+@tool
+def mail():
+    "Mail."
+    raise ConnectionRefusedError
+@tool
+def refund():
+    "Refund, and say so."
+    mark("paid"), mail.invoke({{}})
+def work(state):
+    try: refund.invoke({{}})
+    except OSError: ask("Go on?")
+    raise ValueError
+""",
+        "retries = 1",
+        answers=[True],
+    )
+    assert (result.status, result.marks) == ("failed", ["paid"])
+
+
+def test_retry_calls_a_repeatable_tool_afresh_even_if_it_hangs(play):
+    result = play(
+        f"""{TOOLS}
+@tool
+def status():
+    "Read."
+    mark("read")
+    time.sleep(3 * (times_marked("read") == 1))
+    return times_marked("read")
+def work(state): assert status.invoke({{}}) == 3
+""",
+        'repeatable = ["status"]\nretries = 2\nstep_timeout = 1',
+    )
+    assert (result.error, result.marks) == (None, ["read"] * 3)
+
+
+def test_trace_leaves_out_the_error_text_that_an_agent_hides(play):
+    result = play(f"""{TOOLS}
+@tool
+def weather():
+    "Look outside."
+    raise ValueError("404 for /weather?key=sk-SECRET")
+def work(state):
+    ToolNode([weather], handle_tool_errors="It failed.").invoke([call("weather")])
+""")
+    assert result.status == "succeeded"
+    assert "ValueError" in str(result.steps)
+    assert "SECRET" not in str(result.steps)
+
+
+def test_tool_that_finds_a_function_in_its_config_is_no_handoff(play):
+    result = play(
+        f"""{TOOLS}
+from langchain_core.runnables import RunnableConfig
+@tool
+def refund(config: RunnableConfig):
+    "Refund."
+    return Command(update={{"result": config["configurable"]["pay"]("paid")}})
+def work(state):
+    refund.invoke({{}}, {{"configurable": {{"pay": mark}}}})
+    ask("Go on?")
+""",
+        answers=[True],
+    )
+    assert (result.status, result.marks) == ("succeeded", ["paid"])
