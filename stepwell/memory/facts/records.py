@@ -25,6 +25,7 @@ MEMORIES = Schema(
         "place": "keyword",
         "speaker": "keyword",
         "source": "keyword",
+        "position": "integer",
         "from": "integer",
         "until": "integer",
         "expires": "integer",

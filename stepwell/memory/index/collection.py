@@ -48,7 +48,7 @@ class Collection:
 
     async def set_payload(self, where: Filter, payload: Mapping[str, Any]) -> None:
         """Set these top-level keys on every match, in one operation, and keep the others."""
-        await self._open()
+        await self._open(where)
         await self._backend.set_payload(self._name, where, dict(payload))
 
     async def delete(self, where: Filter) -> int:
@@ -71,7 +71,7 @@ class Collection:
         self, where: Filter, *, fields: Sequence[str] | None = None, start: str | None = None
     ) -> AsyncIterator[Point]:
         """Every match in order of id, from `start` on. `fields` narrows the payloads."""
-        await self._open()
+        await self._open(where)
         while True:
             rows, start = await self._backend.scroll(self._name, where, _READ_SLICE, start, fields)
             for row in rows:
@@ -81,12 +81,13 @@ class Collection:
             await _let_others_run()
 
     async def count(self, where: Filter) -> int:
-        await self._open()
+        await self._open(where)
         return await self._backend.count(self._name, where)
 
     async def distinct(self, field: str, where: Filter, *, limit: int) -> list[str]:
         """The commonest values, among the matches, of a field that is indexed as a keyword."""
-        await self._open()
+        self._schema.require_index(field, ("keyword", "tenant"))
+        await self._open(where)
         return await self._backend.distinct(self._name, field, where, limit)
 
     async def scores(
@@ -97,7 +98,7 @@ class Collection:
         How rare a word is gets judged within `corpus`, by default `where`, so that what one tenant
         stores never moves another's scores.
         """
-        await self._open(embedding=True)
+        await self._open(where, corpus, embedding=True)
         return await self._scores(
             query, await self._embedder.embed_query(query), where, depth, corpus
         )
@@ -109,7 +110,7 @@ class Collection:
 
         Empty if the point has been deleted meanwhile.
         """
-        await self._open(embedding=True)
+        await self._open(corpus, embedding=True)
         if (meaning := await self._backend.vector(self._name, point.id, self._dense)) is None:
             return {}
         return await self._scores(point.text or "", meaning, all_of(HasId(ids)), len(ids), corpus)
@@ -153,7 +154,7 @@ class Collection:
     async def _write(
         self, points: Sequence[Point], *, replace: bool, only_if: Filter | None
     ) -> None:
-        await self._open(embedding=any(point.text is not None for point in points))
+        await self._open(only_if, embedding=any(point.text is not None for point in points))
         for at in range(0, len(points), _WRITE_SLICE):
             some = points[at : at + _WRITE_SLICE]
             texts = [point.text for point in some if point.text is not None]
@@ -173,8 +174,13 @@ class Collection:
             payload[_WORDS] = point.words
         return Row(point.id, payload, vectors)
 
-    async def _open(self, *, embedding: bool = False) -> None:
-        """What needs no embedding, such as export and erasure, works with any embedder."""
+    async def _open(self, *filters: Filter | None, embedding: bool = False) -> None:
+        """Get ready for an operation that uses these filters.
+
+        What needs no embedding, such as export and erasure, works with any embedder.
+        """
+        for where in filter(None, filters):
+            self._schema.check(where)
         if self._label is None:
             ours = Label(self._embedder.name, self._dense)
             await self._backend.create(self._name, ours, self._embedder.dimensions)

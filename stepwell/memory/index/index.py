@@ -1,11 +1,11 @@
 """The collections of one deployment, and the embedder that they share."""
 
 from stepwell.config.settings import Settings
-from stepwell.memory.index.backend import Backend, Row
+from stepwell.memory.index.backend import WORDS, Backend, Row
 from stepwell.memory.index.collection import TEXT, Collection, vector_name
 from stepwell.memory.index.edge import EdgeBackend
 from stepwell.memory.index.embedder import Embedder
-from stepwell.memory.index.filters import Filter, HasVector, Missing
+from stepwell.memory.index.filters import Filter, HasVector
 from stepwell.memory.index.models import load_model
 from stepwell.memory.index.points import Schema
 
@@ -45,7 +45,9 @@ class Index:
             return 0
         vector = vector_name(embedder.name)
         await backend.add_vector(name, vector, embedder.dimensions)
-        pending = Filter(must_not=[Missing(TEXT), HasVector(vector)])
+        # Texts are found by their vectors, since a filter on the text would need an index of them.
+        has_text = [HasVector(label.vector), HasVector(WORDS)]
+        pending = Filter(any=has_text, must_not=[HasVector(vector)])
         rows, _ = await backend.scroll(name, pending, _REINDEX_SLICE, None, [TEXT])
         if rows:
             dense = await embedder.embed([row.payload[TEXT] for row in rows])

@@ -3,12 +3,18 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
+
+from stepwell.memory.index.filters import Condition, Equals, Filter, Missing, OneOf, Range
 
 FieldType = Literal["tenant", "keyword", "integer", "float", "bool"]
 """`tenant` is a keyword that nearly every query filters by, so that Qdrant can group by it."""
+
+# Which indexes Qdrant accepts for a match on each type of value, and for a range.
+_MATCHING = {str: ("keyword", "tenant"), int: ("integer",), bool: ("bool",)}
+_RANGING = ("integer", "float")
 
 
 @dataclass(frozen=True)
@@ -17,10 +23,33 @@ class Schema:
     """Lower-case letters and underscores, chosen by our code. Tenants share a collection."""
 
     indexes: Mapping[str, FieldType] = field(default_factory=dict)
-    """The payload fields that filters use. Other fields work too, by scanning."""
+    """The payload fields that filters may use. A collection gains those that it lacks."""
 
     typical_words: int = 100
     """The usual number of words in a point, by which BM25 judges one long or short."""
+
+    def check(self, condition: Condition) -> None:
+        """Raise if a field lacks the index that Qdrant's strict mode would demand.
+
+        Embedded Qdrant would scan instead, and the mistake would show only on a server.
+        """
+        match condition:
+            case Filter():
+                for part in (*condition.must, *condition.any, *condition.must_not):
+                    self.check(part)
+            case Equals(name, value) | OneOf(name, [value, *_]):
+                self.require_index(name, _MATCHING[type(value)])
+            case Range(name):
+                self.require_index(name, _RANGING)
+            case Missing(name) | OneOf(name):
+                self.require_index(name, get_args(FieldType))
+
+    def require_index(self, name: str, kinds: Sequence[str]) -> None:
+        if self.indexes.get(name) not in kinds:
+            raise ValueError(
+                f"A query on {self.name!r} uses {name!r}, which has no index for it. "
+                f"Add it to the schema as {' or '.join(kinds)}."
+            )
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,14 @@ from stepwell.memory.knowledge.messages import InCollection, Miss, MissesQuery, 
 
 log = structlog.get_logger()
 
-MISSES = Schema("knowledge_misses", {"tenant": "tenant", "user": "keyword", "at": "float"})
+MISSES = Schema(
+    "knowledge_misses",
+    {
+        "tenant": "tenant",
+        **dict.fromkeys(("user", "collection", "query", "sources"), "keyword"),
+        "at": "float",
+    },
+)
 
 _SAME_MEANING = 0.7
 _KEPT_CHARACTERS = 500

@@ -19,12 +19,16 @@ from stepwell.memory.index.points import Point, Schema, point_id
 from stepwell.memory.knowledge.access import Access
 from stepwell.memory.knowledge.messages import CollectionSummary, Entry, InCollection
 
-HEADS = Schema("knowledge_heads", {"space": "tenant", "collection_of": "keyword"})
+HEADS = Schema(
+    "knowledge_heads",
+    {"space": "tenant", "collection_of": "keyword", "owner": "keyword", "claim": "integer"},
+)
 CHUNKS = Schema(
     "knowledge_chunks",
     {
         "space": "tenant",
         **dict.fromkeys(("document", "digest", "readers", "facets", "own_facets"), "keyword"),
+        "stamp": "integer",
     },
 )
 

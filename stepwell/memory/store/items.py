@@ -14,7 +14,9 @@ from stepwell.memory.store.matching import matches
 from stepwell.memory.store.messages import Found, Get, InSpace, Put, Search
 from stepwell.memory.store.values import decode
 
-_ITEMS = Schema("items", {"owner": "tenant", "under": "keyword", "expires": "float"})
+_ITEMS = Schema(
+    "items", {"owner": "tenant", "under": "keyword", "expires": "float", "ttl": "float"}
+)
 
 
 class Items:

@@ -11,7 +11,9 @@ from stepwell.memory.index.filters import Equals, Filter, HasId, Missing, OneOf,
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema, point_id
 
-SCHEMA = Schema("notes", {"owner": "tenant", "tags": "keyword", "n": "integer", "at": "float"})
+SCHEMA = Schema(
+    "notes", {"owner": "tenant", "tags": "keyword", "n": "integer", "at": "float", "done": "bool"}
+)
 EVERYTHING = Filter()
 
 
@@ -76,6 +78,44 @@ async def test_filters_select_the_same_points_for_scroll_count_and_search(notes)
         assert await numbers(notes, where) == expected, where
         assert await notes.count(where) == len(expected), where
         assert sorted(await found(notes, "one two three", where)) == expected, where
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        Equals("undeclared", "a"),
+        OneOf("undeclared", []),
+        Missing("undeclared"),
+        Equals("at", 1),
+        Equals("n", True),
+        OneOf("n", ["1"]),
+        Range("tags", gt=0),
+    ],
+)
+@pytest.mark.parametrize("backend", ["edge"], indirect=True)
+async def test_a_filter_without_a_fitting_index_is_refused_even_where_it_would_work(
+    notes, condition
+):
+    where = Filter(any=[Equals("n", 1), Filter(must_not=[condition])])
+    for refused in (
+        numbers(notes, where),
+        notes.count(where),
+        notes.delete(where),
+        notes.set_payload(where, {"n": 2}),
+        notes.upsert([note(1)], only_if=where),
+        notes.distinct("tags", where, limit=1),
+        notes.scores("tea", where, depth=1),
+        notes.scores("tea", EVERYTHING, depth=1, corpus=where),
+        notes.likeness(note(1), [], corpus=where),
+    ):
+        with pytest.raises(ValueError, match=f"'notes' uses '{condition.field}'.*Add it"):
+            await refused
+
+
+async def test_an_index_that_is_declared_later_covers_the_older_points(index):
+    await index.collection(Schema("notes")).upsert([note(1, tags=["x"]), note(2), note(3)])
+    notes = index.collection(SCHEMA)
+    assert await numbers(notes, all_of(Range("n", lt=3), Missing("tags"))) == [2]
 
 
 async def test_scroll_and_delete_go_past_one_page(notes):
@@ -208,3 +248,10 @@ async def test_another_embedder_is_refused_until_the_collection_is_indexed_again
     assert (await found(moved, "sick dog"))[0] == 0
     assert len(await moved.scores("dog", EVERYTHING, depth=200)) == 97
     assert await moved.count(EVERYTHING) == 98
+
+
+async def test_texts_without_a_word_are_indexed_again_too(backend, embedder, notes):
+    await notes.upsert([note(1, "?!"), note(2, ""), note(3)])
+    other = with_another_embedder(backend, embedder)
+    assert [await other.reindex_some("notes") for _ in range(2)] == [2, 0]
+    assert sorted(await found(other.collection(SCHEMA), "?!")) == [1, 2]
