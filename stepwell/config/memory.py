@@ -15,7 +15,7 @@ class MemorySettings(BaseModel):
     """The secret that the memory service demands and its clients send. Required off loopback."""
 
     qdrant_url: str | None = None
-    """A Qdrant server for the memory service. Unset, it embeds Qdrant."""
+    """A Qdrant server, 1.19 or later, for the memory service. Unset, it embeds Qdrant."""
 
     qdrant_api_key: SecretStr | None = None
     """The key of the Qdrant server."""

@@ -88,9 +88,9 @@ def _service_router(index: Index, settings: Settings) -> APIRouter:
     async def ready() -> str:
         try:
             async with asyncio.timeout(_PROBE_SECONDS):
-                await index.embedders()
+                await index.ping()
         except (TimeoutError, UnavailableError):  # It may quote Qdrant, and anyone may ask this.
-            raise OutageError("Qdrant does not answer. `stepwell doctor` tests it.") from None
+            raise OutageError("Qdrant is away or unusable. `stepwell doctor` tests it.") from None
         return "ready"
 
     @router.get("/metrics")

@@ -68,27 +68,37 @@ def embedder():
     return Embedder(load_model(DEFAULT_EMBEDDER))
 
 
-_LOCAL_MODE = pytest.mark.filterwarnings("ignore:Payload indexes have no", "ignore:Local mode")
+@pytest.fixture
+def qdrant():
+    """The stand-in for a Qdrant server, as strict as Qdrant Cloud."""
+    from tests.support.qdrant_server import QdrantServer
+
+    with QdrantServer() as server:
+        yield server
+
+
+_LOCAL_MODE = pytest.mark.filterwarnings("ignore:Local mode")
 
 
 @pytest.fixture(params=["edge", pytest.param("client", marks=_LOCAL_MODE)])
 async def backend(request, tmp_path):
-    """Each back end in turn. qdrant-client runs in local mode without STEPWELL_TEST_QDRANT_URL."""
+    """Each back end in turn. Without STEPWELL_TEST_QDRANT_URL, the server is the stand-in."""
     if request.param == "edge":
         from stepwell.memory.index.edge import EdgeBackend
 
         backend = EdgeBackend(tmp_path / "index")
         yield backend
     else:
-        from qdrant_client import AsyncQdrantClient
-
         from stepwell.memory.index.server import ServerBackend
+        from stepwell.memory.index.server_client import connect
 
-        client = AsyncQdrantClient(os.environ.get("STEPWELL_TEST_QDRANT_URL", ":memory:"))
+        real = os.environ.get("STEPWELL_TEST_QDRANT_URL")
+        key = os.environ.get("STEPWELL_TEST_QDRANT_API_KEY") if real else None
+        client = connect(real or request.getfixturevalue("qdrant").url, key, patience=10)
         prefix = f"test-{os.urandom(4).hex()}"
         backend = ServerBackend(client, prefix)
         yield backend
-        for name in await backend.names():
+        for name in await backend.names() if real else ():
             await client.delete_collection(f"{prefix}.{name}")
     await backend.aclose()
 

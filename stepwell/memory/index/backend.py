@@ -66,7 +66,7 @@ class Backend(Protocol):
         """None if there is no such collection."""
 
     async def create(self, name: str, label: Label, dimensions: int) -> None:
-        """Does nothing if the collection exists."""
+        """One that exists keeps its label and points."""
 
     async def relabel(self, name: str, label: Label) -> None: ...
 
@@ -96,7 +96,7 @@ class Backend(Protocol):
     async def scroll(
         self, name: str, where: Filter, limit: int, start: str | None, fields: Sequence[str] | None
     ) -> tuple[list[Row], str | None]:
-        """A page in order of id, and the id at which the next one starts."""
+        """A page in order of id, perhaps short, and the id at which the next one starts."""
 
     async def count(self, name: str, where: Filter) -> int: ...
 

@@ -28,6 +28,10 @@ class Index:
         """A handle to keep. Qdrant is not touched until it is used."""
         return Collection(schema, self._backend, self.embedder)
 
+    async def ping(self) -> None:
+        """Raise unless Qdrant answers and takes our key, at the cost of one request."""
+        await self._backend.names()
+
     async def embedders(self) -> dict[str, str]:
         """The embedder of each collection."""
         labels = {name: await self._backend.label(name) for name in await self._backend.names()}
@@ -71,4 +75,6 @@ def _backend(settings: Settings) -> Backend:
     from stepwell.memory.index.server import ServerBackend  # qdrant-client is slow to import.
 
     key = settings.qdrant_api_key.get_secret_value() if settings.qdrant_api_key else None
-    return ServerBackend.at(settings.qdrant_url, key, settings.prefix)
+    return ServerBackend.at(
+        settings.qdrant_url, key, settings.prefix, patience=settings.outage_seconds
+    )
