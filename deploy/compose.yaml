@@ -66,7 +66,7 @@ services:
     environment:
       QDRANT__SERVICE__API_KEY: ${QDRANT_API_KEY:?see docs/deploy.md}
       QDRANT__TELEMETRY_DISABLED: "true"
-    volumes: ["qdrant:/qdrant/storage"]
+    volumes: ["qdrant:/qdrant/storage", "qdrant-snapshots:/qdrant/snapshots"]
     healthcheck:
       <<: *checks
       test: [CMD, bash, -c, ": > /dev/tcp/127.0.0.1/6333"]
@@ -119,4 +119,5 @@ services:
 volumes:
   redis:
   qdrant:
+  qdrant-snapshots:
   models:

@@ -52,6 +52,11 @@ def test_only_the_server_is_published_and_only_on_loopback(services):
     assert ports == [("server", "127.0.0.1")]
 
 
+def test_qdrant_keeps_its_data_and_its_snapshots_on_volumes(services):
+    kept = {it["target"] for it in services["qdrant"]["volumes"] if it.get("source")}
+    assert kept == {"/qdrant/storage", "/qdrant/snapshots"}
+
+
 def test_worker_has_time_to_hand_over_its_runs(services):
     minutes, seconds = re.fullmatch(
         r"(\d+)m(\d+)s", services["worker"]["stop_grace_period"]
@@ -69,9 +74,9 @@ def test_dockerfile_copies_exactly_what_dockerignore_lets_in():
 
 
 class Processes:
-    """The services, moved to free ports on loopback. Embedded Qdrant stands in for the server."""
+    """The services, moved to free ports on loopback. Qdrant is the tests' stand-in."""
 
-    def __init__(self, services, folder, cleanup):
+    def __init__(self, services, qdrant, folder, cleanup):
         self._folder, self._cleanup = folder, cleanup
         self.ports = {port: str(free_port()) for port in ("6379", "7700", "8123", "8124")}
         text = re.sub(
@@ -79,7 +84,9 @@ class Processes:
         )
         text = re.sub(rf'({"|".join(self.ports)})(?=["/])', lambda port: self.ports[port[1]], text)
         self._services = json.loads(text)
-        del self._services["memory"]["environment"]["STEPWELL_QDRANT_URL"]
+        self._services["memory"]["environment"]["STEPWELL_QDRANT_URL"] = qdrant.url
+        qdrant.api_key = services["qdrant"]["environment"]["QDRANT__SERVICE__API_KEY"]
+        qdrant.version = services["qdrant"]["image"].rpartition(":v")[2]
 
     def start_redis(self):
         program, *arguments = self._services["redis"]["command"]
@@ -114,7 +121,9 @@ class Processes:
                 await asyncio.sleep(0.3)  # Seldom, since each check starts a process.
 
 
-async def test_commands_of_the_compose_file_finish_a_run_through_the_sdk(services, tmp_path):
+async def test_commands_of_the_compose_file_finish_a_run_through_the_sdk(
+    services, qdrant, tmp_path
+):
     source = """
         async def work(state):
             await remember(state["given"])
@@ -122,7 +131,7 @@ async def test_commands_of_the_compose_file_finish_a_run_through_the_sdk(service
     """
     skill = write_skill(tmp_path / "tea", source, 'memory = "write"')
     with ExitStack() as cleanup:
-        processes = Processes(services, tmp_path, cleanup)
+        processes = Processes(services, qdrant, tmp_path, cleanup)
         assert not processes.is_healthy("redis") and not processes.is_healthy("worker")
         processes.start_redis()
         running = {"memory": processes.start("memory")}
