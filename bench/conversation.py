@@ -15,7 +15,7 @@ from contextlib import asynccontextmanager
 
 from langgraph_sdk import get_client
 
-from bench.deployment import Deployment, start_redis
+from bench.deployment import Deployment, in_memory
 from bench.footprint import bytes_by_kind, print_kinds
 from bench.load import against, output_of
 from bench.processes import Processes
@@ -70,7 +70,7 @@ async def main():
     )
     options = parser.parse_args()
     with Processes() as processes:
-        deployment = Deployment(processes, "chat", redis_url=start_redis(processes))
+        deployment = Deployment(processes, "chat", **in_memory(processes))
         deployment.start_worker()
         if options.stream is None:
             caller = by_client(deployment)

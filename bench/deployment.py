@@ -29,6 +29,11 @@ def start_redis(processes, *options):
     return f"redis://127.0.0.1:{port}/0"
 
 
+def in_memory(processes):
+    """Settings for a Redis that writes nothing to disk, so that only Stepwell's time is measured."""
+    return {"redis_url": start_redis(processes), "allow_unsafe_redis": True}
+
+
 class Deployment:
     """With `skills` from bench/skills. Without `redis_url`, on a Redis that fsyncs every write."""
 

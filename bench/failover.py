@@ -1,6 +1,6 @@
 """What a Sentinel failover costs under load: `python -m bench.failover`.
 
-Runs of three effects arrive at a steady rate for two workers, and a primary with two replicas is
+Runs of three effects arrive at a steady rate for two workers, and a primary with replicas is
 killed. With a lag, the replicas get none of its writes for that long first. Each effect leaves a
 line in a file, and every run whose submit was acknowledged is looked up at the end.
 """
@@ -16,7 +16,7 @@ import stepwell
 from bench.deployment import DURABLE, Deployment
 from bench.load import drive
 from bench.processes import Processes
-from tests.support.redis_groups import RedisSentinel, ask
+from tests.support.redis_groups import RedisSentinel, cut_links, mend_links
 
 WORKERS, EFFECTS = 2, 3
 SECONDS_BEFORE, SECONDS_AFTER, PATIENCE = 3, 3, 40
@@ -73,15 +73,10 @@ class Callers:
 async def fail_over(group, lag, callers):
     await asyncio.sleep(SECONDS_BEFORE)
     if lag:
-        # A frozen replica would still get everything, from its socket's buffer. So the link is
-        # cut, and a password that the primary does not have keeps it from coming back.
-        for replica in group.replicas:
-            ask(replica, "CONFIG", "SET", "masterauth", "lagging")
-        ask(group.primary, "CLIENT", "KILL", "TYPE", "replica")
+        cut_links(group.primary, group.replicas)
         await asyncio.sleep(lag)
     group.primary.kill()
-    for replica in group.replicas:
-        ask(replica, "CONFIG", "SET", "masterauth", "")
+    mend_links(group.replicas)
     killed = time.perf_counter()
     while not any(submitted > killed for submitted, _ in callers.spans):
         assert time.perf_counter() < killed + PATIENCE, "no run succeeded after the failover"
@@ -89,9 +84,12 @@ async def fail_over(group, lag, callers):
     await asyncio.sleep(SECONDS_AFTER)
 
 
-async def measure(replicas, lag, rate):
-    with Processes() as processes, RedisSentinel(processes.folder, *DURABLE) as group:
-        deployment = Deployment(processes, "ledger", redis_url=group.url, redis_replicas=replicas)
+async def measure(replicas, lag, rate, settings):
+    with (
+        Processes() as processes,
+        RedisSentinel(processes.folder, *DURABLE, replicas=replicas) as group,
+    ):
+        deployment = Deployment(processes, "ledger", redis_url=group.url, **settings)
         async with deployment.connect() as app:
             await deployment.start_workers(app, WORKERS)
             callers = Callers(app, processes.folder / "ledger")
@@ -122,15 +120,17 @@ def _listed(counts):
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicas", type=int, nargs="+", default=[0, 1], help="to wait for")
+    parser.add_argument("--replicas", type=int, nargs="+", default=[2, 1], help="of the primary")
+    parser.add_argument("--wait-for", type=int, help="STEPWELL_REDIS_REPLICAS, if not the default")
     parser.add_argument("--lags", type=float, nargs="+", default=[0, 1], help="seconds, below 5")
     parser.add_argument("--rate", type=float, default=25, help="runs a second")
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
+    settings = {} if options.wait_for is None else {"redis_replicas": options.wait_for}
     for _, replicas, lag in itertools.product(
         range(options.rounds), options.replicas, options.lags
     ):
-        await measure(replicas, lag, options.rate)
+        await measure(replicas, lag, options.rate, settings)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ import psutil
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
 
-from bench.deployment import Deployment, start_redis
+from bench.deployment import Deployment, in_memory
 from bench.footprint import bytes_by_kind, print_kinds
 from bench.processes import PATIENCE, Processes
 from stepwell.__main__ import main as stepwell_command
@@ -39,7 +39,7 @@ def work_without_journaling():
 
 class Side:
     def __init__(self, processes, *, is_journaled):
-        self.deployment = Deployment(processes, "agent", redis_url=start_redis(processes))
+        self.deployment = Deployment(processes, "agent", **in_memory(processes))
         self.is_journaled, self.redis, self.app = is_journaled, self.deployment.redis(), None
         command = (sys.executable, "-m", "stepwell" if is_journaled else "bench.journaling")
         worker = processes.start("worker", *command, "worker", variables=self.deployment.variables)

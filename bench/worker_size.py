@@ -9,7 +9,7 @@ from functools import partial
 
 import psutil
 
-from bench.deployment import Deployment, start_redis
+from bench.deployment import Deployment, in_memory
 from bench.load import against, count_through, drive
 from bench.processes import Processes
 
@@ -22,7 +22,7 @@ async def main():
     parser.add_argument("--runs", type=int, default=10_000)
     batch = max(1, parser.parse_args().runs // READINGS)
     with Processes() as processes:
-        deployment = Deployment(processes, "steps", redis_url=start_redis(processes))
+        deployment = Deployment(processes, "steps", **in_memory(processes))
         worker, sizes = psutil.Process(deployment.start_worker().pid), []
         async with deployment.connect() as app:
             for reading in range(1, READINGS + 1):

@@ -64,6 +64,7 @@ async def _serve(
     backend = tenant.backend
     configure_logging(backend.settings.log_level)
     await backend.database.execute("PING")  # A wrong URL is an error. A later outage is not.
+    await backend.database.check(for_new_work=True)
     if backend.settings.require_review:
         await backend.library.review(True)
     await publish_project(tenant)

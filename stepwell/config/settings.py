@@ -40,8 +40,11 @@ class Settings(
     redis_url: str | None = Field(None, repr=False)
     """The Redis that holds state and skills. Unset, one starts under `home`."""
 
-    redis_replicas: int = Field(0, ge=0)
-    """How many replicas must have a write before it counts, so that no failover loses it."""
+    redis_replicas: int | None = Field(None, ge=0)
+    """How many replicas must have a write before it counts. Unset, one if Redis has any."""
+
+    allow_unsafe_redis: bool = False
+    """Take runs on a Redis that could lose them: one that evicts, or keeps them only in RAM."""
 
     prefix: str = Field("stepwell", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
     """Starts every Redis key, so that deployments can share a Redis."""

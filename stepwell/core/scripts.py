@@ -21,6 +21,11 @@ class Script:
         return _expand(self.path, seen=set())
 
     @cached_property
+    def is_new_work(self) -> bool:
+        """Whether it has no flags, so that a full Redis refuses it. So does an unsafe one."""
+        return self.source.startswith("#!lua\n")
+
+    @cached_property
     def sha(self) -> str:
         return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 

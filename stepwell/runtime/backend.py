@@ -16,6 +16,7 @@ from stepwell.core.errors import ConflictError
 from stepwell.core.keys import Keyspace, decode
 from stepwell.core.local import redis_service
 from stepwell.core.loops import run_on
+from stepwell.core.wire.safety import Requirements
 from stepwell.memory.connection import MemoryConnection
 from stepwell.runtime.assistant import LiveSkills
 from stepwell.runtime.checkpoints.parts import known_parts
@@ -54,12 +55,14 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
     """Without a Redis URL this starts the embedded one, or attaches to it."""
     async with AsyncExitStack() as stack:
         url = settings.redis_url
+        requirements = Requirements.of(settings) if url else None
         if url is None:
             local = redis_service(settings)
             stack.callback(local.detach)
             url = f"unix://{await asyncio.to_thread(local.attach)}"
-        database = Database(url, patience=settings.outage_seconds, replicas=settings.redis_replicas)
+        database = Database(url, patience=settings.outage_seconds, requirements=requirements)
         stack.push_async_callback(database.aclose)
+        await database.check()
         memory = MemoryConnection(settings, patience=settings.outage_seconds)
         stack.push_async_callback(memory.aclose)
         backend = Backend(settings, database, memory)

@@ -89,6 +89,7 @@ class _Row(NamedTuple):
 async def create(
     tenant: Tenant, schedule_id: str, submission: Submission, timetable: Timetable
 ) -> Definition:
+    await tenant.backend.database.check(tenant.keys, for_new_work=True)
     now = await _now(tenant.backend.database)
     timetable.check(now)
     await (await _as_fired(tenant, submission)).resolve(tenant)

@@ -147,6 +147,8 @@ async def submit(
         # The skill may have changed since the key was first used.
         if claim and (first := await _claimed(tenant, claim)):
             return first
+        # An unsafe Redis has refused the skill too, and that is the cause to name.
+        await tenant.backend.database.check(tenant.keys, for_new_work=True)
         raise
     await tenant.backend.fleet.add_tenant(tenant.name)
     with _submit_span(tenant, version.name, run_id):

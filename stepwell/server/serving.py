@@ -39,6 +39,7 @@ class Server:
     @classmethod
     async def on(cls, backend: Backend, host: str, port: int) -> Self:
         """Connections are accepted from here on, and answered once `run` is called."""
+        await backend.database.check(for_new_work=True)
         if not await ApiKeys(backend).exist() and not is_loopback(host):
             raise InvalidInputError(
                 f"On {host or 'every address'}, other machines could read and start every run. "

@@ -4,11 +4,13 @@ from stepwell.client.doctor import check_memory, check_model, check_webhooks
 from stepwell.client.doctor.redis import check_redis
 from stepwell.config.settings import Settings
 from tests.support.programs import free_port
-from tests.support.redis_groups import SLOTS, RedisCluster, ask
+from tests.support.redis_groups import SLOTS, RedisCluster, RedisReplicas, ask, cut_links
 from tests.support.redis_server import RedisServer
 
 SAFE = ("--appendonly", "yes", "--appendfsync", "always")
+IN_MEMORY = ("--appendonly", "no")
 NO_CONFIG = ("--rename-command", "CONFIG", "")
+NO_PERMISSION = {"redis permissions": "failed"}
 
 
 async def findings(url, **settings):
@@ -22,15 +24,19 @@ async def findings(url, **settings):
     ("options", "expected"),
     [
         (SAFE, {}),
-        ((), {"redis persistence": "failed"}),
-        (("--appendonly", "yes"), {"redis fsync": "warning"}),
-        ((*SAFE, "--maxmemory-policy", "volatile-lru"), {"redis eviction": "failed"}),
+        (IN_MEMORY, {"redis persistence": "failed"}),
+        ((), {"redis fsync": "warning"}),
+        ((*SAFE, "--maxmemory-policy", "volatile-lru"), {"redis eviction": "warning"}),
         ((*SAFE, "--maxmemory", "1"), {"redis room": "failed"}),
         (
             (*SAFE, *NO_CONFIG, "--maxmemory-policy", "allkeys-lru"),
             {"redis fsync": "warning", "redis eviction": "failed"},
         ),
-        ((*SAFE, "--rename-command", "INFO", ""), {"redis": "warning"}),
+        ((*SAFE, "--rename-command", "INFO", ""), {"redis": "failed"}),
+        (
+            (*SAFE, "--user", "default", "on", "nopass", "~*", "resetchannels", "+@all"),
+            NO_PERMISSION,
+        ),
         ((*SAFE, "--rename-command", "EVAL", ""), {"redis": "failed"}),
     ],
 )
@@ -50,7 +56,7 @@ async def test_every_primary_of_a_cluster_is_checked_and_named(tmp_path):
         return [(x.name, x.detail.split(": ")[0]) for x in checks if x.status == "failed"]
 
     everywhere = ("redis persistence", "All 3 primaries")
-    with RedisCluster(tmp_path) as cluster:
+    with RedisCluster(tmp_path, *IN_MEMORY) as cluster:
         for node in cluster.nodes:
             ask(node, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
             assert await faults(cluster.url) == [
@@ -68,6 +74,14 @@ async def test_every_primary_of_a_cluster_is_checked_and_named(tmp_path):
 async def test_too_few_replicas_for_the_setting_are_found(tmp_path):
     with RedisServer(tmp_path, *SAFE) as server:
         assert await findings(server.url, redis_replicas=1) == {"redis replicas": "failed"}
+
+
+async def test_replica_that_writes_would_wait_for_in_vain_is_found(tmp_path):
+    with RedisReplicas(tmp_path, *SAFE) as group:
+        assert await findings(group.url) == {}
+        assert await findings(group.url, redis_replicas=0) == {"redis replicas": "warning"}
+        cut_links(group.primary, group.replicas)
+        assert await findings(group.url) == {"redis replicas": "failed"}
 
 
 @pytest.mark.parametrize(("secret", "status"), [(None, "warning"), ("a" * 32, "ok")])

@@ -5,12 +5,13 @@ from contextlib import aclosing
 import pytest
 from redis.crc import key_slot
 
+import stepwell
 from stepwell.core.database import Database
 from stepwell.core.errors import InvalidInputError, UnavailableError
 from stepwell.core.keys import Keyspace
 from stepwell.core.wire.address import Address, without_credentials
 from tests.support.deployment import tenant_of
-from tests.support.redis_groups import SLOTS, RedisCluster, RedisSentinel, ask
+from tests.support.redis_groups import RedisCluster, RedisSentinel, ask
 
 PAYS = """
 @effect
@@ -28,10 +29,6 @@ async def charge(state):
 def cluster(tmp_path_factory):
     with RedisCluster(tmp_path_factory.mktemp("nodes")) as cluster:
         yield cluster
-
-
-def node_of(cluster, keys):
-    return cluster.nodes[key_slot(keys.base.encode()) * 3 // SLOTS]
 
 
 def test_group_urls_name_their_servers_and_hide_their_passwords():
@@ -70,7 +67,7 @@ async def test_runs_of_tenants_on_every_node_pause_and_finish(cluster, own_stack
     stack.worker()
     skill = await stack.publish(PAYS)
     names = (f"tenant-{n}" for n in range(50))
-    by_node = {node_of(cluster, Keyspace.of_tenant("any", name)): name for name in names}
+    by_node = {cluster.node_of(Keyspace.of_tenant("any", name)): name for name in names}
     assert len(by_node) == 3
     for name in by_node.values():
         async with tenant_of(stack.cluster, name) as tenant:
@@ -82,7 +79,7 @@ async def test_runs_of_tenants_on_every_node_pause_and_finish(cluster, own_stack
 
 async def test_commands_wait_while_their_slot_moves_to_another_node(cluster):
     keys = Keyspace.of_tenant("moving", "acme")
-    slot, source = key_slot(keys.base.encode()), node_of(cluster, keys)
+    slot, source = key_slot(keys.base.encode()), cluster.node_of(keys)
     target = next(node for node in cluster.nodes if node is not source)
     source_id, target_id = (ask(node, "CLUSTER", "MYID") for node in (source, target))
     async with aclosing(Database(cluster.url, patience=60)) as database:
@@ -108,16 +105,16 @@ async def test_plain_url_of_a_cluster_node_names_the_right_scheme(cluster):
 
 async def test_write_counts_only_once_replicated_and_so_survives_a_failover(tmp_path, own_stack):
     with RedisSentinel(tmp_path) as group:
-        stack = await own_stack(redis_url=group.url, redis_replicas=1, outage_seconds=60)
+        stack = await own_stack(redis_url=group.url, outage_seconds=60)
         stack.worker()
         run = await stack.submit(PAYS)
         await stack.marked("paid")
 
         for replica in group.replicas:
             replica.process.send_signal(signal.SIGSTOP)
-        async with aclosing(Database(group.url, patience=0, replicas=1)) as impatient:
+        async with stepwell.connect(**stack.cluster.settings | {"outage_seconds": 0}) as impatient:
             with pytest.raises(UnavailableError, match="0 of the 1 replicas"):
-                await impatient.execute("SET", Keyspace.of_deployment("other").key("n"), 1)
+                await impatient.runs.submit(run.skill)
         for replica in group.replicas:
             replica.process.send_signal(signal.SIGCONT)
         await stack.runs.get(run.id)

@@ -16,11 +16,13 @@ class RedisServer:
             program or find_redis(),
             *([file] if file else []),
             *("--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""),
+            # Stepwell takes runs on it, and no test waits for the disk unless it asks to.
+            *(() if file else ("--appendonly", "yes", "--appendfsync", "no")),
             *options,
         ]
 
-    def start(self):
-        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+    def start(self, *options):
+        self.process = subprocess.Popen([*self._command, *options], stdout=subprocess.DEVNULL)
         wait_until(self._answers, "Redis to start")
 
     def kill(self):

@@ -1,12 +1,10 @@
 """Whether Redis will keep what it is given, and whether a worker serves it."""
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from typing import Any
 
 from redis.asyncio import Redis
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import NoPermissionError, RedisError, ResponseError
 
 from stepwell.client.doctor.findings import (
     ANSWER_SECONDS,
@@ -26,12 +24,17 @@ from stepwell.core.keys import Keyspace
 from stepwell.core.local import redis_service
 from stepwell.core.local.program import OLDEST_VERSION
 from stepwell.core.wire.address import Address, Server, without_credentials
+from stepwell.core.wire.safety import (
+    Info,
+    Inspector,
+    Requirements,
+    evicts_our_keys,
+    online_replicas,
+)
 from stepwell.core.wire.topology import Topology
 
 _NODE_SECONDS = 5
 _NEARLY_FULL = 0.8
-
-Info = Mapping[str, Any]
 
 
 async def check_redis(settings: Settings) -> list[Check]:
@@ -55,19 +58,21 @@ async def check_redis(settings: Settings) -> list[Check]:
     except TimeoutError:
         return [failed("redis", f"{place}: no answer in {ANSWER_SECONDS} seconds.", remedy)]
     except RedisError as error:
-        remedy = "Check that this is a Redis primary, and that its user may run scripts."
+        remedy = "Check that this is a primary of Redis or Valkey 7.0 or later, which runs scripts."
         return [failed("redis", f"{place}: {error}", remedy)]
     except StepwellError as error:
         return [failed("redis", cause_of(error), remedy)]
 
 
 async def _examine(database: Database, settings: Settings, place: str) -> list[Check]:
-    await database.execute("EVAL", "return 1", 1, Keyspace.of_deployment(settings.prefix).base)
+    await database.execute("EXISTS", Keyspace.of_deployment(settings.prefix).base)
     if (address := Address.of(database.url)).kind == "cluster":
         checks = await _examine_cluster(address, settings, place)
     else:
-        async with database.client() as client:
-            checks = await _examine_server(client, settings, place)
+        primary = await Topology(address).server_for(None)
+        checks = await _examine_server(address, primary, settings, place)
+    if any(check.name == "redis permissions" for check in checks):
+        return checks
     return [*checks, await _check_workers(database, settings.prefix)]
 
 
@@ -76,8 +81,8 @@ async def _examine_cluster(address: Address, settings: Settings, place: str) -> 
 
     async def examine(primary: Server) -> list[Check]:
         try:
-            async with address.client(primary) as client, asyncio.timeout(_NODE_SECONDS):
-                return await _examine_server(client, settings, place)
+            async with asyncio.timeout(_NODE_SECONDS):
+                return await _examine_server(address, primary, settings, place)
         except (RedisError, TimeoutError):
             return [failed("redis", "It does not answer.", "Start it, or promote its replica.")]
 
@@ -99,18 +104,28 @@ def _about(subject: str, check: Check) -> Check:
     return check.model_copy(update={"detail": f"{subject}: {check.detail}"})
 
 
-async def _examine_server(client: Redis, settings: Settings, place: str) -> list[Check]:
+async def _examine_server(
+    address: Address, server: Server, settings: Settings, place: str
+) -> list[Check]:
+    requirements, connection = Requirements.of(settings), address.connection(server)
     try:
-        info = await client.info()
-    except ResponseError:
-        detail = f"{place} answers, but forbids INFO, so its settings are unknown."
-        remedy = "Confirm that it has appendonly yes, appendfsync always and noeviction."
-        return [warning("redis", detail, remedy)]
-    checks = [_check_server(info, place), _check_persistence(info)]
-    if info.get("aof_enabled"):
-        checks.append(await _check_fsync(client))
-    if settings.redis_replicas:
-        checks.append(_check_replicas(info, settings.redis_replicas))
+        verdict = await Inspector(requirements, Topology(address)).inspect(server, connection)
+    except NoPermissionError as error:
+        return [failed("redis permissions", f"{place}: {error}.", f"Grant `{requirements.acl}`.")]
+    finally:
+        await connection.disconnect()
+    async with address.client(server) as client:
+        try:
+            info = await client.info()
+        except ResponseError:
+            detail = f"{place} answers, but forbids INFO, so its settings are unknown."
+            remedy = "Grant `+info`, or confirm its settings and set STEPWELL_ALLOW_UNSAFE_REDIS."
+            return [(failed if verdict.fault else warning)("redis", detail, remedy)]
+        checks = [_check_server(info, place), _check_persistence(info)]
+        if info.get("aof_enabled"):
+            checks.append(await _check_fsync(client))
+    if verdict.replicas or online_replicas(info):
+        checks.append(_check_replicas(info, verdict.replicas))
     return [*checks, _check_eviction(info), _check_room(info)]
 
 
@@ -135,9 +150,9 @@ def _check_persistence(info: Info) -> Check:
     if info.get("aof_enabled"):
         return ok(name, "appendonly yes")
     remedy = "Set `appendonly yes` and `appendfsync always`."
-    if info.get("connected_slaves"):
-        return warning(name, "appendonly no: a failover may lose the latest writes.", remedy)
-    return failed(name, "appendonly no: a crash loses runs, and may repeat effects.", remedy)
+    if online_replicas(info):
+        return warning(name, "appendonly no: only its replicas keep runs through a crash.", remedy)
+    return failed(name, "appendonly no, and no replica: a crash loses runs.", remedy)
 
 
 async def _check_fsync(client: Redis) -> Check:
@@ -158,13 +173,15 @@ async def _check_fsync(client: Redis) -> Check:
 
 
 def _check_replicas(info: Info, needed: int) -> Check:
-    name, connected = "redis replicas", info.get("connected_slaves", 0)
+    name, connected = "redis replicas", online_replicas(info)
     detail = f"{connected} connected, and each write waits for {needed}"
+    if not needed:
+        return warning(name, f"{detail}: a failover loses runs.", "Unset STEPWELL_REDIS_REPLICAS.")
     remedy = "Add a replica, or lower STEPWELL_REDIS_REPLICAS."
     if connected < needed:
         return failed(name, f"{detail}: no work goes on.", remedy)
     if connected == needed:
-        return warning(name, f"{detail}: work stops if any server is lost.", remedy)
+        return warning(name, f"{detail}: work stops while a replica is away.", remedy)
     return ok(name, detail)
 
 
@@ -173,8 +190,10 @@ def _check_eviction(info: Info) -> Check:
     policy = info.get("maxmemory_policy")
     if policy is None:
         return warning(name, "It does not report its maxmemory-policy.", remedy)
-    if policy != "noeviction":
+    if evicts_our_keys(info):
         return failed(name, f"maxmemory-policy {policy}: when full, it deletes state.", remedy)
+    if policy != "noeviction":
+        return warning(name, f"maxmemory-policy {policy}: when full, it ends sign-ins.", remedy)
     return ok(name, "maxmemory-policy noeviction")
 
 

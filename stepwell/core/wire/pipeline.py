@@ -6,16 +6,20 @@ fsync. redis-py's own pool would spend a connection, a write and a timer on each
 
 import asyncio
 import contextvars
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import hiredis
 from redis import exceptions
 from redis.asyncio import Connection
 
+from stepwell.core.wire.safety import Verdict
+
 Argument = bytes | str | int | float
+Inspect = Callable[[Connection], Awaitable[Verdict]]
 
 REPLY_SECONDS = 30
+_INSPECTION_SECONDS = 1
 _REPLICA_MILLISECONDS = 1000
 # WAIT covers only this connection's writes. With one of its own, it also covers what was read, and
 # the first try of a command that is sent again and finds its work done.
@@ -30,21 +34,42 @@ _pack: Callable[[Any], bytes] = hiredis.pack_command  # Its stub allows one argu
 class _Call(NamedTuple):
     packed: bytes
     key: str | None
+    is_new_work: bool
     reply: asyncio.Future[Any]
 
 
-class Pipeline:
-    """With `replicas`, no reply is passed on until that many have all that it rests on."""
+class _Batch(NamedTuple):
+    calls: list[_Call]
+    replicas: int
+    """How many must have it before its replies are passed on."""
 
-    def __init__(self, connect: Callable[[], Connection], replicas: int) -> None:
-        self._connect, self._replicas = connect, replicas
+
+class ReplicasAwayError(exceptions.RedisError):
+    """Too few replicas have confirmed a batch, which the primary may well have run."""
+
+
+class CannotWaitError(exceptions.RedisError):
+    """The server refuses WAIT."""
+
+
+class Pipeline:
+    """It inspects its server on connecting, and again each second while it is in use.
+
+    No reply is passed on until as many replicas as the verdict says have all that it rests on.
+    """
+
+    def __init__(self, connect: Callable[[], Connection], inspect: Inspect | None) -> None:
+        self._connect, self._inspect = connect, inspect
         self._loop = asyncio.get_running_loop()
         self._unsent: list[_Call] = []
         self._has_unsent = asyncio.Event()
         self._session: asyncio.Task[None] | None = None
 
-    def send(self, command: tuple[Argument, ...], key: str | None) -> asyncio.Future[Any]:
-        call = _Call(_pack(command), key, self._loop.create_future())
+    def send(
+        self, command: tuple[Argument, ...], key: str | None, is_new_work: bool
+    ) -> asyncio.Future[Any]:
+        """New work is not sent to a server that would lose it."""
+        call = _Call(_pack(command), key, is_new_work, self._loop.create_future())
         self._unsent.append(call)
         self._has_unsent.set()
         if self._session is None:
@@ -59,7 +84,7 @@ class Pipeline:
         """Until the connection fails, which fails every call that is under way."""
         connection = self._connect()
         unanswered: set[asyncio.Future[Any]] = set()
-        batches: asyncio.Queue[list[_Call]] = asyncio.Queue()
+        batches: asyncio.Queue[_Batch] = asyncio.Queue()
         failure: BaseException = exceptions.ConnectionError("the connection was closed")
         try:
             async with asyncio.timeout(REPLY_SECONDS):
@@ -81,54 +106,69 @@ class Pipeline:
     async def _write(
         self,
         connection: Connection,
-        batches: asyncio.Queue[list[_Call]],
+        batches: asyncio.Queue[_Batch],
         unanswered: set[asyncio.Future[Any]],
     ) -> None:
+        verdict, inspect_at = Verdict(), 0.0
         while await self._has_unsent.wait():
-            self._has_unsent.clear()
-            batch = [call for call in self._unsent if not call.reply.cancelled()]
-            self._unsent = []
-            unanswered.update(call.reply for call in batch)
+            if self._inspect and self._loop.time() >= inspect_at:
+                await batches.join()
+                async with asyncio.timeout(REPLY_SECONDS):
+                    verdict = await self._inspect(connection)
+                inspect_at = self._loop.time() + _INSPECTION_SECONDS
             if not connection.is_connected:  # redis-py would connect again, behind the reader.
                 raise exceptions.ConnectionError("the connection was lost")
-            packed = [call.packed for call in batch] + self._replication_check(batch)
-            batches.put_nowait(batch)
+            calls = self._take_unsent(verdict)
+            unanswered.update(call.reply for call in calls)
+            packed = [call.packed for call in calls]
+            key = next((call.key for call in calls if call.key), None)
+            replicas = verdict.replicas if key else 0
+            if replicas:
+                packed.append(_pack(("EVAL", _BARRIER, 1, f"{key}:barrier")))
+                packed.append(_pack(("WAIT", replicas, _REPLICA_MILLISECONDS)))
+            batches.put_nowait(_Batch(calls, replicas))
             await connection.send_packed_command(b"".join(packed), check_health=False)
-            if self._replicas:
+            if replicas:
                 # Redis runs nothing behind a WAIT, so further batches would each wait in turn.
                 await batches.join()
+
+    def _take_unsent(self, verdict: Verdict) -> list[_Call]:
+        self._has_unsent.clear()
+        calls, self._unsent = self._unsent, []
+        for call in calls if verdict.fault else ():
+            if call.is_new_work:
+                _settle(call.reply, verdict.fault)
+        return [call for call in calls if not call.reply.done()]
 
     async def _read(
         self,
         connection: Connection,
-        batches: asyncio.Queue[list[_Call]],
+        batches: asyncio.Queue[_Batch],
         unanswered: set[asyncio.Future[Any]],
     ) -> None:
         while True:
-            batch = await batches.get()
+            calls, replicas = await batches.get()
             async with asyncio.timeout(REPLY_SECONDS):
-                replies = [await _next_reply(connection) for _ in batch]
-                if self._replicas and _some_key(batch):
-                    replies = await self._once_replicated(connection, replies)
-            for call, reply in zip(batch, replies, strict=True):
+                replies = [await _next_reply(connection) for _ in calls]
+                if replicas and (failure := await _replication_failure(connection, replicas)):
+                    replies = [failure] * len(replies)
+            for call, reply in zip(calls, replies, strict=True):
                 unanswered.discard(call.reply)
                 _settle(call.reply, reply)
             batches.task_done()
 
-    def _replication_check(self, batch: list[_Call]) -> list[bytes]:
-        if not self._replicas or not (key := _some_key(batch)):
-            return []
-        barrier = ("EVAL", _BARRIER, 1, f"{key}:barrier")
-        wait = ("WAIT", self._replicas, _REPLICA_MILLISECONDS)
-        return [_pack(barrier), _pack(wait)]
 
-    async def _once_replicated(self, connection: Connection, replies: list[Any]) -> list[Any]:
-        barrier, count = await _next_reply(connection), await _next_reply(connection)
-        refusal = next((each for each in (barrier, count) if isinstance(each, Exception)), None)
-        if refusal is None and count >= self._replicas:
-            return replies
-        shortage = f"{count} of the {self._replicas} replicas in STEPWELL_REDIS_REPLICAS answer"
-        return [refusal or exceptions.TimeoutError(shortage)] * len(replies)
+async def _replication_failure(connection: Connection, needed: int) -> Exception | None:
+    barrier, count = await _next_reply(connection), await _next_reply(connection)
+    if isinstance(barrier, Exception):
+        return barrier
+    if isinstance(count, exceptions.NoPermissionError) or str(count).startswith("unknown command"):
+        return CannotWaitError(str(count))
+    if isinstance(count, Exception):
+        return count
+    if count < needed:
+        return ReplicasAwayError(f"{count} of the {needed} replicas that a write waits for answer")
+    return None
 
 
 async def _next_reply(connection: Connection) -> Any:
@@ -136,10 +176,6 @@ async def _next_reply(connection: Connection) -> Any:
         return await connection.read_response()
     except exceptions.ResponseError as refusal:
         return refusal
-
-
-def _some_key(batch: list[_Call]) -> str | None:
-    return next((call.key for call in batch if call.key), None)
 
 
 def _settle(reply: asyncio.Future[Any], outcome: Any) -> None:

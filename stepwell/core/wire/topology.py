@@ -1,54 +1,84 @@
-"""Which server holds a key now."""
+"""Which server holds a key now, and whether a replica stands behind it."""
 
 import asyncio
-from typing import Any
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from redis import exceptions
+from redis.asyncio import Connection
 from redis.crc import key_slot
 
 from stepwell.core.wire.address import Address, Server
 
+T = TypeVar("T")
+
 _ASK_SECONDS = 2
+_FRESH_SECONDS = 0.05
+
+
+async def ask(connection: Connection, *command: str | int) -> Any:
+    """One command, on a connection that has nothing else under way."""
+    await connection.send_command(*command)
+    return await connection.read_response()
 
 
 class Topology:
-    """It asks when it is first needed, and again after `forget`."""
+    """It asks when it is first needed, and again at each `refresh`."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
         self._known = list(address.seeds)
         self._owners: list[tuple[int, Server]] = []
         """Each range's last slot and its primary, in order."""
+        self._fresh_until = 0.0
 
-    def forget(self) -> None:
-        self._owners = []
+    @property
+    def is_managed(self) -> bool:
+        """Whether sentinels or a Cluster choose the primary."""
+        return self._address.kind != "single"
 
     async def server_for(self, key: str | None) -> Server:
-        if self._address.kind == "single":
+        if not self.is_managed:
             return self._known[0]
-        owners = self._owners = self._owners or await self._discover()
+        if not self._owners:
+            await self.refresh()
         slot = key_slot(key.encode()) if key else 0
-        return next((server for last, server in owners if slot <= last), owners[-1][1])
+        return next((server for last, server in self._owners if slot <= last), self._owners[-1][1])
+
+    async def refresh(self) -> None:
+        """For a caller whose server failed. The others go on by what is known."""
+        if self.is_managed and time.monotonic() >= self._fresh_until:
+            question = self._ask_node if self._address.kind == "cluster" else self._ask_sentinel
+            self._owners = await self._first_answer(question)
+            self._fresh_until = time.monotonic() + _FRESH_SECONDS
 
     async def primaries(self) -> list[Server]:
         """Of a Cluster, or the one that sentinels name."""
-        return sorted({server for _, server in await self._discover()})
+        await self.refresh()
+        return sorted({server for _, server in self._owners})
 
-    async def _discover(self) -> list[tuple[int, Server]]:
-        ask = self._ask_node if self._address.kind == "cluster" else self._ask_sentinel
+    async def has_replicas(self, primary: Server) -> bool:
+        """Whether the Cluster or the sentinels know of one, be it connected or away."""
+        if self._address.kind == "cluster":
+            return await self._ask_node_of_replicas(primary)
+        return await self._first_answer(partial(self._ask_sentinel_of_replicas, primary))
+
+    async def _first_answer(self, question: Callable[[Server], Awaitable[T]]) -> T:
         cause: object = None
         for informant in list(self._known):
             try:
                 async with asyncio.timeout(_ASK_SECONDS):
-                    owners = await ask(informant)
-            except exceptions.AuthenticationError:
+                    answer = await question(informant)
+            except (exceptions.AuthenticationError, exceptions.NoPermissionError):
                 raise
             except (exceptions.RedisError, TimeoutError) as error:
                 cause = error
             else:
                 # Whoever answered is asked first the next time.
                 self._known = list(dict.fromkeys([informant, *self._known]))
-                return owners
+                return answer
         raise exceptions.ConnectionError(f"no server says where the data is: {cause}")
 
     async def _ask_node(self, node: Server) -> list[tuple[int, Server]]:
@@ -65,8 +95,7 @@ class Topology:
 
     async def _ask_sentinel(self, sentinel: Server) -> list[tuple[int, Server]]:
         service = self._address.service
-        login = {"username": None, "password": self._address.sentinel_password, "db": 0}
-        found = await self._ask(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", service, **login)
+        found = await self._sentinel(sentinel, "GET-MASTER-ADDR-BY-NAME")
         if not found:
             raise exceptions.ConnectionError(f"the sentinels know no primary named {service!r}")
         primary = found[0].decode(), int(found[1])
@@ -74,10 +103,29 @@ class Topology:
             raise exceptions.ConnectionError("the primary is being replaced")
         return [(0, primary)]
 
+    async def _ask_node_of_replicas(self, primary: Server) -> bool:
+        """A former primary that is still down is listed as a primary, so it does not count."""
+        listing = await self._ask(primary, "CLUSTER", "NODES")
+        nodes = [line.split() for line in listing.decode().splitlines()]
+        own_id = next(id for id, _, flags, *_ in nodes if "myself" in flags)
+        return any(follows == own_id for _, _, _, follows, *_ in nodes)
+
+    async def _ask_sentinel_of_replicas(self, primary: Server, sentinel: Server) -> bool:
+        """A former primary that is still down is listed as a replica, but of no port."""
+        listed = await self._sentinel(sentinel, "REPLICAS")
+        replicas = (dict(zip(each[::2], each[1::2], strict=True)) for each in listed)
+        if any(replica[b"master-port"] != b"0" for replica in replicas):
+            return True
+        # If its last replica has just been promoted, it must not go on alone.
+        return await self._ask_sentinel(sentinel) != [(0, primary)]
+
+    async def _sentinel(self, sentinel: Server, question: str) -> Any:
+        login = {"username": None, "password": self._address.sentinel_password, "db": 0}
+        return await self._ask(sentinel, "SENTINEL", question, self._address.service, **login)
+
     async def _ask(self, server: Server, *command: str, **overrides: Any) -> Any:
         connection = self._address.connection(server, **overrides)
         try:
-            await connection.send_command(*command)
-            return await connection.read_response()
+            return await ask(connection, *command)
         finally:
             await connection.disconnect(nowait=True)

@@ -43,5 +43,5 @@ if ARGV[6] ~= '' then change('tally', ARGV[6]) end
 if has_progressed then change('crashes', '0') end
 redis.call('HSET', run, unpack(changes))
 redis.call('RPUSH', run .. ':events', unpack(records))
-redis.call('PUBLISH', run .. ':events', '')
+redis.pcall('PUBLISH', run .. ':events', '')
 return {'ok', {}}

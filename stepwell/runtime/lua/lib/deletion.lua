@@ -13,7 +13,7 @@ local function delete_thread_record(thread)
   end
   redis.call('UNLINK', thread_key(thread), thread_key(thread, 'line'), thread_key(thread, 'discards'),
              unpack(checkpoint_keys(thread)))
-  redis.call('PUBLISH', thread_key(thread), '')
+  redis.pcall('PUBLISH', thread_key(thread), '')
 end
 
 -- A thread goes with its last run, unless it has an expiry of its own still to come.
@@ -33,7 +33,7 @@ local function delete_run(run)
   end
   for _, part in ipairs(RUN_PARTS) do redis.call('UNLINK', key(run, part)) end
   redis.call('DEL', key(run))
-  redis.call('PUBLISH', key(run), '')
+  redis.pcall('PUBLISH', key(run), '')
   loaded[run.id] = nil
   if redis.call('EXISTS', thread_key(run.thread, 'runs')) == 0
       and not redis.call('ZSCORE', base .. 'threads:due', run.thread) then

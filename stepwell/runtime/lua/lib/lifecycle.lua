@@ -89,12 +89,12 @@ local function leave_thread(run)
   redis.call('LREM', line, 1, run.id)
   touch_thread(run.thread)
   redis.call('ZADD', base .. 'ended', now, run.id)
-  redis.call('PUBLISH', key(run), '')
+  redis.pcall('PUBLISH', key(run), '')
   look_at(run, run.temporary and now + TEMPORARY_MS)
   local following = was_next and redis.call('LINDEX', line, 0)
   if following then
     wake(load(following))
-    redis.call('PUBLISH', thread_key(run.thread), '')
+    redis.pcall('PUBLISH', thread_key(run.thread), '')
   end
 end
 
@@ -114,7 +114,7 @@ end
 
 local function cancel(run, reason)
   if not ENDED[run.status] then
-    if run.holder then redis.call('PUBLISH', run.channel, run.holder) end
+    if run.holder then redis.pcall('PUBLISH', run.channel, run.holder) end
     conclude(run, 'cancelled', {reason = reason})
   end
   -- A child that has failed may have left children of its own running.
@@ -161,6 +161,6 @@ local function create(fields, request)
   redis.call('HSET', thread_key(run.thread), 'skill', run.skill, 'assistant', run.assistant or '')
   touch_thread(run.thread)
   redis.call('RPUSH', thread_key(run.thread, 'line'), run.id)
-  redis.call('PUBLISH', thread_key(run.thread), '')
+  redis.pcall('PUBLISH', thread_key(run.thread), '')
   return run
 end

@@ -5,6 +5,7 @@
 --include record.lua
 --include stretches.lua
 -- Reading and changing one run. docs/storage.md lists its keys.
+-- PUBLISH goes through pcall: listeners look again anyway, and a refusal must not cut a change in two.
 
 local base = KEYS[1]
 local FORMAT = '2'
@@ -62,7 +63,7 @@ end
 local function log(run, header, payload)
   header.at = now
   redis.call('RPUSH', key(run, 'events'), record(header, payload))
-  redis.call('PUBLISH', key(run, 'events'), '')
+  redis.pcall('PUBLISH', key(run, 'events'), '')
 end
 
 local function waiting_on(run)
@@ -83,7 +84,7 @@ local function tell_ancestors(run, command, asker)
     local had_stopped = has_stopped(ancestor)
     redis.call(command, key(ancestor, 'asking'), asker or run.id)
     if had_stopped and not has_stopped(ancestor) then begin_stretch(ancestor, {}) end
-    redis.call('PUBLISH', key(ancestor), '')
+    redis.pcall('PUBLISH', key(ancestor), '')
     ancestor = ancestor.parent and load(ancestor.parent)
   end
 end
@@ -92,7 +93,7 @@ end
 local function list_as_asking(run, asks)
   local index = base .. 'runs:asking'
   if asks then redis.call('ZADD', index, run.order, run.id) else redis.call('ZREM', index, run.id) end
-  redis.call('PUBLISH', index, run.user or '')
+  redis.pcall('PUBLISH', index, run.user or '')
 end
 
 local function set_status(run, status, details)
@@ -110,7 +111,7 @@ local function set_status(run, status, details)
   details.type, details.status = 'status', status
   log(run, details)
   -- That channel is for those who wait for a stop, and would each read the run in vain.
-  if status ~= 'running' then redis.call('PUBLISH', key(run), '') end
+  if status ~= 'running' then redis.pcall('PUBLISH', key(run), '') end
 end
 
 -- When the reconciler must next look at a run: its lease, delay, deadline or missing message.

@@ -23,6 +23,6 @@ local function begin_stretch(run, header, options)
   header.id = header.id or as_uuid(run.id .. ' ' .. header.start .. ' ' .. micros)
   header.at, header.after, header.stopped = now, run.status, tonumber(run.updated)
   redis.call('HSET', stretch_index(run.thread), header.id, run.id)
-  redis.call('PUBLISH', KEYS[1] .. 'thread:' .. run.thread, '')
+  redis.pcall('PUBLISH', KEYS[1] .. 'thread:' .. run.thread, '')
   return redis.call('RPUSH', stretches_key(run), cjson.encode(header) .. '\n' .. (options or ''))
 end
