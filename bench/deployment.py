@@ -30,7 +30,7 @@ def start_redis(processes, *options):
 
 
 def in_memory(processes):
-    """Settings for a Redis that writes nothing to disk, so that only Stepwell's time is measured."""
+    """Settings for a Redis that writes nothing to disk, where that time is not wanted."""
     return {"redis_url": start_redis(processes), "allow_unsafe_redis": True}
 
 

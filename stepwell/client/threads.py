@@ -4,7 +4,7 @@ import builtins
 from contextlib import suppress
 
 from stepwell.core.errors import NotFoundError
-from stepwell.runtime import reading, threads
+from stepwell.runtime import reading, thread_search, threads
 from stepwell.runtime.arguments import checked_count, optional_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Checkpoint, Thread
@@ -35,10 +35,10 @@ class Threads:
         from stepwell.runtime.history import checkpoints
 
         count = checked_count(limit, "limit", least=1)
-        await self.get(thread_id)
+        version = (await thread_search.read(self._tenant, thread_id)).version
         async for newest in reading.find(self._tenant, {"thread": thread_id}, needed=1):
-            return await checkpoints(self._tenant, newest, count)
-        return []
+            return await checkpoints(self._tenant, thread_id, newest.version, newest.id, count)
+        return await checkpoints(self._tenant, thread_id, version, None, count) if version else []
 
     async def delete(self, thread_id: str) -> None:
         """Cancel its runs, then delete them with its state. Memories stay."""

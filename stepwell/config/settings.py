@@ -62,7 +62,10 @@ class Settings(
     """How many workers may die on one step before its run fails."""
 
     retention_days: float = Field(30, gt=0, le=36_600)
-    """How long ended runs and idle threads are kept."""
+    """How long ended runs, and the old checkpoints of idle threads, are kept."""
+
+    thread_retention_days: float | None = Field(None, gt=0, le=36_600)
+    """How long a named thread without a ttl may idle. Unset, its latest state stays for good."""
 
     outage_seconds: float = Field(10, ge=0)
     """How long a client waits for a service to come back. Workers wait for good."""

@@ -85,7 +85,7 @@ class Database:
         One that is away is not waited for, since each connection is inspected anyway.
         """
         if self._requirements is None:
-            return
+            return None
         pipelines = self._pipelines.get(running_loop())
         if pipelines is None:
             return await run_on(self.loop, self.check(keys, for_new_work=for_new_work))
@@ -134,13 +134,18 @@ class Database:
         pipelines = self._pipelines.get(running_loop())
         if pipelines is None:
             return await run_on(self.loop, self._execute(command, key, is_new_work))
-        deadline, pause, server, awaited = None, 0.0, None, set()
+        deadline, pause, server = None, 0.0, None
+        awaited: set[Server | None] = set()
         while True:
             try:
                 if deadline is not None:
                     await self._topology.refresh()
                 server = await self._topology.server_for(key or self._home)
                 reply = await self._pipeline(pipelines, server).send(command, key, is_new_work)
+            except exceptions.NoScriptError:  # The first thing that a restarted Redis says.
+                if deadline is not None:
+                    self._note_recovery(awaited)
+                raise
             except exceptions.RedisError as error:
                 self._raise_unless_outage(error)
                 # A connection may have died while idle, so the first failure proves nothing.

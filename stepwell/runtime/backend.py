@@ -70,6 +70,15 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
         yield backend
 
 
+def in_plain_words(script_error: str) -> str:
+    if not script_error.startswith("RUNFORMAT"):
+        return script_error
+    return (
+        f"A run is stored in format {script_error.split()[1]}, which a newer Stepwell wrote. "
+        "Upgrade this one."
+    )
+
+
 class Reply(NamedTuple):
     outcome: str
     detail: Any
@@ -100,10 +109,7 @@ class Tenant:
         except ResponseError as error:
             if not str(error).startswith("RUNFORMAT"):
                 raise
-            raise ConflictError(
-                f"A run is stored in format {str(error).split()[1]}, which a newer Stepwell wrote. "
-                "Upgrade this one."
-            ) from None
+            raise ConflictError(in_plain_words(str(error))) from None
         if ready:
             sending = self.backend.queue.send(map(self._wakeup, ready))
             await run_on(self.backend.database.loop, sending)

@@ -21,8 +21,10 @@ from stepwell.skills.names import short
 from stepwell.skills.version import SkillVersion
 
 
-async def checkpoints(tenant: Tenant, newest_run: Run, limit: int) -> list[Checkpoint]:
-    async with _viewing(tenant, newest_run, newest_run.version) as view:
+async def checkpoints(
+    tenant: Tenant, thread: str, version: str, newest_run: str | None, limit: int
+) -> list[Checkpoint]:
+    async with viewing(tenant, thread, version, newest_run) as view:
         return [
             Checkpoint(
                 id=checkpoint_id(state),

@@ -4,6 +4,7 @@ import base64
 from dataclasses import MISSING, fields
 from typing import Any
 
+from stepwell.core.keys import encode
 from stepwell.graphs.host import Entry
 from stepwell.runtime import reading
 from stepwell.runtime.backend import Tenant
@@ -33,11 +34,12 @@ async def of_run(tenant: Tenant, thread: str, run: str) -> list[Entry]:
 
 
 async def of_stopped_runs(tenant: Tenant, thread: str, before: str | None = None) -> list[Entry]:
-    """Of a thread's latest runs, back to the last one that succeeded."""
+    """Of a thread's latest runs, expired or not, back to the last one that succeeded."""
     entries: list[Entry] = []
     left = _STOPPED_RUNS
     async for run in reading.find(tenant, {"thread": thread}, before, with_output=False):
         if run.status == "succeeded" or (left := left - 1) < 0:
-            break
+            return entries
         entries += await of_run(tenant, thread, run.id)
-    return entries
+    _, of_expired = await tenant.call("read_journals", encode(thread))
+    return entries + [await unpack(tenant, thread, each) for each in of_expired]

@@ -137,17 +137,29 @@ async def delete(tenant: Tenant, schedule_id: str) -> bool:
 
 
 async def fire_due(tenant: Tenant, now: int) -> None:
-    """Firings that were missed while no worker ran are made up for by one."""
+    """Firings that were missed while no worker ran are made up for by one.
+
+    A schedule that cannot be read stays due, and its error is raised once the others have fired.
+    """
+    failures = []
     async for row in _due(tenant.backend.database, tenant.keys, now):
-        old = await _opened(tenant, row)
-        run_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{tenant.keys.key(old.id)}:{old.due}"))
-        new = replace(old, due=old.timetable.next_after(now), last_run=run_id, last_error=None)
         try:
-            await submit(tenant, await _as_fired(tenant, old.submission), run_id=run_id)
-        except (ConflictError, InvalidInputError, NotFoundError) as error:
-            log.warning("schedule submitted no run", schedule=old.id, error=str(error))
-            new = replace(new, last_run=None, last_error=str(error))
-        await _store(tenant, new)
+            await _fire(tenant, await _opened(tenant, row), now)
+        except Exception as error:  # noqa: BLE001 - raised below
+            failures.append(error)
+    if failures:
+        raise failures[0]
+
+
+async def _fire(tenant: Tenant, old: Definition, now: int) -> None:
+    run_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{tenant.keys.key(old.id)}:{old.due}"))
+    new = replace(old, due=old.timetable.next_after(now), last_run=run_id, last_error=None)
+    try:
+        await submit(tenant, await _as_fired(tenant, old.submission), run_id=run_id)
+    except (ConflictError, InvalidInputError, NotFoundError) as error:
+        log.warning("schedule submitted no run", schedule=old.id, error=str(error))
+        new = replace(new, last_run=None, last_error=str(error))
+    await _store(tenant, new)
 
 
 async def skip_missed(database: Database, keys: Keyspace) -> None:

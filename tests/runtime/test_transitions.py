@@ -246,7 +246,7 @@ class Transitions(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([0, LEASE, WAIT, RETENTION]))
     def pass_time(self, seconds):
         self.model.now += seconds
-        self.call("reconcile", 1, MAX_CRASHES, "error", RETENTION * 1000, 1000)
+        self.call("reconcile", 2**50, MAX_CRASHES, "error", RETENTION * 1000, 1000)
         self.model.reconcile()
 
     @rule()

@@ -10,7 +10,7 @@ from tests.support.programs import free_port, wait_until
 
 class RedisServer:
     def __init__(self, folder, *options, program=None, file=None):
-        self.port = port = free_port()
+        self.folder, self.port = folder, (port := free_port())
         self.url = f"redis://127.0.0.1:{port}/0"
         self._command = [
             program or find_redis(),

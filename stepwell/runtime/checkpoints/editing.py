@@ -34,6 +34,15 @@ async def prune(thread: Thread, strategy: str) -> None:
     await thread.remove(lineage, (lineage.records.keys() - latest - needed) | abandoned)
 
 
+async def drop_history(thread: Thread, *, has_journals: bool) -> None:
+    """Keep only what the next run starts from. Unlike `prune`, it drops finished subgraphs."""
+    lineage = await thread.lineage()
+    if (found := await thread.read("", None)) is None:
+        return
+    kept = lineage.state_at(found[0].place, with_edits=has_journals)
+    await thread.remove(lineage, (lineage.records.keys() | (await thread.orphans()).keys()) - kept)
+
+
 async def delete_runs(thread: Thread, runs: Collection[str]) -> None:
     def chosen(run: object) -> bool:
         return run is not None and str(run) in runs

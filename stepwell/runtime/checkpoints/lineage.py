@@ -35,6 +35,25 @@ class Lineage:
             yield ancestor.place
             missing -= ancestor.values.keys()
 
+    def state_at(self, root: Place, *, with_edits: bool) -> set[Place]:
+        """A root checkpoint, those of the subgraphs that go on from it, and what they rest on.
+
+        `with_edits` adds the checkpoints back to the last that a run wrote, whose steps a journal
+        may name.
+        """
+        tips = [root]
+        for ancestor in self.ancestors(root) if with_edits else ():
+            if self.records[tips[-1]].metadata.get("source") != "update":
+                break
+            tips.append(ancestor.place)
+        for place in self.latest(self.records):
+            # A subgraph that remembers between calls has no step's id in its namespace.
+            remembers = ":" not in place.namespace
+            is_pending = self.records[place].metadata.get("parents", {}).get("") == root.id
+            if place.namespace and (remembers or is_pending):
+                tips.append(place)
+        return {*tips, *(ancestor for tip in tips for ancestor in self.needed_by(tip))}
+
     def replayed_channels(self, place: Place) -> set[str]:
         record = self.records[place]
         unstored: set[str] = record.checkpoint["channel_versions"].keys() - record.values.keys()

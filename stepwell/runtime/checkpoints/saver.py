@@ -179,6 +179,10 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         """Remove the checkpoints and writes that have one of these as their metadata's `run_id`."""
         await editing.delete_runs(self._thread(thread), run_ids)
 
+    async def drop_history(self, thread: str, *, has_journals: bool) -> None:
+        """Remove every checkpoint that the thread's next run has no use for."""
+        await editing.drop_history(self._thread(thread), has_journals=has_journals)
+
     async def find_id(self, thread: str, checkpoint_id: str | None) -> str | None:
         """The id of that root checkpoint, or of the latest, without decoding its state."""
         found = await self._thread(thread).read("", checkpoint_id)

@@ -13,5 +13,6 @@ if run then wait_at_breakpoint(run, epoch, question) end
 if plan.abandoned then redis.call('HSET', thread_key(thread), 'abandoned', plan.abandoned) end
 redis.call('HSET', thread_key(thread), 'skill', plan.skill, 'version', plan.version)
 touch_thread(thread)
+note_as_named(thread)
 keep_thread(thread, plan.lifetime)
 return reply('ok')

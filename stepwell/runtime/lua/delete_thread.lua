@@ -7,9 +7,13 @@ local line = redis.call('LRANGE', thread_key(thread, 'line'), 0, -1)
 local stopped = 0
 for i = #line, 1, -1 do
   local run = load(line[i])
-  if not ENDED[run.status] then stopped = stopped + 1 end
-  cancel(run, 'thread deleted')
-  forget_notices(run)  -- Now, or one could go out while a worker winds the run down.
+  if run then
+    if not ENDED[run.status] then stopped = stopped + 1 end
+    cancel(run, 'thread deleted')
+    forget_notices(run)  -- Now, or one could go out while a worker winds the run down.
+  else
+    redis.call('LREM', thread_key(thread, 'line'), 1, line[i])
+  end
 end
 if not force and redis.call('EXISTS', thread_key(thread, 'line')) == 1 then
   return reply('winding_down', {stopped})
@@ -18,9 +22,7 @@ end
 local runs, events = redis.call('ZRANGE', thread_key(thread, 'runs'), 0, -1), 0
 local checkpoints = redis.call('HLEN', thread_key(thread, 'checkpoints'))
 for _, id in ipairs(runs) do
-  local run = load(id)
-  events = events + redis.call('LLEN', key(run, 'events'))
-  delete_run(run)
+  events = events + redis.call('LLEN', key({id = id}, 'events'))
 end
-delete_thread_record(thread)
+delete_thread(thread)
 return reply('ok', {stopped, #runs, events, checkpoints})

@@ -6,6 +6,11 @@ local thread, epoch, change, question = ARGV[1], ARGV[2], cjson.decode(ARGV[3]),
 
 if redis.call('HGET', editor_key(thread), 'epoch') ~= epoch then return reply('ok') end
 redis.call('DEL', editor_key(thread))
+if change.pruned then
+  redis.call('HSET', thread_key(thread), 'pruned', change.pruned)
+  redis.call('DEL', thread_key(thread, 'discards'))
+  set_due('threads:due', thread, now)
+end
 
 local run = change.run and load(change.run)
 local moves = change.as_node ~= nil

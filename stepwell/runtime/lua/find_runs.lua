@@ -18,8 +18,9 @@ end
 local ids = redis.call('ZREVRANGEBYSCORE', index, before, '-inf', 'LIMIT', 0, page)
 local found = {}
 for _, id in ipairs(ids) do
-  local run, matches = load(id), true
+  local run = load(id)
+  local matches = run ~= nil
   for name, value in pairs(wanted) do matches = matches and run[name] == value end
   if matches then table.insert(found, snapshot(run)) end
 end
-return reply('ok', {found, #ids == page and load(ids[page]).order})
+return reply('ok', {found, #ids == page and redis.call('ZSCORE', index, ids[page])})

@@ -19,18 +19,26 @@ local function change(field, value)
   table.insert(changes, value)
 end
 
+-- Nothing is written before the events are, so a write that fails can be made again.
+local steps, step_changes = {}, {}
+local function count_step(field)
+  steps[field] = (steps[field] or redis.call('HGET', run .. ':steps', field) or 0) + 1
+  table.insert(step_changes, field)
+  table.insert(step_changes, tostring(steps[field]))
+  return steps[field]
+end
+
 local has_progressed = false
 for i = 7 + 2 * math.max(logged - before, 0), #ARGV, 2 do
   local header = cjson.decode(ARGV[i])
   -- An event is dated by when it happened, but never before the last status or step's event.
   at = math.max(at, now - (header.age or 0))
   if header.type == 'step_started' then
-    header.attempt = redis.call('HINCRBY', run .. ':steps', header.task, '1')
+    header.attempt = count_step(header.task)
     if header.attempt > 1 then
       records[#records + 1] = record({type = 'reset', step = header.step, task = header.task, at = at})
     end
-  elseif header.type == 'step_finished' and header.is_saved
-      and redis.call('HSETNX', run .. ':steps', header.task .. ':finished', '1') == 1 then
+  elseif header.type == 'step_finished' and header.is_saved and count_step(header.task .. ':finished') == 1 then
     has_progressed = true
   end
   header.at, header.age, header.is_saved = at, nil, nil
@@ -41,7 +49,8 @@ change('logged', string.format('%s %d %.0f', ARGV[2], total, at))
 if ARGV[6] ~= '' then change('tally', ARGV[6]) end
 -- Only crashes with no progress between them count against a run.
 if has_progressed then change('crashes', '0') end
-redis.call('HSET', run, unpack(changes))
 redis.call('RPUSH', run .. ':events', unpack(records))
+redis.call('HSET', run, unpack(changes))
+if #step_changes > 0 then redis.call('HSET', run .. ':steps', unpack(step_changes)) end
 redis.pcall('PUBLISH', run .. ':events', '')
 return {'ok', {}}

@@ -1,10 +1,13 @@
 #!lua flags=allow-oom
---include lib/deletion.lua
+--include lib/expiry.lua
 --include lib/tally.lua
--- Whatever has fallen due: lost workers, deadlines, delays, lost messages and old runs.
-local may_expire_leases, max_crashes = ARGV[1] == '1', tonumber(ARGV[2])
+-- Whatever has fallen due: lost workers, deadlines, delays, lost messages, old runs and threads.
+-- Gives whether more is due, what could not be dealt with and why, and the threads to prune.
+local leases_ended_by, max_crashes = tonumber(ARGV[1]), tonumber(ARGV[2])
 local crash_error, retention, batch = ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
-local LONGEST_RESEND_MS, RECHECK_MS = 600000, 250
+local thread_retention = tonumber(ARGV[6])
+local LONGEST_RESEND_MS, RECHECK_MS, PUT_OFF_MS = 600000, 250, 2000
+local THREADS_AT_ONCE = 20
 
 local function take_back(run)
   drop_holder(run)
@@ -24,25 +27,63 @@ local function send_again(run)
   look_at(run, now + math.min(math.max(3 * (now - run.woken), FIRST_RESEND_MS), LONGEST_RESEND_MS))
 end
 
-local due = redis.call('ZRANGEBYSCORE', base .. 'due', '-inf', now, 'LIMIT', 0, batch)
-for _, id in ipairs(due) do
-  local run = load(id)
+local function attend(run, due_at)
   look_at(run, nil)
-  if run.holder and may_expire_leases then
+  if run.holder and due_at <= leases_ended_by then
     take_back(run)
   elseif run.holder then
     look_at(run, now + RECHECK_MS)
   elseif run.status == 'queued' then
     send_again(run)
   elseif run.status == 'waiting' then
-    pass_deadlines(run)
+    if not pass_deadlines(run) then
+      look_at(run, redis.call('ZRANGE', key(run, 'deadlines'), 0, 0, 'WITHSCORES')[2])
+    end
+  -- Redis does not undo a script that fails, so a release may have got only this far.
+  elseif run.status == 'running' then
+    enqueue(run, {reason = 'outcome not stored'})
+  elseif not redis.call('ZSCORE', base .. 'ended', run.id) then
+    conclude(run, run.status)
   elseif run.temporary then
     discard(run)
   end
 end
 
-local expired = redis.call('ZRANGEBYSCORE', base .. 'ended', '-inf', now - retention, 'LIMIT', 0, batch)
-for _, id in ipairs(expired) do delete_run(load(id)) end
-local idle = redis.call('ZRANGEBYSCORE', base .. 'threads:due', '-inf', now, 'LIMIT', 0, batch)
-for _, thread in ipairs(idle) do expire_thread(thread) end
-return reply('ok', math.max(#due, #expired, #idle) == batch and 1 or 0)
+local has_more, troubles, to_prune = false, {}, {}
+
+-- A member whose action fails is put off, for a worker that can read it or an operator to mend it.
+local function for_each_due(index, age, most, act)
+  local due = redis.call('ZRANGEBYSCORE', base .. index, '-inf', now - age, 'WITHSCORES', 'LIMIT', 0, most)
+  has_more = has_more or #due == 2 * most
+  for i = 1, #due, 2 do
+    local is_done, cause = pcall(act, due[i], tonumber(due[i + 1]))
+    if not is_done then
+      redis.call('ZADD', base .. index, now - age + PUT_OFF_MS, due[i])
+      table.insert(troubles, {due[i], type(cause) == 'table' and cause.err or tostring(cause)})
+    end
+  end
+end
+
+for_each_due('due', 0, batch, function(id, due_at)
+  local run = load(id)
+  if run then attend(run, due_at) else look_at({id = id}, nil) end
+end)
+for_each_due('ended', retention, batch, function(id)
+  local run = load(id)
+  if not run then
+    redis.call('ZREM', base .. 'ended', id)
+  elseif redis.call('EXISTS', key(run, 'notices')) == 1 then -- Its webhook is told first.
+    redis.call('ZADD', base .. 'ended', now - retention + PUT_OFF_MS, id)
+  else
+    expire_run(run)
+  end
+end)
+if thread_retention then
+  for_each_due('threads:named', thread_retention, batch, function(thread)
+    expire_named_thread(thread, thread_retention)
+  end)
+end
+for_each_due('threads:due', 0, math.min(batch, THREADS_AT_ONCE), function(thread)
+  if age_thread(thread, retention) then table.insert(to_prune, thread) end
+end)
+return reply('ok', {has_more and 1 or 0, troubles, to_prune})

@@ -3,7 +3,7 @@
 -- ARGV: the lease, then pairs of run and holder. Gives the holders that should stop.
 local to_stop = {}
 for i = 2, #ARGV, 2 do
-  local run, holder = load(ARGV[i]), ARGV[i + 1]
+  local run, holder = load_if_readable(ARGV[i]), ARGV[i + 1]
   local is_held = run and run.holder == holder
   if is_held then look_at(run, now + ARGV[1]) end
   if not is_held or run.status ~= 'running' then table.insert(to_stop, holder) end

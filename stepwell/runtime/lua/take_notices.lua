@@ -6,10 +6,13 @@ local most, leased_until = tonumber(ARGV[1]), now + ARGV[2]
 local taken = {}
 for _, entry in ipairs(redis.call('ZRANGEBYSCORE', NOTICES_DUE, '-inf', now, 'LIMIT', 0, most)) do
   local run_id, id = string.match(entry, '^(%S+) (%S+)$')
-  local run = load(run_id)
-  local attempt = (redis.call('HGET', key(run, 'attempts'), id) or 0) + 1
-  local notice = cmsgpack.unpack(redis.call('HGET', key(run, 'notices'), id))
   redis.call('ZADD', NOTICES_DUE, leased_until, entry)
-  table.insert(taken, {run.id, id, attempt, leased_until, unpack(notice)})
+  local stored = redis.call('HGET', key({id = run_id}, 'notices'), id)
+  if not stored or redis.call('EXISTS', key({id = run_id})) == 0 then
+    forget_notice({id = run_id}, id)
+  elseif load_if_readable(run_id) then
+    local attempt = (redis.call('HGET', key({id = run_id}, 'attempts'), id) or 0) + 1
+    table.insert(taken, {run_id, id, attempt, leased_until, unpack(cmsgpack.unpack(stored))})
+  end
 end
 return reply('ok', taken)

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import structlog
+from redis.exceptions import RedisError
 
-from stepwell.core.errors import FencedError, StepwellError, describe
+from stepwell.core.errors import FencedError, StepwellError, UnavailableError, describe
 from stepwell.core.loops import run_on
 from stepwell.graphs.attempt import failed_step
 from stepwell.graphs.bodies import EFFECT_PATIENCE_SECONDS
@@ -34,11 +35,13 @@ from stepwell.runtime.worker.event_log import EventLog
 from stepwell.runtime.worker.journal import RedisJournal
 from stepwell.runtime.worker.observing import note_outcome, observed_delivery
 from stepwell.runtime.worker.parking import park
+from stepwell.runtime.worker.retrying import retrying
 from stepwell.runtime.worker.stage import Stage
 
 log = structlog.get_logger()
 
 _STOP_SECONDS = 2
+_AGAIN_SECONDS = 0.5
 
 RELEASE_SECONDS = EFFECT_PATIENCE_SECONDS + 5
 """How long a delivery that was told to stop may take to release its run."""
@@ -81,11 +84,9 @@ class Delivery:
             log.info("run taken", tenant=claim.tenant.name, epoch=claim.fence.epoch)
             try:
                 async with observed_delivery(claim) as span:
-                    outcome = await self._outcome()
-                    await self._conclude(outcome)
-                    note_outcome(span, outcome)
+                    note_outcome(span, await self._conclude(await self._outcome()))
             except FencedError:
-                log.warning("run lost: another worker took it over, or it was deleted")
+                log.warning("run lost: it was taken over or deleted, or a first try released it")
 
     async def _outcome(self) -> Outcome:
         work = asyncio.create_task(self._execute())
@@ -182,10 +183,38 @@ class Delivery:
             checkpointer.before_put = chunks.before_checkpoint
         return chunks
 
-    async def _conclude(self, outcome: Outcome) -> None:
-        # An event that cannot be stored must not keep the run from ending.
-        with suppress(StepwellError):
+    async def _conclude(self, outcome: Outcome) -> Outcome:
+        """Store the outcome, or else why it cannot be stored. Gives the one that was.
+
+        The lease is kept meanwhile: one that ran out would count as a crash of the step.
+        """
+        patience = self.claim.tenant.backend.settings.lease_seconds
+        while True:
+            await self._store_events()
+            try:
+                await retrying(partial(self._store, outcome), "outcome", patience)
+                return outcome
+            except FencedError:
+                raise
+            except Exception as error:  # noqa: BLE001 - it becomes the run's error
+                failure = Failed(describe(error), error)
+            try:
+                await self._store(failure)
+                return failure
+            except (RedisError, UnavailableError):
+                if self._stopped.is_set():
+                    raise
+            await asyncio.sleep(_AGAIN_SECONDS)
+
+    async def _store_events(self) -> None:
+        try:
             await self._events.flush()
+        except FencedError:
+            raise
+        except Exception as error:  # noqa: BLE001 - it must not keep the run from ending
+            log.error("the run's last events are not stored", error=describe(error))
+
+    async def _store(self, outcome: Outcome) -> None:
         match outcome:
             case Succeeded(output):
                 await self.claim.succeed(output, self._tally.record())

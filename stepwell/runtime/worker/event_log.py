@@ -4,20 +4,24 @@ import asyncio
 import threading
 import time
 from contextvars import Context
+from functools import partial
 from typing import Any, NoReturn
 
 from stepwell.core.database import Argument
+from stepwell.core.errors import FencedError, InvalidInputError
 from stepwell.core.json_text import to_json
 from stepwell.core.keys import encode
 from stepwell.core.loops import run_on, running_loop
 from stepwell.graphs.host import StepRef, Usage
 from stepwell.graphs.tally import Tally
 from stepwell.runtime.worker.claim import Claim
+from stepwell.runtime.worker.retrying import retrying
 
 _BATCH = 500
 _RESCUE_SECONDS = 0.25
 
 _Event = tuple[float, str, StepRef | None, dict[str, Any]]
+_Writer = asyncio.Task[Exception | None]
 
 
 class EventLog:
@@ -32,15 +36,16 @@ class EventLog:
     ) -> None:
         self._claim, self._usage, self._tally = claim, usage, tally
         self._own_loop, self._graphs_loop = asyncio.get_running_loop(), graphs_loop
+        self._patience = claim.tenant.backend.settings.lease_seconds
         self._lock = threading.Lock()
         self._stored = 0
         self._unstored: list[_Event] = []
         self._unstored_tally = ""
-        self._writers: dict[object, asyncio.Task[None]] = {}
-        self._failure: Exception | None = None
+        self._writers: dict[object, _Writer] = {}
+        self._is_fenced = False
 
     def emit(self, type: str, step: StepRef | None, data: dict[str, Any]) -> None:
-        if self._failure:
+        if self._is_fenced:
             return
         with self._lock:
             self._unstored.append((time.monotonic(), type, step, data))
@@ -50,13 +55,15 @@ class EventLog:
             self._write_more()
 
     async def flush(self) -> None:
+        """If it fails, the events are kept, and the next write begins with them."""
         if running_loop() not in (self._graphs_loop, self._own_loop):
             return await run_on(self._own_loop, self.flush())
         emitted = self._emitted()
         while self._stored < emitted and (writer := self._write_more()):
-            await asyncio.shield(writer)
-        if self._failure:
-            raise self._failure
+            if failure := await asyncio.shield(writer):
+                raise failure
+        if self._is_fenced:
+            raise FencedError("This worker no longer holds the run.")
         return None
 
     async def rescue(self) -> NoReturn:
@@ -71,27 +78,29 @@ class EventLog:
         with self._lock:
             return self._stored + len(self._unstored)
 
-    def _write_more(self) -> asyncio.Task[None] | None:
+    def _write_more(self) -> _Writer | None:
         """The batch that this loop is writing, if there is anything to write."""
         loop = asyncio.get_running_loop()
-        if loop not in self._writers and self._unstored and self._failure is None:
+        if loop not in self._writers and self._unstored and not self._is_fenced:
             # In a context of its own, or it would count as a branch of the step.
             self._writers[loop] = loop.create_task(self._write_batch(), context=Context())
         return self._writers.get(loop)
 
-    async def _write_batch(self) -> None:
+    async def _write_batch(self) -> Exception | None:
         with self._lock:
             first, events = self._stored, self._unstored[:_BATCH]
             tally = self._unstored_tally = self._tally.unsaved() or self._unstored_tally
         try:
-            await self._send(first, events, tally)
+            await retrying(partial(self._send, first, events, tally), "events", self._patience)
         except Exception as error:  # noqa: BLE001 - `flush` raises it, to whoever can act on it
-            self._failure = error
+            self._is_fenced |= isinstance(error, FencedError)
+            return error
         else:
             self._note_stored(first + len(events), tally)
         finally:
             del self._writers[asyncio.get_running_loop()]
         self._write_more()
+        return None
 
     def _note_stored(self, count: int, tally: str) -> None:
         with self._lock:
@@ -108,10 +117,16 @@ class EventLog:
             header: dict[str, Any] = {"type": type, "age": _milliseconds_since(emitted_at)}
             if step:
                 header |= {"step": encode(step.name), "task": step.id, "is_saved": step.is_saved}
-            packed = data and await claim.tenant.payloads.put(claim.thread, data, claim.fence)
-            arguments += [to_json(header), packed or b""]
+            arguments += [to_json(header), await self._packed(data) if data else b""]
         totals = (self._usage.tokens, self._usage.cost, tally)
         await claim.write("log_events", first, *totals, *arguments)
+
+    async def _packed(self, data: dict[str, Any]) -> bytes:
+        claim = self._claim
+        try:
+            return await claim.tenant.payloads.put(claim.thread, data, claim.fence)
+        except InvalidInputError as error:  # No later try would store it, nor the events behind it.
+            return claim.tenant.payloads.pack({"omitted": str(error)})
 
 
 def _milliseconds_since(moment: float) -> int:

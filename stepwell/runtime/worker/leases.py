@@ -6,9 +6,13 @@ import socket
 import uuid
 from collections import defaultdict
 
+import structlog
+
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.worker.claim import Claim, Holder, renew
 from stepwell.runtime.worker.delivery import Delivery
+
+log = structlog.get_logger()
 
 RENEWALS_A_LEASE = 4
 
@@ -20,6 +24,7 @@ class Leases:
         channel = backend.fleet.keys.key("worker", name)
         self.holder = Holder(name, channel, backend.settings.lease_seconds, crash_limit)
         self._deliveries: dict[str, Delivery] = {}
+        self._renewing: set[Tenant] = set()
         self._is_draining = False
 
     async def deliver(self, delivery: Delivery) -> None:
@@ -41,21 +46,30 @@ class Leases:
             delivery.stop()
 
     async def keep(self) -> None:
+        """Each tenant's are renewed apart, so a shard that is down costs no other its leases."""
         with self._backend.signals.listening(self.holder.channel, self._on_cancel):
-            while True:
-                await asyncio.sleep(self.holder.lease / RENEWALS_A_LEASE)
-                await self._renew()
+            async with asyncio.TaskGroup() as renewals:
+                while True:
+                    await asyncio.sleep(self.holder.lease / RENEWALS_A_LEASE)
+                    for tenant, claims in self._claims_by_tenant().items():
+                        if tenant not in self._renewing:
+                            self._renewing.add(tenant)
+                            renewals.create_task(self._renew(tenant, claims))
 
-    async def _renew(self) -> None:
+    def _claims_by_tenant(self) -> dict[Tenant, list[Claim]]:
         by_tenant: defaultdict[Tenant, list[Claim]] = defaultdict(list)
         for delivery in self._deliveries.values():
             by_tenant[delivery.claim.tenant].append(delivery.claim)
-        renewals = (
-            renew(tenant, claims, self.holder.lease) for tenant, claims in by_tenant.items()
-        )
-        for tokens in await asyncio.gather(*renewals):
-            for token in tokens:
+        return by_tenant
+
+    async def _renew(self, tenant: Tenant, claims: list[Claim]) -> None:
+        try:
+            for token in await renew(tenant, claims, self.holder.lease):
                 self._stop(token)
+        except Exception:
+            log.exception("renewing leases failed, and will be tried again", tenant=tenant.name)
+        finally:
+            self._renewing.discard(tenant)
 
     def _on_cancel(self, token: bytes | None) -> None:
         if token:

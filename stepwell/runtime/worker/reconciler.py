@@ -3,15 +3,18 @@
 import asyncio
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import structlog
 
-from stepwell.core.errors import StepwellError
+from stepwell.core.errors import describe
 from stepwell.core.keys import decode
 from stepwell.runtime import schedules
-from stepwell.runtime.backend import Backend, Tenant
+from stepwell.runtime.backend import Backend, Tenant, in_plain_words
 from stepwell.runtime.scripts import script
 from stepwell.runtime.webhooks.courier import Courier
+from stepwell.runtime.worker.pruning import prune
 from stepwell.runtime.worker.slots import Slots
 
 log = structlog.get_logger()
@@ -19,36 +22,56 @@ log = structlog.get_logger()
 _LONGEST_TICK_SECONDS = 0.1
 _RETRY_SECONDS = 1
 _BATCH = 200
+_TENANTS_AT_ONCE = 16
 _COMPLAINT_SECONDS = 60
+_DAY_MILLISECONDS = 86_400_000
 
 
 class Reconciler:
-    """It visits a tenant when something falls due, and all of them once a lease to be sure."""
+    """It visits a tenant when something falls due, and all of them once a lease to be sure.
+
+    Each visit is a task of its own, so a tenant whose shard is down holds up no other.
+    """
 
     def __init__(self, backend: Backend, slots: Slots, courier: Courier) -> None:
         self._backend, self._slots, self._courier = backend, slots, courier
-        self._lease = backend.settings.lease_seconds
-        self._retention = int(backend.settings.retention_days * 86_400_000)
+        settings = backend.settings
+        self._lease = settings.lease_seconds
+        self._retention = int(settings.retention_days * _DAY_MILLISECONDS)
+        days = settings.thread_retention_days
+        self._thread_retention = "" if days is None else str(int(days * _DAY_MILLISECONDS))
         self._last_reply = time.monotonic()
-        self._grace_until = 0.0
-        self._quiet_until = 0.0
+        self._silent_until = -math.inf
         self._next_sweep = 0.0
         self._visits: dict[str, float] = {}
+        self._visiting: set[str] = set()
+        self._complaints: set[tuple[str, str]] = set()
+        self._forget_complaints_at = 0.0
 
     async def run(self) -> None:
         tick = min(_LONGEST_TICK_SECONDS, self._lease / 8)
         with self._backend.signals.listening(self._backend.fleet.keys.key("due"), self._on_news):
-            while True:
-                await self._slots.reclaim()
-                self._note_reply()
-                if time.monotonic() >= self._next_sweep:
-                    self._next_sweep = time.monotonic() + self._lease
-                    for name in await self._backend.fleet.tenants():
-                        self._expect(name, 0)
-                for name in [name for name, at in self._visits.items() if at <= time.monotonic()]:
-                    del self._visits[name]
-                    await self._visit(Tenant(self._backend, name))
-                await asyncio.sleep(tick)
+            async with asyncio.TaskGroup() as visits:
+                while True:
+                    await self._slots.reclaim()
+                    self._note_reply()
+                    if time.monotonic() >= self._next_sweep:
+                        self._next_sweep = time.monotonic() + self._lease
+                        for name in await self._backend.fleet.tenants():
+                            self._expect(name, 0)
+                    await self._begin_visits(visits, tick)
+                    await asyncio.sleep(tick)
+
+    async def _begin_visits(self, visits: asyncio.TaskGroup, tick: float) -> None:
+        now = time.monotonic()
+        due = [name for name, at in self._visits.items() if at <= now]
+        due = [name for name in due if name not in self._visiting]
+        for at in range(0, len(due), _TENANTS_AT_ONCE):
+            some = due[at : at + _TENANTS_AT_ONCE]
+            self._visiting.update(some)
+            await asyncio.wait(
+                [visits.create_task(self._visit(name)) for name in some], timeout=tick
+            )
 
     def _on_news(self, message: bytes | None) -> None:
         if message is None:
@@ -60,42 +83,79 @@ class Reconciler:
     def _expect(self, tenant: str, seconds: float) -> None:
         self._visits[tenant] = min(self._visits.get(tenant, math.inf), time.monotonic() + seconds)
 
-    async def _visit(self, tenant: Tenant) -> None:
+    async def _visit(self, name: str) -> None:
+        del self._visits[name]
+        tenant = Tenant(self._backend, name)
         try:
-            now, *times = await self._backend.database.call(
-                script("peek"), tenant.keys, self._retention
-            )
-            self._note_reply()
-            run, expiry, schedule, notice = (math.inf if at is None else at for at in times)
-            while min(run, expiry) <= now and await self._reconcile(tenant):
-                pass
-            if notice <= now:
-                await self._courier.collect(tenant)
-            if schedule <= now:
-                await schedules.fire_due(tenant, now)
-            self._expect(tenant.name, (min(run, expiry, schedule, notice) - now) / 1000)
-        except StepwellError as error:  # One tenant's trouble must not stop the others' timers.
-            self._expect(tenant.name, _RETRY_SECONDS)
-            if time.monotonic() > self._quiet_until:
-                self._quiet_until = time.monotonic() + _COMPLAINT_SECONDS
-                log.warning("due work is put off", tenant=tenant.name, error=str(error))
+            with self._put_off_on_error(tenant):
+                while await self._attend(tenant):
+                    pass
+        finally:
+            self._visiting.discard(name)
 
-    async def _reconcile(self, tenant: Tenant) -> bool:
+    async def _attend(self, tenant: Tenant) -> bool:
+        """Gives whether more is due at once."""
+        now, *times = await self._backend.database.call(
+            script("peek"), tenant.keys, self._retention, self._thread_retention
+        )
+        self._note_reply()
+        run, expiry, schedule, notice = (math.inf if at is None else at for at in times)
+        has_more = False
+        if min(run, expiry) <= now:
+            with self._put_off_on_error(tenant):
+                has_more = await self._reconcile(tenant, now)
+        if notice <= now:
+            with self._put_off_on_error(tenant):
+                await self._courier.collect(tenant)
+        if schedule <= now:
+            schedule = math.inf  # One that failed stays due, and must not bring a visit each tick.
+            with self._put_off_on_error(tenant):
+                await schedules.fire_due(tenant, now)
+                schedule = now
+        self._expect(tenant.name, (min(run, expiry, schedule, notice) - now) / 1000)
+        return has_more
+
+    @contextmanager
+    def _put_off_on_error(self, tenant: Tenant) -> Iterator[None]:
+        """One kind of work that fails must not stop the others."""
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - it is logged, and tried again
+            self._complain(tenant, describe(error))
+            self._expect(tenant.name, _RETRY_SECONDS)
+
+    async def _reconcile(self, tenant: Tenant, now: int) -> bool:
         limit = self._backend.settings.max_deliveries
         crash_error = tenant.payloads.pack(
             f"The run lost its worker {limit} times without finishing a step. The step may crash "
             "the process or use up its RAM; `stepwell runs trace` names it. Fix that, then retry."
         )
-        may_expire = int(time.monotonic() > self._grace_until)
-        _, has_more = await tenant.call(
-            "reconcile", may_expire, limit, crash_error, self._retention, _BATCH
+        # While Redis was away no worker could renew a lease, so each gets time to do so now.
+        back_at = max(self._silent_until, self._backend.database.recovered_at)
+        leases_ended_by = now if time.monotonic() > back_at + self._lease else 0
+        _, (has_more, troubles, to_prune) = await tenant.call(
+            "reconcile",
+            *(leases_ended_by, limit, crash_error, self._retention, _BATCH),
+            self._thread_retention,
         )
         self._note_reply()
+        for id, cause in troubles:
+            self._complain(tenant, f"{decode(id.decode())}: {in_plain_words(cause.decode())}")
+        for thread in to_prune:
+            with self._put_off_on_error(tenant):
+                await prune(tenant, decode(thread.decode()))
         return bool(has_more)
 
     def _note_reply(self) -> None:
-        """While Redis was silent no worker could renew a lease, so each gets time to do so now."""
         now = time.monotonic()
         if now - self._last_reply > self._lease / 2:
-            self._grace_until = now + self._lease
+            self._silent_until = now
         self._last_reply = now
+
+    def _complain(self, tenant: Tenant, error: str) -> None:
+        if time.monotonic() > self._forget_complaints_at:
+            self._forget_complaints_at = time.monotonic() + _COMPLAINT_SECONDS
+            self._complaints.clear()
+        if (tenant.name, error) not in self._complaints:
+            self._complaints.add((tenant.name, error))
+            log.warning("due work is put off", tenant=tenant.name, error=error)

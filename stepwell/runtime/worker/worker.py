@@ -21,6 +21,7 @@ from stepwell.runtime.worker.leases import RENEWALS_A_LEASE, Leases
 from stepwell.runtime.worker.reconciler import Reconciler
 from stepwell.runtime.worker.solitary import Solitary
 from stepwell.runtime.worker.stage import Stage
+from stepwell.runtime.worker.taking import Taker
 
 log = structlog.get_logger()
 
@@ -38,6 +39,7 @@ class Worker:
         self._queues, self._concurrency, self._listed = list(queues), concurrency, listed
         self._room = Room(backend, concurrency)
         self._leases = Leases(backend, max(self._settings.max_deliveries - _DELIVERIES_ALONE, 1))
+        self._taker = Taker(backend, self._leases.holder)
         self._solitary = Solitary(backend)
         self._courier = Courier(backend)
         self._stage = Stage(backend)
@@ -91,6 +93,7 @@ class Worker:
             # From here on an outage is not waited out: the leases will hand over what is left.
             self._backend.database.patience = 0
             await _end([*intake, *upkeep, *self._runs])
+            await self._taker.aclose()
             await self._courier.aclose()
             await self._stage.aclose()
         with suppress(UnavailableError):
@@ -127,8 +130,8 @@ class Worker:
         try:
             if self._draining.is_set():
                 return await self._pass_on(wakeup)
-            tenant = Tenant(self._backend, wakeup.tenant)
-            claim = await Claim.take(tenant, wakeup.run, self._leases.holder)
+            if (claim := await self._taker.take(wakeup)) is None:
+                return None  # Its message comes back after a lease.
             async with asyncio.TaskGroup() as meanwhile:
                 # Only now, so that the message comes back if this worker dies before the take.
                 meanwhile.create_task(self._backend.queue.acknowledge(wakeup))

@@ -166,8 +166,8 @@ async def test_run_that_kills_its_workers_is_tallied_and_the_tally_outlives_rete
     tally.ran("work")
     await claim.write("log_events", 0, 0, 0, tally.unsaved(), '{"type": "custom"}', "")
 
-    expire_leases, max_crashes, retention = 1, 1, 0
-    await tenant.call("reconcile", expire_leases, max_crashes, "It crashed.", retention, 10)
+    leases_ended_by, max_crashes, retention = 2**50, 1, 0
+    await tenant.call("reconcile", leases_ended_by, max_crashes, "It crashed.", retention, 10)
 
     assert await stack.runs.list() == []
     assert [(t.failed, t.last_step) for t in await tallies(stack, run)] == [(True, "work")]

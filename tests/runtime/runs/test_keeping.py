@@ -35,7 +35,7 @@ async def test_ended_runs_and_idle_threads_expire_and_leave_no_key(own_stack):
     await stack.runs.cancel((await stack.run("def work(state): ask('?')")).id)
     assert (run.status, failed.status) == ("succeeded", "failed")
     first.kill()
-    stack.worker(retention_days=HALF_A_SECOND)
+    stack.worker(retention_days=HALF_A_SECOND, thread_retention_days=HALF_A_SECOND)
 
     async def is_empty():
         return not await stack.keys()

@@ -17,5 +17,6 @@ end
 local function give_way(run)
   while run.parent and load(run.parent) do run = load(run.parent) end
   local following = redis.call('LINDEX', thread_key(run.thread, 'line'), 1)
-  if following and load(following).supersedes and may_give_way(run) then cancel(run, 'superseded') end
+  local next_run = following and load_if_readable(following)
+  if next_run and next_run.supersedes and may_give_way(run) then cancel(run, 'superseded') end
 end

@@ -88,12 +88,14 @@ local function leave_thread(run)
   local was_next = is_next_on_thread(run)
   redis.call('LREM', line, 1, run.id)
   touch_thread(run.thread)
+  note_if_named(run)
   redis.call('ZADD', base .. 'ended', now, run.id)
   redis.pcall('PUBLISH', key(run), '')
   look_at(run, run.temporary and now + TEMPORARY_MS)
   local following = was_next and redis.call('LINDEX', line, 0)
   if following then
-    wake(load(following))
+    local next_run = load_if_readable(following)
+    if next_run then wake(next_run) else set_due('due', following, now) end
     redis.pcall('PUBLISH', thread_key(run.thread), '')
   end
 end

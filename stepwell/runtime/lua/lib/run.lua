@@ -38,9 +38,17 @@ local function load(id)
     local run = {}
     for i = 1, #fields, 2 do run[fields[i]] = fields[i + 1] end
     if not READS[run.format] then error(redis.error_reply('RUNFORMAT ' .. run.format)) end
+    -- 0.1.0 left these out where Redis denied its user the channels.
+    run.status, run.updated = run.status or 'queued', run.updated or run.created
     loaded[id] = run
   end
   return loaded[id]
+end
+
+-- For a script that serves other runs too, which one that cannot be read must not stop.
+local function load_if_readable(id)
+  local is_read, run = pcall(load, id)
+  return is_read and run or nil
 end
 
 -- A value of false removes its field.

@@ -37,8 +37,19 @@ local function set_labels(thread, labels)
   redis.call('HSET', thread_key(thread), 'labels', labels)
 end
 
--- A thread that was written to outside any run stays this long after its last change.
+-- A thread is named once a caller has addressed it, and may then come back to it at any time.
+local NAMED = base .. 'threads:named'
+
+local function note_as_named(thread)
+  redis.call('ZADD', NAMED, redis.call('HGET', thread_key(thread), 'updated') or now, thread)
+end
+
+local function note_if_named(run)
+  if run.thread ~= run.id then note_as_named(run.thread) end
+end
+
+-- A thread that was written to outside any run stays at least this long after its last change.
 local function keep_thread(thread, lifetime)
   redis.call('HSET', thread_key(thread), 'lifetime', lifetime)
-  set_due('threads:due', thread, now + (redis.call('HGET', thread_key(thread), 'ttl') or lifetime))
+  set_due('threads:due', thread, now + math.min(redis.call('HGET', thread_key(thread), 'ttl') or lifetime, lifetime))
 end
