@@ -41,7 +41,7 @@ class Settings(
     """The Redis that holds state and skills. Unset, one starts under `home`."""
 
     redis_replicas: int | None = Field(None, ge=0)
-    """How many replicas must have a write before it counts. Unset, one if Redis has any."""
+    """How many replicas must have a write before it counts. Unset, at least one if it has any."""
 
     allow_unsafe_redis: bool = False
     """Take runs on a Redis that could lose them: one that evicts, or keeps them only in RAM."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,6 @@ from tests.support.redis_groups import (
     ask,
     cut_links,
     mend_links,
-    wait_for_replicas,
 )
 from tests.support.redis_server import RedisServer
 
@@ -149,15 +149,26 @@ async def test_promoted_replica_has_every_run_and_goes_on_alone(own_stack, tmp_p
         assert {(await during).id, before.id} == {run.id for run in await stack.runs.list()}
 
 
-async def test_primary_whose_only_replica_was_promoted_acknowledges_nothing(own_stack, tmp_path):
-    with RedisSentinel(tmp_path, replicas=1) as group:
+@pytest.mark.parametrize("replicas", [1, 2])
+async def test_failover_of_a_primary_that_lives_on_loses_no_run(own_stack, tmp_path, replicas):
+    """The replica that is not promoted goes on confirming the former primary's writes."""
+    with RedisSentinel(tmp_path, replicas=replicas) as group:
         stack = await own_stack(redis_url=group.url, outage_seconds=60)
-        skill = await stack.publish(WORK)
+        runs = [await stack.submit(WORK)]
         ask(group.sentinel, "SENTINEL", "FAILOVER", "main")
-        wait_for_replicas(group.primary, 0)
-        await asyncio.sleep(1.5)  # Past its last inspection, and past the sentinel's switch.
-        run = await stack.runs.submit(skill)
-        assert ask(*group.replicas, "EXISTS", stack.app._tenant.keys.key("run", run.id))
+        while ask(group.primary, "EXISTS", stack.app._tenant.keys.key("run", runs[-1].id)):
+            runs.append(await stack.runs.submit(runs[0].skill))
+            await asyncio.sleep(0.02)
+        assert await stack.runs.list(limit=1000) == runs[::-1]
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+async def test_work_goes_on_while_one_of_two_replicas_is_away(own_stack, tmp_path, fault):
+    with RedisSentinel(tmp_path) as group:
+        stack = await own_stack(redis_url=group.url, outage_seconds=30)
+        skill = await stack.publish(WORK)
+        group.replicas[0].process.send_signal(fault)
+        assert await refusal(stack.app, skill) is None
 
 
 async def test_replicas_that_cannot_be_waited_for_are_named(own_stack, tmp_path):

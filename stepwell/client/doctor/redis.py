@@ -125,7 +125,7 @@ async def _examine_server(
         if info.get("aof_enabled"):
             checks.append(await _check_fsync(client))
     if verdict.replicas or online_replicas(info):
-        checks.append(_check_replicas(info, verdict.replicas))
+        checks.append(_check_replicas(info, verdict.replicas, settings.redis_replicas or 1))
     return [*checks, _check_eviction(info), _check_room(info)]
 
 
@@ -172,7 +172,7 @@ async def _check_fsync(client: Redis) -> Check:
     return ok(name, "appendfsync always")
 
 
-def _check_replicas(info: Info, needed: int) -> Check:
+def _check_replicas(info: Info, needed: int, least: int) -> Check:
     name, connected = "redis replicas", online_replicas(info)
     detail = f"{connected} connected, and each write waits for {needed}"
     if not needed:
@@ -180,7 +180,7 @@ def _check_replicas(info: Info, needed: int) -> Check:
     remedy = "Add a replica, or lower STEPWELL_REDIS_REPLICAS."
     if connected < needed:
         return failed(name, f"{detail}: no work goes on.", remedy)
-    if connected == needed:
+    if connected == least:
         return warning(name, f"{detail}: work stops while a replica is away.", remedy)
     return ok(name, detail)
 

@@ -3,6 +3,7 @@
 All of it is read from INFO, since a managed Redis has no CONFIG.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ PERMISSIONS = Script(Path(__file__).with_name("permissions.lua"))
 
 Info = Mapping[str, Any]
 
+_LONGEST_LAG_SECONDS = 2  # A replica reports once a second.
+
 _parse_info: Callable[[bytes], Any] = Redis().response_callbacks["INFO"]
 
 
@@ -32,7 +35,7 @@ class Requirements:
     prefix: str
     tenant: str
     replicas: int | None
-    """How many must have a write. None is one, on a primary that has any."""
+    """How many must have a write. None leaves that to the `Inspector`."""
     allow_unsafe: bool
 
     @classmethod
@@ -68,17 +71,19 @@ class Verdict(NamedTuple):
 
 
 class Inspector:
-    """Judges servers. Nothing is remembered here, so a new process reaches the same verdict."""
+    """Judges servers. A process that has only just connected reaches the same verdict."""
 
     def __init__(self, requirements: Requirements, topology: Topology) -> None:
         self._requirements, self._topology = requirements, topology
+        self._full_counts: dict[Server, int] = {}
+        """How many replicas each primary has when none is away."""
 
     async def inspect(self, server: Server, connection: Connection) -> Verdict:
         """Raises `NoPermissionError` if the connection's user lacks what Stepwell needs."""
         await self._check_permissions(connection)
         info, replicas = await _info(connection), self._requirements.replicas
         if replicas is None:
-            replicas = int(await self._has_replicas(server, connection, info))
+            replicas = await self._replicas_to_wait_for(server, connection, info)
         fault = None if self._requirements.allow_unsafe else _fault(info, replicas)
         return Verdict(replicas, fault)
 
@@ -90,14 +95,37 @@ class Inspector:
         if denied := await ask(connection, "EVAL", PERMISSIONS.source, 0, *names):
             raise exceptions.NoPermissionError(f"it may not use {b', '.join(denied).decode()}")
 
-    async def _has_replicas(self, server: Server, connection: Connection, info: Info) -> bool:
+    async def _replicas_to_wait_for(
+        self, server: Server, connection: Connection, info: Info
+    ) -> int:
         """One that is away counts too: it could be promoted without the writes that it missed."""
         if info.get("role") == "slave":
-            return False
-        if self._topology.is_managed:
-            return bool(online_replicas(info)) or await self._topology.has_replicas(server)
-        # Nobody else knows, so a note on the server says it. Redis takes a new replication id when
-        # it is promoted, and when it has given up on its replicas, and either voids the note.
+            return 0
+        match self._topology.kind:
+            case "sentinel":
+                return await self._all_that_answer(server, info)
+            case "cluster":
+                return min(online_replicas(info) or await self._topology.count_replicas(server), 1)
+        return int(await self._has_had_replicas(connection, info))
+
+    async def _all_that_answer(self, server: Server, info: Info) -> int:
+        """Sentinels may promote any replica of a primary that lives on, with its other replicas.
+
+        So a write waits for them all, and for fewer only once the missing one is not promoted.
+        """
+        answering = online_replicas(info, _LONGEST_LAG_SECONDS)
+        full = self._full_counts.get(server, math.inf)
+        if answering < max(full, 1):
+            full = await self._topology.count_replicas(server)
+        self._full_counts[server] = count = int(max(full, answering))
+        return answering or min(count, 1)
+
+    async def _has_had_replicas(self, connection: Connection, info: Info) -> bool:
+        """Behind a plain URL nobody else knows, so a note on the server says it.
+
+        Redis takes a new replication id when it is promoted, and when it has given up on its
+        replicas, and either voids the note.
+        """
         note, history = self._requirements.keys.key("replicated"), str(info.get("master_replid"))
         is_noted = False
         with suppress(exceptions.AskError):  # The URL is wrong, which the caller's command shows.
@@ -108,10 +136,12 @@ class Inspector:
         return is_noted or bool(online_replicas(info))
 
 
-def online_replicas(info: Info) -> int:
+def online_replicas(info: Info, longest_lag: float = math.inf) -> int:
     """Without those that are still being filled, and without `redis-cli --rdb`."""
     replicas = (info.get(f"slave{n}", {}) for n in range(info.get("connected_slaves", 0)))
-    return sum(replica.get("state") == "online" for replica in replicas)
+    return sum(
+        each.get("state") == "online" and each.get("lag", 0) <= longest_lag for each in replicas
+    )
 
 
 def evicts_our_keys(info: Info) -> bool:

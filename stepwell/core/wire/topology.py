@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any, TypeVar
 
 from redis import exceptions
@@ -15,6 +14,7 @@ from stepwell.core.wire.address import Address, Server
 T = TypeVar("T")
 
 _ASK_SECONDS = 2
+_ROLE_SECONDS = 0.5
 _FRESH_SECONDS = 0.05
 
 
@@ -35,12 +35,11 @@ class Topology:
         self._fresh_until = 0.0
 
     @property
-    def is_managed(self) -> bool:
-        """Whether sentinels or a Cluster choose the primary."""
-        return self._address.kind != "single"
+    def kind(self) -> str:
+        return self._address.kind
 
     async def server_for(self, key: str | None) -> Server:
-        if not self.is_managed:
+        if self.kind == "single":
             return self._known[0]
         if not self._owners:
             await self.refresh()
@@ -49,8 +48,8 @@ class Topology:
 
     async def refresh(self) -> None:
         """For a caller whose server failed. The others go on by what is known."""
-        if self.is_managed and time.monotonic() >= self._fresh_until:
-            question = self._ask_node if self._address.kind == "cluster" else self._ask_sentinel
+        if self.kind != "single" and time.monotonic() >= self._fresh_until:
+            question = self._ask_node if self.kind == "cluster" else self._ask_sentinel
             self._owners = await self._first_answer(question)
             self._fresh_until = time.monotonic() + _FRESH_SECONDS
 
@@ -59,11 +58,19 @@ class Topology:
         await self.refresh()
         return sorted({server for _, server in self._owners})
 
-    async def has_replicas(self, primary: Server) -> bool:
-        """Whether the Cluster or the sentinels know of one, be it connected or away."""
-        if self._address.kind == "cluster":
-            return await self._ask_node_of_replicas(primary)
-        return await self._first_answer(partial(self._ask_sentinel_of_replicas, primary))
+    async def count_replicas(self, primary: Server) -> int:
+        """Those that the Cluster or the sentinels know of, be they connected or away.
+
+        Raises `ConnectionError` if the sentinels have put another in this primary's place.
+        """
+        if self.kind == "cluster":
+            return await self._count_in_cluster(primary)
+        replicas, named = await self._first_answer(self._ask_sentinel_of_replicas)
+        # The sentinels name a promoted replica only a second later, so each is asked as well.
+        others = [server for server, is_down in replicas if server != primary and not is_down]
+        if named != primary or any(await asyncio.gather(*map(self._is_primary, others))):
+            raise exceptions.ConnectionError("the primary is being replaced")
+        return sum(server != primary for server, _ in replicas)
 
     async def _first_answer(self, question: Callable[[Server], Awaitable[T]]) -> T:
         cause: object = None
@@ -103,21 +110,33 @@ class Topology:
             raise exceptions.ConnectionError("the primary is being replaced")
         return [(0, primary)]
 
-    async def _ask_node_of_replicas(self, primary: Server) -> bool:
+    async def _count_in_cluster(self, primary: Server) -> int:
         """A former primary that is still down is listed as a primary, so it does not count."""
         listing = await self._ask(primary, "CLUSTER", "NODES")
         nodes = [line.split() for line in listing.decode().splitlines()]
         own_id = next(id for id, _, flags, *_ in nodes if "myself" in flags)
-        return any(follows == own_id for _, _, _, follows, *_ in nodes)
+        return sum(follows == own_id for _, _, _, follows, *_ in nodes)
 
-    async def _ask_sentinel_of_replicas(self, primary: Server, sentinel: Server) -> bool:
-        """A former primary that is still down is listed as a replica, but of no port."""
+    async def _ask_sentinel_of_replicas(
+        self, sentinel: Server
+    ) -> tuple[list[tuple[Server, bool]], Server]:
+        """Each replica with whether it is down, and then the primary."""
         listed = await self._sentinel(sentinel, "REPLICAS")
-        replicas = (dict(zip(each[::2], each[1::2], strict=True)) for each in listed)
-        if any(replica[b"master-port"] != b"0" for replica in replicas):
-            return True
-        # If its last replica has just been promoted, it must not go on alone.
-        return await self._ask_sentinel(sentinel) != [(0, primary)]
+        replicas = [
+            ((fields[b"ip"].decode(), int(fields[b"port"])), b"s_down" in fields[b"flags"])
+            for fields in (dict(zip(each[::2], each[1::2], strict=True)) for each in listed)
+            # A former primary is listed at once, but follows no port until it is a replica.
+            if fields[b"master-port"] != b"0"
+        ]
+        [(_, primary)] = await self._ask_sentinel(sentinel)
+        return replicas, primary
+
+    async def _is_primary(self, server: Server) -> bool:
+        try:
+            async with asyncio.timeout(_ROLE_SECONDS):
+                return bool((await self._ask(server, "ROLE"))[0] == b"master")
+        except (exceptions.RedisError, TimeoutError):
+            return False
 
     async def _sentinel(self, sentinel: Server, question: str) -> Any:
         login = {"username": None, "password": self._address.sentinel_password, "db": 0}
