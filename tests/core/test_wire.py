@@ -113,7 +113,7 @@ async def test_write_counts_only_once_replicated_and_so_survives_a_failover(tmp_
         for replica in group.replicas:
             replica.process.send_signal(signal.SIGSTOP)
         async with stepwell.connect(**stack.cluster.settings | {"outage_seconds": 0}) as impatient:
-            with pytest.raises(UnavailableError, match="0 of the [12] replicas"):
+            with pytest.raises(UnavailableError, match=r"0 of the [12] replicas"):
                 await impatient.runs.submit(run.skill)
         for replica in group.replicas:
             replica.process.send_signal(signal.SIGCONT)
