@@ -1,13 +1,16 @@
 """`stepwell doctor`, `down`, `backup`, `restore` and `erase`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
 
 from stepwell.cli.connecting import with_app
 from stepwell.cli.shared import AsJson, err, out, print_json, print_table, printable, report
+
+if TYPE_CHECKING:
+    from stepwell.client.erasure import Erased
 
 commands = typer.Typer()
 
@@ -40,11 +43,16 @@ def doctor(as_json: AsJson = False) -> None:
 @commands.command()
 def down(as_json: AsJson = False) -> None:
     """Stop the embedded services. Their data stays."""
+    from stepwell.client.purging import finish_purges
     from stepwell.core.local.control import shut_down_all
     from stepwell.core.settings import load_settings
 
-    home = load_settings().home.absolute()
-    names = shut_down_all(home)
+    settings = load_settings()
+    home = settings.home.absolute()
+    try:
+        finish_purges(settings)
+    finally:
+        names = shut_down_all(home)
     text = f"Stopped {' and '.join(names)}." if names else f"No service was running in {home}."
     report({"stopped": names}, as_json, lambda _: _say(text))
 
@@ -91,13 +99,18 @@ def erase(
     user: Annotated[str, typer.Option(help="Whom to erase.")], as_json: AsJson = False
 ) -> None:
     """Stop a user's runs, and delete their memories, runs, state and logged queries."""
-    report(
-        with_app(lambda app: app.erase(user=user)),
-        as_json,
-        lambda counts: print_table(
-            ["deleted", "count"], [(name.replace("_", " "), n) for name, n in counts], ""
-        ),
-    )
+    report(with_app(lambda app: app.erase(user=user)), as_json, _show_erased)
+
+
+def _show_erased(erased: "Erased") -> None:
+    from stepwell.client.erasure import counts_of
+
+    _say(erased.summary)
+    if erased.found:
+        print_table(["deleted", "count"], counts_of(erased).items(), "")
+    for heading, lines in (("What remains:", erased.remains), ("Left for you:", erased.to_do)):
+        if lines:
+            _say("\n- ".join([heading, *lines]))
 
 
 def _say(text: str) -> None:

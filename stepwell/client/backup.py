@@ -3,15 +3,15 @@
 import asyncio
 import re
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
 from pydantic import BaseModel
-from redis import Redis, RedisError, ResponseError
+from redis import RedisError
 
+from stepwell.client import purging
 from stepwell.config.settings import Settings
 from stepwell.core.database import Database
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
@@ -22,6 +22,7 @@ from stepwell.core.local.files import FOLDER
 from stepwell.core.local.home import prepare
 from stepwell.core.local.swap import finish_swap, swap_in
 
+_PURGE_ATTEMPTS = 3
 _PREFIX = re.compile(rb"([\w.-]+):\{(?:t\.|deployment\})")
 
 
@@ -135,38 +136,25 @@ def _workspace(home: Path) -> Iterator[Path]:
 
 
 def _copy_redis(settings: Settings, target: Path) -> None:
-    service = redis_service(settings)
-    try:
-        with Redis(unix_socket_path=str(service.attach()), protocol=2, socket_timeout=60) as redis:
-            _compact(redis)
-        append_log.copy(settings.home / "redis", target)
-    finally:
-        service.detach()
-
-
-def _compact(redis: Redis) -> None:
-    """Until it is rewritten, the append-only file still holds what was deleted or erased."""
-    _wait_for_rewrite(redis)
-    with suppress(ResponseError):  # Redis has just begun a rewrite by itself, which does as well.
-        redis.bgrewriteaof()
-    if _wait_for_rewrite(redis) != "ok":
-        raise RedisError("it could not rewrite its append-only file; is the disk full?")
-
-
-def _wait_for_rewrite(redis: Redis) -> str:
-    while True:
-        info = redis.info("persistence")
-        if not (info["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"]):
-            return str(info["aof_last_bgrewrite_status"])
-        time.sleep(0.02)
+    purging.purge_state(settings)  # Until then its file holds what was deleted or erased.
+    append_log.copy(settings.home / "redis", target)
 
 
 def _copy_memory(settings: Settings, target: Path) -> None:
     data = settings.home / "memory"
-    with stopped(settings.home, "memory"):
-        if data.exists():
-            shutil.copytree(data, target, copy_function=sparse.copy)
-    target.mkdir(exist_ok=True)
+    for _ in range(_PURGE_ATTEMPTS):
+        purging.purge_memory(settings)
+        with stopped(settings.home, "memory"):
+            if purging.is_pending(settings, "memory"):  # It was killed before it could finish.
+                continue
+            if data.exists():
+                shutil.copytree(data, target, copy_function=sparse.copy)
+            target.mkdir(exist_ok=True)
+            return
+    raise UnavailableError(
+        "The memory service has not purged what was erased, so no backup was made. "
+        f"See its log under {settings.home}."
+    )
 
 
 _COPIERS: dict[Store, Callable[[Settings, Path], None]] = {

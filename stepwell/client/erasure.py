@@ -1,8 +1,14 @@
-"""Removing one user from every store."""
+"""Removing one user from every store, and saying what became of their data."""
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterator, Mapping
 
+from stepwell.config.settings import Settings
+from stepwell.core.errors import ConflictError, StepwellError, UnavailableError, describe
+from stepwell.core.local import locks
+from stepwell.core.local.files import FOLDER
+from stepwell.core.local.purges import PurgeRequests
 from stepwell.memory.wire import MAX_NAME_CHARACTERS
 from stepwell.runtime import presets, schedules, threads
 from stepwell.runtime.arguments import checked_name
@@ -10,10 +16,29 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Record
 
 _THREADS_AT_ONCE = 50
+_ROUNDS = 10
+
+_IN_REDIS = "schedules, assistants, threads and runs"
+_IN_MEMORY = "memories, store items and logged queries"
+
+_LEFT_ALONE = (
+    "Any earlier backup or export. Erase the user again after you restore one.",
+    "Any memory of a group or ingested document that tells of the user, and any API key of theirs.",
+    "Whatever logs, traces and model providers have kept.",
+)
+_PURGE_REDIS = (
+    "Redis keeps the deleted bytes in its files. Run BGREWRITEAOF, and BGSAVE if it takes "
+    "snapshots, on the primary and on each replica. Then delete its older snapshots."
+)
+_PURGE_QDRANT = (
+    "The Qdrant server keeps the deleted bytes in its log and segments until it rewrites them. "
+    "To be sure of that, copy the points into new collections and drop the old ones. Then delete "
+    "its older snapshots."
+)
 
 
 class Erased(Record):
-    """How many of each were deleted."""
+    """How many of each were deleted, and what is left."""
 
     memories: int = 0
     store_items: int = 0
@@ -27,19 +52,121 @@ class Erased(Record):
     checkpoints: int = 0
     events: int = 0
 
+    found: bool
+    """Whether anything was held under exactly this name."""
+    summary: str
+    remains: list[str]
+    """The copies that no request returns, and what an erase leaves alone."""
+    to_do: list[str]
+    """What the operator must do so that the deleted bytes are gone from every disk."""
+
+
+def counts_of(erased: Erased) -> dict[str, int]:
+    """By the words that a person is shown."""
+    return {name.replace("_", " "): count for name, count in erased if type(count) is int}
+
 
 async def erase(tenant: Tenant, user: str) -> Erased:
-    """Schedules make runs, and runs make memories, so they go in that order."""
     checked_name(user, "user", MAX_NAME_CHARACTERS)  # Memory takes longer ids than runs do.
-    counts: Counter[str] = Counter()
-    for schedule in await schedules.find(tenant, lambda owner: owner == user):
-        counts["schedules"] += await schedules.delete(tenant, schedule.id)
-    async for preset in presets.find(tenant, [user]):
-        await presets.delete(tenant, preset)
-        counts["assistants"] += 1
-    while some := await threads.ids(tenant, user, _THREADS_AT_ONCE):
-        counts["threads"] += len(some)
-        for deleted in await asyncio.gather(*(threads.delete(tenant, thread) for thread in some)):
-            counts.update(vars(deleted))
-    counts.update(await tenant.backend.memory.erase(tenant.name, user))
-    return Erased(**counts)
+    erasure = _Erasure(tenant, user)
+    try:
+        await erasure.run()
+    except Exception as error:
+        is_specific = isinstance(error, StepwellError) and type(error) is not StepwellError
+        raise (type(error) if is_specific else UnavailableError)(erasure.account(error)) from error
+    return erasure.result()
+
+
+class _Erasure:
+    def __init__(self, tenant: Tenant, user: str) -> None:
+        self._tenant, self._user, self._settings = tenant, user, tenant.backend.settings
+        self._counts: Counter[str] = Counter()
+        self._left = f"{_IN_REDIS}, and their {_IN_MEMORY}"
+        self._qdrant = ""
+
+    async def run(self) -> None:
+        """Runs make memories, so they go first. One that began meanwhile may have recalled some."""
+        memory = self._tenant.backend.memory
+        await self._erase_state()
+        for _ in range(_ROUNDS):
+            self._left = _IN_MEMORY
+            self._qdrant = self._qdrant or (await memory.health())["qdrant"]
+            self._counts.update(await memory.erase(self._tenant.name, self._user))
+            self._left = "runs that began during the erase, with what those have remembered"
+            if not await self._erase_state():
+                return
+        raise ConflictError("New runs of the user keep arriving. Stop whatever submits them.")
+
+    async def _erase_state(self) -> bool:
+        """Says whether there was any. Schedules make runs, so they go first."""
+        tenant, user, counts = self._tenant, self._user, self._counts
+        before = counts.total()
+        try:
+            for schedule in await schedules.find(tenant, lambda owner: owner == user):
+                counts["schedules"] += await schedules.delete(tenant, schedule.id)
+            async for preset in presets.find(tenant, [user]):
+                await presets.delete(tenant, preset)
+                counts["assistants"] += 1
+            while some := await threads.ids(tenant, user, _THREADS_AT_ONCE):
+                outcomes = await asyncio.gather(*map(self._delete, some), return_exceptions=True)
+                for error in filter(None, outcomes):
+                    raise error
+        finally:
+            # Even with nothing to delete: the file also holds what has expired.
+            if self._settings.redis_url is None:
+                PurgeRequests(self._settings.home / "redis").add()
+        return counts.total() > before
+
+    async def _delete(self, thread: str) -> None:
+        self._counts.update(vars(await threads.delete(self._tenant, thread)), threads=1)
+
+    def account(self, error: Exception) -> str:
+        return (
+            f"The erase of {self._user!r} did not finish. Deleted so far: {_listed(self._counts)}. "
+            f"What may remain: their {self._left}. The cause: {describe(error).rstrip('.')}. "
+            "Then erase the user again."
+        )
+
+    def result(self) -> Erased:
+        user, found = self._user, any(self._counts.values())
+        summary = (
+            f"Erased {user!r}. No request returns their data any more."
+            if found
+            else f"Nothing is held under the name {user!r} in the tenant {self._tenant.name!r}. "
+            "A name must match exactly, in case and in spaces."
+        )
+        remains = [*self._bytes_that_remain(), *_LEFT_ALONE]
+        return Erased(
+            **self._counts, found=found, summary=summary, remains=remains, to_do=list(self._to_do())
+        )
+
+    def _bytes_that_remain(self) -> Iterator[str]:
+        stores = {"Redis": not self._settings.redis_url, "Qdrant": self._qdrant == "embedded"}
+        if embedded := " and ".join(name for name in stores if stores[name]):
+            yield (
+                f"Deleted bytes in the files of the embedded {embedded}, until they are purged: "
+                "within an hour, or at the next stop. No later `stepwell backup` holds them."
+            )
+        if outside := " and ".join(name for name in stores if not stores[name]):
+            yield f"Deleted bytes in the files of the outside {outside}, until you purge them."
+
+    def _to_do(self) -> Iterator[str]:
+        if self._settings.redis_url:
+            yield _PURGE_REDIS
+        if self._qdrant != "embedded":
+            yield _PURGE_QDRANT
+        for folder in _old_copies(self._settings):
+            yield f"Delete {folder}/ under STEPWELL_HOME, which holds an older copy of the stores."
+
+
+def _old_copies(settings: Settings) -> Iterator[str]:
+    """What a restore has set aside, and what a killed backup or restore has left."""
+    yield from sorted(path.name for path in settings.home.glob("replaced-*"))
+    workspace = settings.home / FOLDER / "workspace"
+    if workspace.exists() and not locks.is_held(workspace.with_suffix(".lock")):
+        yield f"{FOLDER}/workspace"
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    parts = (f"{name.replace('_', ' ')} {count:,}" for name, count in counts.items() if count)
+    return ", ".join(parts) or "nothing"

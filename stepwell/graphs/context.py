@@ -69,7 +69,10 @@ async def remember_turns(
     said = list(turns)
     _refuse_recalled(attempt, said)
     memories = await attempt.host.memories.remember_turns(
-        said, conversation=conversation or attempt.host.run.thread, provenance=_provenance(attempt)
+        said,
+        conversation=conversation or attempt.host.run.thread,
+        provenance=_provenance(attempt),
+        write_id=fingerprint(attempt.claim("remember_turns", said, conversation)),
     )
     attempt.trace("remember", memories=list(map(_cite, memories)))
     return memories

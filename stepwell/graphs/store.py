@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal
 
 from langgraph.store.base import (
@@ -23,6 +24,7 @@ from stepwell.core.errors import InvalidInputError
 from stepwell.core.loops import block_on
 from stepwell.core.text import clean_text
 from stepwell.memory.connection import MemoryConnection
+from stepwell.memory.permits import Lease, Writes
 from stepwell.memory.store import messages
 from stepwell.memory.store.values import decode, encode
 
@@ -39,11 +41,13 @@ class UserStore(BaseStore):
         connection: MemoryConnection,
         tenant: str,
         user: str | None,
+        lease: Lease | None = None,
         *,
         grant: Callable[[Literal["read", "write"]], None],
     ) -> None:
         self._connection, self._grant = connection, grant
         self._space = {"tenant": tenant, "user": user}
+        self._writes = partial(Writes, connection, tenant, user, lease)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         return block_on(self._connection.loop, self._run(self._admit(ops)))
@@ -61,10 +65,11 @@ class UserStore(BaseStore):
 
     async def _run(self, ops: list[Op]) -> list[Result]:
         # As in LangGraph's own stores, the reads of a batch do not see its writes.
+        writes = self._writes()
         puts = [self._put_request(op) for op in ops if isinstance(op, PutOp)]
         results = [None if isinstance(op, PutOp) else await self._read(op) for op in ops]
         for put in puts:
-            await self._connection.request("/v1/store/put", put)
+            await writes.send("/v1/store/put", put)
         return results
 
     async def _read(self, op: GetOp | SearchOp | ListNamespacesOp) -> Result:

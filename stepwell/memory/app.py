@@ -5,6 +5,7 @@ users' text in a JSON body. They raise our errors, which `MemoryConnection` rais
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
@@ -18,7 +19,9 @@ from starlette.exceptions import HTTPException
 from stepwell.config.settings import Settings
 from stepwell.core import metrics, tracing
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
+from stepwell.core.local.purges import pause_after
 from stepwell.core.observed_http import NO_FASTAPI_TELEMETRY, ObservedRequests
+from stepwell.memory.erasure import erasure_router, fence_of
 from stepwell.memory.facts.extraction import Extractor
 from stepwell.memory.facts.ledger import Ledger
 from stepwell.memory.facts.messages import Words
@@ -26,11 +29,10 @@ from stepwell.memory.facts.routes import facts_router
 from stepwell.memory.guard import Guard, error_response
 from stepwell.memory.index.backend import OutageError
 from stepwell.memory.index.index import Index
-from stepwell.memory.knowledge.misses import erase_queries
 from stepwell.memory.knowledge.routes import knowledge_router
 from stepwell.memory.store.items import Items
 from stepwell.memory.store.routes import store_router
-from stepwell.memory.wire import Name, invalid_input, token_of
+from stepwell.memory.wire import invalid_input, token_of
 
 log = structlog.get_logger()
 
@@ -40,16 +42,18 @@ _PROBE_SECONDS = 1
 
 
 def create_app(index: Index, settings: Settings) -> FastAPI:
-    ledger, items = Ledger(index), Items(index)
-    extractor = Extractor.of(ledger, settings) if settings.extract_memories else None
+    ledger, items, fence = Ledger(index), Items(index), fence_of(index)
+    extractor = Extractor.of(ledger, fence, settings) if settings.extract_memories else None
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        chores = [_repeat(items.sweep, _SWEEP_SECONDS)]
+        chores = [_repeat(items.sweep, _SWEEP_SECONDS), _repeat(fence.sweep, _SWEEP_SECONDS)]
+        chores.append(_keep_purging(index))
         if extractor:
             chores.append(_repeat(extractor.run, _RETRY_SECONDS))
         running = asyncio.gather(*chores)
         yield
+        await _attempt(index.purge)
         running.cancel()
         with suppress(asyncio.CancelledError):
             await running
@@ -62,18 +66,10 @@ def create_app(index: Index, settings: Settings) -> FastAPI:
     for kind in (StepwellError, RequestValidationError, HTTPStatus.BAD_REQUEST, Exception):
         app.add_exception_handler(kind, _refuse)
     app.include_router(_service_router(index, settings))
-    app.include_router(facts_router(ledger, extractor))
-    app.include_router(store_router(items))
-    app.include_router(knowledge_router(index, settings))
-
-    @app.post("/v1/erase")
-    async def erase(tenant: Annotated[Name, Body()], user: Annotated[Name, Body()]) -> Any:
-        return {
-            "memories": await ledger.erase(tenant, user),
-            "store_items": await items.erase(tenant, user),
-            "queries": await erase_queries(index, tenant, user),
-        }
-
+    app.include_router(facts_router(ledger, fence, extractor))
+    app.include_router(store_router(items, fence))
+    app.include_router(knowledge_router(index, fence, settings))
+    app.include_router(erasure_router(index, fence))
     return app
 
 
@@ -130,11 +126,24 @@ def _service_router(index: Index, settings: Settings) -> APIRouter:
 
 async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
     while True:
-        try:
-            await chore()
-        except Exception:
-            log.exception("A background job failed, and will run again", job=chore.__qualname__)
+        await _attempt(chore)
         await asyncio.sleep(seconds)
+
+
+async def _keep_purging(index: Index) -> None:
+    while True:
+        began = time.monotonic()
+        has_worked = await _attempt(index.purge)
+        await asyncio.sleep(pause_after(time.monotonic() - began, has_worked))
+
+
+async def _attempt(chore: Callable[[], Awaitable[None]]) -> bool:
+    try:
+        await chore()
+    except Exception:
+        log.exception("A background job failed, and will run again", job=chore.__qualname__)
+        return False
+    return True
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

@@ -5,6 +5,7 @@ import json
 import math
 import sys
 import time
+import uuid
 from collections.abc import Sequence
 from http import HTTPStatus
 from pathlib import Path
@@ -75,7 +76,8 @@ class MemoryConnection:
 
     async def erase(self, tenant: str, user: str) -> dict[str, int]:
         """Delete what is held on a user. Counts `memories`, `store_items` and `queries`."""
-        return dict(await self.request("/v1/erase", {"tenant": tenant, "user": user}))
+        request = {"tenant": tenant, "user": user, "id": uuid.uuid4().hex}
+        return dict(await self.request("/v1/erase", request))
 
     async def health(self) -> dict[str, Any]:
         """`qdrant` (embedded or server), `embedder`, `collections`, and the `stale` among them."""

@@ -20,11 +20,18 @@ This header, and the form of an error, are all that must never change.
 MAX_BODY_BYTES = 32 * 2**20
 MAX_NAME_CHARACTERS = 1024
 
+
+class ErasedError(errors.ConflictError):
+    """A write began before its user was erased, and was refused."""
+
+
 STATUSES: dict[type[errors.StepwellError], HTTPStatus] = {
     errors.InvalidInputError: HTTPStatus.BAD_REQUEST,
     errors.GrantError: HTTPStatus.FORBIDDEN,
     errors.NotFoundError: HTTPStatus.NOT_FOUND,
+    ErasedError: HTTPStatus.CONFLICT,
     errors.ConflictError: HTTPStatus.CONFLICT,
+    errors.FencedError: HTTPStatus.PRECONDITION_FAILED,
     errors.UnavailableError: HTTPStatus.SERVICE_UNAVAILABLE,
     errors.StepwellError: HTTPStatus.INTERNAL_SERVER_ERROR,
 }

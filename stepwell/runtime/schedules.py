@@ -154,8 +154,10 @@ async def fire_due(tenant: Tenant, now: int) -> None:
 async def _fire(tenant: Tenant, old: Definition, now: int) -> None:
     run_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{tenant.keys.key(old.id)}:{old.due}"))
     new = replace(old, due=old.timetable.next_after(now), last_run=run_id, last_error=None)
+    stored = encode(old.id), old.seen.split()[0]
     try:
-        await submit(tenant, await _as_fired(tenant, old.submission), run_id=run_id)
+        fired = await _as_fired(tenant, old.submission)
+        await submit(tenant, fired, run_id=run_id, schedule=stored)
     except (ConflictError, InvalidInputError, NotFoundError) as error:
         log.warning("schedule submitted no run", schedule=old.id, error=str(error))
         new = replace(new, last_run=None, last_error=str(error))

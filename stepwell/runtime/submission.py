@@ -131,7 +131,9 @@ async def submit(
     run_id: str | None = None,
     idempotency_key: str | None = None,
     delay: float = 0,
+    schedule: tuple[str, bytes] | None = None,
 ) -> Run:
+    """`schedule` is the stored name and the digest of the one that fires, which must still hold."""
     # Made here, so that a script whose reply was lost can run again and find its own run.
     run_id = run_id or str(uuid.uuid4())
     claim = {}
@@ -159,6 +161,7 @@ async def submit(
             submission.if_busy,
             round(delay * 1000),
             tenant.payloads.pack(submission.webhook) if submission.webhook else "",
+            *(schedule or ()),
         )
     if outcome == "ok":
         return await reading.as_run(tenant, detail)
@@ -184,6 +187,8 @@ def _refusal(outcome: str, detail: Any, thread: str | None, key: str | None) -> 
                 f"The idempotency key {key!r} was used for another request. "
                 "Send the same request again, or use a new key."
             )
+        case "schedule_changed":
+            return "The schedule was changed or deleted as it fired."
         case "other_user":
             return f"Thread {thread!r} belongs to another user. Choose another thread id."
         case "in_doubt":

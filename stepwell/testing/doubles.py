@@ -21,7 +21,9 @@ from stepwell.core.passages import Passage
 from stepwell.graphs.grants import require_store
 from stepwell.graphs.host import Answer, Entry, GiveBack, Pause, StepRef
 from stepwell.graphs.journal.effects import effect_names
-from stepwell.memory.facts.messages import Conversation, Recall, Remember
+from stepwell.memory.facts.messages import Conversation, Footprint, Recall, Remember
+from stepwell.memory.facts.records import digests_of
+from stepwell.memory.facts.turns import Sending
 from stepwell.memory.knowledge.messages import Query
 from stepwell.runtime.records import Event, Question
 
@@ -127,6 +129,7 @@ class Memories:
             _as(Memory, it, id=f"given-{n}", user=user) for n, it in enumerate(_items(given))
         ]
         self._written: dict[str, Memory] = {}
+        self._footprints: defaultdict[str, list[Footprint]] = defaultdict(list)
 
     @property
     def remembered(self) -> list[Memory]:
@@ -140,20 +143,25 @@ class Memories:
     async def remember(self, text: str, **details: Any) -> Memory:
         if (group := details["group"]) not in (None, *self._groups):
             raise GrantError(f"This run is not in the group {group!r}. Give it groups=[{group!r}].")
-        request = Remember.of(tenant=TENANT, user=self._user, text=text, **details)
+        user = self._user if group is None else None
+        request = Remember.of(tenant=TENANT, user=user, text=text, **details)
         return self._keep(details["write_id"], dict(request))
 
     async def remember_turns(
         self, turns: Iterable[Mapping[str, Any]], **details: Any
     ) -> list[Memory]:
         request = Conversation.of(tenant=TENANT, user=self._user, turns=turns, **details)
-        return [
-            self._keep(
-                repr((request.conversation, turn)),
-                {**dict(request), **dict(turn), "kind": "episode", "valid_from": turn.at},
-            )
-            for turn in request.turns
-        ]
+        sending, stored = Sending(request), self._footprints[request.conversation]
+        wanted = sending.candidates()
+        memories = []
+        for turn in sending.identify([it for it in stored if wanted is None or it.id in wanted]):
+            if turn.id not in self._written:
+                words, whole = digests_of(turn.speaker, turn.text, turn.metadata)
+                origin = {"at": 0, "written": 0, "write_id": request.write_id}
+                stored.append(Footprint.of(id=turn.id, words=words, whole=whole, **origin))
+            fields = {**dict(request), **dict(turn), "kind": "episode", "valid_from": turn.at}
+            memories.append(self._keep(turn.id, fields))
+        return memories
 
     def _keep(self, write_id: str, fields: dict[str, Any]) -> Memory:
         known = {name: value for name, value in fields.items() if name in Memory.model_fields}

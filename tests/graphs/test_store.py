@@ -14,7 +14,8 @@ from langgraph.store.memory import InMemoryStore
 
 from stepwell.core.errors import GrantError, InvalidInputError
 from stepwell.graphs.store import UserStore
-from stepwell.memory.store.items import Items
+from stepwell.memory.index.filters import Filter
+from stepwell.memory.store.items import ITEMS, Items
 
 
 @pytest.fixture
@@ -144,7 +145,7 @@ async def test_an_item_expires_unless_a_read_refreshes_it(store, index, monkeypa
     assert await store.alist_namespaces() == [("got",), ("lasting",), ("searched",)]
     now += 50
     await Items(index).sweep()
-    assert await Items(index).erase("t", "u") == 1
+    assert await index.collection(ITEMS).count(Filter()) == 1
 
 
 async def test_each_operation_needs_its_grant(memory_connection):

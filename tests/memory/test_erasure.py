@@ -34,7 +34,7 @@ async def test_erasing_one_user_removes_all_of_theirs_and_costs_the_others_nothi
             "docs", questions[user], k=1
         )
     memory = MemoryClient(memory_connection, "t")
-    shared = await memory.remember("Ships on Monday", user="a", group="a")
+    shared = await memory.remember("Ships on Monday", group="a")
 
     erased = await memory_connection.erase("t", "a")
 

@@ -21,6 +21,7 @@ from tests.releases.versions import (
     this_version,
 )
 from tests.support.deployment import PATIENCE, until
+from tests.support.files import files_holding
 from tests.support.programs import require_program
 from tests.support.redis_server import RedisServer
 
@@ -103,6 +104,18 @@ async def test_store_reads_as_it_did_and_its_work_goes_on(store, tmp_path):
             for run_id, said in ((store.queued, "Anyone there?"), (fired[-1].id, "Tick")):
                 output = (await ended(app, run_id)).output
                 assert output["messages"][-1]["content"] == f"You said: {said}"
+
+            said = {
+                "speaker": "customer",
+                "text": "To Lisbon, by train.",
+                "at": "2020-07-01T09:01Z",
+            }
+            await app.memory.remember_turns([said], user="u1", conversation="c1")
+            assert files_holding(deployment.home, "Lisbon")
+            assert sum(it.conversation == "c1" for it in await app.memory.list(user="u1")) == 2
+            await app.erase(user="u1")
+            assert await app.memory.recall("accounts", groups=["finance"])
+    assert not files_holding(deployment.home, "Lisbon")
 
 
 @pytest.mark.parametrize("store", versions_from("0.2.0"), indirect=True)

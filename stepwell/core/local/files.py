@@ -15,7 +15,7 @@ _LOG_BYTES = 5_000_000
 
 class ServiceFiles:
     def __init__(self, home: Path, name: str) -> None:
-        self.folder = home / FOLDER
+        self.name, self.data, self.folder = name, home / name, home / FOLDER
         self.socket = self.folder / f"{name}.sock"
         self.log = self.folder / f"{name}.log"
         # Each client holds it shared, and touches it on arriving.

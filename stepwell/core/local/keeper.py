@@ -1,12 +1,14 @@
 """The process that runs one service for as long as it is wanted.
 
 The keeper ends with its service. Attached clients start another unless the end was asked for.
+A service ends only once it is purged. The memory service purges itself, and Redis has this keeper.
 """
 
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,9 +17,13 @@ from typing import BinaryIO
 
 from stepwell.core.local import locks
 from stepwell.core.local.files import ServiceFiles
+from stepwell.core.local.home import reachable
+from stepwell.core.local.purges import PurgeRequests, pause_after
+from stepwell.core.local.redis_purge import purge_redis
 
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 20
+_PURGE_PATIENCE_SECONDS = 600
 
 # Ends its own process group when its input closes, which is when the keeper dies, however it dies.
 _LIFELINE = (
@@ -30,6 +36,7 @@ _LIFELINE = (
 class Keeper:
     def __init__(self, files: ServiceFiles, lock: BinaryIO, idle_seconds: float) -> None:
         self._files, self._lock, self._idle_seconds = files, lock, idle_seconds
+        self._requests, self._purging = PurgeRequests(files.data), threading.Lock()
         self._last_arrival = 0
         self._last_used = time.monotonic()
         self._closed_to_clients: BinaryIO | None = None
@@ -63,16 +70,44 @@ class Keeper:
 
     def _watch(self, service: subprocess.Popen[bytes]) -> int | None:
         """The service's exit status, or None if it is no longer wanted."""
+        if self._files.name == "redis":
+            threading.Thread(target=self._keep_purging_redis, daemon=True).start()
         while service.poll() is None:
             if self._home_is_gone():
                 return None  # A graceful stop would write to, or delete from, the next home.
             if locks.is_held(self._files.stop) or self._is_idle():
-                service.terminate()
-                with suppress(subprocess.TimeoutExpired):
-                    service.wait(_GRACE_SECONDS)
+                self._stop(service)
                 return None
             time.sleep(_POLL_SECONDS)
         return service.returncode
+
+    def _stop(self, service: subprocess.Popen[bytes]) -> None:
+        if self._files.name == "redis":
+            self._purge_redis()
+        service.terminate()
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                service.wait(_GRACE_SECONDS)
+            if service.returncode is not None or not self._requests.has_progressed(_GRACE_SECONDS):
+                return
+
+    def _keep_purging_redis(self) -> None:
+        seconds, has_worked = 0.0, True
+        while True:
+            time.sleep(pause_after(seconds, has_worked))
+            began = time.monotonic()
+            has_worked = self._purge_redis()
+            seconds = time.monotonic() - began
+
+    def _purge_redis(self) -> bool:
+        try:
+            with self._purging:
+                if self._requests.pending():
+                    purge_redis(self._files.data, reachable(self._files.socket))
+        except OSError as error:
+            print(f"A purge failed, and will run again: {error}", file=sys.stderr, flush=True)
+            return False
+        return True
 
     def _home_is_gone(self) -> bool:
         return not locks.is_current(self._lock, self._files.keeper)
@@ -82,13 +117,18 @@ class Keeper:
         arrival = self._files.clients.stat().st_mtime_ns
         if clients is None or arrival != self._last_arrival:
             self._last_arrival, self._last_used = arrival, time.monotonic()
-        elif time.monotonic() - self._last_used >= self._idle_seconds:
+        elif self._has_idled():
             # Held to the end: a client that arrives now waits, then starts a new keeper.
             self._closed_to_clients = clients
             return True
         if clients is not None:
             clients.close()
         return False
+
+    def _has_idled(self) -> bool:
+        """A purge comes first, or a client that arrived during it would have to wait."""
+        idle = time.monotonic() - self._last_used - self._idle_seconds
+        return idle >= (_PURGE_PATIENCE_SECONDS if self._requests.pending() else 0)
 
     def _record_failure(self, cause: str) -> None:
         if not self._home_is_gone():

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,6 @@ from stepwell.improve.tuning.verdict import Verdict
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.models import POOLING
 from stepwell.memory.index.points import Point
-from stepwell.memory.knowledge.misses import MissLog
 from stepwell.memory.knowledge.reranker import Reranker
 from stepwell.memory.knowledge.retrieval import Retriever
 from stepwell.memory.knowledge.store import Store
@@ -159,6 +157,6 @@ async def _copy(
         await store.heads.upsert(heads)
         for some in tracked(batches(chunks, _COPIED_AT_ONCE), "Embedding a copy", progress):
             await store.chunks.upsert(some)
-        yield Retriever(store, MissLog(index, timedelta()), settings)
+        yield Retriever(store, settings)
     finally:
         await index.aclose()

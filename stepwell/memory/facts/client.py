@@ -2,7 +2,7 @@
 
 import asyncio
 import builtins
-from collections import Counter
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from datetime import datetime
 from os import PathLike
@@ -18,6 +18,9 @@ from stepwell.memory.facts import messages
 from stepwell.memory.facts.hints import hint_for
 from stepwell.memory.facts.lines import read_lines, write_lines
 from stepwell.memory.facts.messages import MAX_BATCH, Record
+from stepwell.memory.facts.turns import Sending
+from stepwell.memory.permits import Lease, Writes
+from stepwell.memory.wire import ErasedError
 
 log = structlog.get_logger()
 
@@ -43,7 +46,7 @@ class MemoryClient:
         expires_at: Moment | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> Memory:
-        """Keep something about a user or, if one is named, a group.
+        """Keep something about either a user or a group.
 
         Of the memories with one `key`, each holds from its `valid_from` until that of the next.
         """
@@ -58,19 +61,19 @@ class MemoryClient:
             expires_at=expires_at,
             metadata=metadata,
         )
-        return await _remember(self._connection, request)
+        return await _remember(Writes(self._connection, self._tenant, user), request)
 
     async def remember_turns(
         self, turns: Iterable[Mapping[str, Any]], *, user: str, conversation: str
     ) -> builtins.list[Memory]:
         """Keep turns as episodes. Each has `speaker` and `text`, and may have `at` and `metadata`.
 
-        Turns that are already kept are not added again.
+        Send the new turns, or the whole conversation again. A forgotten turn stays forgotten.
         """
         request = messages.Conversation.of(
             tenant=self._tenant, user=user, conversation=conversation, turns=turns
         )
-        return await _remember_turns(self._connection, request)
+        return await _remember_turns(self._connection, request, None)
 
     async def recall(
         self,
@@ -129,11 +132,21 @@ class MemoryClient:
 
     async def import_file(self, path: str | PathLike[str]) -> int:
         """Add the memories of an export, and say how many were new."""
-        records = await asyncio.to_thread(read_lines, Path(path))
+        writes = Writes(self._connection, self._tenant, None)
+        by_user = defaultdict(list)
+        for record in await asyncio.to_thread(read_lines, Path(path)):
+            by_user[record.user].append(record)
+        return sum([await self._import(writes.about(user), by_user[user]) for user in by_user])
+
+    async def _import(self, writes: Writes, records: Sequence[Record]) -> int:
         added = 0
-        for at in range(0, len(records), MAX_BATCH):
-            request = messages.Import.of(tenant=self._tenant, records=records[at : at + MAX_BATCH])
-            added += await self._connection.request(_path("import"), request)
+        try:
+            for at in range(0, len(records), MAX_BATCH):
+                some = messages.Import.of(tenant=self._tenant, records=records[at : at + MAX_BATCH])
+                added += await writes.send(_path("import"), some)
+        except ErasedError:
+            log.warning("A user was erased during the import, and their memories are left out")
+            return 0
         return added
 
     async def _listed(self, **fields: Any) -> builtins.list[Memory]:
@@ -157,9 +170,14 @@ class BoundMemory:
     """The memory that one run may reach: that of its user and its groups."""
 
     def __init__(
-        self, connection: MemoryConnection, tenant: str, user: str | None, groups: Sequence[str]
+        self,
+        connection: MemoryConnection,
+        tenant: str,
+        user: str | None,
+        groups: Sequence[str],
+        lease: Lease | None = None,
     ) -> None:
-        self._connection, self._tenant = connection, tenant
+        self._connection, self._tenant, self._lease = connection, tenant, lease
         self._user, self._groups = user, tuple(groups)
 
     async def recall(
@@ -190,7 +208,7 @@ class BoundMemory:
             )
         request = messages.Remember.of(
             tenant=self._tenant,
-            user=self._user,
+            user=self._user if group is None else None,
             group=group,
             text=text,
             kind=kind,
@@ -201,10 +219,16 @@ class BoundMemory:
             provenance=provenance,
             write_id=write_id,
         )
-        return await _remember(self._connection, request)
+        writes = Writes(self._connection, self._tenant, self._user, self._lease)
+        return await _remember(writes, request)
 
     async def remember_turns(
-        self, turns: Iterable[Mapping[str, Any]], *, conversation: str, provenance: Provenance
+        self,
+        turns: Iterable[Mapping[str, Any]],
+        *,
+        conversation: str,
+        provenance: Provenance,
+        write_id: str,
     ) -> list[Memory]:
         request = messages.Conversation.of(
             tenant=self._tenant,
@@ -212,33 +236,31 @@ class BoundMemory:
             conversation=conversation,
             turns=turns,
             provenance=provenance,
+            write_id=write_id,
         )
-        return await _remember_turns(self._connection, request)
+        return await _remember_turns(self._connection, request, self._lease)
 
 
 def _path(route: str) -> str:
     return f"/v1/memories/{route}"
 
 
-async def _remember(connection: MemoryConnection, request: messages.Remember) -> Memory:
-    memory = Memory(**await connection.request(_path("remember"), request))
+async def _remember(writes: Writes, request: messages.Remember) -> Memory:
+    memory = Memory(**await writes.send(_path("remember"), request))
     if hint := hint_for(memory.text):
         log.warning(hint, memory=memory.id)
     return memory
 
 
 async def _remember_turns(
-    connection: MemoryConnection, whole: messages.Conversation
+    connection: MemoryConnection, whole: messages.Conversation, lease: Lease | None
 ) -> list[Memory]:
-    # Counted over the whole list, so that a second "Yes" is a turn of its own in any batch.
-    seen: Counter[str] = Counter()
-    repeats = []
-    for said in map(repr, whole.turns):
-        repeats.append(seen[said])
-        seen[said] += 1
+    writes, sending = Writes(connection, whole.tenant, whole.user, lease), Sending(whole)
+    address = whole.model_dump(include={"tenant", "user", "conversation"})
+    stored = await connection.request(_path("footprints"), address | {"ids": sending.candidates()})
+    turns = sending.identify([messages.Footprint(**each) for each in stored])
     memories = []
-    for at in range(0, len(repeats), MAX_BATCH):
-        some = slice(at, at + MAX_BATCH)
-        request = dict(whole) | {"turns": whole.turns[some], "repeats": repeats[some]}
-        memories += [Memory(**it) for it in await connection.request(_path("turns"), request)]
+    for at in range(0, len(turns), MAX_BATCH):
+        request = dict(whole) | {"turns": turns[at : at + MAX_BATCH]}
+        memories += [Memory(**it) for it in await writes.send(_path("turns"), request)]
     return memories

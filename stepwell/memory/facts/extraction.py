@@ -7,6 +7,7 @@ restart and replicas can share it.
 import asyncio
 import json
 import re
+import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,8 +24,11 @@ from stepwell.core.errors import InvalidInputError
 from stepwell.memory.facts.ledger import Ledger
 from stepwell.memory.facts.messages import Forget, Remember
 from stepwell.memory.facts.records import NEVER, holding_at, micros, owned_by, to_record
+from stepwell.memory.fence import Fence
 from stepwell.memory.index.filters import Equals, Filter, HasId, Missing, Range, all_of
 from stepwell.memory.index.points import Point
+from stepwell.memory.permits import Permit, subject_of
+from stepwell.memory.wire import ErasedError
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -65,21 +69,23 @@ class Facts(BaseModel):
 
 
 class Extractor:
-    def __init__(self, ledger: Ledger, model: "BaseChatModel", *, alone: bool) -> None:
-        self._ledger, self._points = ledger, ledger.points
+    def __init__(
+        self, ledger: Ledger, fence: Fence, model: "BaseChatModel", *, alone: bool
+    ) -> None:
+        self._ledger, self._points, self._fence = ledger, ledger.points, fence
         self._model = model.with_structured_output(Facts)
         self._alone = alone
         self._news = asyncio.Event()
 
     @classmethod
-    def of(cls, ledger: Ledger, settings: Settings) -> "Extractor":
+    def of(cls, ledger: Ledger, fence: Fence, settings: Settings) -> "Extractor":
         if settings.model is None:
             raise InvalidInputError(
                 "STEPWELL_EXTRACT_MEMORIES needs a chat model. "
                 "Set STEPWELL_MODEL, as in openai:gpt-5-mini, or turn extraction off."
             )
         model = open_chat_model(settings.model, settings, retries=2)
-        return cls(ledger, model, alone=settings.qdrant_url is None)
+        return cls(ledger, fence, model, alone=settings.qdrant_url is None)
 
     def wake(self) -> None:
         self._news.set()
@@ -118,13 +124,15 @@ class Extractor:
         try:
             if human := [it for it in turns if it.payload["speaker"].lower() not in _MACHINES]:
                 await self._extract(human)
-        except Exception:  # Each provider has error classes of its own.
+        except Exception as error:  # noqa: BLE001 - each provider has error classes of its own
             if attempts < _ATTEMPTS:
                 due = micros(
                     datetime.now(UTC)
                     + timedelta(seconds=_FIRST_PAUSE_SECONDS * 2 ** (attempts - 1))
                 )
-            log.exception("Extraction failed", attempts=attempts, will_retry=due is not None)
+            # Not its message, which may quote the turns into a log that no erase reaches.
+            cause = {"error": type(error).__name__, "status": getattr(error, "status_code", None)}
+            log.error("Extraction failed", **cause, attempts=attempts, will_retry=due is not None)
         await self._points.set_payload(
             all_of(HasId([turn.id for turn in turns])), {"due": due, "attempts": attempts}
         )
@@ -168,18 +176,21 @@ class Extractor:
         source, tenant = to_record(turn), turn.payload["tenant_name"]
         if not await self._points.get([turn.id]):
             return
-        await self._ledger.remember(
-            Remember.of(
-                tenant=tenant,
-                user=source.user,
-                text=fact.text,
-                kind=fact.kind,
-                key=fact.key.strip() or None,
-                valid_from=source.valid_from,
-                provenance=source.provenance.model_copy(update={"turn": source.id}),
-            )
+        request = Remember.of(
+            tenant=tenant,
+            user=source.user,
+            text=fact.text,
+            kind=fact.kind,
+            key=fact.key.strip() or None,
+            valid_from=source.valid_from,
+            provenance=source.provenance.model_copy(update={"turn": source.id}),
         )
-        if not await self._points.get([turn.id]):  # It was forgotten or erased just now.
+        # A fact is of its turn's era, so the erase that ends the one refuses the other.
+        subject, era = subject_of(tenant, source.user), turn.payload.get("era", 0)
+        with suppress(ErasedError):
+            async with self._fence.admitting(Permit(subject=subject, era=era, began=time.time())):
+                await self._ledger.remember(request)
+        if not await self._points.get([turn.id]):  # It was forgotten just now.
             await self._ledger.forget(Forget(tenant=tenant, user=source.user, id=source.id))
 
 

@@ -1,7 +1,6 @@
 """Storing, listing and deleting memories. Similarity plays no part here."""
 
 import json
-import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -10,6 +9,8 @@ from stepwell.core.memories import Memory
 from stepwell.memory.facts import versions
 from stepwell.memory.facts.messages import (
     Export,
+    Footprint,
+    Footprints,
     Forget,
     Listing,
     Record,
@@ -18,6 +19,8 @@ from stepwell.memory.facts.messages import (
 )
 from stepwell.memory.facts.records import (
     MEMORIES,
+    RECEIPTS,
+    footprint_of,
     holding_at,
     memory_id,
     micros,
@@ -30,11 +33,9 @@ from stepwell.memory.facts.records import (
 )
 from stepwell.memory.index.filters import Condition, Equals, Filter, HasId, Range, all_of
 from stepwell.memory.index.index import Index
-from stepwell.memory.index.points import Point, Schema, point_id
+from stepwell.memory.index.points import Point, point_id
 
-_RECEIPTS = Schema("receipts", {"owner": "tenant"})
 _PAGE = 256
-_CONTEXT_BLOCK = re.compile(r"<context>(?:(?!<context>).)*?</context>", re.DOTALL)
 # Keeps in order what arrives in one request.
 _TICK = timedelta(microseconds=1)
 
@@ -44,7 +45,7 @@ Page = tuple[list[Record], str | None]
 class Ledger:
     def __init__(self, index: Index) -> None:
         self.points = index.collection(MEMORIES)
-        self._receipts = index.collection(_RECEIPTS)
+        self._receipts = index.collection(RECEIPTS)
 
     async def remember(self, request: Remember) -> Memory:
         if request.write_id is None:
@@ -57,34 +58,43 @@ class Ledger:
         await self._receipts.insert([Point(receipt_id, {"owner": owner, "memory": memory.id})])
         return memory
 
+    async def footprints(self, request: Footprints) -> list[Footprint]:
+        """In the order of writing. Read in this order, none is missed while it is forgotten."""
+        owner = owner_id(request.tenant, request.user)
+        if request.ids is None:
+            said = all_of(owned_by(owner), Equals("conversation", request.conversation))
+            turns = [point async for point in self.points.scroll(said)]
+        else:
+            turns = await self.points.get([point_id(owner, id) for id in request.ids])
+        gone = all_of(Equals("forgotten_in", point_id(owner, request.conversation)))
+        forgotten = [Footprint(**it.payload["turn"]) async for it in self._receipts.scroll(gone)]
+        by_id = {each.id: each for each in (*forgotten, *map(footprint_of, turns))}
+        return sorted(by_id.values(), key=lambda each: each.written)
+
     async def remember_turns(self, request: RememberTurns, *, extract: bool) -> list[Memory]:
         now = datetime.now(UTC)
         owner = owner_id(request.tenant, request.user)
-        records: dict[str, Record] = {}
-        for turn, repeat in zip(request.turns, request.repeats, strict=True):
-            text = _CONTEXT_BLOCK.sub("", turn.text)
-            said = (turn.speaker, text, micros(turn.at), json.dumps(turn.metadata, sort_keys=True))
-            id = memory_id(request.user, "turn", request.conversation, *said, repeat)
-            if text.strip():
-                records[point_id(owner, id)] = Record(
-                    id=id,
-                    text=text,
-                    kind="episode",
-                    user=request.user,
-                    valid_from=turn.at or now + len(records) * _TICK,
-                    written_at=now + len(records) * _TICK,
-                    conversation=request.conversation,
-                    speaker=turn.speaker,
-                    position=0,
-                    metadata=turn.metadata,
-                    provenance=request.provenance,
-                )
-        known = {point.id for point in await self.points.get(list(records))}
-        new = [record for id, record in records.items() if id not in known]
+        turns = {point_id(owner, turn.id): turn for turn in request.turns}
+        known = {point.id for point in await self.points.get(list(turns))}
+        known |= {point.id for point in await self._receipts.get(list(turns))}
+        new = [
+            Record(
+                **turn.model_dump(exclude={"at"}),
+                **request.model_dump(include={"user", "conversation", "provenance"}),
+                kind="episode",
+                valid_from=turn.at or now + number * _TICK,
+                written_at=now + number * _TICK,
+                position=0,
+            )
+            for number, (id, turn) in enumerate(turns.items())
+            if id not in known
+        ]
         await self._number(owner, request.conversation, new)
-        due = {"due": 0, "tenant_name": request.tenant} if extract else {}
-        await self.points.insert([to_point(request.tenant, record, **due) for record in new])
-        return [to_record(point).memory() for point in await self.points.get(list(records))]
+        extra: dict[str, Any] = {"write_id": request.write_id}
+        if extract:
+            extra |= {"due": 0, "tenant_name": request.tenant}
+        await self.points.insert([to_point(request.tenant, record, **extra) for record in new])
+        return [to_record(point).memory() for point in await self.points.get(list(turns))]
 
     async def restore(self, tenant: str, records: Sequence[Record]) -> int:
         """Add exported records, and say how many were not here yet."""
@@ -131,21 +141,19 @@ class Ledger:
     async def forget(self, request: Forget) -> int:
         if request.key is not None:
             owner = owner_id(request.tenant, request.user, request.group)
-            return await self.points.delete(all_of(Equals("slot", slot_id(owner, request.key))))
-        id = request.id or ""
-        with_its_facts = Filter(any=[Equals("memory", id), Equals("source", id)])
-        return await self._delete(all_of(_scope(request), with_its_facts))
-
-    async def erase(self, tenant: str, user: str) -> int:
-        owned = owned_by(owner_id(tenant, user))
-        await self._receipts.delete(owned)
-        return await self._delete(owned)
-
-    async def _delete(self, where: Filter) -> int:
+            doomed = all_of(Equals("slot", slot_id(owner, request.key)))
+        else:
+            id = request.id or ""
+            with_its_facts = Filter(any=[Equals("memory", id), Equals("source", id)])
+            doomed = all_of(_scope(request), with_its_facts)
+        found = [point async for point in self.points.scroll(doomed)]
+        await self._receipts.insert([_tombstone(it) for it in found if "speaker" in it.payload])
         # Again until nothing is left: extraction may have added a fact while its turn still stood.
         total = 0
-        while deleted := await self.points.delete(where):
+        while deleted := await self.points.delete(doomed):
             total += deleted
+        if total:
+            await self.points.request_purge()
         return total
 
     async def _store(self, request: Remember) -> Memory:
@@ -223,6 +231,18 @@ def _is_restated(stored: Point, said: Point) -> bool:
     old, new = stored.payload, said.payload
     end = min(old["until"], old["expires"], new["expires"])
     return stored.text == said.text and max(old["from"], new["from"]) < end
+
+
+def _tombstone(turn: Point) -> Point:
+    """What keeps a forgotten turn from being stored again. It has the turn's id and era."""
+    owner = turn.payload["owner"]
+    payload = {
+        "owner": owner,
+        "era": turn.payload.get("era", 0),
+        "forgotten_in": point_id(owner, turn.payload["conversation"]),
+        "turn": footprint_of(turn).model_dump() | {"is_forgotten": True},
+    }
+    return Point(turn.id, payload)
 
 
 def _scope(request: Export | Forget) -> Filter:

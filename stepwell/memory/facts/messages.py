@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -67,18 +68,28 @@ Metadata = Annotated[
 ]
 
 
-class Owned(Message):
+class Scoped(Message):
+    """A request about a user, a group, or with neither the whole tenant."""
+
     tenant: Name
     user: Name | None = None
     group: Name | None = None
-    """When both are given, it is the group that is meant."""
 
     @model_validator(mode="after")
-    def _has_one_owner(self) -> Self:
+    def _has_one_owner_at_most(self) -> Self:
+        if self.user is not None and self.group is not None:
+            raise ValueError(
+                "A memory belongs to a user or to a group, never to both. Name only the user, or "
+                "only the group: all its members see such a memory, and no erase removes it"
+            )
+        return self
+
+
+class Owned(Scoped):
+    @model_validator(mode="after")
+    def _has_an_owner(self) -> Self:
         if self.user is None and self.group is None:
             raise ValueError("A memory belongs to a user or a group. Name one")
-        if self.group is not None:
-            self.user = None
         return self
 
 
@@ -107,18 +118,46 @@ class Turn(Message):
     metadata: Metadata = Field(default_factory=dict)
 
 
-class Conversation(Message):
+class KnownTurn(Turn):
+    id: Name
+
+
+class InConversation(Message):
     tenant: Name
     user: Name
     conversation: Name
+
+
+class Conversation(InConversation):
     turns: list[Turn]
     provenance: Provenance = Provenance()
+    write_id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    """The same in a replay of the call, and in no other call."""
 
 
-class RememberTurns(Conversation):
-    turns: list[Turn] = Field(max_length=MAX_BATCH)
-    repeats: list[int]
-    """For each turn, how many just like it came before it in the caller's list."""
+class RememberTurns(InConversation):
+    turns: list[KnownTurn] = Field(max_length=MAX_BATCH)
+    provenance: Provenance
+    write_id: str
+
+
+class Footprints(InConversation):
+    ids: list[Name] | None
+    """The stored turns that are wanted, or None for all. Forgotten ones always come."""
+
+
+class Footprint(Message):
+    """What it takes to know a turn again. It holds no text, and outlasts the turn."""
+
+    id: str
+    words: str
+    whole: str
+    """With `words`, as `digests_of` gives them."""
+    at: int
+    written: int
+    write_id: str | None
+    """Of the call that stored it. For release 0.1.0, its run stands in."""
+    is_forgotten: bool = False
 
 
 class Recall(Message):
@@ -146,17 +185,11 @@ class Listing(Owned):
     start: str | None = Field(None, pattern=r"^[0-9a-f-]{36}$")
 
 
-class Export(Message):
-    tenant: Name
-    user: Name | None = None
-    group: Name | None = None
+class Export(Scoped):
     start: str | None = Field(None, pattern=r"^[0-9a-f-]{36}$")
 
 
-class Forget(Message):
-    tenant: Name
-    user: Name | None = None
-    group: Name | None = None
+class Forget(Scoped):
     id: Name | None = None
     key: Name | None = None
 

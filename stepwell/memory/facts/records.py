@@ -5,10 +5,11 @@ address another's points. Times are whole microseconds.
 """
 
 import json
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from stepwell.memory.facts.messages import Record
+from stepwell.memory.facts.messages import Footprint, Record
 from stepwell.memory.index.filters import Filter, OneOf, Range, all_of
 from stepwell.memory.index.points import Point, Schema, point_id
 
@@ -30,9 +31,13 @@ MEMORIES = Schema(
         "until": "integer",
         "expires": "integer",
         "due": "integer",
+        "conversation": "keyword",
+        "era": "integer",
     },
     typical_words=30,
 )
+RECEIPTS = Schema("receipts", {"owner": "tenant", "forgotten_in": "keyword", "era": "integer"})
+"""What keeps a write from being repeated: that a step has made it, or that a turn was forgotten."""
 
 NEVER = 2**62
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -75,6 +80,24 @@ def sitting_id(owner: str, conversation: str, at: datetime) -> str:
 
 def place_id(sitting: str, position: int) -> str:
     return f"{sitting}/{position}"
+
+
+def digests_of(speaker: str, text: str, metadata: Mapping[str, Any]) -> tuple[str, str]:
+    """Of a turn's speaker and words, and of those with its metadata."""
+    return memory_id(speaker, text), memory_id(speaker, text, json.dumps(metadata, sort_keys=True))
+
+
+def footprint_of(turn: Point) -> Footprint:
+    payload = turn.payload
+    words, whole = digests_of(payload["speaker"], turn.text or "", json.loads(payload["metadata"]))
+    return Footprint(
+        id=payload["memory"],
+        words=words,
+        whole=whole,
+        at=payload["from"],
+        written=payload["written"],
+        write_id=payload.get("write_id") or payload["provenance"].get("run"),
+    )
 
 
 def owned_by(*owners: str) -> Filter:

@@ -7,18 +7,26 @@ from stepwell.memory.facts import messages
 from stepwell.memory.facts.extraction import Extractor
 from stepwell.memory.facts.ledger import Ledger, Page
 from stepwell.memory.facts.recall import recall
+from stepwell.memory.fence import Fence
+from stepwell.memory.permits import Permit
 
 
-def facts_router(ledger: Ledger, extractor: Extractor | None) -> APIRouter:
+def facts_router(ledger: Ledger, fence: Fence, extractor: Extractor | None) -> APIRouter:
     router = APIRouter(prefix="/v1/memories")
 
     @router.post("/remember")
-    async def remember(request: messages.Remember) -> Memory:
-        return await ledger.remember(request)
+    async def remember(request: messages.Remember, permit: Permit) -> Memory:
+        async with fence.admitting(permit):
+            return await ledger.remember(request)
+
+    @router.post("/footprints")
+    async def footprints(request: messages.Footprints) -> list[messages.Footprint]:
+        return await ledger.footprints(request)
 
     @router.post("/turns")
-    async def remember_turns(request: messages.RememberTurns) -> list[Memory]:
-        memories = await ledger.remember_turns(request, extract=extractor is not None)
+    async def remember_turns(request: messages.RememberTurns, permit: Permit) -> list[Memory]:
+        async with fence.admitting(permit):
+            memories = await ledger.remember_turns(request, extract=extractor is not None)
         if extractor:
             extractor.wake()
         return memories
@@ -40,7 +48,8 @@ def facts_router(ledger: Ledger, extractor: Extractor | None) -> APIRouter:
         return await ledger.export(request)
 
     @router.post("/import")
-    async def restore(request: messages.Import) -> int:
-        return await ledger.restore(request.tenant, request.records)
+    async def restore(request: messages.Import, permit: Permit) -> int:
+        async with fence.admitting(permit):
+            return await ledger.restore(request.tenant, request.records)
 
     return router

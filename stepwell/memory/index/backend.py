@@ -107,4 +107,10 @@ class Backend(Protocol):
     ) -> dict[str, float]:
         """Scores by id, best first. A word's rarity is judged among the points in `corpus`."""
 
+    async def request_purge(self, name: str) -> None:
+        """Note, on disk, that the collection's files hold deleted bytes which must go."""
+
+    async def purge(self) -> None:
+        """Do all the purges that have been requested, while reads and writes go on."""
+
     async def aclose(self) -> None: ...

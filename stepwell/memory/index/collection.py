@@ -2,8 +2,10 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from stepwell.core.errors import ConflictError
 from stepwell.memory.index.backend import WORDS, Backend, Label, Row, Vector
@@ -18,6 +20,32 @@ TEXT, _WORDS = "_text", "_words"
 _WRITE_SLICE = 64
 _READ_SLICE = 512
 _DELETE_SLICE = 256
+
+
+class Gate(NamedTuple):
+    """What every change must pass, in the last moment before it goes to Qdrant."""
+
+    check: Callable[[], Awaitable[None]]
+    stamp: Mapping[str, Any]
+    """Fields for the points that are written."""
+
+
+_gate: ContextVar[Gate | None] = ContextVar("gate", default=None)
+
+
+@contextmanager
+def through(gate: Gate) -> Iterator[None]:
+    """Lead this task's changes to any collection through a gate."""
+    token = _gate.set(gate)
+    try:
+        yield
+    finally:
+        _gate.reset(token)
+
+
+async def _pass_gate() -> None:
+    if gate := _gate.get():
+        await gate.check()
 
 
 def vector_name(embedder: str) -> str:
@@ -49,17 +77,23 @@ class Collection:
     async def set_payload(self, where: Filter, payload: Mapping[str, Any]) -> None:
         """Set these top-level keys on every match, in one operation, and keep the others."""
         await self._open(where)
+        await _pass_gate()
         await self._backend.set_payload(self._name, where, dict(payload))
 
     async def delete(self, where: Filter) -> int:
         """Delete every match, and say how many there were."""
         ids = [point.id async for point in self.scroll(where, fields=())]
         for at in range(0, len(ids), _DELETE_SLICE):
+            await _pass_gate()
             await self._backend.delete(
                 self._name, all_of(HasId(ids[at : at + _DELETE_SLICE]), where)
             )
             await _let_others_run()
         return len(ids)
+
+    async def request_purge(self) -> None:
+        """Have the bytes of all that is deleted by now leave the disk soon."""
+        await self._backend.request_purge(self._name)
 
     async def get(self, ids: Sequence[str]) -> list[Point]:
         """Those of the points that exist, in the order asked for."""
@@ -160,11 +194,12 @@ class Collection:
             texts = [point.text for point in some if point.text is not None]
             dense = dict(zip(texts, await self._embedder.embed(texts), strict=True))
             rows = [self._row(point, dense) for point in some]
+            await _pass_gate()
             await self._backend.upsert(self._name, rows, replace=replace, only_if=only_if)
             await _let_others_run()
 
     def _row(self, point: Point, dense: Mapping[str, list[float]]) -> Row:
-        payload = dict(point.payload)
+        payload = {**(gate.stamp if (gate := _gate.get()) else {}), **point.payload}
         vectors: dict[str, Vector] = {}
         if point.text is not None:
             payload[TEXT] = point.text

@@ -2,16 +2,19 @@
 
 Edge holds the GIL, so a thread would gain nothing and its calls run on the event loop. Each must
 therefore be short. That is why no HNSW graph is ever built: searches scan what their filter admits.
+
+A purge copies a collection into the folder of its next generation: `NAME`, `NAME.1`, `NAME.2`. The
+label is written last, so the latest folder that has one is the collection, whenever a crash came.
 """
 
 import asyncio
 import fcntl
 import json
-import os
+import re
 import shutil
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +23,16 @@ import qdrant_edge as edge
 from qdrant_edge import UpdateOperation
 
 from stepwell.core.errors import ConflictError, UnavailableError
+from stepwell.core.local.purges import PurgeRequests
+from stepwell.core.local.swap import flush
 from stepwell.memory.index import filters
-from stepwell.memory.index.backend import WORDS, Label, Payload, Row, Sparse, Vector
+from stepwell.memory.index.backend import Label, Payload, Row, Sparse, Vector
+from stepwell.memory.index.edge_copy import ShardCopy, create_shard, dimensions_in
 from stepwell.memory.index.filters import Filter
 from stepwell.memory.index.points import FieldType
 
 _LABEL = "label.json"
+_PLACE = re.compile(r"\w+(\.\d+)?")
 _FLUSH_SECONDS = 2
 _FIELD_TYPES: dict[FieldType, Any] = {
     "tenant": edge.KeywordIndexParams(is_tenant=True),
@@ -40,7 +47,9 @@ class EdgeBackend:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder = folder
-        self._shards: dict[str, edge.EdgeShard] = {}
+        self._places: dict[str, Path] = {}
+        self._copies: dict[str, ShardCopy] = {}
+        self._requests, self._purging = PurgeRequests(folder), asyncio.Lock()
         self._flushed: dict[str, float] = {}
         self._lock = (folder / "lock").open("w")
         try:
@@ -58,15 +67,16 @@ class EdgeBackend:
         except ConflictError:
             self._lock.close()
             raise
-        for label in labels:
-            self._shards[label.parent.name] = _load(label.parent)
+        places = (label.parent for label in labels if _PLACE.fullmatch(label.parent.name))
+        for place in sorted(places, key=_generation):
+            self._places[place.stem] = place
+        self._shards = {name: _load(place) for name, place in self._places.items()}
 
     async def names(self) -> list[str]:
         return sorted(self._shards)
 
     async def label(self, name: str) -> Label | None:
-        path = self._folder / name / _LABEL
-        return _label_in(path) if path.exists() else None
+        return _label_in(self._places[name] / _LABEL) if name in self._places else None
 
     async def create(self, name: str, label: Label, dimensions: int) -> None:
         if await self.label(name):
@@ -74,23 +84,13 @@ class EdgeBackend:
         # The label is written last, so a folder without one is what a crash left half made.
         path = self._folder / name
         shutil.rmtree(path, ignore_errors=True)
-        path.mkdir()
-        config = edge.EdgeConfig(
-            vectors={label.vector: edge.EdgeVectorParams(dimensions, edge.Distance.Cosine)},
-            sparse_vectors={WORDS: edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)},
-            optimizers=edge.EdgeOptimizersConfig(indexing_threshold=0),
-        )
-        self._shards[name] = edge.EdgeShard.create(str(path), config)
-        self._shards[name].flush()
-        await self.relabel(name, label)
+        shard = create_shard(path, {label.vector: dimensions})
+        shard.flush()
+        _write_label(path, label)
+        self._shards[name], self._places[name] = shard, path
 
     async def relabel(self, name: str, label: Label) -> None:
-        draft = self._folder / name / f"{_LABEL}.new"
-        with draft.open("w") as file:
-            json.dump(label._asdict(), file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(draft.with_name(_LABEL))
+        _write_label(self._places[name], label)
 
     async def index_fields(self, name: str, fields: Mapping[str, FieldType]) -> None:
         for field in fields.keys() - self._shards[name].info().payload_schema.keys():
@@ -112,12 +112,12 @@ class EdgeBackend:
         points = [edge.Point(row.id, _vectors(row), row.payload) for row in rows]
         mode = None if replace else edge.UpdateMode.InsertOnly
         condition = _filter(only_if) if only_if else None
-        await self._write(name, UpdateOperation.upsert_points(points, condition, mode))
+        await self._write(name, UpdateOperation.upsert_points(points, condition, mode), rows)
 
     async def set_vectors(self, name: str, rows: Sequence[Row]) -> None:
         present = {row.id for row in await self.get(name, [row.id for row in rows])}
         points = [edge.PointVectors(row.id, _vectors(row)) for row in rows if row.id in present]
-        await self._write(name, UpdateOperation.update_vectors(points))
+        await self._write(name, UpdateOperation.update_vectors(points), rows)
 
     async def set_payload(self, name: str, where: Filter, payload: Payload) -> None:
         await self._write(name, UpdateOperation.set_payload_by_filter(_filter(where), payload))
@@ -159,33 +159,104 @@ class EdgeBackend:
         )
         return {str(point.id): point.score for point in self._shards[name].query(request)}
 
+    async def request_purge(self, name: str) -> None:
+        with _explained(f"write to {self._folder}"):
+            await asyncio.to_thread(self._requests.add, name)
+
+    async def purge(self) -> None:
+        async with self._purging:
+            for name in sorted({request.stem for request in self._requests.pending()}):
+                covered = self._requests.pending(name)
+                with _explained(f"purge {self._folder / name}"):
+                    if name in self._shards:
+                        await self._renew(name)
+                    self._requests.remove(covered)
+
     async def aclose(self) -> None:
         while self._shards:
             self._shards.popitem()[1].close()
         self._lock.close()
 
     def _dense_vectors(self, name: str) -> set[str]:
-        return set(json.loads((self._folder / name / "edge_config.json").read_bytes())["vectors"])
+        return set(dimensions_in(self._places[name]))
 
-    async def _write(self, name: str, operation: UpdateOperation) -> None:
-        shard = self._shards[name]
-        try:
-            shard.update(operation)
+    async def _write(
+        self, name: str, operation: UpdateOperation, rows: Sequence[Row] | None = None
+    ) -> None:
+        shard, place = self._shards[name], self._places[name]
+        with _explained(f"write to {place}"):
+            try:
+                shard.update(operation)
+            except Exception as error:
+                if copy := self._copies.get(name):  # A part of it may have been applied.
+                    copy.give_up(error)
+                raise
+            if copy := self._copies.get(name):
+                copy.follow(operation, None if rows is None else [row.id for row in rows])
             # A flush holds the GIL while it waits for the disk, so it is rare, and only shortens
             # the log to replay. What makes a write last is the log, which a thread can sync.
             if time.monotonic() - self._flushed.get(name, 0) > _FLUSH_SECONDS:
                 shard.flush()
                 self._flushed[name] = time.monotonic()
-            await asyncio.to_thread(_sync, self._folder / name / "wal")
-        except Exception as error:  # Edge has no error classes of its own.
-            raise UnavailableError(
-                f"Qdrant could not write to {self._folder / name}: {error}. "
-                "Check that the disk has room, then try again."
-            ) from error
+            try:
+                await asyncio.to_thread(_sync, place / "wal")
+            except FileNotFoundError:
+                if self._places[name] == place:  # Otherwise the next generation has it on disk.
+                    raise
+
+    async def _renew(self, name: str) -> None:
+        """Move a collection to its next generation, and delete the earlier ones."""
+        await self._delete_other_generations(name)
+        old, old_place = self._shards[name], self._places[name]
+        place = old_place.with_suffix(f".{_generation(old_place) + 1}")
+        shard = create_shard(place, dimensions_in(old_place))
+        try:
+            self._copies[name] = ShardCopy(old, shard)
+            await self._copies[name].fill(self._requests.note_progress)
+            _write_label(place, _label_in(old_place / _LABEL))
+        except BaseException:
+            (place / _LABEL).unlink(missing_ok=True)
+            shard.close()
+            shutil.rmtree(place, ignore_errors=True)
+            raise
+        finally:
+            del self._copies[name]
+        self._shards[name], self._places[name] = shard, place
+        old.close()
+        await self._delete_other_generations(name)
+
+    async def _delete_other_generations(self, name: str) -> None:
+        for place in list(self._folder.iterdir()):
+            if _PLACE.fullmatch(place.name) and place.stem == name and place != self._places[name]:
+                await asyncio.to_thread(shutil.rmtree, place)
+        await asyncio.to_thread(flush, self._folder)
+
+
+@contextmanager
+def _explained(task: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Edge has no error classes of its own.
+        raise UnavailableError(
+            f"Qdrant could not {task}: {error}. Check that the disk has room, then try again."
+        ) from error
+
+
+def _generation(place: Path) -> int:
+    return int(place.suffix[1:] or 0)
+
+
+def _write_label(place: Path, label: Label) -> None:
+    draft = place / f"{_LABEL}.new"
+    draft.write_text(json.dumps(label._asdict()))
+    flush(draft)
+    draft.replace(place / _LABEL)
+    flush(place)
+    flush(place.parent)
 
 
 def _label_in(path: Path) -> Label:
-    return Label.read(path.parent.name, json.loads(path.read_bytes()))
+    return Label.read(path.parent.stem, json.loads(path.read_bytes()))
 
 
 def _load(folder: Path) -> edge.EdgeShard:
@@ -206,11 +277,7 @@ def _sync(folder: Path) -> None:
     while pending := {folder, *folder.iterdir()} - synced:
         for path in pending:
             with suppress(FileNotFoundError):
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                flush(path)
         synced |= pending
 
 

@@ -63,6 +63,9 @@ class Index:
             await backend.keep_vector(name, vector)
         return len(rows)
 
+    async def purge(self) -> None:
+        await self._backend.purge()
+
     async def aclose(self) -> None:
         self.embedder.close()
         await self._backend.aclose()

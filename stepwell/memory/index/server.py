@@ -183,6 +183,12 @@ class ServerBackend:
             more = await self._page(name, limit - len(found), read_on)
         return {str(point.id): point.score for point in found}
 
+    async def request_purge(self, name: str) -> None:
+        """A server's files are its operator's, whom the result of an erase tells so."""
+
+    async def purge(self) -> None:
+        """None is ever requested."""
+
     async def aclose(self) -> None:
         await self._client.close()
 

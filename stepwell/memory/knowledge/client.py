@@ -5,7 +5,9 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, overload
 
-from stepwell.core.errors import NotFoundError
+import structlog
+
+from stepwell.core.errors import ConflictError, NotFoundError, UnavailableError
 from stepwell.core.passages import Passage
 from stepwell.memory.connection import MemoryConnection
 from stepwell.memory.knowledge import messages
@@ -18,6 +20,9 @@ from stepwell.memory.knowledge.messages import (
     names,
 )
 from stepwell.memory.knowledge.report import IngestReport, Progress
+from stepwell.memory.permits import Lease, Writes
+
+log = structlog.get_logger()
 
 
 class KnowledgeClient:
@@ -129,9 +134,14 @@ class BoundKnowledge:
     """What a step may read. Its tenant, user and groups are those of the run, for good."""
 
     def __init__(
-        self, connection: MemoryConnection, tenant: str, user: str | None, groups: Iterable[str]
+        self,
+        connection: MemoryConnection,
+        tenant: str,
+        user: str | None,
+        groups: Iterable[str],
+        lease: Lease | None = None,
     ) -> None:
-        self._connection = connection
+        self._connection, self._lease = connection, lease
         self._caller = {"tenant": tenant, "user": user, "groups": tuple(names(groups))}
 
     async def retrieve(
@@ -159,11 +169,23 @@ class BoundKnowledge:
             budget=budget,
             logs_miss=logs_miss,
         )
+        writes = Writes(self._connection, request.tenant, request.user, self._lease)
         reply = await self._connection.request("/v1/knowledge/retrieve", request)
-        return [Passage(**passage) for passage in reply]
+        retrieved = messages.Retrieved(**reply)
+        if logs_miss and retrieved.is_miss:
+            await _log_miss(writes, request)
+        return retrieved.passages
 
     async def skip(self, collection: str, query: str) -> dict[str, float] | None:
         """The score and threshold by which the collection's router finds a lookup needless."""
         request = messages.Query.of(**self._caller, collection=collection, query=query, k=1)
         reply = await self._connection.request("/v1/knowledge/skip", request)
         return None if reply is None else dict(reply)
+
+
+async def _log_miss(writes: Writes, query: messages.Query) -> None:
+    miss = messages.NewMiss(**query.model_dump(include={"tenant", "collection", "user", "query"}))
+    try:
+        await writes.send("/v1/knowledge/miss", miss)
+    except (ConflictError, UnavailableError) as error:  # An erase or a full disk stops no reading.
+        log.warning("A miss was not logged", cause=str(error))

@@ -4,10 +4,12 @@ import hashlib
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal
+from uuid import UUID, uuid4
 
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints, field_validator
 from pydantic_core import to_json, to_jsonable_python
 
+from stepwell.core.passages import Passage
 from stepwell.memory.index.points import Point
 from stepwell.memory.knowledge import limits
 from stepwell.memory.knowledge.sections import Section, within_limits
@@ -38,6 +40,10 @@ class Document(Terms):
     """The file, which is the document's identity. Without one, `source` is."""
     folder: str | None = None
     """The folder that the file was ingested with."""
+    names_readers: bool = False
+    """Whether its own front matter or metadata has narrowed `readers`."""
+    keeps_readers: bool = False
+    """Whether nobody gave `readers`, so that they may narrow the stored ones but not widen them."""
 
     def digest(self) -> str:
         return hashlib.sha256(to_json(self.sections)).hexdigest()[:32]
@@ -52,6 +58,7 @@ class Entry(BaseModel):
     folder: str | None = None
     digest: str = ""
     readers: list[str] | None = None
+    names_readers: bool = False
     passages: int = 0
     ingested_at: datetime | None = None
     """None if no version is live, and only the remains of an interrupted write are stored."""
@@ -68,6 +75,8 @@ class InCollection(InTenant):
 class Write(InCollection):
     documents: list[Document] = Field(default_factory=list)
     removals: list[str] = Field(default_factory=list)
+    restrictions: dict[str, Groups] = Field(default_factory=dict)
+    """By key, the only groups that may go on reading a document whose text stays as it is."""
 
 
 class Written(BaseModel):
@@ -92,6 +101,17 @@ class Query(InCollection):
         if not query.strip():
             raise ValueError("is empty. Say what to look for")
         return query
+
+
+class Retrieved(BaseModel):
+    passages: list[Passage]
+    is_miss: bool
+
+
+class NewMiss(InCollection):
+    id: UUID = Field(default_factory=uuid4)
+    user: Name | None
+    query: str
 
 
 class MissesQuery(InTenant):

@@ -1,20 +1,16 @@
 """Queries that found nothing good: what the documents ought to say, and do not."""
 
 import time
-import uuid
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
-import structlog
 
-from stepwell.core.errors import NotFoundError, UnavailableError
+from stepwell.core.errors import NotFoundError
 from stepwell.memory.index.filters import Equals, Filter, Missing, Range, all_of
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema, point_id
-from stepwell.memory.knowledge.messages import InCollection, Miss, MissesQuery, Query, Resolve
-
-log = structlog.get_logger()
+from stepwell.memory.knowledge.messages import InCollection, Miss, MissesQuery, NewMiss, Resolve
 
 MISSES = Schema(
     "knowledge_misses",
@@ -22,6 +18,7 @@ MISSES = Schema(
         "tenant": "tenant",
         **dict.fromkeys(("user", "collection", "query", "sources"), "keyword"),
         "at": "float",
+        "era": "integer",
     },
 )
 
@@ -30,17 +27,13 @@ _KEPT_CHARACTERS = 500
 _MOST_FREQUENT = 1_000
 
 
-async def erase_queries(index: Index, tenant: str, user: str) -> int:
-    return await index.collection(MISSES).delete(all_of(Equals("user", point_id(tenant, user))))
-
-
 class MissLog:
     def __init__(self, index: Index, retention: timedelta) -> None:
         self._points = index.collection(MISSES)
         self._embedder = index.embedder
         self._retention = retention
 
-    async def add(self, query: Query) -> None:
+    async def add(self, query: NewMiss) -> None:
         payload = {
             "tenant": point_id(query.tenant),
             "user": point_id(query.tenant, query.user),
@@ -48,11 +41,8 @@ class MissLog:
             "query": _kept(query.query),
             "at": time.time(),
         }
-        try:
-            await self._points.insert([Point(str(uuid.uuid4()), payload)])
-            await self._expire()
-        except UnavailableError as error:  # A full disk must not stop retrieval.
-            log.warning("A miss was not logged", cause=str(error))
+        await self._points.insert([Point(str(query.id), payload)])
+        await self._expire()
 
     async def grouped(self, request: MissesQuery) -> list[Miss]:
         await self._expire()

@@ -13,8 +13,7 @@ from stepwell.memory.index.points import Scores
 from stepwell.memory.index.words import Words
 from stepwell.memory.knowledge import ranking
 from stepwell.memory.knowledge.access import Demand
-from stepwell.memory.knowledge.messages import Query
-from stepwell.memory.knowledge.misses import MissLog
+from stepwell.memory.knowledge.messages import Query, Retrieved
 from stepwell.memory.knowledge.reranker import Reranker
 from stepwell.memory.knowledge.store import CHUNKS, Store, space_of
 from stepwell.memory.knowledge.view import Found, View
@@ -41,13 +40,13 @@ class _Hit:
 
 
 class Retriever:
-    def __init__(self, store: Store, misses: MissLog, settings: Settings) -> None:
-        self._store, self._misses = store, misses
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store = store
         self._miss_similarity = settings.miss_similarity
         self._reranker = Reranker(settings.reranker) if settings.reranker else None
         self._words = Words(CHUNKS.typical_words)
 
-    async def retrieve(self, query: Query) -> list[Passage]:
+    async def retrieve(self, query: Query) -> Retrieved:
         await self._store.require(query)
         view = View(self._store, space_of(query), Demand(query.groups, query.where))
         passages, answered = await view.read(partial(self._read, query))
@@ -55,8 +54,7 @@ class Retriever:
             _retrievals.inc()
         if query.logs_miss and not answered:
             _misses.inc()
-            await self._misses.add(query)
-        return passages
+        return Retrieved(passages=passages, is_miss=not answered)
 
     async def ranked(self, query: Query, *, reranked: bool) -> list[Passage]:
         """For tuning: the best chunks as the models read them, with or without the reranker."""

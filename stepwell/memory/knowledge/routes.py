@@ -5,7 +5,7 @@ from datetime import timedelta
 from fastapi import APIRouter
 
 from stepwell.config.settings import Settings
-from stepwell.core.passages import Passage
+from stepwell.memory.fence import Fence
 from stepwell.memory.index.index import Index
 from stepwell.memory.knowledge import messages
 from stepwell.memory.knowledge.chunking import Chunker
@@ -15,15 +15,16 @@ from stepwell.memory.knowledge.retrieval import Retriever
 from stepwell.memory.knowledge.store import Store, space_of
 from stepwell.memory.knowledge.tuning_routes import tuning_router
 from stepwell.memory.knowledge.writing import Writer
+from stepwell.memory.permits import Permit
 
 
-def knowledge_router(index: Index, settings: Settings) -> APIRouter:
+def knowledge_router(index: Index, fence: Fence, settings: Settings) -> APIRouter:
     store = Store(index)
     embedder = index.embedder
     chunker = Chunker(embedder.tokenizer, min(settings.passage_tokens, embedder.window))
     writer = Writer(store, chunker)
     miss_log = MissLog(index, timedelta(days=settings.retention_days))
-    retriever = Retriever(store, miss_log, settings)
+    retriever = Retriever(store, settings)
     router = APIRouter(prefix="/v1/knowledge")
     lookups = Lookups(store, embedder)
     router.include_router(tuning_router(store, retriever, miss_log, lookups, settings))
@@ -33,8 +34,13 @@ def knowledge_router(index: Index, settings: Settings) -> APIRouter:
         return await writer.write(request)
 
     @router.post("/retrieve")
-    async def retrieve(query: messages.Query) -> list[Passage]:
+    async def retrieve(query: messages.Query) -> messages.Retrieved:
         return await retriever.retrieve(query)
+
+    @router.post("/miss")
+    async def log_miss(request: messages.NewMiss, permit: Permit) -> None:
+        async with fence.admitting(permit):
+            await miss_log.add(request)
 
     @router.post("/collections")
     async def collections(request: messages.InTenant) -> list[messages.CollectionSummary]:

@@ -5,36 +5,52 @@ would round large numbers and read odd keys as paths.
 """
 
 import time
+import uuid
 from collections.abc import Sequence
 
-from stepwell.memory.index.filters import Equals, Filter, HasId, Range, all_of
+from stepwell.memory.index.filters import Equals, Filter, HasId, Missing, Range, all_of
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema, point_id
 from stepwell.memory.store.matching import matches
 from stepwell.memory.store.messages import Found, Get, InSpace, Put, Search
 from stepwell.memory.store.values import decode
 
-_ITEMS = Schema(
-    "items", {"owner": "tenant", "under": "keyword", "expires": "float", "ttl": "float"}
+ITEMS = Schema(
+    "items",
+    {
+        "owner": "tenant",
+        "under": "keyword",
+        "expires": "float",
+        "ttl": "float",
+        "revision": "keyword",
+        "era": "integer",
+    },
 )
 
 
 class Items:
     def __init__(self, index: Index) -> None:
-        self._points = index.collection(_ITEMS)
+        self._points = index.collection(ITEMS)
 
     async def get(self, request: Get) -> Found | None:
-        points = await self._live(_item_id(request))
+        points = _live(await self._points.get([_item_id(request)]))
         if request.refresh:
             await self._refresh(points)
         return _found(points[0]) if points else None
 
     async def put(self, request: Put) -> None:
+        """Of two puts under way at once, the first to commit counts as the later one.
+
+        So a put that stalls after the fence has let it pass cannot undo those of a successor.
+        """
         id = _item_id(request)
+        stored = await self._points.get([id])
+        revision = stored[0].payload.get("revision") if stored else None
+        unchanged = all_of(Equals("revision", revision) if revision else Missing("revision"))
         if request.value is None:
-            await self._points.delete(all_of(HasId([id])))
+            await self._points.delete(all_of(HasId([id]), unchanged))
             return
-        earlier, now, namespace = await self._live(id), time.time(), request.namespace
+        earlier, now, namespace = _live(stored), time.time(), request.namespace
         owner = point_id(request.tenant, request.user)
         payload = {
             "owner": owner,
@@ -44,10 +60,11 @@ class Items:
             "value": request.value,
             "created": earlier[0].payload["created"] if earlier else now,
             "updated": now,
+            "revision": uuid.uuid4().hex,
         }
         if request.ttl_minutes is not None:
             payload |= {"ttl": request.ttl_minutes * 60, "expires": now + request.ttl_minutes * 60}
-        await self._points.upsert([Point(id, payload, request.text)])
+        await self._points.upsert([Point(id, payload, request.text)], only_if=unchanged)
 
     async def search(self, request: Search) -> list[Found]:
         """In order of creation; with a query by similarity, and what has no text comes last."""
@@ -75,16 +92,9 @@ class Items:
         points = self._points.scroll(_within(request), fields=["namespace"])
         return {tuple(point.payload["namespace"]) async for point in points}
 
-    async def erase(self, tenant: str, user: str) -> int:
-        return await self._points.delete(all_of(Equals("owner", point_id(tenant, user))))
-
     async def sweep(self) -> None:
         """Delete what has expired, which reads already pass over."""
         await self._points.delete(all_of(Range("expires", lte=time.time())))
-
-    async def _live(self, id: str) -> list[Point]:
-        points, now = await self._points.get([id]), time.time()
-        return [point for point in points if point.payload.get("expires", now + 1) > now]
 
     async def _refresh(self, points: Sequence[Point]) -> None:
         for ttl in {point.payload["ttl"] for point in points if "ttl" in point.payload}:
@@ -93,6 +103,11 @@ class Items:
                 HasId([point.id for point in points]), Range("ttl", gte=ttl, lte=ttl)
             )
             await self._points.set_payload(unchanged, {"expires": time.time() + ttl})
+
+
+def _live(points: Sequence[Point]) -> list[Point]:
+    now = time.time()
+    return [point for point in points if point.payload.get("expires", now + 1) > now]
 
 
 def _item_id(request: Get | Put) -> str:

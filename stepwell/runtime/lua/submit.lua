@@ -10,6 +10,11 @@ if first then
   return reply(first.fingerprint == fields.fingerprint and 'ok' or 'key_reused', snapshot(first))
 end
 
+-- A worker may wake with a firing of a schedule that has been deleted, or its user erased.
+if ARGV[6] and redis.sha1hex(redis.call('HGET', base .. 'schedules', ARGV[6]) or '') ~= ARGV[7] then
+  return reply('schedule_changed')
+end
+
 local owner = redis.call('HMGET', thread_key(fields.thread), 'skill', 'user')
 if owner[2] and owner[2] ~= (fields.user or '') then return reply('other_user') end
 if owner[1] and owner[1] ~= fields.skill then return reply('other_skill', owner[1]) end

@@ -33,6 +33,7 @@ from stepwell.runtime.worker.chunk_log import ChunkLog
 from stepwell.runtime.worker.claim import Claim
 from stepwell.runtime.worker.event_log import EventLog
 from stepwell.runtime.worker.journal import RedisJournal
+from stepwell.runtime.worker.memory_lease import MemoryLease
 from stepwell.runtime.worker.observing import note_outcome, observed_delivery
 from stepwell.runtime.worker.parking import park
 from stepwell.runtime.worker.retrying import retrying
@@ -59,6 +60,7 @@ class Delivery:
         )
         self._tally = Tally(fields.get("tally"))
         self._events = EventLog(claim, self._usage, self._tally, stage.loop)
+        self._lease = MemoryLease(claim)
         self._request: dict[str, Any] = {}
         self._execution: Execution | None = None
         self._is_draining = False
@@ -94,10 +96,12 @@ class Delivery:
         rescue = asyncio.create_task(self._events.rescue())
         try:
             await asyncio.wait([work, watch], return_when=asyncio.FIRST_COMPLETED)
-            return work.result() if work.done() else Unfinished()
+            outcome = work.result() if work.done() else Unfinished()
         finally:
             for task in (work, watch, rescue):
                 task.cancel()
+        await self._lease.close()
+        return outcome
 
     async def _until_stuck(self) -> None:
         """A step that blocks its loop hears no cancellation. The fence makes it harmless."""
@@ -160,12 +164,12 @@ class Delivery:
             settings=backend.settings,
             loop=backend.database.loop,
             checkpointer=checkpointer,
-            store=UserStore(backend.memory, tenant, user, grant=require_store),
+            store=UserStore(backend.memory, tenant, user, self._lease, grant=require_store),
             journal=journal,
             events=self._events,
             capacity=self._capacity,
-            memories=BoundMemory(backend.memory, tenant, user, groups),
-            knowledge=BoundKnowledge(backend.memory, tenant, user, groups),
+            memories=BoundMemory(backend.memory, tenant, user, groups, self._lease),
+            knowledge=BoundKnowledge(backend.memory, tenant, user, groups, self._lease),
             skills=backend.live_skills,
             chunks=self._chunk_log(checkpointer),
             usage=self._usage,

@@ -229,6 +229,19 @@ async def test_bad_input_is_refused_with_its_cause(memory_url, arguments, cause)
             await MemoryClient(connection, "t").remember(**{"text": "x", "user": "u"} | arguments)
 
 
+async def test_a_user_and_a_group_together_are_refused_and_nothing_is_shared(memory, tmp_path):
+    both = {"user": "ada", "group": "staff"}
+    for call in (
+        memory.remember("Earns a lot", **both),
+        memory.list(**both),
+        memory.forget(key="pay", **both),
+        memory.export_file(tmp_path / "export", **both),
+    ):
+        with pytest.raises(InvalidInputError, match="never to both"):
+            await call
+    assert await memory.history(group="staff") == await memory.history(user="ada") == []
+
+
 async def test_a_procedure_is_kept_but_earns_a_hint(memory):
     with capture_logs() as logs:
         await memory.remember("Likes tea", user="u")

@@ -113,8 +113,8 @@ async def test_the_reranker_puts_the_answer_above_an_echo(index, settings, cross
     query = Query(**address, query="How many people live in Berlin?", k=1)
 
     async def best(reranker):
-        retriever = Retriever(store, None, settings.model_copy(update={"reranker": reranker}))
-        return (await retriever.retrieve(query))[0].source
+        retriever = Retriever(store, settings.model_copy(update={"reranker": reranker}))
+        return (await retriever.retrieve(query)).passages[0].source
 
     assert (await best(None), await best(str(cross_encoder))) == ("echo", "answer")
 

@@ -53,10 +53,7 @@ class Replica:
     def __init__(self, backend, embedder, settings):
         self.store = Store(Index(backend, embedder))
         self._writer = writing.Writer(self.store, Chunker(embedder.tokenizer, 256))
-        self._retriever = Retriever(self.store, self, settings)
-
-    async def add(self, query):
-        """Misses are of no interest here."""
+        self._retriever = Retriever(self.store, settings)
 
     async def write(self, texts, readers=None):
         sections = [Section(text=text) for text in sorted(texts)]
@@ -65,7 +62,7 @@ class Replica:
 
     async def read(self, *groups, scope="chunks"):
         query = Query(**ADDRESS, query="refund", k=20, groups=groups, scope=scope)
-        passages = await self._retriever.retrieve(query)
+        passages = (await self._retriever.retrieve(query)).passages
         return frozenset(text for passage in passages for text in passage.text.split("\n\n"))
 
 

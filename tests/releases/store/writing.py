@@ -13,6 +13,7 @@ from tests.support.deployment import PATIENCE
 _SKILLS = Path(__file__).parent / "skills"
 _SEALED = {"tenant": "sealed", "encryption_key": "this key guards nothing."}
 _USER = "u1"
+_REGRETTED = [{"speaker": "customer", "text": text} for text in ("Hello", "My PIN is 1234")]
 _DOCUMENTS = [
     {"id": "refunds", "text": "# Refunds\n\nThe refund window is 30 days.", "metadata": {"v": 2}},
     {"id": "shipping", "text": "# Shipping\n\nParcels leave the warehouse on weekdays."},
@@ -68,6 +69,10 @@ async def _keep_memories(app):
         {"speaker": "customer", "text": "To Lisbon, by train.", "at": "2020-07-01T09:01:00Z"},
     ]
     await app.memory.remember_turns(turns, user=_USER, conversation="c1")
+    _, regretted = await app.memory.remember_turns(_REGRETTED, user="u5", conversation="c1")
+    await app.memory.forget(regretted.id)
+    await app.memory.remember("Is leaving", user="erased")
+    await app.erase(user="erased")
 
 
 async def _publish(deployment, edition):
@@ -150,6 +155,7 @@ def _readings(facts):
     yield call("memory.list", user=_USER, as_of="2020-04-01")
     yield call("memory.list", group="finance")
     yield call("memory.history", key="employer", user=_USER)
+    yield call("memory.remember_turns", _REGRETTED, user="u5", conversation="c1")
     yield command("knowledge", "list")
     yield command("knowledge", "list", "policies")
     yield command("keys", "list")

@@ -42,3 +42,6 @@ async def test_user_erases_only_themselves_and_an_admin_anyone(served):
     assert (await http.post("/v1/erase", json={"user": "u2"})).status_code == 403
     assert (await http.post("/v1/erase", json={"user": "u1"})).json()["memories"] == 1
     assert (await admin.post("/v1/erase", json={"user": "u2"})).json()["memories"] == 1
+    unknown = (await admin.post("/v1/erase", json={"user": "U1"})).json()
+    assert not unknown["found"] and unknown["summary"].startswith("Nothing is held")
+    assert unknown["remains"] and "BGREWRITEAOF" in unknown["to_do"][0]

@@ -78,6 +78,19 @@ async def test_erasing_needs_the_name_typed_and_spares_other_users(stack, admin)
     assert "Memories1" in (await admin.press(form, "Erase this user", {"To go": "ana"})).text()
 
     assert [len(await stack.app.memory.list(user=user)) for user in ("ana", "bo")] == [0, 1]
+    again = (await admin.press(form, "Erase this user", {"To go": "ana"})).text()
+    assert "Nothing is held under" in again and "Erased" not in again
+    assert "What remains" in again and "BGREWRITEAOF" in again
+
+
+async def test_a_corrected_turn_stays_corrected_when_the_conversation_is_sent_again(stack, admin):
+    memory = stack.app.memory
+    turns = [{"speaker": "ana", "text": text} for text in ("Hello", "I live in Pairs")]
+    _, wrong = await memory.remember_turns(turns, user="ana", conversation="c")
+    page = await admin.open(url("memory", "item", user="ana", id=wrong.id))
+    await admin.press(page, "Save the correction", {"Correct it": "I live in Paris"})
+    await memory.remember_turns(turns, user="ana", conversation="c")
+    assert [it.text for it in await memory.history(user="ana")] == ["Hello", "I live in Paris"]
 
 
 async def test_search_cites_documents_that_the_caller_may_read_and_logs_no_miss(

@@ -131,6 +131,11 @@ local function look_at(run, time)
   end
 end
 
+-- Never shortens it: the memory service accepts the holder's writes on the strength of its end.
+local function extend_lease(run, milliseconds)
+  look_at(run, math.max(now + milliseconds, redis.call('ZSCORE', base .. 'due', run.id) or 0))
+end
+
 local function snapshot(run)
   local data = redis.call('HMGET', key(run, 'data'), 'output', 'error')
   local questions = redis.call('HVALS', key(run, 'questions'))

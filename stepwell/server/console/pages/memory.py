@@ -5,6 +5,7 @@ from typing import Annotated, TypedDict
 
 from fastapi import Depends, Request, Response
 
+from stepwell.client.erasure import counts_of
 from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError, StepwellError
 from stepwell.core.memories import Memory
 from stepwell.memory.facts.browsing import Browsed, browse
@@ -112,7 +113,11 @@ async def erase(request: Request, caller: Asking, owner: Whose, form: Form) -> R
     if form.get("confirmation", "").split() != user.split():
         mistyped = InvalidInputError("Nothing was erased. Type the user's name as it is shown.")
         return page(request, "erase.html", refused=mistyped, user=user, erased=None)
-    return page(request, "erase.html", user=user, erased=await caller.app.erase(user=user))
+    try:
+        erased = await caller.app.erase(user=user)
+    except StepwellError as error:
+        return page(request, "erase.html", refused=error, user=user, erased=None)
+    return page(request, "erase.html", user=user, erased=erased, counts=counts_of(erased))
 
 
 def _user(owner: Owner) -> str:
