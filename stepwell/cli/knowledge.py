@@ -38,8 +38,11 @@ def ingest(
     collection: Annotated[str, typer.Option(help="The collection, which is made if need be.")],
     readers: Annotated[
         list[str] | None,
-        typer.Option("--reader", help="A group that may read these. Without any, everyone may."),
+        typer.Option("--reader", help="A group that may read these. By default they keep theirs."),
     ] = None,
+    public: Annotated[
+        bool, typer.Option("--public", help="Open them to everyone in the tenant.")
+    ] = False,
     metadata: Annotated[str, typer.Option(help="JSON or @FILE, for every document.")] = "{}",
     as_json: AsJson = False,
 ) -> None:
@@ -48,7 +51,12 @@ def ingest(
     with _progress_bar() as progress:
         result = _call(
             lambda knowledge: knowledge.ingest(
-                path, collection, readers=readers or None, metadata=fields, progress=progress
+                path,
+                collection,
+                readers=readers or None,
+                public=public,
+                metadata=fields,
+                progress=progress,
             )
         )
     report(result, as_json, _show_ingestion)

@@ -45,6 +45,12 @@ def test_documents_are_ingested_retrieved_listed_and_removed():
     assert run("list") == []
 
 
+def test_ingesting_again_keeps_the_readers_and_only_public_opens():
+    for flags, readers in (["--reader", "hr"], ["hr"]), ([], ["hr"]), (["--public"], None):
+        run("ingest", "docs", "--collection", "c", *flags)
+        assert run("list", "c")[0]["readers"] == readers
+
+
 def test_an_unreadable_file_is_named_and_fails_the_command_only_if_nothing_went_in():
     Path("docs/broken.pdf").write_text("junk")
     mixed, alone = (invoke("ingest", it, "--collection", "c") for it in ("docs", "docs/broken.pdf"))

@@ -14,6 +14,18 @@ from stepwell.memory.index.points import point_id
 
 _EVERYONE = "everyone"
 
+Readers = list[str] | None
+"""The groups that may read a document. None is everyone."""
+
+
+def common(*lists: Readers) -> Readers:
+    """Those whom every one of the lists admits."""
+    restricting = [readers for readers in lists if readers is not None]
+    if not restricting:
+        return None
+    admitted = set(restricting[0]).intersection(*restricting[1:])
+    return [group for group in restricting[0] if group in admitted]
+
 
 @dataclass(frozen=True, slots=True)
 class Access:

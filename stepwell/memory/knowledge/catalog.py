@@ -31,6 +31,11 @@ class Catalog:
             await self._write(removals=[entry.key for entry in entries[at : at + _REMOVALS]])
         return sum(entry.ingested_at is not None for entry in entries)
 
+    async def restrict(self, entries: Sequence[Entry], readers: Sequence[str]) -> None:
+        """Leave these documents only those of their readers that are among `readers`."""
+        for entry in entries:
+            await self._write(restrictions={entry.key: readers})
+
     async def drop(self) -> None:
         await self._connection.request("/v1/knowledge/drop", self._address)
 

@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import structlog
 
-from stepwell.core.errors import ConflictError, NotFoundError, UnavailableError
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
 from stepwell.core.passages import Passage
 from stepwell.memory.connection import MemoryConnection
 from stepwell.memory.knowledge import messages
@@ -37,23 +37,27 @@ class KnowledgeClient:
         collection: str,
         *,
         readers: Iterable[str] | None = None,
+        public: bool = False,
         metadata: Mapping[str, Any] | None = None,
         progress: Progress | None = None,
     ) -> IngestReport:
         """Bring a folder, a file, or dicts with `id`, `text` and `metadata` into a collection.
 
-        Only the groups in `readers` can retrieve them; without it, everyone can. `progress` is
-        called with the number of documents done and their total.
+        Only the groups in `readers` can retrieve them, or with `public` everyone in the tenant.
+        Given neither, documents keep the readers that they have. `progress` is called with the
+        number of documents done and their total.
         """
         from stepwell.memory.knowledge.ingestion import Ingestion
 
+        if public and readers is not None:
+            raise InvalidInputError("Documents are either public or for some readers. Give one.")
         catalog = self._catalog(collection)
         terms = messages.Terms.of(
             readers=None if readers is None else names(readers),
             metadata=metadata or {},
         )
         report = IngestReport(collection=collection)
-        ingestion = Ingestion(catalog, report, terms, progress)
+        ingestion = Ingestion(catalog, report, terms, progress, public=public)
         if isinstance(documents, str | os.PathLike):
             await ingestion.of_path(os.fspath(documents))
         else:

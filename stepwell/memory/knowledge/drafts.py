@@ -1,13 +1,13 @@
 """The next version of a document, cut into chunks and ready to be written."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from stepwell.core.text import estimate_tokens
 from stepwell.memory.index.points import Point, point_id
-from stepwell.memory.knowledge.access import Access, facets_of
+from stepwell.memory.knowledge.access import Access, Readers, common, facets_of
 from stepwell.memory.knowledge.chunking import Chunker
 from stepwell.memory.knowledge.messages import Document, Entry
 from stepwell.memory.knowledge.store import Head, Place, chunk_id
@@ -17,6 +17,16 @@ from stepwell.memory.knowledge.store import Head, Place, chunk_id
 class Draft:
     head: Head
     chunks: dict[str, Point] = field(default_factory=dict)
+    keeps_readers: bool = False
+
+    def narrowed(self, to: Readers) -> "Draft":
+        """The same text, for only those of its readers that are among these."""
+        head = self.head
+        if (readers := common(head.entry.readers, to)) == head.entry.readers:
+            return self
+        entry = head.entry.model_copy(update={"readers": readers})
+        access = replace(head.access, readers=Access.of(readers, {}).readers)
+        return replace(self, head=replace(head, entry=entry, access=access, fingerprint=""))
 
 
 def key_of(space: str, document: Document) -> str:
@@ -24,7 +34,8 @@ def key_of(space: str, document: Document) -> str:
 
 
 def fingerprint_of(document: Document, chunker: Chunker) -> str:
-    return point_id(json.dumps(document.model_dump(), sort_keys=True), chunker.tokens)
+    stored = document.model_dump(exclude={"names_readers", "keeps_readers"})
+    return point_id(json.dumps(stored, sort_keys=True), chunker.tokens)
 
 
 def draft_of(space: str, document: Document, chunker: Chunker) -> Draft:
@@ -48,7 +59,7 @@ def draft_of(space: str, document: Document, chunker: Chunker) -> Draft:
         chunks[point.id] = point
         places.append(Place(digest, section.page, chunk.gap))
     entry = Entry(
-        **document.model_dump(include={"source", "path", "folder", "readers"}),
+        **document.model_dump(include={"source", "path", "folder", "readers", "names_readers"}),
         key=key,
         digest=document.digest(),
         passages=len(chunks),
@@ -62,7 +73,7 @@ def draft_of(space: str, document: Document, chunker: Chunker) -> Draft:
         layout=json.dumps(places),
         tokens=sum(estimate_tokens(section.text) for section in document.sections),
     )
-    return Draft(head, chunks)
+    return Draft(head, chunks, document.keeps_readers)
 
 
 def removal_of(entry: Entry) -> Draft:

@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
 
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.text import clean_text
@@ -32,6 +33,15 @@ class Listing:
 
 def source_of(path: Path, folder: Path) -> str:
     return clean_text(path.relative_to(folder).as_posix())
+
+
+def address_of(path: Path) -> str:
+    """A path as text that JSON can hold, whatever bytes its name has."""
+    return quote(os.fsencode(path))
+
+
+def path_at(address: str) -> Path:
+    return Path(os.fsdecode(unquote_to_bytes(address)))
 
 
 def list_folder(folder: Path) -> Listing:

@@ -6,24 +6,38 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote_to_bytes
 
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.text import clean_text
+from stepwell.memory.knowledge.access import Readers, common
 from stepwell.memory.knowledge.catalog import Catalog
-from stepwell.memory.knowledge.folder import Listing, list_folder, objection, read_file, source_of
+from stepwell.memory.knowledge.folder import (
+    Listing,
+    address_of,
+    list_folder,
+    objection,
+    path_at,
+    read_file,
+    source_of,
+)
 from stepwell.memory.knowledge.formats import markdown
+from stepwell.memory.knowledge.formats.plain import tidy
 from stepwell.memory.knowledge.limits import MAX_TEXT_BYTES, TOO_MUCH_TEXT
 from stepwell.memory.knowledge.messages import Document, Entry, Terms, names
+from stepwell.memory.knowledge.readers import Precedents, declared
 from stepwell.memory.knowledge.report import IngestReport, Omission, Progress
 from stepwell.memory.knowledge.runbooks import HINT, is_runbook
 
 _BATCH_DOCUMENTS = 64
 _BATCH_CHARACTERS = 100_000
 _DICT_KEYS = {"id", "text", "metadata", "readers"}
-_UNGUARDED = (
-    "Everyone can read {}: readers in front matter or metadata restrict nobody. "
-    "Give them as --reader, or readers=."
+_INHERITED = (
+    "These are new, and have the readers of the files that they join or replace: {}. "
+    "To change that, give --reader or --public."
+)
+_UNREADABLE = (
+    "Nobody can read {}: no group is in every list of readers that applies. "
+    "To state them afresh, give --reader or --public."
 )
 
 
@@ -34,16 +48,21 @@ class Ingestion:
         report: IngestReport,
         terms: Terms,
         progress: Progress | None,
+        *,
+        public: bool,
     ) -> None:
         self._catalog, self._report, self._progress = catalog, report, progress
         self._readers, self._metadata = terms.readers, terms.metadata
+        self._states_readers = public or terms.readers is not None
         self._before: list[Entry] = []
+        self._precedents = Precedents([])
         self._batch: list[Document] = []
         self._written: list[Entry] = []
         self._runbooks: list[str] = []
         self._guessed: list[str] = []
         self._empty: list[str] = []
-        self._unguarded: list[str] = []
+        self._inherited: list[str] = []
+        self._unreadable: list[str] = []
         self._done = self._total = 0
 
     async def of_dicts(self, items: Iterable[Mapping[str, Any]]) -> None:
@@ -72,10 +91,11 @@ class Ingestion:
         path = path.parent.resolve() / path.name
         await self._begin(1)
         # A file that came in with its folder keeps its place there.
-        known = next((entry for entry in self._before if entry.path == _address(path)), None)
+        known = next((entry for entry in self._before if entry.path == address_of(path)), None)
         source, folder = (known.source, known.folder) if known else (clean_text(path.name), None)
         await self._add_file(path, source, folder)
         await self._send()
+        await self._restrict_unread(path, gone=[])
         self._remark(gone=[])
 
     async def _of_folder(self, folder: Path) -> None:
@@ -90,10 +110,12 @@ class Ingestion:
             source = source_of(path, folder)
             report.failed.append(Omission(source=source, reason=f"{source} {reason}"))
         await self._begin(len(listing.files))
+        self._precedents.note_folder(folder, {source_of(path, folder) for path in listing.files})
         for path in listing.files:
-            await self._add_file(path, source_of(path, folder), _address(folder))
+            await self._add_file(path, source_of(path, folder), address_of(folder))
         await self._send()
         gone = self._gone(folder, listing)
+        await self._restrict_unread(folder, gone)
         report.removed = await self._catalog.remove(gone)
         self._remark(gone)
 
@@ -113,14 +135,18 @@ class Ingestion:
         subject = f"Document {source!r:.100}"
         if len(item["text"]) > MAX_TEXT_BYTES:
             raise InvalidInputError(f"{subject} has {TOO_MUCH_TEXT}. Split it.")
-        readers = self._readers if item.get("readers") is None else names(item["readers"])
-        return _document(
+        text, own = clean_text(item["text"]), dict(item.get("metadata") or {})
+        front = markdown.front_matter(tidy(text), subject) or {}
+        given = item.get("readers")
+        document = _document(
             subject,
             source=source,
-            sections=markdown.split(clean_text(item["text"])),
-            metadata=self._metadata | dict(item.get("metadata") or {}),
-            readers=readers,
+            sections=markdown.split(text),
+            metadata=self._metadata | own,
+            readers=self._readers if given is None else names(given),
+            keeps_readers=given is None and not self._states_readers,
         )
+        return _narrowed(document, declared(subject, [self._metadata, own, front]))
 
     async def _begin(self, total: int) -> None:
         self._total = total
@@ -129,6 +155,7 @@ class Ingestion:
             self._before = await self._catalog.entries()
         except NotFoundError:
             self._before = []
+        self._precedents = Precedents(self._before)
 
     async def _add_file(self, path: Path, source: str, folder: str | None) -> None:
         try:
@@ -139,13 +166,17 @@ class Ingestion:
                 sections=content.sections,
                 metadata=content.metadata | self._metadata,
                 readers=self._readers,
-                path=_address(path),
+                keeps_readers=not self._states_readers,
+                path=address_of(path),
                 folder=folder,
             )
+            records = (section.metadata for section in content.sections)
+            own = declared(source, [self._metadata, content.metadata, *records])
+            document = _narrowed(document, own)
         except InvalidInputError as error:
             reason = str(error)
-            if any(entry.path == _address(path) and entry.ingested_at for entry in self._before):
-                reason += " Its earlier version stays, with its earlier readers."
+            if any(entry.path == address_of(path) and entry.ingested_at for entry in self._before):
+                reason += " Its earlier version stays."
             self._report.failed.append(Omission(source=source, reason=clean_text(reason)))
             self._advance(1)
             return
@@ -157,12 +188,36 @@ class Ingestion:
         await self._add(document)
 
     async def _add(self, document: Document) -> None:
-        if document.readers is None and "readers" in document.metadata:
-            self._unguarded.append(document.source)
+        if document.keeps_readers:
+            self._inherit_readers(document)
+        if document.readers == [] and (document.names_readers or document.keeps_readers):
+            self._unreadable.append(document.source)
         self._batch.append(document)
         size = sum(len(section.text) for each in self._batch for section in each.sections)
         if len(self._batch) >= _BATCH_DOCUMENTS or size >= _BATCH_CHARACTERS:
             await self._send()
+
+    def _inherit_readers(self, document: Document) -> None:
+        inherited = self._precedents.readers_of(document)
+        if earlier := self._precedents.earlier_version(document):
+            document.names_readers |= earlier.names_readers
+        elif inherited is not None:
+            self._inherited.append(document.source)
+        document.readers = common(inherited, document.readers)
+
+    async def _restrict_unread(self, place: Path, gone: Sequence[Entry]) -> None:
+        """The readers that were given also hold for what stays of a file that could not be read."""
+        if self._readers is None:
+            return
+        done = {entry.path for entry in (*self._written, *gone)}
+        unread = [
+            entry
+            for entry in self._before
+            if entry.ingested_at and entry.path and entry.path not in done
+            if path_at(entry.path).is_relative_to(place)
+            if common(entry.readers, self._readers) != entry.readers
+        ]
+        await self._catalog.restrict(unread, self._readers)
 
     async def _send(self) -> None:
         batch, self._batch = self._batch, []
@@ -188,11 +243,11 @@ class Ingestion:
     def _gone(self, folder: Path, listing: Listing) -> list[Entry]:
         """What this folder no longer holds. What came from elsewhere is never among it."""
         present = set(listing.files)
-        ours = {_address(folder), *self._former_places()}
+        ours = {address_of(folder), *self._former_places()}
         unread = {omission.source for omission in self._report.failed}
         gone = []
         for entry in self._before:
-            if entry.path is None or (path := _path(entry.path)) in present:
+            if entry.path is None or (path := path_at(entry.path)) in present:
                 continue
             if entry.source in unread or any(map(path.is_relative_to, listing.closed)):
                 continue
@@ -208,23 +263,22 @@ class Ingestion:
         return {
             folder
             for folder, count in found.items()
-            if folder and 2 * count > sizes[folder] and not os.path.lexists(_path(folder))
+            if folder and 2 * count > sizes[folder] and not os.path.lexists(path_at(folder))
         }
 
     def _remark(self, gone: Sequence[Entry]) -> None:
-        written = {(entry.path, entry.source): entry for entry in self._written}
+        written = {(entry.path, entry.source) for entry in self._written}
         paths = {entry.path for entry in [*self._written, *gone] if entry.path}
         sources = {entry.source for entry in self._written}
-        opened, namesakes = [], []
-        for entry in (entry for entry in self._before if entry.ingested_at):
-            if successor := written.get((entry.path, entry.source)):
-                if entry.readers is not None and successor.readers is None:
-                    opened.append(entry.source)
-            elif entry.source in sources and entry.path not in paths:
-                namesakes.append(entry.source)
+        namesakes = [
+            entry.source
+            for entry in self._before
+            if entry.ingested_at and (entry.path, entry.source) not in written
+            if entry.source in sources and entry.path not in paths
+        ]
         for affected, remark in (
-            (opened, "No readers were given, so everyone can now read {}."),
-            (self._unguarded, _UNGUARDED),
+            (self._inherited, _INHERITED),
+            (self._unreadable, _UNREADABLE),
             (namesakes, "Documents from another place have the same names, and stay too: {}."),
             (self._guessed, "The encoding was guessed for {}. Save as UTF-8 to be certain."),
             (self._empty, "There is no text in {}."),
@@ -242,6 +296,11 @@ def _document(subject: str, **fields: Any) -> Document:
         raise InvalidInputError(f"{subject} {str(error).removeprefix('sections: ')}") from None
 
 
+def _narrowed(document: Document, own: Readers) -> Document:
+    readers = common(document.readers, own)
+    return document.model_copy(update={"readers": readers, "names_readers": own is not None})
+
+
 def _require_files(listing: Listing, folder: Path) -> None:
     if folder in listing.closed:
         raise InvalidInputError(f"{folder} {listing.closed[folder]}")
@@ -251,12 +310,3 @@ def _require_files(listing: Listing, folder: Path) -> None:
             f"{folder} holds no documents, so nothing was changed.{skipped} Check the path. "
             "To delete documents, use `stepwell knowledge remove`."
         )
-
-
-def _address(path: Path) -> str:
-    """A path as text that JSON can hold, whatever bytes its name has."""
-    return quote(os.fsencode(path))
-
-
-def _path(address: str) -> Path:
-    return Path(os.fsdecode(unquote_to_bytes(address)))

@@ -26,7 +26,7 @@ from stepwell.memory.knowledge.access import Access
 from stepwell.memory.knowledge.chunking import Chunker
 from stepwell.memory.knowledge.drafts import Draft, draft_of, fingerprint_of, key_of, removal_of
 from stepwell.memory.knowledge.messages import Document, Outcome, Write, Written
-from stepwell.memory.knowledge.store import Head, Store, in_space, space_of
+from stepwell.memory.knowledge.store import Head, Store, chunk_id, in_space, space_of
 
 _ATTEMPTS = 10
 _SLICE = 256
@@ -36,6 +36,12 @@ _EMBEDDING_SECONDS = 30.0
 
 class _OutOfTimeError(Exception):
     """What was embedded so far is stored, and the same request will find it."""
+
+
+def _overtaken(head: Head) -> ConflictError:
+    return ConflictError(
+        f"Another ingestion keeps writing {head.entry.source}. Let it end, then ingest again."
+    )
 
 
 class Writer:
@@ -54,12 +60,26 @@ class Writer:
             doomed = all_of(in_space(space), HasId(request.removals))
             async for point in self._store.heads.scroll(doomed):
                 drafts[point.id] = removal_of(Head.of(point).entry)
+            restricted = all_of(in_space(space), HasId(list(request.restrictions)))
+            async for point in self._store.heads.scroll(restricted):
+                draft = await self._stored_draft(Head.of(point))
+                drafts[point.id] = draft.narrowed(request.restrictions[point.id])
             batch = _Batch(self._store, space, drafts)
             try:
                 await batch.write()
             except _OutOfTimeError:
                 return Written(outcomes=None, embedded=batch.embedded)
+        if request.removals:
+            await self._store.heads.request_purge()
+            await self._store.chunks.request_purge()
         return Written(outcomes=outcomes, embedded=batch.embedded)
+
+    async def _stored_draft(self, head: Head) -> Draft:
+        ids = {chunk_id(head.entry.key, place.digest) for place in head.places}
+        chunks = {point.id: point for point in await self._store.chunks.get(list(ids))}
+        if len(chunks) < len(ids):
+            raise _overtaken(head)
+        return Draft(replace(head, settled=False), chunks, keeps_readers=True)
 
     def _plan(
         self, space: str, documents: Mapping[str, Document], heads: Mapping[str, Head]
@@ -90,6 +110,9 @@ class _Batch:
             if attempt:
                 await asyncio.sleep(random.uniform(0, 0.02 * 2**attempt))
             claimed = await self._claim()
+            for key, head in claimed.items():  # Another ingestion may just have restricted it.
+                if self._drafts[key].keeps_readers:
+                    self._drafts[key] = self._drafts[key].narrowed(head.entry.readers)
             both = {
                 key: head.access | self._drafts[key].head.access for key, head in claimed.items()
             }
@@ -99,10 +122,7 @@ class _Batch:
             for key in committed:
                 del self._drafts[key]
         if self._drafts:
-            source = next(iter(self._drafts.values())).head.entry.source
-            raise ConflictError(
-                f"Another ingestion keeps writing {source}. Let it end, then ingest again."
-            )
+            raise _overtaken(next(iter(self._drafts.values())).head)
 
     async def _claim(self) -> dict[str, Head]:
         """The live heads that we now own. None of them can change until another writer claims."""

@@ -32,7 +32,9 @@ class Documents(Body):
     documents: list[Document]
     """A list and never a path, which would be one on the server's disk."""
     readers: list[str] | None = None
-    """The groups that may retrieve them. Without it, everyone may."""
+    """The groups that may retrieve them. By default a stored document keeps its own."""
+    public: bool = False
+    """Open them to everyone in the tenant."""
 
 
 @router.post("/retrieve")

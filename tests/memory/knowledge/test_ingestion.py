@@ -148,15 +148,8 @@ async def test_readers_and_metadata_change_without_embedding(knowledge):
     assert await texts(knowledge, groups=["hr"]) == set()
     assert await texts(knowledge, groups=["legal"], where={"year": 2023}) == set()
     assert await texts(knowledge, groups=["legal"], where={"year": 2024}) == {"Pay"}
-    assert "everyone can now read pay" in (await knowledge.ingest([document], "c")).notes[0]
+    assert counts(await knowledge.ingest([document], "c", public=True)) == (0, 1, 0, 0, 0)
     assert await texts(knowledge) == {"Pay"}
-
-
-async def test_readers_in_metadata_are_reported_as_restricting_nobody(knowledge):
-    document = {"id": "pay", "text": "Pay", "metadata": {"readers": ["hr"]}}
-    [note] = (await knowledge.ingest([document], "c")).notes
-    assert note.startswith("Everyone can read pay")
-    assert (await knowledge.ingest([document], "c", readers=["hr"])).notes == []
 
 
 @pytest.mark.parametrize(

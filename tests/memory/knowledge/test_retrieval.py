@@ -170,7 +170,8 @@ async def test_hostile_names_read_nothing_across_groups_collections_or_tenants(
                 "id": id,
                 "text": f"secret {len(shelves)} {number}",
                 "readers": chance.choice([None, some(1), some(6)]),
-                "metadata": {key: chance.choice(HOSTILE) for key in some(4)} | {"readers": some(9)},
+                "metadata": {key: chance.choice(HOSTILE) for key in some(4)}
+                | {"readers": some(20)},
             }
             for number, id in enumerate(chance.sample(HOSTILE, 12))
         ]
@@ -188,6 +189,9 @@ async def test_hostile_names_read_nothing_across_groups_collections_or_tenants(
             (document["id"], document["text"])
             for document in documents
             if (document["readers"] is None or set(document["readers"]) & set(groups))
+            and set(document["metadata"]["readers"])
+            & set(document["readers"] or groups)
+            & set(groups)
             and (not where or set(document["metadata"]["readers"]) & set(choices))
         }
 

@@ -29,6 +29,14 @@ async def test_admin_ingests_and_only_readers_retrieve(served):
     assert (await admin.get("/v1/knowledge/documents", params=where)).json() == []
 
 
+async def test_a_document_keeps_its_readers_until_it_is_sent_as_public(served):
+    admin, batch = await served.http(), {"collection": "c", "documents": [{"id": "a", "text": "A"}]}
+    for terms, readers in ({"readers": ["hr"]}, ["hr"]), ({}, ["hr"]), ({"public": True}, None):
+        await admin.post("/v1/knowledge/documents", json=batch | terms)
+        [listed] = (await admin.get("/v1/knowledge/documents?collection=c")).json()
+        assert listed["readers"] == readers
+
+
 async def test_no_request_ingests_a_file_of_the_server(served, tmp_path):
     (tmp_path / "private.md").write_text("Only for this machine.")
     admin = await served.http()

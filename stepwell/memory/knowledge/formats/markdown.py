@@ -8,11 +8,13 @@ import yaml
 from markdown_it import MarkdownIt
 from pydantic_core import to_jsonable_python
 
+from stepwell.core.errors import InvalidInputError
 from stepwell.memory.knowledge.formats.plain import read_text, tidy
 from stepwell.memory.knowledge.sections import Content, Outline, Section
 
 _FRONT_MATTER = re.compile(r"(---|\+\+\+)\n(.{1,8000}?)\n(?:\1|\.\.\.)(?:\n|\Z)", re.DOTALL)
 _FIELD = re.compile(r"[\w-]+(?::| ?=) ")
+_READERS = re.compile(r"(?i)(?:---|\+\+\+)\n(?:(?!---|\+\+\+).*\n)*? *[\"']?readers[\"']? *[:=]")
 _PICTURE = re.compile(r"data:image/[\w.+-]+;base64,[A-Za-z0-9+/=]{100,}")
 _HEADING_MARKUP = (
     re.compile(r"!\[[^][]*\]\([^()]*\)()"),
@@ -26,10 +28,11 @@ _BLOCKS = MarkdownIt("commonmark").enable("table").disable("inline")
 
 def parse(data: bytes, name: str) -> Content:
     text = tidy(read_text(data, name))
+    metadata = front_matter(text, name)
     if (front := _FRONT_MATTER.match(text)) is None:
         return Content(split(text))
     fields, body = front[2], text[front.end() :]
-    if (metadata := _fields(fields, is_toml=front[1] == "+++")) is not None:
+    if metadata is not None:
         title = metadata.get("title")
         return Content(split(body, title if isinstance(title, str) else None), metadata)
     if not _FIELD.match(fields):
@@ -39,6 +42,19 @@ def parse(data: bytes, name: str) -> Content:
         "Put quotes around a value that holds a colon, and use no aliases."
     )
     return Content(split(f"{fields}\n\n{body}"), notes=[note])
+
+
+def front_matter(text: str, name: str) -> dict[str, Any] | None:
+    """Its fields, if it has any that can be read. Readers that cannot be read are an error."""
+    front = _FRONT_MATTER.match(text)
+    fields = _fields(front[2], is_toml=front[1] == "+++") if front else None
+    if fields is None and _READERS.match(text):
+        raise InvalidInputError(
+            f"{name} names its readers in front matter that cannot be read. Close it with ---, "
+            "keep it under 8,000 characters, put quotes around a value that holds a colon, and "
+            "use no aliases."
+        )
+    return fields
 
 
 def split(text: str, title: str | None = None) -> list[Section]:
@@ -77,16 +93,14 @@ def _section(lines: list[str], outline: Outline) -> Section:
     return Section(text="\n".join(lines).strip("\n"), heading=outline.heading, is_markdown=True)
 
 
-def _fields(front_matter: str, *, is_toml: bool) -> dict[str, Any] | None:
+def _fields(lines: str, *, is_toml: bool) -> dict[str, Any] | None:
     """The fields, or None where the lines are no front matter and so stay part of the text."""
     try:
         # Aliases can unfold a few lines into gigabytes.
-        if not is_toml and any(
-            isinstance(token, yaml.AliasToken) for token in yaml.scan(front_matter)
-        ):
+        if not is_toml and any(isinstance(token, yaml.AliasToken) for token in yaml.scan(lines)):
             return None
         load = tomllib.loads if is_toml else yaml.safe_load
-        fields = to_jsonable_python(load(front_matter), inf_nan_mode="strings")
-    except (yaml.YAMLError, ValueError):
+        fields = to_jsonable_python(load(lines), inf_nan_mode="strings")
+    except (yaml.YAMLError, ValueError, RuntimeError):  # Too deep a nesting is the last.
         return None
     return fields if isinstance(fields, dict) else None
