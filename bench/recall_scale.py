@@ -18,6 +18,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import stepwell
+from stepwell.core.local.purges import PurgeRequests
 
 WHO = ["I", "My sister", "Our team", "My neighbour", "The landlord", "My doctor", "An old friend"]
 DID = ["bought", "repaired", "lost", "painted", "sold", "borrowed", "cleaned", "photographed"]
@@ -94,6 +95,17 @@ async def recall_while_ingesting(app, users):
     return summary(times)
 
 
+async def recall_while_purging(app, users, home):
+    await app.memory.remember("To be erased.", user="leaver")
+    await app.erase(user="leaver")
+    times, requests, start = [], PurgeRequests(home / "memory"), time.perf_counter()
+    while requests.pending() or len(times) < 2:
+        times.append(await timed_recall(app, users))
+        await asyncio.sleep(0.05)
+    seconds = round(time.perf_counter() - start)
+    return summary(times) | {"longest_ms": round(max(times)), "seconds": seconds}
+
+
 async def measure(folder, memories, user_count):
     users, each = [f"user-{n}" for n in range(user_count)], memories // user_count
     await asyncio.gather(
@@ -109,6 +121,7 @@ async def measure(folder, memories, user_count):
             f"at_{memories // 10}": few,
             f"at_{memories}": many,
             "ratio": round(many["median_ms"] / few["median_ms"], 2),
+            "while_purging": await recall_while_purging(large, users, folder / "large"),
             "while_ingesting": await recall_while_ingesting(large, users),
         }
 
