@@ -17,7 +17,8 @@ from qdrant_edge import UpdateOperation
 from stepwell.memory.index.backend import WORDS
 
 _SLICE = 32
-_FLUSH_SECONDS = 0.5
+# A flush stops the loop: for its many fsyncs, and longer the more points it has to write.
+_SLICES_A_FLUSH = 128
 
 
 def create_shard(folder: Path, dimensions: dict[str, int]) -> edge.EdgeShard:
@@ -50,7 +51,7 @@ class ShardCopy:
             kind: Any = index.params or index.data_type
             self._shard.update(UpdateOperation.create_field_index(field, kind))
             await asyncio.sleep(0.001)
-        start, flushed = None, time.monotonic()
+        start, slices = None, 0
         while self._failure is None:
             began = time.monotonic()
             page = edge.ScrollRequest(start, _SLICE, None, True, True)
@@ -59,10 +60,9 @@ class ShardCopy:
             if start is None:
                 self._shard.flush()
                 return
-            if time.monotonic() - flushed > _FLUSH_SECONDS:  # Often, so that each is short.
+            if (slices := slices + 1) % _SLICES_A_FLUSH == 0:
                 self._shard.flush()
-                flushed = time.monotonic()
-                on_progress()
+            on_progress()
             await asyncio.sleep(time.monotonic() - began)  # Requests get half of the loop.
         raise self._failure
 
