@@ -15,8 +15,8 @@ from functools import partial
 from typing import NamedTuple
 
 from stepwell.core.errors import ConflictError, FencedError
-from stepwell.memory.index.collection import Gate, through
 from stepwell.memory.index.filters import Equals, Filter, HasId, OneOf, Range, all_of
+from stepwell.memory.index.gate import Gate, through
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema
 from stepwell.memory.permits import ERASED, Permit, Standing

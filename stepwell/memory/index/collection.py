@@ -2,15 +2,14 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
 
 from stepwell.core.errors import ConflictError
 from stepwell.memory.index.backend import WORDS, Backend, Label, Row, Vector
 from stepwell.memory.index.embedder import Embedder
 from stepwell.memory.index.filters import Filter, HasId, all_of
+from stepwell.memory.index.gate import pass_gate, stamp
 from stepwell.memory.index.points import Hit, Point, Schema, Scores
 from stepwell.memory.index.words import Words
 
@@ -20,32 +19,6 @@ TEXT, _WORDS = "_text", "_words"
 _WRITE_SLICE = 64
 _READ_SLICE = 512
 _DELETE_SLICE = 256
-
-
-class Gate(NamedTuple):
-    """What every change must pass, in the last moment before it goes to Qdrant."""
-
-    check: Callable[[], Awaitable[None]]
-    stamp: Mapping[str, Any]
-    """Fields for the points that are written."""
-
-
-_gate: ContextVar[Gate | None] = ContextVar("gate", default=None)
-
-
-@contextmanager
-def through(gate: Gate) -> Iterator[None]:
-    """Lead this task's changes to any collection through a gate."""
-    token = _gate.set(gate)
-    try:
-        yield
-    finally:
-        _gate.reset(token)
-
-
-async def _pass_gate() -> None:
-    if gate := _gate.get():
-        await gate.check()
 
 
 def vector_name(embedder: str) -> str:
@@ -77,14 +50,14 @@ class Collection:
     async def set_payload(self, where: Filter, payload: Mapping[str, Any]) -> None:
         """Set these top-level keys on every match, in one operation, and keep the others."""
         await self._open(where)
-        await _pass_gate()
+        await pass_gate()
         await self._backend.set_payload(self._name, where, dict(payload))
 
     async def delete(self, where: Filter) -> int:
         """Delete every match, and say how many there were."""
         ids = [point.id async for point in self.scroll(where, fields=())]
         for at in range(0, len(ids), _DELETE_SLICE):
-            await _pass_gate()
+            await pass_gate()
             await self._backend.delete(
                 self._name, all_of(HasId(ids[at : at + _DELETE_SLICE]), where)
             )
@@ -194,12 +167,12 @@ class Collection:
             texts = [point.text for point in some if point.text is not None]
             dense = dict(zip(texts, await self._embedder.embed(texts), strict=True))
             rows = [self._row(point, dense) for point in some]
-            await _pass_gate()
+            await pass_gate()
             await self._backend.upsert(self._name, rows, replace=replace, only_if=only_if)
             await _let_others_run()
 
     def _row(self, point: Point, dense: Mapping[str, list[float]]) -> Row:
-        payload = {**(gate.stamp if (gate := _gate.get()) else {}), **point.payload}
+        payload = {**stamp(), **point.payload}
         vectors: dict[str, Vector] = {}
         if point.text is not None:
             payload[TEXT] = point.text

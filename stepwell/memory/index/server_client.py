@@ -15,6 +15,7 @@ from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedR
 
 from stepwell.core.errors import InvalidInputError, UnavailableError
 from stepwell.memory.index.backend import OutageError
+from stepwell.memory.index.gate import pass_gate
 
 T = TypeVar("T")
 _Send = Callable[[httpx.Request], Awaitable[httpx.Response]]
@@ -130,6 +131,7 @@ class _RateLimit:
             if not pause.isdecimal() or left <= 0:
                 raise _error(response.status_code, response.content)
             await asyncio.sleep(min(max(int(pause), 0.1), left))
+            await pass_gate()  # The writer may have lost its run meanwhile.
         return response
 
 

@@ -12,11 +12,12 @@ from structlog.testing import capture_logs
 
 from stepwell.client.doctor import check_memory
 from stepwell.config.settings import Settings
-from stepwell.core.errors import InvalidInputError, UnavailableError
+from stepwell.core.errors import FencedError, InvalidInputError, UnavailableError
 from stepwell.graphs.store import UserStore
 from stepwell.memory.facts.client import MemoryClient
 from stepwell.memory.index.backend import OutageError
 from stepwell.memory.index.filters import Filter, HasId, all_of
+from stepwell.memory.index.gate import Gate, through
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema, point_id
 from stepwell.memory.index.server import ServerBackend
@@ -244,6 +245,19 @@ async def test_under_a_rate_limit_one_request_waits_and_the_operation_goes_on(qd
     assert asyncio.get_running_loop().time() - began >= 1
     assert qdrant.requests.count("PUT /collections/p.notes/points") == 3
     assert await collection.count(EVERYTHING) == 100
+
+
+async def test_a_write_that_has_waited_out_a_rate_limit_is_checked_again(qdrant, start):
+    collection = start(patience=30).collection(NOTES)
+    unsent = answer(qdrant, "PUT .*/points", ErrorReply(429, RATE_LIMITED, {"retry-after": "0"}))
+
+    async def check():
+        if not unsent:
+            raise FencedError("Too late.")
+
+    with through(Gate(check, {})), pytest.raises(FencedError):
+        await collection.upsert(notes(1))
+    assert await collection.count(EVERYTHING) == 0
 
 
 async def test_a_rate_limit_that_outlasts_the_patience_is_an_outage(qdrant, start):
