@@ -37,7 +37,7 @@ class Search:
     async def of(cls, tenant: Tenant, collection: str) -> Self:
         memory = tenant.backend.memory
         address = messages.InCollection.of(tenant=tenant.name, collection=collection)
-        entries = await Catalog(memory, address).entries()
+        entries = [it for it in await Catalog(memory, address).entries() if it.ingested_at]
         served = {"reranker": await memory.request("/v1/knowledge/reranker")}
         return cls(memory, tenant.backend.settings.model_copy(update=served), address, entries)
 

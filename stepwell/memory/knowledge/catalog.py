@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 
 from stepwell.memory.connection import MemoryConnection
-from stepwell.memory.knowledge.messages import Document, Entry, InCollection, Outcome, Written
+from stepwell.memory.knowledge.messages import (
+    Document,
+    Entry,
+    InCollection,
+    Outcome,
+    Written,
+    space_of,
+)
 
 _REMOVALS = 256
 
@@ -11,6 +18,7 @@ _REMOVALS = 256
 class Catalog:
     def __init__(self, connection: MemoryConnection, address: InCollection) -> None:
         self._connection, self._address = connection, address
+        self.space = space_of(address)
 
     async def entries(self) -> list[Entry]:
         reply = await self._connection.request("/v1/knowledge/entries", self._address)

@@ -9,7 +9,7 @@ from stepwell.core.text import estimate_tokens
 from stepwell.memory.index.points import Point, point_id
 from stepwell.memory.knowledge.access import Access, Readers, common, facets_of
 from stepwell.memory.knowledge.chunking import Chunker
-from stepwell.memory.knowledge.messages import Document, Entry
+from stepwell.memory.knowledge.messages import Document, Entry, key_of
 from stepwell.memory.knowledge.store import Head, Place, chunk_id
 
 
@@ -29,17 +29,13 @@ class Draft:
         return replace(self, head=replace(head, entry=entry, access=access, fingerprint=""))
 
 
-def key_of(space: str, document: Document) -> str:
-    return point_id(space, document.path, None if document.path else document.source)
-
-
 def fingerprint_of(document: Document, chunker: Chunker) -> str:
     stored = document.model_dump(exclude={"names_readers", "keeps_readers"})
     return point_id(json.dumps(stored, sort_keys=True), chunker.tokens)
 
 
 def draft_of(space: str, document: Document, chunker: Chunker) -> Draft:
-    key = key_of(space, document)
+    key = key_of(space, document.path, document.source)
     places, chunks = [], {}
     for chunk in chunker.chunks(document.sections):
         section = chunk.section
@@ -77,5 +73,9 @@ def draft_of(space: str, document: Document, chunker: Chunker) -> Draft:
 
 
 def removal_of(entry: Entry) -> Draft:
-    """An empty version. Its head stays for good, to turn away a writer that wakes up late."""
-    return Draft(Head(Entry(**entry.model_dump(include={"key", "source", "path", "folder"}))))
+    """An empty version. Its head stays for good, to turn away a writer that wakes up late.
+
+    So do its readers, for a file that was only away, as on another branch.
+    """
+    kept = {"key", "source", "path", "folder", "readers"}
+    return Draft(Head(Entry(**entry.model_dump(include=kept))))

@@ -55,7 +55,7 @@ class Ingestion:
         self._readers, self._metadata = terms.readers, terms.metadata
         self._states_readers = public or terms.readers is not None
         self._before: list[Entry] = []
-        self._precedents = Precedents([])
+        self._precedents = Precedents(catalog.space, [])
         self._batch: list[Document] = []
         self._written: list[Entry] = []
         self._runbooks: list[str] = []
@@ -110,7 +110,7 @@ class Ingestion:
             source = source_of(path, folder)
             report.failed.append(Omission(source=source, reason=f"{source} {reason}"))
         await self._begin(len(listing.files))
-        self._precedents.note_folder(folder, {source_of(path, folder) for path in listing.files})
+        self._precedents.note_folder(folder, listing.files)
         for path in listing.files:
             await self._add_file(path, source_of(path, folder), address_of(folder))
         await self._send()
@@ -155,7 +155,7 @@ class Ingestion:
             self._before = await self._catalog.entries()
         except NotFoundError:
             self._before = []
-        self._precedents = Precedents(self._before)
+        self._precedents = Precedents(self._catalog.space, self._before)
 
     async def _add_file(self, path: Path, source: str, folder: str | None) -> None:
         try:
@@ -199,7 +199,8 @@ class Ingestion:
 
     def _inherit_readers(self, document: Document) -> None:
         inherited = self._precedents.readers_of(document)
-        if earlier := self._precedents.earlier_version(document):
+        earlier = self._precedents.earlier_version(document)
+        if earlier and earlier.ingested_at:
             document.names_readers |= earlier.names_readers
         elif inherited is not None:
             self._inherited.append(document.source)

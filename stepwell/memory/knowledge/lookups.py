@@ -9,8 +9,8 @@ from stepwell.core.errors import ConflictError
 from stepwell.core.text import clean_text
 from stepwell.memory.index.embedder import Embedder
 from stepwell.memory.index.filters import HasId, all_of
-from stepwell.memory.knowledge.messages import InCollection, LookupRouter, Query, Skip
-from stepwell.memory.knowledge.store import Store, space_of
+from stepwell.memory.knowledge.messages import InCollection, LookupRouter, Query, Skip, space_of
+from stepwell.memory.knowledge.store import Store
 
 log = structlog.get_logger()
 

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, StringConstraints, field_
 from pydantic_core import to_json, to_jsonable_python
 
 from stepwell.core.passages import Passage
-from stepwell.memory.index.points import Point
+from stepwell.memory.index.points import Point, point_id
 from stepwell.memory.knowledge import limits
 from stepwell.memory.knowledge.sections import Section, within_limits
 from stepwell.memory.wire import Message, Name
@@ -61,7 +61,7 @@ class Entry(BaseModel):
     names_readers: bool = False
     passages: int = 0
     ingested_at: datetime | None = None
-    """None if no version is live, and only the remains of an interrupted write are stored."""
+    """None if no version is live: a write was interrupted, or a restricted document removed."""
 
 
 class InTenant(Message):
@@ -70,6 +70,15 @@ class InTenant(Message):
 
 class InCollection(InTenant):
     collection: Name
+
+
+def space_of(address: InCollection) -> str:
+    return point_id("collection", address.tenant, address.collection)
+
+
+def key_of(space: str, path: str | None, source: str | None) -> str:
+    """A file is known by its path, and a dict by its id."""
+    return point_id(space, path, None if path else source)
 
 
 class Write(InCollection):

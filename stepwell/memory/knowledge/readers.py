@@ -1,16 +1,18 @@
 """Who may read a document whose ingestion names nobody, and whom a document itself names."""
 
-import os
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from stepwell.core.errors import InvalidInputError
 from stepwell.memory.knowledge.access import Readers, common
-from stepwell.memory.knowledge.folder import path_at
-from stepwell.memory.knowledge.messages import Document, Entry
+from stepwell.memory.knowledge.folder import address_of, path_at, source_of
+from stepwell.memory.knowledge.messages import Document, Entry, key_of
 from stepwell.memory.wire import MAX_NAME_CHARACTERS
+
+_Places = Iterator[tuple[Path, Entry]]
+"""Paths, each with the stored document that seems to have been moved or copied there."""
 
 
 def declared(subject: str, metadata: Iterable[Mapping[str, Any]]) -> Readers:
@@ -30,47 +32,82 @@ def declared(subject: str, metadata: Iterable[Mapping[str, Any]]) -> Readers:
 class Precedents:
     """The stored documents from which one that is ingested without readers takes them."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, space: str, entries: Sequence[Entry]) -> None:
+        self._space = space
+        self._by_key = {it.key: it for it in entries if it.ingested_at or it.readers is not None}
+        self._is_restricted = any(entry.readers is not None for entry in entries)
         self._entries = [entry for entry in entries if entry.ingested_at]
-        self._same = {_identity(entry): entry for entry in self._entries}
-        self._restricted: defaultdict[str, list[Entry]] = defaultdict(list)
+        self._twins: defaultdict[str, list[Entry]] = defaultdict(list)
+        self._named: defaultdict[str, list[Entry]] = defaultdict(list)
         self._copied: defaultdict[Path, list[Entry]] = defaultdict(list)
         self._within: defaultdict[Path, list[Entry]] = defaultdict(list)
         self._below: defaultdict[Path, list[Entry]] = defaultdict(list)
         for entry in self._entries:
-            if entry.readers is not None:
-                self._restricted[entry.digest].append(entry)
+            self._twins[entry.digest].append(entry)
+            self._named[_name(entry)].append(entry)
             if entry.path and entry.folder:
                 self._place(entry, path_at(entry.path), path_at(entry.folder))
 
-    def note_folder(self, folder: Path, sources: Collection[str]) -> None:
-        """A folder that has most of another's file names is that folder, moved or copied."""
-        sizes = Counter(entry.folder for entry in self._entries if entry.folder)
-        if folder in map(path_at, sizes):
-            return
-        found = Counter(entry.folder for entry in self._entries if entry.source in sources)
-        for entry in self._entries:
-            if entry.folder and 2 * found[entry.folder] > sizes[entry.folder]:
-                self._copied[folder / entry.source].append(entry)
-                self._place(entry, folder / entry.source, folder)
+    def note_folder(self, folder: Path, files: Sequence[Path]) -> None:
+        """Find out which removed documents are back, and where others were moved or copied to."""
+        for path in files:
+            entry = self._by_key.get(key_of(self._space, address_of(path), None))
+            if entry and not entry.ingested_at:
+                self._place(entry, path, path.parent)
+        self._adopt(self._copies_of_folders(folder, files), folder)
+        self._adopt(self._copies_of_subfolders(files))
 
     def earlier_version(self, document: Document) -> Entry | None:
-        return self._same.get(_identity(document))
+        """One that was removed counts too."""
+        return self._by_key.get(key_of(self._space, document.path, document.source))
 
     def readers_of(self, document: Document) -> Readers:
         """Its earlier version's. For a new file, those that its forerunners have in common."""
         if earlier := self.earlier_version(document):
             return earlier.readers
-        if document.path is None or not self._restricted:
+        if document.path is None or not self._is_restricted:
             return None
         path = path_at(document.path)
-        renamed = [
-            entry
-            for entry in self._restricted.get(document.digest(), ())
-            if entry.path and not os.path.lexists(path_at(entry.path))
-        ]
         forerunners = self._copied.get(path) or self._neighbours(path) or self._namesakes(document)
-        return common(*(entry.readers for entry in (*renamed, *forerunners)))
+        return common(*(entry.readers for entry in forerunners), self._readers_of_text(document))
+
+    def _copies_of_folders(self, folder: Path, files: Sequence[Path]) -> _Places:
+        """A folder that has most of the paths of one that was ingested is that one."""
+        sizes = Counter(entry.folder for entry in self._entries if entry.folder)
+        if folder in map(path_at, sizes):
+            return
+        sources = {source_of(path, folder) for path in files}
+        found = Counter(entry.folder for entry in self._entries if entry.source in sources)
+        for entry in self._entries:
+            if entry.folder and 2 * found[entry.folder] > sizes[entry.folder]:
+                yield folder / entry.source, entry
+
+    def _copies_of_subfolders(self, files: Sequence[Path]) -> _Places:
+        """So is a new folder at any depth that has most of the file names of a restricted one."""
+        new: defaultdict[Path, set[str]] = defaultdict(set)
+        for path in files:
+            if not self._within.get(path.parent):
+                new[path.parent].add(path.name)
+        for parent, names in new.items():
+            for origin in {origin for name in names for origin in self._origins(name)}:
+                stored = {_name(entry): entry for entry in self._within[origin]}
+                if 2 * len(names & stored.keys()) > len(stored):
+                    yield from ((parent / name, entry) for name, entry in stored.items())
+
+    def _origins(self, name: str) -> Iterator[Path]:
+        """Where files have this name, unless their readers differ: then it is like `index.md`."""
+        entries = self._named.get(name, [])
+        if all(it.readers is not None and it.readers == entries[0].readers for it in entries):
+            yield from (path_at(it.path).parent for it in entries if it.path and it.folder)
+
+    def _adopt(self, places: _Places, folder: Path | None = None) -> None:
+        """The files around a new place still count, so that a wrong guess opens nothing."""
+        guesses = [(path, entry, self._neighbours(path)) for path, entry in places]
+        for path, entry, around in guesses:
+            distinct = {str(it.readers): it for it in (entry, *around)}.values()
+            self._copied[path] += distinct
+            for each in distinct:
+                self._place(each, path, folder or path.parent)
 
     def _place(self, entry: Entry, path: Path, folder: Path) -> None:
         self._within[path.parent].append(entry)
@@ -86,13 +123,18 @@ class Precedents:
 
     def _namesakes(self, document: Document) -> Sequence[Entry]:
         """A file that is ingested alone may be a new copy of a stored one."""
-        if document.folder:
-            return ()
-        return [entry for entry in self._entries if entry.source == document.source]
+        return () if document.folder else self._named.get(document.source, ())
+
+    def _readers_of_text(self, document: Document) -> Readers:
+        """A file that is renamed, copied or linked to is for those who can read its text now."""
+        twins = self._twins.get(document.digest(), ())
+        if not twins or any(entry.readers is None for entry in twins):
+            return None
+        return list(dict.fromkeys(group for entry in twins for group in entry.readers or ()))
 
 
-def _identity(document: Document | Entry) -> tuple[str | None, str | None]:
-    return document.path, None if document.path else document.source
+def _name(entry: Entry) -> str:
+    return PurePosixPath(entry.source).name
 
 
 def _is_name(group: object) -> bool:

@@ -13,9 +13,9 @@ from stepwell.memory.index.points import Scores
 from stepwell.memory.index.words import Words
 from stepwell.memory.knowledge import ranking
 from stepwell.memory.knowledge.access import Demand
-from stepwell.memory.knowledge.messages import Query, Retrieved
+from stepwell.memory.knowledge.messages import Query, Retrieved, space_of
 from stepwell.memory.knowledge.reranker import Reranker
-from stepwell.memory.knowledge.store import CHUNKS, Store, space_of
+from stepwell.memory.knowledge.store import CHUNKS, Store
 from stepwell.memory.knowledge.view import Found, View
 
 _DEPTH = 100

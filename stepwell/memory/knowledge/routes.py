@@ -10,9 +10,10 @@ from stepwell.memory.index.index import Index
 from stepwell.memory.knowledge import messages
 from stepwell.memory.knowledge.chunking import Chunker
 from stepwell.memory.knowledge.lookups import Lookups
+from stepwell.memory.knowledge.messages import space_of
 from stepwell.memory.knowledge.misses import MissLog
 from stepwell.memory.knowledge.retrieval import Retriever
-from stepwell.memory.knowledge.store import Store, space_of
+from stepwell.memory.knowledge.store import Store
 from stepwell.memory.knowledge.tuning_routes import tuning_router
 from stepwell.memory.knowledge.writing import Writer
 from stepwell.memory.permits import Permit

@@ -17,7 +17,7 @@ from stepwell.memory.index.filters import Equals, Filter, HasId, all_of
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema, point_id
 from stepwell.memory.knowledge.access import Access
-from stepwell.memory.knowledge.messages import CollectionSummary, Entry, InCollection
+from stepwell.memory.knowledge.messages import CollectionSummary, Entry, InCollection, space_of
 
 HEADS = Schema(
     "knowledge_heads",
@@ -88,10 +88,6 @@ class Head:
 _PLAIN_FIELDS = Head.__dataclass_fields__.keys() - {"entry", "access"}
 
 
-def space_of(address: InCollection) -> str:
-    return point_id("collection", address.tenant, address.collection)
-
-
 def chunk_id(document: str, digest: str) -> str:
     return point_id(document, digest)
 
@@ -108,7 +104,7 @@ class Store:
         entries = []
         async for point in self.heads.scroll(in_space(space), fields=("entry", "settled")):
             entry = _entry(point)
-            if entry.ingested_at or not point.payload["settled"]:
+            if entry.ingested_at or entry.readers is not None or not point.payload["settled"]:
                 entries.append(entry)
         return sorted(entries, key=lambda entry: entry.source)
 

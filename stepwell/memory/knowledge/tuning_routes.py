@@ -8,9 +8,10 @@ from stepwell.core.passages import Passage
 from stepwell.memory.index.points import Point
 from stepwell.memory.knowledge import messages
 from stepwell.memory.knowledge.lookups import Lookups
+from stepwell.memory.knowledge.messages import space_of
 from stepwell.memory.knowledge.misses import MissLog
 from stepwell.memory.knowledge.retrieval import Retriever
-from stepwell.memory.knowledge.store import Store, in_space, space_of
+from stepwell.memory.knowledge.store import Store, in_space
 
 _PAGE = 256
 

@@ -24,9 +24,9 @@ from stepwell.memory.index.filters import Equals, Filter, HasId, OneOf, Range, a
 from stepwell.memory.index.points import Point
 from stepwell.memory.knowledge.access import Access
 from stepwell.memory.knowledge.chunking import Chunker
-from stepwell.memory.knowledge.drafts import Draft, draft_of, fingerprint_of, key_of, removal_of
-from stepwell.memory.knowledge.messages import Document, Outcome, Write, Written
-from stepwell.memory.knowledge.store import Head, Store, chunk_id, in_space, space_of
+from stepwell.memory.knowledge.drafts import Draft, draft_of, fingerprint_of, removal_of
+from stepwell.memory.knowledge.messages import Document, Outcome, Write, Written, key_of, space_of
+from stepwell.memory.knowledge.store import Head, Store, chunk_id, in_space
 
 _ATTEMPTS = 10
 _SLICE = 256
@@ -53,7 +53,7 @@ class Writer:
     async def write(self, request: Write) -> Written:
         space = space_of(request)
         await self._store.create(request)
-        documents = {key_of(space, document): document for document in request.documents}
+        documents = {key_of(space, it.path, it.source): it for it in request.documents}
         async with self._locks.setdefault(space, asyncio.Lock()):
             heads = await self._store.read_heads(documents)
             outcomes, drafts = await asyncio.to_thread(self._plan, space, documents, heads)
@@ -189,10 +189,13 @@ class _Batch:
                 narrow = draft.head.access.payload()
                 await self._store.chunks.set_payload(self._chunks_of([key], ours), narrow)
         owned = Equals("owner", self._owner)
-        removed = [key for key in staged if self._drafts[key].head.entry.ingested_at is None]
-        if removed:
-            nameless = {"settled": True, "entry": "{}"}
-            await self._store.heads.set_payload(all_of(HasId(removed), owned), nameless)
+        removed = defaultdict(list)
+        for key in staged:
+            if (entry := self._drafts[key].head.entry).ingested_at is None:
+                removed[entry.model_dump_json(include={"readers"})].append(key)
+        for nameless, keys in removed.items():
+            settled = {"settled": True, "entry": nameless}
+            await self._store.heads.set_payload(all_of(HasId(keys), owned), settled)
         await self._store.heads.set_payload(all_of(HasId(list(staged)), owned), {"settled": True})
 
     def _stamped(self, access: Access) -> dict[str, object]:

@@ -60,6 +60,67 @@ async def test_only_what_joins_restricted_files_is_restricted(knowledge, folder)
     assert await found(knowledge) == {"faq/a.md", "faq/b.md", "other.md"}
 
 
+@pytest.fixture
+async def mixed(knowledge, folder):
+    """An open folder with a restricted one in it."""
+    docs = folder({"hr/pay.md": "Pay.", "hr/index.md": "Bonus.", "index.md": "Open."})
+    await knowledge.ingest(docs / "hr", "c", readers=["hr"])
+    await knowledge.ingest(docs, "c")
+    return docs
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+async def test_a_subfolder_that_is_moved_or_copied_keeps_its_readers(
+    knowledge, folder, mixed, move
+):
+    move(mixed / "hr", mixed / "people")
+    folder({"people/pay.md": "More pay.", "people/new.md": "New.", "blog/index.md": "News."})
+    await knowledge.ingest(mixed, "c")
+    assert await found(knowledge) == {"index.md", "blog/index.md"}
+    assert {"people/pay.md", "people/new.md"} <= await found(knowledge, "hr")
+
+
+@pytest.mark.parametrize("part", ["", "docs/hr", "docs/hr/pay.md"])
+async def test_a_copy_keeps_its_readers_from_whichever_level_it_is_ingested(
+    knowledge, folder, mixed, tmp_path, part
+):
+    shutil.copytree(mixed, tmp_path / "checkout/docs")
+    await knowledge.ingest(folder({"docs/hr/pay.md": "More pay."}, "checkout") / part, "c")
+    assert await found(knowledge) == ({"index.md"} if part else {"index.md", "docs/index.md"})
+    assert {it.text for it in await knowledge.retrieve("c", "pay", k=50)} == {"Open."}
+
+
+async def test_a_link_to_a_restricted_file_or_a_copy_of_it_does_not_open_it(knowledge, mixed):
+    (mixed / "latest.md").symlink_to("hr/pay.md")
+    shutil.copy(mixed / "hr/index.md", mixed / "copy.md")
+    await knowledge.ingest(mixed, "c")
+    assert await found(knowledge) == {"index.md"}
+
+
+async def test_a_new_folder_that_looks_like_an_open_one_opens_nothing(knowledge, folder, mixed):
+    await knowledge.ingest(folder({"notes.md": "Open."}, "elsewhere"), "c")
+    await knowledge.ingest(folder({"hr/new/notes.md": "Pay cuts."}) / "hr/new", "c")
+    assert {it.text for it in await knowledge.retrieve("c", "pay", k=50)} == {"Open."}
+
+
+async def test_files_that_leave_and_come_back_keep_their_readers(
+    knowledge, folder, mixed, tmp_path
+):
+    (mixed / "hr").rename(tmp_path / "away")
+    assert (await knowledge.ingest(mixed, "c")).removed == 2
+    assert await readers(knowledge) == {"index.md": None}
+    (tmp_path / "away").rename(mixed / "hr")
+    [note] = (await knowledge.ingest(folder({"hr/new.md": "New."}), "c")).notes
+    assert "hr/pay.md" in note
+    assert (await found(knowledge), len(await found(knowledge, "hr"))) == ({"index.md"}, 4)
+
+    assert await knowledge.remove_all("c") == 4
+    await knowledge.ingest(mixed, "c")
+    assert await found(knowledge) == {"index.md"}
+    await knowledge.ingest(mixed, "c", public=True)
+    assert len(await found(knowledge)) == 4
+
+
 async def test_a_dict_keeps_its_readers_unless_it_or_the_call_names_others(knowledge):
     memo = {"id": "memo", "text": "Pay."}
     await knowledge.ingest([memo], "c", readers=["hr"])
