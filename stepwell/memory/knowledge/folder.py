@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote_to_bytes
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.text import clean_text
 from stepwell.memory.knowledge.formats import UNSUPPORTED, format_of, parse
+from stepwell.memory.knowledge.formats.markdown import front_matter
 from stepwell.memory.knowledge.limits import MAX_FILE_BYTES, MB
 from stepwell.memory.knowledge.sections import Content
 
@@ -87,7 +88,9 @@ def read_file(path: Path, source: str) -> Content:
         raise InvalidInputError(
             f"{source} is past the limit of {MAX_FILE_BYTES // MB} MB. Split it."
         )
-    content = parse(data, source, format_of(path.name) or "plain")
+    content = parse(data, source, form := format_of(path.name) or "plain")
+    if form == "plain" and (front := front_matter(content.sections[0].text, source)):
+        content.fields.append(front)
     if any(_PRIVATE_KEY.search(section.text) for section in content.sections):
         raise InvalidInputError(f"{source} holds a private key. Take the key out of it.")
     return content

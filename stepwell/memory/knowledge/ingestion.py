@@ -171,7 +171,7 @@ class Ingestion:
                 folder=folder,
             )
             records = (section.metadata for section in content.sections)
-            own = declared(source, [self._metadata, content.metadata, *records])
+            own = declared(source, [self._metadata, content.metadata, *content.fields, *records])
             document = _narrowed(document, own)
         except InvalidInputError as error:
             reason = str(error)

@@ -41,6 +41,8 @@ class Content:
     metadata: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     guessed_encoding: str | None = None
+    fields: list[dict[str, Any]] = field(default_factory=list)
+    """What is no metadata, and may yet name its readers."""
 
 
 class Outline:

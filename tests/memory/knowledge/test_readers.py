@@ -1,6 +1,7 @@
 """Who may read a document widens only when an ingestion says so."""
 
 import shutil
+import textwrap
 
 import pytest
 
@@ -149,20 +150,26 @@ async def test_readers_narrow_wherever_a_document_names_them(knowledge, folder):
         "toml.md": '+++\nreaders = ["hr"]\n+++\nPay.',
         "capital.md": "\ufeff---\r\nReaders:\r\n  - hr\r\n---\r\nPay.",
         "records.jsonl": '{"text": "Pay.", "metadata": {"readers": ["hr"]}}',
+        "dicts.jsonl": '{"id": "a", "text": "Pay.", "readers": ["hr"]}\n{"readers": null}',
+        "export.json": '{"readers": ["hr"], "articles": [{"text": "Pay."}]}',
+        "plain.txt": front("[hr]"),
     }
     await knowledge.ingest(folder(files), "c")
     dicts = [
         {"id": "front", "text": front("[hr]")},
+        {"id": "marked", "text": "\ufeff" + front("[hr]")},
         {"id": "metadata", "text": "Pay.", "metadata": {"readers": "hr"}},
     ]
     await knowledge.ingest(dicts, "c")
-    assert (await found(knowledge), len(await found(knowledge, "hr"))) == (set(), 5)
+    assert (await found(knowledge), len(await found(knowledge, "hr"))) == (set(), 9)
 
 
 async def test_readers_that_cannot_be_read_keep_a_document_out(knowledge, folder):
     unclear = [front(""), front("{hr: 1}"), front("[hr"), "---\nreaders: [hr]\nSalaries."]
+    unclear += [f"<!-- Draft -->\n{front('[hr]')}", f"```markdown\n{front('[hr]')}\n```"]
+    unclear += [textwrap.indent(front("[hr]"), "    "), "---\n\treaders: [hr]\n---\nSalaries."]
     report = await knowledge.ingest(folder({f"{n}.md": it for n, it in enumerate(unclear)}), "c")
-    assert (report.added, ["readers" in it.reason for it in report.failed]) == (0, [True] * 4)
+    assert (report.added, ["readers" in it.reason for it in report.failed]) == (0, [True] * 8)
     for text in unclear:
         with pytest.raises(InvalidInputError, match="readers"):
             await knowledge.ingest([{"id": "a", "text": text}], "c")

@@ -14,7 +14,12 @@ from stepwell.memory.knowledge.sections import Content, Outline, Section
 
 _FRONT_MATTER = re.compile(r"(---|\+\+\+)\n(.{1,8000}?)\n(?:\1|\.\.\.)(?:\n|\Z)", re.DOTALL)
 _FIELD = re.compile(r"[\w-]+(?::| ?=) ")
-_READERS = re.compile(r"(?i)(?:---|\+\+\+)\n(?:(?!---|\+\+\+).*\n)*? *[\"']?readers[\"']? *[:=]")
+# Also in what was meant as front matter, and is indented or stands below a comment or a fence.
+_READERS = re.compile(
+    r"(?:\s|<!--(?s:.*?)-->|```\w*+)*+(?:-{3,}+|\+{3})\w*\n"
+    r"(?:(?![ \t]*(?:---|\+\+\+)).*\n)*?[ \t]*[\"']?readers[\"']? *[:=]",
+    re.IGNORECASE,
+)
 _PICTURE = re.compile(r"data:image/[\w.+-]+;base64,[A-Za-z0-9+/=]{100,}")
 _HEADING_MARKUP = (
     re.compile(r"!\[[^][]*\]\([^()]*\)()"),
@@ -50,9 +55,9 @@ def front_matter(text: str, name: str) -> dict[str, Any] | None:
     fields = _fields(front[2], is_toml=front[1] == "+++") if front else None
     if fields is None and _READERS.match(text):
         raise InvalidInputError(
-            f"{name} names its readers in front matter that cannot be read. Close it with ---, "
-            "keep it under 8,000 characters, put quotes around a value that holds a colon, and "
-            "use no aliases."
+            f"{name} names its readers in front matter that cannot be read. Put it first, "
+            "between two lines of --- that are not indented. Keep it under 8,000 characters, put "
+            "quotes around a value that holds a colon, and use no aliases."
         )
     return fields
 

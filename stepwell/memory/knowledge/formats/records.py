@@ -21,8 +21,9 @@ def parse(data: bytes, name: str) -> Content:
     records: Iterator[Any] = _records(unfenced(read_text(data, name)))
     if is_json := name.lower().endswith(".json"):
         records = chain.from_iterable(map(_unwrapped, records))
+    fields: list[dict[str, Any]] = []
     try:
-        return Content(within_limits(map(_section, records)))
+        return Content(within_limits(map(_section, _noting(records, fields))), fields=fields)
     except json.JSONDecodeError as error:
         if is_json:
             return code.parse(data, name)  # Many a .json file has comments.
@@ -49,6 +50,14 @@ def _unwrapped(value: Any) -> list[Any]:
     if len(value) - len(rest) != 1 or any(isinstance(it, str | dict) for it in rest.values()):
         return [value]
     return [*next(filter(_is_batch, value.values())), rest]
+
+
+def _noting(records: Iterator[Any], fields: list[dict[str, Any]]) -> Iterator[Any]:
+    """A record may give its readers as a dict does, beside its text."""
+    for record in records:
+        if isinstance(record, dict) and record.get("readers") is not None:
+            fields.append({"readers": record["readers"]})
+        yield record
 
 
 def _is_batch(value: Any) -> bool:
