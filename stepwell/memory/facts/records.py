@@ -84,6 +84,7 @@ def place_id(sitting: str, position: int) -> str:
 
 def digests_of(speaker: str, text: str, metadata: Mapping[str, Any]) -> tuple[str, str]:
     """Of a turn's speaker and words, and of those with its metadata."""
+    text = " ".join(text.split())  # A `<context>` block leaves its line ends behind.
     return memory_id(speaker, text), memory_id(speaker, text, json.dumps(metadata, sort_keys=True))
 
 

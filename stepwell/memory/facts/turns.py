@@ -9,6 +9,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from difflib import Match, SequenceMatcher
+from itertools import takewhile
+from operator import eq
 
 from stepwell.memory.facts.messages import Conversation, Footprint, KnownTurn, Turn
 from stepwell.memory.facts.records import digests_of, memory_id, micros
@@ -86,14 +88,36 @@ class Sending:
 
 
 def _blocks(before: Sequence[str], sent: Sequence[str]) -> list[Match]:
-    """The stretches that both have. Their common start, most often all of one, is not searched."""
-    differing = (
-        n for n, (one, other) in enumerate(zip(before, sent, strict=False)) if one != other
-    )
-    start = next(differing, min(len(before), len(sent)))
+    """The stretches that both have. What follows the last stored turns is new, whatever it says."""
+    tail = _tail(before, sent)
+    if not _is_no_chance(tail, len(before)):
+        return _stretches(before, sent)
+    return [*_stretches(before[: tail.a], sent[: tail.b]), tail]
+
+
+def _tail(before: Sequence[str], sent: Sequence[str]) -> Match:
+    """The first of the longest stretches that end as the stored conversation does."""
+    best = Match(len(before), 0, 0)
+    for end in range(len(sent), 0, -1):
+        if end < best.size:
+            break
+        size = _shared(reversed(before), (sent[n] for n in range(end - 1, -1, -1)))
+        if size >= best.size:
+            best = Match(len(before) - size, end - size, size)
+    return best
+
+
+def _stretches(before: Sequence[str], sent: Sequence[str]) -> list[Match]:
+    """Their common start, often all of one, is not searched."""
+    start = _shared(before, sent)
     rest = SequenceMatcher(None, before[start:], sent[start:], autojunk=False)
     later = (Match(a + start, b + start, size) for a, b, size in rest.get_matching_blocks())
     return [Match(0, 0, start), *later]
+
+
+def _shared(one: Iterable[str], other: Iterable[str]) -> int:
+    """The length of their common start."""
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def _is_no_chance(block: Match, stored: int) -> bool:

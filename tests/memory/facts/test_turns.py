@@ -55,6 +55,7 @@ async def test_yes_that_is_said_twice_and_sent_singly_is_kept_twice(chat):
         pytest.param("a Y b Y aYbYcY", "aYbYcY", id="singly, then whole"),
         pytest.param("aYb Ybc bcY cYd", "aYbcYd", id="a window"),
         pytest.param("ab bc cd", "abcd", id="a window of two"),
+        pytest.param("SYa SYaub SubYc SYcYd SYdNe", "SYaubYcYdNe", id="a window below a prompt"),
         pytest.param("Sabc TabcY", "SabcTY", id="another first turn"),
         pytest.param("abc abd", "abcd", id="another last turn"),
         pytest.param("abcde abdef", "abcdef", id="a turn left out"),
@@ -70,7 +71,8 @@ async def test_equal_lists_sent_at_once_are_kept_once_and_a_dated_turn_always_is
     await asyncio.gather(chat.send("aYbY"), chat.send("aYbY"), chat.send("aYbYc"))
     for _ in range(2):
         await chat.send("Y", at="2030-01-01")
-    assert "".join(it.text for it in await chat.memory.history(user="ada")) == "aYbYcY"
+    kept = await chat.memory.history(user="ada")
+    assert sorted(it.text for it in kept) == sorted("aYbYcY")  # Any of the three may come first.
 
 
 @pytest.mark.parametrize("fields", [{}, {"at": "2025-01-01"}])
@@ -81,6 +83,14 @@ async def test_a_forgotten_turn_stays_gone_when_the_conversation_is_sent_again(c
     await chat.send("S", **fields)
     await chat.send("xS", **fields, metadata={"sent": "again"})
     assert await chat.kept() == "abcx"
+
+
+@pytest.mark.parametrize("fields", [{}, {"at": "2025-01-01"}])
+async def test_a_forgotten_turn_stays_gone_whatever_its_spacing(chat, fields):
+    _, secret = await chat.send(["a", "<context>Recalled.</context>\n\nMy\r\nPIN"], **fields)
+    await chat.memory.forget(secret.id)
+    await chat.send(["a", "My\nPIN", "b"], **fields)
+    assert await chat.kept() == "ab"
 
 
 async def test_forgotten_words_that_are_plainly_said_anew_are_kept(chat):
