@@ -83,6 +83,7 @@ def restore(
 
     done = backup.restore(load_settings(), file)
     lines = [f"Restored {' and '.join(done.stores)} as of {done.created_at:%Y-%m-%d %H:%M} UTC."]
+    lines.append("Whoever was erased since then is back. Run `stepwell erase` for each again.")
     if done.replaced:
         lines.append(f"The data that was here is kept in {done.replaced}.")
     if done.held_runs:

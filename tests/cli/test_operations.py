@@ -30,7 +30,8 @@ def test_operator_checks_backs_up_restores_and_stops(stepwell):
     assert json.loads(backup.stdout)["stores"] == ["redis"]
     assert "STEPWELL_MEMORY_URL" in backup.stderr
     assert json.loads(stepwell("down", "--json").stdout) == {"stopped": ["redis"]}
-    assert "is kept in" in stepwell("restore", "copy.tar.gz").stdout
+    restored = stepwell("restore", "copy.tar.gz").stdout
+    assert "is kept in" in restored and "`stepwell erase`" in restored
 
 
 def test_doctor_fails_with_the_remedy_when_redis_is_away(stepwell):
