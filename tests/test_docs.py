@@ -39,8 +39,9 @@ def run_examples(page, tmp_path):
         reader.wait(200)
     with suppress(ProcessLookupError):
         os.killpg(reader.pid, signal.SIGKILL)  # With whatever the page left in the background.
-    for services in list(folder.rglob("services")):
-        shut_down_all(services.parent)
+    # Unlike `rglob`, it passes over a folder that a purge deletes meanwhile.
+    for home in [place for place, folders, _ in os.walk(folder) if "services" in folders]:
+        shut_down_all(Path(home))
     return reader.wait(), log.read_text(errors="replace")
 
 
