@@ -5,6 +5,12 @@ MEBIBYTE = 1024 * 1024
 INPUT_BYTES = 16 * MEBIBYTE
 """A run's input with its context and config, or one answer, as JSON."""
 
+VALUE_BYTES = 64 * MEBIBYTE
+"""One value of the state, or one result of an effect, as JSON."""
+
+STATE_BYTES = 4 * VALUE_BYTES
+"""Many such values together, as in a run's output."""
+
 EVENT_BYTES = MEBIBYTE
 """One event or question, as JSON."""
 

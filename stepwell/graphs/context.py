@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal
 
+from stepwell.config import limits
 from stepwell.core.errors import GrantError
 from stepwell.core.memories import Memory, MemoryKind, Provenance
 from stepwell.core.passages import Passage
-from stepwell.core.plain import fingerprint
+from stepwell.core.plain import check_size, fingerprint
 from stepwell.graphs.attempt import Attempt, active, current_attempt
 from stepwell.graphs.context_block import ContextBlock, Turn, assemble
 from stepwell.graphs.grants import require_collection, require_memory
@@ -134,6 +135,11 @@ def build_context(
 
 
 def _refuse_recalled(attempt: Attempt, value: object) -> None:
+    check_size(value, "What the step remembers", limits.STATE_BYTES)
+    _refuse_each_recalled(attempt, value)
+
+
+def _refuse_each_recalled(attempt: Attempt, value: object) -> None:
     if isinstance(value, Memory | Passage | ContextBlock):
         raise attempt.error(
             "it tried to remember something that was recalled or retrieved, and is kept already. "
@@ -142,7 +148,7 @@ def _refuse_recalled(attempt: Attempt, value: object) -> None:
         )
     if isinstance(value, list | tuple | dict):
         for part in value.values() if isinstance(value, dict) else value:
-            _refuse_recalled(attempt, part)
+            _refuse_each_recalled(attempt, part)
 
 
 def _provenance(attempt: Attempt) -> Provenance:

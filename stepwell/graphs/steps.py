@@ -364,7 +364,7 @@ def _as_pause(attempt: Attempt, interrupt: Interrupt) -> Pause:
 def _logged(update: Any) -> dict[str, Any]:
     """State may hold more than an event can. The step is no worse for that."""
     try:
-        data = plain(update)
+        data = plain(update, "The update", limits.EVENT_BYTES)
     except InvalidInputError as error:
         return {"update": None, "omitted": str(error)}
     if (size := json_size(data)) > limits.EVENT_BYTES:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stepwell.config.memory import MemorySettings
 from stepwell.core import errors
+from stepwell.core.plain import check_size
 
 RELEASE = version("stepwell")
 RELEASE_HEADER = "x-stepwell-release"
@@ -48,6 +49,7 @@ class Message(BaseModel):
 
     @classmethod
     def of(cls, /, **fields: Any) -> Self:
+        check_size(fields, "The request", MAX_BODY_BYTES)
         try:
             return cls(**fields)
         except ValidationError as error:

@@ -1,11 +1,14 @@
 """What clients note on a thread, an assistant or a schedule, and find it by."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.plain import strictly_plain
+
+_MOST_COMPARISONS = 500_000
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -20,12 +23,22 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def contains(value: Any, wanted: Any) -> bool:
     """Whether `value` has every key and item of `wanted`, at any depth."""
-    if isinstance(wanted, dict):
-        return isinstance(value, dict) and all(
-            key in value and contains(value[key], part) for key, part in wanted.items()
-        )
-    if isinstance(wanted, list):
-        return isinstance(value, list) and all(
-            any(contains(item, part) for item in value) for part in wanted
-        )
-    return bool(value == wanted) and isinstance(value, bool) == isinstance(wanted, bool)
+    comparisons = itertools.count()
+
+    def holds(value: Any, wanted: Any) -> bool:
+        if next(comparisons) > _MOST_COMPARISONS:
+            raise InvalidInputError(
+                f"The filter takes over {_MOST_COMPARISONS:,} comparisons for one candidate. "
+                "Name fewer items in its lists."
+            )
+        if isinstance(wanted, dict):
+            return isinstance(value, dict) and all(
+                key in value and holds(value[key], part) for key, part in wanted.items()
+            )
+        if isinstance(wanted, list):
+            return isinstance(value, list) and all(
+                any(holds(item, part) for item in value) for part in wanted
+            )
+        return bool(value == wanted) and isinstance(value, bool) == isinstance(wanted, bool)
+
+    return holds(value, wanted)

@@ -131,7 +131,13 @@ def _reads_as_meant(key: str, value: str, source: str) -> bool:
 
 def _as_text(value: object) -> str:
     parts = value if isinstance(value, list) else [value]
-    text = " ".join(part for part in parts if isinstance(part, str)).strip()
+    texts = [part for part in parts if isinstance(part, str)]
+    if sum(map(len, texts)) > _MAX_FRONT_MATTER:
+        raise SkillError(
+            f"A field of {DOCUMENT} repeats an alias until it is over "
+            f"{_MAX_FRONT_MATTER // 1024} KiB. Write its text out."
+        )
+    text = " ".join(texts).strip()
     # An emoji written as two \u escapes arrives as surrogates, which cannot be stored.
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return "" if text in ("~", "null") else text

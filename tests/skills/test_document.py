@@ -171,3 +171,9 @@ def test_any_front_matter_loads_or_is_refused_as_a_skill_error(parts):
         assert isinstance(parse_document(f"---\n{''.join(parts)}\n---\n".encode()).name, str)
     except SkillError as error:
         assert "SKILL.md" in str(error)
+
+
+def test_field_that_repeats_an_alias_past_the_limit_is_refused():
+    front = f"a: &a {'x' * 30_000}\ndescription: [{','.join(['*a'] * 10_000)}]"
+    with pytest.raises(SkillError, match="repeats an alias"):
+        parse_document(f"---\n{front}\n---\n".encode())

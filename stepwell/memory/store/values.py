@@ -12,7 +12,9 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+from stepwell.core.bounded_walk import BoundedWalk
 from stepwell.core.errors import InvalidInputError
+from stepwell.memory.store.messages import MAX_VALUE_CHARACTERS
 
 _MAX_DEPTH = 100
 _TYPES: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -32,28 +34,39 @@ _READERS = {"dict": dict} | {kind.__name__: read for kind, (_, read) in _TYPES.i
 
 
 def encode(value: object) -> str:
-    return json.dumps(_tagged(value, 0), separators=(",", ":"))
+    return json.dumps(_Walk(MAX_VALUE_CHARACTERS).tagged(value, 0), separators=(",", ":"))
 
 
 def decode(text: str) -> Any:
     return json.loads(text, object_pairs_hook=lambda tag: _READERS[tag[0][0]](tag[0][1]))
 
 
-def _tagged(value: object, depth: int) -> object:
-    if depth > _MAX_DEPTH:
-        raise InvalidInputError(f"The value nests more than {_MAX_DEPTH} deep. Flatten it.")
-    if value is None or isinstance(value, str | float):
-        return value
-    if isinstance(value, int) and value.bit_length() < 64:
-        return value
-    if isinstance(value, list):
-        return [_tagged(each, depth + 1) for each in value]
-    if isinstance(value, Mapping):
-        return {"dict": [[_tagged(it, depth + 1) for it in pair] for pair in value.items()]}
-    for kind, (write, _) in _TYPES.items():
-        if isinstance(value, kind):
-            return {kind.__name__: _tagged(write(value), depth)}
-    raise InvalidInputError(
-        f"The store cannot give back a {type(value).__name__} exactly. "
-        "Store plain data instead, such as its model_dump() or dataclasses.asdict()."
-    )
+class _Walk(BoundedWalk):
+    def tagged(self, value: object, depth: int) -> object:
+        if depth > _MAX_DEPTH:
+            raise InvalidInputError(f"The value nests more than {_MAX_DEPTH} deep. Flatten it.")
+        self.count(len(value) if isinstance(value, str) else 1, members=1)
+        if value is None or isinstance(value, str | float):
+            return value
+        if isinstance(value, int) and value.bit_length() < 64:
+            return value
+        return self.container(value, depth)
+
+    def _convert_container(self, value: Any, depth: int) -> object:
+        if isinstance(value, list):
+            return [self.tagged(each, depth + 1) for each in value]
+        if isinstance(value, Mapping):
+            return {"dict": [[self.tagged(it, depth + 1) for it in pair] for pair in value.items()]}
+        for kind, (write, _) in _TYPES.items():
+            if isinstance(value, kind):
+                return {kind.__name__: self.tagged(write(value), depth)}
+        raise InvalidInputError(
+            f"The store cannot give back a {type(value).__name__} exactly. "
+            "Store plain data instead, such as its model_dump() or dataclasses.asdict()."
+        )
+
+    def _too_large(self, limit: int) -> Exception:
+        return InvalidInputError(
+            f"The value is past the store's limit: it takes at most {limit:,} characters of JSON. "
+            "Split it into several items."
+        )

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from pydantic import ValidationError
 
+from stepwell.config import limits
+from stepwell.core.bounded_walk import BoundedWalk
 from stepwell.core.errors import InvalidInputError, SkillError
 from stepwell.core.json_text import from_json, to_json
 from stepwell.runtime.checkpoints.classes import (
@@ -28,14 +30,13 @@ from stepwell.runtime.encryption import Cipher
 
 __all__ = ["Encoded", "StateSerializer", "schema_types"]
 
-MAX_BYTES = 64 * 2**20
+MAX_BYTES = limits.VALUE_BYTES
 MAX_DEPTH = 128
 
 _TYPE = f"stepwell{FORMAT}"
 _NAME, _VALUE = "$", "v"
 _ERROR_CHARACTERS = 10_000
 _LARGEST_INT = 2**64
-_WORTH_REMEMBERING = 4096
 _CONTAINER_LIBRARIES = ("langchain", "langgraph")
 
 
@@ -125,20 +126,18 @@ class _RestoreError(Exception):
             self.reason = str(cause).rstrip(".") or type(cause).__name__
 
 
-class _Walk:
+class _Walk(BoundedWalk):
     """Flattens one value, and stops as soon as it is known to be past a limit."""
 
     def __init__(self, allow_list: AllowList) -> None:
+        super().__init__(MAX_BYTES)
         self._allow_list = allow_list
-        self._least_bytes = 0
-        # A list that holds another many times over can be small in memory and vast as text.
-        self._flattened: dict[tuple[int, int], tuple[Any, Any, int]] = {}
         self.met_own_class = False
 
     def flatten(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind is str:
-            self._least_bytes += len(value)
+            self.least_bytes += len(value)
             return value
         if value is None or kind is bool or kind is float:
             return value
@@ -148,23 +147,15 @@ class _Walk:
             return kind()
         if depth > MAX_DEPTH:
             raise _too_deep()
-        before = self._least_bytes
-        if self._flattened and (earlier := self._flattened.get((id(value), depth))):
-            _, plain, size = earlier
-            self.count(size)
-            return plain
-        plain = self._flatten_container(value, depth + 1)
-        if (size := self.count(0) - before) > _WORTH_REMEMBERING:
-            self._flattened[id(value), depth] = value, plain, size
-        return plain
+        return self.container(value, depth + 1)
 
-    def _flatten_container(self, value: Any, depth: int) -> Any:
+    def _convert_container(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind is list:
-            self.count(2 * len(value))
+            self.count(2 * len(value), len(value))
             return [self.flatten(item, depth) for item in value]
         if kind is dict and _NAME not in value and {*map(type, value)} == {str}:
-            self.count(sum(map(len, value)))
+            self.count(sum(map(len, value)), len(value))
             return {key: self.flatten(item, depth) for key, item in value.items()}
         try:
             form = BUILT_IN.get(kind) or self._other_form(value)
@@ -179,6 +170,7 @@ class _Walk:
         kind = type(value)
         if numpy := sys.modules.get("numpy"):
             if kind is getattr(numpy, "ndarray", None):
+                self.check_room(value.nbytes)  # A view can outgrow its memory.
                 return ARRAY
             if isinstance(value, getattr(numpy, "generic", ())):
                 return ARRAY_SCALAR
@@ -189,11 +181,8 @@ class _Walk:
         self.met_own_class = True
         return self._allow_list.form_of(kind)
 
-    def count(self, size: int) -> int:
-        self._least_bytes += size
-        if self._least_bytes > MAX_BYTES:
-            raise _too_big()
-        return self._least_bytes
+    def _too_large(self, limit: int) -> Exception:
+        return _too_big()
 
 
 def _as_built_in(value: Any) -> Any:
