@@ -61,6 +61,7 @@ def show_trace(trace: Trace) -> None:
     version = None
     for step in trace.steps:
         notes = [step.status.replace("_", " ")] if step.status != "finished" else []
+        notes += ["cached"] if step.cached else []
         notes += [f"attempt {step.attempt}"] if step.attempt > 1 else []
         notes += [f"{step.seconds:.2f} s"] if step.seconds is not None else []
         notes.append(f"from checkpoint {step.checkpoint}")

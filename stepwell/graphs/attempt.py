@@ -1,7 +1,7 @@
 """One try at one step: what `ask`, `@effect` and the other step functions belong to."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +13,7 @@ from langgraph.types import Interrupt
 from stepwell.core import tracing
 from stepwell.core.errors import SkillError
 from stepwell.core.loops import block_on, running_loop
+from stepwell.core.plain import fingerprint
 from stepwell.graphs.host import CallKind, Entry, Host, Pause, RunInfo, StepRef
 from stepwell.graphs.journal.identity import Viewpoint
 from stepwell.graphs.journal.matching import Calls
@@ -59,6 +60,15 @@ class Footprint(NamedTuple):
     error: Exception | None = None
 
 
+class Lookup(NamedTuple):
+    """A recall, a retrieval or a read of the store."""
+
+    kind: str
+    arguments: dict[str, Any]
+    found: str
+    """The fingerprint of what it gave."""
+
+
 class Attempt:
     """One try at one step. A step that is not saved is replayed, and journaled, with its parent."""
 
@@ -103,6 +113,8 @@ class Attempt:
         """Those that LangGraph knows of, by its number for each."""
         self.tasks: list[AnyFuture] = []
         """Those that it has called, or that a step below it left behind."""
+        self.lookups: list[Lookup] | None = None
+        """Its own and those of the steps below it, for as long as its result may be cached."""
 
     @cached_property
     def seats(self) -> Seats:
@@ -168,6 +180,19 @@ class Attempt:
         """Log what went into this step. The step does not count as finished until it is stored."""
         self.has_trace = True
         self.emit(type, **data)
+
+    def lineage(self) -> Iterator["Attempt"]:
+        """This attempt, then those that it is inside."""
+        attempt: Attempt | None = self
+        while attempt:
+            yield attempt
+            attempt = attempt.parent
+
+    def note_lookup(self, kind: str, arguments: dict[str, Any], found: Iterable[object]) -> None:
+        if lists := [each.lookups for each in self.lineage() if each.lookups is not None]:
+            lookup = Lookup(kind, arguments, fingerprint(*found))
+            for lookups in lists:
+                lookups.append(lookup)
 
     def pause(self, pause: Pause) -> NoReturn:
         self.pauses[pause.id] = pause

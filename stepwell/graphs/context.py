@@ -25,9 +25,11 @@ async def recall(
     """The memories of the run's user and groups that bear most on `query`."""
     attempt = current_attempt("recall()")
     require_memory(attempt, "read")
+    options = {"k": k, "kind": kind, "as_of": as_of}
     with observed("recall") as span:
-        memories = await attempt.host.memories.recall(query, k=k, kind=kind, as_of=as_of)
+        memories = await attempt.host.memories.recall(query, **options)
         span.set({"stepwell.found": len(memories)})
+    attempt.note_lookup("recall", {"query": query, **options}, map(_without_score, memories))
     attempt.trace("recall", query=query[:TRACED_CHARACTERS], memories=list(map(_cite, memories)))
     return memories
 
@@ -94,11 +96,12 @@ async def retrieve(
     """
     attempt = current_attempt("retrieve()")
     require_collection(attempt, collection)
+    options = {"k": k, "where": where, "scope": scope, "budget": budget}
     with observed(f"retrieve {collection}") as span:
-        passages = await attempt.host.knowledge.retrieve(
-            collection, query, k=k, where=where, scope=scope, budget=budget
-        )
+        passages = await attempt.host.knowledge.retrieve(collection, query, **options)
         span.set({"stepwell.found": len(passages)})
+    asked = {"collection": collection, "query": query, **options}
+    attempt.note_lookup("retrieve", asked, map(_without_score, passages))
     attempt.host.tally.read(attempt.tallied_as, collection, passages)
     attempt.trace("retrieve", query=query[:TRACED_CHARACTERS], passages=list(map(_cite, passages)))
     return passages
@@ -154,6 +157,10 @@ def _refuse_each_recalled(attempt: Attempt, value: object) -> None:
 def _provenance(attempt: Attempt) -> Provenance:
     run = attempt.host.run
     return Provenance(run=run.id, step=attempt.step.name, skill=run.skill, version=run.version)
+
+
+def _without_score(item: Memory | Passage) -> dict[str, Any]:
+    return item.model_dump(exclude={"score"})
 
 
 def _cite(item: Memory | Passage) -> dict[str, Any]:

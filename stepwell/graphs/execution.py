@@ -15,6 +15,7 @@ from stepwell.core.loops import run_on
 from stepwell.core.plain import plain
 from stepwell.graphs import internals
 from stepwell.graphs.attempt import Progress, failed_step
+from stepwell.graphs.caching import StepCache, WatchedStore
 from stepwell.graphs.compiling import CompiledGraph, context_keys
 from stepwell.graphs.host import Host, Pause
 from stepwell.graphs.journal import retries
@@ -76,7 +77,8 @@ class Execution:
         self._host = host
         self._request = request
         self._progress = Progress(host, asyncio.get_running_loop())
-        self._steps = Steps(self._progress, context_keys(graph), self.stop)
+        cache = StepCache(host, request.context, (request.config or {}).get("configurable") or {})
+        self._steps = Steps(self._progress, context_keys(graph), cache, self.stop)
         self._streaming = Streaming(graph, host.chunks)
         self._task: asyncio.Task[Outcome] | None = None
         self._is_stopped = False
@@ -219,7 +221,8 @@ class Execution:
     def _config(self, first_step: int, place: dict[str, str]) -> RunnableConfig:
         host, given = self._host, self._request.config or {}
         streaming = self._streaming
-        runtime: Runtime[Any] = Runtime(store=host.store, stream_writer=streaming.write_custom)
+        store = WatchedStore(host.store)
+        runtime: Runtime[Any] = Runtime(store=store, stream_writer=streaming.write_custom)
         config: Any = {
             **given,
             "callbacks": [ModelEvents(), *streaming.callbacks()],

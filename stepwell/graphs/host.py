@@ -209,6 +209,14 @@ class Knowledge(Protocol):
         """Why the query needs no lookup, if a tuned router says so."""
 
 
+class Cache(Protocol):
+    """The serialized results of steps with a `CachePolicy`."""
+
+    async def get(self, key: str) -> tuple[str, bytes] | None: ...
+
+    async def put(self, key: str, value: tuple[str, bytes], seconds: float | None) -> None: ...
+
+
 class Skills(Protocol):
     async def fitting(self, request: str) -> dict[str, float]:
         """The scores of the live skills that fit a request, best first."""
@@ -252,6 +260,9 @@ class Host:
     capacity: Capacity
     memories: Memories
     knowledge: Knowledge
+    cache: Cache
+    is_pinned: bool = True
+    """Whether the run's version stands for its code, as a project's does not."""
     skills: Skills | None = None
     chunks: Chunks | None = None
     usage: Usage = field(default_factory=Usage)

@@ -22,6 +22,7 @@ from langgraph.pregel._write import ChannelWrite
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy
 
+from stepwell.core.wrapping import wrap_method
 from stepwell.graphs.amendments import REDUCING, as_overwrite, previewed, rehearse, stacked
 from stepwell.graphs.call_internals import AnyFuture, Hooks, Write, hold_breakpoints, hook_into
 from stepwell.graphs.node_internals import call_node
@@ -30,6 +31,7 @@ INTERRUPT: str = names.INTERRUPT
 
 Policies = Sequence[RetryPolicy]
 
+_CACHED_TASKS = "stepwell_cached_tasks"
 _WIDE_ROUND = 100
 _GATHER_SECONDS_A_TASK = 50e-6
 
@@ -78,6 +80,37 @@ class Task:
     @property
     def policies(self) -> Policies:
         return self._task.retry_policy or self._graph_policies
+
+    @property
+    def is_call(self) -> bool:
+        """Whether it is a `@task`, whose function means the same wherever it is called."""
+        return self._task.path[0] == names.PUSH and self._task.path[-1] is True
+
+    @property
+    def cache_key(self) -> tuple[Any, ...] | None:
+        """Its function and the digest of its input, if it has a `CachePolicy`."""
+        return self._task.cache_key and self._task.cache_key[:2]
+
+    @property
+    def cache_seconds(self) -> float | None:
+        return self._task.cache_key.ttl if self._task.cache_key else None
+
+    @property
+    def is_cached(self) -> bool:
+        return self.id in vars(self._loop).get(_CACHED_TASKS, ())
+
+    @property
+    def writes(self) -> list[tuple[str, Any]]:
+        return list(self._task.writes)
+
+    @property
+    def returned(self) -> Any:
+        """What a `@task` gives its caller."""
+        return dict(self._task.writes).get(names.RETURN)
+
+    def take_cached(self, writes: Sequence[tuple[str, Any]]) -> None:
+        self._task.writes.extend(writes)
+        vars(self._loop).setdefault(_CACHED_TASKS, set()).add(self.id)
 
     def is_saved_by(self, checkpointer: BaseCheckpointSaver[Any]) -> bool:
         return type(self._loop.checkpointer) is type(checkpointer) and (
@@ -196,6 +229,9 @@ class Supervisor(Protocol):
 
     def missing_results(self, thread: Sequence[Any], new: Any) -> list[Any]: ...
 
+    def graph_goes_on(self) -> None:
+        """A graph begins from a checkpoint, and not from nothing."""
+
     def run(self, task: Task) -> Any: ...
 
     async def arun(self, task: Task) -> Any: ...
@@ -231,6 +267,10 @@ async def _arun(
 def _first(loop: PregelLoop, **options: Any) -> set[str] | None:
     """How a graph begins."""
     current = supervisor.get()
+    if current:
+        loop.cache = None  # All users share it. The supervisor has one that keeps them apart.
+        if loop.checkpoint["channel_versions"]:
+            current.graph_goes_on()
     if current and not loop.is_nested:
         current.root = current.root or Root(loop)
         if isinstance(loop.input, Command):
@@ -290,6 +330,13 @@ async def _atick(runner: Any, tasks: Sequence[Any], **options: Any) -> AsyncIter
             await asyncio.sleep(len(tasks) * _GATHER_SECONDS_A_TASK)
 
 
+def _output_writes(loop: PregelLoop, task: str, writes: Any, *, cached: bool = False) -> None:
+    """A stream marks the update of a cached step."""
+    is_cached = cached or task in vars(loop).get(_CACHED_TASKS, ())
+    _unsupervised_output_writes(loop, task, writes, cached=is_cached)
+
+
+_unsupervised_output_writes = wrap_method(PregelLoop, "output_writes", _output_writes)
 _unsupervised_atick = _runner.PregelRunner.atick
 _runner.PregelRunner.atick = _atick  # type: ignore[method-assign, assignment]
 _unsupervised_first = PregelLoop._first

@@ -28,6 +28,7 @@ from stepwell.core.loops import block_on, run_on
 from stepwell.core.plain import json_size, plain
 from stepwell.graphs.attempt import Attempt, Progress, active, failed_step, interruption, is_saved
 from stepwell.graphs.bodies import Bodies
+from stepwell.graphs.caching import StepCache
 from stepwell.graphs.call_internals import AnyFuture
 from stepwell.graphs.host import ACTING, Pause, StepRef
 from stepwell.graphs.internals import Policies, Root, Task
@@ -47,7 +48,11 @@ class Steps:
     """Supervises every task of one delivery, at any depth."""
 
     def __init__(
-        self, progress: Progress, context_keys: frozenset[str], stop: Callable[[], None]
+        self,
+        progress: Progress,
+        context_keys: frozenset[str],
+        cache: StepCache,
+        stop: Callable[[], None],
     ) -> None:
         self.control = RunControl()
         self.bodies = Bodies(progress)
@@ -61,12 +66,19 @@ class Steps:
         self._progress = progress
         self._host = progress.host
         self._context_keys = context_keys
+        self._cache = cache
         self._seats = Seats(self._host.capacity)
         self._stop = stop
         self._working: set[Attempt] = set()
 
     def missing_results(self, thread: Sequence[Any], new: Any) -> list[Any]:
         return self.stopped_round.missing_results(thread, new, self._host)
+
+    def graph_goes_on(self) -> None:
+        """What the graph looked up earlier is unknown, so no step around it can be cached."""
+        if caller := active.get():
+            for attempt in caller.lineage():
+                attempt.lookups = None
 
     async def arun(self, task: Task) -> Any:
         parent = active.get()
@@ -105,6 +117,8 @@ class Steps:
                 block_on(loop, prepare_retry(tries.pop()))
             with self._attempt(task, parent, config) as (attempt, prepared):
                 tries.append(attempt)
+                if self._cache.applies_to(attempt) and block_on(loop, self._cache.take(attempt)):
+                    return task.returned
                 try:
                     result = task.invoke(prepared)
                 except Exception:
@@ -112,6 +126,8 @@ class Steps:
                     raise
                 if attempt.pauses:
                     block_on(loop, wind_up(attempt))
+                if attempt.lookups is not None:
+                    block_on(loop, self._cache.keep(attempt))
                 return result
 
         try:
@@ -194,15 +210,25 @@ class Steps:
             # A step that was quick the last time logs its start with its end, in one write.
             if attempt.step.name not in self._host.quick_steps:
                 await self._store_start(task)
-            try:
-                result = await self.bodies.run(attempt, task, runner, prepared)
-            except Exception as error:
-                await wind_up(attempt, has_failed=not isinstance(error, NodeTimeoutError))
-                raise
-            await wind_up(attempt)
+            if self._cache.applies_to(attempt) and await self._cache.take(attempt):
+                result = task.returned
+            else:
+                result = await self._run_body(attempt, runner, prepared)
             if attempt.has_trace:
                 await self._host.events.flush()
             return result
+
+    async def _run_body(
+        self, attempt: Attempt, runner: asyncio.Task[Any] | None, config: RunnableConfig
+    ) -> Any:
+        try:
+            result = await self.bodies.run(attempt, attempt.task, runner, config)
+        except Exception as error:
+            await wind_up(attempt, has_failed=not isinstance(error, NodeTimeoutError))
+            raise
+        await wind_up(attempt)
+        await self._cache.keep(attempt)
+        return result
 
     async def _store_start(self, task: Task) -> None:
         """So that the log names a step that goes on to kill its worker."""
@@ -257,7 +283,8 @@ class Steps:
     def _finished(self, attempt: Attempt, task: Task) -> None:
         attempt.close()
         if not attempt.unlogged_start:
-            attempt.emit("step_finished", **_logged(task.update()))
+            marks = {"cached": True} if task.is_cached else {}
+            attempt.emit("step_finished", **_logged(task.update()), **marks)
         log.debug("step finished")
         if self.drain_after_a_step and attempt.step.is_saved:
             self.control.request_drain()

@@ -25,6 +25,8 @@ class Step(BaseModel):
     seconds: float | None = None
     update: Any = None
     error: str | None = None
+    cached: bool = False
+    """Whether its result came from its `CachePolicy`, and its code did not run."""
     memories: list[dict[str, Any]] = []
     remembered: list[dict[str, Any]] = []
     passages: list[dict[str, Any]] = []
@@ -92,6 +94,7 @@ def _add(step: Step, event: Event) -> None:
         step.status = _ENDINGS[event.type]  # type: ignore[assignment]
         step.seconds = (event.at - step.started_at).total_seconds()
         step.update, step.error = data.get("update"), data.get("error")
+        step.cached = "cached" in data
     elif event.type == "remember":
         step.remembered += data["memories"]
     elif event.type == "lookup_skipped":

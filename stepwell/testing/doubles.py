@@ -2,6 +2,8 @@
 
 import difflib
 import json
+import math
+import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -65,6 +67,20 @@ class Events:
 
     async def flush(self) -> None:
         """Each event is logged as it comes."""
+
+
+class Cache:
+    """For one run, so that no test or case gets a result from another."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, tuple[tuple[str, bytes], float]] = {}
+
+    async def get(self, key: str) -> tuple[str, bytes] | None:
+        value, expiry = self._entries.get(key, (None, 0))
+        return value if time.monotonic() < expiry else None
+
+    async def put(self, key: str, value: tuple[str, bytes], seconds: float | None) -> None:
+        self._entries[key] = value, math.inf if seconds is None else time.monotonic() + seconds
 
 
 class Capacity:

@@ -146,6 +146,7 @@ class _Harness:
             capacity=doubles.Capacity(),
             memories=self.memories,
             knowledge=self.knowledge,
+            cache=doubles.Cache(),
             stand_ins=self.stand_ins,
             chat_model=self.model,
             skips_waits=True,

@@ -162,6 +162,7 @@ class _Play:
                 capacity=doubles.Capacity(),
                 memories=BoundMemory(scratch.connection, scratch.tenant, case.user, groups),
                 knowledge=_Knowledge(documents, self.variant),
+                cache=doubles.Cache(),
                 skills=backend.live_skills,
                 stand_ins=self.stand_ins,
                 skips_waits=True,

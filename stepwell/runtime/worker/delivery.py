@@ -29,6 +29,7 @@ from stepwell.memory.knowledge.client import BoundKnowledge
 from stepwell.runtime import stretches
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.program import Program
+from stepwell.runtime.worker.cache import RedisCache
 from stepwell.runtime.worker.chunk_log import ChunkLog
 from stepwell.runtime.worker.claim import Claim
 from stepwell.runtime.worker.event_log import EventLog
@@ -170,6 +171,8 @@ class Delivery:
             capacity=self._capacity,
             memories=BoundMemory(backend.memory, tenant, user, groups, self._lease),
             knowledge=BoundKnowledge(backend.memory, tenant, user, groups, self._lease),
+            cache=RedisCache(claim),
+            is_pinned=program.skill.folder.pinned,
             skills=backend.live_skills,
             chunks=self._chunk_log(checkpointer),
             usage=self._usage,

@@ -2,7 +2,7 @@
 --include ../../checkpoints/lua/lib/thread_keys.lua
 
 local RUN_PARTS = {'data', 'events', 'journal', 'answers', 'questions', 'scopes', 'deadlines',
-                   'awaited', 'asking', 'children', 'steps', 'stretches'}
+                   'awaited', 'asking', 'children', 'steps', 'stretches', 'cached'}
 
 local function delete_thread_record(thread)
   local user = redis.call('HGET', thread_key(thread), 'user')
@@ -47,6 +47,9 @@ local function delete_run(run)
   forget_notices(run)
   for _, stretch in ipairs(redis.call('LRANGE', stretches_key(run), 0, -1)) do
     redis.call('HDEL', stretch_index(run.thread), header_of(stretch).id)
+  end
+  for _, name in ipairs(redis.call('SMEMBERS', key(run, 'cached'))) do
+    redis.call('UNLINK', base .. 'cache:' .. name)
   end
   for _, part in ipairs(RUN_PARTS) do redis.call('UNLINK', key(run, part)) end
   redis.call('DEL', key(run))
