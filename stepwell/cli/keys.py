@@ -11,7 +11,8 @@ from stepwell.cli.connecting import with_tenant
 from stepwell.cli.shared import AsJson, err, out, print_table, printable, report
 
 if TYPE_CHECKING:
-    from stepwell.server.keys import ApiKey, ApiKeys
+    from stepwell.runtime.api_keys import ApiKey
+    from stepwell.server.keys import ApiKeys
 
 T = TypeVar("T")
 
@@ -62,7 +63,7 @@ def revoke(
     key_id: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the key itself.")],
     as_json: AsJson = False,
 ) -> None:
-    """Refuse a key from now on, on every server, and end its open streams."""
+    """Refuse a key from now on, on every server. End its streams, and disable its crons."""
     report(_with_keys(lambda keys, _: keys.revoke(key_id)), as_json, lambda key: _show([key]))
 
 

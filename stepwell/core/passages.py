@@ -21,3 +21,5 @@ class Passage(BaseModel):
     """The headings above it, as in `Refunds > Gift cards`."""
     page: int | None = None
     metadata: dict[str, Any] = {}
+    groups: list[str] = []
+    """Those of the reader's groups that may read it. Empty if everyone may."""

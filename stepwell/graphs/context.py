@@ -29,6 +29,7 @@ async def recall(
     with observed("recall") as span:
         memories = await attempt.host.memories.recall(query, **options)
         span.set({"stepwell.found": len(memories)})
+    await _restrict(attempt, [[memory.group] for memory in memories if memory.group])
     attempt.note_lookup("recall", {"query": query, **options}, map(_without_score, memories))
     attempt.trace("recall", query=query[:TRACED_CHARACTERS], memories=list(map(_cite, memories)))
     return memories
@@ -59,6 +60,7 @@ async def remember(
         provenance=_provenance(attempt),
         write_id=fingerprint(attempt.claim("remember", text, kind, key, group)),
     )
+    await _restrict(attempt, [[memory.group]] if memory.group else [])
     attempt.trace("remember", memories=[_cite(memory)])
     return memory
 
@@ -100,6 +102,7 @@ async def retrieve(
     with observed(f"retrieve {collection}") as span:
         passages = await attempt.host.knowledge.retrieve(collection, query, **options)
         span.set({"stepwell.found": len(passages)})
+    await _restrict(attempt, [passage.groups for passage in passages if passage.groups])
     asked = {"collection": collection, "query": query, **options}
     attempt.note_lookup("retrieve", asked, map(_without_score, passages))
     attempt.host.tally.read(attempt.tallied_as, collection, passages)
@@ -135,6 +138,12 @@ def build_context(
             dropped=block.dropped,
         )
     return block
+
+
+async def _restrict(attempt: Attempt, choices: list[list[str]]) -> None:
+    """Before the step, or its trace, gets what only these groups may read."""
+    if choices and attempt.host.restrict:
+        await attempt.host.restrict(choices)
 
 
 def _refuse_recalled(attempt: Attempt, value: object) -> None:

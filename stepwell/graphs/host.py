@@ -1,7 +1,7 @@
 """What a running graph needs from whoever runs it: a worker, or a test."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -217,6 +217,10 @@ class Cache(Protocol):
     async def put(self, key: str, value: tuple[str, bytes], seconds: float | None) -> None: ...
 
 
+Restrict = Callable[[Iterable[Collection[str]]], Awaitable[None]]
+"""Have the run's thread read only by those who have one group out of each of these."""
+
+
 class Skills(Protocol):
     async def fitting(self, request: str) -> dict[str, float]:
         """The scores of the live skills that fit a request, best first."""
@@ -263,6 +267,7 @@ class Host:
     cache: Cache
     is_pinned: bool = True
     """Whether the run's version stands for its code, as a project's does not."""
+    restrict: Restrict | None = None
     skills: Skills | None = None
     chunks: Chunks | None = None
     usage: Usage = field(default_factory=Usage)

@@ -90,6 +90,8 @@ class Tenant:
 
     backend: Backend
     name: str
+    api_key: str | None = None
+    """The digest of the key that a request came with. The runs that it submits record it."""
 
     @cached_property
     def keys(self) -> Keyspace:

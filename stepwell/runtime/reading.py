@@ -34,11 +34,11 @@ def no_such_run(tenant: Tenant, run_id: str) -> NotFoundError:
     )
 
 
-async def read(tenant: Tenant, run_id: str) -> Stored:
+async def read(tenant: Tenant, run_id: str, *, with_output: bool = True) -> Stored:
     _, found = await tenant.call("read_runs", run_key(run_id))
     if not found:
         raise no_such_run(tenant, run_id)
-    return Stored(await as_run(tenant, found[0]), json.loads(found[0][0]))
+    return Stored(await as_run(tenant, found[0], with_output=with_output), json.loads(found[0][0]))
 
 
 async def read_request(tenant: Tenant, run: Run) -> dict[str, Any]:
@@ -63,7 +63,9 @@ async def find(
     """
     page = min(needed, _RUNS_A_PAGE)
     conditions = json.dumps({name: encode(value) for name, value in wanted.items() if value})
-    bound = f"({(await read(tenant, before)).fields['order']}" if before else "+inf"
+    bound = "+inf"
+    if before:
+        bound = f"({(await read(tenant, before, with_output=False)).fields['order']}"
     while True:
         _, (found, last) = await tenant.call("find_runs", conditions, bound, page)
         for snapshot in found:

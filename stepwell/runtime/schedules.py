@@ -1,5 +1,6 @@
 """Cron schedules. Each firing has a run id of its own, so it submits once however many try."""
 
+import asyncio
 import math
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -13,6 +14,7 @@ from stepwell.core.database import Database
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.keys import Keyspace, decode, encode
 from stepwell.runtime import presets
+from stepwell.runtime.api_keys import ApiKey, KeyTable
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Record, moment
@@ -56,6 +58,8 @@ class Definition:
     """Lets a write tell whether the schedule has changed since this was read."""
     last_run: str | None = None
     last_error: str | None = None
+    api_keys: tuple[str, ...] = ()
+    """The digests of the keys that it fires for. Revoking any of them disables it."""
 
     def as_schedule(self) -> Schedule:
         return Schedule(
@@ -80,10 +84,7 @@ class _Row(NamedTuple):
 
     @property
     def header(self) -> dict[str, Any]:
-        header = split_record(self.record)[0]
-        if header["format"] != _FORMAT:
-            raise ConflictError("A newer Stepwell stored a schedule. Upgrade this one.")
-        return header
+        return _header_of(self.record)
 
 
 async def create(
@@ -95,13 +96,19 @@ async def create(
     await (await _as_fired(tenant, submission)).resolve(tenant)
     await tenant.backend.fleet.add_tenant(tenant.name)
     name = checked_name(schedule_id, "schedule")
-    definition = Definition(name, submission, timetable, now, now, timetable.next_after(now))
+    keys = (tenant.api_key,) if tenant.api_key else ()
+    due = timetable.next_after(now)
+    definition = Definition(name, submission, timetable, now, now, due, api_keys=keys)
     await _store(tenant, definition)
     return definition
 
 
 async def update(
-    tenant: Tenant, old: Definition, submission: Submission, timetable: Timetable
+    tenant: Tenant,
+    old: Definition,
+    submission: Submission,
+    timetable: Timetable,
+    api_keys: Sequence[str],
 ) -> Definition | None:
     """None if the schedule has changed, or fired, since `old` was read."""
     now = await _now(tenant.backend.database)
@@ -110,30 +117,49 @@ async def update(
         await (await _as_fired(tenant, submission)).resolve(tenant)
     due = old.due if timetable == old.timetable else timetable.next_after(now)
     new = replace(old, submission=submission, timetable=timetable, updated=now, due=due)
+    new = replace(new, api_keys=tuple(api_keys))
     return new if await _store(tenant, new) else None
 
 
 async def read(tenant: Tenant, schedule_id: str) -> Definition | None:
     name = encode(checked_name(schedule_id, "schedule"))
-    async for row in _rows(tenant.backend.database, tenant.keys, [name]):
-        return await _opened(tenant, row)
-    return None
+    row = await _row(tenant.backend.database, tenant.keys, name)
+    return row and await _opened(tenant, row)
+
+
+async def ids(tenant: Tenant, owned: Callable[[str | None], bool] = lambda user: True) -> list[str]:
+    """Of those whose user passes `owned`. No request is read, since each may be megabytes."""
+    return [name async for name, header in _headers(tenant) if owned(header["user"])]
 
 
 async def find(
     tenant: Tenant, owned: Callable[[str | None], bool] = lambda user: True
 ) -> list[Definition]:
     """Those whose user passes `owned`. The next to fire comes first."""
-    database = tenant.backend.database
-    ids = await database.execute("HKEYS", tenant.keys.key("schedules"))
-    rows = _rows(database, tenant.keys, ids)
-    found = [await _opened(tenant, row) async for row in rows if owned(row.header["user"])]
+    names, found = await ids(tenant, owned), []
+    for at in range(0, len(names), _A_PAGE):
+        some = await asyncio.gather(*(read(tenant, name) for name in names[at : at + _A_PAGE]))
+        found += [definition for definition in some if definition]
     return sorted(found, key=lambda definition: (definition.due or math.inf, definition.id))
 
 
 async def delete(tenant: Tenant, schedule_id: str) -> bool:
     name = encode(checked_name(schedule_id, "schedule"))
     return await _write(tenant.backend.database, tenant.keys, name, None, b"", b"")
+
+
+async def disable_those_of(tenant: Tenant, revoked: ApiKey) -> None:
+    """Each firing looks at its keys too, for a schedule that was being written meanwhile."""
+    async for name, header in _headers(tenant):
+        may_be_its = revoked.digest in header.get("api_keys", [revoked.digest])
+        while may_be_its and (old := await read(tenant, name)) and revoked.digest in old.api_keys:
+            if await _disable(tenant, old, revoked):
+                break
+
+
+async def keys_of(tenant: Tenant, definition: Definition) -> list[ApiKey]:
+    found = await asyncio.gather(*map(KeyTable(tenant.backend).get, definition.api_keys))
+    return [key for key in found if key]
 
 
 async def fire_due(tenant: Tenant, now: int) -> None:
@@ -152,12 +178,16 @@ async def fire_due(tenant: Tenant, now: int) -> None:
 
 
 async def _fire(tenant: Tenant, old: Definition, now: int) -> None:
+    if revoked := [key for key in await keys_of(tenant, old) if key.revoked_at]:
+        await _disable(tenant, old, revoked[0])
+        return
+    sender = replace(tenant, api_key=next(iter(old.api_keys), None))
     run_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{tenant.keys.key(old.id)}:{old.due}"))
     new = replace(old, due=old.timetable.next_after(now), last_run=run_id, last_error=None)
     stored = encode(old.id), old.seen.split()[0]
     try:
         fired = await _as_fired(tenant, old.submission)
-        await submit(tenant, fired, run_id=run_id, schedule=stored)
+        await submit(sender, fired, run_id=run_id, schedule=stored)
     except (ConflictError, InvalidInputError, NotFoundError) as error:
         log.warning("schedule submitted no run", schedule=old.id, error=str(error))
         new = replace(new, last_run=None, last_error=str(error))
@@ -170,6 +200,13 @@ async def skip_missed(database: Database, keys: Keyspace) -> None:
     async for row in _due(database, keys, now):
         due = Timetable(**row.header["timetable"]).next_after(now)
         await _write(database, keys, row.id, due, row.record, row.seen)
+
+
+async def _disable(tenant: Tenant, old: Definition, revoked: ApiKey) -> bool:
+    log.warning("schedule disabled: its key was revoked", schedule=old.id, key=revoked.id)
+    error = f"Its API key {revoked.id} was revoked. Enable it with another key."
+    timetable = replace(old.timetable, enabled=False)
+    return await _store(tenant, replace(old, timetable=timetable, due=None, last_error=error))
 
 
 async def _as_fired(tenant: Tenant, submission: Submission) -> Submission:
@@ -189,33 +226,66 @@ async def _as_fired(tenant: Tenant, submission: Submission) -> Submission:
 
 
 async def _due(database: Database, keys: Keyspace, now: int) -> AsyncIterator[_Row]:
-    ids = await database.execute("ZRANGEBYSCORE", keys.key("schedules", "due"), "-inf", now)
-    async for row in _rows(database, keys, ids):
-        if row.due and int(row.due) <= now:
+    for name in await database.execute("ZRANGEBYSCORE", keys.key("schedules", "due"), "-inf", now):
+        if (row := await _row(database, keys, name)) and row.due and int(row.due) <= now:
             yield row
 
 
-async def _rows(
-    database: Database, keys: Keyspace, ids: Sequence[str | bytes]
-) -> AsyncIterator[_Row]:
-    for at in range(0, len(ids), _A_PAGE):
-        for row in await database.call(script("read_schedules"), keys, *ids[at : at + _A_PAGE]):
-            yield _Row(*row)
+async def _row(database: Database, keys: Keyspace, name: str | bytes) -> _Row | None:
+    rows = await database.call(script("read_schedules"), keys, name)
+    return _Row(*rows[0]) if rows else None
+
+
+async def _headers(tenant: Tenant) -> AsyncIterator[tuple[str, dict[str, Any]]]:
+    database = tenant.backend.database
+    names = await database.execute("HKEYS", tenant.keys.key("schedules"))
+    while names:
+        headers = await database.call(script("list_schedules"), tenant.keys, *names[:_A_PAGE])
+        for name, header in zip(names, headers, strict=False):
+            if header:
+                yield decode(name.decode()), _header_of(header)
+        del names[: len(headers)]
+
+
+def _header_of(record: bytes) -> dict[str, Any]:
+    header = split_record(record)[0]
+    if header["format"] != _FORMAT:
+        raise ConflictError("A newer Stepwell stored a schedule. Upgrade this one.")
+    return header
 
 
 async def _opened(tenant: Tenant, row: _Row) -> Definition:
-    timetable = Timetable(**row.header["timetable"])
+    header, name = row.header, decode(row.id.decode())
     body = await tenant.payloads.get("", split_record(row.record)[1])
-    body["submission"] = Submission(**body["submission"])
+    body |= {"submission": Submission(**body["submission"]), "seen": row.seen}
     due = int(row.due) if row.due else None
-    return Definition(decode(row.id.decode()), timetable=timetable, due=due, seen=row.seen, **body)
+    definition = Definition(name, timetable=Timetable(**header["timetable"]), due=due, **body)
+    keys = header["api_keys"] if "api_keys" in header else await _likely_keys(tenant, definition)
+    return replace(definition, api_keys=tuple(keys))
+
+
+async def _likely_keys(tenant: Tenant, definition: Definition) -> list[str]:
+    """Release 0.1.0 noted no key. Those of the user that could have made it, or else the others."""
+    submission = definition.submission
+    if "cron_id" not in submission.request.get("metadata", {}):  # No request made it.
+        return []
+    keys = [
+        key
+        for key in await KeyTable(tenant.backend).list()
+        if key.tenant == tenant.name and key.created_at <= moment(definition.updated + 1)
+        if key.revoked_at is None or key.revoked_at >= moment(definition.created)
+    ]
+    groups = set(submission.request["groups"])
+    own = [it for it in keys if it.user and it.user == submission.user and groups <= set(it.groups)]
+    others = [key for role in ("service", "admin") for key in keys if key.role == role]
+    return [key.digest for key in own or others]
 
 
 async def _store(tenant: Tenant, definition: Definition) -> bool:
-    body = asdict(definition)
+    body = vars(definition) | {"submission": vars(definition.submission)}
     name, due, seen = encode(body.pop("id")), body.pop("due"), body.pop("seen")
-    user = definition.submission.user
-    header = {"format": _FORMAT, "user": user, "timetable": body.pop("timetable")}
+    header = {"format": _FORMAT, "user": definition.submission.user}
+    header |= {"timetable": asdict(body.pop("timetable")), "api_keys": body.pop("api_keys")}
     record = join_record(header, tenant.payloads.pack(body))
     return await _write(tenant.backend.database, tenant.keys, name, due, record, seen)
 

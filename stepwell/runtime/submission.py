@@ -153,10 +153,11 @@ async def submit(
         await tenant.backend.database.check(tenant.keys, for_new_work=True)
         raise
     await tenant.backend.fleet.add_tenant(tenant.name)
+    sender = {"api_key": tenant.api_key} if tenant.api_key else {}
     with _submit_span(tenant, version.name, run_id):
         outcome, detail = await tenant.call(
             "submit",
-            json.dumps(submission.fields(run_id, version) | claim),
+            json.dumps(submission.fields(run_id, version) | claim | sender),
             tenant.payloads.pack(submission.request),
             submission.if_busy,
             round(delay * 1000),

@@ -49,6 +49,8 @@ class Wanted:
     metadata: dict[str, Any] = field(default_factory=dict)
     status: ThreadStatus | None = None
     ids: Sequence[str] | None = None
+    groups: Sequence[str] | None = None
+    """If given, only the threads that these groups may read."""
 
     @property
     def unindexed(self) -> dict[str, Any]:
@@ -83,7 +85,7 @@ async def find(
 
 
 async def count(tenant: Tenant, wanted: Wanted) -> int:
-    if not (wanted.metadata or wanted.status):
+    if not (wanted.metadata or wanted.status) and wanted.groups is None:
         return (await _smallest_index(tenant, wanted, []))[0]
     if not wanted.unindexed:
         return sum([len(ids) async for ids in _ids(tenant, wanted, "created_at", "desc")])
@@ -128,6 +130,8 @@ async def _conditions(tenant: Tenant, wanted: Wanted) -> dict[str, Any]:
         "status": wanted.status,
         "ids": wanted.ids and list(map(encode, dict.fromkeys(wanted.ids))),
     }
+    if wanted.groups is not None:
+        conditions["groups"] = dict.fromkeys(map(encode, wanted.groups), True)
     if "graph_id" in labels:
         skill = encode(canonical(str(wanted.metadata["graph_id"])))
         conditions["graph_id"] = {"label": labels["graph_id"], "skill": skill}

@@ -2,7 +2,6 @@
 
 import math
 import time
-from functools import lru_cache
 from http import HTTPStatus
 from urllib.parse import unquote_to_bytes
 
@@ -13,12 +12,14 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
 from stepwell.client.app import App
+from stepwell.client.skills import Skills
 from stepwell.core.errors import GrantError, InvalidInputError
 from stepwell.memory.guard import hostname, is_loopback
+from stepwell.runtime.api_keys import ApiKey
 from stepwell.runtime.arguments import checked_groups, checked_name
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.server.caller import Caller
-from stepwell.server.keys import ApiKey, ApiKeys, digest_of
+from stepwell.server.keys import ApiKeys, digest_of
 
 USER_HEADER = "x-stepwell-user"
 GROUPS_HEADER = "x-stepwell-groups"
@@ -33,7 +34,7 @@ class Access:
         self._backend, self._settings = backend, backend.settings
         self._is_on_loopback = is_on_loopback
         self._limiter = SlidingWindowCounterRateLimiter(MemoryStorage())
-        self._clients = lru_cache(maxsize=1024)(self._client)
+        self._skills = Skills(backend.settings, backend.database, backend.memory)
 
     async def admit(self, headers: Headers) -> Caller:
         secret = _secret_in(headers)
@@ -66,7 +67,9 @@ class Access:
                 )
             user, groups = key.user, key.groups if groups is None else groups
         is_admin = key.role == "admin" and user is None
-        return Caller(*self._clients(key.tenant), key, user, tuple(groups or ()), is_admin)
+        return Caller(
+            *self._client(key.tenant, key.digest), key, user, tuple(groups or ()), is_admin
+        )
 
     def local_caller(self, headers: Headers, user: str | None, groups: list[str] | None) -> Caller:
         """A web page can reach loopback, but cannot hide its origin or the name that it used."""
@@ -80,12 +83,14 @@ class Access:
             raise GrantError(
                 "The server answers no page from this origin. Add it to STEPWELL_CORS_ORIGINS."
             )
-        app, tenant = self._clients(self._settings.tenant)
+        app, tenant = self._client(self._settings.tenant, None)
         return Caller(app, tenant, None, user or LOCAL_USER, tuple(groups or ()), user is None)
 
-    def _client(self, name: str) -> tuple[App, Tenant]:
-        tenant = Tenant(self._backend, name)
-        return App(tenant), tenant
+    def _client(self, name: str, api_key: str | None) -> tuple[App, Tenant]:
+        tenant = Tenant(self._backend, name, api_key)
+        app = App(tenant)
+        app.skills = self._skills  # It keeps the library and its router between requests.
+        return app, tenant
 
     def _count_request(self, key: ApiKey) -> None:
         most = self._settings.requests_per_minute

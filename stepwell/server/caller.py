@@ -1,19 +1,22 @@
 """Who is asking, and what of a tenant is theirs."""
 
+import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import starmap
 from typing import Annotated
 
 from fastapi import Depends, Request
 
 from stepwell.client.app import App
-from stepwell.core.errors import GrantError
+from stepwell.core.errors import GrantError, NotFoundError
 from stepwell.core.plain import fingerprint
-from stepwell.runtime import reading, threads
+from stepwell.runtime import readers, reading, threads
+from stepwell.runtime.api_keys import ApiKey
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Run, Thread
-from stepwell.server.keys import ApiKey
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Caller:
     groups: tuple[str, ...]
     is_admin: bool
     """Whether all of the tenant is theirs. An admin who names a user acts as that user alone."""
+    _opened: dict[str, datetime] = field(default_factory=dict)
+    """The threads that the answer may show something of."""
 
     @property
     def is_operator(self) -> bool:
@@ -62,11 +67,35 @@ class Caller:
                 f"{action}. Use such a key. A service names groups in x-stepwell-groups."
             )
 
-    async def run(self, run_id: str) -> Run:
+    async def may_read(self, thread_id: str, existed_at: datetime) -> bool:
+        """Whether the caller's groups cover what one of their threads holds by now."""
+        try:
+            await self._check_groups(thread_id, existed_at)
+        except (GrantError, NotFoundError):
+            return False
+        return True
+
+    async def open(self, thread_id: str, existed_at: datetime) -> None:
+        """Refuse a thread that holds what the caller's groups may not read, now or later on."""
+        await self._check_groups(thread_id, existed_at)
+        self._opened.setdefault(thread_id, existed_at)
+
+    async def check_opened(self) -> None:
+        """Before anything is sent, since a run may have restricted a thread meanwhile."""
+        if not self.is_admin:
+            await asyncio.gather(*starmap(self._check_groups, list(self._opened.items())))
+
+    async def owned_run(self, run_id: str) -> Run:
         """Someone else's run is refused in the same words as one that does not exist."""
-        run = await self.app.runs.get(run_id)
+        run = (await reading.read(self.tenant, run_id, with_output=False)).run
         if not self.owns(run.user):
             raise reading.no_such_run(self.tenant, run_id)
+        return run
+
+    async def run(self, run_id: str) -> Run:
+        """One that the caller may read, without its output."""
+        run = await self.owned_run(run_id)
+        await self.open(run.thread, run.created_at)
         return run
 
     async def run_to_steer(self, run_id: str) -> Run:
@@ -76,15 +105,26 @@ class Caller:
         self.require_groups(groups, f"Run {run.id}", "answer, retry, edit or fork it")
         return run
 
-    async def thread(self, thread_id: str) -> Thread:
+    async def owned_thread(self, thread_id: str) -> Thread:
+        """For stopping or deleting it, which shows nothing and so needs no group."""
         thread = await self.app.threads.get(thread_id)
         if not self.owns(thread.user):
             raise threads.no_such_thread(self.tenant, thread_id)
         return thread
 
+    async def thread(self, thread_id: str) -> Thread:
+        """One that the caller may read."""
+        thread = await self.owned_thread(thread_id)
+        await self.open(thread_id, thread.created_at)
+        return thread
+
     def own_idempotency_key(self, key: str | None) -> str | None:
         """Keys are a tenant's, and one user's choice must not get in the way of another's."""
         return None if key is None else fingerprint(self.user, checked_name(key, "Idempotency-Key"))
+
+    async def _check_groups(self, thread_id: str, existed_at: datetime) -> None:
+        if not self.is_admin:
+            await readers.check(self.tenant, thread_id, self.groups, existed_at)
 
 
 async def _admitted(request: Request) -> Caller:

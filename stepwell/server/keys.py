@@ -4,43 +4,21 @@ import hashlib
 import secrets
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Literal, get_args
+from typing import get_args
 
-from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
-from stepwell.core.keys import Keyspace
+from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.runtime import schedules
+from stepwell.runtime.api_keys import ApiKey, KeyTable, Role
 from stepwell.runtime.arguments import checked_choice, checked_groups, checked_name, optional_name
-from stepwell.runtime.backend import Backend
-from stepwell.runtime.records import Record
+from stepwell.runtime.backend import Backend, Tenant
 
-Role = Literal["admin", "service", "user"]
-
-_FORMAT = 1
 _ID_CHARACTERS = 12
 
 
-class ApiKey(Record):
-    id: str
-    """The start of its digest, which is no secret."""
-    name: str | None
-    tenant: str
-    role: Role
-    user: str | None
-    groups: list[str]
-    created_at: datetime
-    revoked_at: datetime | None = None
-
-
-class _Stored(Record):
-    format: int
-    key: ApiKey
-
-
-class ApiKeys:
-    """A revoked key stays on record, so that revoking the last one does not open the server."""
-
+class ApiKeys(KeyTable):
     def __init__(self, backend: Backend) -> None:
-        self._execute = backend.database.execute
-        self._table = Keyspace.of_deployment(backend.settings.prefix).key("api_keys")
+        super().__init__(backend)
+        self._backend = backend
 
     @property
     def revocations(self) -> str:
@@ -75,50 +53,31 @@ class ApiKeys:
             user=optional_name(user, "user"),
             groups=checked_groups(groups),
             created_at=datetime.now(UTC),
+            digest=digest,
         )
-        await self._write(digest, key)
+        await self._write(key)
         return key, secret
-
-    async def exist(self) -> bool:
-        return bool(await self._execute("EXISTS", self._table))
 
     async def find(self, digest: str) -> ApiKey | None:
         """The key with this digest, unless it is revoked."""
-        stored = await self._execute("HGET", self._table, digest)
-        key = _read(stored) if stored else None
+        key = await self.get(digest)
         return None if key is None or key.revoked_at else key
-
-    async def list(self) -> list[ApiKey]:
-        return sorted((await self._by_digest()).values(), key=lambda key: key.created_at)
 
     async def revoke(self, key_id: str) -> ApiKey:
         """By its id, or by its secret, which is what someone who finds a leaked key has."""
-        for digest, key in (await self._by_digest()).items():
-            if key_id == key.id or digest_of(key_id) == digest:
-                return await self._revoke(digest, key)
+        for key in await self.list():
+            if key_id == key.id or digest_of(key_id) == key.digest:
+                return await self._revoke(key)
         raise NotFoundError("There is no such key. `stepwell keys list` shows their ids.")
 
-    async def _revoke(self, digest: str, key: ApiKey) -> ApiKey:
+    async def _revoke(self, key: ApiKey) -> ApiKey:
         revoked = key.model_copy(update={"revoked_at": key.revoked_at or datetime.now(UTC)})
-        await self._write(digest, revoked)
+        await self._write(revoked)
         await self._execute("PUBLISH", self.revocations, key.id)
+        await schedules.disable_those_of(Tenant(self._backend, key.tenant), revoked)
         return revoked
-
-    async def _by_digest(self) -> dict[str, ApiKey]:
-        table = await self._execute("HGETALL", self._table)
-        return {digest.decode(): _read(stored) for digest, stored in table.items()}
-
-    async def _write(self, digest: str, key: ApiKey) -> None:
-        stored = _Stored(format=_FORMAT, key=key).model_dump_json()
-        await self._execute("HSET", self._table, digest, stored)
 
 
 def digest_of(secret: str) -> str:
     """A secret has 256 random bits, so a slow hash would add nothing."""
     return hashlib.sha256(secret.strip().encode(errors="replace")).hexdigest()
-
-
-def _read(stored: bytes) -> ApiKey:
-    if not stored.startswith(b'{"format":%d,' % _FORMAT):
-        raise ConflictError("A newer Stepwell stored an API key. Upgrade this one.")
-    return _Stored.model_validate_json(stored).key

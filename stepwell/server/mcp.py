@@ -53,7 +53,9 @@ async def _call_tool(context: _Context, call: types.CallToolRequestParams) -> ty
         run = await _run_for(caller, call.name, call.arguments or {})
         with suppress(WaitTimeoutError):
             await caller.app.runs.wait(run.id, WAIT_SECONDS)
-        return _as_result(await caller.app.runs.get(run.id))
+        run = await caller.app.runs.get(run.id)
+        await caller.open(run.thread, run.created_at)
+        return _as_result(run)
     except Exception as error:  # The library would show the caller any error's own words.
         if not isinstance(error, StepwellError):
             log.exception("tool call failed", tool=call.name)

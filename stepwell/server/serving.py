@@ -12,6 +12,7 @@ import uvicorn
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.listening import listen, url_of
 from stepwell.memory.guard import is_loopback
+from stepwell.runtime import readers
 from stepwell.runtime.backend import Backend
 from stepwell.server.app import create_app
 from stepwell.server.keys import ApiKeys
@@ -45,6 +46,7 @@ class Server:
                 f"On {host or 'every address'}, other machines could read and start every run. "
                 "Create a key first, with `stepwell keys create --role admin`."
             )
+        await readers.restrict_threads_of_format_1(backend)
         return cls(backend, listen(host, port))
 
     async def run(self) -> None:

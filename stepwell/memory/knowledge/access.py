@@ -40,6 +40,10 @@ class Access:
     def __or__(self, other: "Access") -> "Access":
         return Access(self.readers | other.readers, self.facets | other.facets)
 
+    def granted_to(self, groups: Iterable[str]) -> list[str]:
+        """Those of `groups` that are among its readers. None is, if everyone may read it."""
+        return [group for group in groups if _group(group) in self.readers]
+
     def payload(self) -> dict[str, list[str]]:
         return {"readers": sorted(self.readers), "facets": sorted(self.facets)}
 

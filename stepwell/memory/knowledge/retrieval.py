@@ -108,11 +108,11 @@ async def _passages(query: Query, hits: Sequence[_Hit], view: View) -> list[Pass
     given = set()
     for hit in chosen:
         if hit.document not in whole:
-            passages.append(_chunk_passage(hit, query.collection))
+            passages.append(_chunk_passage(hit, query))
         elif hit.document not in given:
             given.add(hit.document)
             text = await view.whole_text(hit.found.head)
-            passages.append(_document_passage(hit, query.collection, text))
+            passages.append(_document_passage(hit, query, text))
     return passages
 
 
@@ -147,26 +147,28 @@ def _affordable(hits: Sequence[_Hit], budget: int) -> set[str]:
     return whole
 
 
-def _document_passage(hit: _Hit, collection: str, text: str) -> Passage:
+def _document_passage(hit: _Hit, query: Query, text: str) -> Passage:
     head = hit.found.head
     return Passage(
         text=text,
         source=head.entry.source,
         score=hit.score,
         id=head.entry.key,
-        collection=collection,
+        collection=query.collection,
+        groups=head.access.granted_to(query.groups),
         metadata=json.loads(head.metadata),
     )
 
 
-def _chunk_passage(hit: _Hit, collection: str) -> Passage:
+def _chunk_passage(hit: _Hit, query: Query) -> Passage:
     chunk, head = hit.found.chunk, hit.found.head
     return Passage(
         text=hit.found.text,
         source=head.entry.source,
         score=hit.score,
         id=chunk.id,
-        collection=collection,
+        collection=query.collection,
+        groups=head.access.granted_to(query.groups),
         heading=chunk.payload["heading"],
         page=head.page_of(chunk.payload["digest"]),
         metadata=json.loads(head.metadata) | json.loads(chunk.payload["metadata"]),

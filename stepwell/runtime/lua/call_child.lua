@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
 --include lib/lifecycle.lua
+--include lib/readers.lua
 -- With no fields, the call was refused, and the payload says why.
 local pause, fields, payload = ARGV[3], ARGV[4], ARGV[5]
 
@@ -18,6 +19,7 @@ local child = load(fields.id)
 if not child then
   fields.reports_to = pause
   enqueue(create(fields, payload))
+  restrict(fields.thread, readers_of(parent.thread))  -- Its input comes from there.
 elseif child.reports_to ~= pause then
   set(child, {reports_to = pause})
   if child.status == 'failed' then

@@ -1,5 +1,6 @@
 #!lua flags=no-writes
 --include lib/thread_status.lua
+--include lib/readers.lua
 -- One page of an index, or the threads that are named: those that match, each with its sort key.
 local wanted, sort = cjson.decode(ARGV[1]), ARGV[2]
 local index, direction, after, page = ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
@@ -8,6 +9,7 @@ local function matches(thread)
   local user, labels, skill, assistant = unpack(redis.call('HMGET', thread_key(thread), 'user', 'labels', 'skill', 'assistant'))
   local function has(label) return string.find(labels or '', label, 1, true) end
   if not user or (wanted.user and wanted.user ~= user) then return false end
+  if wanted.groups and not may_read(thread, wanted.groups) then return false end
   for _, label in ipairs(wanted.labels) do
     if not has(label) then return false end
   end

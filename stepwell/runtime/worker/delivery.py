@@ -37,6 +37,7 @@ from stepwell.runtime.worker.journal import RedisJournal
 from stepwell.runtime.worker.memory_lease import MemoryLease
 from stepwell.runtime.worker.observing import note_outcome, observed_delivery
 from stepwell.runtime.worker.parking import park
+from stepwell.runtime.worker.permissions import Permissions
 from stepwell.runtime.worker.retrying import retrying
 from stepwell.runtime.worker.stage import Stage
 
@@ -62,6 +63,7 @@ class Delivery:
         self._tally = Tally(fields.get("tally"))
         self._events = EventLog(claim, self._usage, self._tally, stage.loop)
         self._lease = MemoryLease(claim)
+        self._permissions = Permissions(claim)
         self._request: dict[str, Any] = {}
         self._execution: Execution | None = None
         self._is_draining = False
@@ -119,6 +121,7 @@ class Delivery:
         try:
             first = await claim.tenant.payloads.get(claim.thread, claim.request)
             self._request = await stretches.in_force(claim.tenant, claim.fields, first)
+            await self._permissions.check(self._request["groups"])
             journal = await RedisJournal.read(claim)
             return await run_on(self._stage.loop, self._perform(journal))
         except FencedError:  # Also what a cancelled run gets for its next effect.
@@ -173,6 +176,7 @@ class Delivery:
             knowledge=BoundKnowledge(backend.memory, tenant, user, groups, self._lease),
             cache=RedisCache(claim),
             is_pinned=program.skill.folder.pinned,
+            restrict=self._permissions.restrict,
             skills=backend.live_skills,
             chunks=self._chunk_log(checkpointer),
             usage=self._usage,

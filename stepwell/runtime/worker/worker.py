@@ -9,6 +9,7 @@ from functools import partial
 import structlog
 
 from stepwell.core.errors import UnavailableError
+from stepwell.runtime import readers
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fleet import LiveWorker
 from stepwell.runtime.queue import Wakeup
@@ -79,7 +80,8 @@ class Worker:
         name = self._leases.holder.worker
         take = partial(take_in, self._backend, room=self._free_seats, admit=self._admit)
         intake = [_keep_running(partial(take, queue)) for queue in self._queues]
-        intake.append(_keep_running(Reconciler(self._backend, self._room.slots, self._courier).run))
+        reconciler = Reconciler(self._backend, self._room.slots, self._courier)
+        intake.append(_keep_running(partial(self._reconcile, reconciler)))
         upkeep = [_keep_running(self._leases.keep), _keep_running(self._heartbeat)]
         log.info("worker started", worker=name, queues=self._queues, concurrency=self._concurrency)
         try:
@@ -99,6 +101,10 @@ class Worker:
         with suppress(UnavailableError):
             await self._backend.fleet.withdraw(name)
         log.info("worker stopped", worker=name)
+
+    async def _reconcile(self, reconciler: Reconciler) -> None:
+        await readers.restrict_threads_of_format_1(self._backend)  # Before their runs expire.
+        await reconciler.run()
 
     async def _hand_over(self) -> None:
         for patience in (self._settings.drain_seconds, RELEASE_SECONDS):

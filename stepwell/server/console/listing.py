@@ -18,11 +18,11 @@ async def list_runs(
     caller: Caller, wanted: Mapping[str, str | None], most: int, before: str = ""
 ) -> Listed:
     if before:
-        await caller.run(before)
+        await caller.owned_run(before)
     own = {} if caller.is_admin else {"user": caller.user}
     runs: list[Run] = []
     async for run in reading.find(caller.tenant, {**wanted, **own}, before, with_output=False):
-        if caller.owns(run.user):
+        if caller.owns(run.user) and await caller.may_read(run.thread, run.created_at):
             if len(runs) == most:
                 return Listed(runs, True)
             runs.append(run)

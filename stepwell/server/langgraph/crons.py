@@ -101,7 +101,10 @@ async def update_cron(caller: Asking, cron_id: str, body: CronChange) -> Json:
     while True:
         old = await _own(caller, cron_id)
         submission = await _changed(caller, old, body)
-        if new := await schedules.update(caller.tenant, old, submission, body.over(old.timetable)):
+        timetable = body.over(old.timetable)
+        only_stops = submission is old.submission and _only_stops(old, body)
+        keys = old.api_keys if only_stops else await _keys_after_change(caller, old)
+        if new := await schedules.update(caller.tenant, old, submission, timetable, keys):
             return Json(_shown(new))
 
 
@@ -152,7 +155,7 @@ async def _changed(caller: Caller, old: Definition, change: CronChange) -> Submi
     before = old.submission
     if not given:
         # It keeps its groups, and a new timetable would start runs with them.
-        if change.over(old.timetable) != replace(old.timetable, enabled=False):
+        if not _only_stops(old, change):
             action = "enable it or change its times"
             caller.require_groups(before.request["groups"], f"Cron {old.id}", action)
         return before
@@ -165,6 +168,17 @@ async def _changed(caller: Caller, old: Definition, change: CronChange) -> Submi
     # An admin has none of the owner's groups, and takes none away.
     groups = {"groups": before.request["groups"]} if caller.is_admin else {}
     return replace(after, request=after.request | groups)
+
+
+def _only_stops(old: Definition, change: CronChange) -> bool:
+    return change.over(old.timetable) == replace(old.timetable, enabled=False)
+
+
+async def _keys_after_change(caller: Caller, old: Definition) -> list[str]:
+    """The caller's key takes the cron over. An admin's joins those that it has its groups from."""
+    kept = await schedules.keys_of(caller.tenant, old) if caller.is_admin else []
+    keys = [key for key in (*kept, caller.key) if key and not key.revoked_at]
+    return list(dict.fromkeys(key.digest for key in keys))
 
 
 async def _own(caller: Caller, cron_id: str) -> Definition:

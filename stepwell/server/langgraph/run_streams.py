@@ -16,7 +16,7 @@ from stepwell.server.caller import Asking, Caller
 from stepwell.server.langgraph.live import EventStream, LateJson, as_event, as_json
 from stepwell.server.langgraph.run_options import RunRequest, StreamMode
 from stepwell.server.langgraph.run_views import as_error, with_interrupts
-from stepwell.server.langgraph.runs import IdempotencyKey, owned_stretch, path_of
+from stepwell.server.langgraph.runs import IdempotencyKey, open_stretch, path_of
 from stepwell.server.langgraph.starting import Start
 from stepwell.server.langgraph.stream_parts import FROM_THE_START, Parts, place_in
 from stepwell.server.routing import api_router
@@ -72,7 +72,7 @@ async def join_run_stream(
     checkpoint_id: Shown = None,
 ) -> EventStream:
     """A run's events after `Last-Event-ID`, or from its start."""
-    stretch = await owned_stretch(caller, thread_id, run_id)
+    stretch = await open_stretch(caller, thread_id, run_id)
     parts = await Parts.of(caller.tenant, stretch, [mode for mode in stream_mode or () if mode])
     seen = place_in(last_event_id) or FROM_THE_START
     return _stream(caller.tenant, parts, seen, cancels=cancel_on_disconnect)
@@ -116,7 +116,7 @@ async def join_run(
     caller: Asking, thread_id: str, run_id: str, cancel_on_disconnect: bool = False
 ) -> LateJson:
     """A run's output, once it has stopped."""
-    stretch = await owned_stretch(caller, thread_id, run_id)
+    stretch = await open_stretch(caller, thread_id, run_id)
     return _result(caller.tenant, stretch, cancels=cancel_on_disconnect)
 
 

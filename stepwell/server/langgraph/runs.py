@@ -11,6 +11,7 @@ from pydantic import Field
 
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.runtime import reading, stretch_control, stretches
+from stepwell.runtime.records import moment
 from stepwell.runtime.stretches import Stretch, StretchStatus
 from stepwell.server.caller import Asking, Caller
 from stepwell.server.langgraph.run_options import RunRequest
@@ -99,13 +100,13 @@ async def list_runs(
 @router.get("/threads/{thread_id}/runs/{run_id}")
 async def get_run(caller: Asking, thread_id: str, run_id: str) -> dict[str, Any]:
     """One run."""
-    return await as_run(caller.tenant, await owned_stretch(caller, thread_id, run_id))
+    return await as_run(caller.tenant, await open_stretch(caller, thread_id, run_id))
 
 
 @router.delete("/threads/{thread_id}/runs/{run_id}", status_code=_NOTHING)
 async def delete_run(caller: Asking, thread_id: str, run_id: str) -> None:
     """Delete a run that has stopped. The thread keeps its state."""
-    await stretch_control.delete(caller.tenant, await owned_stretch(caller, thread_id, run_id))
+    await stretch_control.delete(caller.tenant, await _owned_stretch(caller, thread_id, run_id))
 
 
 @router.post("/threads/{thread_id}/runs/{run_id}/cancel", status_code=_NOTHING)
@@ -113,7 +114,7 @@ async def cancel_run(
     caller: Asking, thread_id: str, run_id: str, wait: bool = False, action: Action = "interrupt"
 ) -> None:
     """Stop a run. `rollback` also deletes it with its checkpoints."""
-    stretch = await owned_stretch(caller, thread_id, run_id)
+    stretch = await _owned_stretch(caller, thread_id, run_id)
     if not await stretch_control.cancel(caller.tenant, stretch, action):
         raise ConflictError(
             f"Run {run_id} has ended, or its thread has gone on, so there is nothing to cancel."
@@ -126,7 +127,7 @@ async def cancel_run(
 async def cancel_runs(caller: Asking, body: Cancellation, action: Action = "interrupt") -> None:
     """Stop these runs of a thread, or all of the caller's with a status. Ended runs are spared."""
     if body.thread_id is not None:
-        await caller.thread(body.thread_id)
+        await caller.owned_thread(body.thread_id)
     if body.thread_id is not None and body.run_ids and not body.status:
         chosen = [await stretches.read(caller.tenant, body.thread_id, id) for id in body.run_ids]
     elif body.status and not body.run_ids:
@@ -141,9 +142,16 @@ async def cancel_runs(caller: Asking, body: Cancellation, action: Action = "inte
         await stretch_control.cancel(caller.tenant, stretch, action)
 
 
-async def owned_stretch(caller: Caller, thread: str, stretch_id: str) -> Stretch:
+async def open_stretch(caller: Caller, thread: str, stretch_id: str) -> Stretch:
+    """One that the caller may read."""
+    stretch = await _owned_stretch(caller, thread, stretch_id)
+    await caller.open(thread, moment(stretch.began))
+    return stretch
+
+
+async def _owned_stretch(caller: Caller, thread: str, stretch_id: str) -> Stretch:
     _, stretch = await asyncio.gather(
-        caller.thread(thread), stretches.find(caller.tenant, thread, stretch_id)
+        caller.owned_thread(thread), stretches.find(caller.tenant, thread, stretch_id)
     )
     if stretch is None or stretch.is_deleted:
         raise stretches.no_such_stretch(thread, stretch_id)

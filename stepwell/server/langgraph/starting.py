@@ -7,7 +7,7 @@ from typing import Any, Self
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.plain import fingerprint
 from stepwell.runtime import stretch_control, stretches
-from stepwell.runtime.records import Question
+from stepwell.runtime.records import Question, moment
 from stepwell.runtime.state import rehearsal
 from stepwell.runtime.state.views import aside
 from stepwell.runtime.stretches import Stretch
@@ -40,6 +40,11 @@ class Start:
         return cls(caller, asked, submission, caller.own_idempotency_key(idempotency_key))
 
     async def begin(self) -> Stretch:
+        stretch = await self._begin()
+        await self.caller.open(stretch.thread, moment(stretch.began))
+        return stretch
+
+    async def _begin(self) -> Stretch:
         tenant, thread, asked = self.caller.tenant, self.submission.thread, self.asked
         # A RemoteGraph that is a step of another graph sends its input again with the answers.
         if thread is None or (asked.input is not None and not asked.is_resumed_by_parent):
@@ -155,14 +160,15 @@ async def _owner(caller: Caller, thread: str | None, *, may_create: bool) -> str
     if thread is None:
         return caller.user
     try:
-        user = (await caller.app.threads.get(thread)).user
+        found = await caller.app.threads.get(thread)
     except NotFoundError:
         if may_create:
             return caller.user
         raise
-    if not caller.owns(user):
+    if not caller.owns(found.user):
         raise no_such_thread(caller.tenant, thread)
-    return user
+    await caller.open(thread, found.created_at)
+    return found.user
 
 
 def _answers(asked: RunRequest, questions: list[Question]) -> list[tuple[Question, Any]]:

@@ -16,7 +16,7 @@ from stepwell.server.caller import Asking, Caller
 from stepwell.server.langgraph.listing import MOST, Json, Shown
 from stepwell.server.langgraph.run_options import Place
 from stepwell.server.langgraph.snapshots import OpenQuestions, shown_place, shown_state
-from stepwell.server.langgraph.threads import own_thread
+from stepwell.server.langgraph.threads import open_thread
 from stepwell.server.routing import Body, api_router
 
 router = api_router("/threads/{thread_id}", "threads")
@@ -81,7 +81,7 @@ async def get_state_at(
 
 @router.post("/state/checkpoint")
 async def query_state(caller: Asking, thread_id: str, body: StateQuery) -> Json:
-    thread = await own_thread(caller, thread_id)
+    thread = await open_thread(caller, thread_id)
     place = _within(thread, body.checkpoint)
 
     async def work() -> Json:
@@ -101,7 +101,7 @@ async def query_state(caller: Asking, thread_id: str, body: StateQuery) -> Json:
 @router.post("/history")
 async def get_history(caller: Asking, thread_id: str, body: HistoryQuery) -> Json:
     """Newest first."""
-    thread = await own_thread(caller, thread_id)
+    thread = await open_thread(caller, thread_id)
     place = _within(thread, body.checkpoint)
 
     async def work(version: str) -> Json:
@@ -117,7 +117,7 @@ async def get_history(caller: Asking, thread_id: str, body: HistoryQuery) -> Jso
 
 @router.post("/state")
 async def update_state(caller: Asking, thread_id: str, body: StateChange) -> Json:
-    thread = await own_thread(caller, thread_id)
+    thread = await open_thread(caller, thread_id)
     place = _within(thread, body.checkpoint)
     if thread.run and thread.status != "idle":
         await caller.run_to_steer(thread.run)

@@ -47,7 +47,8 @@ class ThreadFilter(Body):
 
     def wanted(self, caller: Caller, ids: list[str] | None = None) -> Wanted:
         metadata = checked_metadata(self.metadata)
-        return Wanted(caller.user, caller.is_admin, metadata, self.status, ids or None)
+        groups = None if caller.is_admin else caller.groups
+        return Wanted(caller.user, caller.is_admin, metadata, self.status, ids or None, groups)
 
 
 class ThreadSearch(ThreadFilter, SortedPage):

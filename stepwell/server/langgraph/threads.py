@@ -98,7 +98,7 @@ async def prune_threads(caller: Asking, body: Pruning) -> dict[str, int]:
     found = []
     for name in dict.fromkeys(body.thread_ids):
         with suppress(NotFoundError):
-            found.append(await own_thread(caller, name))
+            found.append(await _owned_thread(caller, name))
     if body.strategy == "delete":
         await remove_threads(caller, found)
     else:
@@ -109,7 +109,7 @@ async def prune_threads(caller: Asking, body: Pruning) -> dict[str, int]:
 
 @router.get("/{thread_id}")
 async def get_thread(caller: Asking, thread_id: str, include: Literal["ttl"] | None = None) -> Json:
-    thread = await own_thread(caller, thread_id)
+    thread = await open_thread(caller, thread_id)
 
     async def work() -> Json:
         state = await ThreadReader(caller.tenant).state_of(thread)
@@ -123,7 +123,7 @@ async def update_thread(
     caller: Asking, thread_id: str, body: ThreadChange, prefer: Annotated[str, Header()] = ""
 ) -> Response:
     """The keys of `metadata` are merged into the thread's."""
-    owner = (await own_thread(caller, thread_id)).user
+    owner = (await open_thread(caller, thread_id)).user
     await thread_records.update(caller.tenant, thread_id, owner, body.metadata or {}, body.seconds)
     if "return=minimal" in prefer:
         return Response(status_code=HTTPStatus.NO_CONTENT)
@@ -133,16 +133,23 @@ async def update_thread(
 @router.delete("/{thread_id}", status_code=HTTPStatus.NO_CONTENT)
 async def delete_thread(caller: Asking, thread_id: str) -> None:
     """Its runs are cancelled and go with it, as do its crons. Memories stay."""
-    await remove_threads(caller, [await own_thread(caller, thread_id)])
+    await remove_threads(caller, [await _owned_thread(caller, thread_id)])
 
 
 @router.post("/{thread_id}/copy")
 async def copy_thread(caller: Asking, thread_id: str) -> Json:
-    source = await own_thread(caller, thread_id)
+    source = await open_thread(caller, thread_id)
     return await get_thread(caller, await aside(housekeeping.copy(caller.tenant, source)))
 
 
-async def own_thread(caller: Caller, thread_id: str) -> Summary:
+async def open_thread(caller: Caller, thread_id: str) -> Summary:
+    """One that the caller may read."""
+    thread = await _owned_thread(caller, thread_id)
+    await caller.open(thread_id, thread.created_at)
+    return thread
+
+
+async def _owned_thread(caller: Caller, thread_id: str) -> Summary:
     """Someone else's thread is refused in the same words as one that does not exist."""
     thread = await thread_search.read(caller.tenant, thread_id)
     if not caller.owns(thread.user):

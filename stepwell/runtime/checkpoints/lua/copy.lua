@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
 --include ../../lua/lib/fence.lua
+--include ../../lua/lib/readers.lua
 --include lib/thread_keys.lua
 --include lib/parts.lua
 --include lib/places.lua
@@ -27,6 +28,7 @@ if not parts then
   return 0
 end
 
+restrict(ARGV[4], readers_of(ARGV[1]))
 for i = 1, #parts, 2 do
   redis.call('HSETNX', target.parts, parts[i], parts[i + 1])
 end

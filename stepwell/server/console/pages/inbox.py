@@ -131,6 +131,7 @@ def _own(run: Run) -> list[Question]:
 async def _waiting(caller: Caller, run: Run, questions: list[Question]) -> Waiting | None:
     if not questions:
         return None
+    await caller.open(run.thread, run.created_at)
     try:
         request = await reading.read_request(caller.tenant, run)
         events = await _latest(caller.tenant, run, _RECENT_LOOKUPS, "recall", "retrieve")

@@ -25,7 +25,7 @@ _CHILDREN = 5
 @router.get("")
 async def show_run(request: Request, caller: Asking, run_id: str, part: int = 0) -> Response:
     """Without `part`, the timeline shows its end, and so keeps up with the run."""
-    run, tenant = await caller.run(run_id), caller.tenant
+    run, tenant = await caller.app.runs.get((await caller.run(run_id)).id), caller.tenant
     entries = await timeline.entries_of(tenant, run)
     attempts = [entry for entry in entries if entry.status]
     diagram = Diagram((await tenant.backend.library.inspection(run.version)).outline)

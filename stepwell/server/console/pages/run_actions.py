@@ -23,7 +23,7 @@ _EDITS = Field(
 
 @router.post("/cancel")
 async def cancel(caller: Asking, run_id: str) -> Response:
-    run = await caller.app.runs.cancel((await caller.run(run_id)).id)
+    run = await caller.app.runs.cancel((await caller.owned_run(run_id)).id)
     return go_to(url("runs", run.id, done="cancelled"))
 
 

@@ -1,12 +1,13 @@
 """The list of runs, and starting one."""
 
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 from typing import get_args
 
 from fastapi import Request, Response
 
-from stepwell.core.errors import StepwellError
+from stepwell.core.errors import NotFoundError, StepwellError
 from stepwell.runtime.arguments import checked_choice
 from stepwell.runtime.records import Status
 from stepwell.server.api.skills import live_skills
@@ -72,12 +73,15 @@ async def start(
     if caller.is_admin:
         user, groups = form.get("user") or None, names_in(form.get("groups", ""))
     try:
+        if thread := form.get("thread") or None:
+            with suppress(NotFoundError):
+                await caller.thread(thread)
         run = await caller.app.runs.submit(
             version.name,
             value_of(_input_form(version, raw), form),
             user=user,
             groups=groups,
-            thread=form.get("thread") or None,
+            thread=thread,
             # Sent twice, by an impatient hand or a reload, the form still starts one run.
             idempotency_key=caller.own_idempotency_key(form.get("once")),
         )
