@@ -63,7 +63,7 @@ class Deployment:
     def start_server(self):
         port = free_port()
         serve = (*self._command, "serve", "--port", port)
-        self._processes.start("server", *serve, variables=self.variables)
+        self.server = self._processes.start("server", *serve, variables=self.variables)
         self._processes.wait_until(lambda: listens(port), "`stepwell serve`")
         return f"http://127.0.0.1:{port}"
 

@@ -40,7 +40,8 @@ def list_runs(
 ) -> None:
     """List runs, newest first."""
     wanted: dict[str, Any] = {"status": status, "skill": skill, "user": user, "thread": thread}
-    runs = with_app(lambda app: app.runs.list(**wanted, parent=parent, limit=limit, before=before))
+    wanted |= {"parent": parent, "limit": limit, "before": before}
+    runs = with_app(lambda app: app.runs.list(**wanted, outputs=as_json))
     report(runs, as_json, show_runs)
 
 

@@ -33,8 +33,10 @@ def serve(host: Host = HOST, port: Port = PORT) -> None:
 
 
 async def _serve(tenant: Tenant, host: str, port: int) -> None:
+    from stepwell.server import allocator
     from stepwell.server.serving import Server
 
+    allocator.tune()
     configure_logging(tenant.backend.settings.log_level)
     server = await Server.on(tenant.backend, host, port)
     tune_for_serving()

@@ -92,8 +92,12 @@ class Runs:
         parent: str | None = None,
         limit: int = 100,
         before: str | None = None,
+        outputs: bool = True,
     ) -> builtins.list[Run]:
-        """Newest first. For the next page, pass the last run's id as `before`."""
+        """Newest first. For the next page, pass the last run's id as `before`.
+
+        Without `outputs`, each run's is None. That of a chat holds the whole conversation.
+        """
         names = {"skill": skill, "user": user, "thread": thread, "parent": parent}
         wanted = {field: optional_name(name, field) for field, name in names.items()}
         if skill is not None:
@@ -102,7 +106,8 @@ class Runs:
             wanted["status"] = checked_choice(status, get_args(Status), "status")
         checked_count(limit, "limit", least=1)
         runs = []
-        async for run in reading.find(self._tenant, wanted, before, needed=limit):
+        found = reading.find(self._tenant, wanted, before, with_output=outputs, needed=limit)
+        async for run in found:
             runs.append(run)
             if len(runs) == limit:
                 break
@@ -168,7 +173,7 @@ class Runs:
         moves = Moves(moved=[], refused={})
         for each in [checked_choice(status, _MOVABLE, "status")] if status else _MOVABLE:
             wanted = {"skill": target.name, "version": source, "status": each}
-            async for run in reading.find(self._tenant, wanted):
+            async for run in reading.find(self._tenant, wanted, with_output=False):
                 if run.version != target.digest:
                     await self._move_one(run, target.digest, moves)
         return moves

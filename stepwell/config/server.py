@@ -17,6 +17,9 @@ class ServerSettings(BaseModel):
     max_body_bytes: int = Field(4 * limits.MEBIBYTE, ge=1024)
     """The largest request that the server reads."""
 
+    request_memory_bytes: int = Field(200 * limits.MEBIBYTE, ge=limits.MEBIBYTE)
+    """The memory that one request may take. All of a server's together take a quarter more."""
+
     requests_per_minute: int = Field(12_000, ge=0)
     """How many requests each server takes from one key. 0 sets no limit."""
 

@@ -12,6 +12,7 @@ import structlog
 from redis import exceptions
 from redis.asyncio import Redis
 
+from stepwell.core import budget
 from stepwell.core.errors import FencedError, UnavailableError
 from stepwell.core.keys import Keyspace
 from stepwell.core.loops import block_on, run_on, running_loop
@@ -64,6 +65,11 @@ class Database:
         return parse(reply) if parse else reply
 
     async def call(self, script: Script, keys: Keyspace, *arguments: Argument) -> Any:
+        if budget.account.get() and (metered := script.metered):
+            return await budget.fetch(partial(self._call, metered, keys, *arguments))
+        return await self._call(script, keys, *arguments)
+
+    async def _call(self, script: Script, keys: Keyspace, *arguments: Argument) -> Any:
         base, is_new = keys.base, script.is_new_work
         try:
             return await self._execute(("EVALSHA", script.sha, 1, base, *arguments), base, is_new)

@@ -82,7 +82,5 @@ def _hashable(data: Any) -> Hashable:
         return frozenset((key, _hashable(item)) for key, item in data.items())
     if isinstance(data, list):
         return tuple(map(_hashable, data))
-    if isinstance(data, bool | str | None):
-        return type(data), data
-    # As text, since Python hashes numbers in a way that lets a caller choose collisions.
+    # As text: True is not 1 here, and a caller could choose numbers whose hashes collide.
     return repr(int(data) if isinstance(data, float) and data.is_integer() else data)

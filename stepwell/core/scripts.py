@@ -26,6 +26,16 @@ class Script:
         return self.source.startswith("#!lua\n")
 
     @cached_property
+    def metered(self) -> "Script | None":
+        """The same script inside `metered.lua`, if it only reads and so can be run again."""
+        header, _, body = self.source.partition("\n")
+        if "no-writes" not in header:
+            return None
+        around = Script(Path(__file__).with_name("metered.lua"))
+        around.source = f"{header}\n{around.source.replace('--script', body)}"
+        return around
+
+    @cached_property
     def sha(self) -> str:
         return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 

@@ -20,6 +20,7 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
+from stepwell.core import budget
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.loops import block_on
 from stepwell.core.text import clean_text
@@ -80,7 +81,7 @@ class UserStore(BaseStore):
                 **self._space, namespace=op.namespace, key=op.key, refresh=op.refresh_ttl
             )
             found = await self._connection.request("/v1/store/get", get)
-            return Item(**_item_fields(found)) if found else None
+            return Item(**await _item_fields(found)) if found else None
         search = messages.Search.of(
             **self._space,
             namespace=op.namespace_prefix,
@@ -90,8 +91,15 @@ class UserStore(BaseStore):
             offset=op.offset,
             refresh=op.refresh_ttl,
         )
-        results = await self._connection.request("/v1/store/search", search)
-        return [SearchItem(**_item_fields(found), score=found["score"]) for found in results]
+        items: list[SearchItem] = []
+        while True:
+            page = await self._connection.request("/v1/store/search", search)
+            for found in page:
+                items.append(SearchItem(**await _item_fields(found), score=found["score"]))
+            is_cut = sum(len(found["value"]) for found in page) >= messages.PAGE_CHARACTERS
+            if len(items) >= op.limit or not is_cut:
+                return items
+            search.offset, search.limit = op.offset + len(items), op.limit - len(items)
 
     async def _namespaces(self, op: ListNamespacesOp) -> list[tuple[str, ...]]:
         everything = messages.InSpace.of(**self._space, namespace=())
@@ -124,7 +132,11 @@ def _indexed_text(op: PutOp) -> str | None:
         texts: Iterable[str] = _words(op.value)
     else:
         texts = (text for path in op.index for text in get_text_at_path(op.value, path))
-    return clean_text(" ".join(texts)[:_INDEXED_CHARACTERS]).strip() or None
+    indexed = ""
+    for text in texts:  # Paths may name the same text any number of times.
+        if len(indexed := f"{indexed} {text}") > _INDEXED_CHARACTERS:
+            break
+    return clean_text(indexed[1 : _INDEXED_CHARACTERS + 1]).strip() or None
 
 
 def _words(value: object) -> Iterator[str]:
@@ -145,7 +157,8 @@ def _fits(namespace: list[str], condition: MatchCondition) -> bool:
     )
 
 
-def _item_fields(found: dict[str, Any]) -> dict[str, Any]:
+async def _item_fields(found: dict[str, Any]) -> dict[str, Any]:
+    await budget.charge(budget.weight_of_values(found["value"].encode()))
     return {
         "namespace": tuple(found["namespace"]),
         "key": found["key"],

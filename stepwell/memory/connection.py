@@ -16,7 +16,7 @@ import structlog
 from pydantic_core import PydanticSerializationError, to_json
 
 from stepwell.config.settings import Settings
-from stepwell.core import tracing
+from stepwell.core import budget, tracing
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
 from stepwell.core.local import LocalService
 from stepwell.core.loops import run_on
@@ -110,13 +110,23 @@ class MemoryConnection:
         http = await self._client()
         method, parent = "POST" if content else "GET", tracing.current_traceparent()
         headers = {"traceparent": parent} if parent else None
+
+        async def read(room: int) -> tuple[int, httpx.Response]:
+            async with (
+                self._slots,
+                http.stream(method, path, content=content, headers=headers) as it,
+            ):
+                if (size := int(it.headers.get("content-length", 0))) <= room:
+                    await it.aread()
+                return size, it
+
         try:
-            async with self._slots:
-                response = await http.request(method, path, content=content, headers=headers)
+            response = await budget.fetch(read)
         except httpx.TransportError as error:
             self._attached = False
             cause = str(error) or type(error).__name__
             raise _AwayError(self._trouble(f"cannot be reached ({cause})")) from None
+        await budget.charge_json(response.content)
         return self._read(response)
 
     def _read(self, response: httpx.Response) -> Any:

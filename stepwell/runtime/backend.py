@@ -117,6 +117,12 @@ class Tenant:
             await run_on(self.backend.database.loop, sending)
         return Reply(outcome.decode(), detail[0] if detail else None)
 
+    async def read(self, command: str, key: str, *arguments: Argument) -> Any:
+        """A command whose reply may be megabytes, which a server's request is charged for first."""
+        return await self.backend.database.call(
+            script("read_key"), self.keys, command, key, *arguments
+        )
+
     def _wakeup(self, fields: list[bytes]) -> Wakeup:
         run, queue, skill, concurrency, ticket = (field.decode() for field in fields)
         return Wakeup(self.name, run, queue, decode(skill), int(concurrency or 0) or None, ticket)

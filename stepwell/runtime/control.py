@@ -5,6 +5,7 @@ import uuid
 from typing import Any
 
 from stepwell.config import limits
+from stepwell.core import budget
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.plain import strictly_plain
 from stepwell.core.schemas import misfit
@@ -26,12 +27,12 @@ async def answer(
     version: str | None,
 ) -> Run:
     given = {
-        "value": strictly_plain(value, "The answer", limits.INPUT_BYTES),
+        "value": await budget.compute(strictly_plain, value, "The answer", limits.INPUT_BYTES),
         "by": optional_name(by, "name of who answers"),
     }
     stored = await reading.read(tenant, run_id)
     question = _open_question(stored.run, question_id)
-    if fault := misfit(given["value"], question.answer_schema):
+    if fault := await budget.compute(misfit, given["value"], question.answer_schema):
         raise InvalidInputError(
             f"The answer does not fit: {fault}. The question stays open, "
             f"and takes {json.dumps(question.answer_schema):.400}."
@@ -67,7 +68,7 @@ async def fork(
     from stepwell.runtime.history import fork_point
 
     changes = strictly_plain(edits, "The edit", limits.INPUT_BYTES)
-    run = (await reading.read(tenant, run_id)).run
+    run = (await reading.read(tenant, run_id, with_output=False)).run
     target = await tenant.backend.library.resolve(run.skill, version or run.version)
     start = await fork_point(tenant, run, optional_name(checkpoint, "checkpoint"), target, changes)
     # The worker copies the history, so that a client which dies here leaves nothing behind.

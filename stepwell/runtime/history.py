@@ -7,6 +7,7 @@ from typing import Any
 from langgraph.types import StateSnapshot
 from pydantic import ValidationError
 
+from stepwell.core import budget
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError, SkillError
 from stepwell.core.plain import plain
 from stepwell.core.schemas import misfit
@@ -70,7 +71,7 @@ async def fork_point(
         await _check_fit(tenant, run, old, checkpoint, target)
     if edits is not None:
         async with _viewing(tenant, run, target.digest) as new:
-            _check_edits(edits, new.program, target)
+            await budget.compute(_check_edits, edits, new.program, target)
     return checkpoint
 
 

@@ -29,7 +29,7 @@ async def unpack(tenant: Tenant, thread: str, packed: bytes) -> Entry:
 
 
 async def of_run(tenant: Tenant, thread: str, run: str) -> list[Entry]:
-    packed = await tenant.backend.database.execute("HVALS", tenant.keys.key("run", run, "journal"))
+    packed = await tenant.read("HVALS", tenant.keys.key("run", run, "journal"))
     return [await unpack(tenant, thread, each) for each in packed]
 
 

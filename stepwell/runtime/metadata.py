@@ -1,5 +1,6 @@
 """What clients note on a thread, an assistant or a schedule, and find it by."""
 
+import asyncio
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,13 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
             "Nest those that you do not search by under one key."
         )
     return checked
+
+
+async def matches(value: Any, wanted: Mapping[str, Any] | None) -> bool:
+    """Whether `value` contains a search's filter. Lists can take long, so not on this loop."""
+    if any(isinstance(part, dict | list) for part in (wanted or {}).values()):
+        return await asyncio.to_thread(contains, value, wanted)
+    return not wanted or contains(value, wanted)
 
 
 def contains(value: Any, wanted: Any) -> bool:

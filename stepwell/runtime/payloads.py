@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from stepwell.core import budget
 from stepwell.core.database import Database
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.json_text import from_json, to_json
@@ -52,12 +53,13 @@ class Payloads:
 
     async def get(self, thread: str, packed: bytes) -> Any:
         piece = unseal_one(self._cipher, packed)
-        if not piece.children:
-            return from_json(piece.template)
-        found = await self._call(scripts.READ_PARTS, thread, "payloads", *piece.children)
+        digests = piece.children
+        found = (
+            await self._call(scripts.READ_PARTS, thread, "payloads", *digests) if digests else []
+        )
         if found is None:
             raise NotFoundError(f"Thread '{thread}' was deleted or has expired, with its data.")
-        return from_json(Parts(self._cipher, found).join(piece))
+        return await budget.compute(from_json, await Parts(self._cipher, found).join(piece))
 
     async def _call(self, script: Script, thread: str, *arguments: Any) -> Any:
         return await self._database.call(script, self._keys, encode(thread), *arguments)

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from stepwell.config import limits
+from stepwell.core import budget
 from stepwell.core.errors import ConflictError, NotFoundError
 from stepwell.core.keys import decode, encode
 from stepwell.core.plain import strictly_plain
@@ -19,7 +20,6 @@ from stepwell.runtime.scripts import split_record
 from stepwell.runtime.submission import Submission
 
 _DEFAULTS = uuid.uuid5(uuid.NAMESPACE_OID, "stepwell.assistants")
-_A_PAGE = 100
 _MOST_VERSIONS = 1000
 
 
@@ -85,27 +85,32 @@ async def read(tenant: Tenant, preset_id: str) -> Preset | None:
     return found[0] if found else None
 
 
-async def find(tenant: Tenant, users: Sequence[str | None] | None) -> AsyncIterator[Preset]:
-    """Those of these users, or with None everyone's."""
+async def ids(tenant: Tenant, users: Sequence[str | None] | None) -> list[str]:
+    """Of those of these users, or with None of everyone's."""
     indexes = [tenant.keys.key("assistants", "user", user or "") for user in users or ()]
     everyones = tenant.keys.key("assistants")
-    ids = sorted(await tenant.backend.database.execute("SUNION", *indexes or [everyones]))
-    for at in range(0, len(ids), _A_PAGE):
-        for preset in await _read(tenant, ids[at : at + _A_PAGE]):
-            yield preset
+    found = await tenant.backend.database.execute("SUNION", *indexes or [everyones])
+    return sorted(decode(each.decode()) for each in found)
 
 
-async def versions(tenant: Tenant, preset: Preset) -> AsyncIterator[Preset]:
-    """Newest first, each with the time when it was made."""
+async def find(tenant: Tenant, users: Sequence[str | None] | None) -> AsyncIterator[Preset]:
+    """Those of these users, or with None everyone's."""
+    for preset_id in await ids(tenant, users):
+        async with budget.refunded():
+            if preset := await read(tenant, preset_id):
+                yield preset
+
+
+async def version(tenant: Tenant, preset: Preset, number: int) -> Preset | None:
+    """With the time when that version was made."""
     if preset.is_default:
-        yield preset
-        return
-    key = tenant.keys.key("assistant", preset.id)
-    for version in range(preset.newest, 0, -1):
-        if record := await tenant.backend.database.execute("HGET", key, version):
-            header, packed = split_record(record)
-            own = {"version": version, "created_at": moment(header["at"])}
-            yield preset.model_copy(update=await tenant.payloads.get("", packed) | own)
+        return preset
+    record = await tenant.read("HGET", tenant.keys.key("assistant", preset.id), number)
+    if record is None:
+        return None
+    header, packed = split_record(record)
+    own = {"version": number, "created_at": moment(header["at"])}
+    return preset.model_copy(update=await tenant.payloads.get("", packed) | own)
 
 
 async def create(tenant: Tenant, preset_id: str, user: str | None, choices: Choices) -> bool:

@@ -31,12 +31,14 @@ async def restrict(
         await tenant.call("restrict", *fence, run, " ".join(sorted(conditions)))
 
 
-async def check(tenant: Tenant, thread: str, groups: Collection[str], existed_at: datetime) -> None:
+async def check(
+    tenant: Tenant, thread: str, groups: Collection[str], existed_at: datetime | None = None
+) -> None:
     """Raise a `GrantError` unless these groups may read the thread that existed at that time."""
     key = tenant.keys.key("thread", thread)
     created, conditions = await tenant.backend.database.execute("HMGET", key, "created", "readers")
-    if created is None or moment(created) > existed_at:  # Its restrictions went with it.
-        raise no_such_thread(tenant, thread)
+    if created is None or (existed_at and moment(created) > existed_at):
+        raise no_such_thread(tenant, thread)  # Its restrictions went with it.
     for condition in (conditions or b"").decode().split():
         choice = [decode(group) for group in condition.split(",")]
         if set(choice).isdisjoint(groups):

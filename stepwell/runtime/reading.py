@@ -43,7 +43,7 @@ async def read(tenant: Tenant, run_id: str, *, with_output: bool = True) -> Stor
 
 async def read_request(tenant: Tenant, run: Run) -> dict[str, Any]:
     key = tenant.keys.key("run", run.id, "data")
-    packed = await tenant.backend.database.execute("HGET", key, "request")
+    packed = await tenant.read("HGET", key, "request")
     if packed is None:
         raise no_such_run(tenant, run.id)
     return dict(await tenant.payloads.get(run.thread, packed))
@@ -67,9 +67,10 @@ async def find(
     if before:
         bound = f"({(await read(tenant, before, with_output=False)).fields['order']}"
     while True:
-        _, (found, last) = await tenant.call("find_runs", conditions, bound, page)
-        for snapshot in found:
-            yield await as_run(tenant, snapshot, with_output=with_output)
+        _, (found, last) = await tenant.call("find_runs", conditions, bound, page, int(with_output))
+        found.reverse()
+        while found:
+            yield await as_run(tenant, found.pop())
         if not last:
             return
         bound, page = f"({last.decode()}", _RUNS_A_PAGE

@@ -282,9 +282,9 @@ async def _likely_keys(tenant: Tenant, definition: Definition) -> list[str]:
 
 
 async def _store(tenant: Tenant, definition: Definition) -> bool:
-    body = vars(definition) | {"submission": vars(definition.submission)}
+    body: dict[str, Any] = vars(definition) | {"submission": vars(definition.submission)}
     name, due, seen = encode(body.pop("id")), body.pop("due"), body.pop("seen")
-    header = {"format": _FORMAT, "user": definition.submission.user}
+    header: dict[str, Any] = {"format": _FORMAT, "user": definition.submission.user}
     header |= {"timetable": asdict(body.pop("timetable")), "api_keys": body.pop("api_keys")}
     record = join_record(header, tenant.payloads.pack(body))
     return await _write(tenant.backend.database, tenant.keys, name, due, record, seen)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from stepwell.config import limits
+from stepwell.core import budget
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.plain import strictly_plain
 from stepwell.core.schemas import misfit
@@ -58,11 +59,10 @@ async def resume(
 ) -> Stretch | None:
     """Take all the answers or none. A failed run is retried, unless an edit has left it behind."""
     pack = tenant.payloads.pack
-    given = [
-        part
-        for question, value in answers
-        for part in (question.run, question.id, pack({"value": _fit(question, value), "by": by}))
-    ]
+    given: list[str | bytes] = []
+    for question, value in answers:
+        answer = await budget.compute(_fit, question, value)
+        given += question.run, question.id, pack({"value": answer, "by": by})
     options: Mapping[str, Any] = {"command": {}} | submission.request
     outcome, _ = await tenant.call(
         "resume",

@@ -1,9 +1,11 @@
 """Reading the part of a run's log that one stretch wrote, and what the stretch came to."""
 
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from stepwell.core import budget
 from stepwell.core.plain import plain
 from stepwell.runtime import chunks, reading, stretches
 from stepwell.runtime.backend import Tenant
@@ -11,7 +13,7 @@ from stepwell.runtime.records import Question
 from stepwell.runtime.scripts import split_record
 from stepwell.runtime.stretches import IDLE_RECHECK_SECONDS, Stretch
 
-_EVENTS_A_PAGE = 500
+_EVENTS_A_PAGE = 100
 _EVENTS_A_LOOK_BACK = 100
 
 
@@ -31,8 +33,8 @@ class Stop:
     questions: tuple[Question, ...] = ()
 
 
-async def follow(tenant: Tenant, stretch: Stretch) -> AsyncGenerator[Entry, None]:
-    """From its start to its stop. Redis holds the log, so a slow reader costs one page."""
+async def follow(tenant: Tenant, stretch: Stretch) -> AsyncGenerator[deque[Entry], None]:
+    """In pages, from its start to its stop. Redis holds the log, so a slow reader costs one."""
     key, position = tenant.keys.key("run", stretch.run), stretch.start
     channels = (key, f"{key}:events")
     with tenant.backend.signals.watching(*channels, recheck=IDLE_RECHECK_SECONDS) as news:
@@ -42,21 +44,22 @@ async def follow(tenant: Tenant, stretch: Stretch) -> AsyncGenerator[Entry, None
             if outcome == "missing":
                 raise stretches.no_such_stretch(stretch.thread, stretch.id)
             has_stopped, records = detail
-            for record in records:
-                position += 1
-                yield Entry(position, *split_record(record))
-            if len(records) < _EVENTS_A_PAGE:
+            page = deque(Entry(n, *split_record(it)) for n, it in enumerate(records, position + 1))
+            position, is_last = position + len(page), len(page) < _EVENTS_A_PAGE
+            records.clear()
+            yield page
+            if is_last:
                 if has_stopped:
                     return
                 await news()
 
 
 async def backwards(tenant: Tenant, run: str, start: int, end: int | None) -> AsyncIterator[Entry]:
-    execute, key = tenant.backend.database.execute, tenant.keys.key("run", run, "events")
-    end = await execute("LLEN", key) if end is None else end
+    key = tenant.keys.key("run", run, "events")
+    end = await tenant.backend.database.execute("LLEN", key) if end is None else end
     while end > start:
         first = max(start, end - _EVENTS_A_LOOK_BACK)
-        page = list(enumerate(await execute("LRANGE", key, first, end - 1), first + 1))
+        page = list(enumerate(await tenant.read("LRANGE", key, first, end - 1), first + 1))
         for position, record in reversed(page):
             yield Entry(position, *split_record(record))
         end = first
@@ -113,7 +116,8 @@ async def stored_state(tenant: Tenant, stretch: Stretch) -> tuple[Any, Any]:
             keys = view.graph.output_channels
             with view.blaming("Its state cannot be read"):
                 found = [each async for each in view.history(filter=own, limit=1)]
-                values = plain((found[0] if found else await view.state(None)).values)
+                state = found[0] if found else await view.state(None)
+                values = await budget.compute(plain, state.values)
             return values, _only(None if isinstance(keys, str) else keys, values)
 
     own = {"run_id": stretch.run}

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from stepwell.core import budget
 from stepwell.core.errors import NotFoundError
 from stepwell.core.keys import decode, encode
 from stepwell.runtime.arguments import checked_name
@@ -102,9 +103,10 @@ async def newest_first(tenant: Tenant, thread: str) -> AsyncIterator[Stretch]:
     while page := await execute(
         "ZREVRANGEBYSCORE", index, bound, "-inf", "WITHSCORES", "LIMIT", 0, _RUNS_A_PAGE
     ):
-        for run in await of_runs(tenant, thread, *(each.decode() for each in page[::2])):
-            for stretch in reversed(run):
-                yield stretch
+        async with budget.refunded():
+            for run in await of_runs(tenant, thread, *(each.decode() for each in page[::2])):
+                for stretch in reversed(run):
+                    yield stretch
         bound = f"({float(page[-1]):.0f}"
 
 
@@ -135,7 +137,7 @@ async def read_request(tenant: Tenant, stretch: Stretch) -> dict[str, Any]:
     if stretch.given_at:
         return await _resume_options(tenant, stretch.run, stretch.given_at)
     key = tenant.keys.key("run", stretch.run, "data")
-    packed = await tenant.backend.database.execute("HGET", key, "request")
+    packed = await tenant.read("HGET", key, "request")
     if packed is None:
         raise no_such_stretch(stretch.thread, stretch.id)
     return dict(await tenant.payloads.get(stretch.thread, packed))
@@ -156,7 +158,7 @@ async def in_force(tenant: Tenant, fields: dict[str, str], first: dict[str, Any]
 
 async def _resume_options(tenant: Tenant, run: str, number: int) -> dict[str, Any]:
     key = tenant.keys.key("run", run, "stretches")
-    record = await tenant.backend.database.execute("LINDEX", key, number - 1)
+    record = await tenant.read("LINDEX", key, number - 1)
     if record is None:
         raise NotFoundError(f"Run {run} was deleted or has expired.")
     header, packed = split_record(record)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self, get_args
 
 from stepwell.config import limits
-from stepwell.core import tracing
+from stepwell.core import budget, tracing
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.keys import decode, encode
 from stepwell.core.plain import fingerprint, strictly_plain
@@ -88,10 +88,10 @@ class Submission:
         if canonical(self.skill) == ASSISTANT:
             await provide_assistant(tenant.backend.library)
         version = await tenant.backend.library.resolve(self.skill, self.version)
-        self.check(version)
+        await budget.compute(self.check, version)
         if (context := self.request.get("context")) is not None:
             inspection = await tenant.backend.library.inspection(version.digest)
-            check_context(context, version.name, inspection.context_shape)
+            await budget.compute(check_context, context, version.name, inspection.context_shape)
         return version
 
     def check_webhook(self, tenant: Tenant) -> None:
@@ -142,7 +142,8 @@ async def submit(
         skill = canonical(submission.skill)
         asked = (skill, submission.request, submission.user, submission.thread)
         extras = [submission.webhook] if submission.webhook else []
-        claim = {"idempotency_key": key, "fingerprint": fingerprint(*asked, *extras)}
+        digest = await budget.compute(fingerprint, *asked, *extras)
+        claim = {"idempotency_key": key, "fingerprint": digest}
     try:
         version = await submission.resolve(tenant)
     except (ConflictError, InvalidInputError, NotFoundError):

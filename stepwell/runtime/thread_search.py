@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from stepwell.core import budget
 from stepwell.core.keys import decode, encode
 from stepwell.runtime import presets, thread_records
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.metadata import contains
+from stepwell.runtime.metadata import matches
 from stepwell.runtime.records import Record, moment
 from stepwell.runtime.threads import no_such_thread
 from stepwell.skills.names import canonical
@@ -21,6 +22,7 @@ SortBy = Literal["thread_id", "status", "created_at", "updated_at", "state_updat
 Direction = Literal["asc", "desc"]
 
 _A_PAGE = 250
+_READ_AT_ONCE = 20
 _STAMPS = ("graph_id", "assistant_id")
 
 
@@ -71,17 +73,18 @@ async def find(
     sort: SortBy = "created_at",
     direction: Direction = "desc",
     offset: int = 0,
-    at_once: int = _A_PAGE,
+    at_once: int = _READ_AT_ONCE,
 ) -> AsyncIterator[Summary]:
     async for ids in _ids(tenant, wanted, sort, direction):
         if not wanted.unindexed:
             ids, offset = ids[offset:], max(offset - len(ids), 0)
         for at in range(0, len(ids), at_once):
-            for thread in await _read(tenant, ids[at : at + at_once]):
-                if contains(thread.metadata, wanted.unindexed):
-                    if offset == 0:
-                        yield thread
-                    offset = max(offset - 1, 0)
+            async with budget.refunded():
+                for thread in await _read(tenant, ids[at : at + at_once]):
+                    if await matches(thread.metadata, wanted.unindexed):
+                        if offset == 0:
+                            yield thread
+                        offset = max(offset - 1, 0)
 
 
 async def count(tenant: Tenant, wanted: Wanted) -> int:

@@ -2,6 +2,9 @@
 
 import math
 import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from urllib.parse import unquote_to_bytes
 
@@ -24,6 +27,8 @@ from stepwell.server.keys import ApiKeys, digest_of
 USER_HEADER = "x-stepwell-user"
 GROUPS_HEADER = "x-stepwell-groups"
 LOCAL_USER = "local"
+OPEN_REQUESTS = 200
+"""Of one user, on one server, for the keys that users hold themselves."""
 
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 
@@ -34,6 +39,7 @@ class Access:
         self._backend, self._settings = backend, backend.settings
         self._is_on_loopback = is_on_loopback
         self._limiter = SlidingWindowCounterRateLimiter(MemoryStorage())
+        self._open: Counter[tuple[str, str | None]] = Counter()
         self._skills = Skills(backend.settings, backend.database, backend.memory)
 
     async def admit(self, headers: Headers) -> Caller:
@@ -70,6 +76,25 @@ class Access:
         return Caller(
             *self._client(key.tenant, key.digest), key, user, tuple(groups or ()), is_admin
         )
+
+    @contextmanager
+    def open_request(self, caller: Caller) -> Iterator[None]:
+        """Each takes some memory however small it is, and a stream stays open for days."""
+        user = (caller.tenant.name, caller.user)
+        is_limited = caller.key is not None and caller.key.role == "user"
+        if is_limited and self._open[user] >= OPEN_REQUESTS:
+            raise HTTPException(
+                HTTPStatus.TOO_MANY_REQUESTS,
+                f"This user has {OPEN_REQUESTS} requests open. Close some, or use a service key.",
+                {"retry-after": "1"},
+            )
+        self._open[user] += 1
+        try:
+            yield
+        finally:
+            self._open[user] -= 1
+            if not self._open[user]:
+                del self._open[user]
 
     def local_caller(self, headers: Headers, user: str | None, groups: list[str] | None) -> Caller:
         """A web page can reach loopback, but cannot hide its origin or the name that it used."""

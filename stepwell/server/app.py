@@ -51,7 +51,7 @@ def create_app(backend: Backend, *, is_on_loopback: bool) -> FastAPI:
     app.state.revocations = revocations = Revocations(backend)
     for router in _ROUTERS:
         app.include_router(router)
-    app.add_middleware(Gate, access, revocations, settings.max_body_bytes)
+    app.add_middleware(Gate, access, revocations, settings)
     app.add_middleware(
         CORSMiddleware,
         allow_origins=settings.cors_origins,

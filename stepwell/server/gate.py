@@ -1,5 +1,8 @@
 """What every request passes before any route sees it, or any of its body is read."""
 
+import asyncio
+from contextlib import ExitStack
+from functools import partial
 from http import HTTPStatus
 
 import structlog
@@ -7,8 +10,13 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stepwell.core.errors import StepwellError
+from stepwell.config.server import ServerSettings
+from stepwell.core import budget
+from stepwell.core.budget import OverBudgetError
+from stepwell.core.errors import StepwellError, UnavailableError
 from stepwell.server.access import Access
+from stepwell.server.caller import Caller
+from stepwell.server.memory_budget import MemoryBudget
 from stepwell.server.refusals import refusal
 from stepwell.server.revocation import Revocations
 
@@ -21,53 +29,68 @@ CONSOLE = "/console"
 """It admits its own callers, who have a cookie in place of a header."""
 
 _ANSWER_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+_BODYS_PART = 0.45
+_BYTES_A_WRITE = 64 * 1024
 
 
 class Gate:
     def __init__(
-        self, app: ASGIApp, access: Access, revocations: Revocations, max_body_bytes: int
+        self, app: ASGIApp, access: Access, revocations: Revocations, settings: ServerSettings
     ) -> None:
         self._app, self._access, self._revocations = app, access, revocations
-        self._max_body_bytes = max_body_bytes
+        self._max_body_bytes = settings.max_body_bytes
+        self._memory = MemoryBudget(settings.request_memory_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        has_begun = False
-
-        async def answer(message: Message) -> None:
-            nonlocal has_begun
-            if message["type"] == "http.response.start":
-                has_begun = True
-                for name, value in _ANSWER_HEADERS.items():
-                    MutableHeaders(scope=message).setdefault(name, value)
-            await send(message)
-
+        answer = _Answer(scope, send)
         try:
-            async with self._revocations.until_revoked(scope):
+            async with (
+                self._revocations.until_revoked(scope),
+                self._memory.share(partial(_user_of, scope)),
+            ):
                 await self._pass(scope, receive, answer)
         except Exception as error:
             if not isinstance(error, StepwellError | HTTPException):
                 log.exception("request failed", method=scope["method"], path=scope["path"])
             # A stream is left without its end, which tells the client to connect again.
-            if not has_begun:
+            if not answer.has_begun:
                 await refusal(error)(scope, receive, answer)
 
     async def _pass(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, path = Headers(scope=scope), scope["path"]
-        if not (path in PROBES or path == CONSOLE or path.startswith(f"{CONSOLE}/")):
-            scope.setdefault("state", {})["caller"] = await self._access.admit(headers)
-        self._check_size(int(headers.get("content-length", 0)))
-        received = 0
+        with ExitStack() as stack:
+            state = scope.setdefault("state", {})
+            state["until_answered"] = stack
+            if not (path in PROBES or path == CONSOLE or path.startswith(f"{CONSOLE}/")):
+                state["caller"] = await self._access.admit(headers)
+                stack.enter_context(self._access.open_request(state["caller"]))
+            self._check_size(int(headers.get("content-length", 0)))
+            await self._app(scope, partial(self._receive_whole, receive), send)
 
-        async def receive_within_limit() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            self._check_size(received)
-            return message
+    async def _receive_whole(self, receive: Receive) -> Message:
+        """The body in one piece, once there is room for it and for the values that it holds."""
+        body = bytearray()
+        try:
+            while (message := await receive())["type"] == "http.request":
+                body += message.get("body", b"")
+                self._check_size(len(body))
+                await budget.charge(len(message.get("body", b"")))
+                if not message.get("more_body"):
+                    await self._charge_for_parsing(whole := bytes(body))
+                    return {"type": "http.request", "body": whole}
+        except OverBudgetError as error:
+            raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
+        except UnavailableError as error:  # FastAPI would take any other kind for a bad body.
+            raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None
+        return message
 
-        await self._app(scope, receive_within_limit, send)
+    async def _charge_for_parsing(self, body: bytes) -> None:
+        """With room to spare for the answer, which often gives the same values back."""
+        if (weight := budget.weight(body)) > self._memory.most * _BODYS_PART:
+            raise self._memory.refusal()
+        await budget.charge(weight)
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body_bytes:
@@ -76,3 +99,44 @@ class Gate:
                 f"The body is over {self._max_body_bytes:,} bytes. Send less, or raise "
                 "STEPWELL_MAX_BODY_BYTES.",
             )
+
+
+class _Answer:
+    """Sends one request's answer."""
+
+    def __init__(self, scope: Scope, send: Send) -> None:
+        self.has_begun = False
+        self._scope, self._send = scope, send
+
+    async def __call__(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            return await self._begin(message)
+        body, has_more = message.get("body", b""), message.get("more_body", False)
+        if not has_more:
+            await budget.release(len(body))
+        # Uvicorn would take it all at once, and hold it uncounted for a client that reads nothing.
+        for at in range(0, len(body) or 1, _BYTES_A_WRITE):
+            end = at + _BYTES_A_WRITE
+            piece = {"body": bytes(body[at:end]), "more_body": has_more or end < len(body)}
+            await self._send({"type": "http.response.body", **piece})
+            if end < len(body):
+                await asyncio.sleep(0)  # So that a connection which has broken is noticed.
+        return None
+
+    async def _begin(self, message: Message) -> None:
+        if message["status"] < HTTPStatus.MULTIPLE_CHOICES and (caller := _caller_of(self._scope)):
+            await caller.check_opened()
+        self.has_begun = True
+        for name, value in _ANSWER_HEADERS.items():
+            MutableHeaders(scope=message).setdefault(name, value)
+        await self._send(message)
+
+
+def _caller_of(scope: Scope) -> Caller | None:
+    caller: Caller | None = scope.get("state", {}).get("caller")
+    return caller
+
+
+def _user_of(scope: Scope) -> tuple[str, str | None] | None:
+    caller = _caller_of(scope)
+    return (caller.tenant.name, caller.user) if caller else None

@@ -17,6 +17,7 @@ from mcp.server.lowlevel.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
+from stepwell.core import budget
 from stepwell.core.errors import InvalidInputError, StepwellError, WaitTimeoutError
 from stepwell.runtime.records import Run
 from stepwell.server.api.skills import LiveSkill, live_skills
@@ -52,10 +53,12 @@ async def _call_tool(context: _Context, call: types.CallToolRequestParams) -> ty
     try:
         run = await _run_for(caller, call.name, call.arguments or {})
         with suppress(WaitTimeoutError):
-            await caller.app.runs.wait(run.id, WAIT_SECONDS)
+            async with budget.refunded():
+                await caller.app.runs.wait(run.id, WAIT_SECONDS)
         run = await caller.app.runs.get(run.id)
         await caller.open(run.thread, run.created_at)
-        return _as_result(run)
+        await budget.charge(budget.held())  # The result has the output twice.
+        return await budget.compute(_as_result, run)
     except Exception as error:  # The library would show the caller any error's own words.
         if not isinstance(error, StepwellError):
             log.exception("tool call failed", tool=call.name)

@@ -178,3 +178,12 @@ async def test_held_run_is_shown_with_the_command_that_releases_it(own_stack):
     shown = (await stack.cli("runs", "show", run.id)).stdout
     assert f"stepwell runs retry {run.id}" in shown
     assert "runs resume" not in shown
+
+
+async def test_table_of_runs_reads_no_outputs(stack):
+    run = await stack.run("def work(state): return {'result': 'x' * 10_000}")
+    outputs = stack.app._tenant.keys.key("thread", run.thread, "payloads")
+    await stack.backend.database.execute("DEL", outputs)
+
+    assert run.id in (await stack.cli("runs", "list")).stdout
+    assert (await stack.cli("runs", "list", "--json")).code != 0

@@ -171,3 +171,10 @@ async def test_a_sync_graph_uses_it_as_its_runtime_store(store):
     for step in (1, 2):
         await asyncio.to_thread(count.invoke, step)
     assert (await store.aget(("counts",), "n")).value == {"n": 3}
+
+
+async def test_search_gives_all_its_items_though_they_take_several_replies(store):
+    for number in range(5):
+        await store.aput(("large",), str(number), {"text": "x" * 3_000_000}, index=False)
+    found = await store.asearch(("large",), limit=4, offset=1)
+    assert [item.key for item in found] == ["1", "2", "3", "4"]

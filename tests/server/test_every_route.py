@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 
-from tests.support.console import Visitor
-from tests.support.routes import routes_of
+from tests.support.routes import client_with_session, routes_of, send
 from tests.support.server import serving, start_server
 
 SECRET = "heliotrope"
@@ -16,15 +15,6 @@ ASKS = """
 def confirm(state):
     return {"result": ask(f"Keep {state.get('given')}?")}
 """
-
-
-async def send(http, request):
-    """The status and the text. A stream that only follows may never end, and is not read."""
-    async with http.stream(**request) as reply:
-        follows = request["method"] == "GET" and "event-stream" in reply.headers.get(
-            "content-type", ""
-        )
-        return reply.status_code, "" if follows else (await reply.aread()).decode()
 
 
 async def test_no_route_answers_without_a_valid_key(served):
@@ -108,14 +98,6 @@ def requests_for(route, values):
     if route.body and route.body.get("assistant_id"):
         requests += route.requests(values | {"assistant_id": values["skill"]})
     return requests
-
-
-async def client_with_session(served, **holder):
-    key = await served.key(**holder)
-    visitor = Visitor(await served.client({"x-api-key": key}))
-    await visitor.sign_in(key)
-    visitor.http.headers.update(visitor.origin)
-    return visitor.http, await visitor.token()
 
 
 async def what_is_stored(stack):

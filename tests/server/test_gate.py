@@ -1,5 +1,7 @@
 import pytest
+from pydantic import ValidationError
 
+from stepwell.server.langgraph.run_options import RunRequest
 from tests.support.server import serving, start_server
 
 JSON = {"content-type": "application/json"}
@@ -105,3 +107,12 @@ async def test_service_names_any_user_and_groups_in_headers(served):
 async def test_headers_never_widen_what_a_key_reaches(served, holder, headers, status):
     http = await served.http(**holder)
     assert (await http.get("/v1/questions", headers=headers)).status_code == status
+
+
+@pytest.mark.parametrize(
+    "fields", [{"stream_mode": [0] * 1000}, dict.fromkeys(map(str, range(1000)))]
+)
+def test_body_with_a_fault_in_each_item_is_refused_without_an_error_for_each(fields):
+    with pytest.raises(ValidationError) as raised:
+        RunRequest.model_validate({"assistant_id": "any"} | fields)
+    assert raised.value.error_count() <= 100

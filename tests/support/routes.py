@@ -6,6 +6,7 @@ from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import iter_route_contexts
 
 from stepwell.server.app import create_app
+from tests.support.console import Visitor
 
 
 class Route(NamedTuple):
@@ -42,6 +43,23 @@ def routes_of(backend):
         for route in iter_route_contexts(app.routes)
         for method in sorted(route.methods - {"HEAD"})
     ]
+
+
+async def send(http, request):
+    """The status and the text. A stream that only follows may never end, and is not read."""
+    async with http.stream(**request) as reply:
+        follows = request["method"] == "GET" and "event-stream" in reply.headers.get(
+            "content-type", ""
+        )
+        return reply.status_code, "" if follows else (await reply.aread()).decode()
+
+
+async def client_with_session(served, **holder):
+    key = await served.key(**holder)
+    visitor = Visitor(await served.client({"x-api-key": key}))
+    await visitor.sign_in(key)
+    visitor.http.headers.update(visitor.origin)
+    return visitor.http, await visitor.token()
 
 
 def _query(route):

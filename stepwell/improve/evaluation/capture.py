@@ -53,7 +53,7 @@ async def capture(tenant: Tenant, run: Run) -> tuple[Case, list[str]]:
             f"The run kept no result of {', '.join(lacking)}. Write it under `effects`, or add  "
             "record_effects = true  to skill.toml and run again."
         )
-    if await anext(reading.find(tenant, {"thread": run.thread}, run.id), None):
+    if await anext(reading.find(tenant, {"thread": run.thread}, run.id, with_output=False), None):
         doubts.append("The run went on from earlier ones on its thread. A case starts without any.")
     return case, doubts
 

@@ -12,7 +12,7 @@ from stepwell.memory.index.filters import Equals, Filter, HasId, Missing, Range,
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema, point_id
 from stepwell.memory.store.matching import matches
-from stepwell.memory.store.messages import Found, Get, InSpace, Put, Search
+from stepwell.memory.store.messages import PAGE_CHARACTERS, Found, Get, InSpace, Put, Search
 from stepwell.memory.store.values import decode
 
 ITEMS = Schema(
@@ -26,6 +26,8 @@ ITEMS = Schema(
         "era": "integer",
     },
 )
+
+_READ_AT_ONCE = 16
 
 
 class Items:
@@ -83,7 +85,7 @@ class Items:
             scores = await self._points.scores(request.query, among, depth=end)
             cosines = {id: each.cosine for id, each in scores.items()}
         order = sorted(created, key=lambda id: (-cosines.get(id, -2), created[id]))
-        points = await self._points.get(order[request.offset : end])
+        points = await self._page_of(order[request.offset : end])
         if request.refresh:
             await self._refresh(points)
         return [_found(point, cosines.get(point.id)) for point in points]
@@ -95,6 +97,16 @@ class Items:
     async def sweep(self) -> None:
         """Delete what has expired, which reads already pass over."""
         await self._points.delete(all_of(Range("expires", lte=time.time())))
+
+    async def _page_of(self, ids: list[str]) -> list[Point]:
+        points: list[Point] = []
+        size = 0
+        for at in range(0, len(ids), _READ_AT_ONCE):
+            for point in await self._points.get(ids[at : at + _READ_AT_ONCE]):
+                points.append(point)
+                if (size := size + len(point.payload["value"])) >= PAGE_CHARACTERS:
+                    return points
+        return points
 
     async def _refresh(self, points: Sequence[Point]) -> None:
         for ttl in {point.payload["ttl"] for point in points if "ttl" in point.payload}:

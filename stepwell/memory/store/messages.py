@@ -8,6 +8,9 @@ from stepwell.memory.wire import Message, Name
 
 MAX_VALUE_CHARACTERS = 4 * 2**20
 
+PAGE_CHARACTERS = 2 * MAX_VALUE_CHARACTERS
+"""A search's reply ends with the item that brings its values to this. The client asks again."""
+
 Key = Annotated[str, Field(max_length=4096)]
 Namespace = Annotated[tuple[Name, ...], Field(max_length=32)]
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
+from stepwell.core import budget
 from stepwell.core.json_text import to_json
 from stepwell.runtime.checkpoints.pieces import HOLE, Piece, concatenate, seal, unseal_one
 from stepwell.runtime.encryption import Cipher
@@ -120,11 +121,15 @@ class Parts:
         self.sealed = dict(zip(reply[::2], reply[1::2], strict=True))
         self._opened: dict[bytes, Piece] = {}
 
-    def join(self, piece: Piece) -> bytes:
-        """The text that `piece` stands for."""
+    async def join(self, piece: Piece) -> bytes:
+        """The text that `piece` stands for, once the request has been charged for parsing it."""
         stretches: list[bytes] = []
         self._fill(piece, stretches)
-        return b"".join(stretches)
+        size = sum(map(len, stretches))  # Parts that repeat can make it far more than was read.
+        await budget.charge(size)
+        text = b"".join(stretches)
+        await budget.charge_json(text, paid=size)
+        return text
 
     def _fill(self, piece: Piece, stretches: list[bytes]) -> None:
         if not piece.children:

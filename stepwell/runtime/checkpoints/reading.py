@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
 
+from stepwell.core import budget
 from stepwell.core.errors import SkillError
 from stepwell.core.json_text import from_json
 from stepwell.runtime.checkpoints import transcripts
@@ -19,10 +20,12 @@ async def get(thread: Thread, place: Place) -> CheckpointTuple | None:
     if (found := await thread.read(*place)) is None:
         return None
     record, parts = found
-    entries = {name: from_json(parts.join(record.values[name])) for name in record.transcripts}
+    entries = {
+        name: from_json(await parts.join(record.values[name])) for name in record.transcripts
+    }
     versions = dict(record.checkpoint["channel_versions"])
     thread.seen.tips[place.namespace] = Tip(record.place.id, versions, record.values, entries)
-    return _restore(thread, record, parts)
+    return await _restore(thread, record, parts)
 
 
 async def search(
@@ -31,12 +34,12 @@ async def search(
     """Newest first. `limit` only keeps pages small: it is for the caller to stop."""
     if not filter:
         async for record, parts in thread.records(bounds, with_parts=True, limit=limit):
-            yield _restore(thread, record, parts)
+            yield await _restore(thread, record, parts)
         return
     async for record, _ in thread.records(bounds):
         matches = all(record.metadata.get(key) == value for key, value in filter.items())
         if matches and (found := await thread.read(*record.place)):
-            yield _restore(thread, *found)
+            yield await _restore(thread, *found)
 
 
 async def delta_history(
@@ -60,34 +63,35 @@ async def delta_history(
     )
     history = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
     for task, channel, value in reversed(writes):
-        history[channel]["writes"].append((task, channel, _decode(thread, parts, channel, value)))
+        decoded = (task, channel, await _decode(thread, parts, channel, value))
+        history[channel]["writes"].append(decoded)
     for channel, record in seeds.items():
-        history[channel]["seed"] = _value(thread, record, parts, channel)
+        history[channel]["seed"] = await _value(thread, record, parts, channel)
     return history
 
 
-def _restore(thread: Thread, record: Record, parts: Parts) -> CheckpointTuple:
-    values = {channel: _value(thread, record, parts, channel) for channel in record.values}
+async def _restore(thread: Thread, record: Record, parts: Parts) -> CheckpointTuple:
+    values = {channel: await _value(thread, record, parts, channel) for channel in record.values}
     return CheckpointTuple(
         config_of(thread.id, record.place),
         cast(Checkpoint, {**record.checkpoint, "channel_values": values}),
         record.metadata,
         config_of(thread.id, record.parent_place) if record.parent_place else None,
         [
-            (task, channel, _decode(thread, parts, channel, value))
+            (task, channel, await _decode(thread, parts, channel, value))
             for task, channel, value in record.writes()
         ],
     )
 
 
-def _value(thread: Thread, record: Record, parts: Parts, channel: str) -> Any:
+async def _value(thread: Thread, record: Record, parts: Parts, channel: str) -> Any:
     if channel in record.transcripts:
         return transcripts.pointer(record, channel)
-    return _decode(thread, parts, channel, record.values[channel])
+    return await _decode(thread, parts, channel, record.values[channel])
 
 
-def _decode(thread: Thread, parts: Parts, channel: str, piece: Piece) -> Any:
+async def _decode(thread: Thread, parts: Parts, channel: str, piece: Piece) -> Any:
     try:
-        return thread.serializer.decode(parts.join(piece))
+        return await budget.compute(thread.serializer.decode, await parts.join(piece))
     except SkillError as error:
         raise SkillError(f"State key '{channel}': {error}") from error.__cause__

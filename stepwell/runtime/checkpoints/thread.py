@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
 
+from stepwell.core import budget
 from stepwell.core.database import Argument
 from stepwell.core.errors import ConflictError
 from stepwell.core.keys import encode
@@ -20,6 +21,7 @@ from stepwell.runtime.fence import Fence
 
 _FIRST_PAGE = 16
 _LARGEST_PAGE = 256
+_MEMORY_A_STORED_BYTE = 4
 
 
 class Bounds(NamedTuple):
@@ -74,7 +76,7 @@ class Thread:
         """The checkpoint with this id, or else the namespace's latest."""
         which = (*Bounds.of(namespace, id), 1) if id else (encode(namespace),)
         rows, found = await self._call(scripts.READ, "parts", *which)
-        return (Record.unpack(self.serializer, *rows[0]), self._parts(found)) if rows else None
+        return (await self._record(rows[0]), self._parts(found)) if rows else None
 
     async def records(
         self, bounds: Bounds, *, with_parts: bool = False, limit: int | None = None
@@ -86,7 +88,7 @@ class Thread:
             rows, found = await self._call(scripts.READ, "parts" * with_parts, *bounds, size)
             parts = self._parts(found)
             for row in rows:
-                yield Record.unpack(self.serializer, *row), parts
+                yield await self._record(row), parts
             if len(rows) < size:
                 return
             bounds = bounds._replace(upper=f"({rows[-1][0].decode()}")
@@ -101,7 +103,7 @@ class Thread:
                 bounds = Bounds(f"[{place}", Bounds.of(place.namespace).lower)
                 size = min(4 * len(page) or _FIRST_PAGE, _LARGEST_PAGE)
                 rows, _ = await self._call(scripts.READ, "", *bounds, size)
-                records = (Record.unpack(self.serializer, *row) for row in rows)
+                records = [await self._record(row) for row in rows]
                 page = {record.place: record for record in records}
             if place not in page:
                 return
@@ -160,6 +162,12 @@ class Thread:
 
     async def delete(self) -> None:
         await self._call(scripts.DELETE, *self.fence)
+
+    async def _record(self, row: list[Any]) -> Record:
+        """Its metadata has whatever a request put in its config."""
+        member, data, batches = row
+        await budget.charge(_MEMORY_A_STORED_BYTE * (len(data) + sum(map(len, batches))))
+        return Record.unpack(self.serializer, member, data, batches)
 
     def _call(self, script: Script, *arguments: Argument) -> Awaitable[Any]:
         return self.call(script, encode(self.id), *arguments)

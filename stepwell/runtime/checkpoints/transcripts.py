@@ -57,7 +57,7 @@ async def _stored(thread: Thread, place: Place, channel: str) -> list[Any]:
     if found is None or channel not in found[0].transcripts:
         return []
     record, parts = found
-    return list(from_json(parts.join(record.values[channel])))
+    return list(from_json(await parts.join(record.values[channel])))
 
 
 def _first(count: int, entries: list[Any], thread: Thread) -> list[Any]:

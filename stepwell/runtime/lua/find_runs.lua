@@ -2,6 +2,9 @@
 --include lib/run.lua
 -- One page of the smallest index that fits, newest first, keeping the runs that match.
 local wanted, before, page = cjson.decode(ARGV[1]), ARGV[2], tonumber(ARGV[3])
+local with_output = ARGV[4] == '1'
+-- A page ends early once its outputs and questions come to this.
+local MOST_BYTES = 100000
 
 local index = base .. 'runs'
 for _, candidate in pairs({
@@ -16,11 +19,18 @@ for _, candidate in pairs({
 end
 
 local ids = redis.call('ZREVRANGEBYSCORE', index, before, '-inf', 'LIMIT', 0, page)
-local found = {}
+local found, bytes = {}, 0
 for _, id in ipairs(ids) do
   local run = load(id)
   local matches = run ~= nil
   for name, value in pairs(wanted) do matches = matches and run[name] == value end
-  if matches then table.insert(found, snapshot(run)) end
+  if matches then
+    local view = snapshot(run)
+    view[3] = with_output and view[3]
+    table.insert(found, view)
+    bytes = bytes + #(view[3] or '')
+    for _, question in ipairs(view[5]) do bytes = bytes + #question end
+    if bytes > MOST_BYTES then return reply('ok', {found, run.order}) end
+  end
 end
 return reply('ok', {found, #ids == page and redis.call('ZSCORE', index, ids[page])})

@@ -14,6 +14,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import END
 from langgraph.types import Command, StateUpdate
 
+from stepwell.core import budget
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.plain import fingerprint
 from stepwell.runtime import reading
@@ -46,9 +47,15 @@ async def update(
         thread, version = turn.thread, turn.thread.version or version
         async with viewing(tenant, thread.id, version, thread.last_run, turn.fence) as root:
             await _roll_back(tenant, root)
-            # As late as can be, so that an update which the state refuses changes nothing.
-            saver = root.checkpointer
-            saver.before_put = saver.before_writes = lambda *_: turn.announce(version)
+            before = budget.held()
+
+            async def before_write(*_: str) -> None:
+                # As late as can be, so that an update which the state refuses changes nothing.
+                await turn.announce(version)
+                if len(supersteps) > 1:  # Each reads the state anew, and lets the last one's go.
+                    await budget.release(before)
+
+            root.checkpointer.before_put = root.checkpointer.before_writes = before_write
             return await _Edit(tenant, turn, root.inside(namespace)).apply(supersteps, checkpoint)
 
 
@@ -112,8 +119,10 @@ class _Edit:
     async def _unfinished_run(self) -> Run | None:
         """The one that waits, or that failed and can be retried."""
         thread = self._turn.thread
-        run = thread.last_run and (await reading.read(self._tenant, thread.last_run)).run
-        if not run or run.status in ("succeeded", "cancelled"):
+        if thread.last_run is None:
+            return None
+        run = (await reading.read(self._tenant, thread.last_run, with_output=False)).run
+        if run.status in ("succeeded", "cancelled"):
             return None
         return None if run.status == "failed" and thread.status == "idle" else run
 

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateSnapshot
 
+from stepwell.core import budget
 from stepwell.core.errors import NotFoundError, SkillError
 from stepwell.core.loops import LoopThread, run_on
 from stepwell.graphs.compiling import CompiledGraph
@@ -92,14 +93,15 @@ async def viewing(
     if run is None or loaded.skill.factory is None:
         yield View.of(tenant, loaded, thread, fence)
         return
-    request = await reading.read_request(tenant, (await reading.read(tenant, run)).run)
+    stored = await reading.read(tenant, run, with_output=False)
+    request = await reading.read_request(tenant, stored.run)
     async with loaded.configured(loaded.request(request)) as program:
         yield View.of(tenant, program, thread, fence)
 
 
 async def aside(work: Coroutine[Any, Any, T]) -> T:
     """Decoding state takes time and runs a skill's code, which must not hold up other requests."""
-    return await run_on(_thread().loop, work)
+    return await run_on((budget.heavy_thread() if budget.is_heavy() else _thread()).loop, work)
 
 
 def checkpoint_id(state: StateSnapshot) -> str:

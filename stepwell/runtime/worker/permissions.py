@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from stepwell.core.errors import GrantError
 from stepwell.runtime import readers
 from stepwell.runtime.api_keys import KeyTable
-from stepwell.runtime.records import moment
 from stepwell.runtime.worker.claim import Claim
 
 
@@ -27,8 +26,7 @@ class Permissions:
                     "run began. If it should go ahead, retry it."
                 )
             if key.role != "admin":
-                submitted = moment(claim.fields["created"])
-                await readers.check(claim.tenant, claim.thread, groups, submitted)
+                await readers.check(claim.tenant, claim.thread, groups)
         except GrantError:
             if not await self._has_begun():
                 raise

@@ -4,10 +4,12 @@ from typing import Annotated, Any
 
 from fastapi import Query
 
+from stepwell.core import budget
 from stepwell.runtime import reading
 from stepwell.runtime.records import Question, Run
 from stepwell.runtime.trace import Trace
 from stepwell.server.caller import Asking
+from stepwell.server.json_list import Add, JsonList
 from stepwell.server.routing import Body, api_router
 from stepwell.skills.names import canonical
 
@@ -26,32 +28,45 @@ class Answer(Body):
     answer: Any
 
 
-@router.get("/questions")
+@router.get("/questions", response_model=list[OpenQuestion])
 async def list_questions(
     caller: Asking,
     skill: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1000, description="Counts runs.")] = 100,
     before: Annotated[str | None, Query(description="The last `run` of the page before.")] = None,
-) -> list[OpenQuestion]:
+) -> JsonList:
     """What runs need a person to answer, the newest run first."""
     if before is not None:
-        await caller.run(before)
+        await caller.owned_run(before)
     wanted = {
         "status": "waiting",
         "waiting_on": "person",
         "skill": skill and (canonical(skill) or skill),
         "user": None if caller.is_admin else caller.user,
     }
-    found: list[OpenQuestion] = []
-    async for run in reading.find(caller.tenant, wanted, before, needed=limit):
-        if caller.owns(run.user):
-            # A descendant's questions are listed under the descendant.
-            own = (question for question in run.questions if question.run == run.id)
-            about = {"skill": run.skill, "user": run.user, "thread": run.thread}
-            found += (OpenQuestion(**dict(question), **about) for question in own)
-            if not (limit := limit - 1):
-                break
-    return found
+    runs = reading.find(caller.tenant, wanted, before, needed=limit)
+
+    async def of_next_run() -> bytes:
+        nonlocal limit
+        if (run := await anext(runs, None)) is None:
+            limit = 0
+        elif caller.owns(run.user) and await caller.may_read(run.thread, run.created_at):
+            limit -= 1
+            return await budget.compute(_own_questions, run)
+        return b""
+
+    async def fill(add: Add) -> None:
+        while limit:
+            await add(of_next_run())
+
+    return JsonList(fill)
+
+
+def _own_questions(run: Run) -> bytes:
+    """With commas between them. A descendant's are listed under the descendant."""
+    about = {"skill": run.skill, "user": run.user, "thread": run.thread}
+    own = (OpenQuestion(**dict(each), **about) for each in run.questions if each.run == run.id)
+    return ",".join(question.model_dump_json() for question in own).encode()
 
 
 @router.post("/runs/{run_id}/answers")

@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Request
 from starlette.exceptions import HTTPException
 
+from stepwell.core import budget
 from stepwell.core.errors import GrantError, InvalidInputError
 from stepwell.server.access import Access
 from stepwell.server.caller import Caller
@@ -24,6 +25,7 @@ async def admit(request: Request) -> None:
         location = url("sign-in", next=wanted if request.method == "GET" else None)
         raise HTTPException(HTTPStatus.SEE_OTHER, "Sign in first.", {"location": location})
     request.state.caller = caller
+    request.state.until_answered.enter_context(request.app.state.access.open_request(caller))
     if request.method != "GET":
         await own_form(request)
 
@@ -50,6 +52,7 @@ async def own_form(request: Request) -> dict[str, str]:
                 "Nothing was done, since the form is from an earlier session or from another site. "
                 "Go back, reload the page and send it again. The console needs its cookie."
             )
+        await budget.charge(budget.weight_of_values("".join(form.values()).encode()))
         request.state.form = form
     return dict(request.state.form)
 

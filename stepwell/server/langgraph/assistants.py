@@ -8,12 +8,22 @@ from typing import Any, Literal
 from pydantic import Field
 
 from stepwell.config import limits
+from stepwell.core import budget
 from stepwell.core.errors import ConflictError, GrantError, NotFoundError
-from stepwell.runtime import presets, schedules, thread_search
-from stepwell.runtime.metadata import contains
+from stepwell.runtime import presets, thread_search
+from stepwell.runtime.metadata import matches
 from stepwell.runtime.presets import Choices, Preset
 from stepwell.server.caller import Asking, Caller
-from stepwell.server.langgraph.listing import Json, Page, Shown, SortedPage, sorted_page
+from stepwell.server.json_list import Add, JsonList
+from stepwell.server.langgraph.listing import (
+    MOST_SELECTED,
+    Json,
+    Page,
+    Shown,
+    SortedPage,
+    encoded,
+    sorted_page,
+)
 from stepwell.server.langgraph.resolving import (
     UUID,
     default_assistant,
@@ -21,7 +31,7 @@ from stepwell.server.langgraph.resolving import (
     resolve_assistant,
     skill_known_as,
 )
-from stepwell.server.langgraph.threads import remove_threads
+from stepwell.server.langgraph.threads import remove_crons, remove_threads
 from stepwell.server.routing import Body, api_router
 from stepwell.skills.names import canonical
 
@@ -62,7 +72,7 @@ class AssistantFilter(Body):
 
 class AssistantSearch(AssistantFilter, SortedPage):
     sort_by: _SortBy | None = None
-    select: list[_Field] | None = None
+    select: list[_Field] | None = Field(None, max_length=MOST_SELECTED)
 
 
 class VersionSearch(Page):
@@ -89,15 +99,20 @@ async def create_assistant(caller: Asking, body: NewAssistant) -> Json:
 
 
 @router.post("/search")
-async def search_assistants(caller: Asking, body: AssistantSearch) -> Json:
-    found = sorted(await _matching(caller, body), key=lambda preset: preset.id)
-    shown = (_shown(caller, preset) for preset in found)
-    return sorted_page(shown, body, body.sort_by or "created_at", body.select)
+async def search_assistants(caller: Asking, body: AssistantSearch) -> JsonList:
+    defaults = {preset.id: preset for preset in await default_assistants(caller)}
+
+    async def show(assistant_id: str) -> Shown | None:
+        preset = defaults.get(assistant_id) or await _usable(caller, assistant_id)
+        return _shown(caller, preset) if preset else None
+
+    found = await _sort_keys(caller, body, body.sort_by or "created_at")
+    return sorted_page(dict(sorted(found.items())), body, show, body.select)
 
 
 @router.post("/count")
 async def count_assistants(caller: Asking, body: AssistantFilter) -> int:
-    return len(await _matching(caller, body))
+    return len(await _sort_keys(caller, body, "created_at"))
 
 
 @router.get("/{assistant_id}")
@@ -122,41 +137,65 @@ async def choose_version(caller: Asking, assistant_id: str, body: VersionChoice)
 
 
 @router.post("/{assistant_id}/versions")
-async def list_versions(caller: Asking, assistant_id: str, body: VersionSearch) -> Json:
+async def list_versions(caller: Asking, assistant_id: str, body: VersionSearch) -> JsonList:
     """Newest first."""
-    preset = await resolve_assistant(caller, assistant_id)
-    found = []
-    async for version in presets.versions(caller.tenant, preset):
-        if contains(version.metadata, body.metadata or {}):
-            found.append(_shown(caller, version))
-        if len(found) == body.offset + body.limit:
-            break
-    return Json(found[body.offset :])
+    preset, found = await resolve_assistant(caller, assistant_id), 0
+
+    async def item(number: int) -> bytes:
+        nonlocal found
+        version = await presets.version(caller.tenant, preset, number)
+        if not (version and await matches(version.metadata, body.metadata)):
+            return b""
+        found += 1
+        return encoded(_shown(caller, version)) if found > body.offset else b""
+
+    async def fill(add: Add) -> None:
+        for number in range(preset.newest, 0, -1):
+            if found < body.offset + body.limit:
+                await add(item(number))
+
+    return JsonList(fill)
 
 
 @router.delete("/{assistant_id}", status_code=HTTPStatus.NO_CONTENT)
 async def delete_assistant(caller: Asking, assistant_id: str, delete_threads: bool = False) -> None:
     """Its crons go with it. Of threads and crons, only the caller's own are deleted."""
     preset = await _changeable(caller, assistant_id)
-    for schedule in await schedules.find(caller.tenant, caller.owns):
-        if schedule.submission.assistant == preset.id:
-            await schedules.delete(caller.tenant, schedule.id)
+    await remove_crons(caller, caller.owns, lambda submission: submission.assistant == preset.id)
     if delete_threads:
         wanted = thread_search.Wanted(caller.user, caller.is_admin, {"assistant_id": preset.id})
-        await remove_threads(caller, [t async for t in thread_search.find(caller.tenant, wanted)])
+        found = thread_search.find(caller.tenant, wanted)
+        await remove_threads(caller, {thread.id: thread.user async for thread in found})
     await presets.delete(caller.tenant, preset)
 
 
-async def _matching(caller: Caller, wanted: AssistantFilter) -> list[Preset]:
-    users = None if caller.is_admin else [None, caller.user]
-    stored = [preset async for preset in presets.find(caller.tenant, users)]
-    return [
-        preset
-        for preset in await default_assistants(caller) + stored
-        if contains(preset.metadata, wanted.metadata or {})
-        and (wanted.graph_id is None or preset.skill == canonical(wanted.graph_id))
-        and (wanted.name or "").casefold() in preset.name.casefold()
-    ]
+async def _sort_keys(caller: Caller, wanted: AssistantFilter, by: str) -> dict[str, Any]:
+    """Of the assistants that match, by id. Each may be a megabyte, so no more of it is kept."""
+    found = {}
+
+    async def note(preset: Preset | None) -> None:
+        if (
+            preset
+            and (wanted.graph_id is None or preset.skill == canonical(wanted.graph_id))
+            and (wanted.name or "").casefold() in preset.name.casefold()
+            and await matches(preset.metadata, wanted.metadata)
+        ):
+            found[preset.id] = _shown(caller, preset)[by]
+
+    for default in await default_assistants(caller):
+        await note(default)
+    for stored in await presets.ids(
+        caller.tenant, None if caller.is_admin else [None, caller.user]
+    ):
+        async with budget.refunded():
+            await note(await _usable(caller, stored))
+    return found
+
+
+async def _usable(caller: Caller, assistant_id: str) -> Preset | None:
+    """It may have been deleted since it was listed, and its id taken by someone else."""
+    preset = await presets.read(caller.tenant, assistant_id)
+    return preset if preset and (preset.user is None or caller.owns(preset.user)) else None
 
 
 async def _changeable(caller: Caller, assistant_id: str) -> Preset:

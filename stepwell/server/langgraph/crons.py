@@ -3,18 +3,23 @@
 import uuid
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from http import HTTPStatus
 from typing import Any, Literal
 
+from pydantic import Field
+
+from stepwell.core import budget
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.runtime import presets, schedules
-from stepwell.runtime.metadata import checked_metadata, contains
+from stepwell.runtime.metadata import checked_metadata, matches
 from stepwell.runtime.records import moment
 from stepwell.runtime.schedules import Definition
 from stepwell.runtime.submission import Submission
 from stepwell.runtime.timetables import Timetable
 from stepwell.server.caller import Asking, Caller
-from stepwell.server.langgraph.listing import Json, Shown, SortedPage, sorted_page
+from stepwell.server.json_list import JsonList
+from stepwell.server.langgraph.listing import MOST_SELECTED, Json, Shown, SortedPage, sorted_page
 from stepwell.server.langgraph.resolving import resolve_assistant
 from stepwell.server.langgraph.run_options import RunOptions
 from stepwell.server.refusals import unsupported
@@ -70,7 +75,7 @@ class CronFilter(Body):
 
 class CronSearch(CronFilter, SortedPage):
     sort_by: _SortBy | None = None
-    select: list[_Field] | None = None
+    select: list[_Field] | None = Field(None, max_length=MOST_SELECTED)
 
 
 @router.post("/runs/crons")
@@ -85,14 +90,14 @@ async def create_thread_cron(caller: Asking, thread_id: str, body: NewCron) -> J
 
 
 @router.post("/runs/crons/search")
-async def search_crons(caller: Asking, body: CronSearch) -> Json:
-    found = await _matching(caller, body)
-    return sorted_page(found, body, body.sort_by or "created_at", body.select)
+async def search_crons(caller: Asking, body: CronSearch) -> JsonList:
+    found = await _sort_keys(caller, body, body.sort_by or "created_at")
+    return sorted_page(found, body, partial(_show_own, caller), body.select)
 
 
 @router.post("/runs/crons/count")
 async def count_crons(caller: Asking, body: CronFilter) -> int:
-    return len(await _matching(caller, body))
+    return len(await _sort_keys(caller, body, "created_at"))
 
 
 @router.patch("/runs/crons/{cron_id}")
@@ -145,7 +150,7 @@ async def _submission(
     bare = assistant.model_copy(update={"config": {}, "context": {}})
     metadata = checked_metadata(options.metadata) | {"cron_id": cron_id}
     stamped = options.model_copy(update={"metadata": metadata})
-    submission = stamped.submission(caller, bare, thread=thread, user=user)
+    submission = await stamped.submission(caller, bare, thread=thread, user=user)
     # A firing must not cancel a run that waits for a person, as a new message does.
     return replace(submission, is_temporary=is_temporary, supersedes=False)
 
@@ -188,17 +193,30 @@ async def _own(caller: Caller, cron_id: str) -> Definition:
     return found
 
 
-async def _matching(caller: Caller, wanted: CronFilter) -> list[Shown]:
-    named = wanted.assistant_id
+async def _sort_keys(caller: Caller, wanted: CronFilter, by: str) -> dict[str, Any]:
+    """Of the crons that match, by id. Each may be megabytes, so no more of it is kept."""
+    named, found = wanted.assistant_id, {}
     assistants = named and {named, presets.default_id(canonical(named))}
-    return [
-        cron
-        for cron in map(_shown, await schedules.find(caller.tenant, caller.owns))
-        if (not assistants or cron["assistant_id"] in assistants)
-        and wanted.thread_id in (None, cron["thread_id"])
-        and wanted.enabled in (None, cron["enabled"])
-        and contains(cron["metadata"], wanted.metadata or {})
-    ]
+
+    async def note(cron: Shown | None) -> None:
+        if (
+            cron
+            and (not assistants or cron["assistant_id"] in assistants)
+            and wanted.thread_id in (None, cron["thread_id"])
+            and wanted.enabled in (None, cron["enabled"])
+            and await matches(cron["metadata"], wanted.metadata)
+        ):
+            found[cron["cron_id"]] = cron[by]
+
+    for cron_id in sorted(await schedules.ids(caller.tenant, caller.owns)):
+        async with budget.refunded():
+            await note(await _show_own(caller, cron_id))
+    return found
+
+
+async def _show_own(caller: Caller, cron_id: str) -> Shown | None:
+    found = await schedules.read(caller.tenant, cron_id)
+    return _shown(found) if found and caller.owns(found.submission.user) else None
 
 
 def _options(submission: Submission) -> dict[str, Any]:

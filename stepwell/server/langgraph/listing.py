@@ -1,17 +1,22 @@
 """What the searches have in common: pages, sorting, chosen fields, and answers in plain JSON."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
 from fastapi import Response
 from pydantic import Field
 
+from stepwell.core import budget
+from stepwell.server.json_list import Add, JsonList
 from stepwell.server.routing import Body
 
 MOST = 1000
 """Results of one request."""
+
+MOST_SELECTED = 100
+"""Fields in a `select`."""
 
 Shown = dict[str, Any]
 
@@ -26,12 +31,17 @@ class SortedPage(Page):
 
 
 class Json(Response):
-    """For data that is plain already. Its text is ASCII, since state may hold half a surrogate."""
+    """For data that is plain already."""
 
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
-        return json.dumps(content, default=datetime.isoformat, separators=(",", ":")).encode()
+        return encoded(content)
+
+
+def encoded(content: Any) -> bytes:
+    """Its text is ASCII, since state may hold half a surrogate."""
+    return json.dumps(content, default=datetime.isoformat, separators=(",", ":")).encode()
 
 
 def selected(shown: Shown, fields: Sequence[str] | None) -> Shown:
@@ -39,14 +49,25 @@ def selected(shown: Shown, fields: Sequence[str] | None) -> Shown:
 
 
 def sorted_page(
-    everything: Iterable[Shown], page: SortedPage, by: str, fields: Sequence[str] | None
-) -> Json:
-    """What has no value to sort by counts as the greatest."""
+    sort_keys: Mapping[str, Any],
+    page: SortedPage,
+    show: Callable[[str], Awaitable[Shown | None]],
+    fields: Sequence[str] | None,
+) -> JsonList:
+    """`sort_keys` are by id, and None counts as the greatest. `show` reads one id in full."""
     ordered = sorted(
-        everything,
-        key=lambda shown: (shown[by] is None, shown[by]),
+        sort_keys,
+        key=lambda id: (sort_keys[id] is None, sort_keys[id]),
         reverse=page.sort_order != "asc",
     )
     end = page.offset + page.limit
-    headers = {"x-pagination-next": str(end)} if end < len(ordered) else {}
-    return Json([selected(shown, fields) for shown in ordered[page.offset : end]], headers=headers)
+
+    async def item(id: str) -> bytes:
+        shown = await show(id)
+        return await budget.compute(encoded, selected(shown, fields)) if shown else b""
+
+    async def fill(add: Add) -> None:
+        for id in ordered[page.offset : end]:
+            await add(item(id))
+
+    return JsonList(fill, {"x-pagination-next": str(end)} if end < len(ordered) else {})

@@ -9,6 +9,9 @@ from typing import Any, ClassVar
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from stepwell.core import budget
+from stepwell.server.json_list import until_disconnected
+
 HEARTBEAT_SECONDS = 5
 
 
@@ -29,30 +32,36 @@ class _Live(Response):
         self.init_headers({"x-accel-buffering": "no", **headers})  # Or nginx would hold it back.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await budget.release(0)  # The request's body has been let go.
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        sending = asyncio.create_task(self._send_all(send))
-        leaving = asyncio.create_task(_until_disconnected(receive))
-        try:
-            while not (sending.done() or leaving.done()):
-                ended, _ = await asyncio.wait(
-                    [sending, leaving], timeout=HEARTBEAT_SECONDS, return_when="FIRST_COMPLETED"
-                )
-                if not ended:
-                    await _send_part(send, self.heartbeat)
-            has_left = not sending.done()
-        finally:
-            sending.cancel()
-            leaving.cancel()
-        if not has_left:
-            sending.result()
+        if await until_disconnected(receive, self._send_all(send)):
             await send({"type": "http.response.body"})
         elif self._on_disconnect:
             await self._on_disconnect()
 
     async def _send_all(self, send: Send) -> None:
-        async with aclosing(self._content) as parts:
-            async for part in parts:
-                await _send_part(send, part)
+        sending = asyncio.Lock()  # A long part goes out in pieces, with no heartbeat between them.
+
+        async def send_part(part: bytes) -> None:
+            async with sending:
+                await send({"type": "http.response.body", "body": part, "more_body": True})
+
+        async def beat() -> None:
+            while True:
+                await asyncio.sleep(HEARTBEAT_SECONDS)
+                await send_part(self.heartbeat)
+
+        beating = asyncio.create_task(beat())
+        try:
+            async with aclosing(self._content) as parts:
+                async for part in parts:
+                    await budget.release(len(part))
+                    if part:
+                        await send_part(part)
+                    del part  # The next may be days away.
+                    await budget.release(0)
+        finally:
+            beating.cancel()
 
 
 class EventStream(_Live):
@@ -73,12 +82,3 @@ def as_event(name: str, data: Any, id: str) -> bytes:
     """A subgraph's name is part of `name`, and may be any text."""
     line = " ".join(name.splitlines()).encode(errors="replace")
     return b"event: %b\ndata: %b\nid: %b\n\n" % (line, as_json(data), id.encode())
-
-
-async def _send_part(send: Send, part: bytes) -> None:
-    await send({"type": "http.response.body", "body": part, "more_body": True})
-
-
-async def _until_disconnected(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from stepwell.config import limits
+from stepwell.core import budget
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.plain import strictly_plain
 from stepwell.runtime.presets import Preset
@@ -52,10 +53,15 @@ class RunOptions(Body):
     checkpoint_during: bool | None = None
     """An older name for `durability`."""
 
-    def submission(
+    async def submission(
         self, caller: Caller, assistant: Preset, *, thread: str | None, user: str | None
     ) -> Submission:
         """`user` owns the thread, and differs from the caller's own only for an admin."""
+        return await budget.compute(self._submission, caller, assistant, thread, user)
+
+    def _submission(
+        self, caller: Caller, assistant: Preset, thread: str | None, user: str | None
+    ) -> Submission:
         config = assistant.config_under(self.config)
         stamps = {"graph_id": assistant.skill, "assistant_id": assistant.id}
         submission = Submission.of(

@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 
 from fastapi import Header, Query
 
-from stepwell.core.errors import InvalidInputError, NotFoundError, SkillError
+from stepwell.core import budget
+from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError, SkillError
 from stepwell.runtime import stretch_control, stretch_log
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.stretches import Stretch
@@ -18,7 +19,7 @@ from stepwell.server.langgraph.run_options import RunRequest, StreamMode
 from stepwell.server.langgraph.run_views import as_error, with_interrupts
 from stepwell.server.langgraph.runs import IdempotencyKey, open_stretch, path_of
 from stepwell.server.langgraph.starting import Start
-from stepwell.server.langgraph.stream_parts import FROM_THE_START, Parts, place_in
+from stepwell.server.langgraph.stream_parts import FROM_THE_START, Part, Parts, place_in
 from stepwell.server.routing import api_router
 
 router = api_router("", "runs")
@@ -33,7 +34,7 @@ Shown = Annotated[
     str | None, Query(description="The whole run is sent, as the JavaScript SDK allows.")
 ]
 
-_UNREADABLE = (NotFoundError, InvalidInputError, SkillError)
+_UNREADABLE = (GrantError, NotFoundError, InvalidInputError, SkillError)
 """Trying again would not help, so the client is told instead of being left to reconnect."""
 
 
@@ -73,7 +74,7 @@ async def join_run_stream(
 ) -> EventStream:
     """A run's events after `Last-Event-ID`, or from its start."""
     stretch = await open_stretch(caller, thread_id, run_id)
-    parts = await Parts.of(caller.tenant, stretch, [mode for mode in stream_mode or () if mode])
+    parts = await Parts.of(caller, stretch, [mode for mode in stream_mode or () if mode])
     seen = place_in(last_event_id) or FROM_THE_START
     return _stream(caller.tenant, parts, seen, cancels=cancel_on_disconnect)
 
@@ -99,7 +100,7 @@ async def wait_for_run(
 ) -> LateJson:
     """Start a run, and give its output, with `__interrupt__` or `__error__` if it has either."""
     stretch = await (await Start.of(caller, body, thread_id, idempotency_key)).begin()
-    return _result(caller.tenant, stretch, cancels=body.on_disconnect == "cancel")
+    return _result(caller, stretch, cancels=body.on_disconnect == "cancel")
 
 
 @router.post("/runs/wait", response_class=LateJson)
@@ -108,7 +109,7 @@ async def wait_for_stateless_run(
 ) -> LateJson:
     """The same, on a thread of its own."""
     stretch = await (await Start.of(caller, body, None, idempotency_key)).begin()
-    return _result(caller.tenant, stretch, cancels=body.on_disconnect == "cancel")
+    return _result(caller, stretch, cancels=body.on_disconnect == "cancel")
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/join", response_class=LateJson)
@@ -117,7 +118,7 @@ async def join_run(
 ) -> LateJson:
     """A run's output, once it has stopped."""
     stretch = await open_stretch(caller, thread_id, run_id)
-    return _result(caller.tenant, stretch, cancels=cancel_on_disconnect)
+    return _result(caller, stretch, cancels=cancel_on_disconnect)
 
 
 async def _start_stream(
@@ -125,17 +126,22 @@ async def _start_stream(
 ) -> EventStream:
     modes = body.stream_mode or ["values"]
     start = await Start.of(caller, body.model_copy(update={"stream_mode": modes}), thread, key)
-    parts = Parts(caller.tenant, await start.begin(), modes, modes)
+    parts = Parts(caller, await start.begin(), modes, modes)
     return _stream(caller.tenant, parts, FROM_THE_START, cancels=body.on_disconnect == "cancel")
 
 
 def _stream(tenant: Tenant, parts: Parts, seen: tuple[int, ...], *, cancels: bool) -> EventStream:
+    def show(part: Part) -> bytes:
+        return as_event(part.event, part.data, "-".join(map(str, part.place)))
+
     async def events() -> AsyncGenerator[bytes, None]:
         place = seen
         try:
-            async with aclosing(parts.after(seen)) as unseen:
-                async for place, name, data in unseen:
-                    yield as_event(name, data, "-".join(map(str, place)))
+            async with aclosing(parts.after(seen, show)) as unseen:
+                async for text in unseen:
+                    place = max(seen, parts.place)
+                    yield text
+                    del text
         except _UNREADABLE as error:
             yield as_event("error", _as_error(error), "-".join(map(str, place)))
         await _discard_if_temporary(tenant, parts.stretch)
@@ -145,15 +151,22 @@ def _stream(tenant: Tenant, parts: Parts, seen: tuple[int, ...], *, cancels: boo
     return EventStream(events(), headers, _abandoning(tenant, parts.stretch) if cancels else None)
 
 
-def _result(tenant: Tenant, stretch: Stretch, *, cancels: bool) -> LateJson:
+def _result(caller: Caller, stretch: Stretch, *, cancels: bool) -> LateJson:
+    tenant = caller.tenant
+
+    async def outcome() -> bytes:
+        stop = await stretch_log.wait(tenant, stretch)
+        if stop.error is None:
+            _, output = await stretch_log.state_at(tenant, stop)
+            shown = with_interrupts(output, stop)
+        else:
+            shown = {"__error__": as_error(stop.error)}
+        await caller.check_opened()
+        return await budget.compute(as_json, shown)
+
     async def result() -> AsyncGenerator[bytes, None]:
         try:
-            stop = await stretch_log.wait(tenant, stretch)
-            if stop.error is None:
-                _, output = await stretch_log.state_at(tenant, stop)
-                yield as_json(with_interrupts(output, stop))
-            else:
-                yield as_json({"__error__": as_error(stop.error)})
+            yield await outcome()
         except _UNREADABLE as error:
             yield as_json({"__error__": _as_error(error)})
         await _discard_if_temporary(tenant, stretch)

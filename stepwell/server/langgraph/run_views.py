@@ -3,6 +3,7 @@
 import json
 from typing import Any, Literal
 
+from stepwell.core import budget
 from stepwell.core.keys import decode
 from stepwell.runtime import presets, stretches
 from stepwell.runtime.backend import Tenant
@@ -34,7 +35,8 @@ async def as_run(tenant: Tenant, stretch: Stretch) -> dict[str, Any]:
     request, fields = await stretches.read_request(tenant, stretch), stretch.fields
     assistant = decode(fields.get("assistant", "")) or presets.default_id(decode(fields["skill"]))
     # A Python caller can submit text that the answer could not hold.
-    arguments = json.loads(as_json({name: request.get(name) for name in _ARGUMENTS}))
+    given = {name: request.get(name) for name in _ARGUMENTS}
+    arguments = await budget.compute(lambda: json.loads(as_json(given)))
     if "command" in request:
         arguments["input"] = None
     return {

@@ -1,6 +1,7 @@
 """Creating, reading, cancelling and deleting what the SDK calls runs."""
 
 import asyncio
+from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -9,11 +10,15 @@ from fastapi import Body as InBody
 from fastapi import Header, Query, Response
 from pydantic import Field
 
-from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell.core import budget
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.runtime import reading, stretch_control, stretches
 from stepwell.runtime.records import moment
 from stepwell.runtime.stretches import Stretch, StretchStatus
 from stepwell.server.caller import Asking, Caller
+from stepwell.server.json_list import Add, JsonList
+from stepwell.server.langgraph.listing import selected
+from stepwell.server.langgraph.live import as_json
 from stepwell.server.langgraph.run_options import RunRequest
 from stepwell.server.langgraph.run_views import RunField, as_run
 from stepwell.server.langgraph.starting import Start
@@ -60,23 +65,34 @@ async def create_stateless_run(
     return await _create(await Start.of(caller, body, None, idempotency_key), response)
 
 
-@router.post("/runs/batch")
+@router.post("/runs/batch", response_model=list[dict[str, Any]])
 async def create_runs(
     caller: Asking,
     body: Annotated[list[BatchedRun], InBody(max_length=_MOST_AT_ONCE)],
     idempotency_key: IdempotencyKey = None,
-) -> list[dict[str, Any]]:
+) -> JsonList:
     """Start runs in order. None starts unless the input of each fits its skill."""
-    starts = []
-    for number, each in enumerate(body):
+
+    # Each is made twice and not kept, since each has its own copy of what its assistant holds.
+    async def start(number: int) -> Start:
         key = idempotency_key and f"{idempotency_key} {number}"
-        starts.append(start := await Start.of(caller, each, each.thread_id, key))
-        if each.input is not None:
+        return await Start.of(caller, body[number], body[number].thread_id, key)
+
+    async def check(start: Start) -> None:
+        if start.asked.input is not None:
             await start.submission.resolve(caller.tenant)
-    return [await as_run(caller.tenant, await start.begin()) for start in starts]
+
+    for number in range(len(body)):
+        async with budget.refunded():
+            await check(await start(number))
+    begun = []
+    for number in range(len(body)):
+        async with budget.refunded():
+            begun.append(await (await start(number)).begin())
+    return _listed(caller, begun, None)
 
 
-@router.get("/threads/{thread_id}/runs")
+@router.get("/threads/{thread_id}/runs", response_model=list[dict[str, Any]])
 async def list_runs(
     caller: Asking,
     thread_id: str,
@@ -84,17 +100,17 @@ async def list_runs(
     offset: Annotated[int, Query(ge=0)] = 0,
     status: StretchStatus | Literal["timeout"] | None = None,
     select: Annotated[list[RunField] | None, Query()] = None,
-) -> list[dict[str, Any]]:
+) -> JsonList:
     """Newest first."""
     await caller.thread(thread_id)
     found = []
     async for stretch in stretches.newest_first(caller.tenant, thread_id):
         if status in (None, stretch.status) and not stretch.is_deleted:
-            found.append(stretch)
-        if len(found) == offset + limit:
+            found += [] if offset else [stretch]
+            offset = max(offset - 1, 0)
+        if len(found) == limit:
             break
-    runs = [await as_run(caller.tenant, stretch) for stretch in found[offset:]]
-    return [{name: run[name] for name in select or run} for run in runs]
+    return _listed(caller, found, select)
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}")
@@ -162,6 +178,21 @@ def path_of(stretch: Stretch) -> str:
     return f"/threads/{quote(stretch.thread, safe='')}/runs/{stretch.id}"
 
 
+def _listed(caller: Caller, found: list[Stretch], fields: Sequence[str] | None) -> JsonList:
+    async def item(stretch: Stretch) -> bytes:
+        try:
+            run = await as_run(caller.tenant, stretch)
+        except NotFoundError:  # It was deleted since it was found.
+            return b""
+        return await budget.compute(as_json, selected(run, fields))
+
+    async def fill(add: Add) -> None:
+        for stretch in found:
+            await add(item(stretch))
+
+    return JsonList(fill)
+
+
 async def _create(start: Start, response: Response) -> dict[str, Any]:
     stretch = await start.begin()
     response.headers["content-location"] = path_of(stretch)
@@ -170,12 +201,13 @@ async def _create(start: Start, response: Response) -> dict[str, Any]:
 
 async def _active(caller: Caller, thread: str | None) -> list[Stretch]:
     """Without the children of runs, which go with their parents."""
-    runs = {}
+    runs, before = {}, budget.held()
     for status in ("queued", "running", "waiting"):
         wanted = {"status": status, "thread": thread}
         wanted["user"] = None if caller.is_admin else caller.user
         async for run in reading.find(caller.tenant, wanted, with_output=False):
             if caller.owns(run.user) and run.parent is None:
                 runs[run.id] = run.thread
+            await budget.release(before)
     found = [await stretches.of_runs(caller.tenant, thread, id) for id, thread in runs.items()]
     return [run[-1] for each in found for run in each if run[-1].is_active]

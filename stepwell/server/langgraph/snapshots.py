@@ -7,6 +7,8 @@ from typing import Any, Self
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import PregelTask, StateSnapshot
 
+from stepwell.core import budget
+from stepwell.core.budget import OverBudgetError
 from stepwell.core.errors import ConflictError, NotFoundError, SkillError
 from stepwell.core.plain import plain
 from stepwell.runtime import reading
@@ -31,7 +33,8 @@ class OpenQuestions:
     @classmethod
     async def of(cls, tenant: Tenant, thread: Summary, view: View) -> Self:
         questions = await _questions(tenant, thread)
-        return cls(questions, (await view.state(None)).tasks if questions else ())
+        async with budget.refunded():
+            return cls(questions, (await view.state(None)).tasks if questions else ())
 
     def _place(self, question: Question, tasks: Sequence[PregelTask]) -> None:
         # A child's question interrupts no task by its own id, so the best match is taken.
@@ -67,10 +70,11 @@ class ThreadReader:
             view = View.of(self._tenant, await self._program(thread.version), thread.id)
             with view.blaming("cannot show its state"):
                 state = await view.state(None, subgraphs=False)
-        except (ConflictError, NotFoundError, SkillError) as error:
+        except (ConflictError, NotFoundError, OverBudgetError, SkillError) as error:
             return {"values": None, "interrupts": {}, "error": str(error)}
         questions = OpenQuestions(await _questions(self._tenant, thread), state.tasks)
-        return {"values": plain(state.values), "interrupts": questions.by_task}
+        values = await budget.compute(plain, state.values)
+        return {"values": values, "interrupts": questions.by_task}
 
     async def _program(self, version: str) -> Program:
         if version not in self._failures:
@@ -139,6 +143,6 @@ async def _questions(tenant: Tenant, thread: Summary) -> list[Question]:
     if thread.status != "interrupted" or thread.run is None:
         return []
     try:
-        return (await reading.read(tenant, thread.run)).run.questions
+        return (await reading.read(tenant, thread.run, with_output=False)).run.questions
     except NotFoundError:  # It was deleted just now.
         return []

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from stepwell.core import budget
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.plain import fingerprint
 from stepwell.runtime import stretch_control, stretches
@@ -35,7 +36,7 @@ class Start:
         user = await _owner(caller, thread, may_create=asked.if_not_exists == "create")
         asked.check(thread)
         assistant = await resolve_assistant(caller, asked.assistant_id)
-        submission = asked.submission(caller, assistant, thread=thread, user=user)
+        submission = await asked.submission(caller, assistant, thread=thread, user=user)
         submission = replace(submission, is_temporary=asked.on_completion == "delete")
         return cls(caller, asked, submission, caller.own_idempotency_key(idempotency_key))
 
@@ -92,7 +93,7 @@ class Start:
             return None
         tenant = self.caller.tenant
         earlier = await stretches.find(tenant, thread, stretch_control.stretch_id(thread, self.key))
-        if earlier and earlier.fingerprint != self._fingerprint():
+        if earlier and earlier.fingerprint != await self._fingerprint():
             raise ConflictError(
                 "The Idempotency-Key was used for another request. Send the same request again, "
                 "or use a new key."
@@ -135,7 +136,7 @@ class Start:
             submission,
             _answers(self.asked, run.questions),
             new_id=stretch_control.stretch_id(run.thread, self.key),
-            fingerprint=self._fingerprint(),
+            fingerprint=await self._fingerprint(),
             by=self.caller.name,
             delay=self.asked.after_seconds or 0,
         )
@@ -152,8 +153,8 @@ class Start:
                 f"Its steps are: {', '.join(skill.steps)}."
             )
 
-    def _fingerprint(self) -> str:
-        return fingerprint(self.asked.model_dump(mode="json"))
+    async def _fingerprint(self) -> str:
+        return await budget.compute(lambda: fingerprint(self.asked.model_dump(mode="json")))
 
 
 async def _owner(caller: Caller, thread: str | None, *, may_create: bool) -> str | None:

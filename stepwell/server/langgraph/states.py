@@ -8,12 +8,14 @@ from fastapi import Query
 from langgraph.types import StateSnapshot, StateUpdate
 from pydantic import Field
 
+from stepwell.core import budget
 from stepwell.core.errors import InvalidInputError
 from stepwell.runtime.state import editing
 from stepwell.runtime.state.views import View, aside, no_such_checkpoint, viewing
 from stepwell.runtime.thread_search import Summary
 from stepwell.server.caller import Asking, Caller
-from stepwell.server.langgraph.listing import MOST, Json, Shown
+from stepwell.server.json_list import Add, JsonList
+from stepwell.server.langgraph.listing import MOST, MOST_SELECTED, Json, Shown, encoded
 from stepwell.server.langgraph.run_options import Place
 from stepwell.server.langgraph.snapshots import OpenQuestions, shown_place, shown_state
 from stepwell.server.langgraph.threads import open_thread
@@ -22,7 +24,8 @@ from stepwell.server.routing import Body, api_router
 router = api_router("/threads/{thread_id}", "threads")
 
 _FIELDS = r"values(\..+)?|next|tasks|checkpoint|metadata|created_at|parent_checkpoint|interrupts"
-_Select = list[Annotated[str, Field(pattern=f"^({_FIELDS})$")]] | None
+_Selected = Annotated[str, Field(pattern=f"^({_FIELDS})$")]
+_Select = Annotated[list[_Selected], Field(max_length=MOST_SELECTED)] | None
 
 
 class StateQuery(Body):
@@ -93,26 +96,36 @@ async def query_state(caller: Asking, thread_id: str, body: StateQuery) -> Json:
                 state = await view.state(place.checkpoint_id, subgraphs=bool(body.subgraphs))
         if place.checkpoint_id and state.metadata is None:
             raise no_such_checkpoint(thread.id, place.checkpoint_id)
-        return Json(_selected(shown_state(state, questions), body.select))
+        return await budget.compute(lambda: Json(_shown(state, questions, body.select)))
 
     return await aside(work())
 
 
 @router.post("/history")
-async def get_history(caller: Asking, thread_id: str, body: HistoryQuery) -> Json:
+async def get_history(caller: Asking, thread_id: str, body: HistoryQuery) -> JsonList:
     """Newest first."""
     thread = await open_thread(caller, thread_id)
-    place = _within(thread, body.checkpoint)
+    place, before, left = _within(thread, body.checkpoint), body.before_id, body.limit
 
-    async def work(version: str) -> Json:
-        async with _viewing(caller, thread, version, place) as (view, questions):
-            before = view.at(body.before_id) if body.before_id else None
-            states = view.graph.aget_state_history(
-                view.at(place.checkpoint_id), filter=body.metadata, before=before, limit=body.limit
-            )
-            return Json([_selected(shown_state(s, questions), body.select) async for s in states])
+    async def next_state(view: View, questions: OpenQuestions) -> bytes:
+        """One at a time, since LangGraph decodes all that it is asked for before it gives any."""
+        nonlocal before, left
+        options: dict[str, Any] = {"filter": body.metadata, "before": before and view.at(before)}
+        history = view.graph.aget_state_history(view.at(place.checkpoint_id), limit=1, **options)
+        found = [state async for state in history]
+        if not found:
+            left = 0
+            return b""
+        before, left = found[0].config["configurable"]["checkpoint_id"], left - 1
+        return await budget.compute(lambda: encoded(_shown(found[0], questions, body.select)))
 
-    return await aside(work(thread.version)) if thread.version else Json([])
+    async def fill(add: Add) -> None:
+        if thread.version:
+            async with _viewing(caller, thread, thread.version, place) as (view, questions):
+                while left:
+                    await add(next_state(view, questions))
+
+    return JsonList(lambda add: aside(fill(add)))
 
 
 @router.post("/state")
@@ -147,7 +160,8 @@ def _within(thread: Summary, place: Place | None) -> Place:
     return place or Place()
 
 
-def _selected(state: Shown, fields: _Select) -> Shown:
+def _shown(snapshot: StateSnapshot, questions: OpenQuestions, fields: _Select) -> Shown:
+    state = shown_state(snapshot, questions)
     if not fields:
         return state
     shown = {name: state[name] for name in fields if name in state}

@@ -15,6 +15,7 @@ from langgraph.store.base import (
 from pydantic import Field
 
 from stepwell.config import limits
+from stepwell.core import budget
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.plain import plain
 from stepwell.graphs.store import UserStore
@@ -24,6 +25,8 @@ from stepwell.server.routing import Body, api_router
 
 router = api_router("/store", "store")
 
+_Path = Annotated[str, Field(max_length=500)]
+
 
 class ItemAddress(Body):
     namespace: tuple[str, ...] = Field(min_length=1)
@@ -32,7 +35,7 @@ class ItemAddress(Body):
 
 class NewItem(ItemAddress):
     value: dict[str, Any]
-    index: Literal[False] | list[Annotated[str, Field(max_length=500)]] | None = None
+    index: Literal[False] | Annotated[list[_Path], Field(max_length=100)] | None = None
     """The paths that a search by query reads. Without it, all text is read."""
     ttl: float | None = Field(None, gt=0, le=limits.PAUSE_SECONDS // 60)
     """In minutes."""
@@ -73,7 +76,8 @@ async def delete_item(caller: Asking, body: ItemAddress) -> None:
 async def search_items(caller: Asking, body: ItemSearch) -> Json:
     refresh = body.refresh_ttl is not False
     op = SearchOp(body.namespace_prefix, body.filter, body.limit, body.offset, body.query, refresh)
-    return Json({"items": [plain(item.dict()) for item in await _perform(caller, op)]})
+    items = await _perform(caller, op)
+    return await budget.compute(lambda: Json({"items": [plain(item.dict()) for item in items]}))
 
 
 @router.post("/namespaces")

@@ -1,20 +1,22 @@
 """A stretch's log as the SDK's events. Any server makes the same events, with the same ids."""
 
 import re
-from collections.abc import AsyncGenerator, Collection, Iterator
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator
 from contextlib import aclosing
 from typing import Any, NamedTuple, Self
 
 from langchain_core.messages import AIMessageChunk, message_chunk_to_message
 
+from stepwell.core import budget
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.keys import decode
 from stepwell.core.plain import plain
 from stepwell.runtime import stretch_log, stretches
-from stepwell.runtime.backend import Tenant
 from stepwell.runtime.chunks import CHUNK, MessageUnpacker, has_more
 from stepwell.runtime.stretch_log import Entry, Stop
 from stepwell.runtime.stretches import Stretch
+from stepwell.server.caller import Caller
 from stepwell.server.langgraph.run_views import (
     INTERRUPT,
     as_error,
@@ -53,49 +55,73 @@ def place_in(last_event_id: str | None, numbers: int = 2) -> tuple[int, ...] | N
     return tuple(map(int, last_event_id.split("-")))
 
 
+Show = Callable[[Part], bytes]
+"""A part as it is sent, or nothing if the reader does not want it."""
+
+
 class Parts:
-    """For one reader."""
+    """For one reader. What it gives is bytes, so that it holds no values while it waits."""
 
     def __init__(
-        self, tenant: Tenant, stretch: Stretch, recorded: Collection[str], wanted: Collection[str]
+        self, caller: Caller, stretch: Stretch, recorded: Collection[str], wanted: Collection[str]
     ) -> None:
         self.stretch, self.wanted = stretch, frozenset(wanted)
-        self._tenant = tenant
+        self.place = FROM_THE_START
+        """That of the last part."""
+        self._caller, self._tenant = caller, caller.tenant
         self._recorded = {mode.removesuffix("-tuple") for mode in recorded}
         self._modes = {mode.removesuffix("-tuple") for mode in wanted}
         self._unpacker = MessageUnpacker()
         self._partial: dict[str, Any] = {}
         self._attempts = 0
+        self._position = stretch.start
 
     @classmethod
-    async def of(cls, tenant: Tenant, stretch: Stretch, wanted: Collection[str] = ()) -> Self:
-        request = await stretches.read_request(tenant, stretch)
+    async def of(cls, caller: Caller, stretch: Stretch, wanted: Collection[str] = ()) -> Self:
+        request = await stretches.read_request(caller.tenant, stretch)
         recorded = request.get("stream", {}).get("modes", [])
         for mode in sorted(set(wanted) - set(recorded) - _IN_EVERY_LOG):
             raise InvalidInputError(
                 f"Run {stretch.id} did not record the stream_mode {mode!r}. Ask for it when you "
                 "create the run."
             )
-        return cls(tenant, stretch, recorded, wanted or recorded or ("values", "updates", "custom"))
+        return cls(caller, stretch, recorded, wanted or recorded or ("values", "updates", "custom"))
 
-    async def after(self, seen: tuple[int, ...]) -> AsyncGenerator[Part, None]:
-        async with aclosing(self._all(seen[0])) as parts:
-            async for part in parts:
-                if part.place > seen:
-                    yield part
+    async def after(self, seen: tuple[int, ...], show: Show) -> AsyncGenerator[bytes, None]:
+        """The parts after that place, as many at once as the log has ready."""
 
-    async def _all(self, first_wanted: int) -> AsyncGenerator[Part, None]:
-        position = self.stretch.start
-        yield Part((position + 1, 0), *self._next_attempt())
-        async with aclosing(stretch_log.follow(self._tenant, self.stretch)) as entries:
-            async for entry in entries:
-                position = entry.position
-                events = await self._events(entry, is_seen=position < first_wanted)
-                for index, event in enumerate(events, 1):
-                    yield Part((position, index), *event)
-        stop = await stretch_log.wait(self._tenant, self.stretch)
-        for index, event in enumerate(await self._last_events(stop), 1):
-            yield Part((position + 1, index), *event)
+        def shown(position: int, events: list[Event], first: int = 1) -> bytes:
+            parts = [Part((position, n), *event) for n, event in enumerate(events, first)]
+            self.place = parts[-1].place if parts else self.place
+            return b"".join(show(part) for part in parts if part.place > seen)
+
+        async def of_entry(entry: Entry) -> bytes:
+            self._position = entry.position
+            events = await self._events(entry, is_seen=entry.position < seen[0])
+            return await budget.compute(shown, entry.position, events)
+
+        async def some_of(page: deque[Entry]) -> bytes:
+            ready = bytearray()
+            while page and len(ready) < budget.SMALL_BYTES:
+                ready += await budget.rendered(of_entry(page.popleft()))
+            return await self.checked(bytes(ready))
+
+        async def ending() -> bytes:
+            events = await self._last_events(await stretch_log.wait(self._tenant, self.stretch))
+            return await self.checked(await budget.compute(shown, self._position + 1, events))
+
+        yield shown(self._position + 1, [self._next_attempt()], first=0)
+        async with aclosing(stretch_log.follow(self._tenant, self.stretch)) as pages:
+            async for page in pages:
+                while page:
+                    yield await some_of(page)
+        yield await ending()
+
+    async def checked(self, text: bytes) -> bytes:
+        """What was just read, if the reader may still read the thread."""
+        if text:
+            await self._caller.check_opened()
+        return text
 
     async def _events(self, entry: Entry, *, is_seen: bool) -> list[Event]:
         kind = entry.header["type"]

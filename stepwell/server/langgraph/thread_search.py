@@ -1,26 +1,35 @@
 """The SDK's `threads.search` and `threads.count`. State is read only where it is asked for."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from stepwell.core import budget
 from stepwell.core.errors import InvalidInputError
+from stepwell.core.plain import json_size
 from stepwell.runtime import thread_search
-from stepwell.runtime.metadata import checked_metadata, contains
+from stepwell.runtime.metadata import checked_metadata, matches
 from stepwell.runtime.state.views import aside
 from stepwell.runtime.thread_search import SortBy, Summary, ThreadStatus, Wanted
 from stepwell.server.caller import Asking, Caller
-from stepwell.server.langgraph.listing import MOST, Json, Shown, SortedPage, selected
+from stepwell.server.json_list import Add, JsonList
+from stepwell.server.langgraph.listing import (
+    MOST,
+    MOST_SELECTED,
+    Shown,
+    SortedPage,
+    encoded,
+    selected,
+)
 from stepwell.server.langgraph.snapshots import ThreadReader, shown_thread
 from stepwell.server.refusals import unsupported
 from stepwell.server.routing import Body, api_router
 
 router = api_router("/threads", "threads")
 
-_STATES_AT_ONCE = 16
 _OF_STATE = {"values", "interrupts"}
 _PATH_PART = r"\.([^.\[\]]+)|\[(-?[0-9]{1,9})\]"
 
@@ -54,7 +63,7 @@ class ThreadFilter(Body):
 class ThreadSearch(ThreadFilter, SortedPage):
     ids: list[str] | None = Field(None, max_length=MOST)
     sort_by: SortBy | None = None
-    select: list[_Field] | None = None
+    select: list[_Field] | None = Field(None, max_length=MOST_SELECTED)
     extract: dict[str, _Path] | None = Field(None, max_length=10)
     """Names for paths such as `values.messages[-1].content`."""
 
@@ -71,74 +80,75 @@ class ThreadSearch(ThreadFilter, SortedPage):
 
 
 @router.post("/search")
-async def search_threads(caller: Asking, body: ThreadSearch) -> Json:
+async def search_threads(caller: Asking, body: ThreadSearch) -> JsonList:
     for name in {"config", "context"}.intersection(body.select or ()):
         raise unsupported(f"select={name}", "That belongs to each run, not to its thread.")
-    return await aside(_search(caller, body))
+    return JsonList(lambda add: aside(_search(caller, body, add)))
 
 
 @router.post("/count")
 async def count_threads(caller: Asking, body: ThreadFilter) -> int:
     if not body.values:
         return await thread_search.count(caller.tenant, body.wanted(caller))
-
-    async def count() -> int:
-        candidates = thread_search.find(caller.tenant, body.wanted(caller))
-        return sum([1 async for _ in _with_values(caller, candidates, body.values or {})])
-
-    return await aside(count())
+    candidates = thread_search.find(caller.tenant, body.wanted(caller))
+    return len(await aside(_with_values(caller, candidates, body.values, MOST + 1)))
 
 
-async def _search(caller: Caller, body: ThreadSearch) -> Json:
-    skip = body.offset if body.values else 0
-    candidates = thread_search.find(
-        caller.tenant,
-        body.wanted(caller, body.ids),
-        body.sort_by or "created_at",
-        body.sort_order or "desc",
-        body.offset - skip,
-    )
-    if body.values:
-        found = _with_values(caller, candidates, body.values)
-    else:
-        found = _shown(caller, _first(candidates, body.limit), with_state=body.shows_state)
-    page = [body.shape(thread) async for thread in _first(found, skip + body.limit)]
-    return Json(page[skip:])
+async def _search(caller: Caller, body: ThreadSearch, add: Add) -> None:
+    reader, tenant = ThreadReader(caller.tenant), caller.tenant
+    wanted, offset = body.wanted(caller, body.ids), body.offset
+    order = (body.sort_by or "created_at", body.sort_order or "desc")
+    if body.values:  # All are found first, so that too wide a search is refused, and not cut off.
+        candidates = thread_search.find(tenant, wanted, *order)
+        ids = await _with_values(caller, candidates, body.values, offset + body.limit)
+        if not ids[offset:]:
+            return
+        wanted, offset = replace(wanted, ids=ids[offset:]), 0
+
+    async def item(thread: Summary) -> bytes:
+        state = await _state_of(caller, reader, thread) if body.shows_state else {}
+        if state is None:
+            return b""
+        shown = body.shape(shown_thread(thread) | state)
+        for extracted in shown.get("extracted", {}).values():  # Each may be the whole state.
+            await budget.charge(3 * await budget.compute(json_size, extracted))
+        return await budget.compute(encoded, shown)
+
+    left = body.limit
+    async for thread in thread_search.find(tenant, wanted, *order, offset):
+        await add(item(thread))
+        if not (left := left - 1):
+            return
 
 
 async def _with_values(
-    caller: Caller, candidates: AsyncIterator[Summary], values: dict[str, Any]
-) -> AsyncIterator[Shown]:
+    caller: Caller, candidates: AsyncIterator[Summary], values: dict[str, Any], most: int
+) -> list[str]:
     """State has no index, and may be encrypted, so each candidate's is read."""
-    examined = 0
-    async for thread in _shown(caller, candidates, with_state=True):
+    reader, examined = ThreadReader(caller.tenant), 0
+    found: list[str] = []
+
+    async def has_values(thread: Summary) -> bool:
+        state = await _state_of(caller, reader, thread)
+        return state is not None and await matches(state["values"], values)
+
+    async for thread in candidates:
         if (examined := examined + 1) > MOST:
             raise InvalidInputError(
                 f"A search by values reads the state of at most {MOST:,} threads. Narrow it by "
                 "metadata, status or ids, or keep what you search by in the metadata."
             )
-        if contains(thread["values"], values):
-            yield thread
+        async with budget.refunded():
+            found += [thread.id] if await has_values(thread) else []
+        if len(found) == most:
+            break
+    return found
 
 
-async def _shown(
-    caller: Caller, threads: AsyncIterator[Summary], *, with_state: bool
-) -> AsyncIterator[Shown]:
-    reader = ThreadReader(caller.tenant)
-
-    async def show(thread: Summary) -> Shown:
-        return shown_thread(thread) | (await reader.state_of(thread) if with_state else {})
-
-    while some := [thread async for thread in _first(threads, _STATES_AT_ONCE)]:
-        for shown in await asyncio.gather(*map(show, some)):
-            yield shown
-
-
-async def _first(items: AsyncIterator[Any], count: int) -> AsyncIterator[Any]:
-    async for item in items:
-        yield item
-        if (count := count - 1) == 0:
-            return
+async def _state_of(caller: Caller, reader: ThreadReader, thread: Summary) -> Shown | None:
+    """None if a run has restricted the thread since it was found."""
+    state = await reader.state_of(thread)
+    return state if await caller.may_read(thread.id, thread.created_at) else None
 
 
 def _at(value: Any, path: str) -> Any:

@@ -7,12 +7,14 @@ from urllib.parse import quote, urlencode
 
 from fastapi import Query
 
+from stepwell.core import budget
+from stepwell.core.budget import OverBudgetError
 from stepwell.core.errors import NotFoundError, SkillError
 from stepwell.runtime import stretch_log, stretches
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.stretch_log import Stop
 from stepwell.runtime.stretches import Stretch
-from stepwell.server.caller import Asking
+from stepwell.server.caller import Asking, Caller
 from stepwell.server.langgraph.live import EventStream, as_event
 from stepwell.server.langgraph.run_streams import LastEventId
 from stepwell.server.langgraph.run_views import as_error
@@ -42,7 +44,7 @@ async def join_thread_stream(
     seen = place_in(last_event_id, 4) or await _present(caller.tenant, thread_id)
     query = urlencode({"stream_mode": sorted(modes)}, doseq=True)
     headers = {"location": f"/threads/{quote(thread_id, safe='')}/stream?{query}"}
-    return EventStream(_events(caller.tenant, thread_id, modes, seen), headers)
+    return EventStream(_events(caller, thread_id, modes, seen), headers)
 
 
 async def _present(tenant: Tenant, thread: str) -> tuple[int, ...]:
@@ -53,35 +55,50 @@ async def _present(tenant: Tenant, thread: str) -> tuple[int, ...]:
 
 
 async def _events(
-    tenant: Tenant, thread: str, modes: Set[str], seen: tuple[int, ...]
+    caller: Caller, thread: str, modes: Set[str], seen: tuple[int, ...]
 ) -> AsyncGenerator[bytes, None]:
     # So that a reader who is cut off before the first event can still say where it was.
     yield f"id: {_as_id(seen)}\n\n".encode()
-    async with aclosing(stretches.follow(tenant, thread, *seen[:2])) as following:
+    async with aclosing(stretches.follow(caller.tenant, thread, *seen[:2])) as following:
         async for stretch in following:
-            at = (stretch.order, stretch.number)
             with suppress(NotFoundError):  # It was deleted, and the thread goes on.
-                async with aclosing(_parts(tenant, stretch, modes)) as parts:
-                    async for place, name, data in parts:
-                        if (*at, *place) > seen:
-                            yield as_event(name, data, _as_id((*at, *place)))
+                async with aclosing(_events_of(caller, stretch, modes, seen)) as texts:
+                    async for text in texts:
+                        yield text
+                        del text
+            yield b""  # Lets go of what was read of a run that is gone.
 
 
-async def _parts(tenant: Tenant, stretch: Stretch, modes: Set[str]) -> AsyncGenerator[Part, None]:
-    parts, place = await Parts.of(tenant, stretch), FROM_THE_START
+async def _events_of(
+    caller: Caller, stretch: Stretch, modes: Set[str], seen: tuple[int, ...]
+) -> AsyncGenerator[bytes, None]:
+    parts = await Parts.of(caller, stretch)
     has_lifecycle = bool(modes & {"run_modes", "lifecycle"})
-    async with aclosing(parts.after(FROM_THE_START)) as of_run:
-        async for part in of_run:
-            place = part.place
-            is_wanted = has_lifecycle if part.event == "metadata" else "run_modes" in modes
-            if is_wanted and part.event != "end":
-                yield part
-    stop = await stretch_log.wait(tenant, stretch)
-    if "state_update" in modes:
-        yield Part((place[0], place[1] + 1), *await _state_update(tenant, stop))
-    if has_lifecycle:
-        done = {"run_id": stretch.id, "status": "run_done", "run_status": stop.stretch.status}
-        yield Part((place[0], place[1] + 2), "metadata", done)
+
+    def show(part: Part) -> bytes:
+        place = (stretch.order, stretch.number, *part.place)
+        return as_event(part.event, part.data, _as_id(place)) if place > seen else b""
+
+    def show_if_wanted(part: Part) -> bytes:
+        is_wanted = has_lifecycle if part.event == "metadata" else "run_modes" in modes
+        return show(part) if is_wanted and part.event != "end" else b""
+
+    async def ending() -> bytes:
+        stop, (position, index) = await stretch_log.wait(caller.tenant, stretch), parts.place
+        text = b""
+        if "state_update" in modes:
+            update = Part((position, index + 1), *await _state_update(caller.tenant, stop))
+            text += await budget.compute(show, update)
+        if has_lifecycle:
+            done = {"run_id": stretch.id, "status": "run_done", "run_status": stop.stretch.status}
+            text += show(Part((position, index + 2), "metadata", done))
+        return await parts.checked(text)
+
+    async with aclosing(parts.after(FROM_THE_START, show_if_wanted)) as texts:
+        async for text in texts:
+            yield text
+            del text
+    yield await ending()
 
 
 async def _state_update(tenant: Tenant, stop: Stop) -> Event:
@@ -90,7 +107,7 @@ async def _state_update(tenant: Tenant, stop: Stop) -> Event:
             values, _ = await stretch_log.state_at(tenant, stop)
         else:  # An output may be only a part of the state.
             values, _ = await stretch_log.stored_state(tenant, stop.stretch)
-    except SkillError as error:
+    except (OverBudgetError, SkillError) as error:
         return "error", as_error(str(error), type(error).__name__)
     return "state_update", {"values": values}
 

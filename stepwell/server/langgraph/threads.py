@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from http import HTTPStatus
@@ -13,10 +13,12 @@ from langgraph.types import StateUpdate
 from pydantic import Field
 
 from stepwell.config import limits
+from stepwell.core import budget
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.runtime import schedules, thread_records, thread_search, threads
 from stepwell.runtime.state import editing, housekeeping
 from stepwell.runtime.state.views import aside
+from stepwell.runtime.submission import Submission
 from stepwell.runtime.thread_search import Summary
 from stepwell.server.caller import Asking, Caller
 from stepwell.server.langgraph.listing import MOST, Json, Shown
@@ -95,16 +97,18 @@ async def create_thread(caller: Asking, body: NewThread) -> Json:
 @router.post("/prune")
 async def prune_threads(caller: Asking, body: Pruning) -> dict[str, int]:
     """Threads that do not exist are passed over, so that the request can be repeated."""
-    found = []
+    owners = {}
     for name in dict.fromkeys(body.thread_ids):
         with suppress(NotFoundError):
-            found.append(await _owned_thread(caller, name))
+            owners[name] = (await caller.owned_thread(name)).user
     if body.strategy == "delete":
-        await remove_threads(caller, found)
+        await remove_threads(caller, owners)
     else:
-        for thread in found:
-            await aside(housekeeping.keep_latest(caller.tenant, thread))
-    return {"pruned_count": len(found)}
+        for name in owners:
+            async with budget.refunded():
+                thread = await _owned_thread(caller, name)
+                await aside(housekeeping.keep_latest(caller.tenant, thread))
+    return {"pruned_count": len(owners)}
 
 
 @router.get("/{thread_id}")
@@ -113,7 +117,8 @@ async def get_thread(caller: Asking, thread_id: str, include: Literal["ttl"] | N
 
     async def work() -> Json:
         state = await ThreadReader(caller.tenant).state_of(thread)
-        return Json(shown_thread(thread) | state | ({"ttl": _shown_ttl(thread)} if include else {}))
+        ttl = {"ttl": _shown_ttl(thread)} if include else {}
+        return await budget.compute(Json, shown_thread(thread) | state | ttl)
 
     return await aside(work())
 
@@ -133,13 +138,15 @@ async def update_thread(
 @router.delete("/{thread_id}", status_code=HTTPStatus.NO_CONTENT)
 async def delete_thread(caller: Asking, thread_id: str) -> None:
     """Its runs are cancelled and go with it, as do its crons. Memories stay."""
-    await remove_threads(caller, [await _owned_thread(caller, thread_id)])
+    await remove_threads(caller, {thread_id: (await caller.owned_thread(thread_id)).user})
 
 
 @router.post("/{thread_id}/copy")
 async def copy_thread(caller: Asking, thread_id: str) -> Json:
     source = await open_thread(caller, thread_id)
-    return await get_thread(caller, await aside(housekeeping.copy(caller.tenant, source)))
+    async with budget.refunded():
+        copy = await aside(housekeeping.copy(caller.tenant, source))
+    return await get_thread(caller, copy)
 
 
 async def open_thread(caller: Caller, thread_id: str) -> Summary:
@@ -157,13 +164,22 @@ async def _owned_thread(caller: Caller, thread_id: str) -> Summary:
     return thread
 
 
-async def remove_threads(caller: Caller, doomed: Sequence[Summary]) -> None:
-    """Crons go first, since their next firing would bring a thread back."""
-    names = [thread.id for thread in doomed]
-    owners = {thread.user for thread in doomed}
-    for schedule in await schedules.find(caller.tenant, owners.__contains__):
-        if schedule.submission.thread in names:
-            await schedules.delete(caller.tenant, schedule.id)
+async def remove_crons(
+    caller: Caller, owned: Callable[[str | None], bool], doomed: Callable[[Submission], bool]
+) -> None:
+    async def remove_if_doomed(cron_id: str) -> None:
+        if (cron := await schedules.read(caller.tenant, cron_id)) and doomed(cron.submission):
+            await schedules.delete(caller.tenant, cron_id)
+
+    for cron_id in await schedules.ids(caller.tenant, owned):
+        async with budget.refunded():
+            await remove_if_doomed(cron_id)
+
+
+async def remove_threads(caller: Caller, owners: Mapping[str, str | None]) -> None:
+    """By their ids. Crons go first, since their next firing would bring a thread back."""
+    names, users = list(owners), set(owners.values())
+    await remove_crons(caller, users.__contains__, lambda submission: submission.thread in owners)
     for at in range(0, len(names), _DELETIONS_AT_ONCE):
         some = names[at : at + _DELETIONS_AT_ONCE]
         await asyncio.gather(*(threads.delete(caller.tenant, name) for name in some))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from fastapi import Request, Response
 
+from stepwell.core import budget
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.keys import decode
 from stepwell.core.schemas import misfit
@@ -90,7 +91,7 @@ async def answer(
     run = await caller.run_to_steer(run_id)
     asked = [each for each in run.questions if each.id == question]
     try:
-        value = _answer_to(asked[0], form) if asked else None
+        value = await budget.compute(_answer_to, asked[0], form) if asked else None
         await caller.app.runs.resume(run.id, value, question=question, by=caller.name)
     except InvalidInputError as error:
         waiting = await _waiting(caller, run, asked)

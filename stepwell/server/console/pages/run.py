@@ -4,6 +4,7 @@ import math
 
 from fastapi import Request, Response
 
+from stepwell.core import budget
 from stepwell.core.errors import NotFoundError
 from stepwell.runtime import reading
 from stepwell.runtime.records import Run
@@ -82,7 +83,7 @@ async def show_step(request: Request, caller: Asking, run_id: str, event: int) -
 async def whole_trace(caller: Asking, run_id: str) -> Response:
     """All that the pages cut short."""
     trace = await caller.app.runs.trace((await caller.run(run_id)).id)
-    return Response(trace.model_dump_json(indent=2), media_type="application/json")
+    return Response(await budget.compute(trace.model_dump_json), media_type="application/json")
 
 
 async def _unserved_queue(caller: Caller, run: Run) -> str | None:
