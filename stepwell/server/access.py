@@ -13,6 +13,7 @@ from limits.storage import MemoryStorage
 from limits.strategies import SlidingWindowCounterRateLimiter
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.types import Scope
 
 from stepwell.client.app import App
 from stepwell.client.skills import Skills
@@ -23,6 +24,7 @@ from stepwell.runtime.arguments import checked_groups, checked_name
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.server.caller import Caller
 from stepwell.server.keys import ApiKeys, digest_of
+from stepwell.server.local_peers import LocalPeers
 
 USER_HEADER = "x-stepwell-user"
 GROUPS_HEADER = "x-stepwell-groups"
@@ -40,9 +42,11 @@ class Access:
         self._is_on_loopback = is_on_loopback
         self._limiter = SlidingWindowCounterRateLimiter(MemoryStorage())
         self._open: Counter[tuple[str, str | None]] = Counter()
+        self._peers = LocalPeers()
         self._skills = Skills(backend.settings, backend.database, backend.memory)
 
-    async def admit(self, headers: Headers) -> Caller:
+    async def admit(self, scope: Scope) -> Caller:
+        headers = Headers(scope=scope)
         secret = _secret_in(headers)
         key = await self.keys.find(digest_of(secret)) if secret else None
         user, groups = _named_user(headers), _named_groups(headers)
@@ -50,7 +54,7 @@ class Access:
             return self.holder_of(key, user, groups)
         # The SDK sends LANGSMITH_API_KEY if that is set, so without keys any secret is ignored.
         if await self.needs_no_key():
-            return self.local_caller(headers, user, groups)
+            return await self.local_caller(scope, user, groups)
         cause = "The API key is unknown or revoked" if secret else "This server needs an API key"
         raise HTTPException(
             HTTPStatus.UNAUTHORIZED,
@@ -96,8 +100,16 @@ class Access:
             if not self._open[user]:
                 del self._open[user]
 
-    def local_caller(self, headers: Headers, user: str | None, groups: list[str] | None) -> Caller:
+    async def local_caller(
+        self, scope: Scope, user: str | None, groups: list[str] | None
+    ) -> Caller:
         """A web page can reach loopback, but cannot hide its origin or the name that it used."""
+        if not await self._peers.is_own(scope):
+            raise GrantError(
+                "Without API keys the server answers only the account that runs it. Create a key "
+                "with `stepwell keys create`."
+            )
+        headers = Headers(scope=scope)
         host, origin = headers.get("host", ""), headers.get("origin")
         if not is_loopback(hostname(host)) or any(name in headers for name in _PROXY_HEADERS):
             raise GrantError(

@@ -64,7 +64,7 @@ class Gate:
             state = scope.setdefault("state", {})
             state["until_answered"] = stack
             if not (path in PROBES or path == CONSOLE or path.startswith(f"{CONSOLE}/")):
-                state["caller"] = await self._access.admit(headers)
+                state["caller"] = await self._access.admit(scope)
                 stack.enter_context(self._access.open_request(state["caller"]))
             self._check_size(int(headers.get("content-length", 0)))
             await self._app(scope, partial(self._receive_whole, receive), send)

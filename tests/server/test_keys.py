@@ -1,5 +1,8 @@
 import asyncio
+import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -85,3 +88,21 @@ async def test_without_keys_only_this_machines_programs_are_answered(own_stack):
 
         served.server.send(signal.SIGTERM)
         assert (await asyncio.to_thread(served.server.wait)).code == 0
+
+
+AS_NOBODY = """
+import http.client, os, sys
+connection = http.client.HTTPConnection(sys.argv[1])
+"a".encode("idna")  # Imported now, while its files can be read.
+os.setuid(65534)
+connection.request("GET", sys.argv[2])
+print(connection.getresponse().status)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="It changes accounts.")
+async def test_without_keys_another_account_on_the_machine_is_refused(own_stack):
+    server = start_server((await own_stack()).cluster)
+    for path in ("/v1/questions", "/console"):
+        command = [sys.executable, "-c", AS_NOBODY, server.url.removeprefix("http://"), path]
+        assert subprocess.run(command, capture_output=True, text=True).stdout == "403\n"

@@ -37,7 +37,7 @@ async def caller_of(request: Request) -> Caller | None:
     if digest and (key := await access.keys.find(digest)):
         return access.holder_of(key, None, None)
     if await access.needs_no_key():
-        return access.local_caller(request.headers, None, None)
+        return await access.local_caller(request.scope, None, None)
     return None
 
 
