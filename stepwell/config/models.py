@@ -37,6 +37,7 @@ class McpServer(_Table):
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
+    shared: bool = False
 
     @model_validator(mode="after")
     def _check_address(self) -> Self:
@@ -70,4 +71,4 @@ class ModelSettings(BaseModel):
 
     mcp_servers: dict[Name, McpServer] = Field({}, repr=False)
     """MCP servers whose tools a skill can be granted, each with a `command` and `env`, or a `url`
-    and `headers`."""
+    and `headers`. With `shared`, a tenant's users have one connection to it."""

@@ -1,5 +1,6 @@
 """Credentials left in a skill's files, which publishing would store for good."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 
@@ -39,6 +40,8 @@ _KEY_BLOCK = re.compile(
     r"(?s)-----BEGIN ([A-Z ]{0,20}PRIVATE KEY).{0,20000}?-----END \1[A-Z ]*-----"
 )
 _FILLER = re.compile(r"(.)\1{9}|your", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+_SHORTEST_SECRET = 8
 _SHOWN = 5
 
 
@@ -69,6 +72,14 @@ def without_secrets(content: bytes) -> bytes:
     for secret in sorted({text[start:end] for _, start, end in secret_spans(text)}, key=len)[::-1]:
         text = text.replace(secret, "[secret]")
     return text.encode("latin-1")
+
+
+def masked(text: str) -> str:
+    """Without what looks like a secret, or is one of this process's environment."""
+    for name, value in os.environ.items():
+        if len(value) >= _SHORTEST_SECRET and _SECRET_VARIABLE.search(name):
+            text = text.replace(value, "[secret]")
+    return without_secrets(text.encode(errors="replace")).decode(errors="replace")
 
 
 def _is_text(content: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from stepwell.graphs.agent import toolbox
 from tests.support.deployment import Cluster, tenant_of
 from tests.support.model_server import ModelServer
 from tests.support.skill_folders import document, write
@@ -41,3 +42,8 @@ async def chat_stack(chat_cluster):
         for skill in await stack.app.skills.list():
             if skill.name != "assistant":
                 await stack.app.skills.retire(skill.name)
+
+
+def keep_one_idle_connection():
+    """To MCP servers. For a worker's `prepare`."""
+    toolbox.IDLE_CONNECTIONS = 1

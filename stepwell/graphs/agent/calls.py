@@ -12,6 +12,7 @@ from stepwell.graphs.agent.tool import Arguments, Tool, as_text
 from stepwell.graphs.attempt import Attempt
 from stepwell.graphs.journal.effect_calls import tool_call_id
 from stepwell.graphs.journal.pauses import ask
+from stepwell.skills.secrets import masked
 
 # These are for an operator to mend. A model could only try to talk its way round them.
 NOT_THE_TOOLS_FAULT = (GraphBubbleUp, FencedError, GrantError, SkillError, UnavailableError)
@@ -44,7 +45,8 @@ async def perform(attempt: Attempt, tool: Tool, call: ToolCall) -> dict[str, Any
     except NOT_THE_TOOLS_FAULT:
         raise
     except Exception as error:  # noqa: BLE001 - the skill's instructions say what to do about it
-        return {"messages": [result_of(call, f"{preface}Error: {describe(error)}", failed=True)]}
+        told = f"{preface}Error: {masked(describe(error))}"
+        return {"messages": [result_of(call, told, failed=True)]}
     if isinstance(result, str) and error_in(result) is not None:
         tally.met(step, None)
     if isinstance(result, Offer):

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from fnmatch import fnmatchcase
 from typing import Any
+from weakref import WeakSet
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
@@ -33,6 +34,11 @@ class Connection:
     def __init__(self, name: str, server: McpServer) -> None:
         self._name, self._server = name, server
         self._session: _Session | None = None
+        self.used_by: WeakSet[Attempt] = WeakSet()
+
+    @property
+    def is_in_use(self) -> bool:
+        return any(attempt.is_open or attempt.progress.in_flight for attempt in self.used_by)
 
     async def tools(self, attempt: Attempt) -> list[Tool]:
         """Asked for in each step, which also finds a lost server before a call is sent to it."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from fnmatch import fnmatchcase
@@ -23,6 +24,9 @@ from stepwell.skills.source import TOOLS
 if TYPE_CHECKING:
     from stepwell.graphs.agent.servers import Connection
 
+IDLE_CONNECTIONS = 32
+"""To MCP servers, for one version. Those that were used longest ago are closed."""
+
 
 class Toolbox:
     def __init__(self, skill: LoadedSkill) -> None:
@@ -33,7 +37,7 @@ class Toolbox:
         grants = [name.split("/") for name in folder.manifest.tools]
         self._servers = sorted({parts[1] for parts in grants if parts[:-2] == ["mcp"]})
         self.activates_skills = any(parts[:-1] == ["skills"] for parts in grants)
-        self._connections: dict[tuple[str, str], Connection] = {}
+        self._connections: OrderedDict[tuple[str, str, str | None], Connection] = OrderedDict()
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -61,13 +65,23 @@ class Toolbox:
                 f"not name.{suggestion(name, known)} Add  mcp_servers.{name}.command = "
                 '["program", ...]  to stepwell.toml.'
             )
-        # A server may keep state, so tenants never share one.
-        key = (attempt.host.run.tenant, name)
+        # A server may keep state for a connection, such as a browser's open pages.
+        run = attempt.host.run
+        key = (name, run.tenant, None if known[name].shared else run.user)
         if key not in self._connections:
             # Importing the client takes seconds, in which other runs should go on.
             servers = await asyncio.to_thread(importlib.import_module, f"{__package__}.servers")
             self._connections.setdefault(key, servers.Connection(name, known[name]))
-        return self._connections[key]
+        self._connections.move_to_end(key)
+        connection = self._connections[key]
+        connection.used_by.add(attempt)
+        await self._close_surplus()
+        return connection
+
+    async def _close_surplus(self) -> None:
+        idle = [key for key, each in self._connections.items() if not each.is_in_use]
+        surplus = [self._connections.pop(key) for key in idle[:-IDLE_CONNECTIONS]]
+        await asyncio.gather(*(each.aclose() for each in surplus))
 
 
 def _check_grants(skill: LoadedSkill, tools: list[str]) -> None:

@@ -196,6 +196,17 @@ def test_model_is_told_of_a_tools_error_and_gets_only_part_of_a_huge_result(mode
     assert "cut from 40,000 characters" in huge
 
 
+def test_model_is_not_told_of_the_secrets_in_a_tools_error(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("BANK_KEY", "opensesame")
+    tools = (
+        "import os\ndef fetch():\n    'Fetch.'\n"
+        "    raise OSError('postgres://app:h4rd2gu3ss@db and ?k=' + os.environ['BANK_KEY'])"
+    )
+    model.script(call("fetch"), "Sorry")
+    run_skill(write_agent(tmp_path, ALL, {"tools.py": tools}), HELLO)
+    assert model.results() == ["Error: OSError: postgres://app:[secret]@db and ?k=[secret]"]
+
+
 def test_timeout_leaves_the_outcome_to_a_person_unless_the_tool_is_idempotent(model, run):
     model.script(call("slow_read"), call("slow"))
     assert [question.kind for question in run().questions] == ["unknown_outcome"]

@@ -14,7 +14,7 @@ import httpx
 import pytest
 
 from stepwell.testing import run_skill
-from tests.support.agents import HELLO, answer_of, write_agent
+from tests.support.agents import HELLO, answer_of, keep_one_idle_connection, write_agent
 from tests.support.deployment import until
 from tests.support.model_server import Silence, call
 from tests.support.processes import is_alive
@@ -222,3 +222,23 @@ def test_model_does_not_call_again_when_a_gateway_loses_the_reply(model, gateway
     else:
         assert [question.kind for question in result.questions] == ["unknown_outcome"]
         assert (len(model.requests), gateway.tickets.calls[-1]) == (1, f"open {title}")
+
+
+async def test_users_share_a_server_only_if_it_says_so(tickets, own_stack):
+    servers = {"own": tickets.server, "common": tickets.server | {"shared": True}}
+    stack = await own_stack(mcp_servers=servers)
+    stack.worker(prepare=keep_one_idle_connection)
+    source = "async def work(state): await call_tool(state['given'] + '__open_ticket', title='a')"
+
+    async def process(server, user):
+        grant = f'[tools]\n"mcp/{server}/*" = "allow"'
+        skill = await stack.publish(source, grant, name=server)
+        run = await stack.wait(await stack.runs.submit(skill, {"given": server}, user=user))
+        assert run.status == "succeeded", run.error
+        return tickets.pid
+
+    assert await process("common", "ana") == await process("common", "bob")
+    ana, again, bob = [await process("own", user) for user in ("ana", "ana", "bob")]
+    assert ana == again != bob
+    await process("own", "cem")
+    await until(lambda: not is_alive(ana), "the connection that has idled longest to close")
