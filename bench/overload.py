@@ -107,11 +107,12 @@ async def store_the_rest(http):
 
 def cases(run, assistant):
     everything = {"limit": 1000}
+    oldest_first = {"sort_order": "asc"}
     late = {"assistant_id": "notes", "after_seconds": 86400}
     tool = {"name": "notes", "arguments": {"value": [{}] * 250_000}}
     return {
         "history of a 1 MB chat": ("POST", "/threads/chat/history", everything),
-        "search over 100 such chats": ("POST", "/threads/search", everything),
+        "search over all large threads": ("POST", "/threads/search", everything | oldest_first),
         "state of 31 MB": ("GET", "/threads/text/state", None),
         "state of 16 MB with emoji": ("GET", "/threads/wide/state", None),
         "state of 600,000 objects": ("GET", "/threads/dense/state", None),

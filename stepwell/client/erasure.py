@@ -102,8 +102,8 @@ class _Erasure:
         tenant, user, counts = self._tenant, self._user, self._counts
         before = counts.total()
         try:
-            for schedule in await schedules.find(tenant, lambda owner: owner == user):
-                counts["schedules"] += await schedules.delete(tenant, schedule.id)
+            for schedule in await schedules.ids(tenant, lambda owner: owner == user):
+                counts["schedules"] += await schedules.delete(tenant, schedule)
             async for preset in presets.find(tenant, [user]):
                 await presets.delete(tenant, preset)
                 counts["assistants"] += 1

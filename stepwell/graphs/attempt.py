@@ -150,7 +150,7 @@ class Attempt:
             call = call.outer
 
     def is_within(self, other: "Attempt") -> bool:
-        return self is other or (self.parent is not None and self.parent.is_within(other))
+        return any(each is other for each in self.lineage())
 
     def close(self, ended_by: BaseException | None = None) -> None:
         self.is_open, self.ended_by = False, ended_by

@@ -9,13 +9,13 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 
 import structlog
+from redis.exceptions import ResponseError
 
-from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError
+from stepwell.core.errors import ConflictError, GrantError
 from stepwell.core.keys import decode, encode
-from stepwell.runtime import reading
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fence import UNFENCED, Fence
-from stepwell.runtime.records import Run, moment
+from stepwell.runtime.records import moment
 from stepwell.runtime.threads import no_such_thread
 
 log = structlog.get_logger()
@@ -55,31 +55,30 @@ async def restrict_threads_of_format_1(backend: Backend) -> None:
     if await backend.database.execute("EXISTS", done):
         return
     results = [await _restrict_all(Tenant(backend, it)) for it in await backend.fleet.tenants()]
-    if results and all(results):
+    if all(results):  # Otherwise the next start tries again.
         await backend.database.execute("SET", done, 1)
 
 
 async def _restrict_all(tenant: Tenant) -> bool:
-    some: list[Run] = []
+    index, after, is_complete = tenant.keys.key("runs"), "-inf", True
+    while page := await tenant.backend.database.execute(
+        "ZRANGEBYSCORE", index, after, "+inf", "WITHSCORES", "LIMIT", 0, _RUNS_AT_ONCE
+    ):
+        runs = (run.decode() for run in page[::2])
+        is_complete &= all(await asyncio.gather(*(_restrict_if_old(tenant, it) for it in runs)))
+        after = f"({float(page[-1]):.0f}"
+    return is_complete
+
+
+async def _restrict_if_old(tenant: Tenant, run: str) -> bool:
+    """False if the run cannot be read, as under another encryption key."""
+    execute, key = tenant.backend.database.execute, tenant.keys.key("run", run)
     try:
-        async for run in reading.find(tenant, {"format": "1"}, with_output=False):
-            some.append(run)
-            if len(some) == _RUNS_AT_ONCE:
-                await _restrict_to_their_groups(tenant, some)
-                some.clear()
-        await _restrict_to_their_groups(tenant, some)
-    except InvalidInputError as error:  # Under another encryption key. No one reads them here.
-        log.warning("old threads are left for the next start", tenant=tenant.name, error=str(error))
+        is_old = await execute("HGET", key, "format") == b"1"
+        if is_old and (request := await execute("HGET", f"{key}:data", "request")):
+            groups = (await tenant.payloads.get("", request))["groups"]
+            await restrict(tenant, run, [[group] for group in groups])
+    except (ConflictError, ResponseError, ValueError) as error:
+        log.warning("an old run's groups cannot be read", run=run, error=str(error))
         return False
     return True
-
-
-async def _restrict_to_their_groups(tenant: Tenant, runs: list[Run]) -> None:
-    async def restrict_one(run: Run) -> None:
-        try:
-            groups = (await reading.read_request(tenant, run))["groups"]
-        except NotFoundError:  # It was deleted just now.
-            return
-        await restrict(tenant, run.id, [[group] for group in groups])
-
-    await asyncio.gather(*map(restrict_one, runs))

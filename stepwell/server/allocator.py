@@ -15,6 +15,7 @@ def tune() -> None:
 
 
 def return_freed_memory() -> None:
+    """Python's collector goes by the number of objects, and would leave large garbage for long."""
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

@@ -32,6 +32,7 @@ class MemoryBudget:
         self.most = most
         self._pool, self._part_of_pool = most // 4, most // 16
         self._drawn: Counter[Hashable] = Counter()
+        self._uncollected = 0
         self._has_turn: Share | None = None
         self._waiting: dict[Hashable, list[Share]] = {}
         """By user. The first is next to get the turn."""
@@ -65,6 +66,10 @@ class MemoryBudget:
 
     def settle(self, share: "Share") -> None:
         """Give a request what it now holds if there is room, and pass on what it has let go."""
+        self._uncollected, share.let_go = self._uncollected + share.let_go, 0
+        if self._uncollected > self.most // 2:
+            self._uncollected = 0
+            allocator.return_freed_memory()
         if share.is_covered.is_set() and not self._cover(share):
             share.is_covered.clear()
             self._waiting.setdefault(share.user, []).append(share)
@@ -93,9 +98,6 @@ class MemoryBudget:
     def _end_turn(self, share: "Share") -> None:
         self._has_turn = None
         share.hurry(None)
-        if share.peak > self._pool:
-            allocator.return_freed_memory()
-        share.peak = 0
         if share.user in self._waiting:  # Behind those who came during the turn.
             self._waiting[share.user] = self._waiting.pop(share.user)
 
@@ -119,8 +121,8 @@ class Share:
         self, whole: MemoryBudget, user: Callable[[], Hashable], cutoff: asyncio.Timeout
     ) -> None:
         self.held, self.limit, self.refusal = 0, whole.most, whole.refusal
-        self.peak = 0
-        """The most that it has held since its last turn."""
+        self.let_go = 0
+        """What it has stopped holding since it was last settled."""
         self.drawn = 0
         """What it has of the pool."""
         self.is_covered = asyncio.Event()
@@ -138,7 +140,8 @@ class Share:
             return
         if size > self.limit:
             raise self.refusal()
-        before, self.held, self.peak = self.held, size, max(self.peak, size)
+        before, self.held = self.held, size
+        self.let_go += max(before - size, 0)
         if max(before, size) > SMALL_BYTES:
             await run_on(self._loop, self._until_covered())
 
@@ -149,7 +152,7 @@ class Share:
             cutoff.reschedule(seconds and self._loop.time() + seconds)
 
     def close(self) -> None:
-        self._is_closed, self.held = True, 0
+        self._is_closed, self.held, self.let_go = True, 0, self.let_go + self.held
         if self._was_counted:
             self._whole.settle(self)
 

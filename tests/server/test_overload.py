@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from stepwell.server.access import OPEN_REQUESTS
+from tests.support.console import signed_in
 from tests.support.sdk_skills import refused
 from tests.support.server import serving, start_server
 
@@ -94,6 +95,8 @@ async def test_crons_assistants_versions_and_batches_are_read_one_at_a_time(sdk,
 
     assert [len(each) for each in lists] == [MANY] * 4
     await sdk.assistants.delete(name, delete_threads=True)
+    erased = await sdk.http.post("/v1/erase", json={"user": "ana"})
+    assert erased["schedules"] == MANY
 
 
 async def test_what_cannot_be_held_is_refused_with_the_setting_and_hides_nothing_else(
@@ -114,6 +117,20 @@ async def test_what_cannot_be_held_is_refused_with_the_setting_and_hides_nothing
     assert found["values"] is None and setting in found["error"]
     assert len((await sdk.store.search_items(["notes"], limit=3))["items"]) == 3
     await sdk.threads.delete(run.thread)
+
+
+async def test_console_shows_many_large_inputs_and_updates(stack, served):
+    source = """
+        def step(state):
+            if len(state["log"]) == 30: ask("Go on?")
+            return Command(update={"log": [1], "result": os.urandom(20_000).hex()}, goto="step")
+    """
+    skill, inputs = await stack.publish(source), {"given": text(), "log": [1] * 30}
+    for given in [*[inputs] * 10, {"log": []}]:
+        run = await stack.wait(await stack.runs.submit(skill, given, user="ana"))
+    ana = await signed_in(served, user="ana")
+    assert len((await ana.open("/console")).select(".question")) == 11
+    assert len((await ana.open(f"/console/runs/{run.id}")).select("#timeline > li")) == 30
 
 
 async def test_mcp_call_is_counted_too(stack, served, skill):

@@ -36,6 +36,7 @@ from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, point_id
 
 _PAGE = 256
+_PAGE_CHARACTERS = 1_000_000
 # Keeps in order what arrives in one request.
 _TICK = timedelta(microseconds=1)
 
@@ -219,10 +220,12 @@ class Ledger:
 
     async def _page(self, where: Filter, start: str | None) -> tuple[list[Point], str | None]:
         points: list[Point] = []
+        characters = 0
         async for point in self.points.scroll(where, start=start):
-            if len(points) == _PAGE:
+            if len(points) == _PAGE or characters > _PAGE_CHARACTERS:
                 return points, point.id
             points.append(point)
+            characters += len(str(point.payload))
         return points, None
 
 

@@ -1,7 +1,7 @@
 #!lua flags=no-writes
 -- ARGV: ids. Gives the header of each schedule in turn, or '' for one that is gone.
 -- Redis serves nobody else meanwhile, so it stops early once it has read this many bytes.
-local MOST_BYTES = 1000000
+local MOST_BYTES = 100000
 
 local headers, bytes = {}, 0
 for i, id in ipairs(ARGV) do

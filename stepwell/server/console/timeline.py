@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from stepwell.core import budget
 from stepwell.runtime import skimming, trace
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Event, Run
 from stepwell.runtime.skimming import Header
 from stepwell.runtime.trace import Step
+from stepwell.server.console import wording
 
 _ENDINGS = {"step_finished": "finished", "step_failed": "failed", "step_paused": "paused"}
 _RECENT_LOOKUPS = 6
+_READ_AT_ONCE = 10
 _KINDS = {"recall": "memory", "remember": "memory", "retrieve": "knowledge"}
 _DETAILS = ("step_started", "effect", "model", "context", "lookup_skipped", *_KINDS, *_ENDINGS)
 _MILESTONES = (
@@ -82,6 +85,22 @@ async def read(tenant: Tenant, run: Run, entries: Sequence[Entry]) -> list[Shown
         )
         shown.append(Shown(entry.header.id, events, next(steps, None)))
     return shown
+
+
+async def outlined(tenant: Tenant, run: Run, entries: Sequence[Entry]) -> list[Shown]:
+    """For a list. Each update may be a megabyte, so only its outline is kept."""
+    shown: list[Shown] = []
+    for at in range(0, len(entries), _READ_AT_ONCE):
+        async with budget.refunded():
+            shown += map(_outlined, await read(tenant, run, entries[at : at + _READ_AT_ONCE]))
+    return shown
+
+
+def _outlined(shown: Shown) -> Shown:
+    if shown.step is None:
+        return shown
+    update = wording.outline(shown.step.update)
+    return Shown(shown.id, [], shown.step.model_copy(update={"update": update}))
 
 
 async def put_into_state(tenant: Tenant, run: Run, attempts: list[Entry]) -> dict[str, HandedOn]:

@@ -13,6 +13,7 @@ from stepwell.skills.names import short
 _HANDLER = "__error_handler__"
 _LAST_MESSAGES = 10
 _ONE_LINE = 60
+_KEYS_ON_A_LINE = 4
 
 
 def clipped(text: str, most: int) -> str:
@@ -62,6 +63,14 @@ def brief(value: Any) -> str:
         case [{"text": str(), "provenance": dict()}, *_]:
             return count(len(value), "memory", "memories")
     return excerpt(value, 60)
+
+
+def outline(update: Any) -> Any:
+    """All that a line shows of an input or an update, so that the rest need not be held."""
+    if not isinstance(update, dict):
+        return update and excerpt(update)
+    keys = enumerate(update)
+    return {key: brief(update[key]) if at < _KEYS_ON_A_LINE else None for at, key in keys}
 
 
 def answer(value: Any) -> str:

@@ -132,6 +132,7 @@ async def _use_server(deployment):
     change = {"name": "polite", "config": {"configurable": {"tone": "polite"}}}
     await send("PATCH", f"/assistants/{assistant['assistant_id']}", change)
     await send("PATCH", "/threads/chat-1", {"metadata": {"topic": "small talk"}})
+    await send("POST", "/runs/crons", {"assistant_id": "chat", "schedule": "0 0 29 2 *"})
     await send("PUT", "/store/items", {"namespace": ["notes"], "key": "n1", "value": {"size": 42}})
     return {"key": key, "revoked_key": revoked["key"], "assistant": assistant["assistant_id"]}
 
@@ -165,4 +166,5 @@ def _readings(facts):
     search = {"metadata": {"topic": "small talk"}, "select": ["thread_id", "metadata", "status"]}
     yield request(key, "POST", "/threads/search", search)
     yield request(key, "GET", "/threads/chat-1/runs")
+    yield request(key, "POST", "/runs/crons/search", {"select": ["cron_id", "enabled"]})
     yield request(key, "GET", "/store/items?namespace=notes&key=n1")

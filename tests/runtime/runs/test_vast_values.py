@@ -11,10 +11,6 @@ ALIASES = """
     @effect
     async def takes(value): ...
 
-    @effect
-    async def gives():
-        return vast
-
     @task
     async def task_gives():
         return vast
@@ -34,7 +30,7 @@ ALIASES = """
             case "turns": await remember_turns([{"speaker": "a", "text": "b", "metadata": vast}])
             case "filter": await retrieve("docs", "query", where=vast)
 """
-PLACES = "state send argument task event question interrupt child store metadata turns filter"
+PLACES = "state send task event question interrupt child store metadata turns filter"
 
 
 @pytest.mark.parametrize("place", PLACES.split())
@@ -43,6 +39,11 @@ async def test_yaml_with_nested_aliases_is_refused_as_it_passes_the_limit(stack,
     skill = await stack.publish(ALIASES, grants, name="aliases")
     run = await stack.wait(await stack.runs.submit(skill, {"given": place}, user="ada"))
     assert run.status == "failed" and "limit" in run.error, run.error
+
+
+async def test_effect_takes_such_a_value_without_writing_it_out(stack):
+    run = await stack.run(ALIASES, input={"given": "argument"})
+    assert run.status == "succeeded"
 
 
 async def test_stream_of_such_a_value_ends_with_the_refusal(served):

@@ -1,6 +1,5 @@
 """Open questions, and answering one."""
 
-import asyncio
 from typing import Any, NamedTuple
 
 from fastapi import Request, Response
@@ -52,7 +51,7 @@ class Waiting(NamedTuple):
 async def inbox(request: Request, caller: Asking, before: str = "", run: str = "") -> Response:
     wanted = {"status": "waiting", "waiting_on": "person"}
     runs, has_more = await list_runs(caller, wanted, _RUNS_A_PAGE, before)
-    found = await asyncio.gather(*(_waiting(caller, each, _own(each)) for each in runs))
+    found = [await _waiting(caller, each, _own(each)) for each in runs]
     return page(
         request,
         "inbox.html",
@@ -134,7 +133,8 @@ async def _waiting(caller: Caller, run: Run, questions: list[Question]) -> Waiti
         return None
     await caller.open(run.thread, run.created_at)
     try:
-        request = await reading.read_request(caller.tenant, run)
+        async with budget.refunded():
+            input = wording.outline((await reading.read_request(caller.tenant, run))["input"])
         events = await _latest(caller.tenant, run, _RECENT_LOOKUPS, "recall", "retrieve")
         shown = await prompts(caller.tenant, run, questions)
     except NotFoundError:  # It was deleted just now, which is no reason to hide the others.
@@ -144,7 +144,7 @@ async def _waiting(caller: Caller, run: Run, questions: list[Question]) -> Waiti
         return list({it["id"]: it for event in events for it in event.data.get(kind, ())}.values())
 
     unshown = len(questions) - len(shown)
-    return Waiting(run, shown, unshown, request["input"], cited("memories"), cited("passages"))
+    return Waiting(run, shown, unshown, input, cited("memories"), cited("passages"))
 
 
 async def _too_late(caller: Caller, asker: str, question: str) -> ConflictError | None:
