@@ -45,7 +45,7 @@ lock: | $(BIN)/uv
 settings-page: install
 	$(BIN)/python -m tests.support.settings_page
 
-# For the version in pyproject.toml. See docs/releases.md.
+# For the version in pyproject.toml. See docs/reference/releases.md.
 release-records: install
 	$(BIN)/python -m tests.releases
 

@@ -1,4 +1,4 @@
-# docs/deploy.md gives the steps. The three secrets come from .env, and have no defaults.
+# docs/guides/deploy.md gives the steps. The three secrets come from .env, and have no defaults.
 name: stepwell
 
 x-stepwell: &stepwell
@@ -10,9 +10,9 @@ x-stepwell: &stepwell
     - path: settings.env
       required: false
   environment:
-    STEPWELL_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/deploy.md}@redis:6379/0
+    STEPWELL_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/guides/deploy.md}@redis:6379/0
     STEPWELL_MEMORY_URL: http://memory:7700
-    STEPWELL_MEMORY_TOKEN: ${MEMORY_TOKEN:?see docs/deploy.md}
+    STEPWELL_MEMORY_TOKEN: ${MEMORY_TOKEN:?see docs/guides/deploy.md}
   depends_on:
     redis: {condition: service_healthy}
     memory: {condition: service_healthy}
@@ -43,7 +43,7 @@ services:
       - --port
       - "6379"
       - --requirepass
-      - ${REDIS_PASSWORD:?see docs/deploy.md}
+      - ${REDIS_PASSWORD:?see docs/guides/deploy.md}
       - --appendonly
       - "yes"
       - --appendfsync
@@ -53,7 +53,7 @@ services:
       - --maxmemory-policy
       - noeviction
     environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/deploy.md}
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/guides/deploy.md}
     volumes: ["redis:/data"]
     healthcheck:
       <<: *checks
@@ -64,7 +64,7 @@ services:
   qdrant:
     image: qdrant/qdrant:v1.21.0
     environment:
-      QDRANT__SERVICE__API_KEY: ${QDRANT_API_KEY:?see docs/deploy.md}
+      QDRANT__SERVICE__API_KEY: ${QDRANT_API_KEY:?see docs/guides/deploy.md}
       QDRANT__TELEMETRY_DISABLED: "true"
     volumes: ["qdrant:/qdrant/storage", "qdrant-snapshots:/qdrant/snapshots"]
     healthcheck:
@@ -77,9 +77,9 @@ services:
     <<: *stepwell
     command: [memory, serve, --host, 0.0.0.0, --port, "7700"]
     environment:
-      STEPWELL_MEMORY_TOKEN: ${MEMORY_TOKEN:?see docs/deploy.md}
+      STEPWELL_MEMORY_TOKEN: ${MEMORY_TOKEN:?see docs/guides/deploy.md}
       STEPWELL_QDRANT_URL: http://qdrant:6333
-      STEPWELL_QDRANT_API_KEY: ${QDRANT_API_KEY:?see docs/deploy.md}
+      STEPWELL_QDRANT_API_KEY: ${QDRANT_API_KEY:?see docs/guides/deploy.md}
     depends_on:
       qdrant: {condition: service_healthy}
     volumes: ["models:/home/stepwell/.cache"]

@@ -14,7 +14,9 @@ from stepwell.core.local.control import shut_down_all
 from tests.support import manual
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = sorted(
+    it for pattern in ("*.md", "bench/*.md", "docs/**/*.md") for it in ROOT.glob(pattern)
+)
 
 
 def name_of(page):

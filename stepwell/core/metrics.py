@@ -1,4 +1,4 @@
-"""What this process counts, in Prometheus's format. docs/monitoring.md lists every metric."""
+"""What this process counts, in Prometheus's format. docs/guides/monitoring.md has the list."""
 
 import threading
 from collections.abc import Callable, Iterable

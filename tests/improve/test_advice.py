@@ -1,4 +1,4 @@
-"""Every figure here was worked out from the formulas in docs/advice.md, apart from the code."""
+"""Every figure here was worked out from docs/guides/advice.md, apart from the code."""
 
 import json
 

@@ -33,7 +33,7 @@ async def judge(state):
 
 
 def documented():
-    return set(re.findall(r"`(stepwell_\w+)`", Path(ROOT, "docs/monitoring.md").read_text()))
+    return set(re.findall(r"`(stepwell_\w+)`", Path(ROOT, "docs/guides/monitoring.md").read_text()))
 
 
 def names(page):

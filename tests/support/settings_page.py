@@ -1,4 +1,4 @@
-"""Writes the table in docs/settings.md from the docstrings of the settings."""
+"""Writes the table in docs/reference/settings.md from the docstrings of the settings."""
 
 import ast
 import inspect
@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from stepwell.config.settings import Settings
 
-PAGE = Path(__file__).parents[2] / "docs/settings.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/settings.md"
 HEADING = "## Every setting\n"
 TITLES = {
     "settings": "Runs and services",

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from langgraph_sdk import client
 
-PAGE = Path(__file__).parents[3] / "docs" / "langgraph-api.md"
+PAGE = Path(__file__).parents[3] / "docs/reference/langgraph-api.md"
 CLIENTS = {
     "assistants": client.AssistantsClient,
     "threads": client.ThreadsClient,

@@ -1,5 +1,5 @@
 --include deletion.lua
--- What becomes of runs and threads as they age. docs/runs.md has the rules.
+-- What becomes of runs and threads as they age. docs/guides/runs.md has the rules.
 
 local STOPPED_JOURNALS = 100 -- As many as runtime/journals.py reads.
 local PRUNE_AGAIN_MS = 600000
