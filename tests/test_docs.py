@@ -95,6 +95,25 @@ def test_example_that_fails_fails_its_page(last, passes, tmp_path):
     assert (run_examples(page, tmp_path)[0] == 0) is passes
 
 
+@pytest.mark.parametrize(
+    ("last", "passes"),
+    [
+        ("$ test <run> = 42 && echo $WORD there\nhello ...", True),
+        ("$ (sleep 0.2; echo late) &\nlate", True),
+        ("$ echo $WORD\ngoodbye", False),
+        ("$ echo $WORD there\nhello", False),
+        ("$ echo hello; false\nhello", False),
+    ],
+)
+def test_transcript_must_print_what_it_shows(last, passes, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "<!-- transcript -->\n```console\n$ WORD=hello; echo Run 42 ended\nRun <run> ended\n```\n"
+        f"```console\n{last}\n```"
+    )
+    assert (run_examples(page, tmp_path)[0] == 0) is passes
+
+
 def test_link_to_a_missing_page_or_heading_is_found(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("# The `top`\n[a](#the-top) [b](page.md#end) [c](gone.md) `[d](code.md)`")
