@@ -10,7 +10,7 @@ PACKAGES := --requirement $(LOCK) --editable '.[dev]'
 COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
 	--no-header --no-annotate --quiet $(ARGS)
 
-.PHONY: demo test bench lint lock settings-page release-records install install-tune install-javascript
+.PHONY: demo test bench docs lint lock settings-page release-records install install-tune install-javascript
 
 demo: install
 	$(BIN)/stepwell demo
@@ -34,6 +34,10 @@ lint: install
 	mkdir -p .venv/skills && ln -sfn ../../stepwell/demo/rollback-deploy .venv/skills/rollback_deploy
 	MYPYPATH=.venv/skills $(BIN)/mypy --package rollback_deploy
 	$(BIN)/lint-imports
+
+# The manual as a site, which starts at .tools/site/docs/index.html. A broken link fails it.
+docs: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . .tools/site
 
 # Keeps the pinned versions that still fit. `make lock ARGS=--upgrade` takes the newest.
 lock: | $(BIN)/uv
