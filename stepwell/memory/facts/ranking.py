@@ -1,7 +1,7 @@
 """How well a memory answers a query.
 
 A turn often makes sense only among its neighbours ("Where did you go?" "Lisbon!"), so it borrows
-from their matches. docs/guides/memory.md names the data on which the weights were chosen.
+from their matches. bench/memory.md names the data on which the weights were chosen.
 """
 
 import re

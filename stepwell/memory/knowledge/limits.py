@@ -1,4 +1,4 @@
-"""What ingestion and retrieval accept. docs/guides/knowledge.md states each figure."""
+"""What ingestion and retrieval accept. The manual states each figure."""
 
 MB = 1_000_000
 
