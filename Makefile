@@ -49,7 +49,7 @@ lock: | $(BIN)/uv
 settings-page: install
 	$(BIN)/python -m tests.support.settings_page
 
-# For the version in pyproject.toml. See docs/reference/releases.md.
+# For the version in pyproject.toml. See docs/reference/recording.md.
 release-records: install
 	$(BIN)/python -m tests.releases
 

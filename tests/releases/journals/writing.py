@@ -1,4 +1,4 @@
-"""Write the runs of `shapes.py` with release 0.1.0. docs/reference/releases.md gives the command.
+"""Write the runs of `shapes.py` with release 0.1.0. docs/reference/recording.md gives the command.
 
 It runs in a checkout of that release, so `stepwell` and the tests' helpers are that release's own.
 """
@@ -71,7 +71,7 @@ def _ledger(folder, name):
 
 def main():
     if this_version() != "0.1.0" or Path(stepwell.__file__).parents[1] != Path.cwd():
-        sys.exit("Run this in a checkout of release 0.1.0, as docs/reference/releases.md shows.")
+        sys.exit("Run this in a checkout of release 0.1.0, as docs/reference/recording.md shows.")
     # Neither variables nor a .env may lead to a deployment of the maintainer's own.
     for name in list(os.environ):
         if name.startswith(("STEPWELL_", "OTEL_")):

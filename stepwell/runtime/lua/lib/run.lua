@@ -4,7 +4,7 @@
 --include ready.lua
 --include record.lua
 --include stretches.lua
--- Reading and changing one run. docs/reference/storage.md lists its keys.
+-- Reading and changing one run. docs/reference/formats.md lists its keys.
 -- PUBLISH goes through pcall: listeners look again anyway, and a refusal must not cut a change in two.
 
 local base = KEYS[1]
