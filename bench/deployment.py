@@ -10,7 +10,7 @@ import redis
 import stepwell
 from bench.processes import PATIENCE, ROOT
 from stepwell.config.settings import variable_name
-from stepwell.core.local.program import find_redis
+from stepwell.embedded.redis.program import find_redis
 from tests.support.programs import free_port
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")

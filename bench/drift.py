@@ -6,10 +6,10 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from stepwell.graphs.tally import Tally
+from stepwell.graphs.drift_sample import Tally
 from stepwell.improve.drift.rates import Rates
 from stepwell.runtime.records import moment
-from stepwell.runtime.tallies import EndedRun
+from stepwell.runtime.runs.drift_samples import EndedRun
 
 STEADY_RUNS, WATCHED_RUNS, RISEN = 500, 50, 0.3
 STEPS = [f"step-{number}" for number in range(10)]

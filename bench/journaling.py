@@ -21,7 +21,7 @@ from bench.deployment import Deployment, in_memory
 from bench.footprint import bytes_by_kind, print_kinds
 from bench.processes import PATIENCE, Processes
 from stepwell.__main__ import main as stepwell_command
-from stepwell.graphs.journal import replies, tools
+from stepwell.graphs.journal.kinds import replies, tools
 
 TURN = ["human", "ai", "tool", "tool", "ai"]
 BLOCK = 10

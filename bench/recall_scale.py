@@ -18,7 +18,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import stepwell
-from stepwell.core.local.purges import PurgeRequests
+from stepwell.embedded.purges import PurgeRequests
 
 WHO = ["I", "My sister", "Our team", "My neighbour", "The landlord", "My doctor", "An old friend"]
 DID = ["bought", "repaired", "lost", "painted", "sold", "borrowed", "cleaned", "photographed"]

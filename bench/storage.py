@@ -19,13 +19,13 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph, add_messages
 from pydantic import SecretStr
 
-from stepwell.core.database import Database
-from stepwell.core.keys import Keyspace
+from stepwell.db.database import Database
+from stepwell.db.keys import Keyspace
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
-from stepwell.runtime.checkpoints.serializer import StateSerializer
-from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fence import UNFENCED
 from stepwell.runtime.payloads import Payloads
+from stepwell.runtime.serialization.encryption import Cipher
+from stepwell.runtime.serialization.serializer import StateSerializer
 from tests.support.redis_server import RedisServer
 
 CONFIG = {"configurable": {"thread_id": "chat"}}

@@ -39,11 +39,11 @@ def chats(path):
 
 def prompted(all_chats):
     """What a prompt alone can do: the base, shown one training chat of each intent."""
-    from stepwell.core.local_model import LocalModel
+    from stepwell.improve.tuning.data.split import is_held_out
+    from stepwell.improve.tuning.judging.replies import agreement, is_valid
+    from stepwell.improve.tuning.judging.verdict import Estimate
     from stepwell.improve.tuning.progress import batches
-    from stepwell.improve.tuning.replies import agreement, is_valid
-    from stepwell.improve.tuning.split import is_held_out
-    from stepwell.improve.tuning.verdict import Estimate
+    from stepwell.models.local_model import LocalModel
 
     model, talks = LocalModel(BASE), [chat["messages"] for chat in all_chats]
     held_out = [talk for talk in talks if is_held_out(talk[1]["content"])]

@@ -23,12 +23,18 @@ if TYPE_CHECKING:
     from stepwell.core.memories import Memory
     from stepwell.core.passages import Passage
     from stepwell.graphs.agent.direct import call_tool
-    from stepwell.graphs.attempt import blocking, current_run
-    from stepwell.graphs.context import build_context, recall, remember, remember_turns, retrieve
-    from stepwell.graphs.journal.effects import effect, effect_key
-    from stepwell.graphs.journal.pauses import ask, call_skill, pause_for
-    from stepwell.graphs.models import chat_model
-    from stepwell.graphs.nodes import recall_node, retrieve_node
+    from stepwell.graphs.journal.attempt import blocking, current_run
+    from stepwell.graphs.journal.kinds.effects import effect, effect_key
+    from stepwell.graphs.journal.kinds.pauses import ask, call_skill, pause_for
+    from stepwell.graphs.step.context import (
+        build_context,
+        recall,
+        remember,
+        remember_turns,
+        retrieve,
+    )
+    from stepwell.graphs.step.models import chat_model
+    from stepwell.graphs.step.nodes import recall_node, retrieve_node
     from stepwell.runtime.records import Event, Question, Run
 
 __all__ = [
@@ -73,12 +79,12 @@ _MODULES = {
     "core.memories": ("Memory",),
     "core.passages": ("Passage",),
     "graphs.agent.direct": ("call_tool",),
-    "graphs.attempt": ("blocking", "current_run"),
-    "graphs.context": ("build_context", "recall", "remember", "remember_turns", "retrieve"),
-    "graphs.journal.effects": ("effect", "effect_key"),
-    "graphs.models": ("chat_model",),
-    "graphs.nodes": ("recall_node", "retrieve_node"),
-    "graphs.journal.pauses": ("ask", "call_skill", "pause_for"),
+    "graphs.journal.attempt": ("blocking", "current_run"),
+    "graphs.step.context": ("build_context", "recall", "remember", "remember_turns", "retrieve"),
+    "graphs.journal.kinds.effects": ("effect", "effect_key"),
+    "graphs.step.models": ("chat_model",),
+    "graphs.step.nodes": ("recall_node", "retrieve_node"),
+    "graphs.journal.kinds.pauses": ("ask", "call_skill", "pause_for"),
     "runtime.records": ("Event", "Question", "Run"),
 }
 

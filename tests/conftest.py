@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from stepwell.config.settings import Settings
-from stepwell.core.database import Database
+from stepwell.db.database import Database
 from tests.support.redis_groups import RedisCluster
 from tests.support.redis_server import RedisServer
 

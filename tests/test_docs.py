@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from stepwell.core.local.control import shut_down_all
+from stepwell.embedded.control import shut_down_all
 from tests.support import manual
 
 ROOT = Path(__file__).parents[1]

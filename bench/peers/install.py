@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from bench.processes import ROOT, TOOLS
-from stepwell.core.local.program import install
+from stepwell.embedded.redis.program import install
 
 LOCK = ROOT / "requirements.lock"
 PREFIX = TOOLS / "bench"

@@ -14,7 +14,7 @@ import psutil
 from bench.peers.contestants import POSTGRESQL, TEMPORAL
 from bench.peers.install import PEERS_PYTHON, PREFIX
 from bench.processes import TOOLS
-from stepwell.core.local.program import find_redis
+from stepwell.embedded.redis.program import find_redis
 
 PROGRAMS = {"python": PEERS_PYTHON, "postgresql": POSTGRESQL / "postgres", "temporal": TEMPORAL}
 PACKAGES = ("stepwell", "langgraph", "langgraph_sdk", "dbos", "temporalio", "aegra_api")

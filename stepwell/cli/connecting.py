@@ -26,8 +26,8 @@ def with_app(work: Callable[[App], Awaitable[T]]) -> T:
 
 def with_tenant(work: Callable[[Tenant], Awaitable[T]]) -> T:
     from stepwell.core.settings import export_dotenv, load_settings
-    from stepwell.core.tracing import export_if_configured
     from stepwell.runtime.backend import Tenant, open_backend
+    from stepwell.telemetry.tracing import export_if_configured
 
     async def connected() -> T:
         settings = load_settings()
@@ -58,8 +58,8 @@ async def publish_project(tenant: Tenant, *, needed: str | None = None) -> None:
     """On the embedded store, publish ./skills. A refusal is an error only for the `needed` one."""
     from stepwell.client.app import App
     from stepwell.core.errors import NotFoundError, SkillError
-    from stepwell.skills.names import canonical
-    from stepwell.skills.publishing import PublishError
+    from stepwell.skills.library.publishing import PublishError
+    from stepwell.skills.reading.names import canonical
 
     if tenant.backend.settings.redis_url:
         return

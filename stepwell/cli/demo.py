@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from stepwell.cli.shared import COLOURS, AsJson, err, out, printable, report
-from stepwell.core.login import login_name
+from stepwell.core.process.login import login_name
 
 if TYPE_CHECKING:
     from stepwell.demo.narration import Line

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from stepwell.cli.shared import AsJson, out, printable, report
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.settings import load_settings
-from stepwell.skills.names import storable
+from stepwell.skills.reading.names import storable
 
 commands = typer.Typer()
 

@@ -23,7 +23,7 @@ from stepwell.core.errors import InvalidInputError
 if TYPE_CHECKING:
     from stepwell.core.passages import Passage
     from stepwell.memory.knowledge.client import KnowledgeClient
-    from stepwell.memory.knowledge.report import IngestReport, Progress
+    from stepwell.memory.knowledge.ingestion.report import IngestReport, Progress
 
 T = TypeVar("T")
 

@@ -7,31 +7,16 @@ from typing import Annotated
 
 import typer
 
-from stepwell.cli import (
-    advise,
-    demo,
-    dev,
-    drift,
-    evaluate,
-    extraction,
-    init,
-    keys,
-    knowledge,
-    memory,
-    operations,
-    run,
-    runs,
-    schedules,
-    serve,
-    skills,
-    tune,
-    worker,
-)
+from stepwell.cli import demo, init, knowledge, memory
 from stepwell.cli.contents import Contents
+from stepwell.cli.improve import advise, evaluate, tune
+from stepwell.cli.runs import run, runs, schedules
+from stepwell.cli.services import dev, keys, operations, serve, worker
 from stepwell.cli.shared import err, printable
+from stepwell.cli.skills import drift, extraction, skills
 from stepwell.config.logging import configure_logging
 from stepwell.core.errors import StepwellError
-from stepwell.core.exiting import exit_despite_threads
+from stepwell.core.process.exiting import exit_despite_threads
 
 app = typer.Typer(
     cls=Contents, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False

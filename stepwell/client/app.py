@@ -15,8 +15,8 @@ from stepwell.config.logging import ensure_logging
 from stepwell.core.errors import GrantError
 from stepwell.core.inside import inside_step
 from stepwell.core.settings import load_settings
-from stepwell.core.tracing import export_as_guest
 from stepwell.runtime.backend import Tenant, open_backend
+from stepwell.telemetry.tracing import export_as_guest
 
 if TYPE_CHECKING:
     from stepwell.client.skills import Skills

@@ -13,14 +13,16 @@ from redis import RedisError
 
 from stepwell.client import purging
 from stepwell.config.settings import Settings
-from stepwell.core.database import Database
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
-from stepwell.core.local import append_log, archive, locks, redis_service, sparse
-from stepwell.core.local.archive import Store
-from stepwell.core.local.control import reserved, shut_down, stopped
-from stepwell.core.local.files import FOLDER
-from stepwell.core.local.home import prepare
-from stepwell.core.local.swap import finish_swap, swap_in
+from stepwell.db.database import Database
+from stepwell.embedded import archive, locks, sparse
+from stepwell.embedded.archive import Store
+from stepwell.embedded.control import reserved, shut_down, stopped
+from stepwell.embedded.files import FOLDER
+from stepwell.embedded.home import prepare
+from stepwell.embedded.redis import append_log
+from stepwell.embedded.redis.server import redis_service
+from stepwell.embedded.swap import finish_swap, swap_in
 
 _PURGE_ATTEMPTS = 3
 _PREFIX = re.compile(rb"([\w.-]+):\{(?:t\.|deployment\})")
@@ -176,7 +178,7 @@ def _hold_runs(settings: Settings, staged: Path) -> int:
 
 
 async def _hold_under_every_prefix(socket: Path) -> int:
-    from stepwell.runtime.holding import hold_unfinished
+    from stepwell.runtime.restoring import hold_unfinished
 
     database = Database(f"unix://{socket}", patience=5)
     try:

@@ -6,14 +6,16 @@ from collections.abc import Iterator, Mapping
 
 from stepwell.config.settings import Settings
 from stepwell.core.errors import ConflictError, StepwellError, UnavailableError, describe
-from stepwell.core.local import locks
-from stepwell.core.local.files import FOLDER
-from stepwell.core.local.purges import PurgeRequests
+from stepwell.embedded import locks
+from stepwell.embedded.files import FOLDER
+from stepwell.embedded.purges import PurgeRequests
 from stepwell.memory.wire import MAX_NAME_CHARACTERS
-from stepwell.runtime import presets, schedules, threads
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.langgraph_api import assistants as presets
 from stepwell.runtime.records import Record
+from stepwell.runtime.runs import threads
+from stepwell.runtime.schedules import schedules
 
 _THREADS_AT_ONCE = 50
 _ROUNDS = 10

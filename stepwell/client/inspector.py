@@ -10,10 +10,10 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from stepwell.core.errors import SkillError
-from stepwell.skills.folder import SkillFolder
-from stepwell.skills.version import Inspection
+from stepwell.skills.library.version import Inspection
+from stepwell.skills.reading.folder import SkillFolder
 
-_INSPECTION = "stepwell.graphs.inspection"
+_INSPECTION = "stepwell.graphs.engine.inspection"
 
 
 async def inspect(skill: SkillFolder, *, seconds: float) -> Inspection:

@@ -5,9 +5,9 @@ from contextlib import aclosing
 
 from stepwell.config.settings import Settings
 from stepwell.core.errors import UnavailableError
-from stepwell.core.local import redis_service
-from stepwell.core.local.purges import PurgeRequests
-from stepwell.core.local.redis_purge import purge_redis
+from stepwell.embedded.purges import PurgeRequests
+from stepwell.embedded.redis.purge import purge_redis
+from stepwell.embedded.redis.server import redis_service
 from stepwell.memory.connection import MemoryConnection
 
 # A long purge outlasts the wait for a reply, and the request is then sent again.

@@ -7,13 +7,13 @@ from typing import Any, Literal, get_args
 
 from stepwell.core.durations import Duration, seconds
 from stepwell.core.errors import ConflictError, InvalidInputError, WaitTimeoutError
-from stepwell.runtime import control, reading, trace
 from stepwell.runtime.arguments import checked_choice, checked_count, optional_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Event, IfBusy, Record, Run, Status, has_stopped
-from stepwell.runtime.submission import Submission, submit
-from stepwell.runtime.trace import Trace
-from stepwell.skills.names import canonical
+from stepwell.runtime.runs import control, reading, trace
+from stepwell.runtime.runs.submission import Submission, submit
+from stepwell.runtime.runs.trace import Trace
+from stepwell.skills.reading.names import canonical
 
 Movable = Literal["waiting", "failed"]
 _MOVABLE = get_args(Movable)

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stepwell.core.errors import NotFoundError
-from stepwell.runtime import schedules
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import IfBusy
-from stepwell.runtime.schedules import Schedule
-from stepwell.runtime.submission import Submission
-from stepwell.runtime.timetables import Timetable
+from stepwell.runtime.runs.submission import Submission
+from stepwell.runtime.schedules import schedules
+from stepwell.runtime.schedules.schedules import Schedule
+from stepwell.runtime.schedules.timetables import Timetable
 
 
 class Schedules:

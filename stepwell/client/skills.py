@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 
 from stepwell.client.inspector import inspect
 from stepwell.config.settings import Settings
-from stepwell.core.database import Database
 from stepwell.core.errors import ConflictError, InvalidInputError
-from stepwell.core.login import login_name
+from stepwell.core.process.login import login_name
+from stepwell.db.database import Database
 from stepwell.memory.connection import MemoryConnection
-from stepwell.skills.differences import Difference, difference
-from stepwell.skills.library import Library
-from stepwell.skills.names import short, storable
-from stepwell.skills.publishing import Publication, publish_all
-from stepwell.skills.version import Change, Signature, SkillVersion
+from stepwell.skills.library.differences import Difference, difference
+from stepwell.skills.library.publishing import Publication, publish_all
+from stepwell.skills.library.store import Library
+from stepwell.skills.library.version import Change, Signature, SkillVersion
+from stepwell.skills.reading.names import short, storable
 
 if TYPE_CHECKING:
-    from stepwell.skills.routing import Route, Router
+    from stepwell.skills.routing.router import Route, Router
 
 _MAX_NOTE = 4000
 
@@ -136,7 +136,7 @@ class Skills:
 
     @cached_property
     def _router(self) -> Router:
-        from stepwell.skills.routing import Router
+        from stepwell.skills.routing.router import Router
 
         return Router(self._library, self._memory, self._settings.route_threshold)
 

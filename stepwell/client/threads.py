@@ -4,10 +4,11 @@ import builtins
 from contextlib import suppress
 
 from stepwell.core.errors import NotFoundError
-from stepwell.runtime import reading, thread_search, threads
 from stepwell.runtime.arguments import checked_count, optional_name
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.langgraph_api import thread_search
 from stepwell.runtime.records import Checkpoint, Thread
+from stepwell.runtime.runs import reading, threads
 
 
 class Threads:
@@ -32,7 +33,7 @@ class Threads:
 
     async def history(self, thread_id: str, *, limit: int = 100) -> builtins.list[Checkpoint]:
         """Its state after each step, newest first. This imports the skill here, to read it."""
-        from stepwell.runtime.history import checkpoints
+        from stepwell.runtime.runs.history import checkpoints
 
         count = checked_count(limit, "limit", least=1)
         version = (await thread_search.read(self._tenant, thread_id)).version

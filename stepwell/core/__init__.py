@@ -1,1 +1,1 @@
-"""What every layer shares: errors, value types, the Redis connection and local services."""
+"""Errors, value types, JSON, text and event loops: nothing here talks to a service."""

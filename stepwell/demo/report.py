@@ -10,8 +10,8 @@ from pydantic import computed_field
 
 from stepwell.demo.shop import Shop
 from stepwell.runtime.records import Record, Run
-from stepwell.runtime.trace import Trace
-from stepwell.skills.names import short
+from stepwell.runtime.runs.trace import Trace
+from stepwell.skills.reading.names import short
 
 
 class Check(Record):

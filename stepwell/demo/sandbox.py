@@ -11,10 +11,10 @@ from pathlib import Path
 
 from stepwell.config.settings import Settings
 from stepwell.core.errors import UnavailableError
-from stepwell.core.local.control import shut_down_all
-from stepwell.core.local.files import ServiceFiles
-from stepwell.core.local.home import reachable
 from stepwell.core.settings import export_dotenv, load_settings
+from stepwell.embedded.control import shut_down_all
+from stepwell.embedded.files import ServiceFiles
+from stepwell.embedded.home import reachable
 
 _USERS_SETTINGS = ("model", "embedder")  # And those whose names start so.
 _LEASE_SECONDS = 4

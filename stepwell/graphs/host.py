@@ -11,9 +11,9 @@ from langgraph.store.base import BaseStore
 from stepwell.config.settings import Settings
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
-from stepwell.graphs.tally import Tally
-from stepwell.skills.manifest import Manifest
-from stepwell.skills.version import SkillVersion
+from stepwell.graphs.drift_sample import Tally
+from stepwell.skills.library.version import SkillVersion
+from stepwell.skills.reading.manifest import Manifest
 
 QuestionKind = Literal["ask", "interrupt", "breakpoint", "unknown_outcome"]
 CallKind = Literal[

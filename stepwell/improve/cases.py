@@ -14,10 +14,10 @@ from pydantic_core import ErrorDetails
 
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.files import placed_lines, read_at_most
-from stepwell.core.plain import strictly_plain
+from stepwell.core.json.plain import strictly_plain
 from stepwell.core.text import decode_text
-from stepwell.runtime.trace import Step
-from stepwell.skills.names import suggestion
+from stepwell.runtime.runs.trace import Step
+from stepwell.skills.reading.names import suggestion
 
 EVALS = "evals.jsonl"
 MAX_BYTES = 32 * 2**20

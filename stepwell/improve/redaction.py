@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from stepwell.skills.secrets import secret_spans
+from stepwell.skills.reading.secrets import secret_spans
 
 SECRET, PERSONAL = "secret", "personal"
 _SHORTEST = 3  # Removing a shorter value wherever it occurs would shred the text.

@@ -17,22 +17,22 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from stepwell.config.settings import Settings
-from stepwell.core import metrics, tracing
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
-from stepwell.core.local.purges import pause_after
-from stepwell.core.observed_http import NO_FASTAPI_TELEMETRY, ObservedRequests
+from stepwell.embedded.purges import pause_after
 from stepwell.memory.erasure import erasure_router, fence_of
-from stepwell.memory.facts.extraction import Extractor
-from stepwell.memory.facts.ledger import Ledger
 from stepwell.memory.facts.messages import Words
-from stepwell.memory.facts.routes import facts_router
+from stepwell.memory.facts.service.extraction import Extractor
+from stepwell.memory.facts.service.ledger import Ledger
+from stepwell.memory.facts.service.routes import facts_router
 from stepwell.memory.guard import Guard, error_response
 from stepwell.memory.index.backend import OutageError
 from stepwell.memory.index.index import Index
-from stepwell.memory.knowledge.routes import knowledge_router
+from stepwell.memory.knowledge.service.routes import knowledge_router
 from stepwell.memory.store.items import Items
 from stepwell.memory.store.routes import store_router
 from stepwell.memory.wire import invalid_input, token_of
+from stepwell.telemetry import metrics, tracing
+from stepwell.telemetry.http import NO_FASTAPI_TELEMETRY, ObservedRequests
 
 log = structlog.get_logger()
 

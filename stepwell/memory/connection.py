@@ -16,11 +16,12 @@ import structlog
 from pydantic_core import PydanticSerializationError, to_json
 
 from stepwell.config.settings import Settings
-from stepwell.core import budget, tracing
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
-from stepwell.core.local import LocalService
 from stepwell.core.loops import run_on
+from stepwell.core.process import budget
+from stepwell.embedded.service import LocalService
 from stepwell.memory.wire import MAX_BODY_BYTES, RELEASE, RELEASE_HEADER, STATUSES, token_of
+from stepwell.telemetry import tracing
 
 log = structlog.get_logger()
 

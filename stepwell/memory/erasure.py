@@ -8,7 +8,7 @@ from stepwell.memory.facts.records import MEMORIES, RECEIPTS, owner_id
 from stepwell.memory.fence import Fence, Holding
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import point_id
-from stepwell.memory.knowledge.misses import MISSES
+from stepwell.memory.knowledge.service.misses import MISSES
 from stepwell.memory.permits import Standing
 from stepwell.memory.store.items import ITEMS
 from stepwell.memory.wire import Message, Name

@@ -9,12 +9,12 @@ import uvicorn
 from stepwell.config.logging import configure_logging
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.listening import listen
-from stepwell.core.tracing import export_if_configured
+from stepwell.core.process.listening import listen
 from stepwell.memory.app import create_app
 from stepwell.memory.guard import is_loopback
 from stepwell.memory.index.index import Index
 from stepwell.memory.wire import token_of
+from stepwell.telemetry.tracing import export_if_configured
 
 log = structlog.get_logger()
 

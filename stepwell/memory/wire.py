@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stepwell.config.memory import MemorySettings
 from stepwell.core import errors
-from stepwell.core.plain import check_size
+from stepwell.core.json.plain import check_size
 
 RELEASE = version("stepwell")
 RELEASE_HEADER = "x-stepwell-release"

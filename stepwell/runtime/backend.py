@@ -11,22 +11,22 @@ from typing import Any, NamedTuple
 from redis.exceptions import ResponseError
 
 from stepwell.config.settings import Settings
-from stepwell.core.database import Argument, Database
 from stepwell.core.errors import ConflictError
-from stepwell.core.keys import Keyspace, decode
-from stepwell.core.local import redis_service
 from stepwell.core.loops import run_on
-from stepwell.core.wire.safety import Requirements
+from stepwell.db.database import Argument, Database
+from stepwell.db.keys import Keyspace, decode
+from stepwell.db.safety import Requirements
+from stepwell.embedded.redis.server import redis_service
 from stepwell.memory.connection import MemoryConnection
-from stepwell.runtime.assistant import LiveSkills
 from stepwell.runtime.checkpoints.parts import known_parts
-from stepwell.runtime.encryption import Cipher
-from stepwell.runtime.fleet import Fleet
+from stepwell.runtime.fleet.notifications import Signals
+from stepwell.runtime.fleet.queue import Queue, Wakeup
+from stepwell.runtime.fleet.registry import Fleet
+from stepwell.runtime.live_skills import LiveSkills
 from stepwell.runtime.payloads import Payloads
-from stepwell.runtime.queue import Queue, Wakeup
 from stepwell.runtime.scripts import script
-from stepwell.runtime.signals import Signals
-from stepwell.skills.library import Library
+from stepwell.runtime.serialization.encryption import Cipher
+from stepwell.skills.library.store import Library
 
 
 class Backend:

@@ -12,9 +12,9 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from stepwell.core.errors import UnavailableError
-from stepwell.core.keys import decode
+from stepwell.db.keys import decode
 from stepwell.runtime.backend import Backend
-from stepwell.runtime.fleet import Backlog, Fleet
+from stepwell.runtime.fleet.registry import Backlog, Fleet
 from stepwell.runtime.records import ENDED
 
 _READ_SECONDS = 5

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from stepwell.core import budget
-from stepwell.core.database import Database
 from stepwell.core.errors import InvalidInputError, NotFoundError
-from stepwell.core.json_text import from_json, to_json
-from stepwell.core.keys import Keyspace, encode
-from stepwell.core.scripts import Script
+from stepwell.core.json.json_text import from_json, to_json
+from stepwell.core.process import budget
+from stepwell.db.database import Database
+from stepwell.db.keys import Keyspace, encode
+from stepwell.db.scripts import Script
 from stepwell.runtime.checkpoints import scripts
 from stepwell.runtime.checkpoints.parts import KnownParts, Parts, Splitter, known_parts
-from stepwell.runtime.checkpoints.pieces import Piece, seal, unseal_one
-from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fence import Fence
+from stepwell.runtime.serialization.encryption import Cipher
+from stepwell.runtime.serialization.pieces import Piece, seal, unseal_one
 
 _INLINE_BYTES = 2048
 _PARTS_WORTH_ASKING = 64

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stepwell.core.scripts import Script
+from stepwell.db.scripts import Script
 
 
 @cache

@@ -12,13 +12,13 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from stepwell.core.observed_http import NO_FASTAPI_TELEMETRY, ObservedRequests
 from stepwell.runtime.backend import Backend
 from stepwell.server import api, console, langgraph, mcp, status
-from stepwell.server.access import Access
+from stepwell.server.auth.access import Access
+from stepwell.server.auth.revocation import Revocations
 from stepwell.server.gate import Gate
-from stepwell.server.refusals import refusal
-from stepwell.server.revocation import Revocations
+from stepwell.server.http.refusals import refusal
+from stepwell.telemetry.http import NO_FASTAPI_TELEMETRY, ObservedRequests
 
 _ROUTERS = [
     status.router,

@@ -11,14 +11,14 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepwell.config.server import ServerSettings
-from stepwell.core import budget
-from stepwell.core.budget import OverBudgetError
 from stepwell.core.errors import StepwellError, UnavailableError
-from stepwell.server.access import Access
-from stepwell.server.caller import Caller
-from stepwell.server.memory_budget import MemoryBudget
-from stepwell.server.refusals import refusal
-from stepwell.server.revocation import Revocations
+from stepwell.core.process import budget
+from stepwell.core.process.budget import OverBudgetError
+from stepwell.server.auth.access import Access
+from stepwell.server.auth.caller import Caller
+from stepwell.server.auth.revocation import Revocations
+from stepwell.server.http.memory_budget import MemoryBudget
+from stepwell.server.http.refusals import refusal
 
 log = structlog.get_logger()
 

@@ -17,12 +17,12 @@ from mcp.server.lowlevel.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
-from stepwell.core import budget
 from stepwell.core.errors import InvalidInputError, StepwellError, WaitTimeoutError
+from stepwell.core.process import budget
 from stepwell.runtime.records import Run
 from stepwell.server.api.skills import LiveSkill, live_skills
-from stepwell.server.caller import Caller
-from stepwell.server.refusals import explain
+from stepwell.server.auth.caller import Caller
+from stepwell.server.http.refusals import explain
 
 log = structlog.get_logger()
 

@@ -10,12 +10,12 @@ from typing import Self
 import uvicorn
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.listening import listen, url_of
+from stepwell.core.process.listening import listen, url_of
 from stepwell.memory.guard import is_loopback
-from stepwell.runtime import readers
+from stepwell.runtime.access import readers
 from stepwell.runtime.backend import Backend
 from stepwell.server.app import create_app
-from stepwell.server.keys import ApiKeys
+from stepwell.server.auth.keys import ApiKeys
 
 _SHUTDOWN_SECONDS = 3
 """How long requests may go on after `stop`. A stream that is cut resumes on another server."""

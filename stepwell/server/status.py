@@ -6,11 +6,11 @@ from typing import Any
 from fastapi import Request
 from fastapi.responses import PlainTextResponse
 
-from stepwell.core import metrics
 from stepwell.core.errors import UnavailableError
 from stepwell.runtime.metrics import deployment_metrics
-from stepwell.server.caller import Asking
-from stepwell.server.routing import api_router
+from stepwell.server.auth.caller import Asking
+from stepwell.server.http.routing import api_router
+from stepwell.telemetry import metrics
 
 router = api_router("", "status")
 

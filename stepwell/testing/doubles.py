@@ -20,9 +20,9 @@ from langgraph.store.memory import InMemoryStore
 from stepwell.core.errors import GrantError, InvalidInputError
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
-from stepwell.graphs.grants import require_store
 from stepwell.graphs.host import Answer, Entry, GiveBack, Pause, StepRef
-from stepwell.graphs.journal.effects import effect_names
+from stepwell.graphs.journal.kinds.effects import effect_names
+from stepwell.graphs.step.grants import require_store
 from stepwell.memory.facts.messages import Conversation, Footprint, Recall, Remember
 from stepwell.memory.facts.records import digests_of
 from stepwell.memory.facts.turns import Sending

@@ -15,20 +15,20 @@ from stepwell.config.logging import ensure_logging
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.inside import hosting
+from stepwell.core.json.plain import strictly_plain
 from stepwell.core.loops import LoopThread, block_on
-from stepwell.core.plain import strictly_plain
 from stepwell.core.settings import load_settings
-from stepwell.graphs.compiling import CompiledGraph
-from stepwell.graphs.execution import Request
+from stepwell.graphs.engine.compiling import CompiledGraph
+from stepwell.graphs.engine.execution import Request
 from stepwell.graphs.host import Host, RunInfo
-from stepwell.graphs.inputs import context_shape, input_schema
-from stepwell.runtime import trace
+from stepwell.graphs.loading.inputs import context_shape, input_schema
 from stepwell.runtime.arguments import checked_groups, optional_name
-from stepwell.runtime.encryption import Cipher
-from stepwell.runtime.program import Program, load_program
-from stepwell.runtime.submission import check_context, check_input
-from stepwell.skills.finding import find_skills
-from stepwell.skills.folder import read_skill
+from stepwell.runtime.runs import trace
+from stepwell.runtime.runs.program import Program, load_program
+from stepwell.runtime.runs.submission import check_context, check_input
+from stepwell.runtime.serialization.encryption import Cipher
+from stepwell.skills.reading.finding import find_skills
+from stepwell.skills.reading.folder import read_skill
 from stepwell.testing import doubles
 from stepwell.testing.rehearsal import Rehearsal, SkillResult
 

@@ -7,14 +7,21 @@ from typing import Any, Literal
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
+from stepwell.core.json.plain import strictly_plain
+from stepwell.core.json.schemas import misfit
 from stepwell.core.memories import Memory
-from stepwell.core.plain import strictly_plain
-from stepwell.core.schemas import misfit
-from stepwell.graphs.compiling import CompiledGraph
-from stepwell.graphs.execution import Execution, Failed, Paused, Request, Succeeded, Unfinished
+from stepwell.graphs.engine.compiling import CompiledGraph
+from stepwell.graphs.engine.execution import (
+    Execution,
+    Failed,
+    Paused,
+    Request,
+    Succeeded,
+    Unfinished,
+)
 from stepwell.graphs.host import Answer, Host, Pause
-from stepwell.runtime import trace
 from stepwell.runtime.records import Question
+from stepwell.runtime.runs import trace
 from stepwell.testing import doubles
 
 _MOST_WAITS = 1000

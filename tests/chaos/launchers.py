@@ -6,8 +6,8 @@ import signal
 from collections import Counter
 from typing import Literal, NamedTuple
 
-from stepwell.core import scripts
-from stepwell.core.database import Database
+from stepwell.db import scripts
+from stepwell.db.database import Database
 from stepwell.graphs.journal import effect_calls
 from tests.chaos import ledger, witness
 from tests.chaos.ledger import note

@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from stepwell.core.database import Database
 from stepwell.core.errors import FencedError
-from stepwell.core.scripts import Script
-from stepwell.runtime.worker.delivery import Delivery
-from stepwell.runtime.worker.event_log import EventLog
+from stepwell.db.database import Database
+from stepwell.db.scripts import Script
+from stepwell.runtime.worker.delivery.delivery import Delivery
+from stepwell.runtime.worker.delivery.event_log import EventLog
 from tests.chaos.ledger import current_delivery, note
 
 SCRIPTS = ("journal", "log_events", "put_writes", "put_checkpoint", "call_child", "park", "finish")

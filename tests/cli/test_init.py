@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from stepwell.core.local.control import shut_down_all
-from stepwell.skills.folder import read_skill
-from stepwell.skills.hints import hints
+from stepwell.embedded.control import shut_down_all
+from stepwell.skills.checks.hints import hints
+from stepwell.skills.reading.folder import read_skill
 from tests.support.commands import Command
 
 ACTIVATED = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

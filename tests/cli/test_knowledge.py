@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from stepwell import InvalidInputError
 from stepwell.cli.knowledge import commands
-from stepwell.core.errors import InvalidInputError
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,8 @@ import uuid
 import pytest
 from typer.testing import CliRunner
 
+from stepwell import ConflictError, NotFoundError
 from stepwell.cli.memory import commands
-from stepwell.core.errors import ConflictError, NotFoundError
 from tests.support.memory_service import MemoryService, default_model_folder
 
 

@@ -8,13 +8,12 @@ from contextlib import contextmanager
 import pytest
 import redis
 
-from stepwell.client.app import connect
+from stepwell import ConflictError, InvalidInputError, NotFoundError, connect
 from stepwell.client.backup import back_up, restore
 from stepwell.config.settings import Settings
-from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
-from stepwell.core.keys import Keyspace
-from stepwell.core.local import redis_service
-from stepwell.core.local.control import shut_down_all
+from stepwell.db.keys import Keyspace
+from stepwell.embedded.control import shut_down_all
+from stepwell.embedded.redis.server import redis_service
 
 OUTSIDE = "redis://outside.invalid"
 
@@ -106,7 +105,7 @@ def test_runs_of_every_prefix_are_held_before_the_data_is_in_place(old, new, fil
     with opened(old) as data:
         data.mset({Keyspace.of_tenant(prefix, "acme").key("run"): 1 for prefix in ("a", "b.c")})
     back_up(old, file)
-    monkeypatch.setattr("stepwell.runtime.holding.hold_unfinished", mark_as_held)
+    monkeypatch.setattr("stepwell.runtime.restoring.hold_unfinished", mark_as_held)
     assert restore(new, file).held_runs == 2
     with opened(new) as data:
         assert data.smembers("held") == {b"a", b"b.c"}

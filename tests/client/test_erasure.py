@@ -8,14 +8,14 @@ import time
 import pytest
 
 import stepwell
+from stepwell import UnavailableError
 from stepwell.client.backup import back_up
 from stepwell.client.erasure import counts_of
 from stepwell.config.settings import Settings
-from stepwell.core.errors import UnavailableError
-from stepwell.core.local import locks, sparse
-from stepwell.core.local.control import shut_down_all
-from stepwell.core.local.purges import PurgeRequests
-from stepwell.runtime import schedules
+from stepwell.embedded import locks, sparse
+from stepwell.embedded.control import shut_down_all
+from stepwell.embedded.purges import PurgeRequests
+from stepwell.runtime.schedules import schedules
 from tests.support.commands import Command
 from tests.support.deployment import tenant_of, until
 from tests.support.files import files_holding

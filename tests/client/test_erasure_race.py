@@ -9,11 +9,11 @@ import signal
 
 import pytest
 
+from stepwell import ConflictError
 from stepwell.client.backup import back_up
 from stepwell.config.settings import Settings
-from stepwell.core.errors import ConflictError
-from stepwell.core.local.control import shut_down_all
-from stepwell.graphs.store import UserStore
+from stepwell.embedded.control import shut_down_all
+from stepwell.graphs.step.store import UserStore
 from tests.support.deployment import Cluster, tenant_of, until
 from tests.support.files import files_holding
 from tests.support.scripted_extraction import scripted_model

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stepwell.core.errors import ConflictError
+from stepwell import ConflictError
 from tests.support.deployment import write_skill
 from tests.support.skill_folders import graph_source, write
 

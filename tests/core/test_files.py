@@ -1,11 +1,11 @@
 import pytest
 
-from stepwell.core.adapter_chat import AdapterChatModel
-from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.files import placed_lines, read_at_most
-from stepwell.core.tuned_folders import check_format, write_record
 from stepwell.memory.index.models import load_model
-from stepwell.memory.knowledge.reranker import Reranker
+from stepwell.memory.knowledge.service.reranker import Reranker
+from stepwell.models.adapter_chat import AdapterChatModel
+from stepwell.models.tuned_folders import check_format, write_record
 
 
 def test_a_file_is_read_up_to_its_limit_and_an_endless_one_no_further(tmp_path):

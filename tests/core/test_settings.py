@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from stepwell import InvalidInputError
 from stepwell.config.settings import Settings
-from stepwell.core.errors import InvalidInputError
 from stepwell.core.settings import export_dotenv, load_settings, misspelt_variables
 
 TOML, DOTENV = Path("stepwell.toml"), Path(".env")

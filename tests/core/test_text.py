@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from stepwell.core.errors import InvalidInputError
+from stepwell import InvalidInputError
 from stepwell.core.text import decode_text, estimate_tokens
 
 MIXED = "# Café\n\nRefund 返金 within 30 days 🙂\n"

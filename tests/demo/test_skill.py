@@ -8,8 +8,8 @@ import pytest
 from stepwell.demo import story
 from stepwell.demo.admin_api import serve
 from stepwell.demo.shop import Shop
-from stepwell.skills.folder import read_skill
-from stepwell.skills.hints import hints
+from stepwell.skills.checks.hints import hints
+from stepwell.skills.reading.folder import read_skill
 from stepwell.testing import run_skill
 
 CONFLICT_MENDED = ["snapshot orders", "refusal 2.3.0", "migration to schema 1"]

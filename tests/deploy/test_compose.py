@@ -14,7 +14,7 @@ import pytest
 from langgraph_sdk import get_client
 
 from stepwell.config.settings import Settings
-from stepwell.runtime.worker.delivery import RELEASE_SECONDS
+from stepwell.runtime.worker.delivery.delivery import RELEASE_SECONDS
 from tests.support.commands import Command
 from tests.support.deployment import PATIENCE, ROOT, until, write_skill
 from tests.support.programs import free_port, require_program

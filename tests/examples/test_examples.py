@@ -9,7 +9,7 @@ import pytest
 import skills_ref
 
 from stepwell import effect_key
-from stepwell.skills.checking import check_skills
+from stepwell.skills.checks.checking import check_skills
 from stepwell.testing import run_skill
 from tests.support.agents import answer_of
 from tests.support.model_server import call

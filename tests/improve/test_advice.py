@@ -6,12 +6,18 @@ import pytest
 from pytest import approx
 from typer.testing import CliRunner
 
+from stepwell import ConflictError, InvalidInputError
 from stepwell.cli.main import app
-from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.improve.advice.advise import advise
 from stepwell.improve.advice.evidence import Evidence, evidence_in, read_evidence
 from stepwell.improve.advice.situation import situation_of
-from stepwell.improve.evaluation.results import CaseResult, Diagnosis, Report, compare, summarise
+from stepwell.improve.evaluation.report.results import (
+    CaseResult,
+    Diagnosis,
+    Report,
+    compare,
+    summarise,
+)
 
 PRICES = {
     "input": 2,

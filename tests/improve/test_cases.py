@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell import ConflictError, InvalidInputError, NotFoundError
 from stepwell.improve.cases import Case, add_case, parse_cases, read_cases
 
 LINES = '{"input": {"a": "é\u2028"}, "expected": null}\n{"input": 2, "expected": {"b": 3}}'

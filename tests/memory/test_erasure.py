@@ -1,4 +1,4 @@
-from stepwell.graphs.store import UserStore
+from stepwell.graphs.step.store import UserStore
 from stepwell.memory.facts.client import MemoryClient
 from stepwell.memory.knowledge.client import BoundKnowledge, KnowledgeClient
 

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from stepwell.core.errors import ConflictError, FencedError, StepwellError, UnavailableError
-from stepwell.graphs.store import UserStore
+from stepwell import ConflictError, StepwellError, UnavailableError
+from stepwell.core.errors import FencedError
+from stepwell.graphs.step.store import UserStore
 from stepwell.memory import fence
 from stepwell.memory.erasure import fence_of
 from stepwell.memory.facts.client import MemoryClient

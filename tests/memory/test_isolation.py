@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 
-from stepwell.graphs.store import UserStore
+from stepwell.graphs.step.store import UserStore
 from stepwell.memory.facts.client import MemoryClient
 from stepwell.memory.facts.records import owner_id
 

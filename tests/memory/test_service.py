@@ -10,13 +10,13 @@ import httpx
 import pytest
 from qdrant_client import AsyncQdrantClient
 
+from stepwell import ConflictError, GrantError, InvalidInputError, UnavailableError
 from stepwell.config.settings import Settings
-from stepwell.core.errors import ConflictError, GrantError, InvalidInputError, UnavailableError
-from stepwell.graphs.store import UserStore
+from stepwell.graphs.step.store import UserStore
 from stepwell.memory.facts.client import MemoryClient
-from stepwell.memory.index.edge import EdgeBackend
+from stepwell.memory.index.backends.edge import EdgeBackend
+from stepwell.memory.index.backends.server import ServerBackend
 from stepwell.memory.index.index import Index
-from stepwell.memory.index.server import ServerBackend
 from stepwell.memory.serve import serve_on_port
 from stepwell.memory.wire import RELEASE
 from tests.support.memory_service import MemoryService, connected, served

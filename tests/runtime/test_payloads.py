@@ -8,13 +8,14 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from pydantic import SecretStr
 
-from stepwell.core.errors import FencedError, InvalidInputError, NotFoundError
-from stepwell.core.keys import Keyspace
+from stepwell import InvalidInputError, NotFoundError
+from stepwell.core.errors import FencedError
+from stepwell.db.keys import Keyspace
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
-from stepwell.runtime.checkpoints.serializer import StateSerializer
-from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fence import UNFENCED, Fence
 from stepwell.runtime.payloads import Payloads
+from stepwell.runtime.serialization.encryption import Cipher
+from stepwell.runtime.serialization.serializer import StateSerializer
 from tests.runtime.checkpoints.graphs import on, put, text
 
 BIG = {"messages": [{"content": text(n)} for n in range(100)]}

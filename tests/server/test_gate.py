@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from stepwell.server.langgraph.run_options import RunRequest
+from stepwell.server.langgraph.runs.options import RunRequest
 from tests.support.server import serving, start_server
 
 JSON = {"content-type": "application/json"}

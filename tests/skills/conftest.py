@@ -1,7 +1,7 @@
 import pytest
 
 from stepwell.client.skills import Skills
-from stepwell.skills.library import Library
+from stepwell.skills.library.store import Library
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepwell.graphs.agent import toolbox
+from stepwell.graphs.agent.tools import toolbox
 from tests.support.deployment import Cluster, tenant_of
 from tests.support.model_server import ModelServer
 from tests.support.skill_folders import document, write

@@ -15,7 +15,7 @@ _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [
         *("jsonschema", "stepwell.cli.main", "stepwell.client.app"),
-        *("stepwell.graphs.journal.pauses", "stepwell.runtime.worker.worker", __name__),
+        *("stepwell.graphs.journal.kinds.pauses", "stepwell.runtime.worker.worker", __name__),
         "stepwell.server.serving",
         "stepwell.improve.evaluation.evaluate",
     ]

@@ -6,7 +6,7 @@ import httpx
 from bs4 import BeautifulSoup
 
 from stepwell.server.app import create_app
-from stepwell.server.keys import ApiKeys
+from stepwell.server.auth.keys import ApiKeys
 from tests.support.deployment import PATIENCE
 from tests.support.programs import require_program
 

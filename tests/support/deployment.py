@@ -14,9 +14,9 @@ import pytest
 
 import stepwell
 from stepwell.config.settings import Settings
-from stepwell.graphs.inspection import inspect_skill
-from stepwell.skills.folder import read_skill
-from stepwell.skills.version import Signature
+from stepwell.graphs.engine.inspection import inspect_skill
+from stepwell.skills.library.version import Signature
+from stepwell.skills.reading.folder import read_skill
 from tests.support.commands import Command
 from tests.support.probe import read_marks
 from tests.support.skill_folders import write

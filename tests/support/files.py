@@ -1,6 +1,6 @@
 """Searching the bytes of the embedded stores."""
 
-from stepwell.core.local import sparse
+from stepwell.embedded import sparse
 
 
 def files_holding(folder, text):

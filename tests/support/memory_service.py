@@ -84,13 +84,13 @@ _LOCAL_MODE = pytest.mark.filterwarnings("ignore:Local mode")
 async def backend(request, tmp_path):
     """Each back end in turn. Without STEPWELL_TEST_QDRANT_URL, the server is the stand-in."""
     if request.param == "edge":
-        from stepwell.memory.index.edge import EdgeBackend
+        from stepwell.memory.index.backends.edge import EdgeBackend
 
         backend = EdgeBackend(tmp_path / "index")
         yield backend
     else:
-        from stepwell.memory.index.server import ServerBackend
-        from stepwell.memory.index.server_client import connect
+        from stepwell.memory.index.backends.server import ServerBackend
+        from stepwell.memory.index.backends.server_client import connect
 
         real = os.environ.get("STEPWELL_TEST_QDRANT_URL")
         key = os.environ.get("STEPWELL_TEST_QDRANT_API_KEY") if real else None

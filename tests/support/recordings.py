@@ -7,7 +7,7 @@ from textwrap import dedent
 
 from stepwell.improve.cases import CALLS, read_cases
 from stepwell.improve.extraction.draft import Draft
-from stepwell.improve.extraction.transcripts import read_transcript
+from stepwell.improve.extraction.sources.transcripts import read_transcript
 from stepwell.testing import run_skill
 
 

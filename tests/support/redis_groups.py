@@ -6,7 +6,7 @@ from pathlib import Path
 import redis
 from redis.crc import key_slot
 
-from stepwell.core.wire.safety import online_replicas
+from stepwell.db.safety import online_replicas
 from tests.support.programs import free_port, wait_until
 from tests.support.redis_server import RedisServer
 

@@ -4,7 +4,7 @@ import subprocess
 
 import redis
 
-from stepwell.core.local.program import find_redis
+from stepwell.embedded.redis.program import find_redis
 from tests.support.programs import free_port, wait_until
 
 

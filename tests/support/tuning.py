@@ -8,8 +8,8 @@ from importlib.util import find_spec
 import pytest
 from typer.testing import CliRunner
 
+from stepwell import StepwellError
 from stepwell.cli.main import app
-from stepwell.core.errors import StepwellError
 
 TEMPLATE = (
     "{% for m in messages %}{{ m.role }} {{ m.content }} [SEP] {% endfor %}"

@@ -20,11 +20,11 @@ from stepwell.client.doctor.findings import (
 )
 from stepwell.client.doctor.redis import check_redis
 from stepwell.config.settings import Settings
-from stepwell.core.chat_models import open_chat_model
 from stepwell.core.errors import StepwellError
 from stepwell.core.settings import misspelt_variables
-from stepwell.core.wire.address import without_credentials
+from stepwell.db.address import without_credentials
 from stepwell.memory.connection import MemoryConnection
+from stepwell.models.chat_models import open_chat_model
 
 _LITTLE_DISK_BYTES = 500 << 20
 

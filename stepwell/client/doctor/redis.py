@@ -18,20 +18,20 @@ from stepwell.client.doctor.findings import (
     warning,
 )
 from stepwell.config.settings import Settings
-from stepwell.core.database import Database
 from stepwell.core.errors import StepwellError
-from stepwell.core.keys import Keyspace
-from stepwell.core.local import redis_service
-from stepwell.core.local.program import OLDEST_VERSION
-from stepwell.core.wire.address import Address, Server, without_credentials
-from stepwell.core.wire.safety import (
+from stepwell.db.address import Address, Server, without_credentials
+from stepwell.db.database import Database
+from stepwell.db.keys import Keyspace
+from stepwell.db.safety import (
     Info,
     Inspector,
     Requirements,
     evicts_our_keys,
     online_replicas,
 )
-from stepwell.core.wire.topology import Topology
+from stepwell.db.topology import Topology
+from stepwell.embedded.redis.program import OLDEST_VERSION
+from stepwell.embedded.redis.server import redis_service
 
 _NODE_SECONDS = 5
 _NEARLY_FULL = 0.8
@@ -210,7 +210,7 @@ def _check_room(info: Info) -> Check:
 
 
 async def _check_workers(database: Database, prefix: str) -> Check:
-    from stepwell.runtime.fleet import Fleet
+    from stepwell.runtime.fleet.registry import Fleet
 
     if workers := await Fleet(database, prefix).workers():
         return ok("workers", f"{len(workers)} live")

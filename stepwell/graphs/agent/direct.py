@@ -9,15 +9,15 @@ from dataclasses import replace
 from typing import Any
 
 from stepwell.core.errors import GrantError, ToolError, describe
-from stepwell.core.plain import plain
-from stepwell.core.schemas import misfit
-from stepwell.core.tool_results import error_in, parsed
+from stepwell.core.json.plain import plain
+from stepwell.core.json.schemas import misfit
+from stepwell.core.json.tool_results import error_in, parsed
 from stepwell.graphs.agent.calls import NOT_THE_TOOLS_FAULT, verdict_on
-from stepwell.graphs.agent.tool import as_text, result_limit
-from stepwell.graphs.agent.toolbox import Toolbox
-from stepwell.graphs.attempt import current_attempt
-from stepwell.graphs.loading import LoadedSkill
-from stepwell.skills.names import suggestion
+from stepwell.graphs.agent.tools.tool import as_text, result_limit
+from stepwell.graphs.agent.tools.toolbox import Toolbox
+from stepwell.graphs.journal.attempt import current_attempt
+from stepwell.graphs.loading.importing import LoadedSkill
+from stepwell.skills.reading.names import suggestion
 
 _GAP = re.compile(r"\n\[\.\.\. cut from [\d,]+ (?:characters|bytes) \.\.\.\]\n")
 

@@ -8,15 +8,15 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCal
 from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.types import Command, Send
 
-from stepwell.graphs.agent import activation
 from stepwell.graphs.agent.calls import perform, result_of
 from stepwell.graphs.agent.direct import with_tools
 from stepwell.graphs.agent.history import History, Summary
 from stepwell.graphs.agent.replies import MALFORMED, Reply, reply_to, unfit
-from stepwell.graphs.agent.toolbox import Toolbox
-from stepwell.graphs.attempt import Attempt, current_attempt
-from stepwell.graphs.loading import LoadedSkill
-from stepwell.skills.manifest import access_to
+from stepwell.graphs.agent.tools import activation
+from stepwell.graphs.agent.tools.toolbox import Toolbox
+from stepwell.graphs.journal.attempt import Attempt, current_attempt
+from stepwell.graphs.loading.importing import LoadedSkill
+from stepwell.skills.reading.manifest import access_to
 
 _MALFORMED_ROUNDS = 4
 _LEAST_HISTORY_TOKENS = 200

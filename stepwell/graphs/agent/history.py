@@ -20,10 +20,10 @@ from langchain_core.messages import (
 from langgraph.constants import TAG_NOSTREAM
 
 from stepwell.graphs.agent.calls import result_of
-from stepwell.graphs.agent.lookups import LOOKUPS
-from stepwell.graphs.agent.tool import clipped, sendable
-from stepwell.graphs.model_events import tokens_in
-from stepwell.graphs.models import chat_model
+from stepwell.graphs.agent.tools.lookups import LOOKUPS
+from stepwell.graphs.agent.tools.tool import clipped, sendable
+from stepwell.graphs.step.model_events import tokens_in
+from stepwell.graphs.step.models import chat_model
 
 _SUMMARISE = (
     "Bring the summary of a conversation up to date with the messages that follow it. Keep what "

@@ -14,12 +14,12 @@ from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import merge_configs
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.plain import strictly_plain
-from stepwell.core.schemas import misfit
+from stepwell.core.json.plain import strictly_plain
+from stepwell.core.json.schemas import misfit
 from stepwell.graphs.agent.calls import result_of
-from stepwell.graphs.agent.tool import Tool, tool_name
-from stepwell.graphs.attempt import current_attempt
-from stepwell.graphs.models import chat_model
+from stepwell.graphs.agent.tools.tool import Tool, tool_name
+from stepwell.graphs.journal.attempt import current_attempt
+from stepwell.graphs.step.models import chat_model
 
 MALFORMED = "malformed"
 """The `artifact` of the result that a malformed call is given."""

@@ -13,8 +13,8 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from stepwell.core.loops import running_loop
-from stepwell.core.wrapping import wrap_method
-from stepwell.graphs.attempt import active, enclosing_call, running_effect
+from stepwell.graphs.journal.attempt import active, enclosing_call, running_effect
+from stepwell.graphs.private_api.wrapping import wrap_method
 
 T = TypeVar("T")
 

@@ -6,10 +6,10 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
+from stepwell.core.json.plain import json_size, plain
 from stepwell.core.loops import running_loop
-from stepwell.core.plain import json_size, plain
-from stepwell.graphs.attempt import Attempt, Footprint
 from stepwell.graphs.host import CallKind, Entry
+from stepwell.graphs.journal.attempt import Attempt, Footprint
 from stepwell.graphs.journal.branches import current_branch
 from stepwell.graphs.journal.identity import Identity
 from stepwell.graphs.journal.reflection import is_injected

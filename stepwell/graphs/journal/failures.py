@@ -11,7 +11,7 @@ import httpx
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from stepwell.core.plain import plain
+from stepwell.core.json.plain import plain
 from stepwell.graphs.host import Host
 from stepwell.graphs.journal.reflection import SKILL_PACKAGE
 

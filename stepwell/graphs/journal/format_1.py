@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from stepwell.core.errors import describe
+from stepwell.core.json.plain import fingerprint
 from stepwell.core.loops import block_on
-from stepwell.core.plain import fingerprint
 from stepwell.graphs.host import Entry
 from stepwell.graphs.journal import failures
 from stepwell.graphs.journal.evidence import evidence_in

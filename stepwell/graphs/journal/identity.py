@@ -33,7 +33,7 @@ from langgraph.store.base import BaseStore
 from pydantic import AnyUrl
 
 from stepwell.config import limits
-from stepwell.core.plain import plain
+from stepwell.core.json.plain import plain
 from stepwell.graphs.journal import reflection
 from stepwell.graphs.journal.reflection import SKILL_PACKAGE, is_injected, is_own, unversioned
 

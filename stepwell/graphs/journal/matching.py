@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from stepwell.core.plain import fingerprint
+from stepwell.core.json.plain import fingerprint
 from stepwell.graphs.host import Entry, Host, Pause
 
 BRANCH_PATIENCE_SECONDS = 20

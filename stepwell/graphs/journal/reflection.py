@@ -18,7 +18,7 @@ from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.runtime import Runtime
 from pydantic import BaseModel
 
-from stepwell.core.plain import declared_fields
+from stepwell.core.json.plain import declared_fields
 
 SKILL_PACKAGE = re.compile(r"^_stepwell_\w+")
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from stepwell.core.plain import fingerprint
-from stepwell.graphs.attempt import Attempt
+from stepwell.core.json.plain import fingerprint
 from stepwell.graphs.host import ACTING, Entry, Pause
+from stepwell.graphs.journal.attempt import Attempt
 from stepwell.graphs.journal.calls import Call
 
 _RETRY = '{"action": "retry"} to make the call'

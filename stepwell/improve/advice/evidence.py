@@ -13,8 +13,8 @@ from stepwell.core.files import read_at_most
 from stepwell.core.text import decode_text
 from stepwell.improve.advice.costs import LONG_CONTEXT, RAG, Design
 from stepwell.improve.advice.situation import Problem
-from stepwell.improve.evaluation import figures, intervals
-from stepwell.improve.evaluation.results import SIGNIFICANT, Cause, Report, Result
+from stepwell.improve.evaluation.report import figures, intervals
+from stepwell.improve.evaluation.report.results import SIGNIFICANT, Cause, Report, Result
 
 _MAX_BYTES = 256 * 2**20
 _NO_REPORT = (

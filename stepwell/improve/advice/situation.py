@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.skills.names import suggestion
+from stepwell.skills.reading.names import suggestion
 
 Price = Annotated[float, Field(ge=0, le=1e12, allow_inf_nan=False, strict=True)]
 Amount = Annotated[float, Field(ge=1e-6, le=1e15, allow_inf_nan=False)]

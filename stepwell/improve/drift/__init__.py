@@ -6,8 +6,8 @@ from stepwell.client.app import App
 from stepwell.improve.drift.dependencies import changed_documents, changed_tools
 from stepwell.improve.drift.findings import Finding
 from stepwell.improve.drift.rates import Rates
-from stepwell.runtime.tallies import EndedRun, read_tallies
-from stepwell.skills.version import SkillVersion
+from stepwell.runtime.runs.drift_samples import EndedRun, read_tallies
+from stepwell.skills.library.version import SkillVersion
 
 __all__ = ["Comparison", "Finding", "compare"]
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from stepwell.core.errors import NotFoundError
-from stepwell.graphs.tally import digest
+from stepwell.graphs.drift_sample import digest
 from stepwell.improve.drift.findings import Finding
 from stepwell.memory.knowledge.client import KnowledgeClient
 from stepwell.memory.knowledge.messages import DocumentSummary
-from stepwell.runtime.tallies import EndedRun
+from stepwell.runtime.runs.drift_samples import EndedRun
 
 _NEWS_FOR_RUNS = 100
 """A change is reported until this many runs have ended after it."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from stepwell.improve.drift.findings import Finding, Kind, Rate
 from stepwell.improve.drift.rises import Flags, Rise, find_rises
-from stepwell.runtime.tallies import EndedRun
+from stepwell.runtime.runs.drift_samples import EndedRun
 
 # Failures get most of the false alarms that are allowed, since their rise must be caught soonest.
 _LEVELS: dict[Kind, float] = {"failures": 6e-4, "new_error": 3e-5, "fixes": 2e-5, "path": 1e-5}

@@ -9,10 +9,10 @@ from stepwell.core.errors import ConflictError
 from stepwell.improve.cases import RAISE, Case, in_turn, reply_of, tool_messages, tool_replies
 from stepwell.improve.evaluation.matching import as_text
 from stepwell.improve.redaction import SECRET, Redaction, field_kind
-from stepwell.runtime import reading
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Event, Run
-from stepwell.runtime.trace import Step, steps_of
+from stepwell.runtime.runs import reading
+from stepwell.runtime.runs.trace import Step, steps_of
 
 _AGENTS_STEPS = {"model", "tool", "summarise", "route", "activate"}
 _BUILT_IN_TOOLS = {"recall", "remember", "retrieve", "read_file", "find_skill"}

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from stepwell.graphs.context import TRACED_CHARACTERS
+from stepwell.graphs.step.context import TRACED_CHARACTERS
 from stepwell.improve.cases import Case, tool_messages
 from stepwell.improve.evaluation.matching import folded, has_words, shown
-from stepwell.improve.evaluation.results import Cause, Diagnosis
-from stepwell.runtime.trace import Step, Trace
+from stepwell.improve.evaluation.report.results import Cause, Diagnosis
+from stepwell.runtime.runs.trace import Step, Trace
 
 REMEDIES: dict[Cause, str] = {
     "retrieval": "Fix retrieval: ingest the document, or change the query, the filter or k.",

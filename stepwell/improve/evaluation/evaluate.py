@@ -12,9 +12,7 @@ from langgraph.constants import START
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.loops import run_on
 from stepwell.improve.cases import EVALS, Case
-from stepwell.improve.evaluation import variants
 from stepwell.improve.evaluation.diagnosis import diagnose, unretrieved
-from stepwell.improve.evaluation.figures import AS_IT_IS
 from stepwell.improve.evaluation.matching import check_expected, mismatch, shown
 from stepwell.improve.evaluation.notes import (
     about_collections,
@@ -22,21 +20,29 @@ from stepwell.improve.evaluation.notes import (
     about_trials,
     check_stand_ins,
 )
-from stepwell.improve.evaluation.results import CaseResult, Report, Result, compare, summarise
-from stepwell.improve.evaluation.scratch import check_memory
-from stepwell.improve.evaluation.shelf import Shelf, Subject
-from stepwell.improve.evaluation.stand_ins import (
+from stepwell.improve.evaluation.report.figures import AS_IT_IS
+from stepwell.improve.evaluation.report.results import (
+    CaseResult,
+    Report,
+    Result,
+    compare,
+    summarise,
+)
+from stepwell.improve.evaluation.running import variants
+from stepwell.improve.evaluation.running.scratch import check_memory
+from stepwell.improve.evaluation.running.shelf import Shelf, Subject
+from stepwell.improve.evaluation.running.stand_ins import (
     check_stand_in,
     find_function,
     functions_replaceable,
 )
-from stepwell.improve.evaluation.trials import Bench, Trial
-from stepwell.improve.evaluation.variants import Variant
+from stepwell.improve.evaluation.running.trials import Bench, Trial
+from stepwell.improve.evaluation.running.variants import Variant
 from stepwell.runtime.arguments import checked_groups, checked_name
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.program import Program
-from stepwell.runtime.worker.stage import Stage
-from stepwell.skills.names import short
+from stepwell.runtime.runs.program import Program
+from stepwell.runtime.worker.delivery.graph_loop import Stage
+from stepwell.skills.reading.names import short
 
 Progress = Callable[[str, int, int], None]
 """Is told a variant's label, how many of its cases are done, and their total."""

@@ -7,8 +7,8 @@ from stepwell.client.skills import version_to_approve
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.improve.cases import Case, read_cases
 from stepwell.improve.evaluation.evaluate import Plan, Progress, evaluate
-from stepwell.improve.evaluation.results import Report
-from stepwell.improve.evaluation.shelf import Shelf, Subject
+from stepwell.improve.evaluation.report.results import Report
+from stepwell.improve.evaluation.running.shelf import Shelf, Subject
 from stepwell.runtime.backend import Tenant
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.graphs.journal.effects import effect_names
+from stepwell.graphs.journal.kinds.effects import effect_names
 from stepwell.improve.cases import Case
 from stepwell.improve.evaluation.diagnosis import names_of
-from stepwell.improve.evaluation.trials import Trial
+from stepwell.improve.evaluation.running.trials import Trial
 from stepwell.memory.knowledge.client import KnowledgeClient
 from stepwell.runtime.backend import Tenant
-from stepwell.skills.manifest import Manifest
-from stepwell.skills.names import suggestion
+from stepwell.skills.reading.manifest import Manifest
+from stepwell.skills.reading.names import suggestion
 
 
 async def about_collections(tenant: Tenant, manifest: Manifest, cases: Sequence[Case]) -> list[str]:

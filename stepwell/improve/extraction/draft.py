@@ -10,25 +10,25 @@ from pydantic import BaseModel
 
 from stepwell.core.errors import ConflictError, InvalidInputError, UnavailableError
 from stepwell.improve.cases import EVALS, format_cases
-from stepwell.improve.extraction import prose
-from stepwell.improve.extraction.code import render_graph
-from stepwell.improve.extraction.examples import cases_of
-from stepwell.improve.extraction.folding import fold
-from stepwell.improve.extraction.inference import Inference
-from stepwell.improve.extraction.polish import Polisher, Prose
+from stepwell.improve.extraction.inference.folding import fold
+from stepwell.improve.extraction.inference.infer import Inference
 from stepwell.improve.extraction.procedure import all_steps
-from stepwell.improve.extraction.recordings import (
+from stepwell.improve.extraction.sources.recordings import (
     MOST_CALLS,
     MOST_RECORDINGS,
     Recording,
     redaction_for,
 )
-from stepwell.improve.extraction.toolset import Toolset
-from stepwell.skills.document import DOCUMENT, render_document
-from stepwell.skills.folder import SkillFolder
-from stepwell.skills.manifest import MANIFEST
-from stepwell.skills.names import portable, storable
-from stepwell.skills.source import GRAPH
+from stepwell.improve.extraction.writing import prose
+from stepwell.improve.extraction.writing.code import render_graph
+from stepwell.improve.extraction.writing.examples import cases_of
+from stepwell.improve.extraction.writing.polish import Polisher, Prose
+from stepwell.improve.extraction.writing.toolset import Toolset
+from stepwell.skills.reading.document import DOCUMENT, render_document
+from stepwell.skills.reading.folder import SkillFolder
+from stepwell.skills.reading.manifest import MANIFEST
+from stepwell.skills.reading.names import portable, storable
+from stepwell.skills.reading.source import GRAPH
 
 _HERE = Path(__file__).parent
 

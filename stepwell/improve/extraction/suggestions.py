@@ -9,18 +9,18 @@ from statistics import mode
 from pydantic import BaseModel
 
 from stepwell.client.app import App
-from stepwell.improve.extraction import prose
-from stepwell.improve.extraction.folding import fold
-from stepwell.improve.extraction.recordings import (
+from stepwell.improve.extraction.inference.folding import fold
+from stepwell.improve.extraction.sources.recordings import (
     COMMANDS,
     MOST_CALLS,
     Call,
     Recording,
     redaction_for,
 )
-from stepwell.improve.extraction.runs import recordings_of
+from stepwell.improve.extraction.sources.runs import recordings_of
+from stepwell.improve.extraction.writing import prose
 from stepwell.runtime.records import Run
-from stepwell.skills.names import ASSISTANT
+from stepwell.skills.reading.names import ASSISTANT
 
 _ALIKE = 0.6
 _RUNS_TO_EXTRACT = 10

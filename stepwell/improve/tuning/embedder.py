@@ -14,20 +14,20 @@ import torch
 from transformers import AutoModel
 from transformers.utils import cached_file
 
-from stepwell.improve.tuning.encoders import Encoder
-from stepwell.improve.tuning.pairs import Pair, Pairs
+from stepwell.improve.tuning.data.pairs import Pair, Pairs
+from stepwell.improve.tuning.data.split import wording
+from stepwell.improve.tuning.judging.search import Ranking, Search, judge_rankings, rankings
+from stepwell.improve.tuning.judging.verdict import Verdict
 from stepwell.improve.tuning.progress import Progress, batches, tracked
-from stepwell.improve.tuning.recipe import Recipe
-from stepwell.improve.tuning.search import Ranking, Search, judge_rankings, rankings
-from stepwell.improve.tuning.split import wording
-from stepwell.improve.tuning.training import train
-from stepwell.improve.tuning.verdict import Verdict
+from stepwell.improve.tuning.training.encoders import Encoder
+from stepwell.improve.tuning.training.loop import train
+from stepwell.improve.tuning.training.recipe import Recipe
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.models import POOLING
 from stepwell.memory.index.points import Point
-from stepwell.memory.knowledge.reranker import Reranker
-from stepwell.memory.knowledge.retrieval import Retriever
-from stepwell.memory.knowledge.store import Store
+from stepwell.memory.knowledge.service.reranker import Reranker
+from stepwell.memory.knowledge.service.retrieval import Retriever
+from stepwell.memory.knowledge.service.store import Store
 
 _BATCH = 8
 _SHARPNESS = 20

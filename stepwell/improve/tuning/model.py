@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 from stepwell.config.settings import Settings
-from stepwell.core.adapter_chat import AdapterChatModel
-from stepwell.core.chat_models import open_chat_model
 from stepwell.core.errors import InvalidInputError, UnavailableError
-from stepwell.core.local_model import LocalModel
-from stepwell.improve.tuning.chats import Chat
-from stepwell.improve.tuning.lora import MAX_TOKENS, Example, example_of, train_adapter
+from stepwell.improve.tuning.data.chats import Chat
+from stepwell.improve.tuning.data.split import split
+from stepwell.improve.tuning.judging.replies import Schema, compare_replies
+from stepwell.improve.tuning.judging.verdict import Verdict
 from stepwell.improve.tuning.progress import Progress, batches, tracked
-from stepwell.improve.tuning.recipe import Recipe
-from stepwell.improve.tuning.replies import Schema, compare_replies
-from stepwell.improve.tuning.split import split
-from stepwell.improve.tuning.verdict import Verdict
+from stepwell.improve.tuning.training.lora import MAX_TOKENS, Example, example_of, train_adapter
+from stepwell.improve.tuning.training.recipe import Recipe
+from stepwell.models.adapter_chat import AdapterChatModel
+from stepwell.models.chat_models import open_chat_model
+from stepwell.models.local_model import LocalModel
 
 _BATCH = 16
 _BEFORE, _AFTER = "Scoring the model in use", "Scoring the adapter"

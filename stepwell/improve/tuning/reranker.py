@@ -9,14 +9,14 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.improve.tuning.encoders import Encoder
-from stepwell.improve.tuning.pairs import Pair, Pairs
+from stepwell.improve.tuning.data.pairs import Pair, Pairs
+from stepwell.improve.tuning.judging.search import Ranking, Search, judge_rankings, rankings
+from stepwell.improve.tuning.judging.verdict import Verdict
 from stepwell.improve.tuning.progress import Progress
-from stepwell.improve.tuning.recipe import Recipe
-from stepwell.improve.tuning.search import Ranking, Search, judge_rankings, rankings
-from stepwell.improve.tuning.training import train
-from stepwell.improve.tuning.verdict import Verdict
-from stepwell.memory.knowledge.reranker import Reranker
+from stepwell.improve.tuning.training.encoders import Encoder
+from stepwell.improve.tuning.training.loop import train
+from stepwell.improve.tuning.training.recipe import Recipe
+from stepwell.memory.knowledge.service.reranker import Reranker
 
 _BATCH = 4
 _WRONG_FOR_EACH_RIGHT = 3

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from stepwell.core.errors import NotFoundError
-from stepwell.improve.tuning.lines import Line, read_lines
-from stepwell.improve.tuning.logistic import best_cut, fit, folds
-from stepwell.improve.tuning.pairs import Text
+from stepwell.improve.tuning.data.lines import Line, read_lines
+from stepwell.improve.tuning.data.pairs import Text
+from stepwell.improve.tuning.data.skill_cases import last_message, live_cases
+from stepwell.improve.tuning.data.split import split, wording
+from stepwell.improve.tuning.judging.verdict import Measure, Verdict
 from stepwell.improve.tuning.progress import Progress, tracked
-from stepwell.improve.tuning.skill_cases import last_message, live_cases
-from stepwell.improve.tuning.split import split, wording
-from stepwell.improve.tuning.verdict import Measure, Verdict
+from stepwell.improve.tuning.training.logistic import best_cut, fit, folds
 from stepwell.runtime.backend import Tenant
-from stepwell.skills.names import canonical, suggestion
-from stepwell.skills.routing import Router, Survey
-from stepwell.skills.tuned import Reading, TunedRouter
+from stepwell.skills.reading.names import canonical, suggestion
+from stepwell.skills.routing.router import Router, Survey
+from stepwell.skills.routing.tuned import Reading, TunedRouter
 
 _NEAR_END = 0.001
 

@@ -2,8 +2,8 @@
 
 from stepwell.config.settings import Settings
 from stepwell.memory.index.backend import WORDS, Backend, Row
+from stepwell.memory.index.backends.edge import EdgeBackend
 from stepwell.memory.index.collection import TEXT, Collection, vector_name
-from stepwell.memory.index.edge import EdgeBackend
 from stepwell.memory.index.embedder import Embedder
 from stepwell.memory.index.filters import Filter, HasVector
 from stepwell.memory.index.models import load_model
@@ -75,7 +75,9 @@ def _backend(settings: Settings) -> Backend:
     if settings.qdrant_url is None:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         return EdgeBackend(settings.home / "memory")
-    from stepwell.memory.index.server import ServerBackend  # qdrant-client is slow to import.
+    from stepwell.memory.index.backends.server import (
+        ServerBackend,  # qdrant-client is slow to import.
+    )
 
     key = settings.qdrant_api_key.get_secret_value() if settings.qdrant_api_key else None
     return ServerBackend.at(

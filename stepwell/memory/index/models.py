@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from stepwell.config.memory import DEFAULT_EMBEDDER
 from stepwell.core.errors import InvalidInputError, UnavailableError
-from stepwell.core.tuned_folders import check_format
+from stepwell.models.tuned_folders import check_format
 
 T = TypeVar("T")
 

@@ -11,7 +11,8 @@ from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.passages import Passage
 from stepwell.memory.connection import MemoryConnection
 from stepwell.memory.knowledge import messages
-from stepwell.memory.knowledge.catalog import Catalog
+from stepwell.memory.knowledge.ingestion.catalog import Catalog
+from stepwell.memory.knowledge.ingestion.report import IngestReport, Progress
 from stepwell.memory.knowledge.messages import (
     CollectionSummary,
     DocumentSummary,
@@ -19,7 +20,6 @@ from stepwell.memory.knowledge.messages import (
     Scope,
     names,
 )
-from stepwell.memory.knowledge.report import IngestReport, Progress
 from stepwell.memory.permits import Lease, Writes
 
 log = structlog.get_logger()
@@ -47,7 +47,7 @@ class KnowledgeClient:
         Given neither, documents keep the readers that they have. `progress` is called with the
         number of documents done and their total.
         """
-        from stepwell.memory.knowledge.ingestion import Ingestion
+        from stepwell.memory.knowledge.ingestion.ingest import Ingestion
 
         if public and readers is not None:
             raise InvalidInputError("Documents are either public or for some readers. Give one.")

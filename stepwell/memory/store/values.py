@@ -12,8 +12,8 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from stepwell.core.bounded_walk import BoundedWalk
 from stepwell.core.errors import InvalidInputError
+from stepwell.core.json.bounded_walk import BoundedWalk
 from stepwell.memory.store.messages import MAX_VALUE_CHARACTERS
 
 _MAX_DEPTH = 100

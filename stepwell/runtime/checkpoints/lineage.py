@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from stepwell.runtime.checkpoints.internals import delta_channels
+from stepwell.graphs.private_api.checkpoints import delta_channels
 from stepwell.runtime.checkpoints.records import Place, Record
 
 

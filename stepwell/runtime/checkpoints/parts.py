@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from stepwell.core import budget
-from stepwell.core.json_text import to_json
-from stepwell.runtime.checkpoints.pieces import HOLE, Piece, concatenate, seal, unseal_one
-from stepwell.runtime.encryption import Cipher
+from stepwell.core.json.json_text import to_json
+from stepwell.core.process import budget
+from stepwell.runtime.serialization.encryption import Cipher
+from stepwell.runtime.serialization.pieces import HOLE, Piece, concatenate, seal, unseal_one
 
 _FAN_OUT = 8
 _PART_BYTES = 256

@@ -5,15 +5,15 @@ from typing import Any, cast
 
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
 
-from stepwell.core import budget
 from stepwell.core.errors import SkillError
-from stepwell.core.json_text import from_json
+from stepwell.core.json.json_text import from_json
+from stepwell.core.process import budget
 from stepwell.runtime.checkpoints import transcripts
 from stepwell.runtime.checkpoints.configs import config_of
 from stepwell.runtime.checkpoints.parts import Parts
-from stepwell.runtime.checkpoints.pieces import Piece
 from stepwell.runtime.checkpoints.records import Place, Record, Write
 from stepwell.runtime.checkpoints.thread import Bounds, Thread, Tip
+from stepwell.runtime.serialization.pieces import Piece
 
 
 async def get(thread: Thread, place: Place) -> CheckpointTuple | None:

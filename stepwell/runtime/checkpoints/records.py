@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 from langgraph.checkpoint.base import CheckpointMetadata, writes_sort_key
 
-from stepwell.core.json_text import from_json, to_json
-from stepwell.core.keys import decode, encode
-from stepwell.runtime.checkpoints.internals import NULL_TASK_ID
-from stepwell.runtime.checkpoints.pieces import Piece, seal, unseal
-from stepwell.runtime.checkpoints.serializer import StateSerializer
+from stepwell.core.json.json_text import from_json, to_json
+from stepwell.db.keys import decode, encode
+from stepwell.graphs.private_api.checkpoints import NULL_TASK_ID
+from stepwell.runtime.serialization.pieces import Piece, seal, unseal
+from stepwell.runtime.serialization.serializer import StateSerializer
 
 
 class Place(NamedTuple):

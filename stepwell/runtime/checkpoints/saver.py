@@ -26,16 +26,16 @@ from langgraph.checkpoint.base import (
     get_checkpoint_id,
 )
 
-from stepwell.core.database import Argument, Database
-from stepwell.core.keys import Keyspace, decode
-from stepwell.core.scripts import Script
+from stepwell.db.database import Argument, Database
+from stepwell.db.keys import Keyspace, decode
+from stepwell.db.scripts import Script
 from stepwell.graphs.host import PEEK
+from stepwell.graphs.private_api.checkpoints import Transcript, TranscriptRef
 from stepwell.runtime.checkpoints import editing, reading, scripts, transcripts, writing
 from stepwell.runtime.checkpoints.configs import place_in, thread_in
-from stepwell.runtime.checkpoints.internals import Transcript, TranscriptRef
-from stepwell.runtime.checkpoints.serializer import StateSerializer
 from stepwell.runtime.checkpoints.thread import Bounds, Seen, Thread
 from stepwell.runtime.fence import UNFENCED, Fence
+from stepwell.runtime.serialization.serializer import StateSerializer
 
 T = TypeVar("T")
 P = ParamSpec("P")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from stepwell.core.scripts import Script
+from stepwell.db.scripts import Script
 
 _LUA = Path(__file__).parent / "lua"
 

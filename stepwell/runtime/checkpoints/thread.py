@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from stepwell.core import budget
-from stepwell.core.database import Argument
 from stepwell.core.errors import ConflictError
-from stepwell.core.keys import encode
-from stepwell.core.scripts import Script
+from stepwell.core.process import budget
+from stepwell.db.database import Argument
+from stepwell.db.keys import encode
+from stepwell.db.scripts import Script
 from stepwell.runtime.checkpoints import scripts
 from stepwell.runtime.checkpoints.lineage import Lineage
 from stepwell.runtime.checkpoints.parts import Parts, Splitter
-from stepwell.runtime.checkpoints.pieces import Piece
 from stepwell.runtime.checkpoints.records import Batch, Place, Record
-from stepwell.runtime.checkpoints.serializer import StateSerializer
 from stepwell.runtime.fence import Fence
+from stepwell.runtime.serialization.pieces import Piece
+from stepwell.runtime.serialization.serializer import StateSerializer
 
 _FIRST_PAGE = 16
 _LARGEST_PAGE = 256

@@ -8,9 +8,9 @@ sweeping need to know nothing of transcripts.
 from typing import Any
 
 from stepwell.core.errors import ConflictError
-from stepwell.core.json_text import from_json, to_json
-from stepwell.core.keys import decode, encode
-from stepwell.runtime.checkpoints.internals import (
+from stepwell.core.json.json_text import from_json, to_json
+from stepwell.db.keys import decode, encode
+from stepwell.graphs.private_api.checkpoints import (
     Transcript,
     TranscriptEntry,
     TranscriptRef,

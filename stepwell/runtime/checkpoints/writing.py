@@ -13,15 +13,15 @@ from langgraph.checkpoint.base import (
 )
 
 from stepwell.core.errors import SkillError
-from stepwell.core.json_text import to_json
-from stepwell.core.keys import encode
+from stepwell.core.json.json_text import to_json
+from stepwell.db.keys import encode
+from stepwell.graphs.private_api.checkpoints import TranscriptRef, TranscriptWrite
 from stepwell.runtime.checkpoints import scripts, transcripts
 from stepwell.runtime.checkpoints.configs import config_of, place_in
-from stepwell.runtime.checkpoints.internals import TranscriptRef, TranscriptWrite
-from stepwell.runtime.checkpoints.pieces import Piece
 from stepwell.runtime.checkpoints.records import Batch, Place, Record
-from stepwell.runtime.checkpoints.serializer import Encoded
 from stepwell.runtime.checkpoints.thread import Thread, Tip
+from stepwell.runtime.serialization.pieces import Piece
+from stepwell.runtime.serialization.serializer import Encoded
 
 
 async def put(

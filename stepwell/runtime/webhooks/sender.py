@@ -16,8 +16,8 @@ import httpx
 
 from stepwell.config.webhooks import WebhookSettings, signing_keys
 from stepwell.core.errors import InvalidInputError, UnavailableError
+from stepwell.runtime.runs.webhook_targets import Target
 from stepwell.runtime.webhooks.signing import signed_headers
-from stepwell.runtime.webhooks.targets import Target
 
 NO_SECRET = (
     "Webhooks cannot be signed, so none is sent. Set STEPWELL_WEBHOOK_SECRET on the workers."

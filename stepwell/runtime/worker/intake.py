@@ -8,7 +8,7 @@ from typing import NoReturn
 from redis.exceptions import RedisError
 
 from stepwell.runtime.backend import Backend
-from stepwell.runtime.queue import Wakeup
+from stepwell.runtime.fleet.queue import Wakeup
 
 _RECONNECT_SECONDS = 0.1
 

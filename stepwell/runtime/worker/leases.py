@@ -9,8 +9,8 @@ from collections import defaultdict
 import structlog
 
 from stepwell.runtime.backend import Backend, Tenant
-from stepwell.runtime.worker.claim import Claim, Holder, renew
-from stepwell.runtime.worker.delivery import Delivery
+from stepwell.runtime.worker.delivery.delivery import Delivery
+from stepwell.runtime.worker.delivery.lease import Claim, Holder, renew
 
 log = structlog.get_logger()
 

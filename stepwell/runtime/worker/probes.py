@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 import structlog
 from prometheus_client import Metric
 
-from stepwell.core import metrics
-from stepwell.core.listening import url_of
 from stepwell.core.loops import block_on
+from stepwell.core.process.listening import url_of
 from stepwell.runtime.backend import Backend
 from stepwell.runtime.metrics import deployment_metrics, gauge
 from stepwell.runtime.worker.worker import Worker
+from stepwell.telemetry import metrics
 
 log = structlog.get_logger()
 

@@ -6,11 +6,11 @@ No script can do it: which checkpoints the latest rests on is in records that ma
 import json
 import secrets
 
-from stepwell.core.keys import encode
+from stepwell.db.keys import encode
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
-from stepwell.runtime.checkpoints.serializer import StateSerializer
 from stepwell.runtime.fence import Fence
+from stepwell.runtime.serialization.serializer import StateSerializer
 
 _LEASE_SECONDS = 60
 

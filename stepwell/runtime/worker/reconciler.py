@@ -9,13 +9,13 @@ from contextlib import contextmanager
 import structlog
 
 from stepwell.core.errors import describe
-from stepwell.core.keys import decode
-from stepwell.runtime import schedules
+from stepwell.db.keys import decode
 from stepwell.runtime.backend import Backend, Tenant, in_plain_words
+from stepwell.runtime.schedules import schedules
 from stepwell.runtime.scripts import script
-from stepwell.runtime.webhooks.courier import Courier
+from stepwell.runtime.webhooks.dispatcher import Courier
 from stepwell.runtime.worker.pruning import prune
-from stepwell.runtime.worker.slots import Slots
+from stepwell.runtime.worker.skill_slots import Slots
 
 log = structlog.get_logger()
 

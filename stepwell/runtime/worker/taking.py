@@ -7,8 +7,8 @@ import structlog
 
 from stepwell.core.errors import describe
 from stepwell.runtime.backend import Backend, Tenant
-from stepwell.runtime.queue import Wakeup
-from stepwell.runtime.worker.claim import Claim, Holder
+from stepwell.runtime.fleet.queue import Wakeup
+from stepwell.runtime.worker.delivery.lease import Claim, Holder
 
 log = structlog.get_logger()
 

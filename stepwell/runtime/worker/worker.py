@@ -9,20 +9,20 @@ from functools import partial
 import structlog
 
 from stepwell.core.errors import UnavailableError
-from stepwell.runtime import readers
+from stepwell.runtime.access import readers
 from stepwell.runtime.backend import Backend, Tenant
-from stepwell.runtime.fleet import LiveWorker
-from stepwell.runtime.queue import Wakeup
-from stepwell.runtime.webhooks.courier import Courier
-from stepwell.runtime.worker.capacity import Room, Seat
-from stepwell.runtime.worker.claim import Claim
-from stepwell.runtime.worker.delivery import RELEASE_SECONDS, Delivery
+from stepwell.runtime.fleet.queue import Wakeup
+from stepwell.runtime.fleet.registry import LiveWorker
+from stepwell.runtime.webhooks.dispatcher import Courier
+from stepwell.runtime.worker.delivery.delivery import RELEASE_SECONDS, Delivery
+from stepwell.runtime.worker.delivery.graph_loop import Stage
+from stepwell.runtime.worker.delivery.lease import Claim
 from stepwell.runtime.worker.intake import take_in
 from stepwell.runtime.worker.leases import RENEWALS_A_LEASE, Leases
+from stepwell.runtime.worker.quarantine import Solitary
 from stepwell.runtime.worker.reconciler import Reconciler
-from stepwell.runtime.worker.solitary import Solitary
-from stepwell.runtime.worker.stage import Stage
 from stepwell.runtime.worker.taking import Taker
+from stepwell.runtime.worker.worker_slots import Room, Seat
 
 log = structlog.get_logger()
 

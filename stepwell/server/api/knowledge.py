@@ -5,10 +5,10 @@ from typing import Any
 from pydantic import Field
 
 from stepwell.core.passages import Passage
+from stepwell.memory.knowledge.ingestion.report import IngestReport
 from stepwell.memory.knowledge.messages import CollectionSummary, DocumentSummary, Miss
-from stepwell.memory.knowledge.report import IngestReport
-from stepwell.server.caller import Asking
-from stepwell.server.routing import Body, api_router
+from stepwell.server.auth.caller import Asking
+from stepwell.server.http.routing import Body, api_router
 
 router = api_router("/v1/knowledge", "knowledge")
 

@@ -7,9 +7,9 @@ from pydantic import Field
 from stepwell.client.erasure import Erased
 from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError
 from stepwell.core.memories import Memory, MemoryKind
-from stepwell.server.access import GROUPS_HEADER, USER_HEADER
-from stepwell.server.caller import Asking, Caller
-from stepwell.server.routing import Body, api_router
+from stepwell.server.auth.access import GROUPS_HEADER, USER_HEADER
+from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.http.routing import Body, api_router
 
 router = api_router("/v1", "memory")
 

@@ -4,14 +4,14 @@ from typing import Annotated, Any
 
 from fastapi import Query
 
-from stepwell.core import budget
-from stepwell.runtime import reading
+from stepwell.core.process import budget
 from stepwell.runtime.records import Question, Run
-from stepwell.runtime.trace import Trace
-from stepwell.server.caller import Asking
-from stepwell.server.json_list import Add, JsonList
-from stepwell.server.routing import Body, api_router
-from stepwell.skills.names import canonical
+from stepwell.runtime.runs import reading
+from stepwell.runtime.runs.trace import Trace
+from stepwell.server.auth.caller import Asking
+from stepwell.server.http.json_list import Add, JsonList
+from stepwell.server.http.routing import Body, api_router
+from stepwell.skills.reading.names import canonical
 
 router = api_router("/v1", "runs")
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from stepwell.server.caller import Asking, Caller
-from stepwell.server.routing import Body, api_router
-from stepwell.skills.routing import Route
+from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.http.routing import Body, api_router
+from stepwell.skills.routing.router import Route
 
 router = api_router("/v1/skills", "skills")
 

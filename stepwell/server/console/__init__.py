@@ -2,9 +2,8 @@
 
 from fastapi import APIRouter, Depends
 
-from stepwell.server.console import assets, sign_in
-from stepwell.server.console.admission import admit
 from stepwell.server.console.pages import (
+    assets,
     inbox,
     knowledge,
     memory,
@@ -12,9 +11,11 @@ from stepwell.server.console.pages import (
     run,
     run_actions,
     runs,
+    sign_in,
     skills,
     workers,
 )
+from stepwell.server.console.session.admission import admit
 
 router = APIRouter(include_in_schema=False)
 router.include_router(assets.router)

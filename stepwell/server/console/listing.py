@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from stepwell.runtime import reading
 from stepwell.runtime.records import Run
-from stepwell.server.caller import Caller
+from stepwell.runtime.runs import reading
+from stepwell.server.auth.caller import Caller
 
 
 class Listed(NamedTuple):

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
-from stepwell.runtime.signals import Signals
+from stepwell.runtime.fleet.notifications import Signals
 
 _LEAST_GAP_SECONDS = 0.25
 _KEEP_ALIVE_SECONDS = 15

@@ -10,10 +10,11 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from stepwell.server.console import cookie, wording
+from stepwell.server.console import wording
 from stepwell.server.console.addresses import highlighting, url
 from stepwell.server.console.questions import headline
-from stepwell.server.refusals import explain
+from stepwell.server.console.session import cookie
+from stepwell.server.http.refusals import explain
 
 # An address names one of these, and never the words, which a link could otherwise dictate.
 _NOTICES = {

@@ -9,8 +9,8 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from stepwell.core.errors import StepwellError
-from stepwell.server.console import cookie
 from stepwell.server.console.rendering import page
+from stepwell.server.console.session import cookie
 from stepwell.server.gate import CONSOLE
 
 _POLICY = {

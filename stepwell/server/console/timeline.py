@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from stepwell.core import budget
-from stepwell.runtime import skimming, trace
+from stepwell.core.process import budget
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Event, Run
-from stepwell.runtime.skimming import Header
-from stepwell.runtime.trace import Step
+from stepwell.runtime.runs import skimming, trace
+from stepwell.runtime.runs.skimming import Header
+from stepwell.runtime.runs.trace import Step
 from stepwell.server.console import wording
 
 _ENDINGS = {"step_finished": "finished", "step_failed": "failed", "step_paused": "paused"}

@@ -7,8 +7,8 @@ from typing import Any
 from langgraph.constants import START
 
 from stepwell.config.printable import printable
-from stepwell.skills.differences import visible
-from stepwell.skills.names import short
+from stepwell.skills.library.differences import visible
+from stepwell.skills.reading.names import short
 
 _HANDLER = "__error_handler__"
 _LAST_MESSAGES = 10

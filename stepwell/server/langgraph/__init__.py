@@ -1,27 +1,18 @@
 """The API that LangGraph's SDKs speak."""
 
-from stepwell.server.langgraph import (
-    assistants,
-    crons,
-    graphs,
-    run_streams,
-    runs,
-    states,
-    store,
-    thread_search,
-    thread_stream,
-    threads,
-)
+from stepwell.server.langgraph import assistants, crons, graphs, store
+from stepwell.server.langgraph.runs import runs, streams
+from stepwell.server.langgraph.threads import search, states, stream, threads
 
 ROUTERS = [
     assistants.router,
     graphs.router,
     threads.router,
-    thread_search.router,
+    search.router,
     states.router,
     crons.router,
     runs.router,
-    run_streams.router,
-    thread_stream.router,
+    streams.router,
+    stream.router,
     store.router,
 ]

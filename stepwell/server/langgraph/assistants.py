@@ -8,13 +8,15 @@ from typing import Any, Literal
 from pydantic import Field
 
 from stepwell.config import limits
-from stepwell.core import budget
 from stepwell.core.errors import ConflictError, GrantError, NotFoundError
-from stepwell.runtime import presets, thread_search
-from stepwell.runtime.metadata import matches
-from stepwell.runtime.presets import Choices, Preset
-from stepwell.server.caller import Asking, Caller
-from stepwell.server.json_list import Add, JsonList
+from stepwell.core.process import budget
+from stepwell.runtime.langgraph_api import assistants as presets
+from stepwell.runtime.langgraph_api import thread_search
+from stepwell.runtime.langgraph_api.assistants import Choices, Preset
+from stepwell.runtime.langgraph_api.metadata import matches
+from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.http.json_list import Add, JsonList
+from stepwell.server.http.routing import Body, api_router
 from stepwell.server.langgraph.listing import (
     MOST_SELECTED,
     Json,
@@ -31,9 +33,8 @@ from stepwell.server.langgraph.resolving import (
     resolve_assistant,
     skill_known_as,
 )
-from stepwell.server.langgraph.threads import remove_crons, remove_threads
-from stepwell.server.routing import Body, api_router
-from stepwell.skills.names import canonical
+from stepwell.server.langgraph.threads.threads import remove_crons, remove_threads
+from stepwell.skills.reading.names import canonical
 
 router = api_router("/assistants", "assistants")
 

@@ -9,22 +9,23 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from stepwell.core import budget
 from stepwell.core.errors import InvalidInputError, NotFoundError
-from stepwell.runtime import presets, schedules
-from stepwell.runtime.metadata import checked_metadata, matches
+from stepwell.core.process import budget
+from stepwell.runtime.langgraph_api import assistants as presets
+from stepwell.runtime.langgraph_api.metadata import checked_metadata, matches
 from stepwell.runtime.records import moment
-from stepwell.runtime.schedules import Definition
-from stepwell.runtime.submission import Submission
-from stepwell.runtime.timetables import Timetable
-from stepwell.server.caller import Asking, Caller
-from stepwell.server.json_list import JsonList
+from stepwell.runtime.runs.submission import Submission
+from stepwell.runtime.schedules import schedules
+from stepwell.runtime.schedules.schedules import Definition
+from stepwell.runtime.schedules.timetables import Timetable
+from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.http.json_list import JsonList
+from stepwell.server.http.refusals import unsupported
+from stepwell.server.http.routing import Body, api_router
 from stepwell.server.langgraph.listing import MOST_SELECTED, Json, Shown, SortedPage, sorted_page
 from stepwell.server.langgraph.resolving import resolve_assistant
-from stepwell.server.langgraph.run_options import RunOptions
-from stepwell.server.refusals import unsupported
-from stepwell.server.routing import Body, api_router
-from stepwell.skills.names import canonical
+from stepwell.server.langgraph.runs.options import RunOptions
+from stepwell.skills.reading.names import canonical
 
 router = api_router("", "crons")
 

@@ -8,15 +8,15 @@ from fastapi import Query
 from langgraph.graph import StateGraph
 
 from stepwell.core.errors import NotFoundError
-from stepwell.core.plain import plain
-from stepwell.graphs.inputs import described, input_schema
-from stepwell.graphs.loading import blaming
-from stepwell.runtime.program import Program
-from stepwell.runtime.state.views import aside, program_of
-from stepwell.server.caller import Asking, Caller
+from stepwell.core.json.plain import plain
+from stepwell.graphs.loading.importing import blaming
+from stepwell.graphs.loading.inputs import described, input_schema
+from stepwell.runtime.runs.program import Program
+from stepwell.runtime.runs.state_views import aside, program_of
+from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.http.routing import api_router
 from stepwell.server.langgraph.listing import Json, Shown
 from stepwell.server.langgraph.resolving import resolve_assistant
-from stepwell.server.routing import api_router
 
 router = api_router("/assistants/{assistant_id}", "assistants")
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 from fastapi import Response
 from pydantic import Field
 
-from stepwell.core import budget
-from stepwell.server.json_list import Add, JsonList
-from stepwell.server.routing import Body
+from stepwell.core.process import budget
+from stepwell.server.http.json_list import Add, JsonList
+from stepwell.server.http.routing import Body
 
 MOST = 1000
 """Results of one request."""

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from stepwell.core import budget
-from stepwell.server.json_list import until_disconnected
+from stepwell.core.process import budget
+from stepwell.server.http.json_list import until_disconnected
 
 HEARTBEAT_SECONDS = 5
 

@@ -3,12 +3,12 @@
 import re
 
 from stepwell.core.errors import NotFoundError
-from stepwell.runtime import presets
-from stepwell.runtime.assistant import provide_assistant
-from stepwell.runtime.presets import Preset
-from stepwell.server.caller import Caller
-from stepwell.skills.names import ASSISTANT, canonical
-from stepwell.skills.version import SkillVersion
+from stepwell.runtime.langgraph_api import assistants as presets
+from stepwell.runtime.langgraph_api.assistants import Preset
+from stepwell.runtime.live_skills import provide_assistant
+from stepwell.server.auth.caller import Caller
+from stepwell.skills.library.version import SkillVersion
+from stepwell.skills.reading.names import ASSISTANT, canonical
 
 UUID = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 

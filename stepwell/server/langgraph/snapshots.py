@@ -7,16 +7,16 @@ from typing import Any, Self
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import PregelTask, StateSnapshot
 
-from stepwell.core import budget
-from stepwell.core.budget import OverBudgetError
 from stepwell.core.errors import ConflictError, NotFoundError, SkillError
-from stepwell.core.plain import plain
-from stepwell.runtime import reading
+from stepwell.core.json.plain import plain
+from stepwell.core.process import budget
+from stepwell.core.process.budget import OverBudgetError
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.program import Program
+from stepwell.runtime.langgraph_api.thread_search import Summary
 from stepwell.runtime.records import Question
-from stepwell.runtime.state.views import View, program_of
-from stepwell.runtime.thread_search import Summary
+from stepwell.runtime.runs import reading
+from stepwell.runtime.runs.program import Program
+from stepwell.runtime.runs.state_views import View, program_of
 from stepwell.server.langgraph.listing import Shown
 
 

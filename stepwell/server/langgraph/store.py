@@ -15,13 +15,13 @@ from langgraph.store.base import (
 from pydantic import Field
 
 from stepwell.config import limits
-from stepwell.core import budget
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.plain import plain
-from stepwell.graphs.store import UserStore
-from stepwell.server.caller import Asking, Caller
+from stepwell.core.json.plain import plain
+from stepwell.core.process import budget
+from stepwell.graphs.step.store import UserStore
+from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.http.routing import Body, api_router
 from stepwell.server.langgraph.listing import MOST, Json, Page
-from stepwell.server.routing import Body, api_router
 
 router = api_router("/store", "store")
 

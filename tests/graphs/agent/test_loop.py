@@ -5,8 +5,8 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage
 
 from stepwell import InvalidInputError, SkillError
-from stepwell.skills.folder import read_skill
-from stepwell.skills.manifest import access_to, parse_manifest
+from stepwell.skills.reading.folder import read_skill
+from stepwell.skills.reading.manifest import access_to, parse_manifest
 from stepwell.testing import run_skill
 from tests.support.agents import HELLO, INSTRUCTIONS, answer_of, write_agent
 from tests.support.model_server import Reply, call, raw_call

@@ -12,7 +12,7 @@ from stepwell.improve.drift.dependencies import changed_tools
 from stepwell.improve.drift.rates import Rates
 from stepwell.improve.drift.rises import _log_p
 from stepwell.runtime.records import moment
-from stepwell.runtime.tallies import EndedRun
+from stepwell.runtime.runs.drift_samples import EndedRun
 
 GOOD = (False, "b", {"a": {}, "b": {}})
 FAILS = (True, "a", {"a": {"errors": ["KeyError"]}})

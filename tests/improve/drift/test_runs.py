@@ -12,10 +12,10 @@ from stepwell import ConflictError
 from stepwell.demo import story
 from stepwell.demo.admin_api import serve
 from stepwell.demo.shop import Shop
-from stepwell.graphs.tally import Tally
+from stepwell.graphs.drift_sample import Tally
 from stepwell.improve.drift import compare
-from stepwell.runtime.tallies import read_tallies
-from stepwell.runtime.worker.claim import Claim, Holder
+from stepwell.runtime.runs.drift_samples import read_tallies
+from stepwell.runtime.worker.delivery.lease import Claim, Holder
 from tests.support.agents import HELLO, write_agent
 from tests.support.deployment import ROOT
 from tests.support.model_server import call

@@ -2,7 +2,7 @@ import pytest
 
 from stepwell.improve.cases import Case
 from stepwell.improve.evaluation.evaluate import Plan, evaluate
-from stepwell.improve.evaluation.shelf import Shelf
+from stepwell.improve.evaluation.running.shelf import Shelf
 from tests.support.deployment import Cluster, tenant_of
 from tests.support.model_server import ModelServer
 

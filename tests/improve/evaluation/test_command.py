@@ -6,11 +6,11 @@ import pytest
 from bs4 import BeautifulSoup
 from typer.testing import CliRunner
 
+from stepwell import ConflictError, InvalidInputError
 from stepwell.cli.main import app
-from stepwell.core.errors import ConflictError, InvalidInputError
-from stepwell.core.local.control import shut_down_all
+from stepwell.embedded.control import shut_down_all
 from stepwell.improve.cases import read_cases
-from stepwell.improve.evaluation.shelf import Shelf
+from stepwell.improve.evaluation.running.shelf import Shelf
 from stepwell.memory.facts.client import MemoryClient
 from tests.support.commands import Command
 from tests.support.deployment import until, write_skill

@@ -8,7 +8,7 @@ from stepwell.demo import story
 from stepwell.demo.admin_api import serve
 from stepwell.demo.shop import Shop
 from stepwell.improve.cases import read_cases
-from stepwell.improve.evaluation.shelf import Shelf
+from stepwell.improve.evaluation.running.shelf import Shelf
 from stepwell.memory.knowledge.client import BoundKnowledge
 from tests.support.agents import HELLO, write_agent
 from tests.support.deployment import write_skill

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell import InvalidInputError, NotFoundError
 from stepwell.memory.facts.client import MemoryClient
 from tests.support.agents import HELLO, write_agent
 from tests.support.deployment import write_skill

@@ -1,7 +1,7 @@
 """A draft that calls an agent's scripts, skills and memory, on a worker. The model is scripted."""
 
 from stepwell.improve.extraction.draft import Draft
-from stepwell.improve.extraction.runs import read_runs
+from stepwell.improve.extraction.sources.runs import read_runs
 from tests.support.agents import answer_of, write_agent
 from tests.support.model_server import call
 

@@ -5,15 +5,15 @@ import sys
 import numpy as np
 import pytest
 
-from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
-from stepwell.improve.tuning.chats import Chat
-from stepwell.improve.tuning.lines import read_lines
-from stepwell.improve.tuning.logistic import best_cut
-from stepwell.improve.tuning.pairs import Pair, gather_pairs
-from stepwell.improve.tuning.recipe import Recipe
-from stepwell.improve.tuning.replies import agreement, is_valid
-from stepwell.improve.tuning.split import is_held_out, split
-from stepwell.improve.tuning.verdict import Measure
+from stepwell import ConflictError, InvalidInputError, NotFoundError
+from stepwell.improve.tuning.data.chats import Chat
+from stepwell.improve.tuning.data.lines import read_lines
+from stepwell.improve.tuning.data.pairs import Pair, gather_pairs
+from stepwell.improve.tuning.data.split import is_held_out, split
+from stepwell.improve.tuning.judging.replies import agreement, is_valid
+from stepwell.improve.tuning.judging.verdict import Measure
+from stepwell.improve.tuning.training.logistic import best_cut
+from stepwell.improve.tuning.training.recipe import Recipe
 from tests.support.agents import write_agent
 from tests.support.tuning import jsonl, refusal
 

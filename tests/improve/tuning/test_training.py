@@ -6,17 +6,17 @@ from statistics import mean
 import pytest
 from pydantic import BaseModel
 
+from stepwell import ConflictError, InvalidInputError
 from stepwell.config.settings import Settings
-from stepwell.core.chat_models import open_chat_model
-from stepwell.core.errors import ConflictError, InvalidInputError
-from stepwell.improve.tuning.pairs import Pair
-from stepwell.improve.tuning.search import ndcg
-from stepwell.improve.tuning.split import is_held_out
-from stepwell.memory.index.edge import EdgeBackend
+from stepwell.improve.tuning.data.pairs import Pair
+from stepwell.improve.tuning.data.split import is_held_out
+from stepwell.improve.tuning.judging.search import ndcg
+from stepwell.memory.index.backends.edge import EdgeBackend
 from stepwell.memory.index.embedder import Embedder
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.models import load_model
 from stepwell.memory.knowledge.client import KnowledgeClient
+from stepwell.models.chat_models import open_chat_model
 from stepwell.testing import run_skill
 from tests.support.deployment import write_skill
 from tests.support.memory_service import connected, served
@@ -188,9 +188,9 @@ async def test_base_that_is_no_chat_model_is_refused(stack, bases, tmp_path):
 
 
 def test_replies_that_cannot_be_taught_are_left_out(bases):
-    from stepwell.core.local_model import LocalModel
-    from stepwell.improve.tuning.chats import Turn
-    from stepwell.improve.tuning.lora import example_of
+    from stepwell.improve.tuning.data.chats import Turn
+    from stepwell.improve.tuning.training.lora import example_of
+    from stepwell.models.local_model import LocalModel
 
     model, asked = LocalModel(str(bases / "chat")), [{"role": "user", "content": "zorp"}]
 

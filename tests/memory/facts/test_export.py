@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell import ConflictError, InvalidInputError
 from stepwell.memory.facts.client import MemoryClient
 
 JOBS = [("Works at Acme", "2025-03-01"), ("Works at Globex", "2025-06-01")]

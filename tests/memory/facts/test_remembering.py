@@ -7,11 +7,10 @@ from datetime import UTC, date, datetime, timedelta, timezone
 import pytest
 from structlog.testing import capture_logs
 
-from stepwell.core.errors import GrantError, InvalidInputError
-from stepwell.core.memories import Memory, Provenance
-from stepwell.core.passages import Passage
-from stepwell.memory.facts import versions
+from stepwell import GrantError, InvalidInputError, Memory, Passage
+from stepwell.core.memories import Provenance
 from stepwell.memory.facts.client import BoundMemory, MemoryClient
+from stepwell.memory.facts.service import versions
 from stepwell.memory.index.index import Index
 from tests.support.memory_service import connected, served
 

@@ -7,9 +7,9 @@ import pytest
 
 from stepwell.core.memories import Provenance
 from stepwell.memory.facts.client import BoundMemory, MemoryClient
-from stepwell.memory.facts.ledger import Ledger
 from stepwell.memory.facts.messages import Record
 from stepwell.memory.facts.records import NEVER, memory_id
+from stepwell.memory.facts.service.ledger import Ledger
 from tests.support.memory_service import connected
 
 

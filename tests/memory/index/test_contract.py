@@ -5,8 +5,8 @@ import copy
 
 import pytest
 
-from stepwell.core.errors import ConflictError
-from stepwell.memory.index.edge import EdgeBackend
+from stepwell import ConflictError
+from stepwell.memory.index.backends.edge import EdgeBackend
 from stepwell.memory.index.filters import Equals, Filter, HasId, Missing, OneOf, Range, all_of
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema, point_id

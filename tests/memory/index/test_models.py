@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from stepwell import InvalidInputError, UnavailableError
 from stepwell.config.settings import Settings
-from stepwell.core.errors import InvalidInputError, UnavailableError
 from stepwell.memory.index.embedder import Embedder
 from stepwell.memory.index.models import load_model
 from tests.support.memory_service import default_model_folder

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from stepwell.memory.knowledge.chunking import Chunker
 from stepwell.memory.knowledge.formats.markdown import split
 from stepwell.memory.knowledge.sections import Section
+from stepwell.memory.knowledge.service.chunking import Chunker
 
 
 @pytest.fixture

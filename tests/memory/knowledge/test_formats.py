@@ -6,7 +6,7 @@ import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 
-from stepwell.core.errors import InvalidInputError
+from stepwell import InvalidInputError
 from stepwell.memory.knowledge.formats import format_of, parse
 
 

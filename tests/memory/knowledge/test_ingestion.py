@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell import InvalidInputError, NotFoundError
 
 POLICY = "# Refunds\n\nThirty days.\n\n# Shipping\n\nA week by sea."
 

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from stepwell.core.errors import InvalidInputError
+from stepwell import InvalidInputError
 
 FILES = {"pay.md": "Pay is monthly.", "leave.md": "Leave is long.", "old/rules.md": "Rules."}
 

@@ -10,14 +10,14 @@ import pytest
 from huggingface_hub import snapshot_download
 from onnx import TensorProto, helper, numpy_helper
 
-from stepwell.core.errors import StepwellError
-from stepwell.memory.knowledge.chunking import Chunker
+from stepwell import StepwellError
 from stepwell.memory.knowledge.messages import Document, Query, Write
-from stepwell.memory.knowledge.reranker import Reranker
-from stepwell.memory.knowledge.retrieval import Retriever
 from stepwell.memory.knowledge.sections import Section
-from stepwell.memory.knowledge.store import Store
-from stepwell.memory.knowledge.writing import Writer
+from stepwell.memory.knowledge.service.chunking import Chunker
+from stepwell.memory.knowledge.service.reranker import Reranker
+from stepwell.memory.knowledge.service.retrieval import Retriever
+from stepwell.memory.knowledge.service.store import Store
+from stepwell.memory.knowledge.service.writing import Writer
 
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 

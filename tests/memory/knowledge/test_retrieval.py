@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell import InvalidInputError, NotFoundError
 from stepwell.memory.knowledge.client import BoundKnowledge, KnowledgeClient
 
 HELP = {

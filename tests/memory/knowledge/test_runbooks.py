@@ -1,8 +1,8 @@
 import pytest
 
 from stepwell.memory.knowledge.formats.markdown import split
+from stepwell.memory.knowledge.ingestion.runbooks import is_runbook
 from stepwell.memory.knowledge.messages import Document
-from stepwell.memory.knowledge.runbooks import is_runbook
 
 COMMANDS = "1. Drain it.\n2. Run `kubectl drain a`.\n3. Run `kubectl delete a`.\n4. Check it.\n"
 BY_HAND = "1. Open the order.\n2. Check the date.\n3. Pay it back.\n4. Write to the customer.\n"

@@ -10,18 +10,18 @@ from contextlib import aclosing
 
 import pytest
 
-from stepwell.core.errors import UnavailableError
-from stepwell.memory.index.edge import EdgeBackend
+from stepwell import UnavailableError
+from stepwell.memory.index.backends.edge import EdgeBackend
 from stepwell.memory.index.embedder import Embedder
 from stepwell.memory.index.filters import Filter
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.models import load_model
-from stepwell.memory.knowledge import writing
-from stepwell.memory.knowledge.chunking import Chunker
 from stepwell.memory.knowledge.messages import Document, Query, Write
-from stepwell.memory.knowledge.retrieval import Retriever
 from stepwell.memory.knowledge.sections import Section
-from stepwell.memory.knowledge.store import Store
+from stepwell.memory.knowledge.service import writing
+from stepwell.memory.knowledge.service.chunking import Chunker
+from stepwell.memory.knowledge.service.retrieval import Retriever
+from stepwell.memory.knowledge.service.store import Store
 
 ADDRESS = {"tenant": "t", "collection": "c"}
 

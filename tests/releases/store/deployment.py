@@ -10,7 +10,7 @@ from functools import cached_property
 import httpx
 
 import stepwell
-from stepwell.core.local.control import shut_down_all
+from stepwell.embedded.control import shut_down_all
 from tests.support.commands import Command
 from tests.support.deployment import PATIENCE, Cluster
 from tests.support.server import start_server

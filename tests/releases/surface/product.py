@@ -6,7 +6,7 @@ import stepwell
 import stepwell.testing
 from stepwell.cli.main import app as cli
 from stepwell.config.settings import Settings, variable_name
-from stepwell.skills.manifest import Manifest
+from stepwell.skills.reading.manifest import Manifest
 from tests.releases.surface.commands import cli_surface
 from tests.releases.surface.listing import new_surface
 from tests.releases.surface.python import blocking_surface, python_surface

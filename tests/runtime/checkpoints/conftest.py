@@ -7,11 +7,11 @@ import uuid
 import pytest
 from pydantic import SecretStr
 
-from stepwell.core.keys import Keyspace
+from stepwell.db.keys import Keyspace
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
-from stepwell.runtime.checkpoints.serializer import StateSerializer
-from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fence import UNFENCED
+from stepwell.runtime.serialization.encryption import Cipher
+from stepwell.runtime.serialization.serializer import StateSerializer
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.conformance.capabilities import Capability
 from pydantic import SecretStr
 
-from stepwell.core.database import Database
-from stepwell.core.keys import Keyspace
+from stepwell.db.database import Database
+from stepwell.db.keys import Keyspace
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
-from stepwell.runtime.checkpoints.serializer import StateSerializer
-from stepwell.runtime.encryption import Cipher
+from stepwell.runtime.serialization.encryption import Cipher
+from stepwell.runtime.serialization.serializer import StateSerializer
 from tests.support.programs import free_port, require_program, wait_until
 from tests.support.redis_server import RedisServer
 

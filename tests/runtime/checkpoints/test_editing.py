@@ -2,7 +2,7 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
-from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell import ConflictError, InvalidInputError, NotFoundError
 from tests.runtime.checkpoints.graphs import (
     CHANNELS,
     chat,

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from langchain_core.messages import HumanMessage
 from pydantic import SecretStr
 
-from stepwell.runtime.encryption import Cipher
+from stepwell.runtime.serialization.encryption import Cipher
 from tests.runtime.checkpoints.graphs import on
 
 LONG = b'"' + b"long " * 60 + b'"'

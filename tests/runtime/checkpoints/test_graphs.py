@@ -16,8 +16,8 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Overwrite, Send, interrupt
 from pydantic import BaseModel, field_validator
 
-from stepwell.core.errors import SkillError
-from stepwell.runtime.checkpoints.serializer import schema_types
+from stepwell import SkillError
+from stepwell.runtime.serialization.serializer import schema_types
 from tests.runtime.checkpoints.graphs import CHANNELS, chat, conversation, heard, on, say, text
 
 

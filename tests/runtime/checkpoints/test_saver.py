@@ -10,15 +10,16 @@ from langgraph.checkpoint.conformance.test_utils import generate_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
-from stepwell.core.database import Database
-from stepwell.core.errors import ConflictError, FencedError, InvalidInputError
-from stepwell.core.keys import Keyspace
-from stepwell.core.scripts import Script
+from stepwell import ConflictError, InvalidInputError
+from stepwell.core.errors import FencedError
+from stepwell.db.database import Database
+from stepwell.db.keys import Keyspace
+from stepwell.db.scripts import Script
 from stepwell.graphs.host import PEEK
 from stepwell.runtime import checkpoints
-from stepwell.runtime.encryption import Cipher
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.payloads import Payloads
+from stepwell.runtime.serialization.encryption import Cipher
 from tests.runtime.checkpoints.graphs import (
     chat,
     conversation,

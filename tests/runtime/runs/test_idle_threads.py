@@ -3,8 +3,8 @@
 import pytest
 
 from stepwell import NotFoundError
-from stepwell.runtime import thread_records
-from stepwell.runtime.submission import Submission, submit
+from stepwell.runtime.langgraph_api import thread_records
+from stepwell.runtime.runs.submission import Submission, submit
 from tests.support.deployment import until
 from tests.support.receiver import SECRET, Hook, Receiver
 

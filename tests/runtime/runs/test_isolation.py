@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from stepwell.core.keys import Keyspace
+from stepwell.db.keys import Keyspace
 from tests.support.deployment import tenant_of, until
 from tests.support.receiver import SECRET, Hook, Receiver
 from tests.support.redis_groups import RedisCluster, ask
@@ -218,7 +218,7 @@ async def test_events_whose_write_failed_are_written_later_and_once(own_stack):
 
 async def test_event_that_can_never_be_stored_takes_no_other_with_it(stack):
     run = await stack.run("""
-        from stepwell.graphs.attempt import active
+        from stepwell.graphs.journal.attempt import active
         def first(state): active.get().emit("custom", value=object())
         def second(state): pass
     """)

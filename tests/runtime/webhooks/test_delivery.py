@@ -6,9 +6,9 @@ import threading
 import httpx
 import pytest
 
-from stepwell.core.errors import ConflictError, InvalidInputError
-from stepwell.runtime import schedules
-from stepwell.runtime.holding import hold_unfinished
+from stepwell import ConflictError, InvalidInputError
+from stepwell.runtime.restoring import hold_unfinished
+from stepwell.runtime.schedules import schedules
 from tests.support.deployment import PATIENCE, Cluster, tenant_of, until
 from tests.support.monitoring import Page, get
 from tests.support.receiver import outcomes

@@ -10,11 +10,11 @@ import pytest
 import trustme
 from standardwebhooks import WebhookVerificationError
 
+from stepwell import InvalidInputError, UnavailableError
 from stepwell.config.settings import Settings
-from stepwell.core.errors import InvalidInputError, UnavailableError
+from stepwell.runtime.runs.webhook_targets import Target
 from stepwell.runtime.webhooks import sender
-from stepwell.runtime.webhooks.courier import pause_after
-from stepwell.runtime.webhooks.targets import Target
+from stepwell.runtime.webhooks.dispatcher import pause_after
 from tests.support.receiver import SECRET, Receiver
 
 NEW_SECRET = "whsec_" + base64.b64encode(b"n" * 32).decode()

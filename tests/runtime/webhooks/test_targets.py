@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stepwell import InvalidInputError
 from stepwell.config.settings import Settings
-from stepwell.core.errors import InvalidInputError
 from stepwell.core.settings import load_settings
-from stepwell.runtime.webhooks.targets import Target
+from stepwell.runtime.runs.webhook_targets import Target
 
 SETTINGS = Settings(
     webhook_hosts="Hooks.Example.com, *.example.org http://billing:8080/ http://[0::1]:9000"

@@ -7,9 +7,9 @@ import re
 import httpx
 import pytest
 
+from stepwell.server.auth.keys import ApiKeys
 from stepwell.server.console import pages
 from stepwell.server.console.addresses import url, within_console
-from stepwell.server.keys import ApiKeys
 from tests.support.console import Visitor, signed_in
 from tests.support.deployment import until
 from tests.support.server import start_server

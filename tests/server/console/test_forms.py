@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from stepwell.core.errors import InvalidInputError
+from stepwell import InvalidInputError
 from stepwell.server.console.forms import form_for, value_of
 
 

@@ -9,7 +9,7 @@ from stepwell.server.console import timeline
 from stepwell.server.console.picture.diagram import MOST_STEPS, Diagram
 from stepwell.server.console.picture.drawing import draw
 from stepwell.server.console.picture.layout import lay_out
-from stepwell.skills.version import Edge, Outline
+from stepwell.skills.library.version import Edge, Outline
 
 STEPS = """
     def steps(*names):

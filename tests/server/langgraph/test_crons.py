@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from stepwell.runtime import schedules
+from stepwell.runtime.schedules import schedules
 from tests.support.deployment import until
 from tests.support.sdk_skills import ran, refused, skill
 

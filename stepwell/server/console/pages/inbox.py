@@ -4,22 +4,22 @@ from typing import Any, NamedTuple
 
 from fastapi import Request, Response
 
-from stepwell.core import budget
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
-from stepwell.core.keys import decode
-from stepwell.core.schemas import misfit
-from stepwell.runtime import reading, skimming
+from stepwell.core.json.schemas import misfit
+from stepwell.core.process import budget
+from stepwell.db.keys import decode
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Event, Question, Run
-from stepwell.server.caller import Asking, Caller
+from stepwell.runtime.runs import reading, skimming
+from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console import live, wording
 from stepwell.server.console.addresses import url
-from stepwell.server.console.admission import Form
 from stepwell.server.console.listing import list_runs
 from stepwell.server.console.pages.workers import glance
 from stepwell.server.console.questions import Prompt, prompt_for
 from stepwell.server.console.rendering import go_to, page
 from stepwell.server.console.routing import page_router
+from stepwell.server.console.session.admission import Form
 
 router = page_router()
 

@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.passages import Passage
 from stepwell.memory.knowledge.client import BoundKnowledge
-from stepwell.server.caller import Asking, Caller
+from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console.forms import names_in
 from stepwell.server.console.rendering import page
 from stepwell.server.console.routing import page_router

@@ -9,12 +9,12 @@ from stepwell.client.erasure import counts_of
 from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError, StepwellError
 from stepwell.core.memories import Memory
 from stepwell.memory.facts.browsing import Browsed, browse
-from stepwell.server.caller import Asking, Caller
+from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console.addresses import url
-from stepwell.server.console.admission import Form
 from stepwell.server.console.listing import list_runs
 from stepwell.server.console.rendering import go_to, page
 from stepwell.server.console.routing import page_router
+from stepwell.server.console.session.admission import Form
 
 router = page_router("/memory")
 

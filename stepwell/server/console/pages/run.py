@@ -4,11 +4,11 @@ import math
 
 from fastapi import Request, Response
 
-from stepwell.core import budget
 from stepwell.core.errors import NotFoundError
-from stepwell.runtime import reading
+from stepwell.core.process import budget
 from stepwell.runtime.records import Run
-from stepwell.server.caller import Asking, Caller
+from stepwell.runtime.runs import reading
+from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console import live, timeline
 from stepwell.server.console.listing import list_runs
 from stepwell.server.console.pages.inbox import prompts

@@ -3,12 +3,12 @@
 from fastapi import Request, Response
 
 from stepwell.core.errors import StepwellError
-from stepwell.server.caller import Asking
+from stepwell.server.auth.caller import Asking
 from stepwell.server.console.addresses import url
-from stepwell.server.console.admission import Form
 from stepwell.server.console.forms import Field, value_of
 from stepwell.server.console.rendering import go_to, page
 from stepwell.server.console.routing import page_router
+from stepwell.server.console.session.admission import Form
 
 router = page_router("/runs/{run_id}")
 

@@ -11,16 +11,16 @@ from stepwell.core.errors import NotFoundError, StepwellError
 from stepwell.runtime.arguments import checked_choice
 from stepwell.runtime.records import Status
 from stepwell.server.api.skills import live_skills
-from stepwell.server.caller import Asking, Caller
+from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console.addresses import url
-from stepwell.server.console.admission import Form
 from stepwell.server.console.forms import Field, form_for, names_in, value_of
 from stepwell.server.console.listing import list_runs
 from stepwell.server.console.pages.workers import glance
 from stepwell.server.console.rendering import go_to, page
 from stepwell.server.console.routing import page_router
-from stepwell.skills.names import canonical
-from stepwell.skills.version import SkillVersion
+from stepwell.server.console.session.admission import Form
+from stepwell.skills.library.version import SkillVersion
+from stepwell.skills.reading.names import canonical
 
 router = page_router("/runs")
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from fastapi import Request, Response
 
-from stepwell.runtime.fleet import Backlog, LiveWorker
-from stepwell.server.caller import Asking, Caller
+from stepwell.runtime.fleet.registry import Backlog, LiveWorker
+from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console.rendering import page
 from stepwell.server.console.routing import page_router
 

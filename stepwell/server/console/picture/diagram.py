@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from langgraph.constants import END, START
 
 from stepwell.server.console.timeline import Entry
-from stepwell.skills.version import Outline
+from stepwell.skills.library.version import Outline
 
 MOST_STEPS = 80
 _MOST_LINKS = 240

@@ -1,0 +1,1 @@
+"""`stepwell eval`, `advise` and `tune`."""

@@ -1,0 +1,222 @@
+"""`stepwell eval`, and the evaluation that gates `stepwell skills approve`."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+import signal
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.text import Text
+
+from stepwell.cli.connecting import stdout_kept_clean, with_tenant
+from stepwell.cli.shared import AsJson, err, out, printable, report
+from stepwell.config.logging import configure_logging
+from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell.skills.reading.names import short, storable
+
+if TYPE_CHECKING:
+    from stepwell.improve.evaluation.evaluate import Progress
+    from stepwell.improve.evaluation.report.results import Report
+    from stepwell.runtime.backend import Tenant
+
+commands = typer.Typer()
+
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Scope(StrEnum):
+    CHUNKS = "chunks"
+    DOCUMENTS = "documents"
+
+
+def _number(value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise typer.BadParameter("Give a number.")
+    return value
+
+
+Threshold = Annotated[
+    float | None,
+    typer.Option(min=0, max=1, callback=_number, help="The least accuracy, from 0 to 1."),
+]
+Cases = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Cases, if not the skill's evals.jsonl.")
+]
+
+
+@commands.command("eval")
+def evaluate_skill(
+    skill: Annotated[str, typer.Argument(help="A skill's name, or its folder.")],
+    version: Annotated[
+        str | None, typer.Option(help="A digest. Its code runs, even if it waits for review.")
+    ] = None,
+    cases: Cases = None,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VERSION", help="Compare with a digest, a folder or `live`."),
+    ] = None,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WHAT", help="Take away knowledge, memory, procedure, each or step:NAME."
+        ),
+    ] = None,
+    scopes: Annotated[
+        list[Scope] | None, typer.Option("--scope", help="Compare with retrieving only these.")
+    ] = None,
+    threshold: Threshold = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="REALLY CALL the effects that have no stand-in.")
+    ] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report here.")] = None,
+    concurrency: Annotated[int, typer.Option(min=1, max=64, help="Cases at once.")] = 1,
+    timeout: Annotated[
+        float, typer.Option(min=0.001, callback=_number, help="Seconds for each case.")
+    ] = 300,
+    add_run: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Only add this recorded run as a case.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a skill's cases, and say why each failed one failed."""
+    if add_run is not None:
+        if version or against or without or scopes or live or html or threshold is not None:
+            raise InvalidInputError(
+                "--add-run evaluates nothing, and takes only --cases. Evaluate in a second command."
+            )
+        added = with_tenant(lambda tenant: _add_case(tenant, skill, add_run, cases))
+        report(added, as_json, _show_added)
+        return
+    if live and without:
+        raise InvalidInputError(
+            "--without cripples the skill, so it may call no real effect. Leave out --live."
+        )
+    if html and (html.is_dir() or not os.access(html.parent, os.W_OK | os.X_OK)):
+        raise InvalidInputError(f"Cannot write {html}. Name a file in a folder that exists.")
+
+    async def measure(tenant: Tenant, progress: Progress) -> Report:
+        from stepwell.improve.cases import read_cases
+        from stepwell.improve.evaluation.evaluate import Plan, evaluate
+        from stepwell.improve.evaluation.running.shelf import Shelf
+
+        shelf = Shelf(tenant.backend)
+        subject = await shelf.find(skill, version)
+        plan = Plan(
+            against=[await shelf.other_version(subject, which) for which in against or ()],
+            without=without or (),
+            scopes=[scope.value for scope in dict.fromkeys(scopes or ())],
+            threshold=threshold,
+            live=live,
+            concurrency=concurrency,
+            timeout=timeout,
+            progress=progress,
+        )
+        given = read_cases(cases) if cases else subject.cases()
+        return await evaluate(tenant, subject, given, plan)
+
+    result = _evaluated(measure)
+    report(result, as_json, _show)
+    if html:
+        _write_page(result, html)
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+def passing_version(name: str, version: str | None, cases: Path | None, threshold: float) -> str:
+    """The digest of the version to approve, once exactly that version has met the threshold."""
+
+    async def measure(tenant: Tenant, progress: Progress) -> Report:
+        from stepwell.improve.evaluation.gate import evaluate_candidate
+
+        return await evaluate_candidate(tenant, name, version, cases, threshold, progress)
+
+    result = _evaluated(measure)
+    with stdout_kept_clean():
+        _show(result)
+    if not result.ok:
+        raise ConflictError(
+            f"Version {short(result.version)} of skill {result.skill!r} is below the threshold, "
+            "so it was not approved. Mend the cases that fail, and publish again."
+        )
+    return result.version
+
+
+def _evaluated(measure: Callable[[Tenant, Progress], Awaitable[Report]]) -> Report:
+    async def interruptible(tenant: Tenant, progress: Progress) -> Report:
+        configure_logging("error")  # A step that fails is a result, and the report has it.
+        loop, work = asyncio.get_running_loop(), asyncio.ensure_future(measure(tenant, progress))
+
+        def stop() -> None:
+            work.cancel()
+            for ending in _ENDINGS:  # A second Ctrl-C must not keep the tenant from being removed.
+                loop.add_signal_handler(ending, lambda: None)
+
+        for ending in _ENDINGS:
+            if signal.getsignal(ending) is not signal.SIG_IGN:
+                loop.add_signal_handler(ending, stop)
+        return await work
+
+    try:
+        with stdout_kept_clean(), _progress() as progress:
+            return with_tenant(lambda tenant: interruptible(tenant, progress))
+    except asyncio.CancelledError:
+        err.print("The evaluation was stopped, and has left nothing behind.")
+        raise typer.Exit(130) from None
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    with err.status("Starting") as status:
+        yield lambda label, done, total: status.update(Text(f"{printable(label)}: {done}/{total}"))
+
+
+def _show(result: Report) -> None:
+    from stepwell.cli.improve.evaluation_views import show_report
+
+    show_report(result)
+
+
+def _write_page(result: Report, path: Path) -> None:
+    from stepwell.improve.evaluation.report.page import render
+
+    try:
+        path.write_bytes(render(result))
+    except OSError as error:
+        raise InvalidInputError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
+
+
+async def _add_case(tenant: Tenant, skill: str, run_id: str, file: Path | None) -> dict[str, Any]:
+    from stepwell.client.runs import Runs
+    from stepwell.improve.cases import EVALS, add_case
+    from stepwell.improve.evaluation.capture import capture
+    from stepwell.improve.evaluation.running.shelf import Shelf
+
+    subject, run = await Shelf(tenant.backend).find(skill), await Runs(tenant).get(run_id)
+    if run.skill != subject.skill.name:
+        raise InvalidInputError(
+            f"Run {run.id} is one of skill {run.skill!r}. Add it to that skill."
+        )
+    if (path := file or (subject.path and subject.path / EVALS)) is None:
+        raise InvalidInputError(
+            "A published version cannot change. Give the skill's folder, or a file with --cases."
+        )
+    case, notes = await capture(tenant, run)
+    add_case(path, case)
+    added = case.model_dump(exclude_defaults=True)
+    return {"file": storable(str(path)), "case": added, "notes": notes}
+
+
+def _show_added(added: dict[str, Any]) -> None:
+    text = (
+        f"Added {added['case']['name']!r} to {added['file']}. Read it before you commit it: it "
+        "expects the whole output, and `stepwell erase` cannot reach what it says of the user."
+    )
+    for line in (text, *added["notes"]):
+        out.print(Text(printable(line)), soft_wrap=True)

@@ -1,0 +1,237 @@
+"""`stepwell tune`: train on your own data, and keep the result only if it is better."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stepwell.cli.connecting import publish_project, with_tenant
+from stepwell.cli.improve.tune_views import conclude, progress_shown
+from stepwell.cli.shared import AsJson, err, out, parse_json, printable, report
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.process.extras import require_tune_extra
+
+if TYPE_CHECKING:
+    from stepwell.improve.tuning.data.approved import Export
+    from stepwell.improve.tuning.judging.verdict import Verdict
+    from stepwell.runtime.backend import Tenant
+
+commands = typer.Typer(
+    no_args_is_help=True, help="Train a router, an embedder, a reranker or a model."
+)
+
+_LOST_HIT_COST = 10
+
+Data = Annotated[list[Path] | None, typer.Option(help="JSON Lines to learn from. May be repeated.")]
+Collection = Annotated[str, typer.Option(help="The collection whose queries to learn from.")]
+Out = Annotated[Path, typer.Option("--out", help="A new folder for the model, if it is better.")]
+Base = Annotated[str, typer.Option(help="The model to start from: on Hugging Face, or a folder.")]
+Epochs = Annotated[int, typer.Option(min=1, max=1000, help="Passes over the training data.")]
+LearningRate = Annotated[float, typer.Option(help="The size of the largest training step.")]
+
+
+@commands.command()
+def router(
+    collection: Annotated[
+        str | None,
+        typer.Option(help="Learn which queries need this collection, and not which skill applies."),
+    ] = None,
+    data: Data = None,
+    lost_hit_cost: Annotated[
+        int, typer.Option(min=1, max=10**6, help="How many saved lookups a lost one outweighs.")
+    ] = _LOST_HIT_COST,
+    reset: Annotated[bool, typer.Option("--reset", help="Go back to no tuned router.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Learn which skill a request is for, or whether a query needs a lookup at all."""
+    from stepwell.improve.tuning import lookup_router, skill_router
+
+    async def forget(tenant: Tenant) -> None:
+        await (
+            skill_router.reset(tenant)
+            if collection is None
+            else lookup_router.reset(tenant, collection)
+        )
+
+    async def tune(tenant: Tenant) -> Verdict:
+        await publish_project(tenant)
+        with progress_shown() as progress:
+            if collection is None:
+                return await skill_router.tune(tenant, data or [], progress)
+            return await lookup_router.tune(tenant, collection, data or [], lost_hit_cost, progress)
+
+    if lost_hit_cost != _LOST_HIT_COST and collection is None:
+        raise InvalidInputError("--lost-hit-cost is about lookups. Give --collection with it.")
+    if reset:
+        if data:
+            raise InvalidInputError("--reset trains nothing. Give either it or --data.")
+        with_tenant(forget)
+        report({"reset": True}, as_json, lambda _: out.print("No tuned router is in use now."))
+        return
+    user = "Routing" if collection is None else "A retrieve_node with skippable=True"
+    conclude(with_tenant(tune), as_json, adoption=f"{user} uses it from now on.")
+
+
+@commands.command()
+def embedder(
+    collection: Collection,
+    folder: Out,
+    data: Data = None,
+    base: Base = "sentence-transformers/all-MiniLM-L6-v2",
+    epochs: Epochs = 1,
+    learning_rate: LearningRate = 5e-5,
+    as_json: AsJson = False,
+) -> None:
+    """Teach the embedder which passages answer your queries."""
+    verdict = _tune_search("embedder", collection, data, base, folder, epochs, learning_rate)
+    adoption = (
+        f"To use it, set STEPWELL_EMBEDDER={shlex.quote(str(folder))}, restart the memory service "
+        "(`stepwell down`), and run `stepwell memory reindex`. It then embeds every tenant's "
+        "knowledge, memories and routing, and only this collection was scored."
+    )
+    conclude(verdict, as_json, adoption=adoption)
+
+
+@commands.command()
+def reranker(
+    collection: Collection,
+    folder: Out,
+    data: Data = None,
+    base: Base = "cross-encoder/ms-marco-MiniLM-L6-v2",
+    epochs: Epochs = 1,
+    learning_rate: LearningRate = 3e-5,
+    as_json: AsJson = False,
+) -> None:
+    """Teach a cross-encoder to reorder the best passages."""
+    verdict = _tune_search("reranker", collection, data, base, folder, epochs, learning_rate)
+    adoption = (
+        f"To use it, set STEPWELL_RERANKER={shlex.quote(str(folder))} and restart the memory "
+        "service (`stepwell down`). It then reorders every collection, not only this one."
+    )
+    conclude(verdict, as_json, adoption=adoption)
+
+
+@commands.command()
+def model(
+    skill: Annotated[str | None, typer.Argument(help="Learn from its approved runs.")] = None,
+    folder: Annotated[
+        Path | None, typer.Option("--out", help="A new folder for the adapter, if it is better.")
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(help="Write the approved runs to this new file. Train nothing.")
+    ] = None,
+    runs: Annotated[
+        list[str] | None, typer.Option("--run", help="Count this run as approved. May be repeated.")
+    ] = None,
+    data: Data = None,
+    against: Annotated[
+        str | None,
+        typer.Option(help="The provider:model to beat, or base. Default: the one in use."),
+    ] = None,
+    schema: Annotated[
+        str | None, typer.Option(help="JSON or @FILE: the JSON Schema of a valid reply.")
+    ] = None,
+    base: Base = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    epochs: Epochs = 1,
+    learning_rate: LearningRate = 5e-4,
+    as_json: AsJson = False,
+) -> None:
+    """Train a LoRA adapter on approved runs, or export them for another trainer."""
+    if (export or runs) and not skill:
+        raise InvalidInputError("Name the skill whose runs to take: `stepwell tune model SKILL`.")
+    if export and skill:
+        if folder or data or against or schema:
+            raise InvalidInputError(
+                "--export trains nothing. Leave out --out, --data, --against and --schema."
+            )
+        _export(skill, runs or [], export, as_json)
+        return
+    if not (folder and (skill or data)):
+        raise InvalidInputError("To train, give a skill or --data FILE, and --out FOLDER.")
+
+    from stepwell.core.settings import export_dotenv, load_settings
+    from stepwell.improve.tuning.data.chats import Chat
+    from stepwell.improve.tuning.data.lines import read_lines
+    from stepwell.improve.tuning.training.recipe import Recipe
+
+    require_tune_extra("Training a model")
+    recipe, shape = Recipe(base, folder, epochs, learning_rate), _schema(schema)
+    chats = [chat for path in data or () for chat in read_lines(path, Chat)]
+    settings = load_settings()
+    export_dotenv()
+    in_use = settings.model
+    if skill:
+        approved = _approved(skill, runs or [])
+        err.print(approved.summary(), soft_wrap=True)
+        chats += approved.chats
+        in_use = approved.model or in_use
+
+    from stepwell.improve.tuning.model import tune_model
+
+    rival = None if against == "base" else against or in_use
+    with progress_shown() as progress:
+        verdict = tune_model(
+            chats, recipe, in_use=rival, schema=shape, settings=settings, progress=progress
+        )
+    adoption = f'To use it, put  model = "adapter:{folder}"  in skill.toml and publish.'
+    conclude(verdict, as_json, adoption=adoption)
+
+
+def _tune_search(
+    kind: str,
+    collection: str,
+    data: list[Path] | None,
+    base: str,
+    folder: Path,
+    epochs: int,
+    learning_rate: float,
+) -> Verdict:
+    from stepwell.improve.tuning.data.pairs import split_pairs
+    from stepwell.improve.tuning.judging.search import Search
+    from stepwell.improve.tuning.training.recipe import Recipe
+
+    require_tune_extra(f"Tuning the {kind}")
+    recipe = Recipe(base, folder, epochs, learning_rate)
+
+    async def tune(tenant: Tenant) -> Verdict:
+        await publish_project(tenant)
+        pairs = await split_pairs(tenant, collection, data or [])
+        search = await Search.of(tenant, collection)
+
+        # Only now, so that a fault in the data is reported before torch has been loaded.
+        from stepwell.improve.tuning.embedder import tune_embedder
+        from stepwell.improve.tuning.reranker import tune_reranker
+
+        with progress_shown() as progress:
+            train = tune_embedder if kind == "embedder" else tune_reranker
+            return await train(search, pairs, recipe, progress)
+
+    return with_tenant(tune)
+
+
+def _schema(option: str | None) -> dict[str, Any] | None:
+    from stepwell.core.json.schemas import check_schema
+
+    if option is None:
+        return None
+    if not isinstance(schema := parse_json("--schema", option), dict):
+        raise InvalidInputError('Give --schema as a JSON object, such as {"type": "object"}.')
+    check_schema(schema, "--schema")
+    return schema
+
+
+def _approved(skill: str, runs: list[str]) -> Export:
+    from stepwell.improve.tuning.data.approved import approved_chats
+
+    return with_tenant(lambda tenant: approved_chats(tenant, skill, runs))
+
+
+def _export(skill: str, runs: list[str], file: Path, as_json: bool) -> None:
+    approved = _approved(skill, runs)
+    approved.write(file)
+    counts = {"chats": len(approved.chats), "runs": approved.runs, "left_out": approved.left_out}
+    said = printable(f"{approved.summary()} Wrote {file}.")
+    report({"file": file, **counts}, as_json, lambda _: out.print(said, soft_wrap=True))

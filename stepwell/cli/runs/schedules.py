@@ -1,0 +1,91 @@
+"""`stepwell schedules`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stepwell.cli.connecting import publish_project, with_app, with_tenant
+from stepwell.cli.runs.run import (
+    Context,
+    Groups,
+    IfBusy,
+    Input,
+    Skill,
+    Thread,
+    User,
+    Webhook,
+    optional_json,
+)
+from stepwell.cli.shared import AsJson, out, print_table, printable, report
+
+if TYPE_CHECKING:
+    from stepwell.runtime.backend import Tenant
+    from stepwell.runtime.schedules.schedules import Schedule
+
+commands = typer.Typer(no_args_is_help=True, help="Submit runs by the clock.")
+
+
+@commands.command()
+def create(
+    skill: Skill,
+    cron: Annotated[str, typer.Option(help="When, as in '0 9 * * mon-fri'.")],
+    timezone: Annotated[str, typer.Option(help="Whose clock, as in Europe/Berlin.")] = "UTC",
+    id: Annotated[str | None, typer.Option(help="Its name. One by that name is replaced.")] = None,
+    input: Input = None,
+    user: User = None,
+    groups: Groups = None,
+    thread: Thread = None,
+    context: Context = None,
+    if_busy: IfBusy = "enqueue",
+    webhook: Webhook = None,
+    as_json: AsJson = False,
+) -> None:
+    """Have the workers submit a run at each firing."""
+    given = {
+        "input": optional_json("--input", input),
+        "context": optional_json("--context", context),
+    }
+    given |= {"user": user, "groups": groups, "thread": thread, "if_busy": if_busy}
+    given["webhook"] = webhook
+
+    async def work(tenant: Tenant) -> Schedule:
+        from stepwell.client.schedules import Schedules
+
+        await publish_project(tenant, needed=skill)
+        return await Schedules(tenant).create(skill, cron=cron, timezone=timezone, id=id, **given)
+
+    report(with_tenant(work), as_json, lambda schedule: _show([schedule]))
+
+
+@commands.command("list")
+def list_schedules(as_json: AsJson = False) -> None:
+    """List schedules, the next to fire first."""
+    report(with_app(lambda app: app.schedules.list()), as_json, _show)
+
+
+@commands.command()
+def delete(
+    schedule_id: Annotated[str, typer.Argument(metavar="ID", help="The schedule's id.")],
+    as_json: AsJson = False,
+) -> None:
+    """Stop a schedule. The runs that it has submitted go on."""
+    with_app(lambda app: app.schedules.delete(schedule_id))
+    text = printable(f"Deleted schedule {schedule_id}.")
+    report({"deleted": schedule_id}, as_json, lambda _: out.print(text))
+
+
+def _next(schedule: Schedule) -> str:
+    return f"{schedule.next_at:%F %T}" if schedule.next_at else "never"
+
+
+def _show(schedules: list[Schedule]) -> None:
+    print_table(
+        ["id", "skill", "cron", "time zone", "next (UTC)", "last firing"],
+        [
+            (s.id, s.skill, s.cron, s.timezone, _next(s), s.last_error or s.last_run)
+            for s in schedules
+        ],
+        "No schedules. `stepwell schedules create` adds one.",
+    )

@@ -1,0 +1,161 @@
+"""Runs, events and traces on a terminal."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.text import Text
+
+from stepwell.cli.shared import COLOURS, out, print_table, printable
+from stepwell.skills.reading.names import short
+
+if TYPE_CHECKING:
+    from stepwell.client.runs import Moves
+    from stepwell.runtime.records import Event, Run
+    from stepwell.runtime.runs.trace import Step, Trace
+
+# None of `COLOURS`, so that green always means knowledge, and yellow a skill.
+_STYLES = {"succeeded": "bold", "failed": "red", "waiting": "blue", "cancelled": "dim"}
+_EXCERPT = 160
+
+
+def show_run(run: Run) -> None:
+    out.print(_heading(run), soft_wrap=True)
+    is_held = run.waiting_on == "operator"
+    for question in run.questions:
+        asked = question.value
+        out.print(printable(asked if isinstance(asked, str) else _json(asked, 2)), soft_wrap=True)
+        if question.deadline:
+            out.print(f"  Open until {question.deadline:%F %T} UTC.", style="dim")
+        if not is_held:
+            answer = "true" if (question.answer_schema or {}).get("type") == "boolean" else "JSON"
+            _suggest(f"stepwell runs resume {run.id} --question {question.id} --answer {answer}")
+    if is_held:
+        out.print("It came back from a backup. Check what it did since, then release it:")
+        _suggest(f"stepwell runs retry {run.id}")
+    if run.status == "succeeded":
+        out.print(printable(_json(run.output, 2)), soft_wrap=True)
+
+
+def show_runs(runs: list[Run]) -> None:
+    print_table(
+        ["id", "skill", "status", "user", "created (UTC)"],
+        [(run.id, run.skill, _status(run), run.user, f"{run.created_at:%F %T}") for run in runs],
+        "No runs. `stepwell run SKILL` submits one.",
+        whole=["id"],
+    )
+
+
+def show_moves(moves: Moves) -> None:
+    out.print(f"Moved: {len(moves.moved)}. Refused: {len(moves.refused)}.")
+    for reason in moves.refused.values():
+        out.print(printable(reason), soft_wrap=True)
+
+
+def show_trace(trace: Trace) -> None:
+    out.print(_heading(trace.run), soft_wrap=True)
+    _print_line("state", f"input {_json(trace.input)}")
+    version = None
+    for step in trace.steps:
+        notes = [step.status.replace("_", " ")] if step.status != "finished" else []
+        notes += ["cached"] if step.cached else []
+        notes += [f"attempt {step.attempt}"] if step.attempt > 1 else []
+        notes += [f"{step.seconds:.2f} s"] if step.seconds is not None else []
+        notes.append(f"from checkpoint {step.checkpoint}")
+        out.print(Text(printable(step.name), "bold"), Text(", ".join(notes), "dim"), soft_wrap=True)
+        if step.version != version:
+            _print_line("skill", f"{trace.run.skill} {short(version := step.version)}")
+        for kind, text in _sources(step):
+            _print_line(kind, text)
+    for answer in trace.answers:
+        given = "timed out" if answer.timed_out else f"{_json(answer.value)} by {answer.by or '?'}"
+        _print_line("answer", f"{given}, to {_json(answer.question)}")
+
+
+class EventPrinter:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._is_mid_line = False
+
+    def show(self, event: Event) -> None:
+        if event.type == "token":
+            self._console.out(printable(event.data["text"]), end="")
+            self._is_mid_line = True
+        elif text := _describe(event):
+            if self._is_mid_line:
+                self._console.print()
+            self._is_mid_line = False
+            line = Text(f"{event.at.astimezone():%T} ", "dim") + Text(_excerpt(text))
+            self._console.print(line, soft_wrap=True)
+
+
+def _describe(event: Event) -> str | None:
+    data = event.data
+    match event.type:
+        case "status":
+            detail = data.get("reason") or data.get("waiting_on") or data.get("worker")
+            return str(data["status"]) + (f" ({detail})" if detail else "")
+        case "step_started":
+            return f"{event.step}" + (f", attempt {data['attempt']}" if data["attempt"] > 1 else "")
+        case "step_failed":
+            return f"{event.step} failed: {data['error']}"
+        case "effect" if data["state"] != "started":
+            return f"{event.step}: effect {data['name']} {data['state']}"
+        case "webhook":
+            cause = f": {data['error']}" if data["error"] else ""
+            return f"webhook {data['kind']} {data['state']}{cause}"
+        case "custom":
+            return f"{event.step}: {_json(data['value'])}"
+    return None
+
+
+def _sources(step: Step) -> Iterator[tuple[str, str]]:
+    for memory in step.memories:
+        yield "memory", f"recalled {memory['text']}"
+    for passage in step.passages:
+        yield "knowledge", f"{passage['source']}: {passage['text']}"
+    for lookup in step.skipped_lookups:
+        why = f"need {lookup['need']:.3f}, under {lookup['threshold']:.3f}"
+        yield "knowledge", f"{lookup['collection']}: lookup skipped by its router ({why})"
+    if step.dropped:
+        yield "dropped", f"{len(step.dropped)} left out of the context"
+    if step.tokens:
+        yield "model", f"{step.tokens:,} tokens" + (f", cost {step.cost:.4f}" if step.cost else "")
+    for effect in step.effects:
+        yield "effect", f"{effect['name']} {effect['state']} {_json(effect['arguments'])}"
+    for memory in step.remembered:
+        yield "memory", f"remembered {memory['text']}"
+    if step.update:
+        yield "state", _json(step.update)
+    if step.error:
+        yield "error", step.error
+
+
+def _suggest(command: str) -> None:
+    out.print(f"  {command}", style="dim", soft_wrap=True)
+
+
+def _print_line(kind: str, text: str) -> None:
+    out.print(Text(f"  {kind:9}", COLOURS.get(kind, "")), _excerpt(text), soft_wrap=True)
+
+
+def _heading(run: Run) -> Text:
+    skill = Text(printable(f"{run.skill} {short(run.version)}"), COLOURS["skill"])
+    return Text.assemble(f"Run {run.id} of ", skill, ": ", _status(run))
+
+
+def _status(run: Run) -> Text:
+    waiting_on = f" on {run.waiting_on}" if run.waiting_on else ""
+    return Text(run.status + waiting_on, _STYLES.get(run.status, ""))
+
+
+def _json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def _excerpt(text: str) -> str:
+    line = " ".join(text[: 4 * _EXCERPT].split())
+    return printable(line if len(line) <= _EXCERPT else f"{line[:_EXCERPT]}...")

@@ -1,0 +1,1 @@
+"""The commands that start and look after workers, servers and stores."""

@@ -1,0 +1,151 @@
+"""A server and a worker in one process, which follow the skills on disk."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import aclosing, suppress
+from typing import Any
+
+from stepwell.cli.services.republishing import Republisher
+from stepwell.cli.services.worker import CONCURRENCY
+from stepwell.cli.shared import out
+from stepwell.core.errors import SkillError
+from stepwell.graphs.loading.importing import load
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.worker.worker import Worker
+from stepwell.server.serving import Server
+from stepwell.skills.library.version import SkillVersion
+from stepwell.skills.reading.finding import SKILLS, local_skills
+from stepwell.skills.reading.project import PROJECT
+from stepwell.skills.reading.watching import changes
+
+_CHECK_SECONDS = 1
+
+
+class DevSession:
+    def __init__(self, tenant: Tenant, server: Server) -> None:
+        self._tenant, self._backend, self._server = tenant, tenant.backend, server
+        self._republisher = Republisher(tenant)
+        self._worker: Worker | None = None
+        self._queues: set[str] = set()
+        self._projects: set[str] = set()
+        """The unpinned versions that were live when this process imported their code."""
+        self._revision = ""
+        self._live: list[SkillVersion] = []
+        self._serving: list[asyncio.Task[None]] = []
+        self._interrupted = asyncio.Event()
+
+    async def run(self) -> bool:
+        """Gives whether a new process should take over from this one."""
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(stop, self._interrupt)
+        try:
+            await _first_of(self._follow(), self._interrupted.wait())
+        finally:
+            self._wind_down()
+            await asyncio.gather(*self._serving)
+        return not self._interrupted.is_set()
+
+    async def _follow(self) -> None:
+        """Returns once this process can no longer serve what is published."""
+        settings = self._backend.settings
+        if settings.redis_url:
+            await self._start(
+                "STEPWELL_REDIS_URL is set, so only `stepwell skills publish` publishes."
+            )
+            await self._watch_library()
+            return
+        async with aclosing(changes(settings.home)) as saves:
+            await anext(saves)
+            await self._republisher.show(await self._republisher.publish())
+            await self._start(_what_is_published())
+            await _first_of(self._publish_each(saves), self._watch_library())
+
+    async def _start(self, note: str) -> None:
+        backend = self._backend
+        if backend.settings.require_review:
+            await backend.library.review(True)
+        self._queues, self._projects = await self._needs()
+        for digest in self._projects:
+            # Now, while the files are known to be good: the library holds no copy of them.
+            with suppress(SkillError):
+                await asyncio.to_thread(load, await backend.library.folder(digest))
+        self._worker = Worker(backend, sorted(self._queues), CONCURRENCY)
+        backend.wait_out_outages()
+        self._serving = [asyncio.create_task(job.run()) for job in (self._worker, self._server)]
+        out.print(f"API      {self._server.url}\nConsole  {self._server.url}/console")
+        out.print(f"{note} Ctrl-C stops.", style="dim", soft_wrap=True)
+
+    async def _publish_each(self, saves: AsyncIterator[None]) -> None:
+        async for _ in saves:
+            results = await self._republisher.publish()
+            if await self._must_restart():
+                return  # The next process gives the news, so no run that follows it starts here.
+            await self._republisher.show(results)
+
+    async def _watch_library(self) -> None:
+        """Other commands change it too: `run` publishes, and `approve` makes a version live."""
+        while not await self._must_restart():
+            await asyncio.sleep(_CHECK_SECONDS)
+            for job in filter(asyncio.Task.done, self._serving):
+                job.result()  # A worker or a server that failed must not go unnoticed.
+
+    async def _must_restart(self) -> bool:
+        queues, projects = await self._needs()
+        if self._worker and self._worker.is_draining:
+            return True
+        if projects - self._projects:
+            out.print("Restarting, since a project's modules are imported only once.")
+        elif unserved := queues - self._queues:
+            out.print(f"Restarting, to serve the queue {min(unserved)}.")
+        else:
+            return False
+        self._wind_down()
+        return True
+
+    async def _needs(self) -> tuple[set[str], set[str]]:
+        """The queues to serve, and the unpinned versions to import."""
+        self._revision, changed = await self._backend.library.catalogue(self._revision)
+        if changed is not None:
+            self._live = [version for version in changed if version.status == "live"]
+        # A run keeps the queue of the version that it began on.
+        backlog = await self._backend.fleet.backlog(self._tenant.name)
+        queues = {"default", *(each.queue for each in backlog)}
+        queues |= {version.manifest.queue for version in self._live}
+        return queues, {version.digest for version in self._live if not version.pinned}
+
+    def _wind_down(self) -> None:
+        self._server.stop()
+        if self._worker and not self._worker.is_draining:
+            self._worker.drain()
+
+    def _interrupt(self) -> None:
+        if self._worker and self._worker.runs and not self._worker.is_draining:
+            out.print("Stopping once the running steps end. Ctrl-C again stops them now.")
+        if self._worker:
+            self._worker.drain()
+        self._interrupted.set()
+
+
+def _what_is_published() -> str:
+    if not local_skills().is_dir():
+        return "There is no ./skills yet. What you save there is published."
+    if SKILLS.is_dir() and SKILLS.with_name(PROJECT).is_file():
+        return (
+            f"A skill in ./skills is published whenever you save it, and {PROJECT} only by "
+            "`stepwell skills publish .`."
+        )
+    return "A skill is published whenever you save it."
+
+
+async def _first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
+    """Until one ends. Its error, if it has one, is raised as it is."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in ended:
+        task.result()

@@ -1,0 +1,48 @@
+"""`stepwell serve`."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from typing import TYPE_CHECKING, Annotated
+
+import structlog
+import typer
+
+from stepwell.cli.connecting import with_tenant
+from stepwell.config.logging import configure_logging
+from stepwell.core.loops import tune_for_serving
+
+if TYPE_CHECKING:
+    from stepwell.runtime.backend import Tenant
+
+log = structlog.get_logger()
+
+commands = typer.Typer()
+
+Host = Annotated[str, typer.Option(help="The address. Any but loopback needs an API key.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port. 0 takes a free one.")]
+
+HOST, PORT = "127.0.0.1", 8123
+
+
+@commands.command()
+def serve(host: Host = HOST, port: Port = PORT) -> None:
+    """Answer LangGraph's clients, MCP clients and browsers. Workers run the skills."""
+    with_tenant(lambda tenant: _serve(tenant, host, port))
+
+
+async def _serve(tenant: Tenant, host: str, port: int) -> None:
+    from stepwell.server.http import allocator
+    from stepwell.server.serving import Server
+
+    allocator.tune()
+    configure_logging(tenant.backend.settings.log_level)
+    server = await Server.on(tenant.backend, host, port)
+    tune_for_serving()
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(stop, server.stop)
+    log.info("serving", url=server.url)
+    if not tenant.backend.settings.redis_url and not await tenant.backend.fleet.workers():
+        log.warning("no worker is running: start `stepwell worker`, or use `stepwell dev` for both")
+    await server.run()

@@ -1,0 +1,289 @@
+"""`stepwell skills`: the library, from the command line."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+from rich.text import Text
+
+from stepwell.cli.connecting import stdout_kept_clean, with_app
+from stepwell.cli.improve.evaluate import Cases, Threshold, passing_version
+from stepwell.cli.shared import AsJson, err, out, print_table, printable, report
+from stepwell.skills.reading.names import short
+
+if TYPE_CHECKING:
+    from stepwell.client.skills import Skills
+    from stepwell.skills.checks.checking import Report
+    from stepwell.skills.library.differences import Difference
+    from stepwell.skills.library.publishing import Publication
+    from stepwell.skills.library.version import SkillVersion
+    from stepwell.skills.routing.router import Route
+
+T = TypeVar("T")
+
+commands = typer.Typer(no_args_is_help=True, help="Publish, review and find skills.")
+
+Folder = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="[DIR]",
+        help="A skill, a folder of skills or a langgraph.json project. By default ./skills.",
+        show_default=False,
+    ),
+]
+Name = Annotated[str, typer.Argument(help="The skill's name.")]
+Version = Annotated[str | None, typer.Argument(help="A digest, or its start.", show_default=False)]
+Note = Annotated[str | None, typer.Option(help="Why, for the skill's history.")]
+By = Annotated[str | None, typer.Option(help="Who, if not the login name.")]
+
+_STANDING = {
+    "live": "is live",
+    "pending": "waits for review: `stepwell skills approve {}`",
+    "superseded": "is not the live version: `stepwell skills rollback {}` makes it so",
+    "retired": "stays retired: change it, or run `stepwell skills rollback {}`",
+}
+_PATCH_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+class Switch(StrEnum):
+    ON = "on"
+    OFF = "off"
+
+
+@commands.command()
+def publish(
+    folder: Folder = None, by: By = None, note: Note = None, as_json: AsJson = False
+) -> None:
+    """Store new versions, and make them live unless review is required."""
+    from stepwell.skills.library.publishing import PublishError
+
+    try:
+        results = _ask(lambda skills: skills.publish(folder, by=by, note=note))
+    except PublishError as error:
+        report(error.results, as_json, _show_publications)
+        raise
+    report(results, as_json, _show_publications)
+
+
+@commands.command("list")
+def list_skills(
+    retired: Annotated[bool, typer.Option("--retired", help="Include retired skills.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List live versions, and those that wait for review."""
+    report(_ask(lambda skills: skills.list(retired=retired)), as_json, _show_library)
+
+
+@commands.command()
+def show(name: Name, version: Version = None, as_json: AsJson = False) -> None:
+    """Show a skill, its versions and who changed what."""
+
+    async def gather(skills: Skills) -> dict[str, Any]:
+        return dict(await skills.get(name, version)) | {
+            "versions": await skills.versions(name),
+            "history": await skills.history(name),
+        }
+
+    report(_ask(gather), as_json, _show_skill)
+
+
+@commands.command()
+def check(
+    folder: Folder = None,
+    imports: Annotated[
+        bool | None,
+        typer.Option(
+            "--import/--no-import",
+            help="Import each graph.py, which RUNS ITS CODE. On unless review is required.",
+            show_default=False,
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Report what publishing would refuse, and give hints. For others' code, use --no-import."""
+    from stepwell.client.inspector import inspect
+    from stepwell.core.settings import export_dotenv, load_settings
+    from stepwell.skills.checks.checking import check_skills
+
+    settings = load_settings()
+    imports = not settings.require_review if imports is None else imports
+    inspector = partial(inspect, seconds=settings.import_seconds) if imports else None
+    export_dotenv()
+    with stdout_kept_clean():
+        reports = asyncio.run(check_skills(folder, inspector))
+    report(reports, as_json, _show_reports)
+    if not all(each.ok for each in reports):
+        raise typer.Exit(1)
+
+
+@commands.command()
+def route(text: Annotated[str, typer.Argument(help="A request.")], as_json: AsJson = False) -> None:
+    """Say which skill fits a request, if any does."""
+    report(_ask(lambda skills: skills.route(text)), as_json, _show_route)
+
+
+@commands.command()
+def diff(name: Name, old: Version = None, new: Version = None, as_json: AsJson = False) -> None:
+    """Show what waits for review, or else the last change. It runs none of the skill's code."""
+    report(_ask(lambda skills: skills.diff(name, old, new)), as_json, _show_difference)
+
+
+@commands.command()
+def approve(
+    name: Name,
+    version: Version = None,
+    by: By = None,
+    note: Note = None,
+    threshold: Threshold = None,
+    cases: Cases = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import a version that waits for review, and make it live if its cases meet --threshold."""
+    if cases or threshold is not None:
+        version = passing_version(name, version, cases, 1 if threshold is None else threshold)
+    report(
+        _ask(lambda skills: skills.approve(name, version, by=by, note=note)), as_json, _show_live
+    )
+
+
+@commands.command()
+def rollback(
+    name: Name, version: Version = None, by: By = None, note: Note = None, as_json: AsJson = False
+) -> None:
+    """Make the previous version live, or the one that is named."""
+    report(
+        _ask(lambda skills: skills.rollback(name, version, by=by, note=note)), as_json, _show_live
+    )
+
+
+@commands.command()
+def retire(
+    name: Name, version: Version = None, by: By = None, note: Note = None, as_json: AsJson = False
+) -> None:
+    """Refuse new runs of a skill, or of one version. Runs in flight carry on."""
+    versions = _ask(lambda skills: skills.retire(name, version, by=by, note=note))
+    report(versions, as_json, _show_library)
+
+
+@commands.command()
+def review(
+    switch: Annotated[Switch | None, typer.Argument(show_default=False)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show or set whether new versions wait for approval, for the whole deployment."""
+    required = _ask(lambda skills: skills.review(None if switch is None else switch is Switch.ON))
+    state = "on" if required else "off"
+    report({"required": required}, as_json, lambda _: out.print(f"Review is {state}."))
+
+
+def _ask(question: Callable[[Skills], Awaitable[T]]) -> T:
+    with stdout_kept_clean():
+        return with_app(lambda app: question(app.skills))
+
+
+def _line(text: str, style: str = "") -> None:
+    out.print(Text(printable(text), style), soft_wrap=True)
+
+
+def _when(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M}"
+
+
+def standing(result: Publication) -> str:
+    """Whether a published skill is live, and if not, what would make it so."""
+    if result.digest is None or result.status is None:
+        return f"{result.name} is refused"
+    subject = f"{result.name} {short(result.digest)}"
+    return f"{subject} {_STANDING[result.status].format(subject)}"
+
+
+def _show_publications(results: list[Publication]) -> None:
+    for result in results:
+        if result.digest and result.status == "live" and not result.changed:
+            _line(f"{result.name} {short(result.digest)} is unchanged")
+        else:
+            _line(standing(result), "red" if result.error else "")
+        for warning in result.warnings:
+            err.print(printable(f"  {warning}"), style="yellow", soft_wrap=True)
+
+
+def _show_library(versions: list[SkillVersion]) -> None:
+    print_table(
+        ["skill", "version", "status", "description"],
+        (
+            [v.name, short(v.digest), v.status + ("" if v.pinned else ", unpinned"), _brief(v)]
+            for v in versions
+        ),
+        empty="There are no skills. Add some with `stepwell skills publish`.",
+    )
+
+
+def _brief(version: SkillVersion) -> str:
+    text = " ".join(version.description.split())
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _show_skill(skill: dict[str, Any]) -> None:
+    _line(f"{skill['name']} {short(skill['digest'])}, {skill['status']}", "bold")
+    _line(skill["description"])
+    facts = {
+        "input": list((skill["input_schema"] or {}).get("properties", ())),
+        "steps": skill["steps"],
+        "unpinned project": skill["project"],
+        **skill["manifest"].model_dump(exclude_defaults=True),
+    }
+    for label, value in facts.items():
+        if value:
+            _line(f"  {label} = {json.dumps(value, ensure_ascii=False)}")
+    out.print()
+    print_table(
+        ["version", "status", "published", "author", "note"],
+        ([short(v.digest), v.status, _when(v.time), v.author, v.note] for v in skill["versions"]),
+        empty="",
+    )
+    if decisions := [change for change in skill["history"] if change.action != "publish"]:
+        out.print()
+        print_table(
+            ["version", "action", "time", "by", "note"],
+            ([short(c.digest), c.action, _when(c.time), c.by, c.note] for c in decisions),
+            empty="",
+        )
+
+
+def _show_reports(reports: list[Report]) -> None:
+    for each in reports:
+        if each.error or each.warnings:
+            _line(f"{each.name} ({each.path})", "bold")
+        if each.error:
+            _line(f"  {each.error}", "red")
+        for warning in each.warnings:
+            _line(f"  {warning}", "yellow")
+    refused, hinted = sum(not r.ok for r in reports), sum(bool(r.warnings) for r in reports)
+    _line(f"{len(reports)} checked, {refused} refused, {hinted} with warnings.")
+
+
+def _show_route(route: Route) -> None:
+    _line(route.skill or f"No skill applies: none scores {route.threshold:g} or more.", "bold")
+    rows = ([name, f"{score:.2f}"] for name, score in route.scores.items())
+    print_table(["skill", "score"], rows, empty="The library has no live skills.")
+
+
+def _show_difference(difference: Difference) -> None:
+    old = short(difference.old) if difference.old else "nothing"
+    _line(f"{difference.name}: from {old} to {short(difference.new)}", "bold")
+    for file in difference.files:
+        _line(f"\n{file.path} ({file.change})", "bold")
+        for line in file.patch.split("\n"):
+            _line(line, _PATCH_STYLES.get(line[:1], ""))
+
+
+def _show_live(version: SkillVersion) -> None:
+    _line(f"{version.name} {short(version.digest)} is live")

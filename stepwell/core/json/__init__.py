@@ -1,0 +1,1 @@
+"""JSON data: making it from any value, writing it, and checking it."""

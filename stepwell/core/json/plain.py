@@ -1,0 +1,154 @@
+"""Turning values into JSON data, and fingerprints of that data."""
+
+import dataclasses
+import hashlib
+import json
+import math
+from collections import deque
+from collections.abc import Callable, Mapping, Set
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from stepwell.config import limits
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.json.bounded_walk import BoundedWalk
+from stepwell.core.json.json_text import to_json
+
+_INTEGER_BOUND = 10**4300  # Python refuses to write a longer one as text.
+_NOT_TO_BE_READ = (
+    "__next__",  # Reading an iterator would use it up.
+    "get_secret_value",  # Its JSON is a row of stars, which would pass for it.
+    "__getattr__",  # Pydantic would probe it, and a proxy would act on that.
+)
+
+
+def plain(value: object, what: str = "A value", limit: int = limits.STATE_BYTES) -> Any:
+    """JSON data for people to read. What has no such form shows as its type's name.
+
+    It is refused once it is sure to take more than `limit` bytes.
+    """
+    return _Walk(_name_type, what, limit).whole(value)
+
+
+def strictly_plain(value: object, what: str, limit: int) -> Any:
+    """JSON data that stands for `value` in full, within `limit` bytes."""
+
+    def refuse(part: object) -> Any:
+        shown = repr(part) if isinstance(part, float) else f"a {type(part).__name__}"
+        raise InvalidInputError(
+            f"{what} holds {shown}, which JSON cannot carry. "
+            "Use text, finite numbers, booleans, lists, dicts or pydantic models."
+        )
+
+    data = _Walk(refuse, what, limit).whole(value)
+    if json_size(data) > limit:
+        raise _too_large(what, limit)
+    return data
+
+
+def check_size(value: object, what: str, limit: int) -> None:
+    """Refuse a vast value before it reaches code that would walk it without counting."""
+    plain(value, what, limit)
+
+
+def json_size(data: object) -> int:
+    return len(to_json(data))
+
+
+def fingerprint(*parts: object) -> str:
+    """The same for equal data in any process, whatever the order of dict keys and sets."""
+    canonical = json.dumps(plain(parts), sort_keys=True)
+    return hashlib.blake2b(canonical.encode(), digest_size=12).hexdigest()
+
+
+def _name_type(value: object) -> str:
+    return repr(value) if isinstance(value, float) else f"<{type(value).__qualname__}>"
+
+
+def _too_large(what: str, limit: int) -> InvalidInputError:
+    return InvalidInputError(
+        f"{what} is too large as JSON: the limit is {limit:,} bytes. "
+        "Keep large data elsewhere, and pass its address."
+    )
+
+
+class _Walk(BoundedWalk):
+    def __init__(self, fallback: Callable[[object], Any], what: str, limit: int) -> None:
+        super().__init__(limit)
+        self._fallback, self._what = fallback, what
+
+    def whole(self, value: object) -> Any:
+        data = self._convert(value, 0)
+        self.count(0)
+        return data
+
+    def _convert(self, value: Any, depth: int) -> Any:
+        if depth > limits.NESTING:
+            raise InvalidInputError(
+                f"A value is nested more than {limits.NESTING} levels deep, or contains itself. "
+                "Flatten it."
+            )
+        kind = type(value)
+        if kind is str:
+            self.least_bytes += len(value)
+            return value
+        if value is None or kind is bool:
+            return value
+        if kind is dict or kind is list:  # Early, since the tests below are slow.
+            return self.container(value, depth) if value else kind()
+        if isinstance(value, Enum):
+            return self._convert(value.value, depth + 1)
+        if isinstance(value, int | float):
+            fits = math.isfinite(value) if isinstance(value, float) else abs(value) < _INTEGER_BOUND
+            return value if fits else self._fallback(value)
+        return self.container(value, depth)
+
+    def _convert_container(self, value: Any, depth: int) -> Any:
+        convert, below = self._convert, depth + 1
+        if type(value) is dict:
+            fields: Mapping[Any, Any] | None = value
+        elif isinstance(value, list | tuple | deque | Set):
+            self.count(len(value), len(value))
+            items = [convert(item, below) for item in value]
+            if not isinstance(value, Set):
+                return items
+            self.count(0)  # Sorting writes each item out.
+            return sorted(items, key=repr)
+        else:
+            fields = value if isinstance(value, Mapping) else declared_fields(value)
+        if fields is None:
+            return self._scalar(value)
+        data = {str(convert(key, below)): convert(item, below) for key, item in fields.items()}
+        self.count(4 * len(data), len(data))
+        return data
+
+    def _scalar(self, value: Any) -> Any:
+        kind = type(value)
+        if hasattr(kind, "__array_interface__") and hasattr(kind, "tolist"):
+            self.check_room(2 * getattr(value, "size", 0))  # A view can outgrow its memory.
+            return self._convert(value.tolist(), 0)
+        is_text = isinstance(value, str)
+        if not is_text and any(hasattr(kind, name) for name in _NOT_TO_BE_READ):
+            return self._fallback(value)
+        try:
+            data = value if is_text else to_jsonable_python(value, bytes_mode="base64")
+        except PydanticSerializationError:
+            return self._fallback(value)
+        self.count(len(data) if isinstance(data, str) else 0)
+        return data
+
+    def _too_large(self, limit: int) -> Exception:
+        return _too_large(self._what, limit)
+
+
+def declared_fields(value: Any) -> dict[str, Any] | None:
+    """Of a pydantic model or a dataclass."""
+    if isinstance(value, BaseModel):
+        # Field by field, since a dump would put sets in an order that differs between processes.
+        return dict(BaseModel.__iter__(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return None

@@ -1,0 +1,1 @@
+"""The process that we run in: its user, sockets, memory, packages and exit."""

@@ -1,1 +1,0 @@
-"""Getting a command to the right Redis server, and its reply back."""

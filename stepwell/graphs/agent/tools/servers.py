@@ -1,0 +1,190 @@
+"""The tools of MCP servers."""
+
+import asyncio
+import contextvars
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from fnmatch import fnmatchcase
+from typing import Any
+from weakref import WeakSet
+
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp.client.streamable_http import streamable_http_client
+
+from stepwell.config.models import McpServer
+from stepwell.core.errors import InvalidInputError, UnavailableError, describe
+from stepwell.core.variables import expand
+from stepwell.graphs.agent.tools.tool import Tool, as_effect, tool_name
+from stepwell.graphs.journal.attempt import Attempt
+from stepwell.graphs.journal.evidence import evidence_in, evidence_of_status
+from stepwell.skills.reading.manifest import access_to
+from stepwell.skills.reading.names import suggestion
+
+_ANSWER_SECONDS = 60
+
+_statuses: contextvars.ContextVar[list[int]] = contextvars.ContextVar("statuses")
+"""Of the HTTP replies to one call. The client gives the same error for a 401 as for a 504."""
+
+
+class Connection:
+    """To one server, for one event loop. It opens when needed, and again if the server goes."""
+
+    def __init__(self, name: str, server: McpServer) -> None:
+        self._name, self._server = name, server
+        self._session: _Session | None = None
+        self.used_by: WeakSet[Attempt] = WeakSet()
+
+    @property
+    def is_in_use(self) -> bool:
+        return any(attempt.is_open or attempt.progress.in_flight for attempt in self.used_by)
+
+    async def tools(self, attempt: Attempt) -> list[Tool]:
+        """Asked for in each step, which also finds a lost server before a call is sent to it."""
+        is_fresh = self._session is None
+        session = self._session = self._session or _Session(self._name, self._server)
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                client = await asyncio.shield(session.client)
+                listed = [tool async for tool in _listed(client)]
+        except InvalidInputError as error:
+            self._drop(session)
+            raise attempt.error(str(error)) from None
+        except Exception as error:
+            self._drop(session)
+            if not is_fresh:
+                return await self.tools(attempt)
+            raise attempt.error(
+                f"the MCP server {self._name!r} does not answer ({describe(error):.500}). Check "
+                f"mcp_servers.{self._name} and the worker's log, then run `stepwell runs retry`.",
+                UnavailableError,
+            ) from error
+        self._check_asks(attempt, listed)
+        manifest = attempt.host.manifest
+        return [
+            self._tool(client, tool, manifest.tool_timeout, asks=access == "ask")
+            for tool in listed
+            if (access := access_to(f"mcp/{self._name}/{tool.name}", manifest))
+        ]
+
+    async def aclose(self) -> None:
+        if session := self._session:
+            self._drop(session)
+            await asyncio.wait([session.keeper])
+
+    def _check_asks(self, attempt: Attempt, listed: list[types.Tool]) -> None:
+        """A misspelt "ask" beside a wide "allow" would otherwise let calls through unseen."""
+        source = f"mcp/{self._name}/"
+        names = [source + tool.name for tool in listed]
+        grants = {g: a for g, a in attempt.host.manifest.tools.items() if g.startswith(source)}
+        if not any(access == "allow" and "*" in grant for grant, access in grants.items()):
+            return
+        for grant, access in grants.items():
+            if access == "ask" and not any(n == grant or fnmatchcase(n, grant) for n in names):
+                raise attempt.error(
+                    f"skill.toml asks for approval of {grant!r}, which is no tool of that server."
+                    f"{suggestion(grant, names)} Correct or remove the line, and publish again."
+                )
+
+    def _drop(self, session: "_Session") -> None:
+        session.keeper.cancel()
+        if self._session is session:
+            self._session = None
+
+    def _tool(self, client: Client, tool: types.Tool, seconds: float, *, asks: bool) -> Tool:
+        async def call(**arguments: Any) -> Any:
+            statuses: list[int] = []
+            _statuses.set(statuses)
+            try:
+                return _text(await client.call_tool(tool.name, arguments, seconds))
+            except MCPError as error:
+                status = statuses[-1] if statuses else None
+                if _may_have_acted(error, status):
+                    cause = f"HTTP {status}" if status and status >= 400 else error
+                    raise ConnectionResetError(f"The server's reply was lost: {cause}") from None
+                return f"Error: {error}"
+
+        name = tool_name(f"{self._name}__{tool.name}")
+        hints = tool.annotations or types.ToolAnnotations()
+        is_safe = bool(hints.read_only_hint or hints.idempotent_hint)
+        recorded = as_effect(name, call, idempotent=is_safe)
+        return Tool(name, tool.description or "", tool.input_schema, recorded, lambda _: asks)
+
+
+class _Session:
+    """One task enters and leaves the client, as cancel scopes demand, and it is no run's."""
+
+    def __init__(self, name: str, server: McpServer) -> None:
+        self.client: asyncio.Future[Client] = asyncio.Future()
+        self.keeper = asyncio.create_task(self._keep(name, server), context=contextvars.Context())
+
+    async def _keep(self, name: str, server: McpServer) -> None:
+        failure: Exception = ConnectionError("It was closed while starting")
+        try:
+            async with Client(
+                _transport(name, server), cache=None, validate_tool_results=False
+            ) as client:
+                self.client.set_result(client)
+                await asyncio.Future()
+        except Exception as error:  # noqa: BLE001 - the steps that wait for it get it
+            failure = error
+        finally:
+            if not self.client.done():
+                self.client.set_exception(failure)
+                self.client.exception()  # Nobody may be waiting any more.
+
+
+@asynccontextmanager
+async def _transport(name: str, server: McpServer) -> AsyncIterator[Any]:
+    def filled(text: str) -> str:
+        return expand(text, f"The MCP server {name!r}")
+
+    if server.url:
+        headers = {key: filled(value) for key, value in server.headers.items()}
+        # Each call has a limit of its own.
+        timeout = httpx2.Timeout(_ANSWER_SECONDS, read=None)
+        hooks = {"response": [_note_status]}
+        async with (
+            httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks=hooks) as http,
+            streamable_http_client(filled(server.url), http_client=http) as streams,
+        ):
+            yield streams
+    else:
+        program, *arguments = map(filled, server.command)
+        variables = {key: filled(value) for key, value in server.env.items()}
+        process = StdioServerParameters(command=program, args=arguments, env=variables)
+        async with stdio_client(process, sys.__stderr__ or sys.stderr) as streams:
+            yield streams
+
+
+async def _note_status(response: httpx2.Response) -> None:
+    if response.request.method == "POST":
+        _statuses.get([]).append(response.status_code)
+
+
+def _may_have_acted(error: MCPError, status: int | None) -> bool:
+    if status and status >= 400:
+        return evidence_of_status(status) == "lost"
+    # The client's word for a page that is no reply, such as a proxy's.
+    is_no_reply = status is not None and error.code == types.INVALID_REQUEST
+    return is_no_reply or evidence_in(error) == "lost"
+
+
+async def _listed(client: Client) -> AsyncIterator[types.Tool]:
+    cursor = None
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        for tool in page.tools:
+            yield tool
+        if not (cursor := page.next_cursor):
+            return
+
+
+def _text(result: types.CallToolResult) -> Any:
+    parts = [
+        getattr(getattr(block, "resource", block), "text", f"[{block.type} left out]")
+        for block in result.content
+    ]
+    text = "\n".join(parts)
+    return f"Error: {text}" if result.is_error else text or result.structured_content or ""

@@ -1,0 +1,95 @@
+"""Every tool that one version of a skill is granted."""
+
+import asyncio
+import importlib
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from stepwell.core.errors import SkillError
+from stepwell.graphs.agent.tools.activation import find_skill_tool, live_versions, skill_tool
+from stepwell.graphs.agent.tools.functions import function_tools
+from stepwell.graphs.agent.tools.lookups import lookup_tools
+from stepwell.graphs.agent.tools.references import reference_tools
+from stepwell.graphs.agent.tools.scripts import runnable_scripts, script_tools
+from stepwell.graphs.agent.tools.tool import Tool
+from stepwell.graphs.journal.attempt import Attempt
+from stepwell.graphs.loading.importing import LoadedSkill
+from stepwell.skills.reading.manifest import MANIFEST
+from stepwell.skills.reading.names import suggestion
+from stepwell.skills.reading.source import TOOLS
+
+if TYPE_CHECKING:
+    from stepwell.graphs.agent.tools.servers import Connection
+
+IDLE_CONNECTIONS = 32
+"""To MCP servers, for one version. Those that were used longest ago are closed."""
+
+
+class Toolbox:
+    def __init__(self, skill: LoadedSkill) -> None:
+        folder = skill.folder
+        functions, lookups = function_tools(skill), lookup_tools(folder.manifest)
+        _check_grants(skill, [*functions, *runnable_scripts(folder), *(t.name for t in lookups)])
+        self._own = [*reference_tools(folder), *script_tools(folder), *lookups, *functions.values()]
+        grants = [name.split("/") for name in folder.manifest.tools]
+        self._servers = sorted({parts[1] for parts in grants if parts[:-2] == ["mcp"]})
+        self.activates_skills = any(parts[:-1] == ["skills"] for parts in grants)
+        self._connections: OrderedDict[tuple[str, str, str | None], Connection] = OrderedDict()
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await asyncio.gather(*(each.aclose() for each in self._connections.values()))
+
+    async def tools(self, attempt: Attempt, offered: Iterable[str]) -> dict[str, Tool]:
+        tools = []
+        if self.activates_skills:
+            skills = await live_versions(attempt, offered)
+            tools += [find_skill_tool(attempt), *(skill_tool(attempt, each) for each in skills)]
+        for server in self._servers:
+            served = await (await self._connection(attempt, server)).tools(attempt)
+            attempt.host.tally.relied_on(f"mcp/{server}", {tool.name for tool in served})
+            tools += served
+        return {tool.name: tool for tool in (*tools, *self._own)}
+
+    async def _connection(self, attempt: Attempt, name: str) -> "Connection":
+        known = attempt.host.settings.mcp_servers
+        if name not in known:
+            raise attempt.error(
+                f"it is granted tools of the MCP server {name!r}, which the worker's settings do "
+                f"not name.{suggestion(name, known)} Add  mcp_servers.{name}.command = "
+                '["program", ...]  to stepwell.toml.'
+            )
+        # A server may keep state for a connection, such as a browser's open pages.
+        run = attempt.host.run
+        key = (name, run.tenant, None if known[name].shared else run.user)
+        if key not in self._connections:
+            # Importing the client takes seconds, in which other runs should go on.
+            servers = await asyncio.to_thread(importlib.import_module, f"{__package__}.servers")
+            self._connections.setdefault(key, servers.Connection(name, known[name]))
+        self._connections.move_to_end(key)
+        connection = self._connections[key]
+        connection.used_by.add(attempt)
+        await self._close_surplus()
+        return connection
+
+    async def _close_surplus(self) -> None:
+        idle = [key for key, each in self._connections.items() if not each.is_in_use]
+        surplus = [self._connections.pop(key) for key in idle[:-IDLE_CONNECTIONS]]
+        await asyncio.gather(*(each.aclose() for each in surplus))
+
+
+def _check_grants(skill: LoadedSkill, tools: list[str]) -> None:
+    """A misspelt "ask" beside a wide "allow" would otherwise let calls through unseen."""
+    for grant in skill.folder.manifest.tools:
+        is_own = not grant.startswith(("mcp/", "skills/"))
+        if is_own and not any(name == grant or fnmatchcase(name, grant) for name in tools):
+            raise SkillError(
+                f"Skill {skill.folder.name!r}: {MANIFEST} grants {grant!r}, which is no function "
+                f"in {TOOLS} and no script.{suggestion(grant, tools)} Correct or remove the line."
+            )

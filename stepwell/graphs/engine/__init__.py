@@ -1,0 +1,1 @@
+"""Compiling a skill, executing its graph, supervising its steps and streaming."""

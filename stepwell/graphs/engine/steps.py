@@ -1,0 +1,406 @@
+"""What happens around each step: its seat, timeout, retries, events and pauses."""
+
+import asyncio
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import structlog
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import START
+from langgraph.errors import (
+    GraphBubbleUp,
+    GraphDrained,
+    GraphInterrupt,
+    GraphRecursionError,
+    NodeTimeoutError,
+    ParentCommand,
+)
+from langgraph.runtime import RunControl
+from langgraph.types import Interrupt, RetryPolicy
+
+from stepwell.config import limits
+from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError, describe
+from stepwell.core.json.plain import json_size, plain
+from stepwell.core.loops import block_on, run_on
+from stepwell.graphs.engine.bodies import Bodies
+from stepwell.graphs.engine.caching import StepCache
+from stepwell.graphs.engine.hooks import StepHooks, give_up, prepare_retry, wind_up
+from stepwell.graphs.engine.stopped_runs import StoppedRound
+from stepwell.graphs.host import ACTING, Pause, StepRef
+from stepwell.graphs.journal.attempt import (
+    Attempt,
+    Progress,
+    active,
+    failed_step,
+    interruption,
+    is_saved,
+)
+from stepwell.graphs.journal.branches import current_branch
+from stepwell.graphs.journal.observing import observed_step
+from stepwell.graphs.private_api.calls import AnyFuture
+from stepwell.graphs.private_api.tasks import Policies, Root, Task
+from stepwell.graphs.slots import Seats
+
+log = structlog.get_logger()
+
+_TIMED_START_SECONDS = 0.05
+_OWN_PAUSES = ("ask", "timer", "child")
+
+
+class Steps:
+    """Supervises every task of one delivery, at any depth."""
+
+    def __init__(
+        self,
+        progress: Progress,
+        context_keys: frozenset[str],
+        cache: StepCache,
+        stop: Callable[[], None],
+    ) -> None:
+        self.control = RunControl()
+        self.bodies = Bodies(progress)
+        self.drain_after_a_step = False
+        self.last_round = math.inf
+        self.has_paused = False
+        self.root: Root | None = None
+        self.stopped_round = StoppedRound()
+        self.unfinished: list[Attempt] = []
+        """The last attempt of each top-level step that failed or was cancelled."""
+        self._progress = progress
+        self._host = progress.host
+        self._context_keys = context_keys
+        self._cache = cache
+        self._seats = Seats(self._host.capacity)
+        self._stop = stop
+        self._working: set[Attempt] = set()
+
+    def missing_results(self, thread: Sequence[Any], new: Any) -> list[Any]:
+        return self.stopped_round.missing_results(thread, new, self._host)
+
+    def graph_goes_on(self) -> None:
+        """What the graph looked up earlier is unknown, so no step around it can be cached."""
+        if caller := active.get():
+            for attempt in caller.lineage():
+                attempt.lookups = None
+
+    async def arun(self, task: Task) -> Any:
+        parent = active.get()
+        if task.name == START and not task.routes:
+            return await task.aretry(partial(self._start, task, parent), task.policies)
+        if parent is None and task.round > self.last_round:
+            raise GraphRecursionError
+        if parent and parent.timer and not parent.timer.expired():
+            parent.timer.reschedule(None)  # The limit is for the steps that do the work.
+        if (
+            task.is_saved_by(self._host.checkpointer)
+            and (write := task.checkpoint_write)
+            and not _has_succeeded(write)
+        ):
+            # Until it is stored, a crash would bring this task back under another id.
+            await asyncio.shield(asyncio.wrap_future(write))
+        async with (parent.seats if parent else self._seats).taken():
+            if not (self.control.drain_requested and is_saved(task, parent, self._host)):
+                return await self._atry(task, parent)
+        if parent:
+            await self._stop_when_idle(parent)
+        raise GraphDrained
+
+    def run(self, task: Task) -> Any:
+        """A task of a graph that a step runs with `invoke`, in that graph's own threads."""
+        if task.name == START and not task.routes:
+            return task.retry(task.invoke, task.policies)
+        parent = active.get()
+        if task.is_saved_by(self._host.checkpointer) and (write := task.checkpoint_write):
+            write.result()
+        loop, policies = self._host.loop, self._policies(task)
+        tries: list[Attempt] = []
+
+        def once(config: RunnableConfig) -> Any:
+            if tries:
+                block_on(loop, prepare_retry(tries.pop()))
+            with self._attempt(task, parent, config) as (attempt, prepared):
+                tries.append(attempt)
+                if self._cache.applies_to(attempt) and block_on(loop, self._cache.take(attempt)):
+                    return task.returned
+                try:
+                    result = task.invoke(prepared)
+                except Exception:
+                    block_on(loop, wind_up(attempt, has_failed=True))
+                    raise
+                if attempt.pauses:
+                    block_on(loop, wind_up(attempt))
+                if attempt.lookups is not None:
+                    block_on(loop, self._cache.keep(attempt))
+                return result
+
+        try:
+            with _handing_up(tries):
+                return task.retry(once, policies)
+        except Exception as error:
+            if tries and not isinstance(error, GraphBubbleUp):
+                block_on(loop, give_up(tries[0], error, has_policies=bool(policies)))
+            raise
+
+    async def _atry(self, task: Task, parent: Attempt | None) -> Any:
+        """All the attempts that its retry policies give a step."""
+        policies = self._policies(task)
+        tries: list[Attempt] = []
+        once = partial(self._aattempt, task, parent, asyncio.current_task(), tries)
+        try:
+            with _handing_up(tries):
+                return await task.aretry(once, policies)
+        except GraphBubbleUp:
+            raise
+        except BaseException as error:
+            if isinstance(error, NodeTimeoutError):
+                await self._pause_if_cut_off(task.namespace, parent)
+            if parent is None:
+                self.unfinished += tries
+            elif tries and isinstance(error, Exception):
+                await run_on(self._host.loop, give_up(tries[0], error, has_policies=bool(policies)))
+            raise
+
+    async def _pause_if_cut_off(self, scope: str, parent: Attempt | None) -> None:
+        """Whoever handles a step's timeout would take its effect for one that did not happen."""
+        await self.bodies.effects_ended(lambda caller: caller.scope == scope)
+        if questions := self._cut_off(scope):
+            self._progress.pauses.update(questions)
+            if parent:
+                _pass_up(questions, parent)
+            else:
+                self.has_paused = True
+            raise interruption(list(questions.values()))
+
+    def _cut_off(self, scope: str) -> dict[str, Pause]:
+        questions = list(self._progress.cut_off.values())
+        return {question.id: question for question in questions if question.scope == scope}
+
+    async def _stop_when_idle(self, caller: Attempt | None) -> None:
+        """Drain inside a step, which could catch an exception and take it for a failure."""
+        while caller:
+            self._working.discard(caller)
+            caller = caller.parent
+        while self._working:
+            await asyncio.sleep(0.01)
+        self._stop()
+        await asyncio.Future()
+
+    async def _start(self, task: Task, parent: Attempt | None, config: RunnableConfig) -> Any:
+        self._empty_context(task, parent)
+        try:
+            return await task.ainvoke(config)
+        except BaseException:
+            task.discard_writes()
+            raise
+
+    def _empty_context(self, task: Task, parent: Attempt | None) -> None:
+        if task.name == START and parent is None and self._context_keys:
+            task.empty(self._context_keys)
+
+    async def _aattempt(
+        self,
+        task: Task,
+        parent: Attempt | None,
+        runner: asyncio.Task[Any] | None,
+        tries: list[Attempt],
+        config: RunnableConfig,
+    ) -> Any:
+        if tries:
+            await run_on(self._host.loop, prepare_retry(tries.pop()))
+        self._empty_context(task, parent)
+        with self._attempt(task, parent, config) as (attempt, prepared):
+            tries.append(attempt)
+            # A step that was quick the last time logs its start with its end, in one write.
+            if attempt.step.name not in self._host.quick_steps:
+                await self._store_start(task)
+            if self._cache.applies_to(attempt) and await self._cache.take(attempt):
+                result = task.returned
+            else:
+                result = await self._run_body(attempt, runner, prepared)
+            if attempt.has_trace:
+                await self._host.events.flush()
+            return result
+
+    async def _run_body(
+        self, attempt: Attempt, runner: asyncio.Task[Any] | None, config: RunnableConfig
+    ) -> Any:
+        try:
+            result = await self.bodies.run(attempt, attempt.task, runner, config)
+        except Exception as error:
+            await wind_up(attempt, has_failed=not isinstance(error, NodeTimeoutError))
+            raise
+        await wind_up(attempt)
+        await self._cache.keep(attempt)
+        return result
+
+    async def _store_start(self, task: Task) -> None:
+        """So that the log names a step that goes on to kill its worker."""
+        if not task.has_timeout:
+            await self._host.events.flush()
+            return
+        # The node's own timeout is already running, and an outage must not use it up.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._host.events.flush(), _TIMED_START_SECONDS)
+
+    @contextmanager
+    def _attempt(
+        self, task: Task, parent: Attempt | None, config: RunnableConfig
+    ) -> Iterator[tuple[Attempt, RunnableConfig]]:
+        name = _path(task, parent)
+        step = StepRef(task.id, name, is_saved(task, parent, self._host) and task.name != START)
+        attempt = Attempt(self._progress, step, task, parent)
+        prepared, attempt.write = task.prepare(config, StepHooks(attempt))
+        attempt.branch.append(current_branch())
+        attempt.is_partway = _is_partway(attempt)
+        # No checkpoint holds what came before it alone, and a fork must not pass for going on here.
+        checkpoint = (
+            f"{task.root_checkpoint}/{task.id}" if attempt.is_partway else task.root_checkpoint
+        )
+        attempt.unlogged_start = {"version": self._host.run.version, "checkpoint": checkpoint}
+        if task.name != START:  # An edge from START shows as a step only if it has news.
+            attempt.log_start()
+        token = active.set(attempt)
+        self._working.add(attempt)
+        in_logs = structlog.contextvars.bind_contextvars(step=name)
+        with observed_step(attempt):
+            try:
+                with _pausing(attempt):
+                    yield attempt, prepared
+                for question in self._cut_off(attempt.scope).values():
+                    attempt.pause(question)
+            except ParentCommand:
+                self._finished(attempt, task)
+                raise
+            except BaseException as error:
+                attempt.close(error)
+                task.discard_writes()
+                self._stopped(attempt, error)
+                raise
+            else:
+                self._finished(attempt, task)
+            finally:
+                self._working.discard(attempt)
+                active.reset(token)
+                structlog.contextvars.reset_contextvars(**in_logs)
+
+    def _finished(self, attempt: Attempt, task: Task) -> None:
+        attempt.close()
+        if not attempt.unlogged_start:
+            marks = {"cached": True} if task.is_cached else {}
+            attempt.emit("step_finished", **_logged(task.update()), **marks)
+        log.debug("step finished")
+        if self.drain_after_a_step and attempt.step.is_saved:
+            self.control.request_drain()
+
+    def _stopped(self, attempt: Attempt, error: BaseException) -> None:
+        if isinstance(error, GraphInterrupt):
+            if attempt.parent:
+                _pass_up(attempt.pauses, attempt.parent)
+            else:
+                self.has_paused = True
+            self._progress.pauses.update(attempt.pauses)
+            self._progress.unwritten += attempt.unwritten
+            # Such as those of a RemoteGraph.
+            for interrupt in error.args[0] if attempt.is_saved else ():
+                self._progress.pauses.setdefault(interrupt.id, _as_pause(attempt, interrupt))
+            attempt.emit("step_paused")
+        elif isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+            if attempt.sign(error):
+                self._host.tally.met(attempt.tallied_as, error)
+                log.warning("step failed", error=describe(error))
+            attempt.emit("step_failed", error=describe(error))
+
+    def _policies(self, task: Task) -> Policies:
+        policies = self._declared_policies(task)
+        if self._host.skips_waits:
+            return [policy._replace(initial_interval=0, jitter=False) for policy in policies]
+        return policies
+
+    def _declared_policies(self, task: Task) -> Policies:
+        if task.policies or not self._host.manifest.retries:
+            return task.policies
+        name = _path(task, active.get())
+
+        def may_pass(error: Exception) -> bool:
+            # An error from a nested step has already had its retries.
+            is_ours = isinstance(error, StepwellError) and not isinstance(error, UnavailableError)
+            return failed_step(error) == name and not is_ours
+
+        return (RetryPolicy(max_attempts=self._host.manifest.retries + 1, retry_on=may_pass),)
+
+
+@contextmanager
+def _pausing(attempt: Attempt) -> Iterator[None]:
+    """A step that has paused stays so, whatever its code made of the exception."""
+    pauses = attempt.pauses
+    try:
+        yield
+    except Exception as error:
+        is_unknown = any(each.kind == "unknown_outcome" for each in pauses.values())
+        follows_pause = isinstance(error, GraphBubbleUp) or isinstance(
+            error.__context__, GraphInterrupt
+        )
+        if not (pauses and (is_unknown or follows_pause)):
+            raise
+    else:
+        if pauses and all(each.kind in _OWN_PAUSES for each in pauses.values()):
+            raise attempt.error(
+                "it caught a pause and went on. Let GraphInterrupt pass: catch narrower "
+                "exceptions, or move the call out of the try block."
+            )
+    if pauses:
+        raise interruption(list(pauses.values()))
+
+
+@contextmanager
+def _handing_up(tries: list[Attempt]) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for last in tries:
+            last.hand_up_trail()
+
+
+def _pass_up(pauses: dict[str, Pause], parent: Attempt) -> None:
+    parent.pauses.update(pauses)
+    for pause in pauses.values():
+        parent.halt(pause)
+
+
+def _is_partway(attempt: Attempt) -> bool:
+    if (parent := attempt.parent) is None:
+        return False
+    enclosing = {call.key for call in parent.enclosing_calls()}
+    calls = (each for each in parent.trail if each.kind in ACTING and each.key not in enclosing)
+    has_called = any(itertools.islice(calls, 1, None))  # One is its own task or subgraph.
+    return parent.is_partway or has_called or attempt.task.follows_a_step_below(parent.task)
+
+
+def _has_succeeded(write: AnyFuture) -> bool:
+    return write.done() and not write.cancelled() and write.exception() is None
+
+
+def _path(task: Task, parent: Attempt | None) -> str:
+    return f"{parent.step.name}/{task.name}" if parent else task.name
+
+
+def _as_pause(attempt: Attempt, interrupt: Interrupt) -> Pause:
+    schema = interrupt.response_schema if isinstance(interrupt.response_schema, dict) else None
+    return Pause(
+        interrupt.id, "interrupt", attempt.scope, attempt.step.name, plain(interrupt.value), schema
+    )
+
+
+def _logged(update: Any) -> dict[str, Any]:
+    """State may hold more than an event can. The step is no worse for that."""
+    try:
+        data = plain(update, "The update", limits.EVENT_BYTES)
+    except InvalidInputError as error:
+        return {"update": None, "omitted": str(error)}
+    if (size := json_size(data)) > limits.EVENT_BYTES:
+        return {"update": None, "omitted": f"The update is {size:,} bytes, too large to log."}
+    return {"update": data}

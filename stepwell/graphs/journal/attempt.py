@@ -1,0 +1,290 @@
+"""One try at one step: what `ask`, `@effect` and the other step functions belong to."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt
+
+from stepwell.core.errors import SkillError
+from stepwell.core.json.plain import fingerprint
+from stepwell.core.loops import block_on, running_loop
+from stepwell.graphs.host import CallKind, Entry, Host, Pause, RunInfo, StepRef
+from stepwell.graphs.journal.identity import Viewpoint
+from stepwell.graphs.journal.matching import Calls
+from stepwell.graphs.slots import Seats
+from stepwell.telemetry import tracing
+
+if TYPE_CHECKING:
+    from stepwell.graphs.journal.calls import Call
+    from stepwell.graphs.journal.effect_calls import EffectCall
+    from stepwell.graphs.journal.kinds.nested import TaskCall
+    from stepwell.graphs.private_api.calls import AnyFuture
+    from stepwell.graphs.private_api.tasks import Task
+
+T = TypeVar("T")
+
+_FAILED_STEP = "_stepwell_step"
+
+
+@dataclass
+class Progress:
+    """What the steps of one delivery share."""
+
+    host: Host
+    loop: asyncio.AbstractEventLoop
+    pauses: dict[str, Pause] = field(default_factory=dict)
+    unwritten: list[Entry] = field(default_factory=list)
+    """What to journal before the run waits."""
+    in_flight: dict["Call", None] = field(default_factory=dict)
+    """The calls that are being made, oldest first."""
+    cut_off: dict[str, Pause] = field(default_factory=dict)
+    """A question for each effect that was cancelled midway and is not safe to call again."""
+    refused: list[str] = field(default_factory=list)
+    """The questions of `interrupt()` whose answers do not fit."""
+    starts_again: bool = False
+    """Whether a step has paused for a question that has turned out to be needless."""
+    is_traced: bool = field(default_factory=tracing.is_on)
+
+
+class Footprint(NamedTuple):
+    """A call that an attempt came to, or an error that it got from one."""
+
+    scope: str
+    key: str
+    kind: CallKind
+    error: Exception | None = None
+
+
+class Lookup(NamedTuple):
+    """A recall, a retrieval or a read of the store."""
+
+    kind: str
+    arguments: dict[str, Any]
+    found: str
+    """The fingerprint of what it gave."""
+
+
+class Attempt:
+    """One try at one step. A step that is not saved is replayed, and journaled, with its parent."""
+
+    def __init__(
+        self, progress: Progress, step: StepRef, task: "Task", parent: "Attempt | None"
+    ) -> None:
+        self.progress, self.host = progress, progress.host
+        self.step, self.task, self.parent = step, task, parent
+        self.tallied_as = step.name
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.is_saved: bool = is_saved(task, parent, self.host)
+        self.takes_answers: bool = parent is None or (
+            parent.takes_answers and task.is_in_graph_of(parent.task)
+        )
+        """Not in a graph with a thread of its own, whose caller answers its `interrupt()`."""
+        self.calls: Calls = (
+            parent.calls if parent and not self.is_saved else Calls(self.host, task.namespace)
+        )
+        self.scope = self.calls.scope
+        self.branch: list[object] = []
+        """The task or thread that supervises it."""
+        self.timer: asyncio.Timeout | None = None
+        self.is_open = True
+        self.ended_by: BaseException | None = None
+        self.has_trace = False
+        self.unlogged_start: dict[str, Any] | None = None
+        self.is_partway = False
+        """Whether its top-level step had done something before it began."""
+        self.write: Callable[[Sequence[tuple[str, Any]]], None] = lambda _: None
+        """Writes to state, as returning an update does."""
+        self.trail: list[Footprint] = []
+        self.pauses: dict[str, Pause] = {}
+        self.unwritten: list[Entry] = []
+        """What to journal if it pauses."""
+        self.interrupts: dict[str, Call] = {}
+        """Its own calls of `interrupt()` that have no answer, by the question's id."""
+        self.overtaking: list[Call] = []
+        """The new calls that paused because a recorded one was left over."""
+        self.unscheduled: set[Call] = set()
+        """The `@task`s that it has called, and that LangGraph does not know of yet."""
+        self.task_calls: dict[object, TaskCall] = {}
+        """Those that LangGraph knows of, by its number for each."""
+        self.tasks: list[AnyFuture] = []
+        """Those that it has called, or that a step below it left behind."""
+        self.lookups: list[Lookup] | None = None
+        """Its own and those of the steps below it, for as long as its result may be cached."""
+
+    @cached_property
+    def seats(self) -> Seats:
+        """For the steps below this one. Most have none."""
+        return Seats(self.host.capacity)
+
+    @cached_property
+    def viewpoint(self) -> Viewpoint:
+        unsaved = self.task.unsaved_state
+        if self.parent and not self.is_saved:
+            return replace(
+                self.parent.viewpoint, unsaved={**self.parent.viewpoint.unsaved, **unsaved}
+            )
+        return Viewpoint(self.host.run.version, self.task.configurable, unsaved)
+
+    @property
+    def has_finished(self) -> bool:
+        return not self.is_open and self.ended_by is None
+
+    def claim(self, *identity: object) -> str:
+        """A key that the same call gets in every replay, and identical calls get in turn."""
+        return self.calls.claim(self, self.calls.stem(*identity))
+
+    def enclosing_call(self) -> "EffectCall | None":
+        """The tool or effect of this step that the caller is inside."""
+        call = enclosing_call.get()
+        return call if call and call.attempt.calls is self.calls else None
+
+    def enclosing_calls(self) -> Iterator["EffectCall"]:
+        call = self.enclosing_call()
+        while call:
+            yield call
+            call = call.outer
+
+    def is_within(self, other: "Attempt") -> bool:
+        return any(each is other for each in self.lineage())
+
+    def close(self, ended_by: BaseException | None = None) -> None:
+        self.is_open, self.ended_by = False, ended_by
+        if self.parent and (ended_by is not None or not self.is_saved):
+            self.parent.tasks += self.tasks
+
+    def hand_up_trail(self) -> None:
+        """For a step's last try, if a retry of its parent would come through here again."""
+        if self.parent and (self.ended_by is not None or not self.is_saved):
+            self.parent.trail += self.trail
+
+    def require_open(self, function: str) -> None:
+        if not self.is_open:
+            raise self.error(f"{function} was called after the step ended. Await it in the step.")
+
+    def log_start(self) -> None:
+        start, self.unlogged_start = self.unlogged_start, None
+        if start:
+            self.host.tally.ran(self.tallied_as)
+            self.host.events.emit("step_started", self.step, start)
+
+    def emit(self, type: str, **data: Any) -> None:
+        self.log_start()
+        self.host.events.emit(type, self.step, data)
+
+    def trace(self, type: str, **data: Any) -> None:
+        """Log what went into this step. The step does not count as finished until it is stored."""
+        self.has_trace = True
+        self.emit(type, **data)
+
+    def lineage(self) -> Iterator["Attempt"]:
+        """This attempt, then those that it is inside."""
+        attempt: Attempt | None = self
+        while attempt:
+            yield attempt
+            attempt = attempt.parent
+
+    def note_lookup(self, kind: str, arguments: dict[str, Any], found: Iterable[object]) -> None:
+        if lists := [each.lookups for each in self.lineage() if each.lookups is not None]:
+            lookup = Lookup(kind, arguments, fingerprint(*found))
+            for lookups in lists:
+                lookups.append(lookup)
+
+    def pause(self, pause: Pause) -> NoReturn:
+        self.pauses[pause.id] = pause
+        self.halt(pause)
+        raise interruption([pause])
+
+    def halt(self, pause: Pause) -> None:
+        """Keep the caller from acting on a pause as if it were a failure, should it catch it."""
+        _halted.set((self, pause))
+        for call in self.enclosing_calls():
+            call.pause = pause
+        if pause.kind == "unknown_outcome":
+            self.calls.unknown_outcome = pause
+
+    def halt_for(self, signal: BaseException) -> None:
+        """For a pause that reaches the caller from another thread or step."""
+        interrupts = signal.args[0] if isinstance(signal, GraphInterrupt) else ()
+        for pause in filter(None, (self.pauses.get(each.id) for each in interrupts[:1])):
+            self.halt(pause)
+
+    def insist_on_pause(self) -> None:
+        if (halted := _halted.get()) and halted[0] is self:
+            self.pause(halted[1])
+
+    def insist_on_unknown_outcome(self) -> None:
+        """No branch begins anything new, since any may have taken the question for an error."""
+        if self.calls.unknown_outcome:
+            self.pause(self.calls.unknown_outcome)
+
+    def error(self, message: str, kind: type[Exception] = SkillError) -> Exception:
+        return kind(f"Skill {self.host.run.skill!r}, step {self.step.name!r}: {message}")
+
+    def sign(self, error: Exception) -> bool:
+        """Mark an error as this step's, unless it comes from one below."""
+        is_new = not hasattr(error, _FAILED_STEP)
+        vars(error).setdefault(_FAILED_STEP, self.step.name)
+        return is_new
+
+
+active: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
+enclosing_call: ContextVar["EffectCall | None"] = ContextVar("enclosing_call", default=None)
+running_effect: ContextVar[str | None] = ContextVar("effect", default=None)
+"""The key of the `@effect` that the caller is inside. All that it does is part of that call."""
+_halted: ContextVar[tuple[Attempt, Pause] | None] = ContextVar("halted", default=None)
+
+
+def is_saved(task: "Task", parent: Attempt | None, host: Host) -> bool:
+    """Whether a replay finds a step again. Below one that is not saved, all get new ids."""
+    return task.is_saved_by(host.checkpointer) and (parent is None or parent.is_saved)
+
+
+def failed_step(error: BaseException) -> str | None:
+    """The innermost step that `error` came from."""
+    return getattr(error, _FAILED_STEP, None)
+
+
+def interruption(pauses: Sequence[Pause]) -> GraphInterrupt:
+    return GraphInterrupt(
+        tuple(Interrupt(each.value, id=each.id, response_schema=each.schema) for each in pauses)
+    )
+
+
+def current_attempt(function: str, *, may_have_ended: bool = False) -> Attempt:
+    attempt = active.get()
+    if attempt is None:
+        raise SkillError(
+            f"{function} works only inside a step of a run. Use `stepwell run`, or "
+            "stepwell.testing.run_skill in a test. In a thread that a step starts, run the work "
+            "through contextvars.copy_context()."
+        )
+    if not may_have_ended:
+        attempt.require_open(function)
+    return attempt
+
+
+def current_run() -> RunInfo:
+    """The run that this step belongs to."""
+    # An effect in flight goes on after its step was cancelled.
+    return current_attempt("current_run()", may_have_ended=True).host.run
+
+
+def blocking(awaitable: Awaitable[T]) -> T:
+    """Wait for `awaitable` in a sync node."""
+
+    async def wait() -> T:
+        return await awaitable
+
+    attempt = current_attempt("blocking()")
+    if running_loop() is attempt.progress.loop:
+        raise attempt.error("blocking() is for sync nodes. In async code, use await.")
+    try:
+        return block_on(attempt.progress.loop, wait())
+    except GraphInterrupt as paused:
+        attempt.halt_for(paused)
+        raise

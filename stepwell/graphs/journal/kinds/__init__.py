@@ -1,0 +1,1 @@
+"""The kinds of call that are journaled, one to a module."""

@@ -1,0 +1,165 @@
+"""`@effect`: a call on the outside world that a replay does not repeat."""
+
+import functools
+import inspect
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar, overload
+
+from stepwell.core.errors import SkillError
+from stepwell.core.inside import is_hosting
+from stepwell.graphs.journal import format_1
+from stepwell.graphs.journal.attempt import active, current_attempt, running_effect
+from stepwell.graphs.journal.effect_calls import EffectCall, tool_call_id
+from stepwell.graphs.journal.identity import Identity, Variables
+from stepwell.graphs.journal.reflection import is_injected, unversioned
+from stepwell.skills.reading.manifest import may_repeat
+
+F = TypeVar("F", bound=Callable[..., Any])
+Errors = type[Exception] | tuple[type[Exception], ...]
+
+effect_names: set[str] = set()
+"""Of every effect and tool that this process has defined."""
+
+_MARK = "_stepwell_effect"
+
+
+@overload
+def effect(function: F, /) -> F: ...
+@overload
+def effect(*, idempotent: bool = False, retry_on: Errors = ()) -> Callable[[F], F]: ...
+def effect(function: Any = None, /, *, idempotent: bool = False, retry_on: Errors = ()) -> Any:
+    """Journal a function's calls, so that a replay gets the recorded result.
+
+    If a call's outcome is unknown, a person is asked what to do. An `idempotent` effect is simply
+    called again, with the same `effect_key()`. `retry_on` names the errors which show that nothing
+    was done. Outside Stepwell, the function just runs.
+    """
+    refusals = _error_classes(retry_on)
+    if function is None:
+        return functools.partial(effect, idempotent=idempotent, retry_on=refusals)
+    if not hasattr(function, "__qualname__"):
+        raise SkillError(
+            f"@effect takes a function written with def, and got a {type(function).__name__}. "
+            "Put it directly above the def, below a decorator such as @tool."
+        )
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise SkillError(f"@effect cannot record the generator {function.__name__}. Return a list.")
+    spec = Effect(function, function.__name__, unversioned(function), idempotent, refusals)
+    effect_names.add(spec.name)
+    wrapper = spec.acall if inspect.iscoroutinefunction(function) else spec.call
+    marked = functools.wraps(function)(_unbound(wrapper))
+    vars(marked)[_MARK] = True
+    return marked
+
+
+def is_effect(function: object) -> bool:
+    return hasattr(function, _MARK)
+
+
+def _error_classes(given: Any) -> tuple[type[Exception], ...]:
+    classes = tuple(given) if isinstance(given, tuple | list | set) else (given,)
+    if not all(isinstance(each, type) and issubclass(each, Exception) for each in classes):
+        raise SkillError(
+            f"@effect(retry_on=) takes classes of exceptions, and got {given!r:.80}. "
+            "Write it as in retry_on=(OutOfStock,)."
+        )
+    return classes
+
+
+def _unbound(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A plain function of the same kind, as LangGraph and LangChain expect of a node or tool."""
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        return await method(*args, **kwargs)
+
+    if inspect.iscoroutinefunction(method):
+        return acall
+    return lambda *args, **kwargs: method(*args, **kwargs)
+
+
+def effect_key() -> str:
+    """The same for every try at this call. Give it to the other system as an idempotency key."""
+    if key := running_effect.get():
+        return key
+    raise SkillError("effect_key() works only inside a function marked @effect.")
+
+
+@dataclass(frozen=True)
+class Effect:
+    function: Callable[..., Any]
+    name: str
+    identity: str
+    idempotent: bool
+    retry_on: tuple[type[Exception], ...] = ()
+    is_tool: bool = False
+    """Whether it is one of the tools of Stepwell's own agent, which their names tell apart."""
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        if _is_outside_stepwell():
+            with _any_key():
+                return self.function(*args, **kwargs)
+        call = self._new_call(args, kwargs)
+        return call.make(lambda: self._body(call)(*args, **kwargs))
+
+    async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
+        if _is_outside_stepwell():
+            with _any_key():
+                return await self.function(*args, **kwargs)
+        call = self._new_call(args, kwargs)
+        return await call.amake(lambda: self._body(call)(*args, **kwargs))
+
+    def _body(self, call: EffectCall) -> Callable[..., Any]:
+        return call.attempt.host.stand_ins.get(self.name, self.function)
+
+    def _new_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> EffectCall:
+        attempt = current_attempt(f"The effect {self.name}")
+        if running_effect.get():
+            raise attempt.error(
+                f"the effect {self.name} was called inside another. Call each from the step."
+            )
+        arguments = _by_name(self.function, args, kwargs)
+        data = {name: value for name, value in arguments.items() if not is_injected(value)}
+        function = None if self.is_tool else self.function
+        call = EffectCall(
+            attempt,
+            "tool" if self.is_tool else "effect",
+            self.identity,
+            Identity(attempt.viewpoint, function, Variables(arguments), with_ids=True),
+            name=self.name,
+            arguments=data,
+            hint=tool_call_id.get(),
+        )
+        format_1.adopt_entry(call, "effect", self.identity, data)
+        call.retry_on = self.retry_on
+        call.is_repeatable = self.is_tool and (
+            self.idempotent or may_repeat(self.name, attempt.host.manifest)
+        )
+        call.is_idempotent = self.idempotent or call.is_repeatable
+        return call
+
+
+def _is_outside_stepwell() -> bool:
+    return active.get() is None and not is_hosting()
+
+
+@contextmanager
+def _any_key() -> Iterator[None]:
+    token = running_effect.set(uuid.uuid4().hex)
+    try:
+        yield
+    finally:
+        running_effect.reset(token)
+
+
+def _by_name(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    signature = inspect.signature(function)
+    bound = signature.bind(*args, **kwargs).arguments
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            bound.update(bound.pop(name, {}))
+    return bound

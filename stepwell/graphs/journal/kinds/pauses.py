@@ -1,0 +1,168 @@
+"""Waiting without a worker: for a person, for a time, or for another skill.
+
+Each raises `GraphInterrupt` under an id made from the call itself, and finds its answer in the
+journal when the step runs again.
+"""
+
+import itertools
+import json
+import uuid
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from stepwell.config import limits
+from stepwell.core.durations import Duration, seconds
+from stepwell.core.json.plain import fingerprint, strictly_plain
+from stepwell.core.json.schemas import check_schema
+from stepwell.core.loops import run_on
+from stepwell.graphs.host import Entry, Pause
+from stepwell.graphs.journal import format_1, unknown_outcomes
+from stepwell.graphs.journal.attempt import Attempt, current_attempt, running_effect
+from stepwell.graphs.journal.calls import Call
+from stepwell.graphs.journal.identity import Identity
+
+_NO_DEFAULT: Any = object()
+
+
+def ask(
+    question: Any,
+    *,
+    schema: Any = None,
+    timeout: Duration | None = None,
+    default: Any = _NO_DEFAULT,
+) -> Any:
+    """Put a question to a person, and return the answer. The step runs again from its start.
+
+    `schema` is a type or a JSON Schema that the answer must fit. After `timeout` the answer is
+    `default`; without one, the step gets a `TimeoutError`.
+    """
+    attempt = _pausing("ask()")
+    value = strictly_plain(question, "The question", limits.EVENT_BYTES)
+    adapter, json_schema = _answer_form(attempt, schema)
+    limit = None if timeout is None else seconds(timeout, "ask(timeout=)")
+    call = Call(attempt, "ask", "ask", Identity(attempt.viewpoint, value, json_schema), hint="")
+    format_1.adopt_ask(call, value, json_schema)
+    call.reach()
+    key = call.entry.key
+    ids = itertools.pairwise(fingerprint(key, number) for number in itertools.count())
+    while True:
+        question_id, next_id = next(ids)
+        answer = attempt.host.journal.answers.get(question_id)
+        if answer is None:
+            step = attempt.step.name
+            attempt.pause(Pause(question_id, "ask", attempt.scope, step, value, json_schema, limit))
+        if answer.source == "deadline":
+            if default is not _NO_DEFAULT:
+                return default
+            if answer.retries < attempt.host.retries:
+                continue  # An operator's retry asks again.
+            raise TimeoutError(f"Nobody answered {value!r:.200} in time. Give ask() a default.")
+        try:
+            return adapter.validate_json(json.dumps(answer.value)) if adapter else answer.value
+        except ValidationError as error:
+            # A model's own validators can refuse what its JSON Schema allows. Ask again.
+            attempt.emit(
+                "answer_refused", question=question_id, next=next_id, error=faults_in(error)
+            )
+
+
+def faults_in(error: ValidationError) -> str:
+    """For the person who answered, so without the model's name and Pydantic's links."""
+    places = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())
+    return "; ".join(f"{place}: {fault}" if place else fault for place, fault in places)
+
+
+class _Timer(Call):
+    """Its length may differ on a replay, as what is left until a date does."""
+
+    def __init__(self, attempt: Attempt, length: float) -> None:
+        self._length = length
+        nothing = Identity(attempt.viewpoint)
+        super().__init__(attempt, "timer", "timer", nothing, arguments=length, hint=str(length))
+
+    def _fits(self, entry: Entry) -> bool:
+        """A shorter one may be another branch's."""
+        is_alone = not self.attempt.calls.branches.has_any_besides(self.branches)
+        return is_alone or entry.arguments >= self._length
+
+
+def pause_for(duration: Duration) -> None:
+    """Go on after `duration`, counted from when the step first got here."""
+    attempt = _pausing("pause_for()")
+    length = seconds(duration, "pause_for()")
+    timer = _Timer(attempt, length)
+    format_1.adopt_timer(timer)
+    timer.reach()
+    if (key := timer.entry.key) not in timer.journal.answers:
+        attempt.unwritten += [] if timer.recorded else [timer.entry]
+        attempt.pause(Pause(key, "timer", attempt.scope, attempt.step.name, seconds=length))
+
+
+async def call_skill(name: str, input: Any) -> Any:
+    """Run another skill for the same user, and return its output."""
+    attempt = _pausing("call_skill()")
+    data = strictly_plain(input, f"The input for skill {name!r}", limits.INPUT_BYTES)
+    call = Call(
+        *(attempt, "child", f"skill {name!r}", Identity(attempt.viewpoint, data)),
+        arguments=data,
+    )
+    format_1.adopt_entry(call, "child", name, data)
+    call.refuse_after_pause()
+    # Most calls have nothing to wait for, and those of a `gather` must all pause together.
+    if call.outer or unknown_outcomes.may_be_repeat(call):
+        with call.in_flight():
+            done = await run_on(call.loop, _checked(call))
+        if done and (done.has_result or call.recorded is None):
+            return done.answer.get("result")
+    call.reach()
+    child = str(uuid.uuid5(uuid.NAMESPACE_OID, call.entry.key))
+    # When an operator retries this run, a child that failed is retried with it.
+    keys = [f"{child}-{retry}" for retry in range(attempt.host.retries + 1)]
+    answers = [call.journal.answers.get(key) for key in keys]
+    for answer in answers:
+        if answer and answer.source == "succeeded":
+            call.complete()
+            return answer.value
+    if failure := next(filter(None, answers[::-1] if call.entry.given_up else answers[-1:]), None):
+        cause = f" {failure.value}" if failure.value else ""
+        verb = "failed" if failure.source == "failed" else "was cancelled"
+        error = attempt.error(f"the run {child} of skill {name!r} {verb}.{cause}")
+        call.reach(error)
+        raise error
+    if call.entry.state != "done":
+        attempt.unwritten.append(call.changed(state="done", calls=1))
+    request = {"run": child, "skill": name, "input": data}
+    return attempt.pause(Pause(keys[-1], "child", attempt.scope, attempt.step.name, request))
+
+
+async def _checked(call: Call) -> unknown_outcomes.Done | None:
+    if call.outer:
+        await call.outer.enter_inner(call)
+    return await unknown_outcomes.check_match(call)
+
+
+def _pausing(function: str) -> Attempt:
+    attempt = current_attempt(function)
+    if running_effect.get():
+        raise attempt.error(f"{function} was called inside an effect. Call it from the step.")
+    attempt.insist_on_pause()
+    return attempt
+
+
+def _answer_form(
+    attempt: Attempt, schema: Any
+) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | None]:
+    if schema is None:
+        return None, None
+    if isinstance(schema, dict):
+        check_schema(schema, "ask(schema=)")
+        return None, schema
+    try:
+        adapter = TypeAdapter(schema)
+        return adapter, adapter.json_schema()
+    except PydanticUserError as error:
+        raise attempt.error(
+            f"ask(schema=) cannot describe {schema!r}: {error.message.splitlines()[0]} "
+            "Give a type such as bool or a pydantic model, or a JSON Schema."
+        ) from None

@@ -1,0 +1,232 @@
+"""A chat model's finished reply is replayed with its step.
+
+LangChain's cache would miss `stream`, and would make a replayed reply count as a paid one. So the
+four methods that every call of a chat model passes through are wrapped.
+"""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, closing, contextmanager, nullcontext
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult, LLMResult
+
+from stepwell.core.errors import StepwellError
+from stepwell.core.json.plain import plain
+from stepwell.core.loops import block_on, run_on
+from stepwell.graphs.journal import failures
+from stepwell.graphs.journal.attempt import Attempt, active, running_effect
+from stepwell.graphs.journal.branches import in_submitting_step
+from stepwell.graphs.journal.calls import Call
+from stepwell.graphs.journal.identity import Identity
+from stepwell.graphs.private_api.wrapping import wrap_method
+
+REPLAYED = "stepwell_replayed"
+"""In the metadata of a model's call that the journal answers."""
+
+_NOT_SENT = ("callbacks", "tags", "metadata", "run_name", "run_id")
+
+
+class _Recording(BaseChatModel):
+    """Plays a reply in a model's place, for the callbacks and streams that a step listens to."""
+
+    reply: Any
+    lengths: list[int]
+    """Of the text of each chunk that it came in."""
+
+    @property
+    def _llm_type(self) -> str:
+        return "recording"
+
+    def _generate(self, *args: Any, **kwargs: Any) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=self.reply.model_copy())])
+
+    def _stream(self, *args: Any, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
+        text, start = self.reply.content, 0
+        for end in itertools.accumulate(self.lengths[:-1] if isinstance(text, str) else ()):
+            piece = AIMessageChunk(content=text[start:end], id=self.reply.id)
+            yield ChatGenerationChunk(message=piece)
+            start = end
+        rest: dict[str, Any] = {"content": text[start:], "chunk_position": "last"}
+        fields = {name: field for name, field in self.reply if name != "type"}
+        yield ChatGenerationChunk(message=AIMessageChunk(**fields | rest))
+
+
+class _Reply(Call):
+    """Asking a model changes nothing outside, so there is no intent, and nobody is asked."""
+
+    def __init__(
+        self, attempt: Attempt, method: str, model: BaseChatModel, prompt: Any, *options: Any
+    ) -> None:
+        self._model, self._prompt = model, Identity(attempt.viewpoint, prompt).digest
+        identity = Identity(attempt.viewpoint, model, self._prompt, *options)
+        super().__init__(attempt, "reply", method, identity, hint="")
+        self._serializer = attempt.host.checkpointer.serde
+        self._follows = set(attempt.calls.failed_replies.get(self._prompt, ()))
+        """The keys of the calls in whose place it is made, as a fallback is."""
+        self.refuse_after_pause()
+        self.reach()
+
+    def replay(self) -> tuple[list[list[BaseMessage]], Any] | None:
+        if self.entry.state == "failed":
+            self.attempt.calls.release(self.key)
+            raise failures.restore(self.entry.failures[-1], self.attempt.host)
+        stored = self.entry.result
+        return self._serializer.loads_typed(stored) if stored else None
+
+    def recording(self, reply: BaseMessage, lengths: Sequence[int] = ()) -> _Recording:
+        model = self._model
+        return _Recording(
+            reply=reply,
+            lengths=list(lengths),
+            name=model.get_name(),
+            cache=False,
+            callbacks=model.callbacks,
+            tags=model.tags,
+            metadata=(model.metadata or {}) | {REPLAYED: True},
+        )
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        calls = self.attempt.calls
+        try:
+            yield
+        except BaseException as error:
+            calls.release(self.key)
+            if isinstance(error, Exception) and not isinstance(error, StepwellError):
+                recorded = [failures.record(error, self.attempt.host)]
+                failed = self.changed(state="failed", failures=recorded)
+                calls.failed_replies.setdefault(self._prompt, {})[self.key] = failed
+            raise
+
+    async def record(self, messages: list[list[BaseMessage]], details: Any) -> None:
+        if self.attempt.has_finished:
+            return
+        unanswered = self.attempt.calls.failed_replies.pop(self._prompt, {})
+        failed = [unanswered[key] for key in self._follows & unanswered.keys() - {self.key}]
+        try:
+            storable = [[_storable(message) for message in each] for each in messages]
+            stored = self._serializer.dumps_typed([storable, plain(details)])
+        except StepwellError:  # One that cannot be stored is asked for again.
+            return
+        await self.journal.write(*failed, self.changed(state="done", result=stored))
+
+    def record_chunks(self, chunks: list[AIMessageChunk]) -> Any:
+        lengths = [len(chunk.content) for chunk in chunks]
+        return self.record([[add_ai_message_chunks(*chunks)]], lengths)
+
+    def record_result(self, result: LLMResult) -> Any:
+        generations: Any = result.generations
+        infos = [[each.generation_info for each in row] for row in generations]
+        messages = [[each.message for each in row] for row in generations]
+        return self.record(messages, [infos, result.llm_output])
+
+    def replay_result(self) -> Any:
+        if (recorded := self.replay()) is None:
+            return None
+        messages, (infos, output) = recorded
+        generations = [
+            [
+                ChatGeneration(message=it, generation_info=info)
+                for it, info in zip(*row, strict=True)
+            ]
+            for row in zip(messages, infos, strict=True)
+        ]
+        return LLMResult(generations=generations, llm_output=output)
+
+
+def _storable(message: BaseMessage) -> BaseMessage:
+    """A provider may attach objects, such as parsed output. LangChain's parsers take their data."""
+    extras = ("additional_kwargs", "response_metadata")
+    return message.model_copy(update={name: plain(getattr(message, name)) for name in extras})
+
+
+def _reply_to(method: str, model: BaseChatModel, *request: Any) -> _Reply | None:
+    attempt = active.get()
+    if attempt is None or not attempt.is_open or running_effect.get():
+        return None
+    return _Reply(attempt, method, model, *request)
+
+
+def _generated(
+    model: BaseChatModel, messages: Any, args: tuple[Any, ...], options: dict[str, Any]
+) -> _Reply | None:
+    sent = {name: value for name, value in options.items() if name not in _NOT_SENT}
+    return _reply_to("generate", model, messages, args[:1], sent)
+
+
+def _streamed(
+    model: BaseChatModel, input: Any, options: dict[str, Any], *, is_async: bool
+) -> tuple[BaseChatModel, _Reply | None]:
+    """The model to stream from, and what is to be recorded."""
+    wish: dict[str, Any] = {**options, "async_api": is_async, "stream": True}
+    if not (active.get() and model._should_stream(**wish)):
+        return model, None  # A model that cannot stream goes on to `generate`.
+    reply = _reply_to("stream", model, model._convert_input(input).to_messages(), options)
+    if reply and (recorded := reply.replay()):
+        return reply.recording(recorded[0][0][0], recorded[1]), None
+    return model, reply
+
+
+def _generate(model: BaseChatModel, messages: Any, *args: Any, **options: Any) -> Any:
+    with in_submitting_step():
+        if (reply := _generated(model, messages, args, options)) is None:
+            return _plain_generate(model, messages, *args, **options)
+        if result := reply.replay_result():
+            for prompt, row in zip(messages, result.generations, strict=True):
+                _plain_generate(reply.recording(row[0].message), [prompt], *args, **options)
+            return result
+        with reply.asking():
+            result = _plain_generate(model, messages, *args, **options)
+        block_on(reply.loop, reply.record_result(result))
+        return result
+
+
+async def _agenerate(model: BaseChatModel, messages: Any, *args: Any, **options: Any) -> Any:
+    with in_submitting_step():
+        if (reply := _generated(model, messages, args, options)) is None:
+            return await _plain_agenerate(model, messages, *args, **options)
+        if result := reply.replay_result():
+            for prompt, row in zip(messages, result.generations, strict=True):
+                await _plain_agenerate(reply.recording(row[0].message), [prompt], *args, **options)
+            return result
+        with reply.asking():
+            result = await _plain_agenerate(model, messages, *args, **options)
+        await asyncio.shield(run_on(reply.loop, reply.record_result(result)))
+        return result
+
+
+def _stream(model: BaseChatModel, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
+    source, reply = _streamed(model, input, options, is_async=False)
+    chunks: list[AIMessageChunk] = []
+    stream = _plain_stream(source, input, config, **options)
+    with closing(stream), reply.asking() if reply else nullcontext():
+        for chunk in stream:
+            chunks.append(chunk)
+            yield chunk
+    if reply:
+        block_on(reply.loop, reply.record_chunks(chunks))
+
+
+async def _astream(
+    model: BaseChatModel, input: Any, config: Any = None, **options: Any
+) -> AsyncIterator[Any]:
+    source, reply = _streamed(model, input, options, is_async=True)
+    chunks: list[AIMessageChunk] = []
+    async with aclosing(_plain_astream(source, input, config, **options)) as stream:
+        with reply.asking() if reply else nullcontext():
+            async for chunk in stream:
+                chunks.append(chunk)
+                yield chunk
+    if reply:
+        await run_on(reply.loop, reply.record_chunks(chunks))
+
+
+_plain_generate = wrap_method(BaseChatModel, "generate", _generate)
+_plain_agenerate = wrap_method(BaseChatModel, "agenerate", _agenerate)
+_plain_stream = wrap_method(BaseChatModel, "stream", _stream)
+_plain_astream = wrap_method(BaseChatModel, "astream", _astream)

@@ -1,0 +1,227 @@
+"""Importing one version of a skill, beside any others."""
+
+import asyncio
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import shutil
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+
+from stepwell.core.errors import SkillError, StepwellError
+from stepwell.core.inside import hosting
+from stepwell.core.process import exiting
+from stepwell.graphs.loading.factories import FactoryRuntime, build
+from stepwell.graphs.loading.projects import classes_of, import_project_module
+from stepwell.skills.reading.folder import ProjectGraph, SkillFolder
+from stepwell.skills.reading.names import storable
+from stepwell.skills.reading.source import GRAPH
+
+Graph = StateGraph[Any, Any, Any, Any] | Pregel[Any, Any, Any, Any]
+
+_PACKAGE = "_stepwell_"
+
+_loaded: dict[str, "LoadedSkill"] = {}
+_locks: dict[str, threading.Lock] = {}
+_workspace_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class LoadedSkill:
+    folder: SkillFolder
+    root: Path
+    """A real directory that holds the skill's files."""
+    package: str | None
+    """What the skill's modules are imported under. A project has its own names."""
+    graph: Graph | None = None
+    lifespan: Callable[..., AbstractAsyncContextManager[Any]] | None = None
+    factory: Callable[..., Any] | None = None
+    """A project's function that builds a graph. `graph` is what it built with no config."""
+
+    def module(self, name: str) -> ModuleType:
+        """Import one of the skill's modules."""
+        with blaming(self.folder.name, self.root, "failed to import"):
+            return importlib.import_module(f"{self.package}.{name}")
+
+    def project_classes(self) -> list[type]:
+        """The classes of a project, which has no `package` to know them by."""
+        return classes_of(self.folder.project) if self.folder.project else []
+
+    def configured(
+        self, config: RunnableConfig, *, context: Any = None
+    ) -> AbstractAsyncContextManager[Self]:
+        """The skill for one run: a factory builds its graph anew from what the run was given."""
+        return self._built(config, FactoryRuntime(context, for_run=True))
+
+    @asynccontextmanager
+    async def _built(self, config: RunnableConfig, runtime: FactoryRuntime) -> AsyncIterator[Self]:
+        if self.factory is None:
+            yield self
+            return
+        async with AsyncExitStack() as stack:
+            with blaming(self.folder.name, self.root, "failed to build its graph"):
+                graph = await build(self.factory, {"configurable": {}, **config}, runtime, stack)
+            yield replace(self, graph=_checked(graph, self.folder, "What its factory returns"))
+
+
+def load(folder: SkillFolder) -> LoadedSkill:
+    """Run the skill's module-level code, once in a process. It blocks, and is thread-safe."""
+    with _locks.setdefault(folder.digest, threading.Lock()), hosting():
+        if folder.digest not in _loaded:
+            project = folder.project
+            _loaded[folder.digest] = _load_project(folder, project) if project else _load(folder)
+        return _loaded[folder.digest]
+
+
+@contextmanager
+def blaming(name: str, root: Path, failure: str) -> Iterator[None]:
+    """Report whatever the skill's code raises at its own file and line."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+        if isinstance(error, SyntaxError):
+            places.append((error.filename or "", error.lineno))
+        own = [
+            f" at {Path(file).relative_to(root)}, line {line}"
+            for file, line in places
+            if Path(file).is_relative_to(root) and "site-packages" not in Path(file).parts
+        ]
+        if isinstance(error, StepwellError) and not own:
+            raise
+        cause = f"{type(error).__name__}: {error}".replace(f"{root}{os.sep}", "").rstrip(". ")
+        cause = storable(re.sub(rf"{_PACKAGE}[0-9a-f]+(?:\.|\b)", ".", cause))
+        raise SkillError(
+            f"Skill {name!r} {failure}{own[-1] if own else ''}: {cause}. {_remedy(error)}"
+        ) from error
+
+
+def _remedy(error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError) and not (error.name or _PACKAGE).startswith(_PACKAGE):
+        return (
+            f"Install the package that provides {error.name!r} wherever this skill is published "
+            "or run."
+        )
+    if isinstance(error, SystemExit):
+        return 'Move what ends the process under  if __name__ == "__main__":  and publish again.'
+    return "Fix it and publish again."
+
+
+def _load(folder: SkillFolder) -> LoadedSkill:
+    package = _PACKAGE + folder.digest
+    skill = LoadedSkill(folder, _unpack(folder), package)
+    runs_init = GRAPH in folder.files and "__init__.py" in folder.files
+    try:
+        with blaming(folder.name, skill.root, "failed to import"):
+            _create_package(package, skill.root, runs_init=runs_init)
+        return _with_graph(skill) if GRAPH in folder.files else skill
+    except SkillError:
+        # The next attempt starts afresh: the missing package may be installed by then.
+        for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
+            del sys.modules[name]
+        shutil.rmtree(skill.root.parent, ignore_errors=True)
+        raise
+
+
+def _with_graph(skill: LoadedSkill) -> LoadedSkill:
+    module = skill.module("graph")
+    name = skill.folder.name
+    if not hasattr(module, "graph"):
+        raise SkillError(
+            f"Skill {name!r}: {GRAPH} defines no `graph`. Assign the StateGraph, compiled graph "
+            "or @entrypoint to a variable of that name."
+        )
+    lifespan = getattr(module, "lifespan", None)
+    if inspect.isasyncgenfunction(lifespan):
+        lifespan = asynccontextmanager(lifespan)
+    if lifespan is not None and (not callable(lifespan) or inspect.iscoroutinefunction(lifespan)):
+        raise SkillError(
+            f"Skill {name!r}: `lifespan` in {GRAPH} is not an async context manager. "
+            "Write it as an async function that yields once, under @asynccontextmanager."
+        )
+    graph = _checked(module.graph, skill.folder, f"`graph` in {GRAPH}")
+    return replace(skill, graph=graph, lifespan=lifespan)
+
+
+@cache
+def _workspace() -> tempfile.TemporaryDirectory[str]:
+    """Private to this process, so that nothing one worker writes there reaches another."""
+    folder = tempfile.TemporaryDirectory(prefix="stepwell-skills-", ignore_cleanup_errors=True)
+    exiting.chores.append(folder.cleanup)
+    return folder
+
+
+def _unpack(folder: SkillFolder) -> Path:
+    try:
+        with _workspace_lock:  # Of two made at once, one would be deleted while in use.
+            root = Path(tempfile.mkdtemp(dir=_workspace().name)).resolve() / folder.name[:60]
+        root.mkdir()
+        for name, content in folder.files.items():
+            path = root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+            if content.startswith(b"#!"):
+                path.chmod(0o700)
+    except OSError as error:
+        raise SkillError(
+            f"Skill {folder.name!r} cannot be unpacked: {error}. "
+            "Point TMPDIR at a folder that is writable and has room."
+        ) from None
+    return root
+
+
+def _create_package(name: str, root: Path, *, runs_init: bool) -> None:
+    spec = importlib.util.spec_from_file_location(name, root / "__init__.py") if runs_init else None
+    spec = spec or ModuleSpec(name, None, is_package=True)
+    spec.submodule_search_locations = [str(root)]
+    package = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if runs_init and spec.loader:
+        spec.loader.exec_module(package)
+
+
+def _load_project(folder: SkillFolder, project: ProjectGraph) -> LoadedSkill:
+    skill = LoadedSkill(folder, Path(project.root), package=None)
+    with blaming(folder.name, skill.root, "failed to import"):
+        exported = getattr(import_project_module(folder.name, project), project.attribute)
+    if isinstance(exported, StateGraph | Pregel) or not callable(exported):
+        return replace(skill, graph=_checked(exported, folder, f"`{project.attribute}`"))
+    skill = replace(skill, factory=exported)
+
+    async def unconfigured() -> LoadedSkill:
+        async with skill._built({}, FactoryRuntime()) as built:
+            return built
+
+    # In a thread of its own, since this one may be running an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, unconfigured()).result()
+
+
+def _checked(graph: object, folder: SkillFolder, subject: str) -> Graph:
+    if isinstance(graph, StateGraph | Pregel):
+        return graph
+    raise SkillError(
+        f"Skill {folder.name!r}: {subject} is of type {type(graph).__name__}. "
+        "Make it a StateGraph, a compiled graph or an @entrypoint."
+    )

@@ -1,0 +1,388 @@
+"""Every use of LangGraph's private names in running a graph.
+
+LangGraph offers no hook around a task that also reaches subgraphs and `@task`s. Each task passes
+through one of two functions, so those are wrapped, as are the call of a graph, its start and its
+wait for a round. Graphs outside a run are left as they are.
+"""
+
+import asyncio
+import concurrent.futures
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal import _constants as names
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, UntrackedValue
+from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointTuple
+from langgraph.pregel import _retry, _runner
+from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop
+from langgraph.pregel._write import ChannelWrite
+from langgraph.runtime import Runtime
+from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy
+
+from stepwell.graphs.private_api.amendments import (
+    REDUCING,
+    as_overwrite,
+    previewed,
+    rehearse,
+    stacked,
+)
+from stepwell.graphs.private_api.calls import AnyFuture, Hooks, Write, hold_breakpoints, hook_into
+from stepwell.graphs.private_api.nodes import call_node
+from stepwell.graphs.private_api.wrapping import wrap_method
+
+INTERRUPT: str = names.INTERRUPT
+
+Policies = Sequence[RetryPolicy]
+
+_CACHED_TASKS = "stepwell_cached_tasks"
+_WIDE_ROUND = 100
+_GATHER_SECONDS_A_TASK = 50e-6
+
+
+@dataclass(slots=True)
+class Task:
+    """A node, a `Send` or a `@task` call that LangGraph is about to run."""
+
+    _task: PregelExecutableTask
+    _loop: Any
+    _configurable: dict[str, Any]
+    _graph_policies: Policies
+
+    @property
+    def id(self) -> str:
+        return self._task.id
+
+    @property
+    def name(self) -> str:
+        return self._task.name
+
+    @property
+    def namespace(self) -> str:
+        """The same whenever this task runs again from the same checkpoint."""
+        return str(self._task.config["configurable"]["checkpoint_ns"])
+
+    @property
+    def root_checkpoint(self) -> str | None:
+        checkpoints: dict[str, str] = self._task.config["configurable"]["checkpoint_map"]
+        return checkpoints.get("")
+
+    @property
+    def round(self) -> int:
+        """The number of its superstep, counted over the thread."""
+        return int(self._loop.step)
+
+    @property
+    def routes(self) -> bool:
+        """Whether it has a conditional edge, and so runs a function of the skill's."""
+        return not all(isinstance(writer, ChannelWrite) for writer in self._task.writers)
+
+    @property
+    def has_timeout(self) -> bool:
+        return self._task.timeout is not None
+
+    @property
+    def policies(self) -> Policies:
+        return self._task.retry_policy or self._graph_policies
+
+    @property
+    def is_call(self) -> bool:
+        """Whether it is a `@task`, whose function means the same wherever it is called."""
+        return self._task.path[0] == names.PUSH and self._task.path[-1] is True
+
+    @property
+    def cache_key(self) -> tuple[Any, ...] | None:
+        """Its function and the digest of its input, if it has a `CachePolicy`."""
+        return self._task.cache_key and self._task.cache_key[:2]
+
+    @property
+    def cache_seconds(self) -> float | None:
+        return self._task.cache_key.ttl if self._task.cache_key else None
+
+    @property
+    def is_cached(self) -> bool:
+        return self.id in vars(self._loop).get(_CACHED_TASKS, ())
+
+    @property
+    def writes(self) -> list[tuple[str, Any]]:
+        return list(self._task.writes)
+
+    @property
+    def returned(self) -> Any:
+        """What a `@task` gives its caller."""
+        return dict(self._task.writes).get(names.RETURN)
+
+    def take_cached(self, writes: Sequence[tuple[str, Any]]) -> None:
+        self._task.writes.extend(writes)
+        vars(self._loop).setdefault(_CACHED_TASKS, set()).add(self.id)
+
+    def is_saved_by(self, checkpointer: BaseCheckpointSaver[Any]) -> bool:
+        return type(self._loop.checkpointer) is type(checkpointer) and (
+            self._loop.durability != "exit"
+        )
+
+    def is_in_graph_of(self, caller: "Task") -> bool:
+        """Or in a subgraph of it, and not in a graph that was given a thread of its own."""
+        return self._loop is caller._loop or bool(self._loop.is_nested)
+
+    def follows_a_step_below(self, caller: "Task") -> bool:
+        """Whether it is in a subgraph of the caller's in which another step has run."""
+        seen = self._loop.checkpoint["versions_seen"]
+        return self._loop is not caller._loop and any(not name.startswith("__") for name in seen)
+
+    @property
+    def configurable(self) -> Mapping[str, Any]:
+        return self._task.config["configurable"]
+
+    @property
+    def unsaved_state(self) -> dict[str, object]:
+        """The values that no checkpoint holds, with `...` for those that LangGraph works out."""
+        given = self._task.input
+        state = given if isinstance(given, dict) else getattr(given, "__dict__", {})
+        untracked = {
+            key: state.get(key, channel.value)
+            for key, channel in self._loop.channels.items()
+            if isinstance(channel, UntrackedValue)
+        }
+        return untracked | dict.fromkeys(self._loop.managed, ...)
+
+    @property
+    def call_number(self) -> object:
+        """Of a `@task`, among its caller's."""
+        path = self._task.path
+        return path[2] if path[-1] is True else None
+
+    @property
+    def node(self) -> object:
+        return getattr(self._task.proc, "steps", [self._task.proc])[0]
+
+    @property
+    def checkpoint_write(self) -> AnyFuture | None:
+        """An `@entrypoint` starts while its checkpoint is still being stored."""
+        return getattr(self._loop, "_put_checkpoint_fut", None)
+
+    def update(self) -> Any:
+        """What the task wrote to state, or returned."""
+        writes = dict(self._task.writes)
+        for returned in (names.RETURN, "__end__"):
+            if returned in writes:
+                return writes[returned]
+        internal = ("__", "branch:", "join:")
+        return {key: value for key, value in writes.items() if not key.startswith(internal)}
+
+    def discard_writes(self) -> None:
+        # LangGraph would store them beside the error, and later take the task for finished.
+        self._task.writes.clear()
+
+    def empty(self, keys: frozenset[str]) -> None:
+        """Have the task that applies a run's input empty the keys that the input leaves out."""
+        for key in sorted(keys - self._task.input.keys()):
+            appends = isinstance(self._loop.channels[key], BinaryOperatorAggregate | DeltaChannel)
+            self._task.writes.append((key, Overwrite([]) if appends else []))
+
+    def prepare(self, config: RunnableConfig, hooks: Hooks) -> tuple[RunnableConfig, Write]:
+        """The config for one attempt, and how that attempt writes to state."""
+        return hook_into(config, self._task, self._loop, hooks)
+
+    def invoke(self, config: RunnableConfig) -> Any:
+        return self._task.proc.invoke(self._task.input, config)
+
+    def ainvoke(self, config: RunnableConfig) -> Awaitable[Any]:
+        node, input = self._task.proc, self._task.input
+        return node.ainvoke(input, config) if self.routes else call_node(node, input, config)
+
+    def retry(self, attempt: Callable[[RunnableConfig], Any], policies: Policies) -> Any:
+        """Hand the task back to LangGraph's retry loop, with `attempt` as its body."""
+        return _retry.run_with_retry(self._as(attempt), policies, self._configurable)
+
+    def aretry(
+        self, attempt: Callable[[RunnableConfig], Awaitable[Any]], policies: Policies
+    ) -> Awaitable[Any]:
+        return _retry.arun_with_retry(self._as(attempt), policies, False, self._configurable)
+
+    def _as(self, attempt: Callable[[RunnableConfig], Any]) -> PregelExecutableTask:
+        return replace(self._task, proc=_Body(attempt))  # type: ignore[arg-type]
+
+
+class _Body:
+    def __init__(self, attempt: Callable[[RunnableConfig], Any]) -> None:
+        self.invoke = self.ainvoke = lambda _input, config: attempt(config)
+
+
+@dataclass(frozen=True)
+class Root:
+    """The run's own graph. Asking it at the end costs less than a stream of every step."""
+
+    _loop: PregelLoop
+
+    @property
+    def values(self) -> Any:
+        return self._loop.output
+
+    @property
+    def has_ended(self) -> bool:
+        return self._loop.status == "done"
+
+    @property
+    def is_at_breakpoint(self) -> bool:
+        return self._loop.status in ("interrupt_before", "interrupt_after")
+
+
+class Supervisor(Protocol):
+    root: Root | None
+
+    def missing_results(self, thread: Sequence[Any], new: Any) -> list[Any]: ...
+
+    def graph_goes_on(self) -> None:
+        """A graph begins from a checkpoint, and not from nothing."""
+
+    def run(self, task: Task) -> Any: ...
+
+    async def arun(self, task: Task) -> Any: ...
+
+
+supervisor: ContextVar[Supervisor | None] = ContextVar("supervisor", default=None)
+
+
+def _supervised(task: PregelExecutableTask, policies: Policies | None, extra: Any) -> Task:
+    loop = extra[names.CONFIG_KEY_CALL].keywords["schedule_task"].__self__
+    if loop.checkpointer is None:
+        # Under durability="sync", LangGraph waits for this even if a subgraph stores nothing.
+        is_async = isinstance(loop, AsyncPregelLoop)
+        loop._put_checkpoint_fut = asyncio.Future() if is_async else concurrent.futures.Future()
+        loop._put_checkpoint_fut.set_result(None)
+    return Task(task, loop, extra, policies or ())
+
+
+def _run(task: PregelExecutableTask, policies: Policies | None, configurable: Any) -> Any:
+    if current := supervisor.get():
+        return current.run(_supervised(task, policies, configurable))
+    return _retry.run_with_retry(task, policies, configurable)
+
+
+async def _arun(
+    task: PregelExecutableTask, policies: Policies | None, stream: bool, configurable: Any
+) -> Any:
+    if current := supervisor.get():
+        return await current.arun(_supervised(task, policies, configurable))
+    return await _retry.arun_with_retry(task, policies, stream, configurable)
+
+
+def _first(loop: PregelLoop, **options: Any) -> set[str] | None:
+    """How a graph begins."""
+    current = supervisor.get()
+    if current:
+        loop.cache = None  # All users share it. The supervisor has one that keeps them apart.
+        if loop.checkpoint["channel_versions"]:
+            current.graph_goes_on()
+    if current and not loop.is_nested:
+        current.root = current.root or Root(loop)
+        if isinstance(loop.input, Command):
+            _stack_update(loop, loop.input)
+    elif current:
+        loop.control = None  # It would drain by raising into its caller. The supervisor stops it.
+        # In a delivery's first round LangGraph has every subgraph resume, and ignore its input.
+        # With `checkpointer=True`, what it would resume may be an earlier call.
+        given = loop.config["configurable"]
+        if loop.checkpoint_metadata.get("parents") != given.get(names.CONFIG_KEY_CHECKPOINT_MAP):
+            given.pop(names.CONFIG_KEY_RESUMING, None)
+        hold_breakpoints(loop)
+    if current and isinstance(loop.input, dict) and _is_left_midway(loop):
+        _answer_open_calls(loop, current)
+    return _unsupervised_first(loop, **options)
+
+
+def _is_left_midway(loop: PregelLoop) -> bool:
+    """Whether its input is about to take the place of steps that never finished."""
+    resumes = loop.config["configurable"].get(names.CONFIG_KEY_RESUMING)
+    return not resumes and bool(_pending_in(loop.checkpoint))
+
+
+def _answer_open_calls(loop: Any, supervisor: Supervisor) -> None:
+    edits = [
+        write[1:] for write in loop.checkpoint_pending_writes if write[0] == names.NULL_TASK_ID
+    ]
+    for key, channel in loop.channels.items():
+        if isinstance(channel, REDUCING) and channel.is_available():
+            thread = previewed(channel, [value for name, value in edits if name == key])
+            new = loop.input.get(key, [])
+            if not isinstance(thread, list) or as_overwrite(new):
+                continue
+            if results := supervisor.missing_results(thread, new):
+                loop.input = loop.input | {key: results + (new if isinstance(new, list) else [new])}
+
+
+def _stack_update(loop: PregelLoop, command: Command[Any]) -> None:
+    """Have a command's update carry those that the checkpoint has had, and replace them."""
+    pending = loop.checkpoint_pending_writes
+    earlier = [(key, value) for task, key, value in pending if task == names.NULL_TASK_ID]
+    if update := command._update_as_tuples():
+        writes = stacked(loop.specs, earlier, update)
+        rehearse(loop.channels, writes)
+        loop.checkpoint_pending_writes = [w for w in pending if w[0] != names.NULL_TASK_ID]
+        loop.input = replace(command, update=writes)
+
+
+async def _atick(runner: Any, tasks: Sequence[Any], **options: Any) -> AsyncIterator[None]:
+    """Let a wide round's tasks end in batches. Each one's writes are still stored at once.
+
+    Whenever one has ended, LangGraph waits afresh on all the others, which is quadratic.
+    """
+    async for _ in _unsupervised_atick(runner, tasks, **options):
+        yield
+        if supervisor.get() and len(tasks) > _WIDE_ROUND:
+            await asyncio.sleep(len(tasks) * _GATHER_SECONDS_A_TASK)
+
+
+def _output_writes(loop: PregelLoop, task: str, writes: Any, *, cached: bool = False) -> None:
+    """A stream marks the update of a cached step."""
+    is_cached = cached or task in vars(loop).get(_CACHED_TASKS, ())
+    _unsupervised_output_writes(loop, task, writes, cached=is_cached)
+
+
+_unsupervised_output_writes = wrap_method(PregelLoop, "output_writes", _output_writes)
+_unsupervised_atick = _runner.PregelRunner.atick
+_runner.PregelRunner.atick = _atick  # type: ignore[method-assign, assignment]
+_unsupervised_first = PregelLoop._first
+PregelLoop._first = _first  # type: ignore[method-assign, assignment]
+vars(_runner).update(run_with_retry=_run, arun_with_retry=_arun)
+
+
+def services(
+    checkpointer: BaseCheckpointSaver[Any], runtime: Runtime[Any] | None = None, stream: Any = None
+) -> dict[str, Any]:
+    """Entries for `configurable` that lend a shared, compiled graph one run's own services."""
+    lent: dict[str, Any] = {names.CONFIG_KEY_CHECKPOINTER: checkpointer}
+    if runtime is not None:
+        lent[names.CONFIG_KEY_RUNTIME] = runtime
+        # Its presence makes each graph keep the runtime's stream writer.
+        lent[names.CONFIG_KEY_STREAM] = stream
+    return lent
+
+
+def pending_steps(saved: CheckpointTuple) -> set[str]:
+    """The top-level steps that a checkpoint is about to run."""
+    return _pending_in(saved.checkpoint)
+
+
+def _pending_in(checkpoint: Checkpoint) -> set[str]:
+    values = checkpoint["channel_values"]
+    routed = {key.removeprefix("branch:to:") for key in values if key.startswith("branch:to:")}
+    return routed | {send.node for send in values.get(names.TASKS, ())}
+
+
+def mark(name: str) -> tuple[str, str]:
+    """An entry for a `Command`'s update that is stored with the rest, and changes no state."""
+    return names.NO_WRITES, name
+
+
+def has_mark(saved: CheckpointTuple, name: str) -> bool:
+    writes = saved.pending_writes or ()
+    return any(channel == names.NO_WRITES and value == name for _, channel, value in writes)
+
+
+def was_edited(saved: CheckpointTuple) -> bool:
+    """Whether a `Command(update=...)` is already stored on this checkpoint."""
+    return any(task == names.NULL_TASK_ID for task, _, _ in saved.pending_writes or ())

@@ -1,0 +1,1 @@
+"""What else a step calls: memory, knowledge, the store and its model."""

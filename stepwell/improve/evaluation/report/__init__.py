@@ -1,0 +1,1 @@
+"""An evaluation's results, and how they are shown."""

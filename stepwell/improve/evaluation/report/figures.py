@@ -1,0 +1,71 @@
+"""A report's figures in words, the same in the terminal and on the page."""
+
+import math
+
+from stepwell.improve.evaluation.report.results import (
+    SIGNIFICANT,
+    Cause,
+    Comparison,
+    Report,
+    Result,
+)
+
+AS_IT_IS, CHUNKS, DOCUMENTS = "as it is", "chunks", "whole documents"
+
+METRICS = {
+    "accuracy": "accuracy",
+    "hit_rate": "hit rate",
+    "seconds": "seconds",
+    "tokens": "tokens",
+    "cost": "cost",
+}
+
+KINDS: dict[Cause, str] = {
+    "retrieval": "knowledge",
+    "memory": "memory",
+    "skill": "skill",
+    "context": "state",
+}
+"""Whose colour a cause takes."""
+
+
+def forms(report: Report) -> list[tuple[str, Result]]:
+    return [(AS_IT_IS, report), *((each.label, each) for each in report.comparisons)]
+
+
+def amount(metric: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    if metric in ("accuracy", "hit_rate"):
+        # One failure in 300 must not read as 100%.
+        return f"{math.floor(value * 1000) / 10}%" if 0.99 < value < 1 else f"{value:.0%}"
+    if metric == "tokens" or value == 0:
+        return f"{value:,.0f}"
+    return f"{value:,.{max(1 - math.floor(math.log10(value)), 0)}f}"
+
+
+def span(result: Result, metric: str) -> str:
+    """Nothing if there is no interval, or no spread."""
+    low, high = result.intervals.get(metric, (0, 0))
+    return f"{amount(metric, low)} to {amount(metric, high)}" if low < high else ""
+
+
+def verdict(comparison: Comparison) -> str:
+    if not (comparison.lost or comparison.gained):
+        return "No case changed."
+    low, high = comparison.intervals["difference"]
+    p = "p < 0.001" if comparison.p_value < 0.001 else f"p = {comparison.p_value:.2g}"
+    doubt = "" if comparison.p_value < SIGNIFICANT else ": too few changes to generalise"
+    return (
+        f"Of the cases it loses {len(comparison.lost)} and gains {len(comparison.gained)}: "
+        f"{comparison.difference * 100:+.0f} points ({low * 100:+.0f} to {high * 100:+.0f}), "
+        f"{p}{doubt}."
+    )
+
+
+def headline(report: Report) -> str:
+    passed = f"{sum(case.passed for case in report.cases)} of {len(report.cases)} cases pass"
+    if report.threshold is None:
+        return f"{passed}."
+    relation = "meets" if report.ok else "is below"
+    return f"{passed}, which {relation} the threshold of {report.threshold * 100:g}%."

@@ -1,0 +1,1 @@
+"""Running cases, with no real effect."""

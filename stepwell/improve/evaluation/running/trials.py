@@ -1,0 +1,190 @@
+"""Running one case: in this process, with real retrieval and recall, and no real effect."""
+
+import asyncio
+import importlib
+import time
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from stepwell.core.errors import InvalidInputError, NotFoundError, StepwellError
+from stepwell.core.loops import run_on
+from stepwell.core.passages import Passage
+from stepwell.graphs.engine.compiling import CompiledGraph
+from stepwell.graphs.engine.execution import Request
+from stepwell.graphs.host import Host, RunInfo, StepRef
+from stepwell.graphs.loading.inputs import input_schema
+from stepwell.graphs.step.grants import require_store
+from stepwell.graphs.step.store import UserStore
+from stepwell.improve.cases import Case
+from stepwell.improve.evaluation.running.scratch import Scratch, scratch_tenant
+from stepwell.improve.evaluation.running.shelf import Shelf
+from stepwell.improve.evaluation.running.stand_ins import StandIns
+from stepwell.improve.evaluation.running.variants import Variant, skipping
+from stepwell.memory.facts.client import BoundMemory
+from stepwell.memory.knowledge.client import BoundKnowledge
+from stepwell.models.chat_models import open_chat_model
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import Run
+from stepwell.runtime.runs import trace
+from stepwell.runtime.runs.submission import check_input
+from stepwell.runtime.serialization.encryption import Cipher
+from stepwell.runtime.worker.delivery.graph_loop import Stage
+from stepwell.skills.reading.manifest import Manifest
+from stepwell.testing import doubles
+from stepwell.testing.rehearsal import Rehearsal, SkillResult
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What one case did. The steps of child runs are in its trace too."""
+
+    trace: trace.Trace
+    seconds: float
+    model_calls: list[dict[str, Any]]
+    held_back: list[str]
+    """The effects that had no stand-in, and were not called."""
+    stood_in_for: set[str]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What the cases of an evaluation share."""
+
+    tenant: Tenant
+    shelf: Shelf
+    stage: Stage
+    live: bool
+    timeout: float
+
+    async def warm_up(self, manifest: Manifest) -> None:
+        """Or the first case would be timed with the start of a service, and with imports."""
+        backend = self.tenant.backend
+        for module in ("jsonschema", "stepwell.skills.routing.router"):
+            importlib.import_module(module)
+        if manifest.memory != "none":
+            await BoundMemory(backend.memory, f"eval-{uuid.uuid4()}", "eval", ()).recall("a", k=1)
+        documents = BoundKnowledge(backend.memory, self.tenant.name, None, ())
+        for collection in manifest.knowledge:
+            with suppress(NotFoundError):
+                await documents.retrieve(collection, "a", k=2, logs_miss=False)
+        if model := manifest.model or backend.settings.model:
+            with suppress(InvalidInputError):  # A case that calls it says what is wrong.
+                await asyncio.to_thread(open_chat_model, model, backend.settings, retries=0)
+
+    async def try_case(self, variant: Variant, case: Case) -> Trial:
+        async with scratch_tenant(self.tenant.backend.memory, case) as scratch:
+            if variant.has_memories:
+                await scratch.seed()
+            return await _Play(self, variant, case, scratch, StandIns(case, live=self.live)).run()
+
+
+class _Events(doubles.Events):
+    """A step that was taken away leaves no trace, as in a skill that never had it."""
+
+    skipped: frozenset[str] = frozenset()
+
+    def emit(self, type: str, step: StepRef, data: dict[str, Any]) -> None:
+        if step.name not in self.skipped and type != "token":
+            super().emit(type, step, data)
+
+
+@dataclass(frozen=True)
+class _Knowledge:
+    """The real tenant's collections. A case's queries are no user's, so none is logged."""
+
+    real: BoundKnowledge
+    variant: Variant
+
+    async def retrieve(self, collection: str, query: str, **options: Any) -> list[Passage]:
+        if not self.variant.has_knowledge:
+            return []
+        options["scope"] = self.variant.scope or options["scope"]
+        return await self.real.retrieve(collection, query, **options, logs_miss=False)
+
+    async def skip(self, collection: str, query: str) -> dict[str, float] | None:
+        return await self.real.skip(collection, query)
+
+
+@dataclass
+class _Play:
+    bench: Bench
+    variant: Variant
+    case: Case
+    scratch: Scratch
+    stand_ins: StandIns
+    events: _Events = field(default_factory=_Events)
+
+    async def run(self) -> Trial:
+        self.events.skipped = self.variant.skipped
+        rehearsal = Rehearsal(self._open, doubles.Answers(self.case.answers))
+        request = Request(self.case.input, self.case.context)
+        started, limit = time.perf_counter(), self.bench.timeout
+        try:
+            async with asyncio.timeout(limit):
+                result = await run_on(self.bench.stage.loop, rehearsal.play(request))
+        except TimeoutError:
+            result = SkillResult("failed", error=f"It took over {limit:g} s. Raise --timeout.")
+        except StepwellError as error:  # The input, an answer or a child does not fit this version.
+            result = SkillResult("failed", error=str(error))
+        seconds, log = time.perf_counter() - started, self.events.log.copy()
+        calls = [event.data for event in log if event.type == "model"]
+        recorded = trace.assemble(self._as_run(result, calls), self.case.input, log)
+        held_back = list(dict.fromkeys(self.stand_ins.held_back))
+        return Trial(recorded, seconds, calls, held_back, self.stand_ins.used)
+
+    @asynccontextmanager
+    async def _open(
+        self, child: str | None, request: Request, journal: doubles.Journal
+    ) -> AsyncIterator[tuple[CompiledGraph, Host]]:
+        shelf, subject, case = self.bench.shelf, self.variant.subject, self.case
+        backend, scratch = self.bench.tenant.backend, self.scratch
+        skill = await run_on(scratch.loop, shelf.child(subject, child)) if child else subject.skill
+        async with (
+            self.bench.stage.program(shelf.put(skill)) as loaded,
+            loaded.configured(request) as program,
+        ):
+            check_input(request.input, skill.name, input_schema(program.graph))
+            id, groups = str(uuid.uuid4()), tuple(case.groups)
+            documents = BoundKnowledge(backend.memory, self.bench.tenant.name, None, groups)
+            host = Host(
+                run=RunInfo(id, scratch.tenant, case.user, groups, id, skill.name, skill.digest),
+                manifest=skill.manifest,
+                settings=backend.settings,
+                loop=scratch.loop,
+                checkpointer=doubles.Checkpointer(serde=program.serializer(Cipher(None))),
+                store=UserStore(scratch.connection, scratch.tenant, case.user, grant=require_store),
+                journal=journal,
+                events=self.events,
+                capacity=doubles.Capacity(),
+                memories=BoundMemory(scratch.connection, scratch.tenant, case.user, groups),
+                knowledge=_Knowledge(documents, self.variant),
+                cache=doubles.Cache(),
+                skills=backend.live_skills,
+                stand_ins=self.stand_ins,
+                skips_waits=True,
+            )
+            yield skipping(program.graph, () if child else self.variant.skipped), host
+
+    def _as_run(self, result: SkillResult, calls: list[dict[str, Any]]) -> Run:
+        skill, now = self.variant.subject.skill, datetime.now(UTC)
+        return Run(
+            id=self.scratch.tenant,
+            skill=skill.name,
+            version=skill.digest,
+            thread=self.scratch.tenant,
+            user=self.case.user,
+            parent=None,
+            status=result.status,
+            waiting_on="person" if result.questions else None,
+            questions=result.questions,
+            output=result.output,
+            error=result.error,
+            tokens=sum(call["tokens"] for call in calls),
+            cost=sum(call["cost"] for call in calls),
+            created_at=now,
+            updated_at=now,
+        )

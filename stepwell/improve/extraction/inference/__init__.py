@@ -1,0 +1,1 @@
+"""Finding the procedure that recordings have in common."""

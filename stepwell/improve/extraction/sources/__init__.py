@@ -1,0 +1,1 @@
+"""Reading recordings from runs and transcripts."""

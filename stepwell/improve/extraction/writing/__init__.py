@@ -1,0 +1,1 @@
+"""Writing a procedure as code, prose and cases."""

@@ -1,0 +1,1 @@
+"""Gathering and splitting training data."""

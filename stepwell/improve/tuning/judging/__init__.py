@@ -1,0 +1,1 @@
+"""Whether what was trained is better than what is in use."""

@@ -1,0 +1,64 @@
+"""How near a model's replies come to the approved ones."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.json.schemas import misfit
+from stepwell.improve.tuning.data.split import wording
+from stepwell.improve.tuning.judging.verdict import Measure
+from stepwell.models.json_replies import json_in
+
+Schema = dict[str, Any] | None
+
+
+def compare_replies(
+    approved: Sequence[str], before: Sequence[str], after: Sequence[str], schema: Schema
+) -> list[Measure]:
+    """Validity does not decide: a model that always says the same valid thing is no better."""
+
+    def agreements(replies: Sequence[str]) -> list[float]:
+        return [agreement(*pair, schema) for pair in zip(replies, approved, strict=True)]
+
+    measures = [Measure.of("agreement", agreements(before), agreements(after))]
+    if structured := [at for at, text in enumerate(approved) if structure_of(text) is not None]:
+        validities = (
+            [float(is_valid(replies[at], approved[at], schema)) for at in structured]
+            for replies in (before, after)
+        )
+        measures.append(Measure.of("valid JSON", *validities))
+    return measures
+
+
+def structure_of(text: str) -> dict[str, Any] | list[Any] | None:
+    try:
+        value = json_in(text)
+    except InvalidInputError:
+        return None
+    return value if isinstance(value, dict | list) else None
+
+
+def is_valid(reply: str, approved: str, schema: Schema) -> bool:
+    """It fits the schema. Without one, it has the fields of the approved reply and no others."""
+    given, wanted = structure_of(reply), structure_of(approved)
+    if given is None:
+        return False
+    if schema:
+        return misfit(given, schema) is None
+    if isinstance(given, dict) and isinstance(wanted, dict):
+        return given.keys() == wanted.keys()
+    return type(given) is type(wanted)
+
+
+def agreement(reply: str, approved: str, schema: Schema) -> float:
+    """From 0 to 1: the share of fields that are right, or for prose the overlap of words (F1)."""
+    given, wanted = structure_of(reply), structure_of(approved)
+    if wanted is None:
+        ours, theirs = (Counter(wording(text).split()) for text in (reply, approved))
+        return 2 * (ours & theirs).total() / max(ours.total() + theirs.total(), 1)
+    if not is_valid(reply, approved, schema):
+        return 0
+    if isinstance(given, dict) and isinstance(wanted, dict) and wanted:
+        return sum(key in given and given[key] == wanted[key] for key in wanted) / len(wanted)
+    return float(given == wanted)

@@ -1,0 +1,1 @@
+"""The memory service's side of memories: storing, recalling and extracting them."""

@@ -1,0 +1,1 @@
+"""The memory service's side of knowledge: chunking, writing and retrieving."""

@@ -1,0 +1,1 @@
+"""Whose keys are valid, and who may read a thread."""

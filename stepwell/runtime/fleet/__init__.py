@@ -1,0 +1,1 @@
+"""What all processes of a deployment share: its workers, queues and notifications."""

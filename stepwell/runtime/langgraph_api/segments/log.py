@@ -1,0 +1,150 @@
+"""Reading the part of a run's log that one stretch wrote, and what the stretch came to."""
+
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from stepwell.core.json.plain import plain
+from stepwell.core.process import budget
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.langgraph_api.segments import segments
+from stepwell.runtime.langgraph_api.segments.segments import IDLE_RECHECK_SECONDS, Stretch
+from stepwell.runtime.records import Question
+from stepwell.runtime.runs import chunks, reading
+from stepwell.runtime.scripts import split_record
+
+_EVENTS_A_PAGE = 100
+_EVENTS_A_LOOK_BACK = 100
+
+
+class Entry(NamedTuple):
+    """An event whose data is read only if it is wanted."""
+
+    position: int
+    header: dict[str, Any]
+    packed: bytes
+
+
+@dataclass(frozen=True)
+class Stop:
+    stretch: Stretch
+    output: Any = None
+    error: str | None = None
+    questions: tuple[Question, ...] = ()
+
+
+async def follow(tenant: Tenant, stretch: Stretch) -> AsyncGenerator[deque[Entry], None]:
+    """In pages, from its start to its stop. Redis holds the log, so a slow reader costs one."""
+    key, position = tenant.keys.key("run", stretch.run), stretch.start
+    channels = (key, f"{key}:events")
+    with tenant.backend.signals.watching(*channels, recheck=IDLE_RECHECK_SECONDS) as news:
+        while True:
+            place = (stretch.run, stretch.number, position, _EVENTS_A_PAGE)
+            outcome, detail = await tenant.call("read_stretch_events", *place)
+            if outcome == "missing":
+                raise segments.no_such_stretch(stretch.thread, stretch.id)
+            has_stopped, records = detail
+            page = deque(Entry(n, *split_record(it)) for n, it in enumerate(records, position + 1))
+            position, is_last = position + len(page), len(page) < _EVENTS_A_PAGE
+            records.clear()
+            yield page
+            if is_last:
+                if has_stopped:
+                    return
+                await news()
+
+
+async def backwards(tenant: Tenant, run: str, start: int, end: int | None) -> AsyncIterator[Entry]:
+    key = tenant.keys.key("run", run, "events")
+    end = await tenant.backend.database.execute("LLEN", key) if end is None else end
+    while end > start:
+        first = max(start, end - _EVENTS_A_LOOK_BACK)
+        page = list(enumerate(await tenant.read("LRANGE", key, first, end - 1), first + 1))
+        for position, record in reversed(page):
+            yield Entry(position, *split_record(record))
+        end = first
+
+
+async def wait(tenant: Tenant, stretch: Stretch) -> Stop:
+    key = tenant.keys.key("run", stretch.run)
+    with tenant.backend.signals.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
+        while True:
+            stretch = await segments.read(tenant, stretch.thread, stretch.id)
+            if stretch.is_active:
+                await news()
+            elif stop := await _stop_of(tenant, stretch):
+                return stop
+
+
+async def _stop_of(tenant: Tenant, stretch: Stretch) -> Stop | None:
+    """None if the run changed while it was being read."""
+    run, fields = await reading.read(tenant, stretch.run)
+    if fields != stretch.fields and stretch.is_last:
+        return None
+    if stretch.status == "success":
+        return Stop(stretch, run.output)
+    if stretch.status == "error":
+        retried = "The run failed, and has been retried since."
+        return Stop(stretch, error=run.error if stretch.is_last else retried)
+    questions = run.questions
+    if not (stretch.is_last and questions):
+        questions = await _open_at(tenant, run.id, stretch.closed)
+    return Stop(stretch, questions=tuple(questions))
+
+
+async def state_at(tenant: Tenant, stop: Stop) -> tuple[Any, Any]:
+    """The state that a stretch stopped with, and the part of it that is the skill's output."""
+    stretch = stop.stretch
+    if stretch.status == "success":
+        return stop.output, stop.output
+    async for _, header, packed in backwards(tenant, stretch.run, 0, stretch.end):
+        if header["type"] == chunks.PAUSED:
+            paused = await tenant.payloads.get(stretch.thread, packed)
+            return paused["values"], _only(paused["output_keys"], paused["values"])
+        if header["type"] == "step_started":
+            break
+    # It was cancelled in mid-step, or did not come through LangGraph's API.
+    return await stored_state(tenant, stretch)
+
+
+async def stored_state(tenant: Tenant, stretch: Stretch) -> tuple[Any, Any]:
+    """The same, from the last checkpoint of its run. This imports the skill here, to read it."""
+    from stepwell.runtime.runs.state_views import aside, viewing
+
+    async def read() -> tuple[Any, Any]:
+        async with viewing(tenant, stretch.thread, stretch.fields["version"], stretch.run) as view:
+            keys = view.graph.output_channels
+            with view.blaming("Its state cannot be read"):
+                found = [each async for each in view.history(filter=own, limit=1)]
+                state = found[0] if found else await view.state(None)
+                values = await budget.compute(plain, state.values)
+            return values, _only(None if isinstance(keys, str) else keys, values)
+
+    own = {"run_id": stretch.run}
+    return await aside(read())
+
+
+def _only(keys: Sequence[str] | None, values: Any) -> Any:
+    if keys is None or not isinstance(values, dict):
+        return values
+    return {key: values[key] for key in keys if key in values}
+
+
+async def _open_at(tenant: Tenant, run: str, time: int) -> list[Question]:
+    """The questions that a run and its descendants had open then, as their logs tell it."""
+    seen, questions = set(), []
+    async for _, header, packed in backwards(tenant, run, 0, None):
+        if header["type"] == "edited" and header.get("moves") and header["at"] < time:
+            break
+        if header["type"] in ("answer", "deadline") and header["at"] < time:
+            seen.add(header["question"])
+        elif header["type"] == "question" and header["at"] <= time and header["id"] not in seen:
+            seen.add(header["id"])
+            asked = header | {"run": run, "asked": header["at"]}
+            questions.append(await reading.as_question(tenant, asked, packed))
+    questions.reverse()
+    children = tenant.keys.key("run", run, "children")
+    for child in await tenant.backend.database.execute("ZRANGE", children, 0, -1):
+        questions += await _open_at(tenant, child.decode(), time)
+    return questions

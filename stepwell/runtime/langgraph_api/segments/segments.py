@@ -1,0 +1,211 @@
+"""A run's stretches, each from a submit or a resume to the next stop. LangGraph calls them runs."""
+
+import json
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from stepwell.core.errors import NotFoundError
+from stepwell.core.process import budget
+from stepwell.db.keys import decode, encode
+from stepwell.runtime.arguments import checked_name
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import ENDED, has_stopped
+from stepwell.runtime.scripts import split_record
+
+StretchStatus = Literal["pending", "running", "success", "error", "interrupted"]
+
+IDLE_RECHECK_SECONDS = 30
+"""Readers are told of every change. This is for a connection to Redis that died without a word."""
+
+_RUNS_A_PAGE = 100
+_KEPT_BY_A_RESUME = ("input", "groups", "origin", "checkpoint")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    id: str
+    number: int
+    """Its place in its run, from 0."""
+    is_last: bool
+    start: int
+    """How many of the run's events came before it."""
+    end: int | None
+    status: StretchStatus
+    began: int
+    updated: int
+    closed: int
+    """When its questions were last open, if it has stopped. All three are in milliseconds."""
+    given_at: int
+    """The number of the stretch whose options it has: its own, if a client gave it any."""
+    fingerprint: str | None
+    fields: dict[str, str]
+    """Its run's hash in Redis."""
+
+    @property
+    def run(self) -> str:
+        return self.fields["id"]
+
+    @property
+    def thread(self) -> str:
+        return decode(self.fields["thread"])
+
+    @property
+    def order(self) -> int:
+        """Its run's place among the tenant's."""
+        return int(self.fields["order"])
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ("pending", "running")
+
+    @property
+    def run_has_ended(self) -> bool:
+        return self.fields["status"] in ENDED
+
+    @property
+    def is_deleted(self) -> bool:
+        return f"deleted_{self.number}" in self.fields or "rolled_back" in self.fields
+
+
+def no_such_stretch(thread: str, stretch_id: str) -> NotFoundError:
+    return NotFoundError(
+        f"Thread {thread!r} has no run {stretch_id!r}. It may have expired or been deleted."
+    )
+
+
+async def of_runs(tenant: Tenant, thread: str, *ids: str) -> list[list[Stretch]]:
+    """For each run that has one of these ids, or a stretch that has, all its stretches in order."""
+    names = (encode(checked_name(each, "run id")) for each in ids)
+    _, found = await tenant.call("read_stretches", encode(thread), *names)
+    return [_as_stretches(*each) for each in found]
+
+
+async def find(tenant: Tenant, thread: str, stretch_id: str) -> Stretch | None:
+    runs = await of_runs(tenant, thread, stretch_id)
+    return next((each for run in runs for each in run if each.id == stretch_id), None)
+
+
+async def read(tenant: Tenant, thread: str, stretch_id: str) -> Stretch:
+    if stretch := await find(tenant, thread, stretch_id):
+        return stretch
+    raise no_such_stretch(thread, stretch_id)
+
+
+async def current(tenant: Tenant, thread: str) -> Stretch | None:
+    """The last stretch of the run whose turn it is, or else of the last that had one."""
+    return next((run[-1] for run in await of_runs(tenant, thread)), None)
+
+
+async def newest_first(tenant: Tenant, thread: str) -> AsyncIterator[Stretch]:
+    execute, index = tenant.backend.database.execute, tenant.keys.key("thread", thread, "runs")
+    bound = "+inf"
+    while page := await execute(
+        "ZREVRANGEBYSCORE", index, bound, "-inf", "WITHSCORES", "LIMIT", 0, _RUNS_A_PAGE
+    ):
+        async with budget.refunded():
+            for run in await of_runs(tenant, thread, *(each.decode() for each in page[::2])):
+                for stretch in reversed(run):
+                    yield stretch
+        bound = f"({float(page[-1]):.0f}"
+
+
+async def follow(
+    tenant: Tenant, thread: str, order: int, number: int
+) -> AsyncGenerator[Stretch, None]:
+    """Each stretch from that one on, as it begins, for as long as the thread exists."""
+    execute, key = tenant.backend.database.execute, tenant.keys.key("thread", thread)
+    with tenant.backend.signals.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
+        while await execute("EXISTS", key):
+            ids = await execute("ZRANGEBYSCORE", f"{key}:runs", order, "+inf", "LIMIT", 0, 2)
+            runs = await of_runs(tenant, thread, *(id.decode() for id in ids)) if ids else []
+            if runs and runs[0][0].order > order:
+                order, number = runs[0][0].order, 0
+            if runs and number < len(runs[0]):
+                number += 1
+                if not runs[0][number - 1].is_deleted:
+                    yield runs[0][number - 1]
+            # A run that waits keeps its turn, and a failed one may yet be retried.
+            elif len(runs) == 2 and runs[0][0].run_has_ended:
+                order, number = runs[1][0].order, 0
+            else:
+                await news()
+
+
+async def read_request(tenant: Tenant, stretch: Stretch) -> dict[str, Any]:
+    """What the submit or the resume that it goes by was sent with."""
+    if stretch.given_at:
+        return await _resume_options(tenant, stretch.run, stretch.given_at)
+    key = tenant.keys.key("run", stretch.run, "data")
+    packed = await tenant.read("HGET", key, "request")
+    if packed is None:
+        raise no_such_stretch(stretch.thread, stretch.id)
+    return dict(await tenant.payloads.get(stretch.thread, packed))
+
+
+async def in_force(tenant: Tenant, fields: dict[str, str], first: dict[str, Any]) -> dict[str, Any]:
+    """A run's request, as its latest resume has changed it."""
+    request = first | {"stretch": fields["id"], "goes_on": "command" in first}
+    if "resumed" not in fields:
+        return request
+    latest = await _resume_options(tenant, fields["id"], int(fields["resumed"]))
+    kept = {key: request[key] for key in (*_KEPT_BY_A_RESUME, "goes_on") if key in request}
+    before, after = first["config"] or {}, latest["config"]
+    merged = {"configurable": before.get("configurable", {}) | after["configurable"]}
+    context = first["context"] if latest["context"] is None else latest["context"]
+    return latest | kept | {"config": before | after | merged, "context": context}
+
+
+async def _resume_options(tenant: Tenant, run: str, number: int) -> dict[str, Any]:
+    key = tenant.keys.key("run", run, "stretches")
+    record = await tenant.read("LINDEX", key, number - 1)
+    if record is None:
+        raise NotFoundError(f"Run {run} was deleted or has expired.")
+    header, packed = split_record(record)
+    return dict(await tenant.payloads.get("", packed)) | {"stretch": header["id"]}
+
+
+def _as_stretches(text: bytes, waiting_on: bytes | None, records: list[bytes]) -> list[Stretch]:
+    fields = json.loads(text)
+    first = {"id": fields["id"], "start": 0, "at": fields["created"]}
+    headers = [first, *map(json.loads, records)]
+    stretches, given_at = [], 0
+    for number, (header, following) in enumerate(zip(headers, [*headers[1:], None], strict=True)):
+        given_at = number if "fingerprint" in header else given_at
+        began = int(header["at"])
+        if following:
+            status: StretchStatus = "error" if following["after"] == "failed" else "interrupted"
+            end, updated, closed = following["start"], following["stopped"], following["at"]
+        else:
+            status = _present_status(fields, waiting_on.decode() if waiting_on else None, began)
+            end, updated, closed = None, fields["updated"], fields["updated"]
+        stretches.append(
+            Stretch(
+                id=header["id"],
+                number=number,
+                is_last=following is None,
+                start=header["start"],
+                end=end,
+                status=status,
+                began=began,
+                updated=max(began, int(updated)),
+                closed=int(closed),
+                given_at=given_at,
+                fingerprint=header.get("fingerprint"),
+                fields=fields,
+            )
+        )
+    return stretches
+
+
+def _present_status(fields: dict[str, str], waiting_on: str | None, began: int) -> StretchStatus:
+    match fields["status"]:
+        case "succeeded":
+            return "success"
+        case "failed":
+            return "error"
+        case status if has_stopped(status, waiting_on):
+            return "interrupted"
+        case "queued" if int(fields.get("taken", 0)) < began:
+            return "pending"
+    return "running"

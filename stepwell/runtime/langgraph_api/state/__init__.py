@@ -1,0 +1,1 @@
+"""Changing a thread's state from outside any run."""

@@ -1,0 +1,191 @@
+"""Changing a thread's state, so that its unfinished run can go on and repeats no effect.
+
+A step's id comes from its checkpoint, and names its journal and its questions. So where a step
+has begun, values are *amended*: added to that checkpoint, as `Command(update=...)` would add them.
+LangGraph's own update, which makes a new checkpoint and chooses the next steps afresh, serves an
+idle thread, and the *moves* that `standing.py` allows.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.constants import END
+from langgraph.types import Command, StateUpdate
+
+from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell.core.json.plain import fingerprint
+from stepwell.core.process import budget
+from stepwell.graphs.private_api.checkpoints import NULL_TASK_ID
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.langgraph_api.state import writes
+from stepwell.runtime.langgraph_api.state.edit_checks import AS_NODE, Standing, refusal
+from stepwell.runtime.langgraph_api.state.exclusion import Turn, taking_turn
+from stepwell.runtime.langgraph_api.thread_search import Summary
+from stepwell.runtime.live_skills import provide_assistant
+from stepwell.runtime.records import Run
+from stepwell.runtime.runs import reading
+from stepwell.runtime.runs.state_views import View, no_such_checkpoint, program_of, viewing
+from stepwell.runtime.runs.submission import is_reserved
+from stepwell.skills.reading.names import ASSISTANT, canonical
+
+_INPUT = "__input__"
+
+
+async def update(
+    tenant: Tenant,
+    thread: Summary,
+    supersteps: Sequence[Sequence[StateUpdate]],
+    namespace: str | None = None,
+    checkpoint: str | None = None,
+) -> RunnableConfig:
+    """The checkpoint that has the change. Only a thread without state takes several updates."""
+    skill, version = await _writer(tenant, thread)
+    await program_of(tenant, version)  # Before the turn, since it can take seconds.
+    async with taking_turn(tenant, thread, skill) as turn:
+        thread, version = turn.thread, turn.thread.version or version
+        async with viewing(tenant, thread.id, version, thread.last_run, turn.fence) as root:
+            await _roll_back(tenant, root)
+            before = budget.held()
+
+            async def before_write(*_: str) -> None:
+                # As late as can be, so that an update which the state refuses changes nothing.
+                await turn.announce(version)
+                if len(supersteps) > 1:  # Each reads the state anew, and lets the last one's go.
+                    await budget.release(before)
+
+            root.checkpointer.before_put = root.checkpointer.before_writes = before_write
+            return await _Edit(tenant, turn, root.inside(namespace)).apply(supersteps, checkpoint)
+
+
+async def _writer(tenant: Tenant, thread: Summary) -> tuple[str, str]:
+    if thread.skill and thread.version:
+        return thread.skill, thread.version
+    name = thread.metadata.get("graph_id")
+    if not isinstance(name, str):
+        raise ConflictError(
+            f"Thread {thread.id!r} has no skill yet, so its state has no keys. Submit a run to "
+            "it first, or name the skill as graph_id in its metadata."
+        )
+    if canonical(name) == ASSISTANT:
+        await provide_assistant(tenant.backend.library)
+    live = await tenant.backend.library.resolve(name)
+    return live.name, live.digest
+
+
+async def _roll_back(tenant: Tenant, view: View) -> None:
+    """What the thread's next run would do first. Done later, it would undercut the edit."""
+    execute = tenant.backend.database.execute
+    key = tenant.keys.key("thread", view.thread, "discards")
+    if runs := await execute("SMEMBERS", key):
+        await view.checkpointer.delete_runs(view.thread, [run.decode() for run in runs])
+        await execute("SREM", key, *runs)
+
+
+class _Edit:
+    def __init__(self, tenant: Tenant, turn: Turn, view: View) -> None:
+        self._tenant, self._turn, self._view = tenant, turn, view
+
+    async def apply(
+        self, supersteps: Sequence[Sequence[StateUpdate]], checkpoint: str | None
+    ) -> RunnableConfig:
+        view = self._view
+        for updates in supersteps:
+            for values, as_node, _ in updates:
+                self._check(values, as_node)
+        saved = latest = await view.checkpointer.aget_tuple(view.at())
+        if checkpoint and checkpoint != (latest and latest.checkpoint["id"]):
+            saved = await view.checkpointer.aget_tuple(view.at(checkpoint))
+        if saved is None and (checkpoint or view.namespace):
+            raise no_such_checkpoint(view.thread, checkpoint or view.namespace)
+        run = await self._unfinished_run()
+        if run and latest and saved is latest and await self._has_begun(run, latest):
+            return await self._within(run, latest, supersteps[0][0])
+        if run and run.status != "failed":
+            raise refusal(run, "only its latest checkpoint can be changed")
+        self._turn.plan = {"abandoned": run.id} if run else {}
+        return await self._branch(saved, supersteps, {})
+
+    def _check(self, values: Any, as_node: str | None) -> None:
+        writes.check_values(self._view, values)
+        steps = self._view.graph.nodes
+        if as_node not in (None, _INPUT, *steps) and (as_node, values) != (END, None):
+            raise InvalidInputError(
+                f"as_node is {as_node!r:.80}. Use one of: {', '.join(steps)}; or {END}, with no "
+                "values, to drop the next steps."
+            )
+
+    async def _unfinished_run(self) -> Run | None:
+        """The one that waits, or that failed and can be retried."""
+        thread = self._turn.thread
+        if thread.last_run is None:
+            return None
+        run = (await reading.read(self._tenant, thread.last_run, with_output=False)).run
+        if run.status in ("succeeded", "cancelled"):
+            return None
+        return None if run.status == "failed" and thread.status == "idle" else run
+
+    async def _has_begun(self, run: Run, latest: CheckpointTuple) -> bool:
+        """A run that goes on from another's checkpoint can stop before it has one of its own."""
+        journal = self._tenant.keys.key("run", run.id, "journal")
+        is_own = run.status != "failed" or latest.metadata.get("run_id") == run.id
+        return is_own or bool(await self._tenant.backend.database.execute("EXISTS", journal))
+
+    async def _within(
+        self, run: Run, saved: CheckpointTuple, update: StateUpdate
+    ) -> RunnableConfig:
+        standing = await Standing.of(self._tenant, run, self._view)
+        as_node = update.as_node or standing.router
+        if as_node is None:
+            changed = await self._amend(run, saved, update.values)
+        else:
+            standing.check_move(as_node)
+            changed = await self._move(run, saved, update._replace(as_node=as_node))
+        checkpoint = changed["configurable"]["checkpoint_id"]
+        self._turn.change |= {"run": run.id, "checkpoint": checkpoint}
+        self._turn.change |= {"as_node": as_node} if as_node else {}
+        return changed
+
+    async def _move(self, run: Run, saved: CheckpointTuple, update: StateUpdate) -> RunnableConfig:
+        if saved.metadata.get("run_id") != run.id and writes.earlier_amendment(saved):
+            raise refusal(run, "with as_node its own update would be applied a second time")
+        # The run knows its own checkpoints by these.
+        marks = {key: value for key, value in saved.metadata.items() if is_reserved(key)}
+        if run.status == "waiting":
+            self._turn.plan = {"moved": run.id}
+            self._turn.wait_before([])
+        changed = await self._branch(saved, [[update]], marks | {AS_NODE: update.as_node})
+        await self._ask_to_go_on(changed)
+        return changed
+
+    async def _amend(self, run: Run, saved: CheckpointTuple, values: Any) -> RunnableConfig:
+        config: RunnableConfig = {**saved.config, "metadata": {"run_id": run.id}}
+        amendment = await writes.amendment(self._view, saved, values)
+        await self._view.checkpointer.aput_writes(config, amendment, NULL_TASK_ID)
+        return saved.config
+
+    async def _branch(
+        self,
+        saved: CheckpointTuple | None,
+        supersteps: Sequence[Sequence[StateUpdate]],
+        marks: dict[str, Any],
+    ) -> RunnableConfig:
+        view = self._view
+        config = view.at(saved and saved.checkpoint["id"]) | {"metadata": marks}
+        first = supersteps[0][0]
+        if len(supersteps) == len(supersteps[0]) == 1 and first.as_node != END:
+            amendment = await writes.amendment(view, saved, first.values)
+            # LangGraph's update would leave out what was amended before.
+            if writes.earlier_amendment(saved):
+                carried: Any = Command(update=amendment)
+                supersteps = [[StateUpdate(carried, first.as_node)]]
+        with writes.as_bad_input():
+            return await view.graph.abulk_update_state(config, supersteps)
+
+    async def _ask_to_go_on(self, changed: RunnableConfig) -> None:
+        """The question that a breakpoint here would ask. With no step left, the run just ends."""
+        steps = list((await self._view.state(None, subgraphs=False)).next)
+        if steps:
+            self._turn.wait_before(steps)
+            self._turn.change["question"] = fingerprint(changed["configurable"]["checkpoint_id"])

@@ -1,0 +1,86 @@
+"""Writing to a thread's state from outside any run, never at the same time as a worker."""
+
+import asyncio
+import json
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepwell.core.errors import ConflictError, FencedError
+from stepwell.db.keys import encode
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.fence import Fence
+from stepwell.runtime.langgraph_api import thread_records, thread_search
+from stepwell.runtime.langgraph_api.thread_search import Summary
+from stepwell.runtime.runs.threads import no_such_thread
+
+_LEASE_SECONDS = 30
+_PATIENCE_SECONDS = 5
+_REFUSALS = {
+    "busy": "has a run that is queued or running. Wait until it stops, or cancel it.",
+    "held": "has a run that came back from a backup. Release it with `stepwell runs retry`.",
+    "being_edited": "is being changed by another request. Try again.",
+}
+
+
+@dataclass
+class Turn:
+    tenant: Tenant
+    thread: Summary
+    """As it was when the turn began."""
+    skill: str
+    fence: Fence
+    plan: dict[str, Any] = field(default_factory=dict)
+    """What `lua/announce_edit.lua` is to record."""
+    change: dict[str, Any] = field(default_factory=dict)
+    """What `lua/end_edit.lua` is to record."""
+    question: bytes = b""
+
+    def wait_before(self, steps: list[str]) -> None:
+        asked = {"step": ", ".join(steps), "value": {"next": steps}, "answer_schema": None}
+        self.question = self.tenant.payloads.pack(asked)
+
+    async def announce(self, version: str) -> None:
+        """Before any write: what must hold even if this process gets no further."""
+        lifetime = thread_records.retention(self.tenant)
+        plan = self.plan | {"skill": encode(self.skill), "version": version, "lifetime": lifetime}
+        turn = (encode(self.thread.id), self.fence.epoch)
+        outcome, _ = await self.tenant.call("announce_edit", *turn, json.dumps(plan), self.question)
+        if outcome != "ok":
+            raise ConflictError(f"Thread {self.thread.id!r} {_REFUSALS['busy']}")
+
+
+@asynccontextmanager
+async def taking_turn(tenant: Tenant, thread: Summary, skill: str) -> AsyncIterator[Turn]:
+    """If this process stalls or dies, the turn lapses and its later writes are refused."""
+    name, epoch = encode(thread.id), secrets.randbits(48)
+    await _begin(tenant, thread, skill, epoch)
+    # The fence is made for runs, and `editor_key` in lua/lib/run.lua is named to suit it.
+    turn = Turn(tenant, thread, skill, Fence(f"{name}:editor", epoch))
+    try:
+        turn.thread = await thread_search.read(tenant, thread.id)
+        yield turn
+    except FencedError:
+        raise ConflictError(
+            f"Thread {thread.id!r} was deleted during the change, or the change took more than "
+            f"{_LEASE_SECONDS} s. Read its state, and try again."
+        ) from None
+    finally:
+        await tenant.call("end_edit", name, epoch, json.dumps(turn.change), turn.question)
+
+
+async def _begin(tenant: Tenant, thread: Summary, skill: str, epoch: int) -> None:
+    names = (encode(thread.id), encode(thread.user or ""), encode(skill))
+    give_up = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        outcome, _ = await tenant.call("begin_edit", *names, epoch, _LEASE_SECONDS * 1000)
+        if outcome == "ok":
+            return
+        if outcome == "missing":
+            raise no_such_thread(tenant, thread.id)
+        if outcome != "being_edited" or time.monotonic() > give_up:
+            raise ConflictError(f"Thread {thread.id!r} {_REFUSALS[outcome]}")
+        await asyncio.sleep(0.02)

@@ -1,0 +1,187 @@
+"""Threads with their status and metadata, found by an index without reading any state."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from stepwell.core.process import budget
+from stepwell.db.keys import decode, encode
+from stepwell.runtime.arguments import checked_name
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.langgraph_api import assistants, thread_records
+from stepwell.runtime.langgraph_api.metadata import matches
+from stepwell.runtime.records import Record, moment
+from stepwell.runtime.runs.threads import no_such_thread
+from stepwell.skills.reading.names import canonical
+
+ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
+SortBy = Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"]
+Direction = Literal["asc", "desc"]
+
+_A_PAGE = 250
+_READ_AT_ONCE = 20
+_STAMPS = ("graph_id", "assistant_id")
+
+
+class Summary(Record):
+    id: str
+    user: str | None
+    skill: str | None
+    version: str | None
+    """The version that wrote its state, if it has any."""
+    last_run: str | None
+    """The last that a worker took."""
+    status: ThreadStatus
+    run: str | None
+    """The one that it has its status from."""
+    metadata: dict[str, Any]
+    ttl: float | None
+    """In seconds."""
+    created_at: datetime
+    updated_at: datetime
+
+
+@dataclass(frozen=True)
+class Wanted:
+    user: str | None
+    of_anyone: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+    status: ThreadStatus | None = None
+    ids: Sequence[str] | None = None
+    groups: Sequence[str] | None = None
+    """If given, only the threads that these groups may read."""
+
+    @property
+    def unindexed(self) -> dict[str, Any]:
+        """The metadata that Redis cannot match by itself."""
+        return {key: it for key, it in self.metadata.items() if isinstance(it, dict | list)}
+
+
+async def read(tenant: Tenant, thread_id: str) -> Summary:
+    found = await _read(tenant, [encode(checked_name(thread_id, "thread"))])
+    if not found:
+        raise no_such_thread(tenant, thread_id)
+    return found[0]
+
+
+async def find(
+    tenant: Tenant,
+    wanted: Wanted,
+    sort: SortBy = "created_at",
+    direction: Direction = "desc",
+    offset: int = 0,
+    at_once: int = _READ_AT_ONCE,
+) -> AsyncIterator[Summary]:
+    async for ids in _ids(tenant, wanted, sort, direction):
+        if not wanted.unindexed:
+            ids, offset = ids[offset:], max(offset - len(ids), 0)
+        for at in range(0, len(ids), at_once):
+            async with budget.refunded():
+                for thread in await _read(tenant, ids[at : at + at_once]):
+                    if await matches(thread.metadata, wanted.unindexed):
+                        if offset == 0:
+                            yield thread
+                        offset = max(offset - 1, 0)
+
+
+async def count(tenant: Tenant, wanted: Wanted) -> int:
+    if not (wanted.metadata or wanted.status) and wanted.groups is None:
+        return (await _smallest_index(tenant, wanted, []))[0]
+    if not wanted.unindexed:
+        return sum([len(ids) async for ids in _ids(tenant, wanted, "created_at", "desc")])
+    return sum([1 async for _ in find(tenant, wanted)])
+
+
+async def _ids(
+    tenant: Tenant, wanted: Wanted, sort: SortBy, direction: Direction
+) -> AsyncIterator[list[bytes]]:
+    """In order. If an index has that order, it is read no further than the caller goes."""
+    conditions = await _conditions(tenant, wanted)
+    size, index = await _smallest_index(tenant, wanted, conditions["labels"])
+    is_in_order = sort == "created_at"
+    if sort == "updated_at" and size > _A_PAGE:
+        # Where most threads are candidates, the first few of all of them fill a page.
+        by_update = tenant.keys.key("threads", "updated")
+        if await tenant.backend.database.execute("ZCARD", by_update) < 20 * size:
+            index, is_in_order = by_update, True
+    is_in_order &= wanted.ids is None
+    unsorted = []
+    after: str | None = "-inf" if direction == "asc" else "+inf"
+    while after:
+        _, (rows, last) = await tenant.call(
+            "find_threads", json.dumps(conditions), sort, index, direction, after, _A_PAGE
+        )
+        after = last and f"({last.decode()}"
+        if is_in_order:
+            yield [thread for thread, _ in rows]
+        else:
+            unsorted += rows
+    kind = float if sort.endswith("_at") else bytes
+    unsorted.sort(key=lambda row: kind(row[1]), reverse=direction == "desc")
+    yield [thread for thread, _ in unsorted]
+
+
+async def _conditions(tenant: Tenant, wanted: Wanted) -> dict[str, Any]:
+    """What `lua/find_threads.lua` calls `wanted`."""
+    labels = thread_records.labels(tenant, wanted.metadata)
+    conditions: dict[str, Any] = {
+        "labels": [label for key, label in labels.items() if key not in _STAMPS],
+        "user": None if wanted.of_anyone else encode(wanted.user or ""),
+        "status": wanted.status,
+        "ids": wanted.ids and list(map(encode, dict.fromkeys(wanted.ids))),
+    }
+    if wanted.groups is not None:
+        conditions["groups"] = dict.fromkeys(map(encode, wanted.groups), True)
+    if "graph_id" in labels:
+        skill = encode(canonical(str(wanted.metadata["graph_id"])))
+        conditions["graph_id"] = {"label": labels["graph_id"], "skill": skill}
+    if "assistant_id" in labels:
+        preset = str(wanted.metadata["assistant_id"])
+        _, versions = await tenant.backend.library.catalogue()
+        skills = (v.name for v in versions or () if assistants.default_id(v.name) == preset)
+        conditions["assistant_id"] = {
+            "label": labels["assistant_id"],
+            "id": encode(preset) or None,
+            "default_of": encode(next(skills, "")),
+        }
+    return {name: value for name, value in conditions.items() if value is not None}
+
+
+async def _smallest_index(tenant: Tenant, wanted: Wanted, labels: list[str]) -> tuple[int, str]:
+    key, execute = tenant.keys.key, tenant.backend.database.execute
+    owners = key("threads") if wanted.of_anyone else key("threads", "user", wanted.user or "")
+    indexes = [owners, *(key("threads", "label", label) for label in labels)]
+    sizes = await asyncio.gather(*(execute("ZCARD", index) for index in indexes))
+    return min(zip(sizes, indexes, strict=True))
+
+
+async def _read(tenant: Tenant, ids: Sequence[str | bytes]) -> list[Summary]:
+    _, rows = await tenant.call("read_threads", *ids)
+    return [
+        _as_summary(json.loads(fields), await tenant.payloads.get("", packed) if packed else {})
+        for fields, packed in rows
+    ]
+
+
+def _as_summary(fields: dict[str, str], metadata: dict[str, Any]) -> Summary:
+    skill = decode(fields.get("skill", "")) or None
+    if skill:
+        metadata["graph_id"] = skill
+    if skill and "assistant" in fields:
+        metadata["assistant_id"] = decode(fields["assistant"]) or assistants.default_id(skill)
+    return Summary(
+        id=decode(fields["id"]),
+        user=decode(fields["user"]) or None,
+        skill=skill,
+        version=fields.get("version"),
+        last_run=fields.get("last_run"),
+        status=fields["status"],
+        run=fields.get("run"),
+        metadata=metadata,
+        ttl=int(fields["ttl"]) / 1000 if "ttl" in fields else None,
+        created_at=moment(fields["created"]),
+        updated_at=moment(fields["updated"]),
+    )

@@ -1,0 +1,45 @@
+"""The stored form of a journal's entries, and reading those of runs that have stopped."""
+
+import base64
+from dataclasses import MISSING, fields
+from typing import Any
+
+from stepwell.db.keys import encode
+from stepwell.graphs.host import Entry
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.runs import reading
+
+_DEFAULTS = {field.name: field.default for field in fields(Entry) if field.default is not MISSING}
+_SERIALIZED = ("result", "writes")
+_STOPPED_RUNS = 100
+
+
+def pack(tenant: Tenant, entry: Entry) -> bytes:
+    stored = {name: it for name, it in vars(entry).items() if it != _DEFAULTS.get(name, MISSING)}
+    for name in stored.keys() & _SERIALIZED:
+        stored[name] = [stored[name][0], base64.b64encode(stored[name][1]).decode()]
+    return tenant.payloads.pack(stored)
+
+
+async def unpack(tenant: Tenant, thread: str, packed: bytes) -> Entry:
+    stored: dict[str, Any] = await tenant.payloads.get(thread, packed)
+    for name in filter(stored.get, _SERIALIZED):
+        stored[name] = (stored[name][0], base64.b64decode(stored[name][1]))
+    return Entry(**stored)
+
+
+async def of_run(tenant: Tenant, thread: str, run: str) -> list[Entry]:
+    packed = await tenant.read("HVALS", tenant.keys.key("run", run, "journal"))
+    return [await unpack(tenant, thread, each) for each in packed]
+
+
+async def of_stopped_runs(tenant: Tenant, thread: str, before: str | None = None) -> list[Entry]:
+    """Of a thread's latest runs, expired or not, back to the last one that succeeded."""
+    entries: list[Entry] = []
+    left = _STOPPED_RUNS
+    async for run in reading.find(tenant, {"thread": thread}, before, with_output=False):
+        if run.status == "succeeded" or (left := left - 1) < 0:
+            return entries
+        entries += await of_run(tenant, thread, run.id)
+    _, of_expired = await tenant.call("read_journals", encode(thread))
+    return entries + [await unpack(tenant, thread, each) for each in of_expired]

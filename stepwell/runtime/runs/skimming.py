@@ -1,0 +1,58 @@
+"""Reading a long log in two passes: the headers of all events, then the data of a few."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from stepwell.db.keys import decode
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import Event, Run
+from stepwell.runtime.runs import reading
+from stepwell.runtime.scripts import split_record
+
+_EVENTS_A_CALL = 5000
+"""Redis serves nobody else during a script, and this many take it a few milliseconds."""
+
+
+class Header(NamedTuple):
+    """An event, without what it holds of users' content."""
+
+    id: int
+    type: str
+    step: str
+    task: str | None
+    fields: dict[str, Any]
+    """What scripts wrote, and for a step's start its `version` and `checkpoint`."""
+
+
+async def skim(tenant: Tenant, run: Run, *types: str, last: int | None = None) -> list[Header]:
+    """Those of these types, in the whole log or among its `last` events."""
+    headers = []
+    after = -last if last else 0
+    while after is not None:
+        after, kept = await _call(tenant, run, "skim_events", after, _EVENTS_A_CALL, *types)
+        for id, record in zip(kept[::2], kept[1::2], strict=True):
+            fields, start = split_record(record)
+            if start:
+                fields |= await tenant.payloads.get(run.thread, start)
+            step = decode(fields.get("step", ""))
+            headers.append(Header(id, fields["type"], step, fields.get("task"), fields))
+    return headers
+
+
+async def pick(tenant: Tenant, run: Run, ids: Sequence[int]) -> list[Event]:
+    events: list[Event] = []
+    for at in range(0, len(ids), _EVENTS_A_CALL):
+        some = ids[at : at + _EVENTS_A_CALL]
+        records = zip(some, await _call(tenant, run, "pick_events", *some), strict=True)
+        events += await asyncio.gather(
+            *(reading.as_event(tenant, run.thread, id, record) for id, record in records)
+        )
+    return events
+
+
+async def _call(tenant: Tenant, run: Run, script: str, *arguments: int | str) -> Any:
+    outcome, detail = await tenant.call(script, reading.run_key(run.id), *arguments)
+    if outcome == "missing":
+        raise reading.no_such_run(tenant, run.id)
+    return detail

@@ -1,0 +1,249 @@
+"""Checking a request for a run, and storing it."""
+
+import json
+import uuid
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Self, get_args
+
+from stepwell.config import limits
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.core.json.plain import fingerprint, strictly_plain
+from stepwell.core.json.schemas import misfit
+from stepwell.core.process import budget
+from stepwell.db.keys import decode, encode
+from stepwell.runtime.arguments import checked_choice, checked_groups, checked_name, optional_name
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.live_skills import provide_assistant
+from stepwell.runtime.records import IfBusy, Run
+from stepwell.runtime.runs import reading
+from stepwell.runtime.runs.webhook_targets import Target
+from stepwell.skills.library.version import SkillVersion
+from stepwell.skills.reading.names import ASSISTANT, canonical
+from stepwell.telemetry import tracing
+
+_CONFIG_KEYS = ("configurable", "metadata", "tags", "recursion_limit", "max_concurrency")
+_CONFIG_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "configurable": {"type": "object"},
+        "metadata": {"type": "object"},
+        "tags": {"type": "array", "items": {"type": "string"}},
+        "recursion_limit": {"type": "integer", "minimum": 1},
+        "max_concurrency": {"type": "integer", "minimum": 1},
+    },
+}
+
+
+@dataclass(frozen=True)
+class Submission:
+    skill: str
+    request: dict[str, Any]
+    """What the worker needs: `input`, `groups`, `context`, `config`, and a fork's `origin`."""
+    user: str | None = None
+    thread: str | None = None
+    version: str | None = None
+    if_busy: str = "enqueue"
+    webhook: str | None = None
+    assistant: str | None = None
+    """The id of the preset that it came through, unless that is the skill's default."""
+    supersedes: bool = False
+    """Whether a run ahead of it that waits for an answer is cancelled, as LangGraph's API does."""
+    is_temporary: bool = False
+    """Whether the run and its thread are deleted soon after it ends."""
+
+    @classmethod
+    def of(
+        cls,
+        skill: str,
+        input: Any,
+        *,
+        user: str | None = None,
+        thread: str | None = None,
+        groups: Iterable[str] | None = None,
+        context: Any = None,
+        config: Mapping[str, Any] | None = None,
+        version: str | None = None,
+        if_busy: str = "enqueue",
+        webhook: str | None = None,
+    ) -> Self:
+        given = {"input": {} if input is None else input, "context": context, "config": config}
+        request = strictly_plain(given, "The input", limits.INPUT_BYTES)
+        _check_config(request["config"])
+        if webhook is not None:
+            Target.of(webhook)
+        return cls(
+            checked_name(skill, "skill's name"),
+            request | {"groups": checked_groups(groups)},
+            optional_name(user, "user"),
+            optional_name(thread, "thread"),
+            optional_name(version, "version"),
+            checked_choice(if_busy, get_args(IfBusy), "if_busy"),
+            webhook,
+        )
+
+    async def resolve(self, tenant: Tenant) -> SkillVersion:
+        """The version that would run it, if that version can."""
+        self.check_webhook(tenant)
+        if canonical(self.skill) == ASSISTANT:
+            await provide_assistant(tenant.backend.library)
+        version = await tenant.backend.library.resolve(self.skill, self.version)
+        await budget.compute(self.check, version)
+        if (context := self.request.get("context")) is not None:
+            inspection = await tenant.backend.library.inspection(version.digest)
+            await budget.compute(check_context, context, version.name, inspection.context_shape)
+        return version
+
+    def check_webhook(self, tenant: Tenant) -> None:
+        if self.webhook is not None:
+            Target.of(self.webhook).require_listed(tenant.backend.settings)
+
+    def check(self, version: SkillVersion) -> None:
+        if version.needs_user and self.user is None:
+            raise InvalidInputError(
+                f"Skill {version.name!r} has a memory grant, so its runs need a user. "
+                "Pass user=, or --user."
+            )
+        if not self.request.keys() & {"origin", "command"}:
+            check_input(self.request["input"], version.name, version.input_schema)
+
+    def fields(self, run_id: str, version: SkillVersion) -> dict[str, str]:
+        names = {"skill": version.name, "thread": self.thread or run_id, "user": self.user}
+        names["assistant"] = self.assistant
+        encoded = {field: encode(name) for field, name in names.items() if name}
+        flags = {"supersedes": self.supersedes, "temporary": self.is_temporary}
+        raised = {field: "1" for field, is_set in flags.items() if is_set}
+        if traceparent := tracing.current_traceparent():
+            encoded["traceparent"] = traceparent
+        return {"id": run_id, **encoded, **raised, **version_fields(version)}
+
+
+def version_fields(version: SkillVersion) -> dict[str, str]:
+    fields = {"version": version.digest, "queue": version.manifest.queue}
+    limit = version.manifest.concurrency
+    return fields | ({"concurrency": str(limit)} if limit else {})
+
+
+async def submit(
+    tenant: Tenant,
+    submission: Submission,
+    *,
+    run_id: str | None = None,
+    idempotency_key: str | None = None,
+    delay: float = 0,
+    schedule: tuple[str, bytes] | None = None,
+) -> Run:
+    """`schedule` is the stored name and the digest of the one that fires, which must still hold."""
+    # Made here, so that a script whose reply was lost can run again and find its own run.
+    run_id = run_id or str(uuid.uuid4())
+    claim = {}
+    if idempotency_key is not None:
+        key = encode(checked_name(idempotency_key, "idempotency key"))
+        skill = canonical(submission.skill)
+        asked = (skill, submission.request, submission.user, submission.thread)
+        extras = [submission.webhook] if submission.webhook else []
+        digest = await budget.compute(fingerprint, *asked, *extras)
+        claim = {"idempotency_key": key, "fingerprint": digest}
+    try:
+        version = await submission.resolve(tenant)
+    except (ConflictError, InvalidInputError, NotFoundError):
+        # The skill may have changed since the key was first used.
+        if claim and (first := await _claimed(tenant, claim)):
+            return first
+        # An unsafe Redis has refused the skill too, and that is the cause to name.
+        await tenant.backend.database.check(tenant.keys, for_new_work=True)
+        raise
+    await tenant.backend.fleet.add_tenant(tenant.name)
+    sender = {"api_key": tenant.api_key} if tenant.api_key else {}
+    with _submit_span(tenant, version.name, run_id):
+        outcome, detail = await tenant.call(
+            "submit",
+            json.dumps(submission.fields(run_id, version) | claim | sender),
+            tenant.payloads.pack(submission.request),
+            submission.if_busy,
+            round(delay * 1000),
+            tenant.payloads.pack(submission.webhook) if submission.webhook else "",
+            *(schedule or ()),
+        )
+    if outcome == "ok":
+        return await reading.as_run(tenant, detail)
+    raise ConflictError(_refusal(outcome, detail, submission.thread, idempotency_key))
+
+
+def _submit_span(tenant: Tenant, skill: str, run_id: str) -> AbstractContextManager[tracing.Span]:
+    run = {"stepwell.run": run_id, "stepwell.skill": skill, "stepwell.tenant": tenant.name}
+    return tracing.current(tracing.start_span(f"submit {skill}", run, kind="PRODUCER"))
+
+
+async def _claimed(tenant: Tenant, claim: dict[str, str]) -> Run | None:
+    key = f"{tenant.keys.base}idempotency:{claim['idempotency_key']}"
+    run_id = await tenant.backend.database.execute("GET", key)
+    stored = await reading.read(tenant, run_id.decode()) if run_id else None
+    return stored.run if stored and stored.fields["fingerprint"] == claim["fingerprint"] else None
+
+
+def _refusal(outcome: str, detail: Any, thread: str | None, key: str | None) -> str:
+    match outcome:
+        case "key_reused":
+            return (
+                f"The idempotency key {key!r} was used for another request. "
+                "Send the same request again, or use a new key."
+            )
+        case "schedule_changed":
+            return "The schedule was changed or deleted as it fired."
+        case "other_user":
+            return f"Thread {thread!r} belongs to another user. Choose another thread id."
+        case "in_doubt":
+            return (
+                f"Thread {thread!r} waits in run {detail.decode()}, which may have made a change "
+                "that nobody has confirmed. Answer that run or cancel it, then send this again."
+            )
+        case "other_skill":
+            skill = decode(detail.decode())
+            return f"Thread {thread!r} belongs to skill {skill!r}. Choose another thread id."
+    return (
+        f"Thread {thread!r} is busy with run {detail.decode()}. "
+        "Wait for it or cancel it, or submit with if_busy='enqueue'."
+    )
+
+
+def check_input(input: Any, skill: str, schema: dict[str, Any] | None) -> None:
+    keys = list((schema or {}).get("properties", ()))
+    fault = misfit(input, schema)
+    # LangGraph drops the keys that it does not know, which hides a misspelling.
+    if not fault and keys and input and not input.keys() & keys:
+        fault = f"it has no key {next(iter(input))!r:.80}"
+    if fault:
+        remedy = f"Its keys are: {', '.join(keys)}." if keys else "Correct the input."
+        raise InvalidInputError(f"The input does not fit skill {skill!r}: {fault}. {remedy}")
+
+
+def check_context(context: Any, skill: str, shape: dict[str, Any] | None) -> None:
+    if shape and (fault := misfit(context, shape)):
+        keys = ", ".join(shape["properties"])
+        remedy = f"Its keys are: {keys}." if keys else "Leave the context out."
+        raise InvalidInputError(f"The context does not fit skill {skill!r}: {fault}. {remedy}")
+
+
+def is_reserved(key: str) -> bool:
+    """Whether the runtime owns this key of a config's `configurable` or `metadata`."""
+    return key in ("thread_id", "run_id") or key.startswith(("__", "checkpoint_", "stepwell_"))
+
+
+def _check_config(config: Any) -> None:
+    if config is None:
+        return
+    if fault := misfit(config, _CONFIG_SCHEMA):
+        raise InvalidInputError(f"The config is malformed: {fault}. Correct it.")
+    for key in config.keys() - _CONFIG_KEYS:
+        raise InvalidInputError(
+            f"The config has the key {key!r:.80}. Use {', '.join(_CONFIG_KEYS)}, "
+            "and put values of your own under 'configurable'."
+        )
+    for key in [*config.get("configurable", ()), *config.get("metadata", ())]:
+        if is_reserved(key):
+            raise InvalidInputError(
+                f"The config sets {key!r:.80}, which the runtime owns. Remove it; "
+                "a thread is chosen with thread=."
+            )

@@ -1,0 +1,71 @@
+"""Reading and deleting threads."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from stepwell.core.errors import NotFoundError
+from stepwell.db.keys import decode, encode
+from stepwell.runtime.arguments import checked_name
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.records import Thread, moment
+
+
+@dataclass
+class Deleted:
+    stopped_runs: int = 0
+    runs: int = 0
+    events: int = 0
+    checkpoints: int = 0
+
+
+def no_such_thread(tenant: Tenant, thread_id: str) -> NotFoundError:
+    return NotFoundError(
+        f"Tenant {tenant.name!r} has no thread {thread_id!r}. It may have expired or been "
+        "deleted. A thread begins when it is created, or with the first run submitted to it."
+    )
+
+
+async def read(tenant: Tenant, thread_id: str) -> Thread:
+    execute = tenant.backend.database.execute
+    key = tenant.keys.key("thread", checked_name(thread_id, "thread"))
+    (skill, user, created, updated), busy = await asyncio.gather(
+        execute("HMGET", key, "skill", "user", "created", "updated"),
+        execute("EXISTS", f"{key}:line"),
+    )
+    if created is None:
+        raise no_such_thread(tenant, thread_id)
+    return Thread(
+        id=thread_id,
+        skill=skill and decode(skill.decode()),
+        user=decode(user.decode()) or None,
+        busy=bool(busy),
+        created_at=moment(created),
+        updated_at=moment(updated),
+    )
+
+
+async def ids(tenant: Tenant, user: str | None, limit: int, before: str | None = None) -> list[str]:
+    """Newest first."""
+    execute = tenant.backend.database.execute
+    everyones = tenant.keys.key("threads")
+    bound = "+inf"
+    if before is not None:
+        await read(tenant, before)
+        bound = f"({float(await execute('ZSCORE', everyones, encode(before)) or 0):.0f}"
+    index = everyones if user is None else tenant.keys.key("threads", "user", user)
+    found = await execute("ZREVRANGEBYSCORE", index, bound, "-inf", "LIMIT", 0, limit)
+    return [decode(thread.decode()) for thread in found]
+
+
+async def delete(tenant: Tenant, thread_id: str) -> Deleted:
+    """Cancel the thread's runs, give their worker a lease's time to stop, and delete it all."""
+    patience = time.monotonic() + tenant.backend.settings.lease_seconds
+    stopped_runs = 0
+    while True:
+        force = int(time.monotonic() > patience)
+        outcome, (stopped, *counts) = await tenant.call("delete_thread", encode(thread_id), force)
+        stopped_runs += stopped
+        if outcome == "ok":
+            return Deleted(stopped_runs, *counts)
+        await asyncio.sleep(0.05)

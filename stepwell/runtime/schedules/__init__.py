@@ -1,0 +1,1 @@
+"""Submitting runs on a timetable."""

@@ -1,0 +1,306 @@
+"""Cron schedules. Each firing has a run id of its own, so it submits once however many try."""
+
+import asyncio
+import math
+import uuid
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import structlog
+
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.db.database import Database
+from stepwell.db.keys import Keyspace, decode, encode
+from stepwell.runtime.access.api_keys import ApiKey, KeyTable
+from stepwell.runtime.arguments import checked_name
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.langgraph_api import assistants
+from stepwell.runtime.records import Record, moment
+from stepwell.runtime.runs.submission import Submission, submit
+from stepwell.runtime.schedules.timetables import Timetable
+from stepwell.runtime.scripts import join_record, script, split_record
+from stepwell.skills.reading.names import canonical
+
+log = structlog.get_logger()
+
+_FORMAT = 1
+_A_PAGE = 100
+
+
+class Schedule(Record):
+    id: str
+    cron: str
+    timezone: str
+    skill: str
+    input: Any
+    user: str | None
+    thread: str | None
+    next_at: datetime | None
+    """None while it is disabled, and once it has ended."""
+    last_run: str | None = None
+    last_error: str | None = None
+    """Why the last firing submitted no run."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """All that is stored of a schedule."""
+
+    id: str
+    submission: Submission
+    timetable: Timetable
+    created: int
+    updated: int
+    due: int | None
+    seen: bytes = b""
+    """Lets a write tell whether the schedule has changed since this was read."""
+    last_run: str | None = None
+    last_error: str | None = None
+    api_keys: tuple[str, ...] = ()
+    """The digests of the keys that it fires for. Revoking any of them disables it."""
+
+    def as_schedule(self) -> Schedule:
+        return Schedule(
+            id=self.id,
+            cron=self.timetable.cron,
+            timezone=self.timetable.timezone,
+            skill=canonical(self.submission.skill),
+            input=self.submission.request["input"],
+            user=self.submission.user,
+            thread=self.submission.thread,
+            next_at=self.due and moment(self.due),
+            last_run=self.last_run,
+            last_error=self.last_error,
+        )
+
+
+class _Row(NamedTuple):
+    id: bytes
+    record: bytes
+    due: bytes
+    seen: bytes
+
+    @property
+    def header(self) -> dict[str, Any]:
+        return _header_of(self.record)
+
+
+async def create(
+    tenant: Tenant, schedule_id: str, submission: Submission, timetable: Timetable
+) -> Definition:
+    await tenant.backend.database.check(tenant.keys, for_new_work=True)
+    now = await _now(tenant.backend.database)
+    timetable.check(now)
+    await (await _as_fired(tenant, submission)).resolve(tenant)
+    await tenant.backend.fleet.add_tenant(tenant.name)
+    name = checked_name(schedule_id, "schedule")
+    keys = (tenant.api_key,) if tenant.api_key else ()
+    due = timetable.next_after(now)
+    definition = Definition(name, submission, timetable, now, now, due, api_keys=keys)
+    await _store(tenant, definition)
+    return definition
+
+
+async def update(
+    tenant: Tenant,
+    old: Definition,
+    submission: Submission,
+    timetable: Timetable,
+    api_keys: Sequence[str],
+) -> Definition | None:
+    """None if the schedule has changed, or fired, since `old` was read."""
+    now = await _now(tenant.backend.database)
+    timetable.check(now)
+    if submission != old.submission:
+        await (await _as_fired(tenant, submission)).resolve(tenant)
+    due = old.due if timetable == old.timetable else timetable.next_after(now)
+    new = replace(old, submission=submission, timetable=timetable, updated=now, due=due)
+    new = replace(new, api_keys=tuple(api_keys))
+    return new if await _store(tenant, new) else None
+
+
+async def read(tenant: Tenant, schedule_id: str) -> Definition | None:
+    name = encode(checked_name(schedule_id, "schedule"))
+    row = await _row(tenant.backend.database, tenant.keys, name)
+    return row and await _opened(tenant, row)
+
+
+async def ids(tenant: Tenant, owned: Callable[[str | None], bool] = lambda user: True) -> list[str]:
+    """Of those whose user passes `owned`. No request is read, since each may be megabytes."""
+    return [name async for name, header in _headers(tenant) if owned(header["user"])]
+
+
+async def find(
+    tenant: Tenant, owned: Callable[[str | None], bool] = lambda user: True
+) -> list[Definition]:
+    """Those whose user passes `owned`. The next to fire comes first."""
+    names, found = await ids(tenant, owned), []
+    for at in range(0, len(names), _A_PAGE):
+        some = await asyncio.gather(*(read(tenant, name) for name in names[at : at + _A_PAGE]))
+        found += [definition for definition in some if definition]
+    return sorted(found, key=lambda definition: (definition.due or math.inf, definition.id))
+
+
+async def delete(tenant: Tenant, schedule_id: str) -> bool:
+    name = encode(checked_name(schedule_id, "schedule"))
+    return await _write(tenant.backend.database, tenant.keys, name, None, b"", b"")
+
+
+async def disable_those_of(tenant: Tenant, revoked: ApiKey) -> None:
+    """Each firing looks at its keys too, for a schedule that was being written meanwhile."""
+    async for name, header in _headers(tenant):
+        may_be_its = revoked.digest in header.get("api_keys", [revoked.digest])
+        while may_be_its and (old := await read(tenant, name)) and revoked.digest in old.api_keys:
+            if await _disable(tenant, old, revoked):
+                break
+
+
+async def keys_of(tenant: Tenant, definition: Definition) -> list[ApiKey]:
+    found = await asyncio.gather(*map(KeyTable(tenant.backend).get, definition.api_keys))
+    return [key for key in found if key]
+
+
+async def fire_due(tenant: Tenant, now: int) -> None:
+    """Firings that were missed while no worker ran are made up for by one.
+
+    A schedule that cannot be read stays due, and its error is raised once the others have fired.
+    """
+    failures = []
+    async for row in _due(tenant.backend.database, tenant.keys, now):
+        try:
+            await _fire(tenant, await _opened(tenant, row), now)
+        except Exception as error:  # noqa: BLE001 - raised below
+            failures.append(error)
+    if failures:
+        raise failures[0]
+
+
+async def _fire(tenant: Tenant, old: Definition, now: int) -> None:
+    if revoked := [key for key in await keys_of(tenant, old) if key.revoked_at]:
+        await _disable(tenant, old, revoked[0])
+        return
+    sender = replace(tenant, api_key=next(iter(old.api_keys), None))
+    run_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{tenant.keys.key(old.id)}:{old.due}"))
+    new = replace(old, due=old.timetable.next_after(now), last_run=run_id, last_error=None)
+    stored = encode(old.id), old.seen.split()[0]
+    try:
+        fired = await _as_fired(tenant, old.submission)
+        await submit(sender, fired, run_id=run_id, schedule=stored)
+    except (ConflictError, InvalidInputError, NotFoundError) as error:
+        log.warning("schedule submitted no run", schedule=old.id, error=str(error))
+        new = replace(new, last_run=None, last_error=str(error))
+    await _store(tenant, new)
+
+
+async def skip_missed(database: Database, keys: Keyspace) -> None:
+    """After a restore: a firing that looks missed may have happened since the backup."""
+    now = await _now(database)
+    async for row in _due(database, keys, now):
+        due = Timetable(**row.header["timetable"]).next_after(now)
+        await _write(database, keys, row.id, due, row.record, row.seen)
+
+
+async def _disable(tenant: Tenant, old: Definition, revoked: ApiKey) -> bool:
+    log.warning("schedule disabled: its key was revoked", schedule=old.id, key=revoked.id)
+    error = f"Its API key {revoked.id} was revoked. Enable it with another key."
+    timetable = replace(old.timetable, enabled=False)
+    return await _store(tenant, replace(old, timetable=timetable, due=None, last_error=error))
+
+
+async def _as_fired(tenant: Tenant, submission: Submission) -> Submission:
+    """With what its preset holds now, as a run that is submitted by hand would get."""
+    if submission.assistant is None:
+        return submission
+    preset = await assistants.read(tenant, submission.assistant)
+    # A deleted preset's id may have been taken by someone else.
+    if preset is None or preset.user not in (None, submission.user):
+        raise assistants.no_such_preset(submission.assistant)
+    request = submission.request
+    merged = {
+        "config": preset.config_under(request["config"]),
+        "context": preset.context_under(request["context"]),
+    }
+    return replace(submission, skill=preset.skill, request=request | merged)
+
+
+async def _due(database: Database, keys: Keyspace, now: int) -> AsyncIterator[_Row]:
+    for name in await database.execute("ZRANGEBYSCORE", keys.key("schedules", "due"), "-inf", now):
+        if (row := await _row(database, keys, name)) and row.due and int(row.due) <= now:
+            yield row
+
+
+async def _row(database: Database, keys: Keyspace, name: str | bytes) -> _Row | None:
+    rows = await database.call(script("read_schedules"), keys, name)
+    return _Row(*rows[0]) if rows else None
+
+
+async def _headers(tenant: Tenant) -> AsyncIterator[tuple[str, dict[str, Any]]]:
+    database = tenant.backend.database
+    names = await database.execute("HKEYS", tenant.keys.key("schedules"))
+    while names:
+        headers = await database.call(script("list_schedules"), tenant.keys, *names[:_A_PAGE])
+        for name, header in zip(names, headers, strict=False):
+            if header:
+                yield decode(name.decode()), _header_of(header)
+        del names[: len(headers)]
+
+
+def _header_of(record: bytes) -> dict[str, Any]:
+    header = split_record(record)[0]
+    if header["format"] != _FORMAT:
+        raise ConflictError("A newer Stepwell stored a schedule. Upgrade this one.")
+    return header
+
+
+async def _opened(tenant: Tenant, row: _Row) -> Definition:
+    header, name = row.header, decode(row.id.decode())
+    body = await tenant.payloads.get("", split_record(row.record)[1])
+    body |= {"submission": Submission(**body["submission"]), "seen": row.seen}
+    due = int(row.due) if row.due else None
+    definition = Definition(name, timetable=Timetable(**header["timetable"]), due=due, **body)
+    keys = header["api_keys"] if "api_keys" in header else await _likely_keys(tenant, definition)
+    return replace(definition, api_keys=tuple(keys))
+
+
+async def _likely_keys(tenant: Tenant, definition: Definition) -> list[str]:
+    """Release 0.1.0 noted no key. Those of the user that could have made it, or else the others."""
+    submission = definition.submission
+    if "cron_id" not in submission.request.get("metadata", {}):  # No request made it.
+        return []
+    keys = [
+        key
+        for key in await KeyTable(tenant.backend).list()
+        if key.tenant == tenant.name and key.created_at <= moment(definition.updated + 1)
+        if key.revoked_at is None or key.revoked_at >= moment(definition.created)
+    ]
+    groups = set(submission.request["groups"])
+    own = [it for it in keys if it.user and it.user == submission.user and groups <= set(it.groups)]
+    others = [key for role in ("service", "admin") for key in keys if key.role == role]
+    return [key.digest for key in own or others]
+
+
+async def _store(tenant: Tenant, definition: Definition) -> bool:
+    body: dict[str, Any] = vars(definition) | {"submission": vars(definition.submission)}
+    name, due, seen = encode(body.pop("id")), body.pop("due"), body.pop("seen")
+    header: dict[str, Any] = {"format": _FORMAT, "user": definition.submission.user}
+    header |= {"timetable": asdict(body.pop("timetable")), "api_keys": body.pop("api_keys")}
+    record = join_record(header, tenant.payloads.pack(body))
+    return await _write(tenant.backend.database, tenant.keys, name, due, record, seen)
+
+
+async def _write(
+    database: Database,
+    keys: Keyspace,
+    name: str | bytes,
+    due: int | None,
+    record: bytes,
+    seen: bytes,
+) -> bool:
+    return bool(await database.call(script("write_schedule"), keys, name, due or "", record, seen))
+
+
+async def _now(database: Database) -> int:
+    seconds, microseconds = await database.execute("TIME")
+    return int(seconds) * 1000 + int(microseconds) // 1000

@@ -1,0 +1,1 @@
+"""Python values as stored bytes, and strictly back."""

@@ -1,0 +1,172 @@
+"""Which classes state may hold, and how their instances are taken apart and rebuilt."""
+
+import dataclasses
+import importlib
+import re
+from collections.abc import Iterable
+from enum import Enum
+from functools import partial, reduce
+from typing import Any
+
+from langchain_core import messages
+from langchain_core.documents import Document
+from langgraph.types import Command, Interrupt, Overwrite, PregelTask, StateSnapshot, TimeoutPolicy
+from pydantic import BaseModel, RootModel
+
+from stepwell.core.memories import Memory
+from stepwell.core.passages import Passage
+from stepwell.runtime.serialization.schemas import classes_named_by, has_fields
+from stepwell.runtime.serialization.values import ARRAY, ARRAY_SCALAR, FORMS, Form
+
+# A class of a skill is stored under this package, whichever version of the skill wrote it.
+_SKILL = "_stepwell"
+_SKILL_VERSION = re.compile(r"^_stepwell(_[^.:]+)?(?=[.:])")
+
+_MESSAGES = [
+    getattr(messages, f"{role}Message{chunk}")
+    for role in ("Base", "Human", "AI", "System", "Chat", "Tool", "Function")
+    for chunk in ("", "Chunk")
+]
+_LIBRARY_CLASSES: list[type] = [
+    *(*_MESSAGES, messages.RemoveMessage, Document),
+    *(Command, Interrupt, Overwrite, PregelTask, StateSnapshot, TimeoutPolicy),
+    *classes_named_by([Memory, Passage]),
+]
+
+
+def _model_fields(model: BaseModel) -> dict[str, Any]:
+    # Not `model_dump`, which turns what a field holds into dicts and drops excluded fields.
+    declared = type(model).__pydantic_fields__
+    fields = {name: value for name, value in vars(model).items() if name in declared}
+    return fields | model.__pydantic_extra__ if model.__pydantic_extra__ else fields
+
+
+def _reduce_model(model: BaseModel) -> list[Any]:
+    fields = _model_fields(model)
+    return [fields, [name for name in fields if name not in model.model_fields_set]]
+
+
+def _restore_model(kind: type[BaseModel], stored: list[Any]) -> BaseModel:
+    fields, unset = stored
+    given = fields["root"] if issubclass(kind, RootModel) else dict(fields)
+    model = kind.model_validate(given, by_alias=False, by_name=True)
+    _keep_stored(model, fields)
+    model.__pydantic_fields_set__.difference_update(unset)
+    return model
+
+
+def _reduce_dataclass(instance: Any) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(instance))
+    return {name: getattr(instance, name) for name in names if hasattr(instance, name)}
+
+
+def _restore_dataclass(kind: Any, fields: dict[str, Any]) -> Any:
+    derived = {field.name for field in dataclasses.fields(kind) if not field.init}
+    instance = kind(**{name: value for name, value in fields.items() if name not in derived})
+    for name in derived & fields.keys():
+        object.__setattr__(instance, name, fields[name])
+    _keep_stored(instance, fields)
+    return instance
+
+
+def _keep_stored(instance: Any, fields: dict[str, Any]) -> None:
+    """Undo a second pass of a validator, such as one that turns euros into cents."""
+    for name, stored in fields.items():
+        current = getattr(instance, name, stored)
+        alike = type(current) is type(stored) and not isinstance(stored, list | dict | tuple | set)
+        if alike and current is not stored:
+            object.__setattr__(instance, name, stored)
+
+
+def _form(name: str, kind: Any) -> Form:
+    if issubclass(kind, Enum):
+        return Form(name, lambda member: member.value, kind)
+    if issubclass(kind, BaseModel):
+        return Form(name, _reduce_model, partial(_restore_model, kind))
+    if dataclasses.is_dataclass(kind):
+        return Form(name, _reduce_dataclass, partial(_restore_dataclass, kind))
+    return Form(name, lambda row: row._asdict(), lambda fields: kind(**fields))
+
+
+def _library_form(kind: type) -> Form:
+    if issubclass(kind, BaseModel):
+        # Unvalidated, so that a long list of messages needs no trial reading when it is written.
+        return Form(kind.__name__, _model_fields, lambda fields: kind.model_construct(**fields))
+    return _form(kind.__name__, kind)
+
+
+BUILT_IN = FORMS | {kind: _library_form(kind) for kind in _LIBRARY_CLASSES}
+_BUILT_IN_BY_NAME = {form.name: form for form in (*BUILT_IN.values(), ARRAY, ARRAY_SCALAR)}
+
+
+class RefusedClassError(ValueError):
+    """Says why a class is not on the allow-list."""
+
+
+def stored_name(kind: type) -> str:
+    return _SKILL_VERSION.sub(_SKILL, f"{kind.__module__}:{kind.__qualname__}")
+
+
+def shown_name(name: str) -> str:
+    return _SKILL_VERSION.sub("", name).replace(":", ".").lstrip(".")
+
+
+class AllowList:
+    """The built-in types, the `allowed` classes and those that `package` defines."""
+
+    def __init__(self, package: str | None, allowed: Iterable[type]) -> None:
+        self._package = package
+        self._classes = {stored_name(kind): kind for kind in allowed if has_fields(kind)}
+        self._forms = dict(_BUILT_IN_BY_NAME)
+
+    def form_of(self, kind: type) -> Form:
+        """The form of a class that is not built in, if its name would lead back to it."""
+        if issubclass(kind, BaseModel):
+            kind = kind.__pydantic_generic_metadata__["origin"] or kind
+        if not has_fields(kind):
+            raise RefusedClassError("it is not a pydantic model, dataclass, enum or NamedTuple")
+        name = stored_name(kind)
+        found = self._class_named(name)
+        if found is not kind and found.__module__ == kind.__module__:
+            raise RefusedClassError("another class has the same name")
+        return self.form_named(name)
+
+    def form_named(self, name: str) -> Form:
+        if name not in self._forms:
+            stored = _SKILL_VERSION.sub(_SKILL, name)
+            self._forms[name] = _form(stored, self._class_named(stored))
+        return self._forms[name]
+
+    def _class_named(self, name: str) -> type:
+        if name not in self._classes:
+            self._classes[name] = self._find(name)
+        return self._classes[name]
+
+    def _find(self, name: str) -> type:
+        module, _, path = name.partition(":")
+        if self._package and module.partition(".")[0] == _SKILL:
+            module = self._package + module.removeprefix(_SKILL)
+        if not self._is_own(module):
+            raise RefusedClassError(
+                "it is neither the skill's own nor named in the graph's schemas"
+            )
+        if "<locals>" in path:
+            raise RefusedClassError("it is defined inside a function")
+        try:
+            kind = reduce(_member, path.split("."), importlib.import_module(module))
+        except (ImportError, KeyError, TypeError) as error:
+            raise RefusedClassError("the skill does not define it") from error
+        if not has_fields(kind) or not self._is_known(kind):
+            raise RefusedClassError("the skill now gives that name to something else")
+        return kind
+
+    def _is_own(self, module: str) -> bool:
+        return self._package is not None and f"{module}.".startswith(f"{self._package}.")
+
+    def _is_known(self, kind: type) -> bool:
+        return self._is_own(kind.__module__) or stored_name(kind) in self._classes
+
+
+def _member(owner: Any, name: str) -> Any:
+    # Not `getattr`: a library that the skill imports may answer it by importing more.
+    return vars(owner)[name]

@@ -1,0 +1,226 @@
+"""State as JSON, and strictly back.
+
+What JSON cannot hold is written as `{"$": <name>, "v": <simpler value>}`. Reading looks the name up
+in an allow-list, and nowhere else.
+"""
+
+import sys
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from pydantic import ValidationError
+
+from stepwell.config import limits
+from stepwell.core.errors import InvalidInputError, SkillError
+from stepwell.core.json.bounded_walk import BoundedWalk
+from stepwell.core.json.json_text import from_json, to_json
+from stepwell.runtime.serialization.classes import (
+    BUILT_IN,
+    AllowList,
+    RefusedClassError,
+    shown_name,
+    stored_name,
+)
+from stepwell.runtime.serialization.encryption import Cipher
+from stepwell.runtime.serialization.pieces import FORMAT
+from stepwell.runtime.serialization.schemas import schema_types
+from stepwell.runtime.serialization.values import ARRAY, ARRAY_SCALAR, Form
+
+__all__ = ["Encoded", "StateSerializer", "schema_types"]
+
+MAX_BYTES = limits.VALUE_BYTES
+MAX_DEPTH = 128
+
+_TYPE = f"stepwell{FORMAT}"
+_NAME, _VALUE = "$", "v"
+_ERROR_CHARACTERS = 10_000
+_LARGEST_INT = 2**64
+_CONTAINER_LIBRARIES = ("langchain", "langgraph")
+
+
+class Encoded(NamedTuple):
+    """A value made only of what JSON holds, and its text."""
+
+    plain: Any
+    text: bytes
+
+
+class StateSerializer(SerializerProtocol):
+    """Writes only what it can read back, and reads only what the allow-list names.
+
+    `package` is the module that holds the running version of the skill.
+    """
+
+    def __init__(
+        self, cipher: Cipher, *, package: str | None = None, allowed: Iterable[type] = ()
+    ) -> None:
+        self.cipher = cipher
+        self._allow_list = AllowList(package, allowed)
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        return _TYPE, self.cipher.seal(self.encode(obj).text)
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        kind, sealed = data
+        if kind != _TYPE:
+            raise InvalidInputError(
+                f"A stored value is in format '{kind}', and this Stepwell reads only '{_TYPE}'. "
+                "If a newer Stepwell wrote it, upgrade this one."
+            )
+        return self.decode(self.cipher.open(sealed))
+
+    def encode(self, value: Any) -> Encoded:
+        walk = _Walk(self._allow_list)
+        try:
+            plain = walk.flatten(value, depth=1)
+            walk.count(0)
+            text = to_json(plain)
+        except RecursionError:
+            raise _too_deep() from None
+        if len(text) > MAX_BYTES:
+            raise _too_big()
+        if walk.met_own_class:
+            self._try_reading(text)
+        return Encoded(plain, text)
+
+    def decode(self, text: bytes) -> Any:
+        try:
+            return from_json(text, object_hook=self._restore)
+        except _RestoreError as error:
+            raise SkillError(
+                f"Stored state holds a {error.name}, which cannot be restored: {error.reason}. "
+                "Use the version of the skill that wrote it, or publish one in which the class "
+                "accepts the stored fields."
+            ) from error.__cause__
+
+    def _try_reading(self, text: bytes) -> None:
+        try:
+            from_json(text, object_hook=self._restore)
+        except _RestoreError as error:
+            raise SkillError(
+                f"A {error.name} cannot be stored, since it could not be read back: "
+                f"{error.reason}. The class must accept the values of its own fields."
+            ) from error.__cause__
+
+    def _restore(self, fields: dict[str, Any]) -> Any:
+        if _NAME not in fields:
+            return fields
+        name = str(fields[_NAME])
+        try:
+            return self._allow_list.form_named(name).restore(fields[_VALUE])
+        except Exception as error:  # A skill's validators may raise anything.
+            raise _RestoreError(name, error) from error
+
+
+class _RestoreError(Exception):
+    def __init__(self, name: str, cause: Exception) -> None:
+        self.name = shown_name(name)
+        if isinstance(cause, ValidationError):  # Its own message would quote the state.
+            self.reason = "; ".join(
+                f"{'.'.join(map(str, problem['loc'])) or 'value'}: {problem['msg']}"
+                for problem in cause.errors()[:5]
+            )
+        else:
+            self.reason = str(cause).rstrip(".") or type(cause).__name__
+
+
+class _Walk(BoundedWalk):
+    """Flattens one value, and stops as soon as it is known to be past a limit."""
+
+    def __init__(self, allow_list: AllowList) -> None:
+        super().__init__(MAX_BYTES)
+        self._allow_list = allow_list
+        self.met_own_class = False
+
+    def flatten(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is str:
+            self.least_bytes += len(value)
+            return value
+        if value is None or kind is bool or kind is float:
+            return value
+        if kind is int and -_LARGEST_INT <= value <= _LARGEST_INT:
+            return value
+        if (kind is dict or kind is list) and not value:
+            return kind()
+        if depth > MAX_DEPTH:
+            raise _too_deep()
+        return self.container(value, depth + 1)
+
+    def _convert_container(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is list:
+            self.count(2 * len(value), len(value))
+            return [self.flatten(item, depth) for item in value]
+        if kind is dict and _NAME not in value and {*map(type, value)} == {str}:
+            self.count(sum(map(len, value)), len(value))
+            return {key: self.flatten(item, depth) for key, item in value.items()}
+        try:
+            form = BUILT_IN.get(kind) or self._other_form(value)
+            simpler = form.reduce(value) if form else _as_built_in(value)
+        except ValueError as error:
+            raise _unstorable(kind, error) from None
+        plain = self.flatten(simpler, depth - 1)
+        return {_NAME: form.name, _VALUE: plain} if form else plain
+
+    def _other_form(self, value: Any) -> Form | None:
+        """The form of a value whose type is not built in, or None if a built-in value will do."""
+        kind = type(value)
+        if numpy := sys.modules.get("numpy"):
+            if kind is getattr(numpy, "ndarray", None):
+                self.check_room(value.nbytes)  # A view can outgrow its memory.
+                return ARRAY
+            if isinstance(value, getattr(numpy, "generic", ())):
+                return ARRAY_SCALAR
+        if isinstance(value, str | int | float | BaseException) and not isinstance(value, Enum):
+            return None
+        if isinstance(value, dict | list) and kind.__module__.startswith(_CONTAINER_LIBRARIES):
+            return None
+        self.met_own_class = True
+        return self._allow_list.form_of(kind)
+
+    def _too_large(self, limit: int) -> Exception:
+        return _too_big()
+
+
+def _as_built_in(value: Any) -> Any:
+    if isinstance(value, BaseException):
+        return _describe(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    kind: type = next(kind for kind in (int, float, dict, list) if isinstance(value, kind))
+    return kind(value)
+
+
+def _describe(error: BaseException) -> str:
+    """An error as text, as LangGraph expects it back. This must not fail, whatever it holds."""
+    try:
+        return repr(error)[:_ERROR_CHARACTERS]
+    except Exception:  # noqa: BLE001  # The error being stored is the one that matters.
+        return f"{type(error).__name__}()"
+
+
+def _unstorable(kind: type, reason: ValueError) -> SkillError:
+    remedy = "Store plain data instead."
+    if isinstance(reason, RefusedClassError):
+        remedy = (
+            "Store plain data, or a pydantic model, dataclass, enum or NamedTuple that is defined "
+            "at the top of one of the skill's modules or named in the state's schema."
+        )
+    return SkillError(f"A {shown_name(stored_name(kind))} cannot be stored: {reason}. {remedy}")
+
+
+def _too_big() -> SkillError:
+    return SkillError(
+        f"A value is larger than the limit of {MAX_BYTES // 2**20} MiB. "
+        "Keep it in a file or an object store, and put its address in the state."
+    )
+
+
+def _too_deep() -> SkillError:
+    return SkillError(
+        f"A value is nested more than {MAX_DEPTH} levels deep, or contains itself. "
+        "Flatten it, or refer to its members by id."
+    )

@@ -1,0 +1,1 @@
+"""One run on one worker: its lease, and all that is written under it."""

@@ -1,0 +1,133 @@
+"""Writing a run's events, in order and in batches, without holding up its steps."""
+
+import asyncio
+import threading
+import time
+from contextvars import Context
+from functools import partial
+from typing import Any, NoReturn
+
+from stepwell.core.errors import FencedError, InvalidInputError
+from stepwell.core.json.json_text import to_json
+from stepwell.core.loops import run_on, running_loop
+from stepwell.db.database import Argument
+from stepwell.db.keys import encode
+from stepwell.graphs.drift_sample import Tally
+from stepwell.graphs.host import StepRef, Usage
+from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.delivery.retrying import retrying
+
+_BATCH = 500
+_RESCUE_SECONDS = 0.25
+
+_Event = tuple[float, str, StepRef | None, dict[str, Any]]
+_Writer = asyncio.Task[Exception | None]
+
+
+class EventLog:
+    """The graphs' loop writes what is emitted there, so a step's end travels with its writes.
+
+    The worker's own loop writes the rest, and whatever a blocked graphs' loop is sitting on. Events
+    are numbered, and the script passes over those that it has, so the two need not take turns.
+    """
+
+    def __init__(
+        self, claim: Claim, usage: Usage, tally: Tally, graphs_loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self._claim, self._usage, self._tally = claim, usage, tally
+        self._own_loop, self._graphs_loop = asyncio.get_running_loop(), graphs_loop
+        self._patience = claim.tenant.backend.settings.lease_seconds
+        self._lock = threading.Lock()
+        self._stored = 0
+        self._unstored: list[_Event] = []
+        self._unstored_tally = ""
+        self._writers: dict[object, _Writer] = {}
+        self._is_fenced = False
+
+    def emit(self, type: str, step: StepRef | None, data: dict[str, Any]) -> None:
+        if self._is_fenced:
+            return
+        with self._lock:
+            self._unstored.append((time.monotonic(), type, step, data))
+        if running_loop() is not self._graphs_loop:
+            self._own_loop.call_soon_threadsafe(self._write_more)
+        elif type != "step_started":  # That waits for a flush, or for the step's next event.
+            self._write_more()
+
+    async def flush(self) -> None:
+        """If it fails, the events are kept, and the next write begins with them."""
+        if running_loop() not in (self._graphs_loop, self._own_loop):
+            return await run_on(self._own_loop, self.flush())
+        emitted = self._emitted()
+        while self._stored < emitted and (writer := self._write_more()):
+            if failure := await asyncio.shield(writer):
+                raise failure
+        if self._is_fenced:
+            raise FencedError("This worker no longer holds the run.")
+        return None
+
+    async def rescue(self) -> NoReturn:
+        """Run it on the worker's own loop, for as long as steps do."""
+        while True:
+            emitted = self._emitted()
+            await asyncio.sleep(_RESCUE_SECONDS)
+            if self._stored < emitted:
+                self._write_more()
+
+    def _emitted(self) -> int:
+        with self._lock:
+            return self._stored + len(self._unstored)
+
+    def _write_more(self) -> _Writer | None:
+        """The batch that this loop is writing, if there is anything to write."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._writers and self._unstored and not self._is_fenced:
+            # In a context of its own, or it would count as a branch of the step.
+            self._writers[loop] = loop.create_task(self._write_batch(), context=Context())
+        return self._writers.get(loop)
+
+    async def _write_batch(self) -> Exception | None:
+        with self._lock:
+            first, events = self._stored, self._unstored[:_BATCH]
+            tally = self._unstored_tally = self._tally.unsaved() or self._unstored_tally
+        try:
+            await retrying(partial(self._send, first, events, tally), "events", self._patience)
+        except Exception as error:  # noqa: BLE001 - `flush` raises it, to whoever can act on it
+            self._is_fenced |= isinstance(error, FencedError)
+            return error
+        else:
+            self._note_stored(first + len(events), tally)
+        finally:
+            del self._writers[asyncio.get_running_loop()]
+        self._write_more()
+        return None
+
+    def _note_stored(self, count: int, tally: str) -> None:
+        with self._lock:
+            if count > self._stored:
+                del self._unstored[: count - self._stored]
+                self._stored = count
+                if tally is self._unstored_tally:
+                    self._unstored_tally = ""
+
+    async def _send(self, first: int, events: list[_Event], tally: str) -> None:
+        claim = self._claim
+        arguments: list[Argument] = []
+        for emitted_at, type, step, data in events:
+            header: dict[str, Any] = {"type": type, "age": _milliseconds_since(emitted_at)}
+            if step:
+                header |= {"step": encode(step.name), "task": step.id, "is_saved": step.is_saved}
+            arguments += [to_json(header), await self._packed(data) if data else b""]
+        totals = (self._usage.tokens, self._usage.cost, tally)
+        await claim.write("log_events", first, *totals, *arguments)
+
+    async def _packed(self, data: dict[str, Any]) -> bytes:
+        claim = self._claim
+        try:
+            return await claim.tenant.payloads.put(claim.thread, data, claim.fence)
+        except InvalidInputError as error:  # No later try would store it, nor the events behind it.
+            return claim.tenant.payloads.pack({"omitted": str(error)})
+
+
+def _milliseconds_since(moment: float) -> int:
+    return int((time.monotonic() - moment) * 1000)

@@ -1,0 +1,114 @@
+"""Where graphs run: an event loop of their own, so that a step which blocks it costs no lease."""
+
+import asyncio
+import contextvars
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import structlog
+
+from stepwell.config import limits
+from stepwell.core.errors import SkillError
+from stepwell.core.inside import hosting
+from stepwell.core.loops import LoopThread, run_on
+from stepwell.graphs.loading.importing import blaming
+from stepwell.runtime.backend import Backend
+from stepwell.runtime.runs.program import Program, load_program
+from stepwell.skills.reading.folder import SkillFolder
+
+log = structlog.get_logger()
+
+_IDLE_SECONDS = 600
+_CLOSE_SECONDS = 5
+
+
+class Folders(Protocol):
+    async def folder(self, digest: str) -> SkillFolder: ...
+
+
+@dataclass
+class _Loaded:
+    program: asyncio.Future[Program] = field(default_factory=asyncio.Future)
+    retired: asyncio.Event = field(default_factory=asyncio.Event)
+    runs: int = 0
+    expiry: asyncio.TimerHandle | None = None
+
+
+class Stage:
+    """A version's `lifespan` opens before its first run, and closes once it has been idle."""
+
+    def __init__(self, backend: Backend, library: Folders | None = None) -> None:
+        self._library = library or backend.library
+        self._thread = LoopThread("graphs")
+        self.loop = self._thread.loop
+        self.loop.set_default_executor(ThreadPoolExecutor(limits.THREADS, "step"))
+        self._loaded: dict[str, _Loaded] = {}
+        self._keepers: set[asyncio.Task[None]] = set()
+        self._connections = AsyncExitStack()
+        self._connections.enter_context(hosting())
+        connecting = self._connections.enter_async_context(backend.database.connected_here())
+        asyncio.run_coroutine_threadsafe(connecting, self.loop)
+
+    @asynccontextmanager
+    async def program(self, digest: str) -> AsyncIterator[Program]:
+        """Use it on `loop`."""
+        loaded = self._loaded.get(digest) or self._load(digest)
+        loaded.runs += 1
+        if loaded.expiry:
+            loaded.expiry.cancel()
+        try:
+            yield await asyncio.shield(loaded.program)
+        finally:
+            loaded.runs -= 1
+            if loaded.runs == 0:
+                loaded.expiry = self.loop.call_later(_IDLE_SECONDS, self._retire, digest, loaded)
+
+    async def aclose(self) -> None:
+        try:
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                await run_on(self.loop, self._retire_all())
+        except TimeoutError:
+            log.warning("gave up waiting for a step or a lifespan to end")
+        self._thread.close(patience=0.2)
+
+    def _load(self, digest: str) -> _Loaded:
+        loaded = self._loaded[digest] = _Loaded()
+        # One task enters and leaves the lifespan, as cancel scopes demand, and it is no run's.
+        keeper = asyncio.create_task(self._keep(digest, loaded), context=contextvars.Context())
+        self._keepers.add(keeper)
+        keeper.add_done_callback(self._keepers.discard)
+        return loaded
+
+    async def _keep(self, digest: str, loaded: _Loaded) -> None:
+        try:
+            program = await asyncio.to_thread(load_program, await self._library.folder(digest))
+            skill = program.skill
+            with blaming(skill.folder.name, skill.root, "failed in its lifespan"):
+                async with AsyncExitStack() as stack:
+                    if skill.lifespan:
+                        await stack.enter_async_context(skill.lifespan())
+                    loaded.program.set_result(program)
+                    await loaded.retired.wait()
+        except Exception as error:  # noqa: BLE001 - the runs that wait for it get it
+            if not loaded.program.done():
+                loaded.program.set_exception(error)
+            else:
+                log.warning("lifespan failed", error=str(error))
+        finally:
+            if not loaded.program.done():
+                loaded.program.set_exception(SkillError("The skill's lifespan was cancelled."))
+            self._retire(digest, loaded)
+
+    def _retire(self, digest: str, loaded: _Loaded) -> None:
+        if self._loaded.get(digest) is loaded:
+            del self._loaded[digest]
+        loaded.retired.set()
+
+    async def _retire_all(self) -> None:
+        for digest, loaded in list(self._loaded.items()):
+            self._retire(digest, loaded)
+        await asyncio.gather(*self._keepers)
+        await self._connections.aclose()

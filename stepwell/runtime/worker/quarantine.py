@@ -1,0 +1,102 @@
+"""Running a suspect run in a process of its own.
+
+When a worker dies, nothing tells which of its runs killed it. Those that have lost several workers
+in a row each take their next step alone, so the guilty one goes on to fail and the others do not.
+"""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from stepwell.config.logging import configure_logging
+from stepwell.config.settings import Settings
+from stepwell.core.process.exiting import exit_despite_threads
+from stepwell.runtime.backend import Backend, Tenant, open_backend
+from stepwell.runtime.fleet.queue import Wakeup
+from stepwell.runtime.worker.delivery.delivery import RELEASE_SECONDS, Delivery
+from stepwell.runtime.worker.delivery.graph_loop import Stage
+from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.leases import Leases
+from stepwell.runtime.worker.worker_slots import Room, Seat
+from stepwell.telemetry.tracing import export_if_configured
+
+_PROCESSES = 4
+
+
+class Solitary:
+    def __init__(self, backend: Backend) -> None:
+        settings = backend.settings.model_copy(update={"redis_url": backend.database.url})
+        self._environment = os.environ | settings.as_environment()
+        self._turns = asyncio.Semaphore(_PROCESSES)
+        self._processes: dict[str, asyncio.subprocess.Process | None] = {}
+        self._is_draining = False
+
+    async def deliver(self, wakeup: Wakeup) -> None:
+        if wakeup.run in self._processes:
+            return
+        self._processes[wakeup.run] = None
+        try:
+            async with self._turns:
+                if not self._is_draining:
+                    await self._spawn(wakeup)
+        finally:
+            del self._processes[wakeup.run]
+
+    def drain(self) -> None:
+        self._is_draining = True
+        for process in filter(None, self._processes.values()):
+            with suppress(ProcessLookupError):
+                process.terminate()
+
+    async def _spawn(self, wakeup: Wakeup) -> None:
+        process = self._processes[wakeup.run] = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-Pm", __name__, json.dumps(wakeup)),
+            stdin=asyncio.subprocess.PIPE,
+            env=self._environment,
+            start_new_session=True,  # A step may signal its whole process group.
+        )
+        if self._is_draining:
+            process.terminate()
+        await process.wait()
+
+
+async def _take_a_step(settings: Settings, wakeup: Wakeup) -> None:
+    async with open_backend(settings) as backend:
+        backend.wait_out_outages()
+        leases, stage = Leases(backend, settings.max_deliveries), Stage(backend)
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, _wind_down, leases, settings.drain_seconds)
+        claim = await Claim.take(Tenant(backend, wakeup.tenant), wakeup.run, leases.holder)
+        if isinstance(claim, Claim):
+            # The parent holds this run's one seat, and there is none to borrow.
+            seat = Seat(Room(backend, size=0), wakeup)
+            keeping = asyncio.create_task(leases.keep())
+            await leases.deliver(Delivery(claim, stage, seat, one_step=True))
+            keeping.cancel()
+        await stage.aclose()
+
+
+def _wind_down(leases: Leases, seconds: float) -> None:
+    leases.drain()
+    asyncio.get_running_loop().call_later(seconds, leases.stop)
+
+
+def _leave_with_parent(drain_seconds: float) -> None:
+    """By draining, since another run may have killed the parent, and this one is not to blame."""
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(drain_seconds + RELEASE_SECONDS)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    configure_logging((given := Settings()).log_level)
+    export_if_configured()
+    threading.Thread(target=_leave_with_parent, args=[given.drain_seconds], daemon=True).start()
+    asyncio.run(_take_a_step(given, Wakeup(*json.loads(sys.argv[1]))))
+    exit_despite_threads(0)

@@ -1,0 +1,84 @@
+"""From a browser's request to a caller, and from its body to a form that one of our pages sent."""
+
+import hmac
+from http import HTTPStatus
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, Request
+from starlette.exceptions import HTTPException
+
+from stepwell.core.errors import GrantError, InvalidInputError
+from stepwell.core.process import budget
+from stepwell.server.auth.access import Access
+from stepwell.server.auth.caller import Caller
+from stepwell.server.console.addresses import url
+from stepwell.server.console.session import cookie
+from stepwell.server.console.session.sessions import Sessions
+
+_MOST_FIELDS = 500
+
+
+async def admit(request: Request) -> None:
+    if (caller := await caller_of(request)) is None:
+        wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
+        location = url("sign-in", next=wanted if request.method == "GET" else None)
+        raise HTTPException(HTTPStatus.SEE_OTHER, "Sign in first.", {"location": location})
+    request.state.caller = caller
+    request.state.until_answered.enter_context(request.app.state.access.open_request(caller))
+    if request.method != "GET":
+        await own_form(request)
+
+
+async def caller_of(request: Request) -> Caller | None:
+    """The key is looked up each time, so that revoking it ends its sessions at once."""
+    access: Access = request.app.state.access
+    digest = await Sessions(request.app.state.backend).key_digest(cookie.session_of(request))
+    if digest and (key := await access.keys.find(digest)):
+        return access.holder_of(key, None, None)
+    if await access.needs_no_key():
+        return await access.local_caller(request.scope, None, None)
+    return None
+
+
+async def own_form(request: Request) -> dict[str, str]:
+    if not hasattr(request.state, "form"):
+        _check_origin(request)
+        form = _parsed(await request.body())
+        if not hmac.compare_digest(
+            form.get("token", "").encode(), cookie.form_token(request).encode()
+        ):
+            raise GrantError(
+                "Nothing was done, since the form is from an earlier session or from another site. "
+                "Go back, reload the page and send it again. The console needs its cookie."
+            )
+        await budget.charge(budget.weight_of_values("".join(form.values()).encode()))
+        request.state.form = form
+    return dict(request.state.form)
+
+
+Form = Annotated[dict[str, str], Depends(own_form)]
+
+
+def _check_origin(request: Request) -> None:
+    """The browser's own verdict comes first, since it holds behind a proxy that changes Host."""
+    headers = request.headers
+    if "sec-fetch-site" in headers:
+        is_own = headers["sec-fetch-site"] == "same-origin"
+    else:
+        is_own = headers.get("origin", "").partition("://")[2] == headers.get("host")
+    if not is_own:
+        raise GrantError(
+            "Nothing was done, since the form did not come from this console. Send it from one of "
+            "its pages. A proxy in front must pass on the Host header."
+        )
+
+
+def _parsed(body: bytes) -> dict[str, str]:
+    try:
+        pairs = parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MOST_FIELDS)
+    except ValueError:
+        raise InvalidInputError(
+            f"The form is not UTF-8, or has over {_MOST_FIELDS} fields. Send it from its page."
+        ) from None
+    return {name: value.replace("\r\n", "\n") for name, value in pairs}

@@ -1,0 +1,1 @@
+"""What every route shares: strict parsing, refusals, long lists and a memory budget."""

@@ -1,0 +1,74 @@
+"""Routes that refuse what they would otherwise ignore."""
+
+from collections.abc import Callable, Coroutine
+from http import HTTPStatus
+from itertools import islice
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.dependencies.utils import get_flat_params
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, model_validator
+from pydantic_core import from_json
+from starlette.exceptions import HTTPException
+
+from stepwell.server.http.refusals import Refusal, unknown
+
+_MOST_FIELDS = 100
+"""No body has so many, so some that are unknown stay to be refused."""
+
+
+def _stop_at_first_fault(schema: Any) -> Any:
+    if isinstance(schema, dict) and schema.get("type") in ("list", "tuple", "dict"):
+        schema["fail_fast"] = True
+    if isinstance(schema, dict | list | tuple):
+        for part in schema.values() if isinstance(schema, dict) else schema:
+            _stop_at_first_fault(part)
+    return schema
+
+
+class Body(BaseModel):
+    """A request's JSON. A field that is not declared is refused by name."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    # Pydantic keeps an error for each fault, and one body can have a million.
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_surplus_fields(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or len(given) <= _MOST_FIELDS:
+            return given
+        return dict(islice(given.items(), _MOST_FIELDS))
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return _stop_at_first_fault(handler(source))
+
+
+def api_router(prefix: str, tag: str) -> APIRouter:
+    refused: dict[int | str, Any] = {"4XX": {"model": Refusal, "description": "Refused"}}
+    return APIRouter(prefix=prefix, tags=[tag], route_class=_StrictRoute, responses=refused)
+
+
+class _StrictRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        known = {parameter.alias for parameter in get_flat_params(self.dependant)}
+
+        async def handle_strictly(request: Request) -> Response:
+            for name in request.query_params.keys() - known:
+                raise unknown(name, "query")
+            return await handle(_StrictRequest(request.scope, request.receive))
+
+        return handle_strictly
+
+
+class _StrictRequest(Request):
+    async def json(self) -> Any:
+        """Python's own parser takes NaN and half a surrogate pair, which no answer could hold."""
+        try:
+            return from_json((await self.body()).removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        except ValueError as error:
+            raise HTTPException(
+                HTTPStatus.BAD_REQUEST, f"The body is not JSON in UTF-8: {error}. Correct it."
+            ) from None

@@ -1,0 +1,214 @@
+"""Creating, reading, cancelling and deleting what the SDK calls runs."""
+
+import asyncio
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+from fastapi import Body as InBody
+from fastapi import Header, Query, Response
+from pydantic import Field
+
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.core.process import budget
+from stepwell.runtime.langgraph_api.segments import control, segments
+from stepwell.runtime.langgraph_api.segments.segments import Stretch, StretchStatus
+from stepwell.runtime.records import moment
+from stepwell.runtime.runs import reading
+from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.http.json_list import Add, JsonList
+from stepwell.server.http.routing import Body, api_router
+from stepwell.server.langgraph.listing import selected
+from stepwell.server.langgraph.live import as_json
+from stepwell.server.langgraph.runs.options import RunRequest
+from stepwell.server.langgraph.runs.starting import Start
+from stepwell.server.langgraph.runs.views import RunField, as_run
+
+router = api_router("", "runs")
+
+IdempotencyKey = Annotated[str | None, Header()]
+Action = Literal["interrupt", "rollback"]
+
+_MOST_AT_ONCE = 1000
+_NOTHING = HTTPStatus.NO_CONTENT
+
+
+class BatchedRun(RunRequest):
+    thread_id: str | None = None
+    same_assistant_id: str | None = Field(None, alias="assistantId")
+    """The JavaScript SDK sends it under both names."""
+
+
+class Cancellation(Body):
+    thread_id: str | None = None
+    run_ids: list[str] | None = Field(None, max_length=_MOST_AT_ONCE)
+    status: Literal["pending", "running", "all"] | None = None
+
+
+@router.post("/threads/{thread_id}/runs")
+async def create_run(
+    caller: Asking,
+    thread_id: str,
+    body: RunRequest,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+) -> dict[str, Any]:
+    """Start a run, or take up the one that waits on the thread."""
+    return await _create(await Start.of(caller, body, thread_id, idempotency_key), response)
+
+
+@router.post("/runs")
+async def create_stateless_run(
+    caller: Asking, body: RunRequest, response: Response, idempotency_key: IdempotencyKey = None
+) -> dict[str, Any]:
+    """Start a run on a thread of its own."""
+    return await _create(await Start.of(caller, body, None, idempotency_key), response)
+
+
+@router.post("/runs/batch", response_model=list[dict[str, Any]])
+async def create_runs(
+    caller: Asking,
+    body: Annotated[list[BatchedRun], InBody(max_length=_MOST_AT_ONCE)],
+    idempotency_key: IdempotencyKey = None,
+) -> JsonList:
+    """Start runs in order. None starts unless the input of each fits its skill."""
+
+    # Each is made twice and not kept, since each has its own copy of what its assistant holds.
+    async def start(number: int) -> Start:
+        key = idempotency_key and f"{idempotency_key} {number}"
+        return await Start.of(caller, body[number], body[number].thread_id, key)
+
+    async def check(start: Start) -> None:
+        if start.asked.input is not None:
+            await start.submission.resolve(caller.tenant)
+
+    for number in range(len(body)):
+        async with budget.refunded():
+            await check(await start(number))
+    begun = []
+    for number in range(len(body)):
+        async with budget.refunded():
+            begun.append(await (await start(number)).begin())
+    return _listed(caller, begun, None)
+
+
+@router.get("/threads/{thread_id}/runs", response_model=list[dict[str, Any]])
+async def list_runs(
+    caller: Asking,
+    thread_id: str,
+    limit: Annotated[int, Query(ge=1, le=_MOST_AT_ONCE)] = 10,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    status: StretchStatus | Literal["timeout"] | None = None,
+    select: Annotated[list[RunField] | None, Query()] = None,
+) -> JsonList:
+    """Newest first."""
+    await caller.thread(thread_id)
+    found = []
+    async for stretch in segments.newest_first(caller.tenant, thread_id):
+        if status in (None, stretch.status) and not stretch.is_deleted:
+            found += [] if offset else [stretch]
+            offset = max(offset - 1, 0)
+        if len(found) == limit:
+            break
+    return _listed(caller, found, select)
+
+
+@router.get("/threads/{thread_id}/runs/{run_id}")
+async def get_run(caller: Asking, thread_id: str, run_id: str) -> dict[str, Any]:
+    """One run."""
+    return await as_run(caller.tenant, await open_stretch(caller, thread_id, run_id))
+
+
+@router.delete("/threads/{thread_id}/runs/{run_id}", status_code=_NOTHING)
+async def delete_run(caller: Asking, thread_id: str, run_id: str) -> None:
+    """Delete a run that has stopped. The thread keeps its state."""
+    await control.delete(caller.tenant, await _owned_stretch(caller, thread_id, run_id))
+
+
+@router.post("/threads/{thread_id}/runs/{run_id}/cancel", status_code=_NOTHING)
+async def cancel_run(
+    caller: Asking, thread_id: str, run_id: str, wait: bool = False, action: Action = "interrupt"
+) -> None:
+    """Stop a run. `rollback` also deletes it with its checkpoints."""
+    stretch = await _owned_stretch(caller, thread_id, run_id)
+    if not await control.cancel(caller.tenant, stretch, action):
+        raise ConflictError(
+            f"Run {run_id} has ended, or its thread has gone on, so there is nothing to cancel."
+        )
+    if wait:
+        await control.until_released(caller.tenant, stretch)
+
+
+@router.post("/runs/cancel", status_code=_NOTHING)
+async def cancel_runs(caller: Asking, body: Cancellation, action: Action = "interrupt") -> None:
+    """Stop these runs of a thread, or all of the caller's with a status. Ended runs are spared."""
+    if body.thread_id is not None:
+        await caller.owned_thread(body.thread_id)
+    if body.thread_id is not None and body.run_ids and not body.status:
+        chosen = [await segments.read(caller.tenant, body.thread_id, id) for id in body.run_ids]
+    elif body.status and not body.run_ids:
+        active = await _active(caller, body.thread_id)
+        chosen = [stretch for stretch in active if body.status in ("all", stretch.status)]
+    else:
+        raise InvalidInputError("Name the runs to cancel: give thread_id and run_ids, or a status.")
+    for stretch in chosen:
+        control.check_cancel(stretch, action)
+    # The newest first, so that no run is woken only to be cancelled.
+    for stretch in sorted(chosen, key=lambda each: -each.order):
+        await control.cancel(caller.tenant, stretch, action)
+
+
+async def open_stretch(caller: Caller, thread: str, stretch_id: str) -> Stretch:
+    """One that the caller may read."""
+    stretch = await _owned_stretch(caller, thread, stretch_id)
+    await caller.open(thread, moment(stretch.began))
+    return stretch
+
+
+async def _owned_stretch(caller: Caller, thread: str, stretch_id: str) -> Stretch:
+    _, stretch = await asyncio.gather(
+        caller.owned_thread(thread), segments.find(caller.tenant, thread, stretch_id)
+    )
+    if stretch is None or stretch.is_deleted:
+        raise segments.no_such_stretch(thread, stretch_id)
+    return stretch
+
+
+def path_of(stretch: Stretch) -> str:
+    return f"/threads/{quote(stretch.thread, safe='')}/runs/{stretch.id}"
+
+
+def _listed(caller: Caller, found: list[Stretch], fields: Sequence[str] | None) -> JsonList:
+    async def item(stretch: Stretch) -> bytes:
+        try:
+            run = await as_run(caller.tenant, stretch)
+        except NotFoundError:  # It was deleted since it was found.
+            return b""
+        return await budget.compute(as_json, selected(run, fields))
+
+    async def fill(add: Add) -> None:
+        for stretch in found:
+            await add(item(stretch))
+
+    return JsonList(fill)
+
+
+async def _create(start: Start, response: Response) -> dict[str, Any]:
+    stretch = await start.begin()
+    response.headers["content-location"] = path_of(stretch)
+    return await as_run(start.caller.tenant, stretch)
+
+
+async def _active(caller: Caller, thread: str | None) -> list[Stretch]:
+    """Without the children of runs, which go with their parents."""
+    runs, before = {}, budget.held()
+    for status in ("queued", "running", "waiting"):
+        wanted = {"status": status, "thread": thread}
+        wanted["user"] = None if caller.is_admin else caller.user
+        async for run in reading.find(caller.tenant, wanted, with_output=False):
+            if caller.owns(run.user) and run.parent is None:
+                runs[run.id] = run.thread
+            await budget.release(before)
+    found = [await segments.of_runs(caller.tenant, thread, id) for id, thread in runs.items()]
+    return [run[-1] for each in found for run in each if run[-1].is_active]

@@ -1,0 +1,218 @@
+"""What a request for a run comes to: a new run, or the next stretch of one that has stopped."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.core.json.plain import fingerprint
+from stepwell.core.process import budget
+from stepwell.runtime.langgraph_api.segments import control, segments
+from stepwell.runtime.langgraph_api.segments.segments import Stretch
+from stepwell.runtime.langgraph_api.state import rehearsal
+from stepwell.runtime.records import Question, moment
+from stepwell.runtime.runs.state_views import aside
+from stepwell.runtime.runs.submission import Submission, submit
+from stepwell.runtime.runs.threads import no_such_thread
+from stepwell.server.auth.caller import Caller
+from stepwell.server.langgraph.resolving import resolve_assistant
+from stepwell.server.langgraph.runs.options import RunRequest
+
+_QUESTION_ID = re.compile(r"[0-9a-f]{24}([0-9a-f]{8})?")
+
+
+@dataclass(frozen=True)
+class Start:
+    caller: Caller
+    asked: RunRequest
+    submission: Submission
+    key: str | None
+
+    @classmethod
+    async def of(
+        cls, caller: Caller, asked: RunRequest, thread: str | None, idempotency_key: str | None
+    ) -> Self:
+        """Nothing is stored yet."""
+        user = await _owner(caller, thread, may_create=asked.if_not_exists == "create")
+        asked.check(thread)
+        assistant = await resolve_assistant(caller, asked.assistant_id)
+        submission = await asked.submission(caller, assistant, thread=thread, user=user)
+        submission = replace(submission, is_temporary=asked.on_completion == "delete")
+        return cls(caller, asked, submission, caller.own_idempotency_key(idempotency_key))
+
+    async def begin(self) -> Stretch:
+        stretch = await self._begin()
+        await self.caller.open(stretch.thread, moment(stretch.began))
+        return stretch
+
+    async def _begin(self) -> Stretch:
+        tenant, thread, asked = self.caller.tenant, self.submission.thread, self.asked
+        # A RemoteGraph that is a step of another graph sends its input again with the answers.
+        if thread is None or (asked.input is not None and not asked.is_resumed_by_parent):
+            return await self._submit(self.submission)
+        # In this order, so that a twin which gets in between is found and not collided with.
+        stopped = await segments.current(tenant, thread)
+        if earlier := await self._sent_before(thread):
+            return earlier
+        if stopped and (update := self.submission.request.get("command", {}).get("update")):
+            pairs = [(key, value) for key, value in update]
+            await aside(rehearsal.check_update(tenant, thread, pairs, asked.starting_point))
+        if stopped and await self._takes_up(stopped) and (resumed := await self._resume(stopped)):
+            return resumed
+        if asked.command and asked.command.answers:
+            raise _nothing_to_answer(thread, stopped)
+        if asked.input is not None:
+            return await self._submit(self.submission)
+        if stopped and stopped.fields["status"] == "cancelled" and await self._is_at_latest(thread):
+            await aside(rehearsal.check_going_on(tenant, stopped.run))
+        return await self._submit(self._going_on(stopped))
+
+    async def _submit(self, submission: Submission) -> Stretch:
+        tenant, asked = self.caller.tenant, self.asked
+        await self._check_steps(submission.version)
+        if submission.thread and asked.starting_point:
+            await control.checkpoint_id(tenant, submission.thread, asked.starting_point)
+        delay = asked.after_seconds or 0
+        run = await submit(tenant, submission, idempotency_key=self.key, delay=delay)
+        return await segments.read(tenant, run.thread, run.id)
+
+    def _going_on(self, current: Stretch | None) -> Submission:
+        """A new run that takes up the thread's pending steps."""
+        submission = replace(self.submission, request={"command": {}} | self.submission.request)
+        if self.asked.starting_point:
+            return submission
+        # Sent twice, it must not pass the next breakpoint too.
+        is_anothers = current and current.is_active and current.given_at == current.number
+        if_busy = self.asked.multitask_strategy or ("reject" if is_anothers else "enqueue")
+        # It would take up the very step that it cut short, without that step's journal.
+        if_busy = "reject" if if_busy == "interrupt" else if_busy
+        return replace(submission, if_busy=if_busy, supersedes=False)
+
+    async def _sent_before(self, thread: str) -> Stretch | None:
+        if self.key is None:
+            return None
+        tenant = self.caller.tenant
+        earlier = await segments.find(tenant, thread, control.stretch_id(thread, self.key))
+        if earlier and earlier.fingerprint != await self._fingerprint():
+            raise ConflictError(
+                "The Idempotency-Key was used for another request. Send the same request again, "
+                "or use a new key."
+            )
+        if earlier is None and await control.is_key_of_a_run(tenant, self.key):
+            has_input = self.asked.input is not None
+            return await self._submit(self.submission if has_input else self._going_on(None))
+        return earlier
+
+    async def _takes_up(self, stopped: Stretch) -> bool:
+        """Whether the request is for that run, which keeps its journal and its version."""
+        asked = self.asked
+        if stopped.status == "error":
+            fits = asked.input is None and not (asked.command and asked.command.answers)
+        else:
+            fits = stopped.status == "interrupted" and not stopped.run_has_ended
+        return fits and await self._is_at_latest(stopped.thread)
+
+    async def _is_at_latest(self, thread: str) -> bool:
+        named, tenant = self.asked.starting_point, self.caller.tenant
+        return not named or named == await control.checkpoint_id(tenant, thread, None)
+
+    async def _resume(self, stopped: Stretch) -> Stretch | None:
+        tenant, submission = self.caller.tenant, self.submission
+        run = await self.caller.run_to_steer(stopped.run)
+        if run.skill != submission.skill:
+            raise ConflictError(
+                f"Thread {run.thread!r} belongs to skill {run.skill!r}. Name one of its assistants."
+            )
+        if run.waiting_on == "operator":
+            raise ConflictError(
+                f"Run {run.id} came back from a backup and is held. Check what it did since, "
+                "then release it with `stepwell runs retry`."
+            )
+        submission.check_webhook(tenant)
+        await self._check_steps(run.version)
+        return await control.resume(
+            tenant,
+            stopped,
+            submission,
+            _answers(self.asked, run.questions),
+            new_id=control.stretch_id(run.thread, self.key),
+            fingerprint=await self._fingerprint(),
+            by=self.caller.name,
+            delay=self.asked.after_seconds or 0,
+        )
+
+    async def _check_steps(self, version: str | None) -> None:
+        """LangGraph passes over the name of a step that it does not have."""
+        if not (named := self.asked.named_steps - {"__end__"}):
+            return
+        skill = await self.caller.tenant.backend.library.find(self.submission.skill, version)
+        # A graph that a factory builds has no steps until it runs.
+        if skill.steps and (unknown := named.difference(skill.steps)):
+            raise InvalidInputError(
+                f"Skill {skill.name!r} has no step {min(unknown)!r:.80}. "
+                f"Its steps are: {', '.join(skill.steps)}."
+            )
+
+    async def _fingerprint(self) -> str:
+        return await budget.compute(lambda: fingerprint(self.asked.model_dump(mode="json")))
+
+
+async def _owner(caller: Caller, thread: str | None, *, may_create: bool) -> str | None:
+    if thread is None:
+        return caller.user
+    try:
+        found = await caller.app.threads.get(thread)
+    except NotFoundError:
+        if may_create:
+            return caller.user
+        raise
+    if not caller.owns(found.user):
+        raise no_such_thread(caller.tenant, thread)
+    await caller.open(thread, found.created_at)
+    return found.user
+
+
+def _answers(asked: RunRequest, questions: list[Question]) -> list[tuple[Question, Any]]:
+    """What takes a run up passes its breakpoints, unless it comes to answer something else."""
+    by_id = {each.id: each for each in questions if each.kind != "breakpoint"}
+    given = asked.parents_answers if asked.is_resumed_by_parent else {}
+    if asked.command and asked.command.answers:
+        given = _by_id(asked.command.resume, list(by_id), strict=asked.strict_resume is not False)
+    answers = [(by_id[id], value) for id, value in given.items() if id in by_id]
+    is_for_others = bool(by_id and asked.command and asked.command.answers)
+    passed = [(each, None) for each in questions if each.kind == "breakpoint"]
+    return answers if answers or is_for_others else passed
+
+
+def _by_id(resume: Any, open_ids: list[str], *, strict: bool) -> dict[str, Any]:
+    shown = ", ".join(open_ids[:10]) or "none"
+    if isinstance(resume, dict) and any(map(_QUESTION_ID.fullmatch, resume)):
+        if strict and (unknown := resume.keys() - open_ids):
+            raise ConflictError(
+                f"The interrupt {min(unknown)!r:.80} is not open, and may have been answered "
+                f"already. Open now: {shown}."
+            )
+        return resume
+    if len(open_ids) > 1:
+        raise InvalidInputError(
+            f"The thread has {len(open_ids)} open interrupts: {shown}. "
+            "Resume with an object from each one's id to its answer."
+        )
+    return dict.fromkeys(open_ids, resume)
+
+
+def _nothing_to_answer(thread: str, stopped: Stretch | None) -> ConflictError:
+    if stopped and stopped.is_active:
+        return ConflictError(
+            f"Thread {thread!r} is busy with run {stopped.id}, so the interrupt may have been "
+            "answered already. Join that run, and read the thread's state again."
+        )
+    if stopped and stopped.status == "error":
+        return ConflictError(
+            f"Run {stopped.id} failed, and the answers that it took stay. Retry it with a run "
+            "without input, or branch from an earlier checkpoint to be asked again."
+        )
+    return ConflictError(
+        f"No run of thread {thread!r} waits for an answer there. If its state shows an "
+        "interrupt, start a run without input, which asks again, and answer that."
+    )

@@ -1,0 +1,194 @@
+"""A stretch's log as the SDK's events. Any server makes the same events, with the same ids."""
+
+import re
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator
+from contextlib import aclosing
+from typing import Any, NamedTuple, Self
+
+from langchain_core.messages import AIMessageChunk, message_chunk_to_message
+
+from stepwell.core.errors import InvalidInputError
+from stepwell.core.json.plain import plain
+from stepwell.core.process import budget
+from stepwell.db.keys import decode
+from stepwell.runtime.langgraph_api.segments import log as stretch_log
+from stepwell.runtime.langgraph_api.segments import segments
+from stepwell.runtime.langgraph_api.segments.log import Entry, Stop
+from stepwell.runtime.langgraph_api.segments.segments import Stretch
+from stepwell.runtime.runs.chunks import CHUNK, MessageUnpacker, has_more
+from stepwell.server.auth.caller import Caller
+from stepwell.server.langgraph.runs.views import (
+    INTERRUPT,
+    as_error,
+    interrupts_of,
+    with_interrupts,
+)
+
+Event = tuple[str, Any]
+
+_MESSAGES = frozenset({"messages", "messages-tuple"})
+_IN_EVERY_LOG = _MESSAGES | {"values", "updates", "custom"}
+"""Less fully than if they were asked for: text tokens, the last values, and no subgraphs."""
+_STAND_INS = {"step_finished": "updates", "custom": "custom", "token": "messages"}
+_HANDED_ON = ("worker lost", "handed back")
+
+FROM_THE_START = (0, 0)
+
+
+class Part(NamedTuple):
+    place: tuple[int, int]
+    """The position of the log's event that it comes from, and its own among that event's parts."""
+    event: str
+    data: Any
+
+
+def place_in(last_event_id: str | None, numbers: int = 2) -> tuple[int, ...] | None:
+    if not last_event_id:
+        return None
+    if last_event_id in ("-", "-1", "0"):  # How clients ask for everything.
+        return (0,) * numbers
+    if not re.fullmatch("-".join(["[0-9]{1,18}"] * numbers), last_event_id):
+        raise InvalidInputError(
+            f"Last-Event-ID is {last_event_id!r:.80}. Send the id of an event of this stream, "
+            "or -1 for all of them."
+        )
+    return tuple(map(int, last_event_id.split("-")))
+
+
+Show = Callable[[Part], bytes]
+"""A part as it is sent, or nothing if the reader does not want it."""
+
+
+class Parts:
+    """For one reader. What it gives is bytes, so that it holds no values while it waits."""
+
+    def __init__(
+        self, caller: Caller, stretch: Stretch, recorded: Collection[str], wanted: Collection[str]
+    ) -> None:
+        self.stretch, self.wanted = stretch, frozenset(wanted)
+        self.place = FROM_THE_START
+        """That of the last part."""
+        self._caller, self._tenant = caller, caller.tenant
+        self._recorded = {mode.removesuffix("-tuple") for mode in recorded}
+        self._modes = {mode.removesuffix("-tuple") for mode in wanted}
+        self._unpacker = MessageUnpacker()
+        self._partial: dict[str, Any] = {}
+        self._attempts = 0
+        self._position = stretch.start
+
+    @classmethod
+    async def of(cls, caller: Caller, stretch: Stretch, wanted: Collection[str] = ()) -> Self:
+        request = await segments.read_request(caller.tenant, stretch)
+        recorded = request.get("stream", {}).get("modes", [])
+        for mode in sorted(set(wanted) - set(recorded) - _IN_EVERY_LOG):
+            raise InvalidInputError(
+                f"Run {stretch.id} did not record the stream_mode {mode!r}. Ask for it when you "
+                "create the run."
+            )
+        return cls(caller, stretch, recorded, wanted or recorded or ("values", "updates", "custom"))
+
+    async def after(self, seen: tuple[int, ...], show: Show) -> AsyncGenerator[bytes, None]:
+        """The parts after that place, as many at once as the log has ready."""
+
+        def shown(position: int, events: list[Event], first: int = 1) -> bytes:
+            parts = [Part((position, n), *event) for n, event in enumerate(events, first)]
+            self.place = parts[-1].place if parts else self.place
+            return b"".join(show(part) for part in parts if part.place > seen)
+
+        async def of_entry(entry: Entry) -> bytes:
+            self._position = entry.position
+            events = await self._events(entry, is_seen=entry.position < seen[0])
+            return await budget.compute(shown, entry.position, events)
+
+        async def some_of(page: deque[Entry]) -> bytes:
+            ready = bytearray()
+            while page and len(ready) < budget.SMALL_BYTES:
+                ready += await budget.rendered(of_entry(page.popleft()))
+            return await self.checked(bytes(ready))
+
+        async def ending() -> bytes:
+            events = await self._last_events(await stretch_log.wait(self._tenant, self.stretch))
+            return await self.checked(await budget.compute(shown, self._position + 1, events))
+
+        yield shown(self._position + 1, [self._next_attempt()], first=0)
+        async with aclosing(stretch_log.follow(self._tenant, self.stretch)) as pages:
+            async for page in pages:
+                while page:
+                    yield await some_of(page)
+        yield await ending()
+
+    async def checked(self, text: bytes) -> bytes:
+        """What was just read, if the reader may still read the thread."""
+        if text:
+            await self._caller.check_opened()
+        return text
+
+    async def _events(self, entry: Entry, *, is_seen: bool) -> list[Event]:
+        kind = entry.header["type"]
+        if kind == "status" and entry.header.get("reason") in _HANDED_ON:
+            # It tells a chat front end to drop the reply that was cut short.
+            return [self._next_attempt()] if "messages" in self._modes else []
+        is_chunk = kind.startswith(CHUNK)
+        mode = kind.removeprefix(CHUNK) if is_chunk else _STAND_INS.get(kind)
+        if mode not in {*self._modes, "gap"} or (mode in self._recorded and not is_chunk):
+            return []
+        # A message's later chunks build on its earlier ones.
+        if is_seen and mode != "messages":
+            return []
+        data = await self._tenant.payloads.get(self.stretch.thread, entry.packed)
+        chunk = data if is_chunk else _as_chunk(entry, data)
+        if chunk is None:
+            return []
+        if mode == "messages":
+            chunk = self._unpacker.unpack(chunk)
+        events = self._messages(*chunk["data"]) if mode == "messages" else [(mode, chunk["data"])]
+        return [("|".join([name, *chunk.get("ns", ())]), data) for name, data in events]
+
+    def _messages(self, message: dict[str, Any], metadata: Any) -> Iterator[Event]:
+        if "messages-tuple" in self.wanted:
+            yield "messages", [message, metadata]
+        if "messages" not in self.wanted:
+            return
+        id = message.get("id", "")
+        if (so_far := self._partial.pop(id, None)) is None:
+            yield "messages/metadata", {id: {"metadata": metadata}}
+        if message.get("type") != "AIMessageChunk":
+            yield "messages/complete", [message]
+            return
+        so_far = so_far + AIMessageChunk(**message) if so_far else AIMessageChunk(**message)
+        yield "messages/partial", [whole := plain(message_chunk_to_message(so_far))]
+        if has_more(message):
+            self._partial[id] = so_far
+        else:
+            yield "messages/complete", [whole]
+
+    async def _last_events(self, stop: Stop) -> list[Event]:
+        if stop.error is not None:
+            return [("error", as_error(stop.error))]
+        events: list[Event] = []
+        if stop.questions and "updates" in self._modes:
+            events.append(("updates", {INTERRUPT: interrupts_of(stop)}))
+        if "values" in self._modes and (interrupts_of(stop) or "values" not in self._recorded):
+            values, _ = await stretch_log.state_at(self._tenant, stop)
+            events.append(("values", with_interrupts(values, stop)))
+        return [*events, ("end", {"run_id": stop.stretch.id, "status": stop.stretch.status})]
+
+    def _next_attempt(self) -> Event:
+        self._attempts += 1
+        ids = {"run_id": self.stretch.id, "thread_id": self.stretch.thread}
+        return "metadata", ids | {"attempt": self._attempts}
+
+
+def _as_chunk(entry: Entry, data: dict[str, Any]) -> dict[str, Any] | None:
+    """From the events that every run logs."""
+    step = decode(entry.header["step"])
+    if "/" in step or step == "__start__":
+        return None
+    match entry.header["type"]:
+        case "step_finished":
+            return {"data": {step: None if data["update"] == {} else data["update"]}}
+        case "custom":
+            return {"data": data["value"]}
+    message = plain(AIMessageChunk(content=data["text"], id=data["call"]))
+    return {"data": [message, {"langgraph_node": step}]}

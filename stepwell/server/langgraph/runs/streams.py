@@ -1,0 +1,196 @@
+"""The routes that stay open until a run stops."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
+from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
+
+from fastapi import Header, Query
+
+from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError, SkillError
+from stepwell.core.process import budget
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.langgraph_api.segments import control, log
+from stepwell.runtime.langgraph_api.segments.segments import Stretch
+from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.http.routing import api_router
+from stepwell.server.langgraph.live import EventStream, LateJson, as_event, as_json
+from stepwell.server.langgraph.runs.options import RunRequest, StreamMode
+from stepwell.server.langgraph.runs.runs import IdempotencyKey, open_stretch, path_of
+from stepwell.server.langgraph.runs.starting import Start
+from stepwell.server.langgraph.runs.stream_parts import FROM_THE_START, Part, Parts, place_in
+from stepwell.server.langgraph.runs.views import as_error, with_interrupts
+
+router = api_router("", "runs")
+
+LastEventId = Annotated[str | None, Header()]
+# The Python SDK sends an empty value for none.
+Modes = Annotated[list[StreamMode | Literal[""]] | None, Query()]
+Namespaces = Annotated[
+    list[str] | None, Query(description="All are sent, and the JavaScript SDK keeps these.")
+]
+Shown = Annotated[
+    str | None, Query(description="The whole run is sent, as the JavaScript SDK allows.")
+]
+
+_UNREADABLE = (GrantError, NotFoundError, InvalidInputError, SkillError)
+"""Trying again would not help, so the client is told instead of being left to reconnect."""
+
+
+@router.post("/threads/{thread_id}/runs/stream", response_class=EventStream)
+async def stream_run(
+    caller: Asking,
+    thread_id: str,
+    body: RunRequest,
+    idempotency_key: IdempotencyKey = None,
+    namespace: Namespaces = None,
+) -> EventStream:
+    """Start a run, and stream it."""
+    return await _start_stream(caller, thread_id, body, idempotency_key)
+
+
+@router.post("/runs/stream", response_class=EventStream)
+async def stream_stateless_run(
+    caller: Asking,
+    body: RunRequest,
+    idempotency_key: IdempotencyKey = None,
+    namespace: Namespaces = None,
+) -> EventStream:
+    """Start a run on a thread of its own, and stream it."""
+    return await _start_stream(caller, None, body, idempotency_key)
+
+
+@router.get("/threads/{thread_id}/runs/{run_id}/stream", response_class=EventStream)
+async def join_run_stream(
+    caller: Asking,
+    thread_id: str,
+    run_id: str,
+    stream_mode: Modes = None,
+    cancel_on_disconnect: bool = False,
+    last_event_id: LastEventId = None,
+    namespace: Namespaces = None,
+    checkpoint_id: Shown = None,
+) -> EventStream:
+    """A run's events after `Last-Event-ID`, or from its start."""
+    stretch = await open_stretch(caller, thread_id, run_id)
+    parts = await Parts.of(caller, stretch, [mode for mode in stream_mode or () if mode])
+    seen = place_in(last_event_id) or FROM_THE_START
+    return _stream(caller.tenant, parts, seen, cancels=cancel_on_disconnect)
+
+
+@router.get("/runs/{run_id}/stream", response_class=EventStream)
+async def join_stateless_run_stream(
+    caller: Asking,
+    run_id: str,
+    stream_mode: Modes = None,
+    cancel_on_disconnect: bool = False,
+    last_event_id: LastEventId = None,
+    namespace: Namespaces = None,
+) -> EventStream:
+    """The same, for a run whose thread has the run's id."""
+    return await join_run_stream(
+        caller, run_id, run_id, stream_mode, cancel_on_disconnect, last_event_id
+    )
+
+
+@router.post("/threads/{thread_id}/runs/wait", response_class=LateJson)
+async def wait_for_run(
+    caller: Asking, thread_id: str, body: RunRequest, idempotency_key: IdempotencyKey = None
+) -> LateJson:
+    """Start a run, and give its output, with `__interrupt__` or `__error__` if it has either."""
+    stretch = await (await Start.of(caller, body, thread_id, idempotency_key)).begin()
+    return _result(caller, stretch, cancels=body.on_disconnect == "cancel")
+
+
+@router.post("/runs/wait", response_class=LateJson)
+async def wait_for_stateless_run(
+    caller: Asking, body: RunRequest, idempotency_key: IdempotencyKey = None
+) -> LateJson:
+    """The same, on a thread of its own."""
+    stretch = await (await Start.of(caller, body, None, idempotency_key)).begin()
+    return _result(caller, stretch, cancels=body.on_disconnect == "cancel")
+
+
+@router.get("/threads/{thread_id}/runs/{run_id}/join", response_class=LateJson)
+async def join_run(
+    caller: Asking, thread_id: str, run_id: str, cancel_on_disconnect: bool = False
+) -> LateJson:
+    """A run's output, once it has stopped."""
+    stretch = await open_stretch(caller, thread_id, run_id)
+    return _result(caller, stretch, cancels=cancel_on_disconnect)
+
+
+async def _start_stream(
+    caller: Caller, thread: str | None, body: RunRequest, key: str | None
+) -> EventStream:
+    modes = body.stream_mode or ["values"]
+    start = await Start.of(caller, body.model_copy(update={"stream_mode": modes}), thread, key)
+    parts = Parts(caller, await start.begin(), modes, modes)
+    return _stream(caller.tenant, parts, FROM_THE_START, cancels=body.on_disconnect == "cancel")
+
+
+def _stream(tenant: Tenant, parts: Parts, seen: tuple[int, ...], *, cancels: bool) -> EventStream:
+    def show(part: Part) -> bytes:
+        return as_event(part.event, part.data, "-".join(map(str, part.place)))
+
+    async def events() -> AsyncGenerator[bytes, None]:
+        place = seen
+        try:
+            async with aclosing(parts.after(seen, show)) as unseen:
+                async for text in unseen:
+                    place = max(seen, parts.place)
+                    yield text
+                    del text
+        except _UNREADABLE as error:
+            yield as_event("error", _as_error(error), "-".join(map(str, place)))
+        await _discard_if_temporary(tenant, parts.stretch)
+
+    query = {"stream_mode": sorted(parts.wanted)} | _cancelling(cancels)
+    headers = _headers(parts.stretch, f"stream?{urlencode(query, doseq=True)}")
+    return EventStream(events(), headers, _abandoning(tenant, parts.stretch) if cancels else None)
+
+
+def _result(caller: Caller, stretch: Stretch, *, cancels: bool) -> LateJson:
+    tenant = caller.tenant
+
+    async def outcome() -> bytes:
+        stop = await log.wait(tenant, stretch)
+        if stop.error is None:
+            _, output = await log.state_at(tenant, stop)
+            shown = with_interrupts(output, stop)
+        else:
+            shown = {"__error__": as_error(stop.error)}
+        await caller.check_opened()
+        return await budget.compute(as_json, shown)
+
+    async def result() -> AsyncGenerator[bytes, None]:
+        try:
+            yield await outcome()
+        except _UNREADABLE as error:
+            yield as_json({"__error__": _as_error(error)})
+        await _discard_if_temporary(tenant, stretch)
+
+    headers = _headers(stretch, f"join?{urlencode(_cancelling(cancels))}".removesuffix("?"))
+    return LateJson(result(), headers, _abandoning(tenant, stretch) if cancels else None)
+
+
+def _headers(stretch: Stretch, way_back: str) -> dict[str, str]:
+    return {"content-location": path_of(stretch), "location": f"{path_of(stretch)}/{way_back}"}
+
+
+def _cancelling(cancels: bool) -> dict[str, Any]:
+    return {"cancel_on_disconnect": "true"} if cancels else {}
+
+
+def _abandoning(tenant: Tenant, stretch: Stretch) -> Callable[[], Awaitable[bool]]:
+    return partial(control.cancel, tenant, stretch, "abandon")
+
+
+async def _discard_if_temporary(tenant: Tenant, stretch: Stretch) -> None:
+    if "temporary" in stretch.fields:
+        await control.discard(tenant, stretch)
+
+
+def _as_error(error: Exception) -> dict[str, str]:
+    return as_error(str(error), type(error).__name__)

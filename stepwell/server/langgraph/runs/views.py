@@ -1,0 +1,70 @@
+"""A stretch, and what it came to, in the SDK's shapes."""
+
+import json
+from typing import Any, Literal
+
+from stepwell.core.process import budget
+from stepwell.db.keys import decode
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.langgraph_api import assistants
+from stepwell.runtime.langgraph_api.segments import segments
+from stepwell.runtime.langgraph_api.segments.log import Stop
+from stepwell.runtime.langgraph_api.segments.segments import Stretch
+from stepwell.runtime.records import moment
+from stepwell.server.langgraph.live import as_json
+from stepwell.server.langgraph.snapshots import interrupt_of
+
+INTERRUPT = "__interrupt__"
+
+RunField = Literal[
+    "run_id",
+    "thread_id",
+    "assistant_id",
+    "created_at",
+    "updated_at",
+    "status",
+    "metadata",
+    "kwargs",
+    "multitask_strategy",
+    "cancel_reason",
+]
+
+_ARGUMENTS = ("input", "command", "config", "context", "interrupt_before", "interrupt_after")
+
+
+async def as_run(tenant: Tenant, stretch: Stretch) -> dict[str, Any]:
+    request, fields = await segments.read_request(tenant, stretch), stretch.fields
+    assistant = decode(fields.get("assistant", "")) or assistants.default_id(
+        decode(fields["skill"])
+    )
+    # A Python caller can submit text that the answer could not hold.
+    given = {name: request.get(name) for name in _ARGUMENTS}
+    arguments = await budget.compute(lambda: json.loads(as_json(given)))
+    if "command" in request:
+        arguments["input"] = None
+    return {
+        "run_id": stretch.id,
+        "thread_id": stretch.thread,
+        "assistant_id": assistant,
+        "created_at": moment(stretch.began).isoformat(),
+        "updated_at": moment(stretch.updated).isoformat(),
+        "status": stretch.status,
+        "metadata": request.get("metadata") or {},
+        "kwargs": arguments | {"stream_mode": request.get("stream", {}).get("modes", [])},
+        "multitask_strategy": request.get("if_busy", "enqueue"),
+        "cancel_reason": None,
+    }
+
+
+def interrupts_of(stop: Stop) -> list[dict[str, Any]]:
+    return [interrupt_of(question) for question in stop.questions if question.kind != "breakpoint"]
+
+
+def with_interrupts(values: Any, stop: Stop) -> Any:
+    if interrupts := interrupts_of(stop):
+        return (values if isinstance(values, dict) else {}) | {INTERRUPT: interrupts}
+    return values
+
+
+def as_error(message: str, kind: str = "RunFailed") -> dict[str, str]:
+    return {"error": kind, "message": message}

@@ -1,0 +1,116 @@
+"""One stream for all that happens on a thread, run after run, until the thread is deleted."""
+
+from collections.abc import AsyncGenerator, Set
+from contextlib import aclosing, suppress
+from typing import Annotated, Literal, get_args
+from urllib.parse import quote, urlencode
+
+from fastapi import Query
+
+from stepwell.core.errors import NotFoundError, SkillError
+from stepwell.core.process import budget
+from stepwell.core.process.budget import OverBudgetError
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.langgraph_api.segments import log, segments
+from stepwell.runtime.langgraph_api.segments.log import Stop
+from stepwell.runtime.langgraph_api.segments.segments import Stretch
+from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.http.refusals import unsupported
+from stepwell.server.http.routing import api_router
+from stepwell.server.langgraph.live import EventStream, as_event
+from stepwell.server.langgraph.runs.stream_parts import FROM_THE_START, Event, Part, Parts, place_in
+from stepwell.server.langgraph.runs.streams import LastEventId
+from stepwell.server.langgraph.runs.views import as_error
+
+router = api_router("", "threads")
+
+ThreadMode = Literal["run_modes", "lifecycle", "state_update"]
+
+
+@router.get("/threads/{thread_id}/stream", response_class=EventStream)
+async def join_thread_stream(
+    caller: Asking,
+    thread_id: str,
+    stream_mode: Annotated[list[ThreadMode] | None, Query()] = None,
+    stream_modes: Annotated[str | None, Query(description="The same, with commas.")] = None,
+    last_event_id: LastEventId = None,
+) -> EventStream:
+    """The events after `Last-Event-ID`, or else those of the runs that have yet to stop."""
+    await caller.thread(thread_id)
+    modes = {*(stream_mode or ()), *(stream_modes or "").split(",")} - {""} or {"run_modes"}
+    for mode in sorted(modes - set(get_args(ThreadMode))):
+        raise unsupported(mode, f"Use {', '.join(get_args(ThreadMode))} as stream_modes.")
+    # An id is the order of a run, the number of its stretch, and a place in that stretch.
+    seen = place_in(last_event_id, 4) or await _present(caller.tenant, thread_id)
+    query = urlencode({"stream_mode": sorted(modes)}, doseq=True)
+    headers = {"location": f"/threads/{quote(thread_id, safe='')}/stream?{query}"}
+    return EventStream(_events(caller, thread_id, modes, seen), headers)
+
+
+async def _present(tenant: Tenant, thread: str) -> tuple[int, ...]:
+    current = await segments.current(tenant, thread)
+    if current is None:
+        return (0, 0, *FROM_THE_START)
+    return (current.order, current.number + (not current.is_active), *FROM_THE_START)
+
+
+async def _events(
+    caller: Caller, thread: str, modes: Set[str], seen: tuple[int, ...]
+) -> AsyncGenerator[bytes, None]:
+    # So that a reader who is cut off before the first event can still say where it was.
+    yield f"id: {_as_id(seen)}\n\n".encode()
+    async with aclosing(segments.follow(caller.tenant, thread, *seen[:2])) as following:
+        async for stretch in following:
+            with suppress(NotFoundError):  # It was deleted, and the thread goes on.
+                async with aclosing(_events_of(caller, stretch, modes, seen)) as texts:
+                    async for text in texts:
+                        yield text
+                        del text
+            yield b""  # Lets go of what was read of a run that is gone.
+
+
+async def _events_of(
+    caller: Caller, stretch: Stretch, modes: Set[str], seen: tuple[int, ...]
+) -> AsyncGenerator[bytes, None]:
+    parts = await Parts.of(caller, stretch)
+    has_lifecycle = bool(modes & {"run_modes", "lifecycle"})
+
+    def show(part: Part) -> bytes:
+        place = (stretch.order, stretch.number, *part.place)
+        return as_event(part.event, part.data, _as_id(place)) if place > seen else b""
+
+    def show_if_wanted(part: Part) -> bytes:
+        is_wanted = has_lifecycle if part.event == "metadata" else "run_modes" in modes
+        return show(part) if is_wanted and part.event != "end" else b""
+
+    async def ending() -> bytes:
+        stop, (position, index) = await log.wait(caller.tenant, stretch), parts.place
+        text = b""
+        if "state_update" in modes:
+            update = Part((position, index + 1), *await _state_update(caller.tenant, stop))
+            text += await budget.compute(show, update)
+        if has_lifecycle:
+            done = {"run_id": stretch.id, "status": "run_done", "run_status": stop.stretch.status}
+            text += show(Part((position, index + 2), "metadata", done))
+        return await parts.checked(text)
+
+    async with aclosing(parts.after(FROM_THE_START, show_if_wanted)) as texts:
+        async for text in texts:
+            yield text
+            del text
+    yield await ending()
+
+
+async def _state_update(tenant: Tenant, stop: Stop) -> Event:
+    try:
+        if stop.stretch.status == "interrupted":
+            values, _ = await log.state_at(tenant, stop)
+        else:  # An output may be only a part of the state.
+            values, _ = await log.stored_state(tenant, stop.stretch)
+    except (OverBudgetError, SkillError) as error:
+        return "error", as_error(str(error), type(error).__name__)
+    return "state_update", {"values": values}
+
+
+def _as_id(place: tuple[int, ...]) -> str:
+    return "-".join(map(str, place))

@@ -1,0 +1,1 @@
+"""`stepwell skills check`: faults and hints, found before publishing."""

@@ -1,0 +1,1 @@
+"""Publishing, storing and comparing versions of skills."""

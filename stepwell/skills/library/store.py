@@ -1,0 +1,326 @@
+"""The library: immutable versions of skills in Redis, and which one of each is live."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+from redis.exceptions import ResponseError
+
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.db.database import Argument, Database
+from stepwell.db.keys import Keyspace
+from stepwell.db.scripts import Script
+from stepwell.skills.library.version import Action, Change, Inspection, Signature, SkillVersion
+from stepwell.skills.reading.folder import ProjectGraph, SkillFolder, document_of
+from stepwell.skills.reading.names import canonical, short, suggestion
+
+Inspect = Callable[[SkillFolder], Awaitable[Inspection]]
+
+LATEST = "latest"
+
+
+class Library:
+    def __init__(self, database: Database, prefix: str) -> None:
+        self._database = database
+        self._keys = Keyspace.of_deployment(prefix)
+
+    async def resolve(self, name: str, version: str | None = None) -> SkillVersion:
+        """The version that a new run gets: the live one, or the one that a digest starts."""
+        found = await self.find(name, version)
+        if found.status in ("pending", "retired"):
+            raise _not_runnable(found)
+        if found.status != "live" and _selector(version) == LATEST:
+            raise ConflictError(
+                f"The live version of skill {found.name!r} was retired. Publish a changed one, "
+                f"or go back to an earlier one with `stepwell skills rollback {found.name}`."
+            )
+        return found
+
+    async def find(self, name: str, version: str | None = None) -> SkillVersion:
+        """Like `resolve`, whatever the status. With none live, the latest is the newest."""
+        wanted = _selector(version)
+        matches = await self._match(name, wanted)
+        if len(matches) == 1:
+            return matches[0]
+        versions = matches or await self.versions(name)
+        if wanted == LATEST:
+            return next((v for v in reversed(versions) if v.status != "retired"), versions[-1])
+        known = ", ".join(short(v.digest) for v in versions[-5:])
+        if matches:
+            raise InvalidInputError(
+                f"Several versions of skill {name!r} start with {wanted!r}: {known}. "
+                "Give more of the digest."
+            )
+        raise NotFoundError(
+            f"Skill {name!r} has no version {wanted!r:.80}. Its newest are {known}; "
+            f"`stepwell skills show {versions[0].name}` lists them all."
+        )
+
+    async def version(self, digest: str) -> SkillVersion:
+        """The version that a run recorded. It may be retired, but never unapproved."""
+        reply = await self._call("read", digest)
+        if reply is None:
+            raise NotFoundError(
+                f"The library has no version {short(digest)}. Publish that skill again, and "
+                "check that STEPWELL_REDIS_URL and STEPWELL_PREFIX are the publisher's."
+            )
+        version = _decode(reply)
+        if not version.approved:
+            raise _not_runnable(version)
+        return version
+
+    async def inspection(self, digest: str) -> Inspection:
+        """Empty until the version is approved, since only importing it can tell."""
+        reply = await self._call("read", digest)
+        return Inspection.model_validate_json((reply and reply[3]) or "{}")
+
+    async def folder(self, digest: str) -> SkillFolder:
+        """The files that a worker may load."""
+        return await self.contents(await self.version(digest))
+
+    async def contents(self, version: SkillVersion) -> SkillFolder:
+        """The files of any version, for people to read."""
+        stored = await self._database.execute("HGETALL", self._key("files", version.digest))
+        files = {path.decode(errors="surrogateescape"): stored[path] for path in sorted(stored)}
+        document = document_of(files)
+        folder = SkillFolder(
+            name=version.name,
+            description=version.description,
+            instructions=document.instructions,
+            manifest=version.manifest,
+            files=files,
+            allowed_tools=document.allowed_tools,
+            project=None if version.pinned else await self._project(version),
+        )
+        if folder.digest != version.digest:
+            raise ConflictError(
+                f"The stored files of skill {version.name!r} do not match version "
+                f"{short(version.digest)}. Restore Redis from a backup, or publish a new version; "
+                "and check that Redis evicts nothing (`stepwell doctor`)."
+            )
+        return folder
+
+    async def versions(self, name: str) -> list[SkillVersion]:
+        """Every version of a skill, oldest first."""
+        if versions := await self._match(name, ""):
+            return versions
+        names = await self._database.execute("HKEYS", self._key("published"))
+        raise NotFoundError(
+            f"There is no skill {name!r:.140}."
+            f"{suggestion(canonical(name), (known.decode() for known in names))} "
+            "`stepwell skills list` shows the library, and `stepwell skills publish` adds to it."
+        )
+
+    async def history(self, name: str) -> list[Change]:
+        key = self._key("history", canonical(name))
+        changes = await self._database.execute("LRANGE", key, 0, -1)
+        return [Change.model_validate_json(change) for change in changes]
+
+    async def catalogue(self, since: str = "") -> tuple[str, list[SkillVersion] | None]:
+        """The revision and, if it is not `since`, each live and each last published version."""
+        revision, *rest = await self._call("catalogue", since)
+        versions = sorted(map(_decode, rest[0]), key=lambda v: v.name) if rest else None
+        return revision.decode(), versions
+
+    async def review(self, required: bool | None = None) -> bool:
+        """Set or read the rule. It is kept here, so that no publisher's settings can lift it."""
+        return bool(await self._call("review", {None: "", True: "on", False: "off"}[required]))
+
+    async def publish(
+        self, skill: SkillFolder, inspect: Inspect, signature: Signature
+    ) -> tuple[SkillVersion, bool]:
+        """Store a version, and say whether anything changed. Only new code is inspected."""
+        subject = (skill.name, skill.digest, _change("publish", skill.digest, signature))
+        outcome, reply = await self._call("publish", *subject)
+        if outcome == b"new":
+            # Under review not even this process runs the code: it may be a worker.
+            inspection = "" if reply else (await inspect(skill)).model_dump_json()
+            files = (
+                part
+                for path, content in skill.files.items()
+                for part in (path.encode(errors="surrogateescape"), content)
+            )
+            record = _record(skill, signature)
+            outcome, reply = await self._call("publish", *subject, record, inspection, *files)
+        return _decode(reply), outcome == b"changed"
+
+    async def approve(
+        self, version: SkillVersion, inspect: Inspect, signature: Signature
+    ) -> SkillVersion:
+        if version.status in ("pending", "superseded"):
+            inspection = (await inspect(await self.contents(version))).model_dump_json()
+            change = _change("approve", version.digest, signature)
+            reply = await self._call(
+                "approve", version.name, version.digest, change, signature.by, inspection
+            )
+            version = _decode(reply)
+        if version.status == "retired":
+            raise _not_runnable(version)
+        return version
+
+    async def rollback(self, name: str, version: str | None, signature: Signature) -> SkillVersion:
+        """Make an earlier version live: the one before the live one, or the one that is named."""
+        versions = await self.versions(name)
+        live = next((v for v in versions if v.status == "live"), None)
+        target = _previous(versions, live) if version is None else await self.find(name, version)
+        if not target.approved:
+            raise _not_runnable(target)
+        change = _change("rollback", target.digest, signature)
+        seen = live.digest if live else ""
+        target = _decode(await self._call("rollback", target.name, target.digest, change, seen))
+        if target.status != "live":
+            raise ConflictError(
+                f"Skill {target.name!r} changed during the rollback, so nothing was done. "
+                f"Look at `stepwell skills show {target.name}` and try again."
+            )
+        return target
+
+    async def retire(
+        self, name: str, version: str | None, signature: Signature
+    ) -> list[SkillVersion]:
+        """Refuse new runs of one version, or of the whole skill."""
+        targets = await self.versions(name) if version is None else [await self.find(name, version)]
+        changes = (
+            part for v in targets for part in (v.digest, _change("retire", v.digest, signature))
+        )
+        return list(map(_decode, await self._call("retire", targets[0].name, *changes)))
+
+    async def vectors(self, stamps: Mapping[str, bytes]) -> dict[str, bytes]:
+        """The routing vectors of those skills that have some under the given stamp."""
+        if not stamps:
+            return {}
+        stored = await self._database.execute("HMGET", self._key("vectors"), *stamps)
+        return {
+            name: value.removeprefix(stamp)
+            for (name, stamp), value in zip(stamps.items(), stored, strict=True)
+            if value and value.startswith(stamp)
+        }
+
+    async def keep_vectors(self, stamped: Mapping[str, tuple[bytes, bytes]]) -> None:
+        parts: list[Argument] = []
+        for name, (stamp, vectors) in stamped.items():
+            parts += [name, stamp + vectors]
+        if parts:
+            await self._database.execute("HSET", self._key("vectors"), *parts)
+
+    async def tuned_router(self) -> bytes | None:
+        packed: bytes | None = await self._database.execute("GET", self._key("router"))
+        return packed
+
+    async def keep_tuned_router(self, packed: bytes | None) -> None:
+        await self._call("tune", packed or b"")
+
+    async def _project(self, version: SkillVersion) -> ProjectGraph | None:
+        """Kept off `SkillVersion`, which is printed: it holds the values of `env`."""
+        record = await self._database.execute(
+            "HGET", self._key("version", version.digest), "record"
+        )
+        return ProjectGraph.model_validate(json.loads(record)["project"]) if record else None
+
+    async def _match(self, name: str, wanted: str) -> list[SkillVersion]:
+        if not isinstance(name, str):
+            raise InvalidInputError(f"{name!r:.80} is not a skill's name. Give the name as text.")
+        return list(map(_decode, await self._call("match", canonical(name), wanted)))
+
+    async def _call(self, script: str, *arguments: Argument) -> Any:
+        try:
+            return await self._database.call(_script(script), self._keys, *arguments)
+        except ResponseError as error:
+            code, _, found = str(error).partition(" ")
+            if code != "LIBRARYFORMAT":
+                raise
+            raise ConflictError(
+                f"The skill library is in format {found}, which this Stepwell cannot read. "
+                "Upgrade Stepwell."
+            ) from None
+
+    def _key(self, *parts: str) -> str:
+        # Canonical names and digests hold no separator, and the scripts do not encode them.
+        return ":".join([self._keys.key("skills"), *parts])
+
+
+@cache
+def _script(name: str) -> Script:
+    return Script(Path(__file__).with_name("lua") / f"{name}.lua")
+
+
+def _selector(version: object) -> str:
+    if version is None:
+        return LATEST
+    if not (isinstance(version, str) and version.isascii() and version.isalnum()):
+        raise InvalidInputError(
+            f"{version!r:.80} is not a version. Give {LATEST!r}, or the start of a digest."
+        )
+    return version.lower()
+
+
+def _record(skill: SkillFolder, signature: Signature) -> bytes:
+    return to_json(
+        {
+            "name": skill.name,
+            "description": skill.description,
+            "manifest": skill.manifest,
+            "project": skill.project,
+            "author": signature.by,
+            "time": datetime.now(UTC),
+            "note": signature.note,
+        }
+    )
+
+
+def _change(action: Action, digest: str, signature: Signature) -> str:
+    change = Change(action=action, digest=digest, time=datetime.now(UTC), **dict(signature))
+    return change.model_dump_json()
+
+
+def _decode(reply: list[Any]) -> SkillVersion:
+    digest, status, record, inspection, approved, approved_by, replaces = reply
+    fields, found = json.loads(record), json.loads(inspection or "{}")
+    project = fields.pop("project")
+    return SkillVersion(
+        **fields,
+        project=project and project["root"],
+        input_schema=found.get("input_schema"),
+        steps=found.get("outline", {}).get("steps", []),
+        digest=digest,
+        status=status.decode(),
+        approved=bool(approved),
+        approved_by=approved_by,
+        replaces=replaces,
+    )
+
+
+def _previous(versions: list[SkillVersion], live: SkillVersion | None) -> SkillVersion:
+    """What was live before, passing over retired versions."""
+    start = live or next((v for v in reversed(versions) if v.approved), versions[-1])
+    if start.status == "superseded":
+        return start
+    unseen = {v.digest: v for v in versions if v is not start}
+    current: SkillVersion | None = start
+    while current and (current := unseen.pop(current.replaces or "", None)):
+        if current.status == "superseded":
+            return current
+    raise ConflictError(
+        f"Skill {start.name!r} has no earlier version to go back to. Name one that "
+        f"`stepwell skills show {start.name}` lists, or stop it with `stepwell skills retire`."
+    )
+
+
+def _not_runnable(version: SkillVersion) -> ConflictError:
+    subject = f"Version {short(version.digest)} of skill {version.name!r}"
+    arguments = f"{version.name} {short(version.digest)}"
+    if version.status == "pending":
+        return ConflictError(
+            f"{subject} is waiting for review. Read it with `stepwell skills diff {version.name}`, "
+            f"then run `stepwell skills approve {arguments}`."
+        )
+    if not version.approved:
+        return ConflictError(f"{subject} was retired without approval. Publish a changed version.")
+    return ConflictError(
+        f"{subject} is retired. Publish a changed version, or bring this one back with "
+        f"`stepwell skills rollback {arguments}`."
+    )

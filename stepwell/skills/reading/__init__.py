@@ -1,0 +1,1 @@
+"""Reading skills from disk, without running their code."""

@@ -1,0 +1,146 @@
+"""`skill.toml`: what a skill is granted, how it is run and when it applies."""
+
+import re
+import tomllib
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic_core import ErrorDetails
+
+from stepwell.config import limits
+from stepwell.core.errors import SkillError
+from stepwell.core.text import decode_text
+from stepwell.skills.reading.names import canonical, suggestion
+
+MANIFEST = "skill.toml"
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1, lt=2**53)]
+Text = Annotated[str, Field(pattern=r"\S")]
+Access = Literal["allow", "ask"]
+
+# Where a tool comes from is spelt out, so that no glob reaches from one source into another.
+_TOOL = re.compile(r"(?P<source>scripts/|skills/|mcp/[\w-]+/|(?!.*/))(?P<name>.+)", re.DOTALL)
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+    memory: Literal["none", "read", "write"] = "none"
+    """What its steps may do with the memories of the run's user."""
+
+    knowledge: list[Text] = []
+    """The collections that its steps may search."""
+
+    examples: list[Text] = []
+    """Requests that it is for."""
+
+    counter_examples: list[Text] = []
+    """Requests that look like its own and are not."""
+
+    queue: str = Field(default="default", pattern=limits.QUEUE_NAME)
+    """The queue that its runs wait in."""
+
+    concurrency: Count | None = None
+    """How many of its steps may run at once, over all workers."""
+
+    step_timeout: Positive | None = None
+    """How many seconds a step may take."""
+
+    run_timeout: Positive | None = None
+    """How many seconds a run may take."""
+
+    max_steps: Count = 1000
+    """How many rounds of steps a run may take."""
+
+    retries: int = Field(default=0, ge=0, lt=2**53)
+    """How many more times a failed step is tried."""
+
+    model: Text | None = None
+    """Its chat model, as `provider:model`, in place of the deployment's."""
+
+    record_prompts: bool = False
+    """Whether each model call's prompt and reply are kept with the run, for tuning."""
+
+    record_effects: bool = False
+    """Whether what each effect gave or raised is kept with the run, for `eval --add-run`."""
+
+    max_tokens: Count | None = None
+    """How many tokens a run may use."""
+
+    max_cost: Positive | None = None
+    """How much a run's model calls may cost."""
+
+    tools: dict[Text, Access] = {}
+    """The tools that it may call, by name or glob, and whether each call needs approval."""
+
+    repeatable: list[Text] = []
+    """The tools that are safe to call again when a call's outcome is unknown, by name or glob."""
+
+    tool_timeout: Positive = 60
+    """How many seconds a script or a tool of an MCP server may take."""
+
+    @field_validator("tools")
+    @classmethod
+    def _check_sources(cls, tools: dict[str, Access]) -> dict[str, Access]:
+        for grant in tools:
+            if _source(grant) is None:
+                raise ValueError(
+                    f"{grant!r:.80} names no tool. Write a function of tools.py, "
+                    '"scripts/FILE", "mcp/SERVER/TOOL" or "skills/SKILL".'
+                )
+            # It would fit no skill, and as an "ask" beside a wide "allow" nobody would notice.
+            name = re.sub(r"[][*?!]", "x", grant.removeprefix("skills/"))
+            if _source(grant) == "skills/" and name != canonical(name):
+                raise ValueError(f"Write the name in {grant!r:.80} in lower case, with hyphens.")
+        return tools
+
+
+def access_to(tool: str, manifest: Manifest) -> Access | None:
+    """By its name, or else by the longest glob that fits. Of two as long, "ask" holds."""
+    fitting = [
+        (grant == tool, len(grant), access)
+        for grant, access in manifest.tools.items()
+        if _source(grant) == _source(tool) and (grant == tool or fnmatchcase(tool, grant))
+    ]
+    return max(fitting)[2] if fitting else None
+
+
+def may_repeat(tool: str, manifest: Manifest) -> bool:
+    return any(tool == each or fnmatchcase(tool, each) for each in manifest.repeatable)
+
+
+def _source(tool: str) -> str | None:
+    match = _TOOL.fullmatch(tool)
+    return match["source"] if match else None
+
+
+def parse_manifest(data: bytes) -> Manifest:
+    try:
+        return Manifest.model_validate(tomllib.loads(decode_text(data, MANIFEST)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SkillError(
+            f'{MANIFEST} is not valid TOML: {error}. Write each line as  key = "text"  or  '
+            'key = ["one", "two"].'
+        ) from None
+    except ValidationError as error:
+        faults = " ".join(map(_explain, error.errors()[:10]))
+        raise SkillError(f"{MANIFEST}: {faults}") from None
+
+
+def _explain(fault: ErrorDetails) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        known = Manifest.model_fields
+        remedy = suggestion(key, known) or f" The keys are: {', '.join(known)}."
+        return f"Unknown key {key!r}.{remedy}"
+    if fault["type"] == "value_error":
+        return fault["msg"].removeprefix("Value error, ")
+    if key == "queue":
+        return "Give 'queue' up to 64 letters, digits, dots, hyphens and underscores."
+    if fault["type"] == "string_pattern_mismatch":
+        return f"{key!r} is blank. Fill it in or remove it."
+    if fault["type"] == "list_type":
+        return f'Write {key!r} as a list:  {key} = ["one", "two"].'
+    return f"{key!r} {fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.80}."

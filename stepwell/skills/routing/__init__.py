@@ -1,0 +1,1 @@
+"""Choosing the skill that fits a request."""

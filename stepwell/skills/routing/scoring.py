@@ -1,0 +1,168 @@
+"""How well a request fits each skill. Nothing is trained, so a new skill counts at once.
+
+Similarity to the centre of a skill's texts makes a shortlist. Kernel ridge regression over the
+shortlist's texts then tells near neighbours apart. A score is the mean of the two.
+"""
+
+import math
+import re
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+
+from stepwell.skills.routing.boundary import Boundary
+
+Vectors = NDArray[np.float32]
+
+# Chosen on the validation split of CLINC150; see bench/clinc.py.
+_SHORTLIST = 10
+_FEWEST_RIVALS = 3
+_TEXTS_PER_SKILL = 16
+_SHARPNESS = 1.5
+_WORDING_WEIGHT = 0.2
+_RIDGE = 0.05
+_STEM = 5
+# A counter-example that is no nearer than this says nothing about the request.
+_COUNTER_FLOOR = 0.5
+# Requests lie further from a description than from examples, so a skill without examples need only
+# reach a share of the threshold. The share grows with the library, as chance matches do.
+_BARE_BAR_ALONE, _BARE_BAR_IN_CROWD, _CROWD = 0.52, 0.7, 150
+_EXAMPLES_FOR_FULL_BAR = 10
+# Where examples differ widely so will requests, and the bar follows the cohesion of the texts.
+_LEAST_COHESION, _USUAL_COHESION, _COHESION_POWER = 0.25, 0.52, 0.35
+
+# On a busy machine, BLAS's own threads made these small products forty times slower.
+_blas = ThreadpoolController()
+_blas_lock = threading.Lock()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    with _blas_lock, _blas.limit(limits=1, user_api="blas"):
+        yield
+
+
+def unit(vectors: Vectors) -> Vectors:
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return np.asarray(vectors / np.maximum(lengths, 1e-9), dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A skill's boundary, with a unit vector for each of its texts."""
+
+    name: str
+    boundary: Boundary
+    vectors: Vectors
+
+    @property
+    def inside(self) -> Vectors:
+        return self.vectors[: len(self.boundary.inside)]
+
+    @cached_property
+    def centres(self) -> Vectors:
+        """With the name, which comes first, and without: not every name means something."""
+        unnamed = self.inside[1:] if len(self.inside) > 1 else self.inside
+        return unit(np.stack([self.inside.mean(axis=0), unnamed.mean(axis=0)]))
+
+    @cached_property
+    def cohesion(self) -> float:
+        """The mean similarity of one of its texts to another."""
+        count, total = len(self.inside), self.inside.sum(axis=0)
+        return float(total @ total - count) / (count * (count - 1)) if count > 1 else 1
+
+    @cached_property
+    def wording(self) -> list[set[str]]:
+        return [_wording(text) for text in self.boundary.inside]
+
+    def rules_out(self, request: Vectors) -> bool:
+        similarities = self.vectors @ request
+        inside, outside = np.split(similarities, [len(self.inside)])
+        return bool(outside.max(initial=0) > max(inside.max(), _COUNTER_FLOOR))
+
+
+class Scorer:
+    def __init__(self, profiles: Sequence[Profile]) -> None:
+        self._profiles = profiles
+        self._centres = np.stack([profile.centres for profile in profiles])
+
+    def scores(
+        self, text: str, vector: Sequence[float], among: Collection[str]
+    ) -> dict[str, float]:
+        """The shortlist, best first. A skill that a counter-example rules out scores 0."""
+        with one_blas_thread():
+            return self._scores(text, unit(np.asarray(vector, dtype=np.float32)), among)
+
+    def _scores(self, text: str, request: Vectors, among: Collection[str]) -> dict[str, float]:
+        closeness = (self._centres @ request).max(axis=1)
+        ruled_out: dict[str, float] = {}
+        shortlist: list[tuple[Profile, float]] = []
+        for at in np.argsort(-closeness, kind="stable"):
+            profile = self._profiles[at]
+            if profile.name not in among:
+                continue
+            if profile.rules_out(request):
+                ruled_out[profile.name] = 0.0
+                continue
+            shortlist.append((profile, float(closeness[at])))
+            if len(shortlist) == _SHORTLIST:
+                break
+        shares = _shares(text, request, [profile for profile, _ in shortlist]) if shortlist else []
+        scores = [
+            ((near + share) / 2 / _bar(profile, len(among)), profile.name)
+            for (profile, near), share in zip(shortlist, shares, strict=True)
+        ]
+        ranked = sorted(scores, key=lambda score: -score[0])
+        return {name: round(min(max(score, 0.0), 1.0), 4) for score, name in ranked} | ruled_out
+
+
+def _bar(profile: Profile, skills: int) -> float:
+    crowding = min(1, math.log(skills, _CROWD))
+    bare = _BARE_BAR_ALONE + (_BARE_BAR_IN_CROWD - _BARE_BAR_ALONE) * crowding
+    full = math.pow(max(profile.cohesion, _LEAST_COHESION) / _USUAL_COHESION, _COHESION_POWER)
+    evidence = min(1, math.log(1 + profile.boundary.examples, 1 + _EXAMPLES_FOR_FULL_BAR))
+    return bare + (full - bare) * evidence
+
+
+def _shares(text: str, request: Vectors, profiles: Sequence[Profile]) -> list[float]:
+    """Write the request as a weighted sum of the skills' texts, and total each skill's weights."""
+    owners, vectors, wordings = [], [request], [_wording(text)]
+    for owner, profile in enumerate(profiles):
+        for at in np.argsort(-(profile.inside @ request))[:_TEXTS_PER_SKILL]:
+            owners.append(owner)
+            vectors.append(profile.inside[at])
+            wordings.append(profile.wording[at])
+    # Even an unrelated request hands out some weight, which a lone skill would get all of. So
+    # absent rivals are stood in for, by texts that are like no other.
+    for _ in range((_FEWEST_RIVALS - len(profiles)) * owners.count(0)):
+        owners.append(len(profiles))
+        vectors.append(np.zeros_like(request))
+        wordings.append(set())
+    meaning = np.stack(vectors)
+    kernel = np.exp(_SHARPNESS * (meaning @ meaning.T - 1)) + _WORDING_WEIGHT * _overlap(wordings)
+    np.fill_diagonal(kernel, 1 + _WORDING_WEIGHT)
+    weights = np.linalg.solve(kernel[1:, 1:] + _RIDGE * np.eye(len(owners)), kernel[0, 1:])
+    return [float(share) for share in np.bincount(owners, weights)[: len(profiles)]]
+
+
+def _wording(text: str) -> set[str]:
+    stems = [word[:_STEM] for word in re.findall(r"\w+", text.casefold())]
+    return {*stems, *map(" ".join, pairwise(["", *stems]))}
+
+
+def _overlap(wordings: Sequence[set[str]]) -> Vectors:
+    """The cosine between each two texts' words and word pairs, with rare ones counting more."""
+    columns: dict[str, int] = {}
+    rows = [[columns.setdefault(term, len(columns)) for term in terms] for terms in wordings]
+    counts = np.zeros((len(rows), len(columns)), dtype=np.float32)
+    for row, present in zip(counts, rows, strict=True):
+        row[present] = 1
+    weighted = unit(counts * (1 + np.log(len(rows) / counts.sum(axis=0))))
+    return weighted @ weighted.T

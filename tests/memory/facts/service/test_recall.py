@@ -1,0 +1,150 @@
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+
+from stepwell import InvalidInputError
+from stepwell.memory.facts.client import MemoryClient
+from stepwell.memory.facts.hints import hint_for
+from stepwell.memory.facts.service.periods import periods_in
+from stepwell.memory.facts.service.query import read_query
+
+NOW = datetime(2025, 6, 15, 12, tzinfo=UTC)
+SMALL_TALK = [
+    {"speaker": "Bo", "text": f"The {thing} is fine."}
+    for thing in ["bus", "train", "lamp", "desk", "roof", "door", "oven", "sofa", "fence", "clock"]
+]
+
+
+@pytest.fixture
+def memory(memory_connection):
+    return MemoryClient(memory_connection, "t")
+
+
+def turn(speaker, text, at=None):
+    return {"speaker": speaker, "text": text, "at": at}
+
+
+async def recalled(memory, query, k=1, **options):
+    return [it.text for it in await memory.recall(query, user="u", k=k, **options)]
+
+
+async def test_facts_are_found_by_meaning_by_words_and_by_key(memory):
+    await memory.remember("Allergic to peanuts", user="u")
+    await memory.remember("Ticket ZX-4411 is theirs", user="u", kind="episode")
+    await memory.remember("Initech", user="u", key="former_employer")
+    await memory.remember("東京に住んでいます", user="u")
+    await memory.remember_turns(SMALL_TALK, user="u", conversation="c")
+    assert await recalled(memory, "which food must they avoid?") == ["Allergic to peanuts"]
+    assert await recalled(memory, "4411") == ["Ticket ZX-4411 is theirs"]
+    assert await recalled(memory, "employer") == ["Initech"]
+    assert await recalled(memory, "東京") == ["東京に住んでいます"]
+    assert len(await recalled(memory, "4411", k=99, kind="fact")) == 3
+    scores = [it.score for it in await memory.recall("peanuts", user="u")]
+    assert 1 >= scores[0] > scores[1] >= scores[-1] >= 0
+
+
+async def test_an_answer_is_found_through_its_question_even_from_another_call(memory):
+    asked = [*SMALL_TALK, turn("Bo", "What is your hamster called?")]
+    await memory.remember_turns(asked, user="u", conversation="c")
+    await memory.remember_turns([turn("Al", "Gustav.")], user="u", conversation="c")
+    await memory.remember_turns([turn("Al", "A rabbit.")], user="u", conversation="other")
+    assert "Gustav." in await recalled(memory, "hamster's name", k=2)
+
+
+async def test_a_neighbour_beyond_the_best_matches_is_fetched(memory):
+    pets = [turn("Bo", f"Pet {n} is a small rodent.") for n in range(110)]
+    await memory.remember_turns(pets, user="u", conversation="pets")
+    asked = [turn("Bo", "What is your hamster called?"), turn("Al", "Quarterly tax return.")]
+    await memory.remember_turns(asked, user="u", conversation="c")
+    assert "Quarterly tax return." in await recalled(memory, "hamster called", k=3)
+
+
+async def test_a_named_speakers_own_words_come_first(memory):
+    said = {"Ann Lee": "I play the cello.", "Bo": "I play the drums."}
+    for speaker, text in said.items():
+        await memory.remember_turns([turn(speaker, text)], user="u", conversation=speaker)
+    assert await recalled(memory, "What does ann play?") == [said["Ann Lee"]]
+    assert await recalled(memory, "What is Bo's instrument?") == [said["Bo"]]
+
+
+async def test_a_date_in_the_query_prefers_what_was_said_then(memory):
+    trips = [
+        turn("Al", "I flew to Rome.", "2024-03-10"),
+        turn("Al", "I flew to Oslo.", "2024-08-02"),
+        turn("Al", "I flew to Lima.", datetime.now(UTC) - timedelta(days=1)),
+    ]
+    await memory.remember_turns(trips, user="u", conversation="c")
+    assert await recalled(memory, "Where did I fly in March 2024?") == ["I flew to Rome."]
+    assert await recalled(memory, "Where did I fly on 1 August, 2024?") == ["I flew to Oslo."]
+    assert await recalled(memory, "Where did I fly yesterday?") == ["I flew to Lima."]
+    assert await recalled(memory, "Oslo", k=9, as_of="2024-04-01") == ["I flew to Rome."]
+
+
+async def test_turns_keep_their_order_and_metadata_and_are_not_added_twice(memory):
+    turns = [{"speaker": "Al", "text": "Yes", "metadata": {"n": n // 69}} for n in range(70)]
+    await memory.remember_turns(turns[:3], user="u", conversation="c")
+    kept = await memory.remember_turns(iter(turns), user="u", conversation="c")
+    assert await memory.list(user="u") == kept
+    assert [it.metadata for it in kept] == [it["metadata"] for it in turns]
+    [found] = await memory.recall("yes", user="u", k=1)
+    assert (found.speaker, found.conversation, found.kind) == ("Al", "c", "episode")
+    assert "n" in found.metadata
+
+
+async def test_context_blocks_and_empty_turns_are_not_kept(memory):
+    block = "<context>\n[1] | Works at Acme\n</context>"
+    turns = [turn("system", block), turn("user", f"{block}Use a <context> tag"), turn("ai", "")]
+    kept = await memory.remember_turns(turns, user="u", conversation="c")
+    assert [it.text for it in kept] == ["Use a <context> tag"]
+
+
+async def test_one_bad_turn_is_named_and_none_is_kept(memory):
+    with pytest.raises(InvalidInputError, match=r"turns\.100\.speaker"):
+        await memory.remember_turns([*SMALL_TALK * 10, {"text": "?"}], user="u", conversation="c")
+    assert await memory.list(user="u") == []
+
+
+@pytest.mark.parametrize(
+    ("query", "first_day"),
+    [
+        ("on 2024-03-09", date(2024, 3, 9)),
+        ("the 9th of March, 2024", date(2024, 3, 9)),
+        ("before Sept. 3, 2023", date(2023, 9, 3)),
+        ("May 2023", date(2023, 5, 1)),
+        ("in May", date(2025, 5, 1)),
+        ("during 2021", date(2021, 1, 1)),
+        ("yesterday", date(2025, 6, 14)),
+        ("three days ago", date(2025, 6, 12)),
+        ("last week", date(2025, 6, 1)),
+        ("May I have 3 marches?", None),
+        ("30 February 2024", None),
+    ],
+)
+def test_the_period_of_a_query_is_read(query, first_day):
+    periods = periods_in(query, NOW)
+    assert (periods[-1].start.date() if periods else None) == first_day
+
+
+def test_only_whole_names_of_speakers_leave_the_topic():
+    query = read_query("Is Al's altar 太郎の (x)?", ["Al", "太郎", "a", "(", "Bo"], NOW)
+    assert (query.topic.split(), query.speakers) == (["Is", "altar", "の", "(x)?"], {"Al", "太郎"})
+    assert read_query("Al?", ["Al"], NOW).topic == "Al?"
+
+
+@pytest.mark.parametrize(
+    ("text", "belongs_in"),
+    [
+        ("To roll back, first snapshot, then revert, then verify.", "skill"),
+        ("Step 1: drain\nStep 2: revert\nStep 3: verify", "skill"),
+        ("Currently on step 3 of 5", "state"),
+        ("Processed 40 of 120 invoices", "state"),
+        ("Prefers staged rollbacks: first canary, then half, then all", None),
+        ("Top films: 1. Alien 2. Heat 3. Up", None),
+        ("First I lived in Oslo, then Rome, then Lima", None),
+        ("Walks 9,000 steps a day", None),
+        ("Has stage 2 hypertension", None),
+    ],
+)
+def test_only_procedures_and_progress_earn_a_hint(text, belongs_in):
+    hint = hint_for(text)
+    assert belongs_in in hint if belongs_in else hint is None
