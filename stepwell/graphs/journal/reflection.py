@@ -30,6 +30,8 @@ _SENT_WITH_REQUESTS = ("headers", "params", "auth")
 def unversioned(defined: Any) -> str:
     """Without the version's package, so that a run that moves to another keeps its journal."""
     module = re.sub(r"^_stepwell_\w+\.", "", defined.__module__ or "")
+    # Our own modules may move between the release that records a call and one that replays it.
+    module = "stepwell" if module.startswith("stepwell.") else module
     return f"{module}.{defined.__qualname__}"
 
 

@@ -21,6 +21,8 @@ from stepwell.runtime.serialization.values import ARRAY, ARRAY_SCALAR, FORMS, Fo
 # A class of a skill is stored under this package, whichever version of the skill wrote it.
 _SKILL = "_stepwell"
 _SKILL_VERSION = re.compile(r"^_stepwell(_[^.:]+)?(?=[.:])")
+# One of ours, such as `Run`, is stored without its module, which a later release may move.
+_OUR_MODULE = re.compile(r"^stepwell\.[\w.]+:")
 
 _MESSAGES = [
     getattr(messages, f"{role}Message{chunk}")
@@ -104,7 +106,11 @@ class RefusedClassError(ValueError):
 
 
 def stored_name(kind: type) -> str:
-    return _SKILL_VERSION.sub(_SKILL, f"{kind.__module__}:{kind.__qualname__}")
+    return _lasting(f"{kind.__module__}:{kind.__qualname__}")
+
+
+def _lasting(name: str) -> str:
+    return _OUR_MODULE.sub("stepwell:", _SKILL_VERSION.sub(_SKILL, name))
 
 
 def shown_name(name: str) -> str:
@@ -133,7 +139,7 @@ class AllowList:
 
     def form_named(self, name: str) -> Form:
         if name not in self._forms:
-            stored = _SKILL_VERSION.sub(_SKILL, name)
+            stored = _lasting(name)
             self._forms[name] = _form(stored, self._class_named(stored))
         return self._forms[name]
 
