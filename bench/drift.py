@@ -6,7 +6,7 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from stepwell.graphs.drift_sample import Tally
+from stepwell.graphs.drift_sample import DriftSample
 from stepwell.improve.drift.rates import Rates
 from stepwell.runtime.records import moment
 from stepwell.runtime.runs.drift_samples import EndedRun
@@ -38,17 +38,17 @@ SKILLS = {
 
 
 def one_run(skill: Skill, chance: random.Random, fails: Mapping[str, float]) -> EndedRun:
-    tally, failed = Tally(), False
+    drift_sample, failed = DriftSample(), False
     for step in STEPS:
         if chance.random() < skill.skipped.get(step, 0):
             continue
-        tally.ran(step)
+        drift_sample.ran(step)
         failed = chance.random() < fails.get(step, 0)
         if failed or chance.random() < skill.recovers.get(step, 0):
-            tally.met(step, chance.choices(ERRORS, (80, 15, 5))[0]())
+            drift_sample.met(step, chance.choices(ERRORS, (80, 15, 5))[0]())
         if failed:
             break
-    return EndedRun(moment(0), failed, *json.loads(tally.record()))
+    return EndedRun(moment(0), failed, *json.loads(drift_sample.record()))
 
 
 def first_false_alarm(skill: Skill, seed: int, runs: int = STEADY_RUNS) -> int | None:

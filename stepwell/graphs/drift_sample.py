@@ -21,7 +21,7 @@ Mark = tuple[str, str, str]
 """A step, a kind and a detail."""
 
 
-class Tally:
+class DriftSample:
     """A set, so that a step which is replayed or fanned out counts once. Any thread may add."""
 
     def __init__(self, saved: str | None = None) -> None:

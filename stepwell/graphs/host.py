@@ -11,7 +11,7 @@ from langgraph.store.base import BaseStore
 from stepwell.config.settings import Settings
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
-from stepwell.graphs.drift_sample import Tally
+from stepwell.graphs.drift_sample import DriftSample
 from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.manifest import Manifest
 
@@ -182,7 +182,7 @@ class Chunks(Protocol):
     def note_pause(self, values: Any, output_keys: list[str] | None) -> None: ...
 
 
-class Capacity(Protocol):
+class Slot(Protocol):
     async def borrow(self) -> GiveBack | None:
         """Room for one more step beside the one that every running run may take."""
 
@@ -261,7 +261,7 @@ class Host:
     store: BaseStore
     journal: Journal
     events: Events
-    capacity: Capacity
+    slot: Slot
     memories: Memories
     knowledge: Knowledge
     cache: Cache
@@ -271,7 +271,7 @@ class Host:
     skills: Skills | None = None
     chunks: Chunks | None = None
     usage: Usage = field(default_factory=Usage)
-    tally: Tally = field(default_factory=Tally)
+    drift_sample: DriftSample = field(default_factory=DriftSample)
     quick_steps: QuickSteps = field(default_factory=QuickSteps)
     retries: int = 0
     """How often an operator has retried the run."""

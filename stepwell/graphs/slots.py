@@ -4,20 +4,20 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from stepwell.graphs.host import Capacity, GiveBack
+from stepwell.graphs.host import GiveBack, Slot
 
 _RECHECK_SECONDS = 0.05
 
 
-class Seats:
+class StepSlots:
     """Admits the steps directly below one run, or below one step.
 
-    They share their parent's own seat, so nested steps can always go on, and borrow spare
+    They share their parent's own slot, so nested steps can always go on, and borrow spare
     capacity to run side by side. Only the first in line asks, so a fan-out starves no other run.
     """
 
-    def __init__(self, capacity: Capacity) -> None:
-        self._capacity = capacity
+    def __init__(self, slot: Slot) -> None:
+        self._slot = slot
         self._own_is_free = True
         self._line = asyncio.Lock()
         self._vacated = asyncio.Event()
@@ -38,7 +38,7 @@ class Seats:
     async def _take(self) -> GiveBack | None:
         while not self._own_is_free:
             self._vacated.clear()
-            if give_back := await self._capacity.borrow():
+            if give_back := await self._slot.borrow():
                 return give_back
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RECHECK_SECONDS):

@@ -19,7 +19,7 @@ from stepwell.db.safety import Requirements
 from stepwell.embedded.redis.server import redis_service
 from stepwell.memory.connection import MemoryConnection
 from stepwell.runtime.checkpoints.parts import known_parts
-from stepwell.runtime.fleet.notifications import Signals
+from stepwell.runtime.fleet.notifications import Notifications
 from stepwell.runtime.fleet.queue import Queue, Wakeup
 from stepwell.runtime.fleet.registry import Fleet
 from stepwell.runtime.live_skills import LiveSkills
@@ -38,7 +38,7 @@ class Backend:
         self.library = Library(database, settings.prefix)
         self.fleet = Fleet(database, settings.prefix)
         self.queue = Queue(database, settings.prefix)
-        self.signals = Signals(database)
+        self.notifications = Notifications(database)
         self.known_payloads = known_parts()
 
     @cached_property
@@ -66,7 +66,7 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
         memory = MemoryConnection(settings, patience=settings.outage_seconds)
         stack.push_async_callback(memory.aclose)
         backend = Backend(settings, database, memory)
-        stack.push_async_callback(backend.signals.aclose)
+        stack.push_async_callback(backend.notifications.aclose)
         yield backend
 
 

@@ -83,7 +83,7 @@ class Cache:
         self._entries[key] = value, math.inf if seconds is None else time.monotonic() + seconds
 
 
-class Capacity:
+class Slot:
     """Without limits."""
 
     async def borrow(self) -> GiveBack:

@@ -143,7 +143,7 @@ class _Harness:
             store=self.store,
             journal=journal,
             events=self.events,
-            capacity=doubles.Capacity(),
+            slot=doubles.Slot(),
             memories=self.memories,
             knowledge=self.knowledge,
             cache=doubles.Cache(),

@@ -18,7 +18,7 @@ from tests.chaos.ledger import current_delivery, note
 SCRIPTS = ("journal", "log_events", "put_writes", "put_checkpoint", "call_child", "park", "finish")
 """Those that it must have seen, or it has gone blind."""
 
-_claim = ContextVar("claim", default=None)
+_lease = ContextVar("lease", default=None)
 
 
 class Testimony(NamedTuple):
@@ -58,30 +58,30 @@ def watch():
     run, send, call = Delivery.run, EventLog._send, Database.call
 
     async def watched_run(delivery):
-        claim = delivery.claim
-        note("took", claim.run, claim.token)
-        resets = _claim.set(claim), current_delivery.set(claim.token)
+        lease = delivery.lease
+        note("took", lease.run, lease.token)
+        resets = _lease.set(lease), current_delivery.set(lease.token)
         try:
             await run(delivery)
         finally:
             for reset in resets:
                 reset.var.reset(reset)
-            note("left", claim.run, claim.token)
+            note("left", lease.run, lease.token)
 
     async def watched_send(log, *arguments):
-        _claim.set(log._claim)  # Its task starts with an empty context.
+        _lease.set(log._lease)  # Its task starts with an empty context.
         await send(log, *arguments)
 
     async def watched_call(database, script, keys, *arguments):
-        claim = _claim.get()
-        if not (claim and keys == claim.tenant.keys and is_write(script)):
+        lease = _lease.get()
+        if not (lease and keys == lease.tenant.keys and is_write(script)):
             return await call(database, script, keys, *arguments)
-        caller = {"run": keys.key("run", claim.run), "token": claim.token}
+        caller = {"run": keys.key("run", lease.run), "token": lease.token}
         caller |= {"script": script.path.stem, "pid": os.getpid()}
         try:
             return await call(database, _witnessed(script), keys, *arguments, json.dumps(caller))
         except FencedError:
-            note("fenced", claim.token)
+            note("fenced", lease.token)
             raise
 
     Delivery.run, EventLog._send, Database.call = watched_run, watched_send, watched_call

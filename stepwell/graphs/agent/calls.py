@@ -24,10 +24,10 @@ _CHOICES = (
 
 async def perform(attempt: Attempt, tool: Tool, call: ToolCall) -> dict[str, Any]:
     """The step's update."""
-    tally = attempt.host.tally
-    attempt.tallied_as = step = f"{attempt.step.name}/{tool.name}"  # Its steps are all alike.
-    tally.ran(step)
-    tally.relied_on(step, tool.parameters)
+    drift_sample = attempt.host.drift_sample
+    attempt.sampled_as = step = f"{attempt.step.name}/{tool.name}"  # Its steps are all alike.
+    drift_sample.ran(step)
+    drift_sample.relied_on(step, tool.parameters)
     arguments, preface = call["args"], ""
     if tool.needs_approval(arguments):
         verdict = verdict_on(tool, arguments)
@@ -48,7 +48,7 @@ async def perform(attempt: Attempt, tool: Tool, call: ToolCall) -> dict[str, Any
         told = f"{preface}Error: {masked(describe(error))}"
         return {"messages": [result_of(call, told, failed=True)]}
     if isinstance(result, str) and error_in(result) is not None:
-        tally.met(step, None)
+        drift_sample.met(step, None)
     if isinstance(result, Offer):
         return {"messages": [result_of(call, str(result))], "offered": result.skills}
     return {"messages": [result_of(call, preface + as_text(result))]}

@@ -63,8 +63,8 @@ async def call_tool(name: str, /, **arguments: Any) -> Any:
             "skill.toml and publish again.",
             GrantError,
         )
-    step = attempt.tallied_as.removesuffix(f"/{name}")  # The step may be named for its tool.
-    host.tally.relied_on(f"{step}/{name}", tool.parameters)
+    step = attempt.sampled_as.removesuffix(f"/{name}")  # The step may be named for its tool.
+    host.drift_sample.relied_on(f"{step}/{name}", tool.parameters)
     if fault := misfit(arguments, tool.checkable_parameters):
         raise attempt.error(f"the arguments do not fit the tool {name!r}: {fault}. Correct them.")
     if tool.needs_approval(arguments):

@@ -17,7 +17,7 @@ from stepwell.graphs.drift_sample import source_line
 from stepwell.graphs.engine import retries
 from stepwell.graphs.engine.caching import StepCache, WatchedStore
 from stepwell.graphs.engine.compiling import CompiledGraph, context_keys
-from stepwell.graphs.engine.resume_options import Steering
+from stepwell.graphs.engine.resume_options import ResumeOptions
 from stepwell.graphs.engine.steps import Steps
 from stepwell.graphs.engine.stopped_runs import StoppedRound
 from stepwell.graphs.engine.streaming import Streaming
@@ -41,7 +41,7 @@ class Request:
     config: dict[str, Any] | None = None
     is_fork: bool = False
     """A fork goes on from the thread's checkpoint, and its input is a change to that state."""
-    steering: Steering = field(default_factory=Steering)
+    resume_options: ResumeOptions = field(default_factory=ResumeOptions)
 
 
 @dataclass(frozen=True)
@@ -137,15 +137,17 @@ class Execution:
             return outcome
 
     async def _advance(self) -> Outcome:
-        run, request, steering = self._host.run, self._request, self._request.steering
-        saved, place = await steering.starting_point(self._host)
+        run, request, resume_options = self._host.run, self._request, self._request.resume_options
+        saved, place = await resume_options.starting_point(self._host)
         if self._host.chunks:
             await self._host.chunks.replay_from(saved.checkpoint["id"] if saved else None)
         marks: dict[str, Any] = dict(saved.metadata) if saved else {}
         step = marks.get("step", -2)
         # Another delivery may have got as far as a checkpoint, and the input must count once.
         started = marks.get("run_id") == run.id
-        goes_on = request.is_fork or bool(steering.goes_on and (saved or steering.command))
+        goes_on = request.is_fork or bool(
+            resume_options.goes_on and (saved or resume_options.command)
+        )
         first_step = marks[_FIRST_STEP] if started else step + (0 if goes_on else 2)
         config = self._config(first_step, place)
         self._steps.last_round = first_step + self._host.manifest.max_steps
@@ -156,9 +158,11 @@ class Execution:
                     f"Skill {run.skill!r}: the run stopped at step {gone[0]!r}, which its code no "
                     "longer has. Bring the step back, restart the workers and retry the run."
                 )
-            if not steering.is_new_at(saved) and (breakpoint := await self._breakpoint(config)):
+            if not resume_options.is_new_at(saved) and (
+                breakpoint := await self._breakpoint(config)
+            ):
                 return Paused([breakpoint])
-            return await self._stream(steering.as_input(self._graph, saved), config)
+            return await self._stream(resume_options.as_input(self._graph, saved), config)
         if request.is_fork:
             if breakpoint := await self._breakpoint(config):
                 return Paused([breakpoint])
@@ -169,19 +173,19 @@ class Execution:
             self._steps.stopped_round = await StoppedRound.at(self._graph, config, earlier)
         if goes_on:
             self._steps.stopped_round.check_going_on()
-        input = steering.as_input(self._graph, saved) if goes_on else request.input
+        input = resume_options.as_input(self._graph, saved) if goes_on else request.input
         return await self._stream(input, config)
 
     async def _stream(self, input: Any, config: RunnableConfig) -> Outcome:
-        keys, steering = self._graph.output_channels, self._request.steering
+        keys, resume_options = self._graph.output_channels, self._request.resume_options
         await self._streaming.run(
             input,
             config,
             context=self._request.context,
             # A stream shows the whole state, as it does outside a run.
             output_keys=None if self._streaming.recorded else keys,
-            interrupt_before=steering.interrupt_before,
-            interrupt_after=steering.interrupt_after,
+            interrupt_before=resume_options.interrupt_before,
+            interrupt_after=resume_options.interrupt_after,
             durability="sync",
             control=self._steps.control,
         )
@@ -233,7 +237,7 @@ class Execution:
                 "run_id": host.run.id,
                 "stepwell_version": host.run.version,
                 _FIRST_STEP: first_step,
-                **self._request.steering.marks,
+                **self._request.resume_options.marks,
             },
             "configurable": {
                 **given.get("configurable", {}),
@@ -251,8 +255,8 @@ class Execution:
 
     async def _breakpoint(self, config: RunnableConfig) -> Pause | None:
         """A graph that goes on passes its breakpoint, even if a crash kept it from asking."""
-        before = self._request.steering.interrupt_before or self._graph.interrupt_before_nodes
-        after = self._request.steering.interrupt_after or self._graph.interrupt_after_nodes
+        before = self._request.resume_options.interrupt_before or self._graph.interrupt_before_nodes
+        after = self._request.resume_options.interrupt_after or self._graph.interrupt_after_nodes
         if not (before or after):
             return None
         state = await self._graph.aget_state(config)

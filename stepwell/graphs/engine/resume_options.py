@@ -12,20 +12,20 @@ from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.host import PEEK, Host
 from stepwell.graphs.private_api import tasks
 
-_STRETCH = "stepwell_stretch"
+_SEGMENT = "stepwell_stretch"
 
 Breakpoints = Literal["*"] | list[str] | None
 
 
 @dataclass(frozen=True)
-class Steering:
+class ResumeOptions:
     goes_on: bool = False
     """Whether the run takes up the thread's pending steps, instead of starting with input."""
     checkpoint: str | None = None
     command: Mapping[str, Any] | None = None
     """Its `update` and `goto`, if any. Every resume has one."""
-    stretch: str = ""
-    """The id of the stretch that brought the command."""
+    segment: str = ""
+    """The id of the segment that brought the command."""
     interrupt_before: Breakpoints = None
     interrupt_after: Breakpoints = None
 
@@ -36,7 +36,7 @@ class Steering:
     @property
     def marks(self) -> dict[str, str]:
         """For the metadata of each checkpoint that comes after the command."""
-        return {} if self.command is None else {_STRETCH: self.stretch}
+        return {} if self.command is None else {_SEGMENT: self.segment}
 
     async def starting_point(self, host: Host) -> tuple[CheckpointTuple | None, dict[str, str]]:
         """The thread's latest checkpoint, or an earlier one that the run has yet to branch from."""
@@ -57,13 +57,13 @@ class Steering:
 
     def is_new_at(self, saved: CheckpointTuple) -> bool:
         """Whether the thread stands where it did when the command was given."""
-        return self.command is not None and dict(saved.metadata).get(_STRETCH) != self.stretch
+        return self.command is not None and dict(saved.metadata).get(_SEGMENT) != self.segment
 
     def as_input(self, graph: CompiledGraph, saved: CheckpointTuple | None) -> Command[Any] | None:
         """The command, unless an earlier delivery has applied it."""
         if not self.command:
             return None
-        if saved and (not self.is_new_at(saved) or tasks.has_mark(saved, self.stretch)):
+        if saved and (not self.is_new_at(saved) or tasks.has_mark(saved, self.segment)):
             return None
         update = [(key, value) for key, value in self.command.get("update", ())]
         for key, _ in update:
@@ -77,4 +77,4 @@ class Steering:
             to if isinstance(to, str) else Send(to["node"], to["input"])
             for to in self.command.get("goto", ())
         ]
-        return Command(update=[*update, tasks.mark(self.stretch)], goto=goto)
+        return Command(update=[*update, tasks.mark(self.segment)], goto=goto)

@@ -1,4 +1,4 @@
-"""What happens around each step: its seat, timeout, retries, events and pauses."""
+"""What happens around each step: its slot, timeout, retries, events and pauses."""
 
 import asyncio
 import itertools
@@ -43,7 +43,7 @@ from stepwell.graphs.journal.branches import current_branch
 from stepwell.graphs.journal.observing import observed_step
 from stepwell.graphs.private_api.calls import AnyFuture
 from stepwell.graphs.private_api.tasks import Policies, Root, Task
-from stepwell.graphs.slots import Seats
+from stepwell.graphs.slots import StepSlots
 
 log = structlog.get_logger()
 
@@ -74,7 +74,7 @@ class Steps:
         self._host = progress.host
         self._context_keys = context_keys
         self._cache = cache
-        self._seats = Seats(self._host.capacity)
+        self._slots = StepSlots(self._host.slot)
         self._stop = stop
         self._working: set[Attempt] = set()
 
@@ -102,7 +102,7 @@ class Steps:
         ):
             # Until it is stored, a crash would bring this task back under another id.
             await asyncio.shield(asyncio.wrap_future(write))
-        async with (parent.seats if parent else self._seats).taken():
+        async with (parent.slots if parent else self._slots).taken():
             if not (self.control.drain_requested and is_saved(task, parent, self._host)):
                 return await self._atry(task, parent)
         if parent:
@@ -310,7 +310,7 @@ class Steps:
             attempt.emit("step_paused")
         elif isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
             if attempt.sign(error):
-                self._host.tally.met(attempt.tallied_as, error)
+                self._host.drift_sample.met(attempt.sampled_as, error)
                 log.warning("step failed", error=describe(error))
             attempt.emit("step_failed", error=describe(error))
 

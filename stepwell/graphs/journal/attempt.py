@@ -16,7 +16,7 @@ from stepwell.core.loops import block_on, running_loop
 from stepwell.graphs.host import CallKind, Entry, Host, Pause, RunInfo, StepRef
 from stepwell.graphs.journal.identity import Viewpoint
 from stepwell.graphs.journal.matching import Calls
-from stepwell.graphs.slots import Seats
+from stepwell.graphs.slots import StepSlots
 from stepwell.telemetry import tracing
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Attempt:
     ) -> None:
         self.progress, self.host = progress, progress.host
         self.step, self.task, self.parent = step, task, parent
-        self.tallied_as = step.name
+        self.sampled_as = step.name
         self.depth: int = parent.depth + 1 if parent else 0
         self.is_saved: bool = is_saved(task, parent, self.host)
         self.takes_answers: bool = parent is None or (
@@ -117,9 +117,9 @@ class Attempt:
         """Its own and those of the steps below it, for as long as its result may be cached."""
 
     @cached_property
-    def seats(self) -> Seats:
+    def slots(self) -> StepSlots:
         """For the steps below this one. Most have none."""
-        return Seats(self.host.capacity)
+        return StepSlots(self.host.slot)
 
     @cached_property
     def viewpoint(self) -> Viewpoint:
@@ -134,9 +134,9 @@ class Attempt:
     def has_finished(self) -> bool:
         return not self.is_open and self.ended_by is None
 
-    def claim(self, *identity: object) -> str:
+    def call_key(self, *identity: object) -> str:
         """A key that the same call gets in every replay, and identical calls get in turn."""
-        return self.calls.claim(self, self.calls.stem(*identity))
+        return self.calls.take_key(self, self.calls.stem(*identity))
 
     def enclosing_call(self) -> "EffectCall | None":
         """The tool or effect of this step that the caller is inside."""
@@ -169,7 +169,7 @@ class Attempt:
     def log_start(self) -> None:
         start, self.unlogged_start = self.unlogged_start, None
         if start:
-            self.host.tally.ran(self.tallied_as)
+            self.host.drift_sample.ran(self.sampled_as)
             self.host.events.emit("step_started", self.step, start)
 
     def emit(self, type: str, **data: Any) -> None:

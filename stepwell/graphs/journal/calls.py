@@ -21,7 +21,7 @@ _previous: ContextVar[str] = ContextVar("previous_call", default="")
 
 
 class Call:
-    """It claims its key when it is made. Its coroutines run on the journal's loop."""
+    """It takes its key when it is made. Its coroutines run on the journal's loop."""
 
     is_acting = False
     """Whether cutting it off now would leave its outcome unknown."""
@@ -51,7 +51,7 @@ class Call:
         calls, within = attempt.calls, self.outer.key if self.outer else ""
         hint = _previous.get() if hint is None else hint
         self.stem = calls.stem(within, kind, function, identity.digest)
-        self.key: str = calls.claim(attempt, self.stem, hint, self._fits)
+        self.key: str = calls.take_key(attempt, self.stem, hint, self._fits)
         self.has_twin = calls.has_twin(self.stem, identity.opaque)
         self._new = Entry(
             *(self.key, attempt.scope, function, _shown(arguments), "ready"),
@@ -77,7 +77,7 @@ class Call:
 
     def stand_for(self, earlier: Entry) -> None:
         """Be that call, as a person has decided."""
-        if self.attempt.calls.claim_among(self.attempt, [earlier.id]):
+        if self.attempt.calls.take_key_among(self.attempt, [earlier.id]):
             self.attempt.calls.release(self.key)
             self.key = earlier.id
 

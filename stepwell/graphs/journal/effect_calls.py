@@ -213,7 +213,7 @@ class EffectCall(Call):
         return result
 
     async def _fail(self, error: Exception) -> None:
-        self.attempt.host.tally.met(self.attempt.tallied_as, error)
+        self.attempt.host.drift_sample.met(self.attempt.sampled_as, error)
         evidence = self._evidence(error)
         if evidence == "lost":
             await self._lose_reply(error)

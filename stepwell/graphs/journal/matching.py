@@ -13,7 +13,7 @@ from stepwell.graphs.host import Entry, Host, Pause
 
 BRANCH_PATIENCE_SECONDS = 20
 
-_claiming = threading.Lock()
+_taking = threading.Lock()
 
 
 class Branches:
@@ -64,13 +64,13 @@ class Calls:
 
     def __init__(self, host: Host, scope: str) -> None:
         self._host, self.scope = host, scope
-        self._unclaimed = dict.fromkeys(self.entries)
-        self.is_replay = bool(self._unclaimed)
+        self._left_over = dict.fromkeys(self.entries)
+        self.is_replay = bool(self._left_over)
         self._holders: dict[str, object | None] = {}
         """By key, the attempt whose call has it. None once a failed call has let it go."""
         self._counts: dict[str, int] = {}
         """By stem, how many keys have been given out, by this attempt and the earlier ones."""
-        for key in self._unclaimed:
+        for key in self._left_over:
             stem, _, count = key.rpartition("-")
             self._counts[stem] = max(self._counts.get(stem, 0), int(count) + 1)
         self._recorded_stems = frozenset(self._counts)
@@ -90,7 +90,7 @@ class Calls:
     def stem(self, *identity: object) -> str:
         return fingerprint(self._host.run.id, self.scope, *identity)
 
-    def claim(
+    def take_key(
         self,
         holder: object,
         stem: str,
@@ -98,7 +98,7 @@ class Calls:
         fits: Callable[[Entry], bool] = lambda _: True,
     ) -> str:
         """The key of a recorded call with this stem, by choice one with this hint, or a new key."""
-        with _claiming:
+        with _taking:
             count = self._counts.get(stem, 0)
             free = [key for key in _keys(stem, count) if self._holders.get(key) is None]
             recorded = [entry for entry in map(self.entries.get, free) if entry and fits(entry)]
@@ -109,9 +109,9 @@ class Calls:
             self._take(holder, key)
         return key
 
-    def claim_among(self, holder: object, keys: Iterable[str]) -> str | None:
+    def take_key_among(self, holder: object, keys: Iterable[str]) -> str | None:
         """The first of `keys` that no call has."""
-        with _claiming:
+        with _taking:
             key = next((key for key in keys if self._holders.get(key) is None), None)
             return key and self._take(holder, key)
 
@@ -125,11 +125,11 @@ class Calls:
 
     def dismiss(self, key: str) -> None:
         """No longer count an entry as left over. Its own call, should it come, still gets it."""
-        self._unclaimed.pop(key, None)
+        self._left_over.pop(key, None)
 
     def left_over(self) -> list[Entry]:
         """The entries of earlier attempts that no call of this one has matched."""
-        return [self.entries[key] for key in list(self._unclaimed)]
+        return [self.entries[key] for key in list(self._left_over)]
 
     def has_twin(self, stem: str, opaque: list[object]) -> bool:
         """Whether a call that looks the same was made with other objects."""
@@ -143,7 +143,7 @@ class Calls:
 
     def _take(self, holder: object, key: str) -> str:
         self._holders[key] = holder
-        self._unclaimed.pop(key, None)
+        self._left_over.pop(key, None)
         return key
 
 

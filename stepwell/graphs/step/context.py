@@ -58,7 +58,7 @@ async def remember(
         metadata=metadata,
         group=group,
         provenance=_provenance(attempt),
-        write_id=fingerprint(attempt.claim("remember", text, kind, key, group)),
+        write_id=fingerprint(attempt.call_key("remember", text, kind, key, group)),
     )
     await _restrict(attempt, [[memory.group]] if memory.group else [])
     attempt.trace("remember", memories=[_cite(memory)])
@@ -77,7 +77,7 @@ async def remember_turns(
         said,
         conversation=conversation or attempt.host.run.thread,
         provenance=_provenance(attempt),
-        write_id=fingerprint(attempt.claim("remember_turns", said, conversation)),
+        write_id=fingerprint(attempt.call_key("remember_turns", said, conversation)),
     )
     attempt.trace("remember", memories=list(map(_cite, memories)))
     return memories
@@ -105,7 +105,7 @@ async def retrieve(
     await _restrict(attempt, [passage.groups for passage in passages if passage.groups])
     asked = {"collection": collection, "query": query, **options}
     attempt.note_lookup("retrieve", asked, map(_without_score, passages))
-    attempt.host.tally.read(attempt.tallied_as, collection, passages)
+    attempt.host.drift_sample.read(attempt.sampled_as, collection, passages)
     attempt.trace("retrieve", query=query[:TRACED_CHARACTERS], passages=list(map(_cite, passages)))
     return passages
 

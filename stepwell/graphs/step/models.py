@@ -52,5 +52,5 @@ class _Pace(BaseRateLimiter):
         return block_on(self.host.loop, self.aacquire())
 
     async def aacquire(self, *, blocking: bool = True) -> bool:
-        await self.host.capacity.throttle(self.model)
+        await self.host.slot.throttle(self.model)
         return True

@@ -6,7 +6,7 @@ from stepwell.client.app import App
 from stepwell.improve.drift.dependencies import changed_documents, changed_tools
 from stepwell.improve.drift.findings import Finding
 from stepwell.improve.drift.rates import Rates
-from stepwell.runtime.runs.drift_samples import EndedRun, read_tallies
+from stepwell.runtime.runs.drift_samples import EndedRun, read_drift_samples
 from stepwell.skills.library.version import SkillVersion
 
 __all__ = ["Comparison", "Finding", "compare"]
@@ -23,7 +23,7 @@ class Comparison(NamedTuple):
 async def compare(app: App, skill: str, version: str | None = None) -> Comparison:
     """The tenant's runs of the live version, or of the one named. Failures come first."""
     chosen = await app.skills.get(skill, version)
-    runs = await read_tallies(app._tenant, chosen.name, chosen.digest)
+    runs = await read_drift_samples(app._tenant, chosen.name, chosen.digest)
     findings = [
         *(await _with_examples(app, chosen, runs, Rates(runs).findings())),
         *changed_tools(runs),
@@ -33,12 +33,16 @@ async def compare(app: App, skill: str, version: str | None = None) -> Compariso
 
 
 async def _with_examples(
-    app: App, version: SkillVersion, tallies: list[EndedRun], findings: list[Finding]
+    app: App, version: SkillVersion, drift_samples: list[EndedRun], findings: list[Finding]
 ) -> list[Finding]:
-    """A tally names no run, but the script that wrote it gave the run the same time."""
+    """A drift sample names no run, but the script that wrote it gave the run the same time."""
     if not any(finding.kind == "failures" for finding in findings):
         return findings
-    failed_at = {tally.at: tally.last_step for tally in tallies if tally.failed}
+    failed_at = {
+        drift_sample.at: drift_sample.last_step
+        for drift_sample in drift_samples
+        if drift_sample.failed
+    }
     failed = await app.runs.list(skill=version.name, status="failed", limit=20)
 
     def examples(finding: Finding) -> list[str]:

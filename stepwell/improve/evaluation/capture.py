@@ -45,17 +45,19 @@ async def capture(tenant: Tenant, run: Run) -> tuple[Case, list[str]]:
         steps=[name for name, _ in groupby(_steps_taken(steps_of(logs[0])))],
         **({"user": run.user} if run.user else {}),
     )
-    case, doubts = _redacted(recorded, results, run.user), []
+    case, warnings = _redacted(recorded, results, run.user), []
     if case != recorded:
-        doubts.append("Secrets and personal values became marks, such as [email].")
+        warnings.append("Secrets and personal values became marks, such as [email].")
     if lacking:
-        doubts.append(
+        warnings.append(
             f"The run kept no result of {', '.join(lacking)}. Write it under `effects`, or add  "
             "record_effects = true  to skill.toml and run again."
         )
     if await anext(reading.find(tenant, {"thread": run.thread}, run.id, with_output=False), None):
-        doubts.append("The run went on from earlier ones on its thread. A case starts without any.")
-    return case, doubts
+        warnings.append(
+            "The run went on from earlier ones on its thread. A case starts without any."
+        )
+    return case, warnings
 
 
 async def _logs(tenant: Tenant, run: Run) -> list[list[Event]]:

@@ -41,7 +41,7 @@ from stepwell.improve.evaluation.running.variants import Variant
 from stepwell.runtime.arguments import checked_groups, checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.runs.program import Program
-from stepwell.runtime.worker.delivery.graph_loop import Stage
+from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.skills.reading.names import short
 
 Progress = Callable[[str, int, int], None]
@@ -99,21 +99,21 @@ async def evaluate(tenant: Tenant, subject: Subject, cases: Sequence[Case], plan
 @asynccontextmanager
 async def _bench(tenant: Tenant, plan: Plan) -> AsyncIterator[Bench]:
     shelf = Shelf(tenant.backend)
-    stage = Stage(tenant.backend, shelf)
+    graph_loop = GraphLoop(tenant.backend, shelf)
     try:
-        yield Bench(tenant, shelf, stage, plan.live, plan.timeout)
+        yield Bench(tenant, shelf, graph_loop, plan.live, plan.timeout)
     finally:
-        await stage.aclose()
+        await graph_loop.aclose()
 
 
 async def _program(bench: Bench, subject: Subject) -> Program:
     """Loaded before any case is timed."""
 
     async def load() -> Program:
-        async with bench.stage.program(bench.shelf.put(subject.skill)) as program:
+        async with bench.graph_loop.program(bench.shelf.put(subject.skill)) as program:
             return program
 
-    return await run_on(bench.stage.loop, load())
+    return await run_on(bench.graph_loop.loop, load())
 
 
 async def _measure(

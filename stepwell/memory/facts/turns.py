@@ -88,15 +88,15 @@ class Sending:
 
 
 def _blocks(before: Sequence[str], sent: Sequence[str]) -> list[Match]:
-    """The stretches that both have. What follows the last stored turns is new, whatever it says."""
+    """The segments that both have. What follows the last stored turns is new, whatever it says."""
     tail = _tail(before, sent)
     if not _is_no_chance(tail, len(before)):
-        return _stretches(before, sent)
-    return [*_stretches(before[: tail.a], sent[: tail.b]), tail]
+        return _segments(before, sent)
+    return [*_segments(before[: tail.a], sent[: tail.b]), tail]
 
 
 def _tail(before: Sequence[str], sent: Sequence[str]) -> Match:
-    """The first of the longest stretches that end as the stored conversation does."""
+    """The first of the longest segments that end as the stored conversation does."""
     best = Match(len(before), 0, 0)
     for end in range(len(sent), 0, -1):
         if end < best.size:
@@ -107,7 +107,7 @@ def _tail(before: Sequence[str], sent: Sequence[str]) -> Match:
     return best
 
 
-def _stretches(before: Sequence[str], sent: Sequence[str]) -> list[Match]:
+def _segments(before: Sequence[str], sent: Sequence[str]) -> list[Match]:
     """Their common start, often all of one, is not searched."""
     start = _shared(before, sent)
     rest = SequenceMatcher(None, before[start:], sent[start:], autojunk=False)

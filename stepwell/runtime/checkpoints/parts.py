@@ -1,6 +1,6 @@
 """Sharing between the values of a thread.
 
-Any long stretch of a value's JSON is a *part*, named by the digest of its text and stored once.
+Any long segment of a value's JSON is a *part*, named by the digest of its text and stored once.
 A list or dict is cut into at most eight ranges, and each range likewise, so appending to a list
 of any length adds the new items and a few short parts along its right edge.
 """
@@ -123,22 +123,22 @@ class Parts:
 
     async def join(self, piece: Piece) -> bytes:
         """The text that `piece` stands for, once the request has been charged for parsing it."""
-        stretches: list[bytes] = []
-        self._fill(piece, stretches)
-        size = sum(map(len, stretches))  # Parts that repeat can make it far more than was read.
+        segments: list[bytes] = []
+        self._fill(piece, segments)
+        size = sum(map(len, segments))  # Parts that repeat can make it far more than was read.
         await budget.charge(size)
-        text = b"".join(stretches)
+        text = b"".join(segments)
         await budget.charge_json(text, paid=size)
         return text
 
-    def _fill(self, piece: Piece, stretches: list[bytes]) -> None:
+    def _fill(self, piece: Piece, segments: list[bytes]) -> None:
         if not piece.children:
-            stretches.append(piece.template)
+            segments.append(piece.template)
             return
         first, *rest = piece.template.split(HOLE)
-        stretches.append(first)
+        segments.append(first)
         for digest, after in zip(piece.children, rest, strict=True):
             if digest not in self._opened:
                 self._opened[digest] = unseal_one(self._cipher, self.sealed[digest])
-            self._fill(self._opened[digest], stretches)
-            stretches.append(after)
+            self._fill(self._opened[digest], segments)
+            segments.append(after)

@@ -16,7 +16,7 @@ _RECHECK_SECONDS = 2
 _RECONNECT_SECONDS = 0.2
 
 
-class Signals:
+class Notifications:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._listeners: dict[str, set[Listener]] = {}

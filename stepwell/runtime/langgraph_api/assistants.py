@@ -1,4 +1,4 @@
-"""Presets: a skill with a config and a context, kept in versions. LangGraph's API calls them
+"""Assistants: a skill with a config and a context, kept in versions. LangGraph's API calls them
 assistants, which here is also the name of the built-in skill."""
 
 import uuid
@@ -34,7 +34,7 @@ class Choices(Record):
     metadata: dict[str, Any] = Field(default_factory=dict)
 
 
-class Preset(Choices):
+class Assistant(Choices):
     id: str
     user: str | None
     """Without one, it is the tenant's."""
@@ -74,14 +74,14 @@ def default_id(skill: str) -> str:
     return str(uuid.uuid5(_DEFAULTS, skill))
 
 
-def no_such_preset(preset_id: str) -> NotFoundError:
+def no_such_assistant(assistant_id: str) -> NotFoundError:
     return NotFoundError(
-        f"There is no assistant or skill {preset_id!r:.140}. `assistants.search()` lists them."
+        f"There is no assistant or skill {assistant_id!r:.140}. `assistants.search()` lists them."
     )
 
 
-async def read(tenant: Tenant, preset_id: str) -> Preset | None:
-    found = await _read(tenant, [encode(preset_id)])
+async def read(tenant: Tenant, assistant_id: str) -> Assistant | None:
+    found = await _read(tenant, [encode(assistant_id)])
     return found[0] if found else None
 
 
@@ -93,56 +93,58 @@ async def ids(tenant: Tenant, users: Sequence[str | None] | None) -> list[str]:
     return sorted(decode(each.decode()) for each in found)
 
 
-async def find(tenant: Tenant, users: Sequence[str | None] | None) -> AsyncIterator[Preset]:
+async def find(tenant: Tenant, users: Sequence[str | None] | None) -> AsyncIterator[Assistant]:
     """Those of these users, or with None everyone's."""
-    for preset_id in await ids(tenant, users):
+    for assistant_id in await ids(tenant, users):
         async with budget.refunded():
-            if preset := await read(tenant, preset_id):
-                yield preset
+            if assistant := await read(tenant, assistant_id):
+                yield assistant
 
 
-async def version(tenant: Tenant, preset: Preset, number: int) -> Preset | None:
+async def version(tenant: Tenant, assistant: Assistant, number: int) -> Assistant | None:
     """With the time when that version was made."""
-    if preset.is_default:
-        return preset
-    record = await tenant.read("HGET", tenant.keys.key("assistant", preset.id), number)
+    if assistant.is_default:
+        return assistant
+    record = await tenant.read("HGET", tenant.keys.key("assistant", assistant.id), number)
     if record is None:
         return None
     header, packed = split_record(record)
     own = {"version": number, "created_at": moment(header["at"])}
-    return preset.model_copy(update=await tenant.payloads.get("", packed) | own)
+    return assistant.model_copy(update=await tenant.payloads.get("", packed) | own)
 
 
-async def create(tenant: Tenant, preset_id: str, user: str | None, choices: Choices) -> bool:
+async def create(tenant: Tenant, assistant_id: str, user: str | None, choices: Choices) -> bool:
     """False if the id is taken, by anyone."""
     await tenant.backend.fleet.add_tenant(tenant.name)
-    return await _write(tenant, preset_id, user, "", 1, _packed(tenant, choices))
+    return await _write(tenant, assistant_id, user, "", 1, _packed(tenant, choices))
 
 
-async def revise(tenant: Tenant, preset: Preset, changes: Mapping[str, Any]) -> bool:
-    """Add a version, and make it current. False if the preset has changed since it was read."""
-    if preset.newest >= _MOST_VERSIONS:
+async def revise(tenant: Tenant, assistant: Assistant, changes: Mapping[str, Any]) -> bool:
+    """Add a version, and make it current. False if the assistant has changed since it was read."""
+    if assistant.newest >= _MOST_VERSIONS:
         raise ConflictError(
-            f"Assistant {preset.id} has {_MOST_VERSIONS:,} versions, which is the limit. Create "
+            f"Assistant {assistant.id} has {_MOST_VERSIONS:,} versions, which is the limit. Create "
             "another, and pass what changes often with each run."
         )
-    metadata = preset.metadata | changes.get("metadata", {})
-    choices = Choices(**dict(preset) | dict(changes) | {"metadata": metadata})
+    metadata = assistant.metadata | changes.get("metadata", {})
+    choices = Choices(**dict(assistant) | dict(changes) | {"metadata": metadata})
     packed = _packed(tenant, choices)
-    return await _write(tenant, preset.id, preset.user, preset.token, preset.newest + 1, packed)
+    return await _write(
+        tenant, assistant.id, assistant.user, assistant.token, assistant.newest + 1, packed
+    )
 
 
-async def choose(tenant: Tenant, preset: Preset, version: int) -> bool:
-    """Make a version current. False if the preset has changed since it was read."""
-    if not 1 <= version <= preset.newest:
+async def choose(tenant: Tenant, assistant: Assistant, version: int) -> bool:
+    """Make a version current. False if the assistant has changed since it was read."""
+    if not 1 <= version <= assistant.newest:
         raise NotFoundError(
-            f"Assistant {preset.id} has no version {version}. Give 1 to {preset.newest}."
+            f"Assistant {assistant.id} has no version {version}. Give 1 to {assistant.newest}."
         )
-    return await _write(tenant, preset.id, preset.user, preset.token, version, b"")
+    return await _write(tenant, assistant.id, assistant.user, assistant.token, version, b"")
 
 
-async def delete(tenant: Tenant, preset: Preset) -> None:
-    await tenant.call("delete_assistant", encode(preset.id), encode(preset.user or ""))
+async def delete(tenant: Tenant, assistant: Assistant) -> None:
+    await tenant.call("delete_assistant", encode(assistant.id), encode(assistant.user or ""))
 
 
 def _packed(tenant: Tenant, choices: Choices) -> bytes:
@@ -153,21 +155,21 @@ def _packed(tenant: Tenant, choices: Choices) -> bytes:
 
 
 async def _write(
-    tenant: Tenant, preset_id: str, user: str | None, seen: str, version: int, packed: bytes
+    tenant: Tenant, assistant_id: str, user: str | None, seen: str, version: int, packed: bytes
 ) -> bool:
-    names = (encode(preset_id), encode(user or ""))
+    names = (encode(assistant_id), encode(user or ""))
     outcome, _ = await tenant.call(
         "write_assistant", *names, uuid.uuid4().hex, seen, version, packed
     )
     return outcome == "ok"
 
 
-async def _read(tenant: Tenant, ids: Sequence[str | bytes]) -> list[Preset]:
+async def _read(tenant: Tenant, ids: Sequence[str | bytes]) -> list[Assistant]:
     _, rows = await tenant.call("read_assistants", *ids)
     return [
-        Preset(
+        Assistant(
             **await tenant.payloads.get("", split_record(record)[1]),
-            id=decode(preset_id.decode()),
+            id=decode(assistant_id.decode()),
             user=decode(user.decode()) or None,
             version=int(version),
             newest=int(newest),
@@ -175,5 +177,5 @@ async def _read(tenant: Tenant, ids: Sequence[str | bytes]) -> list[Preset]:
             created_at=moment(created),
             updated_at=moment(updated),
         )
-        for preset_id, record, version, newest, token, user, created, updated in rows
+        for assistant_id, record, version, newest, token, user, created, updated in rows
     ]

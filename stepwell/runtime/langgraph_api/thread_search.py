@@ -139,12 +139,12 @@ async def _conditions(tenant: Tenant, wanted: Wanted) -> dict[str, Any]:
         skill = encode(canonical(str(wanted.metadata["graph_id"])))
         conditions["graph_id"] = {"label": labels["graph_id"], "skill": skill}
     if "assistant_id" in labels:
-        preset = str(wanted.metadata["assistant_id"])
+        assistant = str(wanted.metadata["assistant_id"])
         _, versions = await tenant.backend.library.catalogue()
-        skills = (v.name for v in versions or () if assistants.default_id(v.name) == preset)
+        skills = (v.name for v in versions or () if assistants.default_id(v.name) == assistant)
         conditions["assistant_id"] = {
             "label": labels["assistant_id"],
-            "id": encode(preset) or None,
+            "id": encode(assistant) or None,
             "default_of": encode(next(skills, "")),
         }
     return {name: value for name, value in conditions.items() if value is not None}

@@ -4,8 +4,8 @@
 local fields, request, if_busy, delay = cjson.decode(ARGV[1]), ARGV[2], ARGV[3], tonumber(ARGV[4])
 local webhook = ARGV[5] or ''
 
-local claim = fields.idempotency_key and base .. 'idempotency:' .. fields.idempotency_key
-local first = load(claim and redis.call('GET', claim) or fields.id)
+local idempotency = fields.idempotency_key and base .. 'idempotency:' .. fields.idempotency_key
+local first = load(idempotency and redis.call('GET', idempotency) or fields.id)
 if first then
   return reply(first.fingerprint == fields.fingerprint and 'ok' or 'key_reused', snapshot(first))
 end
@@ -25,7 +25,7 @@ if stopped and may_give_way(stopped) then
   local is_alone = redis.call('LLEN', thread_key(fields.thread, 'line')) == 1
   if is_alone or if_busy ~= 'reject' then cancel(stopped, 'superseded') end
 elseif stopped and not ENDED[stopped.status] and if_busy == 'enqueue' then
-  return reply('in_doubt', stopped.id)
+  return reply('unknown_outcome', stopped.id)
 end
 
 if if_busy ~= 'enqueue' then
@@ -44,6 +44,6 @@ end
 if delay > 0 then fields.not_before = now + delay end
 local run = create(fields, request)
 if webhook ~= '' then set_webhook(run, webhook) end
-if claim then redis.call('SET', claim, run.id) end
+if idempotency then redis.call('SET', idempotency, run.id) end
 enqueue(run)
 return reply('ok', snapshot(run))

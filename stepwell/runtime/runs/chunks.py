@@ -41,7 +41,7 @@ class MessagePacker:
 
 
 class MessageUnpacker:
-    """Reads a stretch's message chunks, from the first."""
+    """Reads a segment's message chunks, from the first."""
 
     def __init__(self) -> None:
         self._open: dict[str, dict[str, Any]] = {}

@@ -1,4 +1,4 @@
-"""Reading what `lua/lib/tally.lua` keeps of a version's ended runs."""
+"""Reading what `lua/lib/drift_sample.lua` keeps of a version's ended runs."""
 
 import json
 from datetime import datetime
@@ -23,7 +23,7 @@ class EndedRun(NamedTuple):
         return self.steps.get(step, {}).get(kind, [])
 
 
-async def read_tallies(tenant: Tenant, skill: str, version: str) -> list[EndedRun]:
+async def read_drift_samples(tenant: Tenant, skill: str, version: str) -> list[EndedRun]:
     """Oldest first."""
     key = tenant.keys.key("tallies", skill, version)
     return list(map(_parse, await tenant.backend.database.execute("LRANGE", key, 0, -1)))

@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 from stepwell.graphs.agent.graph import with_graph
 from stepwell.graphs.engine.compiling import compile_skill
 from stepwell.graphs.engine.execution import Request
-from stepwell.graphs.engine.resume_options import Steering
+from stepwell.graphs.engine.resume_options import ResumeOptions
 from stepwell.graphs.host import QuickSteps
 from stepwell.graphs.loading.importing import LoadedSkill, load
 from stepwell.graphs.loading.inputs import needs_nothing
@@ -37,7 +37,9 @@ class Program:
             context = {k: v for k, v in config["configurable"].items() if k in known}
             if not context and not needs_nothing(self.graph.context_schema):
                 context = None
-        return Request(stored["input"], context, config, "origin" in stored, Steering.of(stored))
+        return Request(
+            stored["input"], context, config, "origin" in stored, ResumeOptions.of(stored)
+        )
 
     @asynccontextmanager
     async def configured(self, request: Request) -> AsyncIterator["Program"]:

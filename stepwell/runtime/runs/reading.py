@@ -77,7 +77,7 @@ async def find(
 
 
 async def wait(tenant: Tenant, run_id: str) -> Run:
-    with tenant.backend.signals.watching(f"{tenant.keys.base}run:{run_key(run_id)}") as news:
+    with tenant.backend.notifications.watching(f"{tenant.keys.base}run:{run_key(run_id)}") as news:
         while True:
             run = (await read(tenant, run_id)).run
             if has_stopped(run.status, run.waiting_on):
@@ -88,7 +88,7 @@ async def wait(tenant: Tenant, run_id: str) -> Run:
 async def events(tenant: Tenant, run_id: str, after: int, *, follow: bool) -> AsyncIterator[Event]:
     key = run_key(run_id)
     channels = [f"{tenant.keys.base}run:{key}{part}" for part in ("", ":events") if follow]
-    with tenant.backend.signals.watching(*channels) as news:
+    with tenant.backend.notifications.watching(*channels) as news:
         while True:
             outcome, detail = await tenant.call("read_events", key, after, _EVENTS_A_PAGE)
             if outcome == "missing":

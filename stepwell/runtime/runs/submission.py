@@ -47,7 +47,7 @@ class Submission:
     if_busy: str = "enqueue"
     webhook: str | None = None
     assistant: str | None = None
-    """The id of the preset that it came through, unless that is the skill's default."""
+    """The id of the assistant that it came through, unless that is the skill's default."""
     supersedes: bool = False
     """Whether a run ahead of it that waits for an answer is cancelled, as LangGraph's API does."""
     is_temporary: bool = False
@@ -137,19 +137,19 @@ async def submit(
     """`schedule` is the stored name and the digest of the one that fires, which must still hold."""
     # Made here, so that a script whose reply was lost can run again and find its own run.
     run_id = run_id or str(uuid.uuid4())
-    claim = {}
+    idempotency = {}
     if idempotency_key is not None:
         key = encode(checked_name(idempotency_key, "idempotency key"))
         skill = canonical(submission.skill)
         asked = (skill, submission.request, submission.user, submission.thread)
         extras = [submission.webhook] if submission.webhook else []
         digest = await budget.compute(fingerprint, *asked, *extras)
-        claim = {"idempotency_key": key, "fingerprint": digest}
+        idempotency = {"idempotency_key": key, "fingerprint": digest}
     try:
         version = await submission.resolve(tenant)
     except (ConflictError, InvalidInputError, NotFoundError):
         # The skill may have changed since the key was first used.
-        if claim and (first := await _claimed(tenant, claim)):
+        if idempotency and (first := await _first_with_key(tenant, idempotency)):
             return first
         # An unsafe Redis has refused the skill too, and that is the cause to name.
         await tenant.backend.database.check(tenant.keys, for_new_work=True)
@@ -159,7 +159,7 @@ async def submit(
     with _submit_span(tenant, version.name, run_id):
         outcome, detail = await tenant.call(
             "submit",
-            json.dumps(submission.fields(run_id, version) | claim | sender),
+            json.dumps(submission.fields(run_id, version) | idempotency | sender),
             tenant.payloads.pack(submission.request),
             submission.if_busy,
             round(delay * 1000),
@@ -176,11 +176,15 @@ def _submit_span(tenant: Tenant, skill: str, run_id: str) -> AbstractContextMana
     return tracing.current(tracing.start_span(f"submit {skill}", run, kind="PRODUCER"))
 
 
-async def _claimed(tenant: Tenant, claim: dict[str, str]) -> Run | None:
-    key = f"{tenant.keys.base}idempotency:{claim['idempotency_key']}"
+async def _first_with_key(tenant: Tenant, idempotency: dict[str, str]) -> Run | None:
+    key = f"{tenant.keys.base}idempotency:{idempotency['idempotency_key']}"
     run_id = await tenant.backend.database.execute("GET", key)
     stored = await reading.read(tenant, run_id.decode()) if run_id else None
-    return stored.run if stored and stored.fields["fingerprint"] == claim["fingerprint"] else None
+    return (
+        stored.run
+        if stored and stored.fields["fingerprint"] == idempotency["fingerprint"]
+        else None
+    )
 
 
 def _refusal(outcome: str, detail: Any, thread: str | None, key: str | None) -> str:
@@ -194,7 +198,7 @@ def _refusal(outcome: str, detail: Any, thread: str | None, key: str | None) -> 
             return "The schedule was changed or deleted as it fired."
         case "other_user":
             return f"Thread {thread!r} belongs to another user. Choose another thread id."
-        case "in_doubt":
+        case "unknown_outcome":
             return (
                 f"Thread {thread!r} waits in run {detail.decode()}, which may have made a change "
                 "that nobody has confirmed. Answer that run or cancel it, then send this again."

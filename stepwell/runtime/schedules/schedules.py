@@ -210,19 +210,19 @@ async def _disable(tenant: Tenant, old: Definition, revoked: ApiKey) -> bool:
 
 
 async def _as_fired(tenant: Tenant, submission: Submission) -> Submission:
-    """With what its preset holds now, as a run that is submitted by hand would get."""
+    """With what its assistant holds now, as a run that is submitted by hand would get."""
     if submission.assistant is None:
         return submission
-    preset = await assistants.read(tenant, submission.assistant)
-    # A deleted preset's id may have been taken by someone else.
-    if preset is None or preset.user not in (None, submission.user):
-        raise assistants.no_such_preset(submission.assistant)
+    assistant = await assistants.read(tenant, submission.assistant)
+    # A deleted assistant's id may have been taken by someone else.
+    if assistant is None or assistant.user not in (None, submission.user):
+        raise assistants.no_such_assistant(submission.assistant)
     request = submission.request
     merged = {
-        "config": preset.config_under(request["config"]),
-        "context": preset.context_under(request["context"]),
+        "config": assistant.config_under(request["config"]),
+        "context": assistant.context_under(request["context"]),
     }
-    return replace(submission, skill=preset.skill, request=request | merged)
+    return replace(submission, skill=assistant.skill, request=request | merged)
 
 
 async def _due(database: Database, keys: Keyspace, now: int) -> AsyncIterator[_Row]:

@@ -1,4 +1,4 @@
-"""A worker's sending of notices, beside its runs and in no seat of theirs."""
+"""A worker's sending of webhooks, beside its runs and in no slot of theirs."""
 
 import asyncio
 import random
@@ -11,7 +11,7 @@ import structlog
 from stepwell.core.errors import StepwellError
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.runs.webhook_targets import Target
-from stepwell.runtime.webhooks.pending import Notice, State, take_due
+from stepwell.runtime.webhooks.pending import PendingWebhook, State, take_due
 from stepwell.runtime.webhooks.sender import NO_SECRET, Sender
 from stepwell.telemetry import metrics
 
@@ -28,7 +28,7 @@ _PARTING_SECONDS = 5
 _attempts = metrics.counters("webhook_attempts", "Attempts to send a webhook.", "outcome")
 
 
-class Courier:
+class Dispatcher:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._settings = backend, backend.settings
         self._sender = Sender(backend.settings)
@@ -40,14 +40,14 @@ class Courier:
             _attempts.labels(state)
 
     async def collect(self, tenant: Tenant) -> None:
-        """Start on as many of the tenant's due notices as there is room for."""
+        """Start on as many of the tenant's due webhooks as there is room for."""
         tenants_own = Counter(self._sending.values())[tenant.name]
         room = min(_AT_ONCE - len(self._sending), _AT_ONCE_A_TENANT - tenants_own)
         if room <= 0:
             return
         lease = self._settings.webhook_timeout_seconds + self._settings.lease_seconds
-        for notice in await take_due(tenant, room, lease):
-            task = asyncio.create_task(self._deliver(notice))
+        for webhook in await take_due(tenant, room, lease):
+            task = asyncio.create_task(self._deliver(webhook))
             self._sending[task] = tenant.name
             task.add_done_callback(self._sending.pop)
 
@@ -59,39 +59,39 @@ class Courier:
             await asyncio.wait(cut_off)
         self._sender.close()
 
-    async def _deliver(self, notice: Notice) -> None:
-        about = {"tenant": notice.tenant.name, "run": notice.run, "webhook": notice.id}
+    async def _deliver(self, webhook: PendingWebhook) -> None:
+        about = {"tenant": webhook.tenant.name, "run": webhook.run, "webhook": webhook.id}
         with structlog.contextvars.bound_contextvars(**about):
             try:
-                await self._settle(notice, await self._attempt(notice))
+                await self._settle(webhook, await self._attempt(webhook))
             except Exception:
                 log.exception("sending a webhook failed, and will be tried again")
 
-    async def _attempt(self, notice: Notice) -> dict[str, Any]:
-        details: dict[str, Any] = {"kind": f"run.{notice.kind}", "code": None, "error": None}
+    async def _attempt(self, webhook: PendingWebhook) -> dict[str, Any]:
+        details: dict[str, Any] = {"kind": f"run.{webhook.kind}", "code": None, "error": None}
         try:
-            target = Target.of(await notice.url())
+            target = Target.of(await webhook.url())
             async with self._reading:  # One output at a time is in RAM, however large.
-                body = await notice.body()
-            code = await self._sender.post(target, notice.id, body)
+                body = await webhook.body()
+            code = await self._sender.post(target, webhook.id, body)
         except StepwellError as error:
             return details | {"error": str(error)}
         return details | {"code": code, "error": _refusal(target, code)}
 
-    async def _settle(self, notice: Notice, details: dict[str, Any]) -> None:
-        pause = pause_after(notice.attempt, self._settings.webhook_retry_hours)
+    async def _settle(self, webhook: PendingWebhook, details: dict[str, Any]) -> None:
+        pause = pause_after(webhook.attempt, self._settings.webhook_retry_hours)
         state: State
         if details["error"] is None:
-            log.info("webhook delivered", attempt=notice.attempt)
+            log.info("webhook delivered", attempt=webhook.attempt)
             state, pause = "delivered", None
         elif pause is None or details["code"] == HTTPStatus.GONE:
-            log.error("webhook abandoned", attempt=notice.attempt, error=details["error"])
+            log.error("webhook abandoned", attempt=webhook.attempt, error=details["error"])
             state, pause = "abandoned", None
         else:
-            log.warning("webhook not accepted", attempt=notice.attempt, error=details["error"])
+            log.warning("webhook not accepted", attempt=webhook.attempt, error=details["error"])
             state, pause = "retrying", pause * random.uniform(1, 1 + _JITTER)
         _attempts.labels(state).inc()
-        await notice.settle(state, pause, details)
+        await webhook.settle(state, pause, details)
 
 
 def pause_after(attempt: int, hours: float) -> float | None:

@@ -13,8 +13,8 @@ State = Literal["delivered", "retrying", "abandoned"]
 
 
 @dataclass(frozen=True)
-class Notice:
-    """From `lua/take_notices.lua`."""
+class PendingWebhook:
+    """From `lua/take_webhooks.lua`."""
 
     tenant: Tenant
     run: str
@@ -54,9 +54,11 @@ class Notice:
         return json.dumps(body, separators=(",", ":")).encode()
 
 
-async def take_due(tenant: Tenant, most: int, lease: float) -> list[Notice]:
+async def take_due(tenant: Tenant, most: int, lease: float) -> list[PendingWebhook]:
     _, taken = await tenant.call("take_notices", most, round(lease * 1000))
     return [
-        Notice(tenant, run.decode(), id.decode(), attempt, until, kind.decode(), at, url, snapshot)
+        PendingWebhook(
+            tenant, run.decode(), id.decode(), attempt, until, kind.decode(), at, url, snapshot
+        )
         for run, id, attempt, until, kind, at, url, snapshot in taken
     ]

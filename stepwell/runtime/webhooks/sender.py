@@ -33,14 +33,14 @@ class Sender:
         # Not the loop's own threads: a slow name server would keep those from reaching Redis.
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="webhooks")
 
-    async def post(self, target: Target, notice_id: str, body: bytes) -> int:
+    async def post(self, target: Target, webhook_id: str, body: bytes) -> int:
         """The reply's status. Its body is never read, and no error quotes any part of it."""
         target.require_listed(self._settings)
         if self._settings.webhook_secret is None:
             raise InvalidInputError(NO_SECRET)
         keys = signing_keys(self._settings.webhook_secret)
         headers = {"content-type": "application/json", "user-agent": "stepwell"}
-        headers |= signed_headers(notice_id, int(time.time()), body, keys)
+        headers |= signed_headers(webhook_id, int(time.time()), body, keys)
         seconds = self._settings.webhook_timeout_seconds
         try:
             async with asyncio.timeout(seconds):

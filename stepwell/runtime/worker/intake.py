@@ -16,17 +16,17 @@ _RECONNECT_SECONDS = 0.1
 async def take_in(
     backend: Backend,
     name: str,
-    room: Callable[[], Awaitable[int]],
+    free_slots: Callable[[], Awaitable[int]],
     admit: Callable[[Wakeup], Awaitable[None]],
 ) -> NoReturn:
-    """`room` waits until there is some, so that a full worker hoards no run."""
+    """`free_slots` waits until there is some, so that a full worker hoards no run."""
     queue, lease = backend.queue, backend.settings.lease_seconds
     while True:
         # Only the bell's own connection raises these. `receive` waits an outage out.
         with suppress(RedisError, OSError):
             async with queue.bell(name, lease) as ring:
                 while True:
-                    most = await room()
+                    most = await free_slots()
                     wakeups = await queue.receive(name, most, lease)
                     await asyncio.gather(*map(admit, wakeups))
                     if len(wakeups) < most:

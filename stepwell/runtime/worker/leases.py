@@ -10,7 +10,7 @@ import structlog
 
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.worker.delivery.delivery import Delivery
-from stepwell.runtime.worker.delivery.lease import Claim, Holder, renew
+from stepwell.runtime.worker.delivery.lease import Holder, Lease, renew
 
 log = structlog.get_logger()
 
@@ -28,13 +28,13 @@ class Leases:
         self._is_draining = False
 
     async def deliver(self, delivery: Delivery) -> None:
-        self._deliveries[delivery.claim.token] = delivery
+        self._deliveries[delivery.lease.token] = delivery
         if self._is_draining:
             delivery.drain()
         try:
             await delivery.run()
         finally:
-            del self._deliveries[delivery.claim.token]
+            del self._deliveries[delivery.lease.token]
 
     def drain(self) -> None:
         self._is_draining = True
@@ -47,24 +47,24 @@ class Leases:
 
     async def keep(self) -> None:
         """Each tenant's are renewed apart, so a shard that is down costs no other its leases."""
-        with self._backend.signals.listening(self.holder.channel, self._on_cancel):
+        with self._backend.notifications.listening(self.holder.channel, self._on_cancel):
             async with asyncio.TaskGroup() as renewals:
                 while True:
-                    await asyncio.sleep(self.holder.lease / RENEWALS_A_LEASE)
-                    for tenant, claims in self._claims_by_tenant().items():
+                    await asyncio.sleep(self.holder.lease_seconds / RENEWALS_A_LEASE)
+                    for tenant, leases in self._leases_by_tenant().items():
                         if tenant not in self._renewing:
                             self._renewing.add(tenant)
-                            renewals.create_task(self._renew(tenant, claims))
+                            renewals.create_task(self._renew(tenant, leases))
 
-    def _claims_by_tenant(self) -> dict[Tenant, list[Claim]]:
-        by_tenant: defaultdict[Tenant, list[Claim]] = defaultdict(list)
+    def _leases_by_tenant(self) -> dict[Tenant, list[Lease]]:
+        by_tenant: defaultdict[Tenant, list[Lease]] = defaultdict(list)
         for delivery in self._deliveries.values():
-            by_tenant[delivery.claim.tenant].append(delivery.claim)
+            by_tenant[delivery.lease.tenant].append(delivery.lease)
         return by_tenant
 
-    async def _renew(self, tenant: Tenant, claims: list[Claim]) -> None:
+    async def _renew(self, tenant: Tenant, leases: list[Lease]) -> None:
         try:
-            for token in await renew(tenant, claims, self.holder.lease):
+            for token in await renew(tenant, leases, self.holder.lease_seconds):
                 self._stop(token)
         except Exception:
             log.exception("renewing leases failed, and will be tried again", tenant=tenant.name)

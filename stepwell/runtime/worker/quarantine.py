@@ -19,16 +19,16 @@ from stepwell.core.process.exiting import exit_despite_threads
 from stepwell.runtime.backend import Backend, Tenant, open_backend
 from stepwell.runtime.fleet.queue import Wakeup
 from stepwell.runtime.worker.delivery.delivery import RELEASE_SECONDS, Delivery
-from stepwell.runtime.worker.delivery.graph_loop import Stage
-from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
+from stepwell.runtime.worker.delivery.lease import Lease
 from stepwell.runtime.worker.leases import Leases
-from stepwell.runtime.worker.worker_slots import Room, Seat
+from stepwell.runtime.worker.worker_slots import WorkerSlot, WorkerSlots
 from stepwell.telemetry.tracing import export_if_configured
 
 _PROCESSES = 4
 
 
-class Solitary:
+class Quarantine:
     def __init__(self, backend: Backend) -> None:
         settings = backend.settings.model_copy(update={"redis_url": backend.database.url})
         self._environment = os.environ | settings.as_environment()
@@ -68,17 +68,17 @@ class Solitary:
 async def _take_a_step(settings: Settings, wakeup: Wakeup) -> None:
     async with open_backend(settings) as backend:
         backend.wait_out_outages()
-        leases, stage = Leases(backend, settings.max_deliveries), Stage(backend)
+        leases, graph_loop = Leases(backend, settings.max_deliveries), GraphLoop(backend)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, _wind_down, leases, settings.drain_seconds)
-        claim = await Claim.take(Tenant(backend, wakeup.tenant), wakeup.run, leases.holder)
-        if isinstance(claim, Claim):
-            # The parent holds this run's one seat, and there is none to borrow.
-            seat = Seat(Room(backend, size=0), wakeup)
+        lease = await Lease.take(Tenant(backend, wakeup.tenant), wakeup.run, leases.holder)
+        if isinstance(lease, Lease):
+            # The parent holds this run's one slot, and there is none to borrow.
+            slot = WorkerSlot(WorkerSlots(backend, size=0), wakeup)
             keeping = asyncio.create_task(leases.keep())
-            await leases.deliver(Delivery(claim, stage, seat, one_step=True))
+            await leases.deliver(Delivery(lease, graph_loop, slot, one_step=True))
             keeping.cancel()
-        await stage.aclose()
+        await graph_loop.aclose()
 
 
 def _wind_down(leases: Leases, seconds: float) -> None:

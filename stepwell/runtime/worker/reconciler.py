@@ -13,9 +13,9 @@ from stepwell.db.keys import decode
 from stepwell.runtime.backend import Backend, Tenant, in_plain_words
 from stepwell.runtime.schedules import schedules
 from stepwell.runtime.scripts import script
-from stepwell.runtime.webhooks.dispatcher import Courier
+from stepwell.runtime.webhooks.dispatcher import Dispatcher
 from stepwell.runtime.worker.pruning import prune
-from stepwell.runtime.worker.skill_slots import Slots
+from stepwell.runtime.worker.skill_slots import SkillSlots
 
 log = structlog.get_logger()
 
@@ -33,8 +33,8 @@ class Reconciler:
     Each visit is a task of its own, so a tenant whose shard is down holds up no other.
     """
 
-    def __init__(self, backend: Backend, slots: Slots, courier: Courier) -> None:
-        self._backend, self._slots, self._courier = backend, slots, courier
+    def __init__(self, backend: Backend, slots: SkillSlots, dispatcher: Dispatcher) -> None:
+        self._backend, self._slots, self._dispatcher = backend, slots, dispatcher
         settings = backend.settings
         self._lease = settings.lease_seconds
         self._retention = int(settings.retention_days * _DAY_MILLISECONDS)
@@ -50,7 +50,9 @@ class Reconciler:
 
     async def run(self) -> None:
         tick = min(_LONGEST_TICK_SECONDS, self._lease / 8)
-        with self._backend.signals.listening(self._backend.fleet.keys.key("due"), self._on_news):
+        with self._backend.notifications.listening(
+            self._backend.fleet.keys.key("due"), self._on_news
+        ):
             async with asyncio.TaskGroup() as visits:
                 while True:
                     await self._slots.reclaim()
@@ -106,7 +108,7 @@ class Reconciler:
                 has_more = await self._reconcile(tenant, now)
         if notice <= now:
             with self._put_off_on_error(tenant):
-                await self._courier.collect(tenant)
+                await self._dispatcher.collect(tenant)
         if schedule <= now:
             schedule = math.inf  # One that failed stays due, and must not bring a visit each tick.
             with self._put_off_on_error(tenant):

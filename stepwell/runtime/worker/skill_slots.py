@@ -10,7 +10,7 @@ from stepwell.runtime.fleet.queue import Wakeup
 from stepwell.runtime.scripts import script
 
 
-class Slots:
+class SkillSlots:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._held: dict[str, tuple[str, int]] = {}

@@ -1,4 +1,4 @@
-"""Taking runs, without letting a tenant whose shard is down fill a worker's seats."""
+"""Taking runs, without letting a tenant whose shard is down fill a worker's slots."""
 
 import asyncio
 from typing import Literal
@@ -8,13 +8,13 @@ import structlog
 from stepwell.core.errors import describe
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fleet.queue import Wakeup
-from stepwell.runtime.worker.delivery.lease import Claim, Holder
+from stepwell.runtime.worker.delivery.lease import Holder, Lease
 
 log = structlog.get_logger()
 
 _PATIENCE_SECONDS = 2
 
-Taken = Claim | Literal["stale", "suspect"]
+Taken = Lease | Literal["stale", "suspect"]
 
 
 class Taker:
@@ -28,7 +28,7 @@ class Taker:
         if wakeup.tenant in self._overdue.values():
             return None
         tenant = Tenant(self._backend, wakeup.tenant)
-        taking = asyncio.create_task(Claim.take(tenant, wakeup.run, self._holder))
+        taking = asyncio.create_task(Lease.take(tenant, wakeup.run, self._holder))
         try:
             await asyncio.wait([taking], timeout=_PATIENCE_SECONDS)
         except asyncio.CancelledError:
@@ -49,7 +49,7 @@ class Taker:
 async def _hand_back(taking: asyncio.Task[Taken]) -> None:
     """The take may have landed, and a lease that ran out would count as a crash."""
     try:
-        if isinstance(claim := await taking, Claim):
-            await claim.hand_back()
+        if isinstance(lease := await taking, Lease):
+            await lease.hand_back()
     except Exception as error:  # noqa: BLE001 - the lease will hand it over
         log.warning("a run that was taken late is not handed back", error=describe(error))

@@ -13,20 +13,20 @@ from stepwell.runtime.access import readers
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fleet.queue import Wakeup
 from stepwell.runtime.fleet.registry import LiveWorker
-from stepwell.runtime.webhooks.dispatcher import Courier
+from stepwell.runtime.webhooks.dispatcher import Dispatcher
 from stepwell.runtime.worker.delivery.delivery import RELEASE_SECONDS, Delivery
-from stepwell.runtime.worker.delivery.graph_loop import Stage
-from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
+from stepwell.runtime.worker.delivery.lease import Lease
 from stepwell.runtime.worker.intake import take_in
 from stepwell.runtime.worker.leases import RENEWALS_A_LEASE, Leases
-from stepwell.runtime.worker.quarantine import Solitary
+from stepwell.runtime.worker.quarantine import Quarantine
 from stepwell.runtime.worker.reconciler import Reconciler
 from stepwell.runtime.worker.taking import Taker
-from stepwell.runtime.worker.worker_slots import Room, Seat
+from stepwell.runtime.worker.worker_slots import WorkerSlot, WorkerSlots
 
 log = structlog.get_logger()
 
-_SEAT_SECONDS = 2
+_SLOT_SECONDS = 2
 _RESTART_SECONDS = 0.5
 _DELIVERIES_ALONE = 2
 
@@ -38,14 +38,14 @@ class Worker:
         """One that is not `listed` is about to leave again, so nobody should count on it."""
         self._backend, self._settings = backend, backend.settings
         self._queues, self._concurrency, self._listed = list(queues), concurrency, listed
-        self._room = Room(backend, concurrency)
+        self._slots = WorkerSlots(backend, concurrency)
         self._leases = Leases(backend, max(self._settings.max_deliveries - _DELIVERIES_ALONE, 1))
         self._taker = Taker(backend, self._leases.holder)
-        self._solitary = Solitary(backend)
-        self._courier = Courier(backend)
-        self._stage = Stage(backend)
+        self._quarantine = Quarantine(backend)
+        self._dispatcher = Dispatcher(backend)
+        self._graph_loop = GraphLoop(backend)
         self._runs: set[asyncio.Task[None]] = set()
-        self._has_room = asyncio.Event()
+        self._has_free_slot = asyncio.Event()
         self._draining = asyncio.Event()
         self._started_at = datetime.now(UTC)
 
@@ -63,7 +63,7 @@ class Worker:
 
     @property
     def graphs_loop(self) -> asyncio.AbstractEventLoop:
-        return self._stage.loop
+        return self._graph_loop.loop
 
     def drain(self) -> None:
         """Take no more runs, and hand over each one at the end of its step, or else at once."""
@@ -73,14 +73,14 @@ class Worker:
         log.info("worker draining", runs=len(self._runs), seconds=self._settings.drain_seconds)
         self._draining.set()
         self._leases.drain()
-        self._solitary.drain()
+        self._quarantine.drain()
 
     async def run(self) -> None:
         """Returns once it has drained."""
         name = self._leases.holder.worker
-        take = partial(take_in, self._backend, room=self._free_seats, admit=self._admit)
+        take = partial(take_in, self._backend, free_slots=self._free_slots, admit=self._admit)
         intake = [_keep_running(partial(take, queue)) for queue in self._queues]
-        reconciler = Reconciler(self._backend, self._room.slots, self._courier)
+        reconciler = Reconciler(self._backend, self._slots.skill_slots, self._dispatcher)
         intake.append(_keep_running(partial(self._reconcile, reconciler)))
         upkeep = [_keep_running(self._leases.keep), _keep_running(self._heartbeat)]
         log.info("worker started", worker=name, queues=self._queues, concurrency=self._concurrency)
@@ -90,14 +90,14 @@ class Worker:
             await self._hand_over()
             if not self._listed and self._settings.webhook_hosts:
                 # Perhaps no worker comes after this one, to tell of the run that it has ended.
-                await self._courier.collect(Tenant(self._backend, self._settings.tenant))
+                await self._dispatcher.collect(Tenant(self._backend, self._settings.tenant))
         finally:
             # From here on an outage is not waited out: the leases will hand over what is left.
             self._backend.database.patience = 0
             await _end([*intake, *upkeep, *self._runs])
             await self._taker.aclose()
-            await self._courier.aclose()
-            await self._stage.aclose()
+            await self._dispatcher.aclose()
+            await self._graph_loop.aclose()
         with suppress(UnavailableError):
             await self._backend.fleet.withdraw(name)
         log.info("worker stopped", worker=name)
@@ -112,43 +112,43 @@ class Worker:
                 await asyncio.wait(self._runs, timeout=patience)
             self._leases.stop()
 
-    async def _free_seats(self) -> int:
+    async def _free_slots(self) -> int:
         while len(self._runs) >= self._concurrency:
-            self._has_room.clear()
-            await self._has_room.wait()
+            self._has_free_slot.clear()
+            await self._has_free_slot.wait()
         return self._concurrency - len(self._runs)
 
     async def _admit(self, wakeup: Wakeup) -> None:
         try:
-            seat = await self._room.admit(wakeup, _SEAT_SECONDS)
+            slot = await self._slots.admit(wakeup, _SLOT_SECONDS)
         except TimeoutError:
             await self._pass_on(wakeup)
             return
-        if seat:
-            run = asyncio.create_task(self._serve(seat))
+        if slot:
+            run = asyncio.create_task(self._serve(slot))
             self._runs.add(run)
             run.add_done_callback(self._ended)
         else:  # It now waits in its skill's line.
             await self._backend.queue.acknowledge(wakeup)
 
-    async def _serve(self, seat: Seat) -> None:
-        wakeup = seat.wakeup
+    async def _serve(self, slot: WorkerSlot) -> None:
+        wakeup = slot.wakeup
         try:
             if self._draining.is_set():
                 return await self._pass_on(wakeup)
-            if (claim := await self._taker.take(wakeup)) is None:
+            if (lease := await self._taker.take(wakeup)) is None:
                 return None  # Its message comes back after a lease.
             async with asyncio.TaskGroup() as meanwhile:
                 # Only now, so that the message comes back if this worker dies before the take.
                 meanwhile.create_task(self._backend.queue.acknowledge(wakeup))
-                if isinstance(claim, Claim):
-                    await self._leases.deliver(Delivery(claim, self._stage, seat))
-                elif claim == "suspect":
-                    await self._solitary.deliver(wakeup)
+                if isinstance(lease, Lease):
+                    await self._leases.deliver(Delivery(lease, self._graph_loop, slot))
+                elif lease == "suspect":
+                    await self._quarantine.deliver(wakeup)
         except Exception:
             log.exception("delivery failed, and will be made again", run=wakeup.run)
         finally:
-            await seat.leave()
+            await slot.leave()
 
     async def _pass_on(self, wakeup: Wakeup) -> None:
         await self._backend.queue.send([wakeup._replace(ticket="")])
@@ -156,12 +156,12 @@ class Worker:
 
     def _ended(self, run: asyncio.Task[None]) -> None:
         self._runs.discard(run)
-        self._has_room.set()
+        self._has_free_slot.set()
 
     async def _heartbeat(self) -> None:
         holder = self._leases.holder
         while True:
-            await self._room.slots.renew()
+            await self._slots.skill_slots.renew()
             if self._listed:
                 details = LiveWorker(
                     name=holder.worker,
@@ -170,8 +170,8 @@ class Worker:
                     runs=len(self._runs),
                     started_at=self._started_at,
                 )
-                await self._backend.fleet.announce(details, holder.lease)
-            await asyncio.sleep(holder.lease / RENEWALS_A_LEASE)
+                await self._backend.fleet.announce(details, holder.lease_seconds)
+            await asyncio.sleep(holder.lease_seconds / RENEWALS_A_LEASE)
 
 
 def _keep_running(job: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:

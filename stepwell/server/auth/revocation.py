@@ -15,7 +15,7 @@ from stepwell.server.auth.keys import ApiKeys
 
 class Revocations:
     def __init__(self, backend: Backend) -> None:
-        self._keys, self._signals = ApiKeys(backend), backend.signals
+        self._keys, self._notifications = ApiKeys(backend), backend.notifications
         self._open: dict[asyncio.Timeout, Scope] = {}
 
     @asynccontextmanager
@@ -36,7 +36,7 @@ class Revocations:
     async def enforce(self) -> None:
         """Until cancelled. It also looks after each reconnection, when news may have been lost."""
         heard = asyncio.Event()
-        with self._signals.listening(self._keys.revocations, lambda _: heard.set()):
+        with self._notifications.listening(self._keys.revocations, lambda _: heard.set()):
             while await heard.wait():
                 heard.clear()
                 with suppress(StepwellError):

@@ -10,14 +10,14 @@ from contextlib import ExitStack
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
-from stepwell.runtime.fleet.notifications import Signals
+from stepwell.runtime.fleet.notifications import Notifications
 
 _LEAST_GAP_SECONDS = 0.25
 _KEEP_ALIVE_SECONDS = 15
 
 
 def changes(
-    signals: Signals, *channels: str, matters: Callable[[bytes], bool] = lambda _: True
+    notifications: Notifications, *channels: str, matters: Callable[[bytes], bool] = lambda _: True
 ) -> Response:
     async def stream() -> AsyncIterator[str]:
         changed = asyncio.Event()
@@ -29,7 +29,7 @@ def changes(
 
         with ExitStack() as stack:
             for channel in channels:
-                stack.enter_context(signals.listening(channel, hear))
+                stack.enter_context(notifications.listening(channel, hear))
             while True:
                 try:
                     async with asyncio.timeout(_KEEP_ALIVE_SECONDS):

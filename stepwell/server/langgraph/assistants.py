@@ -1,4 +1,4 @@
-"""The SDK's `assistants`: each live skill's default, and the presets that clients make."""
+"""The SDK's `assistants`: each live skill's default, and the assistants that clients make."""
 
 import uuid
 from collections.abc import Awaitable, Callable
@@ -10,9 +10,8 @@ from pydantic import Field
 from stepwell.config import limits
 from stepwell.core.errors import ConflictError, GrantError, NotFoundError
 from stepwell.core.process import budget
-from stepwell.runtime.langgraph_api import assistants as presets
-from stepwell.runtime.langgraph_api import thread_search
-from stepwell.runtime.langgraph_api.assistants import Choices, Preset
+from stepwell.runtime.langgraph_api import assistants, thread_search
+from stepwell.runtime.langgraph_api.assistants import Assistant, Choices
 from stepwell.runtime.langgraph_api.metadata import matches
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.json_list import Add, JsonList
@@ -89,7 +88,7 @@ async def create_assistant(caller: Asking, body: NewAssistant) -> Json:
     choices = Choices(**{"name": "Untitled"} | await body.choices(caller))
     name = body.assistant_id or str(uuid.uuid4())
     is_a_skills = await skill_known_as(caller, name) is not None
-    is_new = not is_a_skills and await presets.create(caller.tenant, name, caller.user, choices)
+    is_new = not is_a_skills and await assistants.create(caller.tenant, name, caller.user, choices)
     taken = ConflictError(f"The assistant id {name} is taken. Choose another, or leave it out.")
     if not is_new and body.if_exists != "do_nothing":
         raise taken
@@ -101,11 +100,11 @@ async def create_assistant(caller: Asking, body: NewAssistant) -> Json:
 
 @router.post("/search")
 async def search_assistants(caller: Asking, body: AssistantSearch) -> JsonList:
-    defaults = {preset.id: preset for preset in await default_assistants(caller)}
+    defaults = {assistant.id: assistant for assistant in await default_assistants(caller)}
 
     async def show(assistant_id: str) -> Shown | None:
-        preset = defaults.get(assistant_id) or await _usable(caller, assistant_id)
-        return _shown(caller, preset) if preset else None
+        assistant = defaults.get(assistant_id) or await _usable(caller, assistant_id)
+        return _shown(caller, assistant) if assistant else None
 
     found = await _sort_keys(caller, body, body.sort_by or "created_at")
     return sorted_page(dict(sorted(found.items())), body, show, body.select)
@@ -126,32 +125,34 @@ async def update_assistant(caller: Asking, assistant_id: str, body: AssistantCha
     """Add a version. Metadata is merged, and anything else that is given is replaced."""
     changes = await body.choices(caller)
     return await _change(
-        caller, assistant_id, lambda preset: presets.revise(caller.tenant, preset, changes)
+        caller, assistant_id, lambda assistant: assistants.revise(caller.tenant, assistant, changes)
     )
 
 
 @router.post("/{assistant_id}/latest")
 async def choose_version(caller: Asking, assistant_id: str, body: VersionChoice) -> Json:
     return await _change(
-        caller, assistant_id, lambda preset: presets.choose(caller.tenant, preset, body.version)
+        caller,
+        assistant_id,
+        lambda assistant: assistants.choose(caller.tenant, assistant, body.version),
     )
 
 
 @router.post("/{assistant_id}/versions")
 async def list_versions(caller: Asking, assistant_id: str, body: VersionSearch) -> JsonList:
     """Newest first."""
-    preset, found = await resolve_assistant(caller, assistant_id), 0
+    assistant, found = await resolve_assistant(caller, assistant_id), 0
 
     async def item(number: int) -> bytes:
         nonlocal found
-        version = await presets.version(caller.tenant, preset, number)
+        version = await assistants.version(caller.tenant, assistant, number)
         if not (version and await matches(version.metadata, body.metadata)):
             return b""
         found += 1
         return encoded(_shown(caller, version)) if found > body.offset else b""
 
     async def fill(add: Add) -> None:
-        for number in range(preset.newest, 0, -1):
+        for number in range(assistant.newest, 0, -1):
             if found < body.offset + body.limit:
                 await add(item(number))
 
@@ -161,31 +162,31 @@ async def list_versions(caller: Asking, assistant_id: str, body: VersionSearch) 
 @router.delete("/{assistant_id}", status_code=HTTPStatus.NO_CONTENT)
 async def delete_assistant(caller: Asking, assistant_id: str, delete_threads: bool = False) -> None:
     """Its crons go with it. Of threads and crons, only the caller's own are deleted."""
-    preset = await _changeable(caller, assistant_id)
-    await remove_crons(caller, caller.owns, lambda submission: submission.assistant == preset.id)
+    assistant = await _changeable(caller, assistant_id)
+    await remove_crons(caller, caller.owns, lambda submission: submission.assistant == assistant.id)
     if delete_threads:
-        wanted = thread_search.Wanted(caller.user, caller.is_admin, {"assistant_id": preset.id})
+        wanted = thread_search.Wanted(caller.user, caller.is_admin, {"assistant_id": assistant.id})
         found = thread_search.find(caller.tenant, wanted)
         await remove_threads(caller, {thread.id: thread.user async for thread in found})
-    await presets.delete(caller.tenant, preset)
+    await assistants.delete(caller.tenant, assistant)
 
 
 async def _sort_keys(caller: Caller, wanted: AssistantFilter, by: str) -> dict[str, Any]:
     """Of the assistants that match, by id. Each may be a megabyte, so no more of it is kept."""
     found = {}
 
-    async def note(preset: Preset | None) -> None:
+    async def note(assistant: Assistant | None) -> None:
         if (
-            preset
-            and (wanted.graph_id is None or preset.skill == canonical(wanted.graph_id))
-            and (wanted.name or "").casefold() in preset.name.casefold()
-            and await matches(preset.metadata, wanted.metadata)
+            assistant
+            and (wanted.graph_id is None or assistant.skill == canonical(wanted.graph_id))
+            and (wanted.name or "").casefold() in assistant.name.casefold()
+            and await matches(assistant.metadata, wanted.metadata)
         ):
-            found[preset.id] = _shown(caller, preset)[by]
+            found[assistant.id] = _shown(caller, assistant)[by]
 
     for default in await default_assistants(caller):
         await note(default)
-    for stored in await presets.ids(
+    for stored in await assistants.ids(
         caller.tenant, None if caller.is_admin else [None, caller.user]
     ):
         async with budget.refunded():
@@ -193,47 +194,49 @@ async def _sort_keys(caller: Caller, wanted: AssistantFilter, by: str) -> dict[s
     return found
 
 
-async def _usable(caller: Caller, assistant_id: str) -> Preset | None:
+async def _usable(caller: Caller, assistant_id: str) -> Assistant | None:
     """It may have been deleted since it was listed, and its id taken by someone else."""
-    preset = await presets.read(caller.tenant, assistant_id)
-    return preset if preset and (preset.user is None or caller.owns(preset.user)) else None
+    assistant = await assistants.read(caller.tenant, assistant_id)
+    return (
+        assistant if assistant and (assistant.user is None or caller.owns(assistant.user)) else None
+    )
 
 
-async def _changeable(caller: Caller, assistant_id: str) -> Preset:
-    preset = await resolve_assistant(caller, assistant_id)
-    if preset.is_default:
+async def _changeable(caller: Caller, assistant_id: str) -> Assistant:
+    assistant = await resolve_assistant(caller, assistant_id)
+    if assistant.is_default:
         raise ConflictError(
-            f"This is the default assistant of skill {preset.skill!r}, which changes only when the "
-            "skill is published or retired. Create an assistant of your own."
+            f"This is the default assistant of skill {assistant.skill!r}, which changes only when "
+            "the skill is published or retired. Create an assistant of your own."
         )
-    if not caller.owns(preset.user):
+    if not caller.owns(assistant.user):
         raise GrantError(
-            f"Assistant {preset.id} is shared by the tenant, and no one user may change it. "
+            f"Assistant {assistant.id} is shared by the tenant, and no one user may change it. "
             "Use an admin key, or create an assistant of your own."
         )
-    return preset
+    return assistant
 
 
 async def _change(
-    caller: Caller, assistant_id: str, write: Callable[[Preset], Awaitable[bool]]
+    caller: Caller, assistant_id: str, write: Callable[[Assistant], Awaitable[bool]]
 ) -> Json:
     while not await write(await _changeable(caller, assistant_id)):
         pass  # Another change came between the read and the write.
     return await get_assistant(caller, assistant_id)
 
 
-def _shown(caller: Caller, preset: Preset) -> Shown:
+def _shown(caller: Caller, assistant: Assistant) -> Shown:
     """Whoever may only use an assistant does not see its prompts and settings."""
-    is_own = caller.owns(preset.user)
+    is_own = caller.owns(assistant.user)
     return {
-        "assistant_id": preset.id,
-        "graph_id": preset.skill,
-        "name": preset.name,
-        "description": preset.description,
-        "config": preset.config if is_own else {},
-        "context": preset.context if is_own else {},
-        "metadata": preset.metadata,
-        "version": preset.version,
-        "created_at": preset.created_at,
-        "updated_at": preset.updated_at,
+        "assistant_id": assistant.id,
+        "graph_id": assistant.skill,
+        "name": assistant.name,
+        "description": assistant.description,
+        "config": assistant.config if is_own else {},
+        "context": assistant.context if is_own else {},
+        "metadata": assistant.metadata,
+        "version": assistant.version,
+        "created_at": assistant.created_at,
+        "updated_at": assistant.updated_at,
     }

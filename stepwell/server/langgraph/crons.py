@@ -11,7 +11,7 @@ from pydantic import Field
 
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.process import budget
-from stepwell.runtime.langgraph_api import assistants as presets
+from stepwell.runtime.langgraph_api import assistants
 from stepwell.runtime.langgraph_api.metadata import checked_metadata, matches
 from stepwell.runtime.records import moment
 from stepwell.runtime.runs.submission import Submission
@@ -197,12 +197,12 @@ async def _own(caller: Caller, cron_id: str) -> Definition:
 async def _sort_keys(caller: Caller, wanted: CronFilter, by: str) -> dict[str, Any]:
     """Of the crons that match, by id. Each may be megabytes, so no more of it is kept."""
     named, found = wanted.assistant_id, {}
-    assistants = named and {named, presets.default_id(canonical(named))}
+    ids = named and {named, assistants.default_id(canonical(named))}
 
     async def note(cron: Shown | None) -> None:
         if (
             cron
-            and (not assistants or cron["assistant_id"] in assistants)
+            and (not ids or cron["assistant_id"] in ids)
             and wanted.thread_id in (None, cron["thread_id"])
             and wanted.enabled in (None, cron["enabled"])
             and await matches(cron["metadata"], wanted.metadata)
@@ -242,7 +242,7 @@ def _metadata(submission: Submission) -> dict[str, Any]:
 
 def _shown(definition: Definition) -> Shown:
     submission, timetable = definition.submission, definition.timetable
-    assistant = submission.assistant or presets.default_id(canonical(submission.skill))
+    assistant = submission.assistant or assistants.default_id(canonical(submission.skill))
     on_run_completed = "delete" if submission.is_temporary else "keep"
     return {
         "cron_id": definition.id,

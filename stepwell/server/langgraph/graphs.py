@@ -72,10 +72,10 @@ async def _describe(caller: Caller, assistant_id: str, tell: Callable[[Program],
 
 @asynccontextmanager
 async def _program(caller: Caller, assistant_id: str) -> AsyncIterator[Program]:
-    preset = await resolve_assistant(caller, assistant_id)
-    live = await caller.tenant.backend.library.resolve(preset.skill)
+    assistant = await resolve_assistant(caller, assistant_id)
+    live = await caller.tenant.backend.library.resolve(assistant.skill)
     loaded = await program_of(caller.tenant, live.digest)
-    request = {"input": None, "config": preset.config, "context": preset.context or None}
+    request = {"input": None, "config": assistant.config, "context": assistant.context or None}
     async with loaded.configured(loaded.request(request)) as program:
         yield program
 

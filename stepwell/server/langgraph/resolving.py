@@ -3,8 +3,8 @@
 import re
 
 from stepwell.core.errors import NotFoundError
-from stepwell.runtime.langgraph_api import assistants as presets
-from stepwell.runtime.langgraph_api.assistants import Preset
+from stepwell.runtime.langgraph_api import assistants
+from stepwell.runtime.langgraph_api.assistants import Assistant
 from stepwell.runtime.live_skills import provide_assistant
 from stepwell.server.auth.caller import Caller
 from stepwell.skills.library.version import SkillVersion
@@ -13,26 +13,28 @@ from stepwell.skills.reading.names import ASSISTANT, canonical
 UUID = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 
 
-async def resolve_assistant(caller: Caller, name: str) -> Preset:
+async def resolve_assistant(caller: Caller, name: str) -> Assistant:
     """Another user's assistant is refused in the same words as one that does not exist."""
     if not re.fullmatch(UUID, name):
         return await default_assistant(caller, name)
     # Skills come first, so that nobody can put an assistant of their own in a skill's place.
     if skill := await skill_known_as(caller, name):
         return await default_assistant(caller, skill)
-    stored = await presets.read(caller.tenant, name)
+    stored = await assistants.read(caller.tenant, name)
     if stored is None or not (stored.user is None or caller.owns(stored.user)):
-        raise presets.no_such_preset(name)
+        raise assistants.no_such_assistant(name)
     return stored
 
 
 async def skill_known_as(caller: Caller, assistant_id: str) -> str | None:
     _, versions = await caller.tenant.backend.library.catalogue()
     names = (version.name for version in versions or ())
-    return next((name for name in names if assistant_id in (name, presets.default_id(name))), None)
+    return next(
+        (name for name in names if assistant_id in (name, assistants.default_id(name))), None
+    )
 
 
-async def default_assistant(caller: Caller, skill: str) -> Preset:
+async def default_assistant(caller: Caller, skill: str) -> Assistant:
     """A retired skill keeps its own, by which its waiting runs are resumed."""
     library = caller.tenant.backend.library
     if canonical(skill) == ASSISTANT:
@@ -43,15 +45,15 @@ async def default_assistant(caller: Caller, skill: str) -> Preset:
     return _default_of(version if version.approved else await library.resolve(skill))
 
 
-async def default_assistants(caller: Caller) -> list[Preset]:
+async def default_assistants(caller: Caller) -> list[Assistant]:
     """One for each live skill."""
     _, versions = await caller.tenant.backend.library.catalogue()
     return [_default_of(version) for version in versions or () if version.status == "live"]
 
 
-def _default_of(version: SkillVersion) -> Preset:
-    return Preset(
-        id=presets.default_id(version.name),
+def _default_of(version: SkillVersion) -> Assistant:
+    return Assistant(
+        id=assistants.default_id(version.name),
         user=None,
         skill=version.name,
         name=version.name,

@@ -12,10 +12,10 @@ from stepwell import ConflictError
 from stepwell.demo import story
 from stepwell.demo.admin_api import serve
 from stepwell.demo.shop import Shop
-from stepwell.graphs.drift_sample import Tally
+from stepwell.graphs.drift_sample import DriftSample
 from stepwell.improve.drift import compare
-from stepwell.runtime.runs.drift_samples import read_tallies
-from stepwell.runtime.worker.delivery.lease import Claim, Holder
+from stepwell.runtime.runs.drift_samples import read_drift_samples
+from stepwell.runtime.worker.delivery.lease import Holder, Lease
 from tests.support.agents import HELLO, write_agent
 from tests.support.deployment import ROOT
 from tests.support.model_server import call
@@ -40,8 +40,8 @@ async def find_drift(app, *skill):
     return (await compare(app, *skill)).findings
 
 
-async def tallies(stack, run):
-    return await read_tallies(stack.app._tenant, run.skill, run.version)
+async def drift_samples(stack, run):
+    return await read_drift_samples(stack.app._tenant, run.skill, run.version)
 
 
 async def test_step_that_starts_to_fail_is_named_and_erasing_leaves_only_the_figures(stack):
@@ -62,7 +62,7 @@ async def test_step_that_starts_to_fail_is_named_and_erasing_leaves_only_the_fig
     shown = (await stack.cli("skills", "drift", skill)).stdout
     assert "38 ended runs" in shown
     assert "ValueError (graph.py, line 19) is new" in shown
-    kept = repr(await tallies(stack, failed[0])).lower()
+    kept = repr(await drift_samples(stack, failed[0])).lower()
     assert not any(text in kept for text in ("private", failed[0].id))
 
     await stack.publish(f"{PIPELINE}# Mended.", name=skill)
@@ -119,9 +119,9 @@ async def test_run_counts_once_with_what_it_met_before_a_pause(stack):
     await stack.answer(run, True)
     assert (await stack.wait(await stack.runs.retry(run.id))).status == "succeeded"
 
-    [tally] = await tallies(stack, run)
-    assert (tally.failed, tally.last_step) == (True, "second")
-    assert tally.steps["first"] == {"errors": ["KeyError (graph.py, line 17)"]}
+    [drift_sample] = await drift_samples(stack, run)
+    assert (drift_sample.failed, drift_sample.last_step) == (True, "second")
+    assert drift_sample.steps["first"] == {"errors": ["KeyError (graph.py, line 17)"]}
 
 
 async def test_tool_whose_schema_changes_under_an_agent_is_named(chat_stack):
@@ -159,24 +159,32 @@ async def test_mcp_server_whose_list_of_tools_changes_under_a_graph_is_named(own
     assert (finding.step, finding.kind) == ("mcp/tickets", "tool_schema")
 
 
-async def test_run_that_kills_its_workers_is_tallied_and_the_tally_outlives_retention(own_stack):
+async def test_run_that_kills_its_workers_is_tallied_and_the_drift_sample_outlives_retention(
+    own_stack,
+):
     stack = await own_stack()
-    run, tenant, tally = await stack.submit("def work(state): pass"), stack.app._tenant, Tally()
-    claim = await Claim.take(tenant, run.id, Holder("doomed", "none", lease=0, crash_limit=1))
-    tally.ran("work")
-    await claim.write("log_events", 0, 0, 0, tally.unsaved(), '{"type": "custom"}', "")
+    run, tenant, drift_sample = (
+        await stack.submit("def work(state): pass"),
+        stack.app._tenant,
+        DriftSample(),
+    )
+    lease = await Lease.take(
+        tenant, run.id, Holder("doomed", "none", lease_seconds=0, crash_limit=1)
+    )
+    drift_sample.ran("work")
+    await lease.write("log_events", 0, 0, 0, drift_sample.unsaved(), '{"type": "custom"}', "")
 
     leases_ended_by, max_crashes, retention = 2**50, 1, 0
     await tenant.call("reconcile", leases_ended_by, max_crashes, "It crashed.", retention, 10)
 
     assert await stack.runs.list() == []
-    assert [(t.failed, t.last_step) for t in await tallies(stack, run)] == [(True, "work")]
+    assert [(t.failed, t.last_step) for t in await drift_samples(stack, run)] == [(True, "work")]
 
 
 async def end_without_a_worker(stack, skill):
     run = await stack.runs.submit(skill)
-    claim = await Claim.take(stack.app._tenant, run.id, Holder("test", "none", 60, 9))
-    await claim.succeed(None, Tally().record())
+    lease = await Lease.take(stack.app._tenant, run.id, Holder("test", "none", 60, 9))
+    await lease.succeed(None, DriftSample().record())
     return run
 
 
@@ -187,7 +195,7 @@ async def test_first_and_latest_runs_of_the_latest_versions_are_kept(own_stack):
     lines = [f"1 {at} failed {json.dumps([str(at), {}])}" for at in range(1, 1500)]
     await execute("RPUSH", keys.key("tallies", "s", run.version), *lines)
     await end_without_a_worker(stack, "s")
-    kept = [each.last_step for each in await tallies(stack, run)]
+    kept = [each.last_step for each in await drift_samples(stack, run)]
     assert (len(kept), kept[499:501], kept[-1]) == (1500, ["499", "501"], "(start)")
 
     await execute("RPUSH", keys.key("tallies", "s", run.version), "2 newer")
@@ -197,13 +205,13 @@ async def test_first_and_latest_runs_of_the_latest_versions_are_kept(own_stack):
     for number in range(5):
         await stack.publish(f"def a(state): {number}", name="s")
         await end_without_a_worker(stack, "s")
-    assert await tallies(stack, run) == []
+    assert await drift_samples(stack, run) == []
     assert len(await execute("KEYS", f"{keys.base}tallies:s:*")) == 5
 
 
-def test_tally_of_a_run_with_thousands_of_steps_stays_small():
-    tally = Tally()
+def test_drift_sample_of_a_run_with_thousands_of_steps_stays_small():
+    drift_sample = DriftSample()
     for number in range(5000):
-        tally.ran(f"{number}" * 100)
-    assert len(tally.record()) < 16_000
-    assert Tally(tally.record()).record() == tally.record()
+        drift_sample.ran(f"{number}" * 100)
+    assert len(drift_sample.record()) < 16_000
+    assert DriftSample(drift_sample.record()).record() == drift_sample.record()

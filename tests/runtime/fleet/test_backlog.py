@@ -1,10 +1,10 @@
 """Which runs count towards a queue's depth."""
 
-from stepwell.runtime.worker.delivery.lease import Claim, Holder
+from stepwell.runtime.worker.delivery.lease import Holder, Lease
 from tests.support.deployment import tenant_of, until
 
 STEP = "def step(state): return {}"
-HOLDER = Holder("by hand", "nowhere", lease=60, crash_limit=3)
+HOLDER = Holder("by hand", "nowhere", lease_seconds=60, crash_limit=3)
 
 
 async def depths(stack, tenant=None):
@@ -19,9 +19,9 @@ async def test_only_runs_that_lack_nothing_but_a_worker_count(own_stack):
     await stack.runs.submit(skill, delay=3600)
     assert await depths(stack) == {"default": 1}
 
-    claim = await Claim.take(stack.app._tenant, first.id, HOLDER)
+    lease = await Lease.take(stack.app._tenant, first.id, HOLDER)
     assert await depths(stack) == {}
-    await claim.hand_back()
+    await lease.hand_back()
     assert await depths(stack) == {"default": 1}
     await stack.runs.cancel(first.id)
     assert await depths(stack) == {"default": 1}

@@ -47,7 +47,7 @@ statuses = st.sampled_from(["failed", "succeeded", "queued"])
 stops = statuses | pause_names
 
 
-class Claim(NamedTuple):
+class Lease(NamedTuple):
     run: str
     epoch: str
     token: str
@@ -69,7 +69,7 @@ def has_runs(machine):
 
 
 def has_holders(machine):
-    return machine.live_claims()
+    return machine.live_leases()
 
 
 class Transitions(RuleBasedStateMachine):
@@ -77,7 +77,7 @@ class Transitions(RuleBasedStateMachine):
         super().__init__()
         redis.flushall()
         self.redis, self.model = redis, Model()
-        self.claims, self.messages, self.numbers = [], set(), itertools.count()
+        self.leases, self.messages, self.numbers = [], set(), itertools.count()
 
     def send(self, name, *arguments):
         run = self.redis.register_script(on_model_clock(name))
@@ -102,9 +102,9 @@ class Transitions(RuleBasedStateMachine):
         assert again[0] == ("fenced" if name in RELEASES else reply[0])
         return reply
 
-    def live_claims(self):
+    def live_leases(self):
         holders = {run.holder for run in self.model.runs.values()}
-        return [claim for claim in self.claims if claim.token in holders]
+        return [lease for lease in self.leases if lease.token in holders]
 
     def ready_runs(self):
         return [run for run in self.model.runs.values() if self.model.is_ready(run)]
@@ -159,15 +159,15 @@ class Transitions(RuleBasedStateMachine):
         assert outcome == self.model.take(run, token)
         if outcome == "ok":
             self.messages.discard(run.id)
-            self.claims.append(Claim(run.id, json.loads(detail[0])["epoch"], token))
+            self.leases.append(Lease(run.id, json.loads(detail[0])["epoch"], token))
             assert {id.decode() for id in detail[3][::2]} == run.settled.keys()
 
-    @precondition(lambda self: self.claims)
+    @precondition(lambda self: self.leases)
     @rule(index=picks)
     def renew(self, index):
-        claim = pick(self.claims, index)
-        _, to_stop = self.call("renew", LEASE * 1000, claim.run, claim.token)
-        run = claim in self.live_claims() and self.model.runs[claim.run]
+        lease = pick(self.leases, index)
+        _, to_stop = self.call("renew", LEASE * 1000, lease.run, lease.token)
+        run = lease in self.live_leases() and self.model.runs[lease.run]
         if run:
             run.lease_ends = self.model.now + LEASE
         assert bool(to_stop) == (not run or run.status == "cancelled")
@@ -175,36 +175,36 @@ class Transitions(RuleBasedStateMachine):
     @precondition(has_holders)
     @rule(index=picks)
     def begin_an_effect(self, index):
-        claim = pick(self.live_claims(), index)
-        outcome, _ = self.call("journal", *claim[:2], 1, "effect", "entry")
-        assert outcome == ("ok" if self.model.runs[claim.run].status == "running" else "fenced")
+        lease = pick(self.live_leases(), index)
+        outcome, _ = self.call("journal", *lease[:2], 1, "effect", "entry")
+        assert outcome == ("ok" if self.model.runs[lease.run].status == "running" else "fenced")
         event = json.dumps({"type": "step_started", "step": "step", "task": "task"})
-        assert self.call("log_events", *claim[:2], self.model.now, 0, 0, "", event, "")[0] == "ok"
+        assert self.call("log_events", *lease[:2], self.model.now, 0, 0, "", event, "")[0] == "ok"
 
     @precondition(has_holders)
     @rule(index=picks, status=statuses)
     def let_go(self, index, status):
-        claim = pick(self.live_claims(), index)
+        lease = pick(self.live_leases(), index)
         name, *rest = ("hand_back",) if status == "queued" else ("finish", status, "result")
-        assert self.call(name, *claim[:2], *rest)[0] == "ok"
-        self.model.release(self.model.runs[claim.run], status)
+        assert self.call(name, *lease[:2], *rest)[0] == "ok"
+        self.model.release(self.model.runs[lease.run], status)
 
     @precondition(has_holders)
     @rule(index=picks, names=pause_names)
     def park(self, index, names):
-        claim = pick(self.live_claims(), index)
-        run = self.model.runs[claim.run]
+        lease = pick(self.live_leases(), index)
+        run = self.model.runs[lease.run]
         pauses = {name: PAUSES[name] for name in names if name in PAUSES}
         for child in [f"{run.id}.{name}" for name in names if name not in PAUSES]:
             pause = f"{child}-{run.retries}"
             pauses[pause] = ("child", False)
-            self.call("call_child", *claim[:2], pause, self.fields(child, child, parent=run.id), "")
+            self.call("call_child", *lease[:2], pause, self.fields(child, child, parent=run.id), "")
             self.model.call_child(run, child, pause)
         arguments = [
             (id, kind, id, WAIT * 1000 if has_deadline else "", "question")
             for id, (kind, has_deadline) in pauses.items()
         ]
-        assert self.call("park", *claim[:2], *itertools.chain(*arguments))[0] == "ok"
+        assert self.call("park", *lease[:2], *itertools.chain(*arguments))[0] == "ok"
         self.model.park(run, pauses)
 
     @precondition(has_runs)
@@ -251,10 +251,10 @@ class Transitions(RuleBasedStateMachine):
 
     @rule()
     def former_holders_try_to_write(self):
-        live, stored = self.live_claims(), self.digest()
-        for claim in [claim for claim in self.claims if claim not in live]:
+        live, stored = self.live_leases(), self.digest()
+        for lease in [lease for lease in self.leases if lease not in live]:
             name, *rest = LATE_WRITES[next(self.numbers) % len(LATE_WRITES)]
-            assert self.send(name, *claim[:2], *rest)[0] == "fenced", (name, claim)
+            assert self.send(name, *lease[:2], *rest)[0] == "fenced", (name, lease)
         assert self.digest() == stored
 
     @invariant()
@@ -307,7 +307,7 @@ class Transitions(RuleBasedStateMachine):
         for _ in range(4 * len(self.model.runs)):
             while self.ready_runs():
                 self.take_ready(0)
-            while self.live_claims():
+            while self.live_leases():
                 self.let_go(0, "succeeded")
             for run in list(self.model.runs.values()):
                 if run.is_held:
@@ -358,7 +358,7 @@ def test_former_holder_of_a_deleted_child_cannot_write_to_the_child_made_in_its_
     machine.retry(0)
     machine.deliver(0, ["a"])
     machine.take_ready(0)
-    assert [claim.run for claim in machine.claims].count("r0.a") == 2
+    assert [lease.run for lease in machine.leases].count("r0.a") == 2
     machine.former_holders_try_to_write()
 
 

@@ -59,8 +59,8 @@ async def test_erasing_a_user_drops_their_pending_webhooks_alone(
         await stack.runs.cancel((await stack.runs.submit(skill, user=user, webhook=hook.url)).id)
     await stack.runs.submit(skill, user="erased", webhook=hook.url)
     await stack.app.erase(user="erased")
-    [notice] = await take_due(stack.app._tenant, 10, lease=60)
-    assert (await stack.runs.get(notice.run)).user == "kept"
+    [webhook] = await take_due(stack.app._tenant, 10, lease=60)
+    assert (await stack.runs.get(webhook.run)).user == "kept"
     await stack.app.erase(user="kept")
     assert await stack.keys() == []
 

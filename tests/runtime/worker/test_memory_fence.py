@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from stepwell.graphs.step.store import UserStore
-from stepwell.runtime.worker.delivery.lease import Claim, Holder, renew
+from stepwell.runtime.worker.delivery.lease import Holder, Lease, renew
 from tests.support.deployment import until
 
 GRANTS = 'memory = "write"\nknowledge = ["docs"]'
@@ -148,9 +148,9 @@ async def test_a_cancelled_run_is_released_only_once_its_write_has_landed(own_st
 async def test_a_renewal_does_not_shorten_the_lease_that_a_slow_write_was_promised(own_stack):
     stack = await own_stack()
     tenant, run = stack.app._tenant, await stack.submit("def work(state): pass")
-    claim = await Claim.take(tenant, run.id, Holder("worker", "channel", 1, 5))
-    await claim.write("extend_lease", 60_000)
-    await renew(tenant, [claim], 1)
+    lease = await Lease.take(tenant, run.id, Holder("worker", "channel", 1, 5))
+    await lease.write("extend_lease", 60_000)
+    await renew(tenant, [lease], 1)
     end = await stack.backend.database.execute("ZSCORE", tenant.keys.key("due"), run.id)
     assert float(end) / 1000 >= run.created_at.timestamp() + 60
 

@@ -53,7 +53,7 @@ class Toolbox:
             tools += [find_skill_tool(attempt), *(skill_tool(attempt, each) for each in skills)]
         for server in self._servers:
             served = await (await self._connection(attempt, server)).tools(attempt)
-            attempt.host.tally.relied_on(f"mcp/{server}", {tool.name for tool in served})
+            attempt.host.drift_sample.relied_on(f"mcp/{server}", {tool.name for tool in served})
             tools += served
         return {tool.name: tool for tool in (*tools, *self._own)}
 

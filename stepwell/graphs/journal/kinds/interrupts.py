@@ -79,7 +79,7 @@ def stop_at_breakpoint(
     """
     if not (checkpoints and attempt.is_saved):
         given = Identity(attempt.viewpoint, input).digest
-        checkpoints = [attempt.claim("breakpoint", steps, given)]
+        checkpoints = [attempt.call_key("breakpoint", steps, given)]
     questions = [breakpoint_at(place, steps) for place in checkpoints]
     if not any(question.id in attempt.host.journal.answers for question in questions):
         attempt.pause(questions[0])

@@ -32,7 +32,7 @@ from stepwell.runtime.records import Run
 from stepwell.runtime.runs import trace
 from stepwell.runtime.runs.submission import check_input
 from stepwell.runtime.serialization.encryption import Cipher
-from stepwell.runtime.worker.delivery.graph_loop import Stage
+from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.skills.reading.manifest import Manifest
 from stepwell.testing import doubles
 from stepwell.testing.rehearsal import Rehearsal, SkillResult
@@ -56,7 +56,7 @@ class Bench:
 
     tenant: Tenant
     shelf: Shelf
-    stage: Stage
+    graph_loop: GraphLoop
     live: bool
     timeout: float
 
@@ -125,7 +125,7 @@ class _Play:
         started, limit = time.perf_counter(), self.bench.timeout
         try:
             async with asyncio.timeout(limit):
-                result = await run_on(self.bench.stage.loop, rehearsal.play(request))
+                result = await run_on(self.bench.graph_loop.loop, rehearsal.play(request))
         except TimeoutError:
             result = SkillResult("failed", error=f"It took over {limit:g} s. Raise --timeout.")
         except StepwellError as error:  # The input, an answer or a child does not fit this version.
@@ -144,7 +144,7 @@ class _Play:
         backend, scratch = self.bench.tenant.backend, self.scratch
         skill = await run_on(scratch.loop, shelf.child(subject, child)) if child else subject.skill
         async with (
-            self.bench.stage.program(shelf.put(skill)) as loaded,
+            self.bench.graph_loop.program(shelf.put(skill)) as loaded,
             loaded.configured(request) as program,
         ):
             check_input(request.input, skill.name, input_schema(program.graph))
@@ -159,7 +159,7 @@ class _Play:
                 store=UserStore(scratch.connection, scratch.tenant, case.user, grant=require_store),
                 journal=journal,
                 events=self.events,
-                capacity=doubles.Capacity(),
+                slot=doubles.Slot(),
                 memories=BoundMemory(scratch.connection, scratch.tenant, case.user, groups),
                 knowledge=_Knowledge(documents, self.variant),
                 cache=doubles.Cache(),

@@ -91,7 +91,7 @@ class Extractor:
         self._news.set()
 
     async def run(self) -> None:
-        if self._alone:  # No other replica can hold a claim, so none has to run out first.
+        if self._alone:  # No other replica can hold a lease, so none has to run out first.
             await self._points.set_payload(all_of(Range("due", lt=NEVER)), {"due": 0})
         while True:
             self._news.clear()
@@ -100,10 +100,10 @@ class Extractor:
                 await asyncio.wait_for(self._news.wait(), _POLL_SECONDS)
 
     async def catch_up(self) -> None:
-        while turns := await self._claim():
+        while turns := await self._lease():
             await self._work_on(turns)
 
-    async def _claim(self) -> list[Point]:
+    async def _lease(self) -> list[Point]:
         """The earliest turns that are due in one sitting, unless another replica takes them."""
         now = datetime.now(UTC)
         due = Range("due", lte=micros(now))
@@ -112,11 +112,11 @@ class Extractor:
             return []
         waiting = self._points.scroll(all_of(Equals("sitting", sittings[0]), due))
         turns = sorted([it async for it in waiting], key=lambda it: it.payload["position"])
-        ids, claim = [turn.id for turn in turns[:_TURNS]], uuid.uuid4().hex
+        ids, lease = [turn.id for turn in turns[:_TURNS]], uuid.uuid4().hex
         await self._points.set_payload(
-            all_of(HasId(ids), due), {"due": micros(now + _LEASE), "claim": claim}
+            all_of(HasId(ids), due), {"due": micros(now + _LEASE), "claim": lease}
         )
-        return [turn for turn in await self._points.get(ids) if turn.payload.get("claim") == claim]
+        return [turn for turn in await self._points.get(ids) if turn.payload.get("claim") == lease]
 
     async def _work_on(self, turns: Sequence[Point]) -> None:
         attempts = 1 + max(turn.payload.get("attempts", 0) for turn in turns)

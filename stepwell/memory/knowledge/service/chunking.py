@@ -15,7 +15,7 @@ from stepwell.memory.knowledge.sections import Section
 _SPECIAL_TOKENS = 4
 # A tokenizer takes any unknown word for one token, however long the word.
 _MAX_TOKEN_CHARACTERS = 10
-_STRETCH_CHARACTERS = 6_000
+_SEGMENT_CHARACTERS = 6_000
 _WRAPPED_LINE = re.compile(r"(?<=[\w,])\n(?=[^\W\d])")
 _ONLY_HEADINGS = re.compile(r"(?:#{1,6} .*\n*)+")
 _TABLE = re.compile(r"^(\|.*\n)\|[-:| ]+\n(?:\|.*\n?)+", re.MULTILINE)
@@ -73,8 +73,8 @@ class Chunker:
         spans = [
             (offset + start, offset + start + len(chunk))
             # The splitter prefers a line end to a full stop, but a wrapped line ends anywhere.
-            for offset, stretch in _stretches(_WRAPPED_LINE.sub(" ", text), room)
-            for start, chunk in splitter.chunk_indices(stretch)
+            for offset, segment in _segments(_WRAPPED_LINE.sub(" ", text), room)
+            for start, chunk in splitter.chunk_indices(segment)
         ]
         # A bare heading is no passage. The chunks below it carry it.
         while section.is_markdown and len(spans) > 1 and _ONLY_HEADINGS.fullmatch(text, *spans[0]):
@@ -95,7 +95,7 @@ def _columns(table: re.Match[str]) -> str:
     return table[1]
 
 
-def _stretches(text: str, room: int) -> Iterator[tuple[int, str]]:
+def _segments(text: str, room: int) -> Iterator[tuple[int, str]]:
     """Cut a long text at paragraphs chosen by their content alone.
 
     An edit then moves only the cuts near it, and the chunks beyond need no new embedding.
@@ -106,8 +106,8 @@ def _stretches(text: str, room: int) -> Iterator[tuple[int, str]]:
         paragraph = _paragraph(text, end)
         end += len(paragraph)
         fenced ^= paragraph.count("```") % 2 == 1
-        chosen = zlib.crc32(paragraph.encode()) % _STRETCH_CHARACTERS < len(paragraph)
-        overdue = end - start > 4 * _STRETCH_CHARACTERS  # The splitter slows down on long text.
+        chosen = zlib.crc32(paragraph.encode()) % _SEGMENT_CHARACTERS < len(paragraph)
+        overdue = end - start > 4 * _SEGMENT_CHARACTERS  # The splitter slows down on long text.
         if (chosen and not fenced and end - start > room) or overdue or end == len(text):
             yield start, text[start:end]
             start = end
@@ -115,7 +115,7 @@ def _stretches(text: str, room: int) -> Iterator[tuple[int, str]]:
 
 def _paragraph(text: str, start: int) -> str:
     """Up to the next blank line or, where that is far off, up to a lesser break."""
-    limit = start + _STRETCH_CHARACTERS
+    limit = start + _SEGMENT_CHARACTERS
     if limit < len(text):
         for mark in ("\n\n", "\n", ". ", "。", " "):
             if (at := text.find(mark, start, limit)) >= 0:

@@ -1,4 +1,4 @@
-"""What a client of LangGraph's API does to a stretch: begin the next, cancel it, or delete it."""
+"""What a client of LangGraph's API does to a segment: begin the next, cancel it, or delete it."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.langgraph_api import thread_records
 from stepwell.runtime.langgraph_api.segments import segments
-from stepwell.runtime.langgraph_api.segments.segments import Stretch
+from stepwell.runtime.langgraph_api.segments.segments import Segment
 from stepwell.runtime.records import Question
 from stepwell.runtime.runs.state_views import no_such_checkpoint
 from stepwell.runtime.runs.submission import Submission
@@ -27,7 +27,7 @@ CancelAction = Literal["interrupt", "rollback", "abandon"]
 """The last is for a reader who has left, and spares a run that has stopped for an answer."""
 
 
-def stretch_id(thread: str, idempotency_key: str | None) -> str:
+def segment_id(thread: str, idempotency_key: str | None) -> str:
     """The same for the same key, so that a resume which is sent again finds itself."""
     if idempotency_key is None:
         return str(uuid.uuid4())
@@ -49,7 +49,7 @@ async def checkpoint_id(tenant: Tenant, thread: str, named: str | None) -> str |
 
 async def resume(
     tenant: Tenant,
-    stopped: Stretch,
+    stopped: Segment,
     submission: Submission,
     answers: list[tuple[Question, Any]],
     *,
@@ -57,7 +57,7 @@ async def resume(
     fingerprint: str,
     by: str,
     delay: float,
-) -> Stretch | None:
+) -> Segment | None:
     """Take all the answers or none. A failed run is retried, unless an edit has left it behind."""
     pack = tenant.payloads.pack
     given: list[str | bytes] = []
@@ -83,48 +83,48 @@ async def resume(
     return await segments.read(tenant, stopped.thread, new_id)
 
 
-def check_cancel(stretch: Stretch, action: CancelAction) -> None:
-    if action == "rollback" and stretch.number and stretch.is_last:
+def check_cancel(segment: Segment, action: CancelAction) -> None:
+    if action == "rollback" and segment.number and segment.is_last:
         raise ConflictError(
-            f"Run {stretch.id} resumed an earlier one, whose answers cannot be taken back. Cancel "
+            f"Run {segment.id} resumed an earlier one, whose answers cannot be taken back. Cancel "
             "it with the action 'interrupt', and start again from a checkpoint."
         )
 
 
-async def cancel(tenant: Tenant, stretch: Stretch, action: CancelAction) -> bool:
+async def cancel(tenant: Tenant, segment: Segment, action: CancelAction) -> bool:
     """False if it was too late."""
-    check_cancel(stretch, action)
-    outcome, _ = await tenant.call("cancel_stretch", stretch.run, stretch.number, action)
+    check_cancel(segment, action)
+    outcome, _ = await tenant.call("cancel_stretch", segment.run, segment.number, action)
     if outcome == "ok" and action == "rollback":
         # If the worker takes longer, the thread's next run removes the checkpoints.
         with suppress(TimeoutError):
             async with asyncio.timeout(tenant.backend.settings.lease_seconds):
-                await until_released(tenant, stretch)
-            await _remove_checkpoints(tenant, stretch)
-        await tenant.call("delete_stretch", stretch.run, "", thread_records.retention(tenant))
+                await until_released(tenant, segment)
+            await _remove_checkpoints(tenant, segment)
+        await tenant.call("delete_stretch", segment.run, "", thread_records.retention(tenant))
     return outcome == "ok"
 
 
-async def until_released(tenant: Tenant, stretch: Stretch) -> None:
+async def until_released(tenant: Tenant, segment: Segment) -> None:
     """Until no worker is winding its run down."""
-    key = tenant.keys.key("run", stretch.run)
-    with tenant.backend.signals.watching(key) as news:
+    key = tenant.keys.key("run", segment.run)
+    with tenant.backend.notifications.watching(key) as news:
         while await tenant.backend.database.execute("HEXISTS", key, "holder"):
             await news()
 
 
-async def delete(tenant: Tenant, stretch: Stretch) -> None:
+async def delete(tenant: Tenant, segment: Segment) -> None:
     """Its thread keeps the state that it led to."""
-    if stretch.is_active:
-        raise ConflictError(f"Run {stretch.id} is {stretch.status}. Cancel it first.")
+    if segment.is_active:
+        raise ConflictError(f"Run {segment.id} is {segment.status}. Cancel it first.")
     lifetime = thread_records.retention(tenant)
-    await tenant.call("delete_stretch", stretch.run, stretch.number, lifetime)
+    await tenant.call("delete_stretch", segment.run, segment.number, lifetime)
 
 
-async def discard(tenant: Tenant, stretch: Stretch) -> None:
+async def discard(tenant: Tenant, segment: Segment) -> None:
     """Delete a temporary run with its thread, now that its client has the result."""
-    await tenant.call("cancel_stretch", stretch.run, stretch.number, "interrupt")
-    await tenant.call("delete_stretch", stretch.run, "", "")
+    await tenant.call("cancel_stretch", segment.run, segment.number, "interrupt")
+    await tenant.call("delete_stretch", segment.run, "", "")
 
 
 def _fit(question: Question, value: Any) -> Any:
@@ -137,10 +137,10 @@ def _fit(question: Question, value: Any) -> Any:
     return answer
 
 
-async def _remove_checkpoints(tenant: Tenant, stretch: Stretch) -> None:
-    await _checkpointer(tenant).delete_runs(stretch.thread, [stretch.run])
-    discards = tenant.keys.key("thread", stretch.thread, "discards")
-    await tenant.backend.database.execute("SREM", discards, stretch.run)
+async def _remove_checkpoints(tenant: Tenant, segment: Segment) -> None:
+    await _checkpointer(tenant).delete_runs(segment.thread, [segment.run])
+    discards = tenant.keys.key("thread", segment.thread, "discards")
+    await tenant.backend.database.execute("SREM", discards, segment.run)
 
 
 def _checkpointer(tenant: Tenant) -> RedisCheckpointer:

@@ -1,4 +1,4 @@
-"""Reading the part of a run's log that one stretch wrote, and what the stretch came to."""
+"""Reading the part of a run's log that one segment wrote, and what the segment came to."""
 
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
@@ -9,7 +9,7 @@ from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api.segments import segments
-from stepwell.runtime.langgraph_api.segments.segments import IDLE_RECHECK_SECONDS, Stretch
+from stepwell.runtime.langgraph_api.segments.segments import IDLE_RECHECK_SECONDS, Segment
 from stepwell.runtime.records import Question
 from stepwell.runtime.runs import chunks, reading
 from stepwell.runtime.scripts import split_record
@@ -28,22 +28,22 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Stop:
-    stretch: Stretch
+    segment: Segment
     output: Any = None
     error: str | None = None
     questions: tuple[Question, ...] = ()
 
 
-async def follow(tenant: Tenant, stretch: Stretch) -> AsyncGenerator[deque[Entry], None]:
+async def follow(tenant: Tenant, segment: Segment) -> AsyncGenerator[deque[Entry], None]:
     """In pages, from its start to its stop. Redis holds the log, so a slow reader costs one."""
-    key, position = tenant.keys.key("run", stretch.run), stretch.start
+    key, position = tenant.keys.key("run", segment.run), segment.start
     channels = (key, f"{key}:events")
-    with tenant.backend.signals.watching(*channels, recheck=IDLE_RECHECK_SECONDS) as news:
+    with tenant.backend.notifications.watching(*channels, recheck=IDLE_RECHECK_SECONDS) as news:
         while True:
-            place = (stretch.run, stretch.number, position, _EVENTS_A_PAGE)
+            place = (segment.run, segment.number, position, _EVENTS_A_PAGE)
             outcome, detail = await tenant.call("read_stretch_events", *place)
             if outcome == "missing":
-                raise segments.no_such_stretch(stretch.thread, stretch.id)
+                raise segments.no_such_segment(segment.thread, segment.id)
             has_stopped, records = detail
             page = deque(Entry(n, *split_record(it)) for n, it in enumerate(records, position + 1))
             position, is_last = position + len(page), len(page) < _EVENTS_A_PAGE
@@ -66,54 +66,54 @@ async def backwards(tenant: Tenant, run: str, start: int, end: int | None) -> As
         end = first
 
 
-async def wait(tenant: Tenant, stretch: Stretch) -> Stop:
-    key = tenant.keys.key("run", stretch.run)
-    with tenant.backend.signals.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
+async def wait(tenant: Tenant, segment: Segment) -> Stop:
+    key = tenant.keys.key("run", segment.run)
+    with tenant.backend.notifications.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
         while True:
-            stretch = await segments.read(tenant, stretch.thread, stretch.id)
-            if stretch.is_active:
+            segment = await segments.read(tenant, segment.thread, segment.id)
+            if segment.is_active:
                 await news()
-            elif stop := await _stop_of(tenant, stretch):
+            elif stop := await _stop_of(tenant, segment):
                 return stop
 
 
-async def _stop_of(tenant: Tenant, stretch: Stretch) -> Stop | None:
+async def _stop_of(tenant: Tenant, segment: Segment) -> Stop | None:
     """None if the run changed while it was being read."""
-    run, fields = await reading.read(tenant, stretch.run)
-    if fields != stretch.fields and stretch.is_last:
+    run, fields = await reading.read(tenant, segment.run)
+    if fields != segment.fields and segment.is_last:
         return None
-    if stretch.status == "success":
-        return Stop(stretch, run.output)
-    if stretch.status == "error":
+    if segment.status == "success":
+        return Stop(segment, run.output)
+    if segment.status == "error":
         retried = "The run failed, and has been retried since."
-        return Stop(stretch, error=run.error if stretch.is_last else retried)
+        return Stop(segment, error=run.error if segment.is_last else retried)
     questions = run.questions
-    if not (stretch.is_last and questions):
-        questions = await _open_at(tenant, run.id, stretch.closed)
-    return Stop(stretch, questions=tuple(questions))
+    if not (segment.is_last and questions):
+        questions = await _open_at(tenant, run.id, segment.closed)
+    return Stop(segment, questions=tuple(questions))
 
 
 async def state_at(tenant: Tenant, stop: Stop) -> tuple[Any, Any]:
-    """The state that a stretch stopped with, and the part of it that is the skill's output."""
-    stretch = stop.stretch
-    if stretch.status == "success":
+    """The state that a segment stopped with, and the part of it that is the skill's output."""
+    segment = stop.segment
+    if segment.status == "success":
         return stop.output, stop.output
-    async for _, header, packed in backwards(tenant, stretch.run, 0, stretch.end):
+    async for _, header, packed in backwards(tenant, segment.run, 0, segment.end):
         if header["type"] == chunks.PAUSED:
-            paused = await tenant.payloads.get(stretch.thread, packed)
+            paused = await tenant.payloads.get(segment.thread, packed)
             return paused["values"], _only(paused["output_keys"], paused["values"])
         if header["type"] == "step_started":
             break
     # It was cancelled in mid-step, or did not come through LangGraph's API.
-    return await stored_state(tenant, stretch)
+    return await stored_state(tenant, segment)
 
 
-async def stored_state(tenant: Tenant, stretch: Stretch) -> tuple[Any, Any]:
+async def stored_state(tenant: Tenant, segment: Segment) -> tuple[Any, Any]:
     """The same, from the last checkpoint of its run. This imports the skill here, to read it."""
     from stepwell.runtime.runs.state_views import aside, viewing
 
     async def read() -> tuple[Any, Any]:
-        async with viewing(tenant, stretch.thread, stretch.fields["version"], stretch.run) as view:
+        async with viewing(tenant, segment.thread, segment.fields["version"], segment.run) as view:
             keys = view.graph.output_channels
             with view.blaming("Its state cannot be read"):
                 found = [each async for each in view.history(filter=own, limit=1)]
@@ -121,7 +121,7 @@ async def stored_state(tenant: Tenant, stretch: Stretch) -> tuple[Any, Any]:
                 values = await budget.compute(plain, state.values)
             return values, _only(None if isinstance(keys, str) else keys, values)
 
-    own = {"run_id": stretch.run}
+    own = {"run_id": segment.run}
     return await aside(read())
 
 

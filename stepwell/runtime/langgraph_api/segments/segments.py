@@ -1,4 +1,4 @@
-"""A run's stretches, each from a submit or a resume to the next stop. LangGraph calls them runs."""
+"""A run's segments, each from a submit or a resume to the next stop. LangGraph calls them runs."""
 
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -13,7 +13,7 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import ENDED, has_stopped
 from stepwell.runtime.scripts import split_record
 
-StretchStatus = Literal["pending", "running", "success", "error", "interrupted"]
+SegmentStatus = Literal["pending", "running", "success", "error", "interrupted"]
 
 IDLE_RECHECK_SECONDS = 30
 """Readers are told of every change. This is for a connection to Redis that died without a word."""
@@ -23,7 +23,7 @@ _KEPT_BY_A_RESUME = ("input", "groups", "origin", "checkpoint")
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     id: str
     number: int
     """Its place in its run, from 0."""
@@ -31,13 +31,13 @@ class Stretch:
     start: int
     """How many of the run's events came before it."""
     end: int | None
-    status: StretchStatus
+    status: SegmentStatus
     began: int
     updated: int
     closed: int
     """When its questions were last open, if it has stopped. All three are in milliseconds."""
     given_at: int
-    """The number of the stretch whose options it has: its own, if a client gave it any."""
+    """The number of the segment whose options it has: its own, if a client gave it any."""
     fingerprint: str | None
     fields: dict[str, str]
     """Its run's hash in Redis."""
@@ -68,36 +68,36 @@ class Stretch:
         return f"deleted_{self.number}" in self.fields or "rolled_back" in self.fields
 
 
-def no_such_stretch(thread: str, stretch_id: str) -> NotFoundError:
+def no_such_segment(thread: str, segment_id: str) -> NotFoundError:
     return NotFoundError(
-        f"Thread {thread!r} has no run {stretch_id!r}. It may have expired or been deleted."
+        f"Thread {thread!r} has no run {segment_id!r}. It may have expired or been deleted."
     )
 
 
-async def of_runs(tenant: Tenant, thread: str, *ids: str) -> list[list[Stretch]]:
-    """For each run that has one of these ids, or a stretch that has, all its stretches in order."""
+async def of_runs(tenant: Tenant, thread: str, *ids: str) -> list[list[Segment]]:
+    """For each run that has one of these ids, or a segment that has, all its segments in order."""
     names = (encode(checked_name(each, "run id")) for each in ids)
     _, found = await tenant.call("read_stretches", encode(thread), *names)
-    return [_as_stretches(*each) for each in found]
+    return [_as_segments(*each) for each in found]
 
 
-async def find(tenant: Tenant, thread: str, stretch_id: str) -> Stretch | None:
-    runs = await of_runs(tenant, thread, stretch_id)
-    return next((each for run in runs for each in run if each.id == stretch_id), None)
+async def find(tenant: Tenant, thread: str, segment_id: str) -> Segment | None:
+    runs = await of_runs(tenant, thread, segment_id)
+    return next((each for run in runs for each in run if each.id == segment_id), None)
 
 
-async def read(tenant: Tenant, thread: str, stretch_id: str) -> Stretch:
-    if stretch := await find(tenant, thread, stretch_id):
-        return stretch
-    raise no_such_stretch(thread, stretch_id)
+async def read(tenant: Tenant, thread: str, segment_id: str) -> Segment:
+    if segment := await find(tenant, thread, segment_id):
+        return segment
+    raise no_such_segment(thread, segment_id)
 
 
-async def current(tenant: Tenant, thread: str) -> Stretch | None:
-    """The last stretch of the run whose turn it is, or else of the last that had one."""
+async def current(tenant: Tenant, thread: str) -> Segment | None:
+    """The last segment of the run whose turn it is, or else of the last that had one."""
     return next((run[-1] for run in await of_runs(tenant, thread)), None)
 
 
-async def newest_first(tenant: Tenant, thread: str) -> AsyncIterator[Stretch]:
+async def newest_first(tenant: Tenant, thread: str) -> AsyncIterator[Segment]:
     execute, index = tenant.backend.database.execute, tenant.keys.key("thread", thread, "runs")
     bound = "+inf"
     while page := await execute(
@@ -105,17 +105,17 @@ async def newest_first(tenant: Tenant, thread: str) -> AsyncIterator[Stretch]:
     ):
         async with budget.refunded():
             for run in await of_runs(tenant, thread, *(each.decode() for each in page[::2])):
-                for stretch in reversed(run):
-                    yield stretch
+                for segment in reversed(run):
+                    yield segment
         bound = f"({float(page[-1]):.0f}"
 
 
 async def follow(
     tenant: Tenant, thread: str, order: int, number: int
-) -> AsyncGenerator[Stretch, None]:
-    """Each stretch from that one on, as it begins, for as long as the thread exists."""
+) -> AsyncGenerator[Segment, None]:
+    """Each segment from that one on, as it begins, for as long as the thread exists."""
     execute, key = tenant.backend.database.execute, tenant.keys.key("thread", thread)
-    with tenant.backend.signals.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
+    with tenant.backend.notifications.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
         while await execute("EXISTS", key):
             ids = await execute("ZRANGEBYSCORE", f"{key}:runs", order, "+inf", "LIMIT", 0, 2)
             runs = await of_runs(tenant, thread, *(id.decode() for id in ids)) if ids else []
@@ -132,15 +132,15 @@ async def follow(
                 await news()
 
 
-async def read_request(tenant: Tenant, stretch: Stretch) -> dict[str, Any]:
+async def read_request(tenant: Tenant, segment: Segment) -> dict[str, Any]:
     """What the submit or the resume that it goes by was sent with."""
-    if stretch.given_at:
-        return await _resume_options(tenant, stretch.run, stretch.given_at)
-    key = tenant.keys.key("run", stretch.run, "data")
+    if segment.given_at:
+        return await _resume_options(tenant, segment.run, segment.given_at)
+    key = tenant.keys.key("run", segment.run, "data")
     packed = await tenant.read("HGET", key, "request")
     if packed is None:
-        raise no_such_stretch(stretch.thread, stretch.id)
-    return dict(await tenant.payloads.get(stretch.thread, packed))
+        raise no_such_segment(segment.thread, segment.id)
+    return dict(await tenant.payloads.get(segment.thread, packed))
 
 
 async def in_force(tenant: Tenant, fields: dict[str, str], first: dict[str, Any]) -> dict[str, Any]:
@@ -165,22 +165,22 @@ async def _resume_options(tenant: Tenant, run: str, number: int) -> dict[str, An
     return dict(await tenant.payloads.get("", packed)) | {"stretch": header["id"]}
 
 
-def _as_stretches(text: bytes, waiting_on: bytes | None, records: list[bytes]) -> list[Stretch]:
+def _as_segments(text: bytes, waiting_on: bytes | None, records: list[bytes]) -> list[Segment]:
     fields = json.loads(text)
     first = {"id": fields["id"], "start": 0, "at": fields["created"]}
     headers = [first, *map(json.loads, records)]
-    stretches, given_at = [], 0
+    segments, given_at = [], 0
     for number, (header, following) in enumerate(zip(headers, [*headers[1:], None], strict=True)):
         given_at = number if "fingerprint" in header else given_at
         began = int(header["at"])
         if following:
-            status: StretchStatus = "error" if following["after"] == "failed" else "interrupted"
+            status: SegmentStatus = "error" if following["after"] == "failed" else "interrupted"
             end, updated, closed = following["start"], following["stopped"], following["at"]
         else:
             status = _present_status(fields, waiting_on.decode() if waiting_on else None, began)
             end, updated, closed = None, fields["updated"], fields["updated"]
-        stretches.append(
-            Stretch(
+        segments.append(
+            Segment(
                 id=header["id"],
                 number=number,
                 is_last=following is None,
@@ -195,10 +195,10 @@ def _as_stretches(text: bytes, waiting_on: bytes | None, records: list[bytes]) -
                 fields=fields,
             )
         )
-    return stretches
+    return segments
 
 
-def _present_status(fields: dict[str, str], waiting_on: str | None, began: int) -> StretchStatus:
+def _present_status(fields: dict[str, str], waiting_on: str | None, began: int) -> SegmentStatus:
     match fields["status"]:
         case "succeeded":
             return "success"

@@ -20,7 +20,7 @@ AS_NODE = "stepwell_as_node"
 
 
 @dataclass(frozen=True)
-class Standing:
+class EditChecks:
     run: Run
     view: View
     tasks: tuple[PregelTask, ...]

@@ -3,7 +3,7 @@
 A step's id comes from its checkpoint, and names its journal and its questions. So where a step
 has begun, values are *amended*: added to that checkpoint, as `Command(update=...)` would add them.
 LangGraph's own update, which makes a new checkpoint and chooses the next steps afresh, serves an
-idle thread, and the *moves* that `standing.py` allows.
+idle thread, and the *moves* that `checks.py` allows.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from stepwell.core.process import budget
 from stepwell.graphs.private_api.checkpoints import NULL_TASK_ID
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api.state import writes
-from stepwell.runtime.langgraph_api.state.edit_checks import AS_NODE, Standing, refusal
+from stepwell.runtime.langgraph_api.state.edit_checks import AS_NODE, EditChecks, refusal
 from stepwell.runtime.langgraph_api.state.exclusion import Turn, taking_turn
 from stepwell.runtime.langgraph_api.thread_search import Summary
 from stepwell.runtime.live_skills import provide_assistant
@@ -135,12 +135,12 @@ class _Edit:
     async def _within(
         self, run: Run, saved: CheckpointTuple, update: StateUpdate
     ) -> RunnableConfig:
-        standing = await Standing.of(self._tenant, run, self._view)
-        as_node = update.as_node or standing.router
+        checks = await EditChecks.of(self._tenant, run, self._view)
+        as_node = update.as_node or checks.router
         if as_node is None:
             changed = await self._amend(run, saved, update.values)
         else:
-            standing.check_move(as_node)
+            checks.check_move(as_node)
             changed = await self._move(run, saved, update._replace(as_node=as_node))
         checkpoint = changed["configurable"]["checkpoint_id"]
         self._turn.change |= {"run": run.id, "checkpoint": checkpoint}

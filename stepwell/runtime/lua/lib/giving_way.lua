@@ -2,7 +2,7 @@
 -- In LangGraph's API, new input ends a thread's wait for an answer.
 
 -- Whether an effect's outcome is unknown. Only a person may decide to leave it so.
-local function is_in_doubt(run)
+local function has_unknown_outcome(run)
   for _, question in ipairs(snapshot(run)[5]) do
     if header_of(question).kind == 'unknown_outcome' then return true end
   end
@@ -10,7 +10,7 @@ local function is_in_doubt(run)
 end
 
 local function may_give_way(run)
-  return waiting_on(run) == 'person' and not is_in_doubt(run)
+  return waiting_on(run) == 'person' and not has_unknown_outcome(run)
 end
 
 -- For a run that has just paused, whose thread may have been sent more input meanwhile.

@@ -4,12 +4,12 @@ import math
 from contextlib import suppress
 
 from stepwell.core.errors import UnavailableError
-from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.delivery.lease import Lease
 
 
 class RedisCache:
-    def __init__(self, claim: Claim) -> None:
-        self._claim, self._tenant = claim, claim.tenant
+    def __init__(self, lease: Lease) -> None:
+        self._lease, self._tenant = lease, lease.tenant
 
     async def get(self, key: str) -> tuple[str, bytes] | None:
         name = self._tenant.keys.key("cache", self._name(key))
@@ -22,7 +22,7 @@ class RedisCache:
         kind, data = value
         lifetime = "" if seconds is None else max(1, math.ceil(seconds * 1000))
         with suppress(UnavailableError):  # A full Redis keeps its room for the run itself.
-            await self._claim.write(
+            await self._lease.write(
                 "cache_step", self._name(key), f"{kind} ".encode() + data, lifetime
             )
 

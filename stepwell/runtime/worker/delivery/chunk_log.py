@@ -11,7 +11,7 @@ from stepwell.runtime.langgraph_api.segments import log, segments
 from stepwell.runtime.runs import chunks
 from stepwell.runtime.runs.chunks import CHUNK, MessagePacker
 from stepwell.runtime.worker.delivery.event_log import EventLog
-from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.delivery.lease import Lease
 
 
 class ChunkLog:
@@ -20,19 +20,19 @@ class ChunkLog:
     A replay from that checkpoint streams some again, and those that the log has are left out.
     """
 
-    def __init__(self, claim: Claim, events: EventLog, asked: dict[str, Any]) -> None:
+    def __init__(self, lease: Lease, events: EventLog, asked: dict[str, Any]) -> None:
         self.modes = frozenset(mode.removesuffix("-tuple") for mode in asked["modes"])
         self.subgraphs: bool = asked["subgraphs"]
-        self._claim, self._events = claim, events
+        self._lease, self._events = lease, events
         self._messages = MessagePacker()
         self._logged: Counter[str] = Counter()
         self._has_first_values = False
         self._lock = threading.Lock()
 
     async def replay_from(self, checkpoint: str | None) -> None:
-        is_first_delivery = self._claim.fields["ticket"] == "1"
+        is_first_delivery = self._lease.fields["ticket"] == "1"
         if self.modes and not is_first_delivery:
-            await run_on(self._claim.tenant.backend.database.loop, self._read_back(checkpoint))
+            await run_on(self._lease.tenant.backend.database.loop, self._read_back(checkpoint))
 
     def write(self, namespace: tuple[str, ...], mode: str, data: Any, task: str | None) -> None:
         with self._lock:
@@ -73,13 +73,13 @@ class ChunkLog:
         return chunk
 
     async def _read_back(self, checkpoint: str | None) -> None:
-        claim, tenant = self._claim, self._claim.tenant
-        [[*_, stretch]] = await segments.of_runs(tenant, claim.thread, claim.run)
-        async for _, header, packed in log.backwards(tenant, claim.run, stretch.start, None):
+        lease, tenant = self._lease, self._lease.tenant
+        [[*_, segment]] = await segments.of_runs(tenant, lease.thread, lease.run)
+        async for _, header, packed in log.backwards(tenant, lease.run, segment.start, None):
             kind = header["type"]
             # A model that is called again writes another message, under another id.
             if kind.startswith(CHUNK) and kind not in (f"{CHUNK}messages", chunks.PAUSED):
-                chunk = await tenant.payloads.get(claim.thread, packed)
+                chunk = await tenant.payloads.get(lease.thread, packed)
                 if kind != chunks.CHECKPOINT:
                     self._logged[_identity(kind, chunk)] += 1
                 elif chunk["id"] == checkpoint:

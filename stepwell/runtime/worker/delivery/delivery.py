@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 
 from stepwell.core.errors import FencedError, StepwellError, UnavailableError, describe
 from stepwell.core.loops import run_on
-from stepwell.graphs.drift_sample import Tally
+from stepwell.graphs.drift_sample import DriftSample
 from stepwell.graphs.engine.bodies import EFFECT_PATIENCE_SECONDS
 from stepwell.graphs.engine.execution import (
     Execution,
@@ -20,7 +20,7 @@ from stepwell.graphs.engine.execution import (
     Succeeded,
     Unfinished,
 )
-from stepwell.graphs.host import Capacity, Host, QuickSteps, RunInfo, Usage
+from stepwell.graphs.host import Host, QuickSteps, RunInfo, Slot, Usage
 from stepwell.graphs.journal.attempt import failed_step
 from stepwell.graphs.step.grants import require_store
 from stepwell.graphs.step.store import UserStore
@@ -32,9 +32,9 @@ from stepwell.runtime.runs.program import Program
 from stepwell.runtime.worker.delivery.cache import RedisCache
 from stepwell.runtime.worker.delivery.chunk_log import ChunkLog
 from stepwell.runtime.worker.delivery.event_log import EventLog
-from stepwell.runtime.worker.delivery.graph_loop import Stage
+from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.runtime.worker.delivery.journal import RedisJournal
-from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.delivery.lease import Lease
 from stepwell.runtime.worker.delivery.memory_lease import MemoryLease
 from stepwell.runtime.worker.delivery.observing import note_outcome, observed_delivery
 from stepwell.runtime.worker.delivery.parking import park
@@ -52,18 +52,18 @@ RELEASE_SECONDS = EFFECT_PATIENCE_SECONDS + 5
 
 class Delivery:
     def __init__(
-        self, claim: Claim, stage: Stage, capacity: Capacity, *, one_step: bool = False
+        self, lease: Lease, graph_loop: GraphLoop, slot: Slot, *, one_step: bool = False
     ) -> None:
-        self.claim = claim
-        self._stage, self._capacity, self._one_step = stage, capacity, one_step
-        fields = claim.fields
+        self.lease = lease
+        self._graph_loop, self._slot, self._one_step = graph_loop, slot, one_step
+        fields = lease.fields
         self._usage = Usage(
             float(fields["seconds"]), int(fields.get("tokens", 0)), float(fields.get("cost", 0))
         )
-        self._tally = Tally(fields.get("tally"))
-        self._events = EventLog(claim, self._usage, self._tally, stage.loop)
-        self._lease = MemoryLease(claim)
-        self._permissions = Permissions(claim)
+        self._drift_sample = DriftSample(fields.get("tally"))
+        self._events = EventLog(lease, self._usage, self._drift_sample, graph_loop.loop)
+        self._memory_lease = MemoryLease(lease)
+        self._permissions = Permissions(lease)
         self._request: dict[str, Any] = {}
         self._execution: Execution | None = None
         self._is_draining = False
@@ -82,13 +82,13 @@ class Delivery:
             self._execution.stop()
 
     async def run(self) -> None:
-        claim = self.claim
+        lease = self.lease
         with structlog.contextvars.bound_contextvars(
-            run=claim.run, thread=claim.thread, skill=claim.skill
+            run=lease.run, thread=lease.thread, skill=lease.skill
         ):
-            log.info("run taken", tenant=claim.tenant.name, epoch=claim.fence.epoch)
+            log.info("run taken", tenant=lease.tenant.name, epoch=lease.fence.epoch)
             try:
-                async with observed_delivery(claim) as span:
+                async with observed_delivery(lease) as span:
                     note_outcome(span, await self._conclude(await self._outcome()))
             except FencedError:
                 log.warning("run lost: it was taken over or deleted, or a first try released it")
@@ -103,7 +103,7 @@ class Delivery:
         finally:
             for task in (work, watch, rescue):
                 task.cancel()
-        await self._lease.close()
+        await self._memory_lease.close()
         return outcome
 
     async def _until_stuck(self) -> None:
@@ -117,13 +117,13 @@ class Delivery:
         await asyncio.sleep(_STOP_SECONDS)
 
     async def _execute(self) -> Outcome:
-        claim = self.claim
+        lease = self.lease
         try:
-            first = await claim.tenant.payloads.get(claim.thread, claim.request)
-            self._request = await segments.in_force(claim.tenant, claim.fields, first)
+            first = await lease.tenant.payloads.get(lease.thread, lease.request)
+            self._request = await segments.in_force(lease.tenant, lease.fields, first)
             await self._permissions.check(self._request["groups"])
-            journal = await RedisJournal.read(claim)
-            return await run_on(self._stage.loop, self._perform(journal))
+            journal = await RedisJournal.read(lease)
+            return await run_on(self._graph_loop.loop, self._perform(journal))
         except FencedError:  # Also what a cancelled run gets for its next effect.
             return Unfinished()
         except Exception as error:  # noqa: BLE001 - another delivery would only meet it again
@@ -132,10 +132,10 @@ class Delivery:
     async def _perform(self, journal: RedisJournal) -> Outcome:
         """On the graphs' loop."""
         async with (
-            self._stage.program(self.claim.fields["version"]) as loaded,
+            self._graph_loop.program(self.lease.fields["version"]) as loaded,
             loaded.configured(request := loaded.request(self._request)) as program,
         ):
-            checkpointer = program.checkpointer(self.claim.tenant, self.claim.fence)
+            checkpointer = program.checkpointer(self.lease.tenant, self.lease.fence)
             await self._prepare_thread(checkpointer)
             host = self._host(program, checkpointer, journal)
             self._execution = execution = Execution(program.graph, host, request)
@@ -146,50 +146,50 @@ class Delivery:
             return await execution.run()
 
     async def _prepare_thread(self, checkpointer: RedisCheckpointer) -> None:
-        claim = self.claim
-        if claim.discards:
-            await checkpointer.delete_runs(claim.thread, claim.discards)
-            await claim.forget_discards()
+        lease = self.lease
+        if lease.discards:
+            await checkpointer.delete_runs(lease.thread, lease.discards)
+            await lease.forget_discards()
         origin = self._request.get("origin")
         if origin and not await checkpointer.aget_tuple(
-            {"configurable": {"thread_id": claim.thread}}
+            {"configurable": {"thread_id": lease.thread}}
         ):
-            await checkpointer.fork(origin["thread"], origin["checkpoint"], claim.thread)
+            await checkpointer.fork(origin["thread"], origin["checkpoint"], lease.thread)
 
     def _host(
         self, program: Program, checkpointer: RedisCheckpointer, journal: RedisJournal
     ) -> Host:
-        claim, backend = self.claim, self.claim.tenant.backend
-        tenant, user, groups = claim.tenant.name, claim.user, tuple(self._request["groups"])
-        version = claim.fields["version"]
+        lease, backend = self.lease, self.lease.tenant.backend
+        tenant, user, groups = lease.tenant.name, lease.user, tuple(self._request["groups"])
+        version = lease.fields["version"]
         return Host(
-            run=RunInfo(claim.run, tenant, user, groups, claim.thread, claim.skill, version),
+            run=RunInfo(lease.run, tenant, user, groups, lease.thread, lease.skill, version),
             manifest=program.skill.folder.manifest,
             settings=backend.settings,
             loop=backend.database.loop,
             checkpointer=checkpointer,
-            store=UserStore(backend.memory, tenant, user, self._lease, grant=require_store),
+            store=UserStore(backend.memory, tenant, user, self._memory_lease, grant=require_store),
             journal=journal,
             events=self._events,
-            capacity=self._capacity,
-            memories=BoundMemory(backend.memory, tenant, user, groups, self._lease),
-            knowledge=BoundKnowledge(backend.memory, tenant, user, groups, self._lease),
-            cache=RedisCache(claim),
+            slot=self._slot,
+            memories=BoundMemory(backend.memory, tenant, user, groups, self._memory_lease),
+            knowledge=BoundKnowledge(backend.memory, tenant, user, groups, self._memory_lease),
+            cache=RedisCache(lease),
             is_pinned=program.skill.folder.pinned,
             restrict=self._permissions.restrict,
             skills=backend.live_skills,
             chunks=self._chunk_log(checkpointer),
             usage=self._usage,
-            tally=self._tally,
+            drift_sample=self._drift_sample,
             # After a crash, the log must show which step is at work if there is another.
-            quick_steps=program.quick_steps if claim.fields["crashes"] == "0" else QuickSteps(),
-            retries=int(claim.fields["retries"]),
+            quick_steps=program.quick_steps if lease.fields["crashes"] == "0" else QuickSteps(),
+            retries=int(lease.fields["retries"]),
         )
 
     def _chunk_log(self, checkpointer: RedisCheckpointer) -> ChunkLog | None:
         if "stream" not in self._request:
             return None
-        chunks = ChunkLog(self.claim, self._events, self._request["stream"])
+        chunks = ChunkLog(self.lease, self._events, self._request["stream"])
         if chunks.modes:
             checkpointer.before_put = chunks.before_checkpoint
         return chunks
@@ -199,7 +199,7 @@ class Delivery:
 
         The lease is kept meanwhile: one that ran out would count as a crash of the step.
         """
-        patience = self.claim.tenant.backend.settings.lease_seconds
+        patience = self.lease.tenant.backend.settings.lease_seconds
         while True:
             await self._store_events()
             try:
@@ -228,17 +228,17 @@ class Delivery:
     async def _store(self, outcome: Outcome) -> None:
         match outcome:
             case Succeeded(output):
-                await self.claim.succeed(output, self._tally.record())
+                await self.lease.succeed(output, self._drift_sample.record())
                 log.info("run succeeded")
             case Failed(error, cause):
-                await self.claim.fail(
-                    error, self._tally.record(failed_step(cause) if cause else None)
+                await self.lease.fail(
+                    error, self._drift_sample.record(failed_step(cause) if cause else None)
                 )
                 is_explained = isinstance(cause, StepwellError | None)
                 log.error("run failed", error=error, exc_info=None if is_explained else cause)
             case Paused(pauses):
-                await park(self.claim, pauses, self._request["groups"])
+                await park(self.lease, pauses, self._request["groups"])
                 log.info("run waits", on=sorted({pause.kind for pause in pauses}))
             case Unfinished(refused):
-                await self.claim.hand_back(refused)
+                await self.lease.hand_back(refused)
                 log.info("run released")

@@ -12,9 +12,9 @@ from stepwell.core.json.json_text import to_json
 from stepwell.core.loops import run_on, running_loop
 from stepwell.db.database import Argument
 from stepwell.db.keys import encode
-from stepwell.graphs.drift_sample import Tally
+from stepwell.graphs.drift_sample import DriftSample
 from stepwell.graphs.host import StepRef, Usage
-from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.delivery.lease import Lease
 from stepwell.runtime.worker.delivery.retrying import retrying
 
 _BATCH = 500
@@ -32,15 +32,19 @@ class EventLog:
     """
 
     def __init__(
-        self, claim: Claim, usage: Usage, tally: Tally, graphs_loop: asyncio.AbstractEventLoop
+        self,
+        lease: Lease,
+        usage: Usage,
+        drift_sample: DriftSample,
+        graphs_loop: asyncio.AbstractEventLoop,
     ) -> None:
-        self._claim, self._usage, self._tally = claim, usage, tally
+        self._lease, self._usage, self._drift_sample = lease, usage, drift_sample
         self._own_loop, self._graphs_loop = asyncio.get_running_loop(), graphs_loop
-        self._patience = claim.tenant.backend.settings.lease_seconds
+        self._patience = lease.tenant.backend.settings.lease_seconds
         self._lock = threading.Lock()
         self._stored = 0
         self._unstored: list[_Event] = []
-        self._unstored_tally = ""
+        self._unstored_drift_sample = ""
         self._writers: dict[object, _Writer] = {}
         self._is_fenced = False
 
@@ -89,44 +93,48 @@ class EventLog:
     async def _write_batch(self) -> Exception | None:
         with self._lock:
             first, events = self._stored, self._unstored[:_BATCH]
-            tally = self._unstored_tally = self._tally.unsaved() or self._unstored_tally
+            drift_sample = self._unstored_drift_sample = (
+                self._drift_sample.unsaved() or self._unstored_drift_sample
+            )
         try:
-            await retrying(partial(self._send, first, events, tally), "events", self._patience)
+            await retrying(
+                partial(self._send, first, events, drift_sample), "events", self._patience
+            )
         except Exception as error:  # noqa: BLE001 - `flush` raises it, to whoever can act on it
             self._is_fenced |= isinstance(error, FencedError)
             return error
         else:
-            self._note_stored(first + len(events), tally)
+            self._note_stored(first + len(events), drift_sample)
         finally:
             del self._writers[asyncio.get_running_loop()]
         self._write_more()
         return None
 
-    def _note_stored(self, count: int, tally: str) -> None:
+    def _note_stored(self, count: int, drift_sample: str) -> None:
         with self._lock:
             if count > self._stored:
                 del self._unstored[: count - self._stored]
                 self._stored = count
-                if tally is self._unstored_tally:
-                    self._unstored_tally = ""
+                if drift_sample is self._unstored_drift_sample:
+                    self._unstored_drift_sample = ""
 
-    async def _send(self, first: int, events: list[_Event], tally: str) -> None:
-        claim = self._claim
+    async def _send(self, first: int, events: list[_Event], drift_sample: str) -> None:
+        lease = self._lease
         arguments: list[Argument] = []
         for emitted_at, type, step, data in events:
             header: dict[str, Any] = {"type": type, "age": _milliseconds_since(emitted_at)}
             if step:
                 header |= {"step": encode(step.name), "task": step.id, "is_saved": step.is_saved}
             arguments += [to_json(header), await self._packed(data) if data else b""]
-        totals = (self._usage.tokens, self._usage.cost, tally)
-        await claim.write("log_events", first, *totals, *arguments)
+        totals = (self._usage.tokens, self._usage.cost, drift_sample)
+        await lease.write("log_events", first, *totals, *arguments)
 
     async def _packed(self, data: dict[str, Any]) -> bytes:
-        claim = self._claim
+        lease = self._lease
         try:
-            return await claim.tenant.payloads.put(claim.thread, data, claim.fence)
+            return await lease.tenant.payloads.put(lease.thread, data, lease.fence)
         except InvalidInputError as error:  # No later try would store it, nor the events behind it.
-            return claim.tenant.payloads.pack({"omitted": str(error)})
+            return lease.tenant.payloads.pack({"omitted": str(error)})
 
 
 def _milliseconds_since(moment: float) -> int:

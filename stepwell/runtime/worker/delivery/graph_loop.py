@@ -37,7 +37,7 @@ class _Loaded:
     expiry: asyncio.TimerHandle | None = None
 
 
-class Stage:
+class GraphLoop:
     """A version's `lifespan` opens before its first run, and closes once it has been idle."""
 
     def __init__(self, backend: Backend, library: Folders | None = None) -> None:

@@ -7,27 +7,27 @@ from typing import Any, Self
 from stepwell.graphs.host import Answer, Entry
 from stepwell.runtime.runs import journals, reading, skimming
 from stepwell.runtime.scripts import split_record
-from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.delivery.lease import Lease
 
 
 class RedisJournal:
     """Read once, when the run is taken: only its holder writes to it."""
 
-    def __init__(self, claim: Claim, answers: dict[str, Answer]) -> None:
+    def __init__(self, lease: Lease, answers: dict[str, Answer]) -> None:
         self.answers = answers
-        self.is_format_1 = claim.fields["format"] == "1"
+        self.is_format_1 = lease.fields["format"] == "1"
         self.format_1_pauses: dict[str, Any] = {}
-        self._claim = claim
+        self._lease = lease
         self._scopes: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
 
     @classmethod
-    async def read(cls, claim: Claim) -> Self:
-        journal = cls(claim, {id: await _answer(claim, it) for id, it in claim.answers.items()})
-        for packed in claim.journal:
-            entry = await journals.unpack(claim.tenant, claim.thread, packed)
+    async def read(cls, lease: Lease) -> Self:
+        journal = cls(lease, {id: await _answer(lease, it) for id, it in lease.answers.items()})
+        for packed in lease.journal:
+            entry = await journals.unpack(lease.tenant, lease.thread, packed)
             journal._scopes[entry.scope][entry.id] = entry
         if journal.is_format_1:
-            journal.format_1_pauses = await _pauses(claim)
+            journal.format_1_pauses = await _pauses(lease)
         return journal
 
     def entries(self, scope: str) -> Mapping[str, Entry]:
@@ -36,30 +36,30 @@ class RedisJournal:
     async def write(self, *entries: Entry) -> None:
         pairs: list[str | bytes] = []
         for entry in entries:
-            pairs += [entry.id, journals.pack(self._claim.tenant, entry)]
-        await self._claim.write("journal", int(entries[-1].state == "started"), *pairs)
+            pairs += [entry.id, journals.pack(self._lease.tenant, entry)]
+        await self._lease.write("journal", int(entries[-1].state == "started"), *pairs)
         for entry in entries:
             self._scopes[entry.scope][entry.id] = entry
 
     async def inherited(self) -> list[Entry]:
-        claim = self._claim
-        return await journals.of_stopped_runs(claim.tenant, claim.thread, before=claim.run)
+        lease = self._lease
+        return await journals.of_stopped_runs(lease.tenant, lease.thread, before=lease.run)
 
 
-async def _answer(claim: Claim, record: bytes) -> Answer:
+async def _answer(lease: Lease, record: bytes) -> Answer:
     header, payload = split_record(record)
-    value = await claim.tenant.payloads.get(claim.thread, payload) if payload else None
+    value = await lease.tenant.payloads.get(lease.thread, payload) if payload else None
     if header["source"] == "person":
         value = value["value"]  # type: ignore[index]
     return Answer(header["source"], value, header["retries"])
 
 
-async def _pauses(claim: Claim) -> dict[str, Any]:
-    tenant = claim.tenant
-    run = (await reading.read(tenant, claim.run)).run
+async def _pauses(lease: Lease) -> dict[str, Any]:
+    tenant = lease.tenant
+    run = (await reading.read(tenant, lease.run)).run
     headers = await skimming.skim(tenant, run, "question")
     questions = await skimming.pick(tenant, run, [header.id for header in headers])
-    open_pauses = tenant.keys.key("run", claim.run, "scopes")
+    open_pauses = tenant.keys.key("run", lease.run, "scopes")
     timers = [id.decode() for id in await tenant.backend.database.execute("HKEYS", open_pauses)]
     asked = {event.data["id"]: event.data["value"] for event in questions}
-    return dict.fromkeys([*claim.answers, *timers]) | asked
+    return dict.fromkeys([*lease.answers, *timers]) | asked

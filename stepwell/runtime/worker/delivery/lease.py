@@ -19,13 +19,13 @@ class Holder(NamedTuple):
     worker: str
     channel: str
     """Where the worker hears that one of its runs was cancelled."""
-    lease: float
+    lease_seconds: float
     crash_limit: int
     """A run that has lost this many workers in a row is not taken."""
 
 
 @dataclass(frozen=True)
-class Claim:
+class Lease:
     tenant: Tenant
     token: str
     fields: dict[str, str]
@@ -40,7 +40,12 @@ class Claim:
         cls, tenant: Tenant, run_id: str, holder: Holder
     ) -> Self | Literal["stale", "suspect"]:
         token = uuid.uuid4().hex
-        terms = (holder.worker, holder.channel, int(holder.lease * 1000), holder.crash_limit)
+        terms = (
+            holder.worker,
+            holder.channel,
+            int(holder.lease_seconds * 1000),
+            holder.crash_limit,
+        )
         outcome, detail = await tenant.call("take", run_id, token, *terms)
         if outcome != "ok":
             return "suspect" if outcome == "suspect" else "stale"
@@ -75,17 +80,17 @@ class Claim:
         """Raises `FencedError` if the run has been released, or taken by another."""
         await self.tenant.call(script, *self.fence, *arguments)
 
-    async def succeed(self, output: Any, tally: str) -> None:
+    async def succeed(self, output: Any, drift_sample: str) -> None:
         payloads = self.tenant.payloads
         # A parent keeps its child's output, and may outlive the child's thread.
         if "parent" in self.fields:
-            await self.write("finish", "succeeded", payloads.pack(output), tally)
+            await self.write("finish", "succeeded", payloads.pack(output), drift_sample)
         else:
             packed = await payloads.put(self.thread, output, self.fence)
-            await self.write("finish", "succeeded", packed, tally)
+            await self.write("finish", "succeeded", packed, drift_sample)
 
-    async def fail(self, error: str, tally: str) -> None:
-        await self.write("finish", "failed", self.tenant.payloads.pack(error), tally)
+    async def fail(self, error: str, drift_sample: str) -> None:
+        await self.write("finish", "failed", self.tenant.payloads.pack(error), drift_sample)
 
     async def hand_back(self, refused_answers: Iterable[str] = ()) -> None:
         await self.write("hand_back", *refused_answers)
@@ -95,8 +100,8 @@ class Claim:
         await self.tenant.backend.database.execute("SREM", key, *self.discards)
 
 
-async def renew(tenant: Tenant, claims: Sequence[Claim], lease: float) -> list[str]:
-    """Extend the leases, and give the tokens of the claims whose runs should stop."""
-    pairs = [part for claim in claims for part in (claim.run, claim.token)]
-    _, to_stop = await tenant.call("renew", int(lease * 1000), *pairs)
+async def renew(tenant: Tenant, leases: Sequence[Lease], lease_seconds: float) -> list[str]:
+    """Extend the leases, and give the tokens of the leases whose runs should stop."""
+    pairs = [part for lease in leases for part in (lease.run, lease.token)]
+    _, to_stop = await tenant.call("renew", int(lease_seconds * 1000), *pairs)
     return [token.decode() for token in to_stop]

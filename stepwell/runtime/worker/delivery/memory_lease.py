@@ -7,7 +7,7 @@ from typing import Any
 
 from stepwell.core.errors import FencedError, UnavailableError
 from stepwell.core.loops import run_on
-from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.delivery.lease import Lease
 
 Write = Callable[[], Coroutine[Any, Any, Any]]
 
@@ -15,8 +15,8 @@ Write = Callable[[], Coroutine[Any, Any, Any]]
 class MemoryLease:
     """The `Lease` of one delivery. Steps use it from any thread."""
 
-    def __init__(self, claim: Claim) -> None:
-        self._claim, backend = claim, claim.tenant.backend
+    def __init__(self, lease: Lease) -> None:
+        self._lease, backend = lease, lease.tenant.backend
         self._loop = backend.database.loop
         self.seconds = backend.settings.lease_seconds
         # Each write that has no answer yet, and when it can no longer be accepted.
@@ -38,7 +38,7 @@ class MemoryLease:
 
     async def _cover(self, seconds: float, write: Write) -> Any:
         end = time.monotonic() + seconds
-        await self._claim.write("extend_lease", int(seconds * 1000))
+        await self._lease.write("extend_lease", int(seconds * 1000))
         if self._is_closed:
             raise FencedError("This worker no longer holds the run.")
         task = asyncio.create_task(write())

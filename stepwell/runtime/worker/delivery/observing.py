@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from stepwell.graphs.engine.execution import Failed, Outcome, Paused, Succeeded, Unfinished
-from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.delivery.lease import Lease
 from stepwell.telemetry import metrics, tracing
 
 _OUTCOMES = {Succeeded: "succeeded", Failed: "failed", Paused: "waiting", Unfinished: "released"}
@@ -13,8 +13,8 @@ _waits = metrics.timings("queue_wait_seconds", "Time from ready to taken.", "que
 
 
 @asynccontextmanager
-async def observed_delivery(claim: Claim) -> AsyncIterator[tracing.Span]:
-    fields = claim.fields
+async def observed_delivery(lease: Lease) -> AsyncIterator[tracing.Span]:
+    fields = lease.fields
     queue, taken = fields["queue"], float(fields["taken"]) / 1000
     ready = float(fields.get("woken", fields["taken"])) / 1000
     _waits.labels(queue).observe(taken - ready)
@@ -22,13 +22,13 @@ async def observed_delivery(claim: Claim) -> AsyncIterator[tracing.Span]:
         yield tracing.Span()
         return
     run = {
-        "stepwell.run": claim.run,
-        "stepwell.skill": claim.skill,
-        "stepwell.tenant": claim.tenant.name,
+        "stepwell.run": lease.run,
+        "stepwell.skill": lease.skill,
+        "stepwell.tenant": lease.tenant.name,
     }
-    parent = fields.get("traceparent") or await _begin_trace(claim, run)
+    parent = fields.get("traceparent") or await _begin_trace(lease, run)
     tracing.start_span(f"queue {queue}", run, parent=parent, at=ready).end(at=taken)
-    span = tracing.start_span(f"deliver {claim.skill}", run, kind="CONSUMER", parent=parent)
+    span = tracing.start_span(f"deliver {lease.skill}", run, kind="CONSUMER", parent=parent)
     span.set({"stepwell.version": fields["version"], "stepwell.takeover": fields["crashes"] != "0"})
     with tracing.current(span):
         yield span
@@ -40,11 +40,11 @@ def note_outcome(span: tracing.Span, outcome: Outcome) -> None:
         span.fail(outcome.cause or "SkillError")
 
 
-async def _begin_trace(claim: Claim, run: tracing.Attributes) -> str:
+async def _begin_trace(lease: Lease, run: tracing.Attributes) -> str:
     """For a producer that does not trace, so that the run's deliveries still make one trace."""
-    created = float(claim.fields["created"]) / 1000
-    span = tracing.start_span(f"submit {claim.skill}", run, kind="PRODUCER", parent="", at=created)
+    created = float(lease.fields["created"]) / 1000
+    span = tracing.start_span(f"submit {lease.skill}", run, kind="PRODUCER", parent="", at=created)
     span.end(at=created)
     traceparent = span.traceparent or ""
-    await claim.write("begin_trace", traceparent)
+    await lease.write("begin_trace", traceparent)
     return traceparent

@@ -10,43 +10,43 @@ from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.db.database import Argument
 from stepwell.graphs.host import Pause
 from stepwell.runtime.runs.submission import Submission
-from stepwell.runtime.worker.delivery.lease import Claim
+from stepwell.runtime.worker.delivery.lease import Lease
 
 _CHILDREN_AT_ONCE = 16
 
 
-async def park(claim: Claim, pauses: list[Pause], groups: list[str]) -> None:
+async def park(lease: Lease, pauses: list[Pause], groups: list[str]) -> None:
     calls = [pause for pause in pauses if pause.kind == "child"]
     for at in range(0, len(calls), _CHILDREN_AT_ONCE):
         some = calls[at : at + _CHILDREN_AT_ONCE]
-        await asyncio.gather(*(_call_child(claim, pause, groups) for pause in some))
-    await claim.write("park", *(part for pause in pauses for part in _arguments(claim, pause)))
+        await asyncio.gather(*(_call_child(lease, pause, groups) for pause in some))
+    await lease.write("park", *(part for pause in pauses for part in _arguments(lease, pause)))
 
 
-def _arguments(claim: Claim, pause: Pause) -> tuple[Argument, ...]:
+def _arguments(lease: Lease, pause: Pause) -> tuple[Argument, ...]:
     wait = "" if pause.seconds is None else math.ceil(pause.seconds * 1000)
     question = {"step": pause.step, "value": pause.value, "answer_schema": pause.schema}
-    packed = b"" if pause.kind in ("timer", "child") else claim.tenant.payloads.pack(question)
+    packed = b"" if pause.kind in ("timer", "child") else lease.tenant.payloads.pack(question)
     return pause.id, pause.kind, pause.scope, wait, packed
 
 
-async def _call_child(claim: Claim, pause: Pause, groups: list[str]) -> None:
-    pack = claim.tenant.payloads.pack
+async def _call_child(lease: Lease, pause: Pause, groups: list[str]) -> None:
+    pack = lease.tenant.payloads.pack
     try:
-        fields, request = await _child(claim, pause.value, groups)
+        fields, request = await _child(lease, pause.value, groups)
     except (ConflictError, InvalidInputError, NotFoundError) as refusal:
-        await claim.write("call_child", pause.id, "", pack(str(refusal)))
+        await lease.write("call_child", pause.id, "", pack(str(refusal)))
     else:
-        await claim.write("call_child", pause.id, json.dumps(fields), pack(request))
+        await lease.write("call_child", pause.id, json.dumps(fields), pack(request))
 
 
 async def _child(
-    claim: Claim, call: dict[str, Any], groups: list[str]
+    lease: Lease, call: dict[str, Any], groups: list[str]
 ) -> tuple[dict[str, str], dict[str, Any]]:
-    family = {"parent": claim.run, "depth": str(int(claim.fields.get("depth", 0)) + 1)}
+    family = {"parent": lease.run, "depth": str(int(lease.fields.get("depth", 0)) + 1)}
     # After a crash or a retry the child is there already, whatever became of its skill since.
-    exists = claim.tenant.backend.database.execute(
-        "EXISTS", claim.tenant.keys.key("run", call["run"])
+    exists = lease.tenant.backend.database.execute(
+        "EXISTS", lease.tenant.keys.key("run", call["run"])
     )
     if await exists:
         return {"id": call["run"]}, {}
@@ -55,5 +55,5 @@ async def _child(
             f"Runs may call one another {limits.CHILD_DEPTH} deep. "
             "Look for a skill that calls itself without end."
         )
-    child = Submission.of(call["skill"], call["input"], user=claim.user, groups=groups)
-    return child.fields(call["run"], await child.resolve(claim.tenant)) | family, child.request
+    child = Submission.of(call["skill"], call["input"], user=lease.user, groups=groups)
+    return child.fields(call["run"], await child.resolve(lease.tenant)) | family, child.request

@@ -66,7 +66,7 @@ async def inbox(request: Request, caller: Asking, before: str = "", run: str = "
 @router.get("/changes")
 async def inbox_changes(caller: Asking) -> Response:
     return live.changes(
-        caller.tenant.backend.signals,
+        caller.tenant.backend.notifications,
         caller.tenant.keys.key("runs", "asking"),
         matters=lambda user: caller.owns(decode(user.decode()) or None),
     )

@@ -55,7 +55,7 @@ async def show_run(request: Request, caller: Asking, run_id: str, part: int = 0)
 @router.get("/changes")
 async def run_changes(caller: Asking, run_id: str) -> Response:
     key = caller.tenant.keys.key("run", (await caller.run(run_id)).id)
-    return live.changes(caller.tenant.backend.signals, key, f"{key}:events")
+    return live.changes(caller.tenant.backend.notifications, key, f"{key}:events")
 
 
 @router.get("/steps/{event}")

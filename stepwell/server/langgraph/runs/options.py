@@ -9,7 +9,7 @@ from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.process import budget
-from stepwell.runtime.langgraph_api.assistants import Preset
+from stepwell.runtime.langgraph_api.assistants import Assistant
 from stepwell.runtime.records import IfBusy
 from stepwell.runtime.runs.submission import Submission, is_reserved
 from stepwell.server.auth.caller import Caller
@@ -54,13 +54,13 @@ class RunOptions(Body):
     """An older name for `durability`."""
 
     async def submission(
-        self, caller: Caller, assistant: Preset, *, thread: str | None, user: str | None
+        self, caller: Caller, assistant: Assistant, *, thread: str | None, user: str | None
     ) -> Submission:
         """`user` owns the thread, and differs from the caller's own only for an admin."""
         return await budget.compute(self._submission, caller, assistant, thread, user)
 
     def _submission(
-        self, caller: Caller, assistant: Preset, thread: str | None, user: str | None
+        self, caller: Caller, assistant: Assistant, thread: str | None, user: str | None
     ) -> Submission:
         config = assistant.config_under(self.config)
         stamps = {"graph_id": assistant.skill, "assistant_id": assistant.id}
@@ -181,13 +181,13 @@ class RunRequest(RunOptions):
 
     def _extras(self) -> dict[str, Any]:
         command = self.command or Command()
-        steering = {
+        resume_options = {
             "update": list(command.update.items())
             if isinstance(command.update, dict)
             else command.update,
             "goto": [to if isinstance(to, str) else to.model_dump() for to in command.goto or ()],
         }
-        given = {name: value for name, value in steering.items() if value}
+        given = {name: value for name, value in resume_options.items() if value}
         return super()._extras() | {"command": given or None, "checkpoint": self.starting_point}
 
 

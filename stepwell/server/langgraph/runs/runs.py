@@ -13,7 +13,7 @@ from pydantic import Field
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.process import budget
 from stepwell.runtime.langgraph_api.segments import control, segments
-from stepwell.runtime.langgraph_api.segments.segments import Stretch, StretchStatus
+from stepwell.runtime.langgraph_api.segments.segments import Segment, SegmentStatus
 from stepwell.runtime.records import moment
 from stepwell.runtime.runs import reading
 from stepwell.server.auth.caller import Asking, Caller
@@ -99,15 +99,15 @@ async def list_runs(
     thread_id: str,
     limit: Annotated[int, Query(ge=1, le=_MOST_AT_ONCE)] = 10,
     offset: Annotated[int, Query(ge=0)] = 0,
-    status: StretchStatus | Literal["timeout"] | None = None,
+    status: SegmentStatus | Literal["timeout"] | None = None,
     select: Annotated[list[RunField] | None, Query()] = None,
 ) -> JsonList:
     """Newest first."""
     await caller.thread(thread_id)
     found = []
-    async for stretch in segments.newest_first(caller.tenant, thread_id):
-        if status in (None, stretch.status) and not stretch.is_deleted:
-            found += [] if offset else [stretch]
+    async for segment in segments.newest_first(caller.tenant, thread_id):
+        if status in (None, segment.status) and not segment.is_deleted:
+            found += [] if offset else [segment]
             offset = max(offset - 1, 0)
         if len(found) == limit:
             break
@@ -117,13 +117,13 @@ async def list_runs(
 @router.get("/threads/{thread_id}/runs/{run_id}")
 async def get_run(caller: Asking, thread_id: str, run_id: str) -> dict[str, Any]:
     """One run."""
-    return await as_run(caller.tenant, await open_stretch(caller, thread_id, run_id))
+    return await as_run(caller.tenant, await open_segment(caller, thread_id, run_id))
 
 
 @router.delete("/threads/{thread_id}/runs/{run_id}", status_code=_NOTHING)
 async def delete_run(caller: Asking, thread_id: str, run_id: str) -> None:
     """Delete a run that has stopped. The thread keeps its state."""
-    await control.delete(caller.tenant, await _owned_stretch(caller, thread_id, run_id))
+    await control.delete(caller.tenant, await _owned_segment(caller, thread_id, run_id))
 
 
 @router.post("/threads/{thread_id}/runs/{run_id}/cancel", status_code=_NOTHING)
@@ -131,13 +131,13 @@ async def cancel_run(
     caller: Asking, thread_id: str, run_id: str, wait: bool = False, action: Action = "interrupt"
 ) -> None:
     """Stop a run. `rollback` also deletes it with its checkpoints."""
-    stretch = await _owned_stretch(caller, thread_id, run_id)
-    if not await control.cancel(caller.tenant, stretch, action):
+    segment = await _owned_segment(caller, thread_id, run_id)
+    if not await control.cancel(caller.tenant, segment, action):
         raise ConflictError(
             f"Run {run_id} has ended, or its thread has gone on, so there is nothing to cancel."
         )
     if wait:
-        await control.until_released(caller.tenant, stretch)
+        await control.until_released(caller.tenant, segment)
 
 
 @router.post("/runs/cancel", status_code=_NOTHING)
@@ -149,58 +149,58 @@ async def cancel_runs(caller: Asking, body: Cancellation, action: Action = "inte
         chosen = [await segments.read(caller.tenant, body.thread_id, id) for id in body.run_ids]
     elif body.status and not body.run_ids:
         active = await _active(caller, body.thread_id)
-        chosen = [stretch for stretch in active if body.status in ("all", stretch.status)]
+        chosen = [segment for segment in active if body.status in ("all", segment.status)]
     else:
         raise InvalidInputError("Name the runs to cancel: give thread_id and run_ids, or a status.")
-    for stretch in chosen:
-        control.check_cancel(stretch, action)
+    for segment in chosen:
+        control.check_cancel(segment, action)
     # The newest first, so that no run is woken only to be cancelled.
-    for stretch in sorted(chosen, key=lambda each: -each.order):
-        await control.cancel(caller.tenant, stretch, action)
+    for segment in sorted(chosen, key=lambda each: -each.order):
+        await control.cancel(caller.tenant, segment, action)
 
 
-async def open_stretch(caller: Caller, thread: str, stretch_id: str) -> Stretch:
+async def open_segment(caller: Caller, thread: str, segment_id: str) -> Segment:
     """One that the caller may read."""
-    stretch = await _owned_stretch(caller, thread, stretch_id)
-    await caller.open(thread, moment(stretch.began))
-    return stretch
+    segment = await _owned_segment(caller, thread, segment_id)
+    await caller.open(thread, moment(segment.began))
+    return segment
 
 
-async def _owned_stretch(caller: Caller, thread: str, stretch_id: str) -> Stretch:
-    _, stretch = await asyncio.gather(
-        caller.owned_thread(thread), segments.find(caller.tenant, thread, stretch_id)
+async def _owned_segment(caller: Caller, thread: str, segment_id: str) -> Segment:
+    _, segment = await asyncio.gather(
+        caller.owned_thread(thread), segments.find(caller.tenant, thread, segment_id)
     )
-    if stretch is None or stretch.is_deleted:
-        raise segments.no_such_stretch(thread, stretch_id)
-    return stretch
+    if segment is None or segment.is_deleted:
+        raise segments.no_such_segment(thread, segment_id)
+    return segment
 
 
-def path_of(stretch: Stretch) -> str:
-    return f"/threads/{quote(stretch.thread, safe='')}/runs/{stretch.id}"
+def path_of(segment: Segment) -> str:
+    return f"/threads/{quote(segment.thread, safe='')}/runs/{segment.id}"
 
 
-def _listed(caller: Caller, found: list[Stretch], fields: Sequence[str] | None) -> JsonList:
-    async def item(stretch: Stretch) -> bytes:
+def _listed(caller: Caller, found: list[Segment], fields: Sequence[str] | None) -> JsonList:
+    async def item(segment: Segment) -> bytes:
         try:
-            run = await as_run(caller.tenant, stretch)
+            run = await as_run(caller.tenant, segment)
         except NotFoundError:  # It was deleted since it was found.
             return b""
         return await budget.compute(as_json, selected(run, fields))
 
     async def fill(add: Add) -> None:
-        for stretch in found:
-            await add(item(stretch))
+        for segment in found:
+            await add(item(segment))
 
     return JsonList(fill)
 
 
 async def _create(start: Start, response: Response) -> dict[str, Any]:
-    stretch = await start.begin()
-    response.headers["content-location"] = path_of(stretch)
-    return await as_run(start.caller.tenant, stretch)
+    segment = await start.begin()
+    response.headers["content-location"] = path_of(segment)
+    return await as_run(start.caller.tenant, segment)
 
 
-async def _active(caller: Caller, thread: str | None) -> list[Stretch]:
+async def _active(caller: Caller, thread: str | None) -> list[Segment]:
     """Without the children of runs, which go with their parents."""
     runs, before = {}, budget.held()
     for status in ("queued", "running", "waiting"):

@@ -1,4 +1,4 @@
-"""What a request for a run comes to: a new run, or the next stretch of one that has stopped."""
+"""What a request for a run comes to: a new run, or the next segment of one that has stopped."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.json.plain import fingerprint
 from stepwell.core.process import budget
 from stepwell.runtime.langgraph_api.segments import control, segments
-from stepwell.runtime.langgraph_api.segments.segments import Stretch
+from stepwell.runtime.langgraph_api.segments.segments import Segment
 from stepwell.runtime.langgraph_api.state import rehearsal
 from stepwell.runtime.records import Question, moment
 from stepwell.runtime.runs.state_views import aside
@@ -40,12 +40,12 @@ class Start:
         submission = replace(submission, is_temporary=asked.on_completion == "delete")
         return cls(caller, asked, submission, caller.own_idempotency_key(idempotency_key))
 
-    async def begin(self) -> Stretch:
-        stretch = await self._begin()
-        await self.caller.open(stretch.thread, moment(stretch.began))
-        return stretch
+    async def begin(self) -> Segment:
+        segment = await self._begin()
+        await self.caller.open(segment.thread, moment(segment.began))
+        return segment
 
-    async def _begin(self) -> Stretch:
+    async def _begin(self) -> Segment:
         tenant, thread, asked = self.caller.tenant, self.submission.thread, self.asked
         # A RemoteGraph that is a step of another graph sends its input again with the answers.
         if thread is None or (asked.input is not None and not asked.is_resumed_by_parent):
@@ -67,7 +67,7 @@ class Start:
             await aside(rehearsal.check_going_on(tenant, stopped.run))
         return await self._submit(self._going_on(stopped))
 
-    async def _submit(self, submission: Submission) -> Stretch:
+    async def _submit(self, submission: Submission) -> Segment:
         tenant, asked = self.caller.tenant, self.asked
         await self._check_steps(submission.version)
         if submission.thread and asked.starting_point:
@@ -76,7 +76,7 @@ class Start:
         run = await submit(tenant, submission, idempotency_key=self.key, delay=delay)
         return await segments.read(tenant, run.thread, run.id)
 
-    def _going_on(self, current: Stretch | None) -> Submission:
+    def _going_on(self, current: Segment | None) -> Submission:
         """A new run that takes up the thread's pending steps."""
         submission = replace(self.submission, request={"command": {}} | self.submission.request)
         if self.asked.starting_point:
@@ -88,11 +88,11 @@ class Start:
         if_busy = "reject" if if_busy == "interrupt" else if_busy
         return replace(submission, if_busy=if_busy, supersedes=False)
 
-    async def _sent_before(self, thread: str) -> Stretch | None:
+    async def _sent_before(self, thread: str) -> Segment | None:
         if self.key is None:
             return None
         tenant = self.caller.tenant
-        earlier = await segments.find(tenant, thread, control.stretch_id(thread, self.key))
+        earlier = await segments.find(tenant, thread, control.segment_id(thread, self.key))
         if earlier and earlier.fingerprint != await self._fingerprint():
             raise ConflictError(
                 "The Idempotency-Key was used for another request. Send the same request again, "
@@ -103,7 +103,7 @@ class Start:
             return await self._submit(self.submission if has_input else self._going_on(None))
         return earlier
 
-    async def _takes_up(self, stopped: Stretch) -> bool:
+    async def _takes_up(self, stopped: Segment) -> bool:
         """Whether the request is for that run, which keeps its journal and its version."""
         asked = self.asked
         if stopped.status == "error":
@@ -116,7 +116,7 @@ class Start:
         named, tenant = self.asked.starting_point, self.caller.tenant
         return not named or named == await control.checkpoint_id(tenant, thread, None)
 
-    async def _resume(self, stopped: Stretch) -> Stretch | None:
+    async def _resume(self, stopped: Segment) -> Segment | None:
         tenant, submission = self.caller.tenant, self.submission
         run = await self.caller.run_to_steer(stopped.run)
         if run.skill != submission.skill:
@@ -135,7 +135,7 @@ class Start:
             stopped,
             submission,
             _answers(self.asked, run.questions),
-            new_id=control.stretch_id(run.thread, self.key),
+            new_id=control.segment_id(run.thread, self.key),
             fingerprint=await self._fingerprint(),
             by=self.caller.name,
             delay=self.asked.after_seconds or 0,
@@ -201,7 +201,7 @@ def _by_id(resume: Any, open_ids: list[str], *, strict: bool) -> dict[str, Any]:
     return dict.fromkeys(open_ids, resume)
 
 
-def _nothing_to_answer(thread: str, stopped: Stretch | None) -> ConflictError:
+def _nothing_to_answer(thread: str, stopped: Segment | None) -> ConflictError:
     if stopped and stopped.is_active:
         return ConflictError(
             f"Thread {thread!r} is busy with run {stopped.id}, so the interrupt may have been "

@@ -1,4 +1,4 @@
-"""A stretch's log as the SDK's events. Any server makes the same events, with the same ids."""
+"""A segment's log as the SDK's events. Any server makes the same events, with the same ids."""
 
 import re
 from collections import deque
@@ -12,10 +12,10 @@ from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.db.keys import decode
-from stepwell.runtime.langgraph_api.segments import log as stretch_log
+from stepwell.runtime.langgraph_api.segments import log as segment_log
 from stepwell.runtime.langgraph_api.segments import segments
 from stepwell.runtime.langgraph_api.segments.log import Entry, Stop
-from stepwell.runtime.langgraph_api.segments.segments import Stretch
+from stepwell.runtime.langgraph_api.segments.segments import Segment
 from stepwell.runtime.runs.chunks import CHUNK, MessageUnpacker, has_more
 from stepwell.server.auth.caller import Caller
 from stepwell.server.langgraph.runs.views import (
@@ -64,9 +64,9 @@ class Parts:
     """For one reader. What it gives is bytes, so that it holds no values while it waits."""
 
     def __init__(
-        self, caller: Caller, stretch: Stretch, recorded: Collection[str], wanted: Collection[str]
+        self, caller: Caller, segment: Segment, recorded: Collection[str], wanted: Collection[str]
     ) -> None:
-        self.stretch, self.wanted = stretch, frozenset(wanted)
+        self.segment, self.wanted = segment, frozenset(wanted)
         self.place = FROM_THE_START
         """That of the last part."""
         self._caller, self._tenant = caller, caller.tenant
@@ -75,18 +75,18 @@ class Parts:
         self._unpacker = MessageUnpacker()
         self._partial: dict[str, Any] = {}
         self._attempts = 0
-        self._position = stretch.start
+        self._position = segment.start
 
     @classmethod
-    async def of(cls, caller: Caller, stretch: Stretch, wanted: Collection[str] = ()) -> Self:
-        request = await segments.read_request(caller.tenant, stretch)
+    async def of(cls, caller: Caller, segment: Segment, wanted: Collection[str] = ()) -> Self:
+        request = await segments.read_request(caller.tenant, segment)
         recorded = request.get("stream", {}).get("modes", [])
         for mode in sorted(set(wanted) - set(recorded) - _IN_EVERY_LOG):
             raise InvalidInputError(
-                f"Run {stretch.id} did not record the stream_mode {mode!r}. Ask for it when you "
+                f"Run {segment.id} did not record the stream_mode {mode!r}. Ask for it when you "
                 "create the run."
             )
-        return cls(caller, stretch, recorded, wanted or recorded or ("values", "updates", "custom"))
+        return cls(caller, segment, recorded, wanted or recorded or ("values", "updates", "custom"))
 
     async def after(self, seen: tuple[int, ...], show: Show) -> AsyncGenerator[bytes, None]:
         """The parts after that place, as many at once as the log has ready."""
@@ -108,11 +108,11 @@ class Parts:
             return await self.checked(bytes(ready))
 
         async def ending() -> bytes:
-            events = await self._last_events(await stretch_log.wait(self._tenant, self.stretch))
+            events = await self._last_events(await segment_log.wait(self._tenant, self.segment))
             return await self.checked(await budget.compute(shown, self._position + 1, events))
 
         yield shown(self._position + 1, [self._next_attempt()], first=0)
-        async with aclosing(stretch_log.follow(self._tenant, self.stretch)) as pages:
+        async with aclosing(segment_log.follow(self._tenant, self.segment)) as pages:
             async for page in pages:
                 while page:
                     yield await some_of(page)
@@ -136,7 +136,7 @@ class Parts:
         # A message's later chunks build on its earlier ones.
         if is_seen and mode != "messages":
             return []
-        data = await self._tenant.payloads.get(self.stretch.thread, entry.packed)
+        data = await self._tenant.payloads.get(self.segment.thread, entry.packed)
         chunk = data if is_chunk else _as_chunk(entry, data)
         if chunk is None:
             return []
@@ -170,13 +170,13 @@ class Parts:
         if stop.questions and "updates" in self._modes:
             events.append(("updates", {INTERRUPT: interrupts_of(stop)}))
         if "values" in self._modes and (interrupts_of(stop) or "values" not in self._recorded):
-            values, _ = await stretch_log.state_at(self._tenant, stop)
+            values, _ = await segment_log.state_at(self._tenant, stop)
             events.append(("values", with_interrupts(values, stop)))
-        return [*events, ("end", {"run_id": stop.stretch.id, "status": stop.stretch.status})]
+        return [*events, ("end", {"run_id": stop.segment.id, "status": stop.segment.status})]
 
     def _next_attempt(self) -> Event:
         self._attempts += 1
-        ids = {"run_id": self.stretch.id, "thread_id": self.stretch.thread}
+        ids = {"run_id": self.segment.id, "thread_id": self.segment.thread}
         return "metadata", ids | {"attempt": self._attempts}
 
 

@@ -12,12 +12,12 @@ from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError, S
 from stepwell.core.process import budget
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api.segments import control, log
-from stepwell.runtime.langgraph_api.segments.segments import Stretch
+from stepwell.runtime.langgraph_api.segments.segments import Segment
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.routing import api_router
 from stepwell.server.langgraph.live import EventStream, LateJson, as_event, as_json
 from stepwell.server.langgraph.runs.options import RunRequest, StreamMode
-from stepwell.server.langgraph.runs.runs import IdempotencyKey, open_stretch, path_of
+from stepwell.server.langgraph.runs.runs import IdempotencyKey, open_segment, path_of
 from stepwell.server.langgraph.runs.starting import Start
 from stepwell.server.langgraph.runs.stream_parts import FROM_THE_START, Part, Parts, place_in
 from stepwell.server.langgraph.runs.views import as_error, with_interrupts
@@ -73,8 +73,8 @@ async def join_run_stream(
     checkpoint_id: Shown = None,
 ) -> EventStream:
     """A run's events after `Last-Event-ID`, or from its start."""
-    stretch = await open_stretch(caller, thread_id, run_id)
-    parts = await Parts.of(caller, stretch, [mode for mode in stream_mode or () if mode])
+    segment = await open_segment(caller, thread_id, run_id)
+    parts = await Parts.of(caller, segment, [mode for mode in stream_mode or () if mode])
     seen = place_in(last_event_id) or FROM_THE_START
     return _stream(caller.tenant, parts, seen, cancels=cancel_on_disconnect)
 
@@ -99,8 +99,8 @@ async def wait_for_run(
     caller: Asking, thread_id: str, body: RunRequest, idempotency_key: IdempotencyKey = None
 ) -> LateJson:
     """Start a run, and give its output, with `__interrupt__` or `__error__` if it has either."""
-    stretch = await (await Start.of(caller, body, thread_id, idempotency_key)).begin()
-    return _result(caller, stretch, cancels=body.on_disconnect == "cancel")
+    segment = await (await Start.of(caller, body, thread_id, idempotency_key)).begin()
+    return _result(caller, segment, cancels=body.on_disconnect == "cancel")
 
 
 @router.post("/runs/wait", response_class=LateJson)
@@ -108,8 +108,8 @@ async def wait_for_stateless_run(
     caller: Asking, body: RunRequest, idempotency_key: IdempotencyKey = None
 ) -> LateJson:
     """The same, on a thread of its own."""
-    stretch = await (await Start.of(caller, body, None, idempotency_key)).begin()
-    return _result(caller, stretch, cancels=body.on_disconnect == "cancel")
+    segment = await (await Start.of(caller, body, None, idempotency_key)).begin()
+    return _result(caller, segment, cancels=body.on_disconnect == "cancel")
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/join", response_class=LateJson)
@@ -117,8 +117,8 @@ async def join_run(
     caller: Asking, thread_id: str, run_id: str, cancel_on_disconnect: bool = False
 ) -> LateJson:
     """A run's output, once it has stopped."""
-    stretch = await open_stretch(caller, thread_id, run_id)
-    return _result(caller, stretch, cancels=cancel_on_disconnect)
+    segment = await open_segment(caller, thread_id, run_id)
+    return _result(caller, segment, cancels=cancel_on_disconnect)
 
 
 async def _start_stream(
@@ -144,18 +144,18 @@ def _stream(tenant: Tenant, parts: Parts, seen: tuple[int, ...], *, cancels: boo
                     del text
         except _UNREADABLE as error:
             yield as_event("error", _as_error(error), "-".join(map(str, place)))
-        await _discard_if_temporary(tenant, parts.stretch)
+        await _discard_if_temporary(tenant, parts.segment)
 
     query = {"stream_mode": sorted(parts.wanted)} | _cancelling(cancels)
-    headers = _headers(parts.stretch, f"stream?{urlencode(query, doseq=True)}")
-    return EventStream(events(), headers, _abandoning(tenant, parts.stretch) if cancels else None)
+    headers = _headers(parts.segment, f"stream?{urlencode(query, doseq=True)}")
+    return EventStream(events(), headers, _abandoning(tenant, parts.segment) if cancels else None)
 
 
-def _result(caller: Caller, stretch: Stretch, *, cancels: bool) -> LateJson:
+def _result(caller: Caller, segment: Segment, *, cancels: bool) -> LateJson:
     tenant = caller.tenant
 
     async def outcome() -> bytes:
-        stop = await log.wait(tenant, stretch)
+        stop = await log.wait(tenant, segment)
         if stop.error is None:
             _, output = await log.state_at(tenant, stop)
             shown = with_interrupts(output, stop)
@@ -169,27 +169,27 @@ def _result(caller: Caller, stretch: Stretch, *, cancels: bool) -> LateJson:
             yield await outcome()
         except _UNREADABLE as error:
             yield as_json({"__error__": _as_error(error)})
-        await _discard_if_temporary(tenant, stretch)
+        await _discard_if_temporary(tenant, segment)
 
-    headers = _headers(stretch, f"join?{urlencode(_cancelling(cancels))}".removesuffix("?"))
-    return LateJson(result(), headers, _abandoning(tenant, stretch) if cancels else None)
+    headers = _headers(segment, f"join?{urlencode(_cancelling(cancels))}".removesuffix("?"))
+    return LateJson(result(), headers, _abandoning(tenant, segment) if cancels else None)
 
 
-def _headers(stretch: Stretch, way_back: str) -> dict[str, str]:
-    return {"content-location": path_of(stretch), "location": f"{path_of(stretch)}/{way_back}"}
+def _headers(segment: Segment, way_back: str) -> dict[str, str]:
+    return {"content-location": path_of(segment), "location": f"{path_of(segment)}/{way_back}"}
 
 
 def _cancelling(cancels: bool) -> dict[str, Any]:
     return {"cancel_on_disconnect": "true"} if cancels else {}
 
 
-def _abandoning(tenant: Tenant, stretch: Stretch) -> Callable[[], Awaitable[bool]]:
-    return partial(control.cancel, tenant, stretch, "abandon")
+def _abandoning(tenant: Tenant, segment: Segment) -> Callable[[], Awaitable[bool]]:
+    return partial(control.cancel, tenant, segment, "abandon")
 
 
-async def _discard_if_temporary(tenant: Tenant, stretch: Stretch) -> None:
-    if "temporary" in stretch.fields:
-        await control.discard(tenant, stretch)
+async def _discard_if_temporary(tenant: Tenant, segment: Segment) -> None:
+    if "temporary" in segment.fields:
+        await control.discard(tenant, segment)
 
 
 def _as_error(error: Exception) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A stretch, and what it came to, in the SDK's shapes."""
+"""A segment, and what it came to, in the SDK's shapes."""
 
 import json
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api import assistants
 from stepwell.runtime.langgraph_api.segments import segments
 from stepwell.runtime.langgraph_api.segments.log import Stop
-from stepwell.runtime.langgraph_api.segments.segments import Stretch
+from stepwell.runtime.langgraph_api.segments.segments import Segment
 from stepwell.runtime.records import moment
 from stepwell.server.langgraph.live import as_json
 from stepwell.server.langgraph.snapshots import interrupt_of
@@ -32,8 +32,8 @@ RunField = Literal[
 _ARGUMENTS = ("input", "command", "config", "context", "interrupt_before", "interrupt_after")
 
 
-async def as_run(tenant: Tenant, stretch: Stretch) -> dict[str, Any]:
-    request, fields = await segments.read_request(tenant, stretch), stretch.fields
+async def as_run(tenant: Tenant, segment: Segment) -> dict[str, Any]:
+    request, fields = await segments.read_request(tenant, segment), segment.fields
     assistant = decode(fields.get("assistant", "")) or assistants.default_id(
         decode(fields["skill"])
     )
@@ -43,12 +43,12 @@ async def as_run(tenant: Tenant, stretch: Stretch) -> dict[str, Any]:
     if "command" in request:
         arguments["input"] = None
     return {
-        "run_id": stretch.id,
-        "thread_id": stretch.thread,
+        "run_id": segment.id,
+        "thread_id": segment.thread,
         "assistant_id": assistant,
-        "created_at": moment(stretch.began).isoformat(),
-        "updated_at": moment(stretch.updated).isoformat(),
-        "status": stretch.status,
+        "created_at": moment(segment.began).isoformat(),
+        "updated_at": moment(segment.updated).isoformat(),
+        "status": segment.status,
         "metadata": request.get("metadata") or {},
         "kwargs": arguments | {"stream_mode": request.get("stream", {}).get("modes", [])},
         "multitask_strategy": request.get("if_busy", "enqueue"),

@@ -13,7 +13,7 @@ from stepwell.core.process.budget import OverBudgetError
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api.segments import log, segments
 from stepwell.runtime.langgraph_api.segments.log import Stop
-from stepwell.runtime.langgraph_api.segments.segments import Stretch
+from stepwell.runtime.langgraph_api.segments.segments import Segment
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.refusals import unsupported
 from stepwell.server.http.routing import api_router
@@ -40,7 +40,7 @@ async def join_thread_stream(
     modes = {*(stream_mode or ()), *(stream_modes or "").split(",")} - {""} or {"run_modes"}
     for mode in sorted(modes - set(get_args(ThreadMode))):
         raise unsupported(mode, f"Use {', '.join(get_args(ThreadMode))} as stream_modes.")
-    # An id is the order of a run, the number of its stretch, and a place in that stretch.
+    # An id is the order of a run, the number of its segment, and a place in that segment.
     seen = place_in(last_event_id, 4) or await _present(caller.tenant, thread_id)
     query = urlencode({"stream_mode": sorted(modes)}, doseq=True)
     headers = {"location": f"/threads/{quote(thread_id, safe='')}/stream?{query}"}
@@ -60,9 +60,9 @@ async def _events(
     # So that a reader who is cut off before the first event can still say where it was.
     yield f"id: {_as_id(seen)}\n\n".encode()
     async with aclosing(segments.follow(caller.tenant, thread, *seen[:2])) as following:
-        async for stretch in following:
+        async for segment in following:
             with suppress(NotFoundError):  # It was deleted, and the thread goes on.
-                async with aclosing(_events_of(caller, stretch, modes, seen)) as texts:
+                async with aclosing(_events_of(caller, segment, modes, seen)) as texts:
                     async for text in texts:
                         yield text
                         del text
@@ -70,13 +70,13 @@ async def _events(
 
 
 async def _events_of(
-    caller: Caller, stretch: Stretch, modes: Set[str], seen: tuple[int, ...]
+    caller: Caller, segment: Segment, modes: Set[str], seen: tuple[int, ...]
 ) -> AsyncGenerator[bytes, None]:
-    parts = await Parts.of(caller, stretch)
+    parts = await Parts.of(caller, segment)
     has_lifecycle = bool(modes & {"run_modes", "lifecycle"})
 
     def show(part: Part) -> bytes:
-        place = (stretch.order, stretch.number, *part.place)
+        place = (segment.order, segment.number, *part.place)
         return as_event(part.event, part.data, _as_id(place)) if place > seen else b""
 
     def show_if_wanted(part: Part) -> bytes:
@@ -84,13 +84,13 @@ async def _events_of(
         return show(part) if is_wanted and part.event != "end" else b""
 
     async def ending() -> bytes:
-        stop, (position, index) = await log.wait(caller.tenant, stretch), parts.place
+        stop, (position, index) = await log.wait(caller.tenant, segment), parts.place
         text = b""
         if "state_update" in modes:
             update = Part((position, index + 1), *await _state_update(caller.tenant, stop))
             text += await budget.compute(show, update)
         if has_lifecycle:
-            done = {"run_id": stretch.id, "status": "run_done", "run_status": stop.stretch.status}
+            done = {"run_id": segment.id, "status": "run_done", "run_status": stop.segment.status}
             text += show(Part((position, index + 2), "metadata", done))
         return await parts.checked(text)
 
@@ -103,10 +103,10 @@ async def _events_of(
 
 async def _state_update(tenant: Tenant, stop: Stop) -> Event:
     try:
-        if stop.stretch.status == "interrupted":
+        if stop.segment.status == "interrupted":
             values, _ = await log.state_at(tenant, stop)
         else:  # An output may be only a part of the state.
-            values, _ = await log.stored_state(tenant, stop.stretch)
+            values, _ = await log.stored_state(tenant, stop.segment)
     except (OverBudgetError, SkillError) as error:
         return "error", as_error(str(error), type(error).__name__)
     return "state_update", {"values": values}

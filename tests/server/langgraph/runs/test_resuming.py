@@ -39,7 +39,7 @@ def asked(output):
     return [interrupt["value"] for interrupt in output["__interrupt__"]]
 
 
-async def test_each_stretch_of_one_run_is_a_run_of_its_own_to_the_sdk(served, talk):
+async def test_each_segment_of_one_run_is_a_run_of_its_own_to_the_sdk(served, talk):
     sdk, thread, skill, _ = await talk(ASKS)
     modes = {"stream_mode": ["updates", "values"]}
 
