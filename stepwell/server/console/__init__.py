@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Depends
 
+from stepwell.server.console import assets, sign_in
 from stepwell.server.console.pages import (
-    assets,
     inbox,
     knowledge,
     memory,
@@ -11,7 +11,6 @@ from stepwell.server.console.pages import (
     run,
     run_actions,
     runs,
-    sign_in,
     skills,
     workers,
 )

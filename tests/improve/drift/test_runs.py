@@ -142,7 +142,7 @@ async def test_tool_whose_schema_changes_under_an_agent_is_named(chat_stack):
 
 
 async def test_mcp_server_whose_list_of_tools_changes_under_a_graph_is_named(own_stack):
-    command = [sys.executable, str(ROOT / "tests/graphs/agent/ticket_server.py")]
+    command = [sys.executable, str(ROOT / "tests/graphs/agent/tools/ticket_server.py")]
     stack = await own_stack(mcp_servers={"tickets": {"command": command}}, lease_seconds=10)
     stack.worker()
     source = """

@@ -24,7 +24,7 @@ from langchain_core.runnables import AddableDict
 from langgraph.store.base import Item, SearchItem
 from langgraph.types import Command, Interrupt, Overwrite, Send
 
-from stepwell import InvalidInputError, Memory, Passage, SkillError
+from stepwell import InvalidInputError, Memory, Passage, Question, SkillError
 from stepwell.core.memories import Provenance
 from stepwell.runtime.serialization.classes import BUILT_IN
 from stepwell.runtime.serialization.encryption import Cipher
@@ -298,3 +298,16 @@ def test_typed_form_is_sealed_with_the_key():
 
     assert b"receipt" not in sealing.dumps_typed({"receipt": 1})[1]
     assert round_trip({"receipt": 1}, sealing) == {"receipt": 1}
+
+
+@pytest.mark.parametrize("module", ["stepwell.runtime.records", "stepwell.somewhere.earlier"])
+def test_class_of_ours_is_read_whichever_module_it_was_stored_from(module):
+    asked = {"id": "q", "kind": "ask", "value": 1, "run": "r", "step": "s", "asked_at": NOW}
+    question = Question(**asked, answer_schema=None, deadline=None)
+    ours = serializer(allowed=[Question])
+    kind, stored = ours.dumps_typed(question)
+
+    earlier = stored.replace(b'"stepwell:Question"', f'"{module}:Question"'.encode())
+
+    assert earlier != stored
+    assert ours.loads_typed((kind, earlier)) == question

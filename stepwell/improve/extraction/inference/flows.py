@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from stepwell.improve.extraction.inference.conditions import IsPublic
-from stepwell.improve.extraction.inference.words import word_after
 from stepwell.improve.extraction.paths import Part, Path, at, key_of, last_name
 from stepwell.improve.extraction.procedure import Source, Value
 from stepwell.improve.extraction.syntax import literal, reach, words_of
+from stepwell.improve.extraction.words import word_after
 
 Values = Mapping[int, Any]
 """By recording."""
