@@ -10,7 +10,7 @@ PACKAGES := --requirement $(LOCK) --editable '.[dev]'
 COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
 	--no-header --no-annotate --quiet $(ARGS)
 
-.PHONY: demo test bench docs lint lock settings-page release-records install install-tune install-javascript
+.PHONY: demo test bench docs lint lock reference release-records install install-tune install-javascript
 
 demo: install
 	$(BIN)/stepwell demo
@@ -46,8 +46,9 @@ lock: | $(BIN)/uv
 		--output-file $(TUNE_LOCK)
 	grep -vxFf $(LOCK) $(TUNE_LOCK) > .venv/own.lock && mv .venv/own.lock $(TUNE_LOCK)
 
-settings-page: install
-	$(BIN)/python -m tests.support.settings_page
+# The pages on the Python API, the commands and the settings. A test fails while they are stale.
+reference: install
+	$(BIN)/python docs/write_reference.py
 
 # For the version in pyproject.toml. See docs/reference/recording.md.
 release-records: install
