@@ -1,14 +1,13 @@
+"""The manual's examples. `make docs` checks its links."""
+
 import os
-import re
 import signal
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import pytest
-from markdown_it import MarkdownIt
 
 from stepwell.embedded.control import shut_down_all
 from tests.support import manual
@@ -47,34 +46,10 @@ def run_examples(page, tmp_path):
     return reader.wait(), log.read_text(errors="replace")
 
 
-def broken_links(page):
-    inline = [
-        x for token in MarkdownIt().parse(page.read_text("utf-8")) for x in token.children or ()
-    ]
-    for link in filter(None, (x.attrs.get("href") or x.attrs.get("src") for x in inline)):
-        parts = urlsplit(link)
-        target = page.parent / unquote(parts.path) if parts.path else page
-        is_heading = parts.fragment and target.suffix == ".md"
-        if not parts.scheme and (
-            not target.exists() or (is_heading and unquote(parts.fragment) not in anchors(target))
-        ):
-            yield link
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
 @pytest.mark.parametrize("page", list(filter(manual.examples, PAGES)), ids=name_of)
 def test_examples_run(page, tmp_path):
     status, output = run_examples(page, tmp_path)
     assert status == 0, output[-6000:]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_relative_links_resolve(page):
-    assert list(broken_links(page)) == []
 
 
 @pytest.mark.parametrize(
@@ -112,9 +87,3 @@ def test_transcript_must_print_what_it_shows(last, passes, tmp_path):
         f"```console\n{last}\n```"
     )
     assert (run_examples(page, tmp_path)[0] == 0) is passes
-
-
-def test_link_to_a_missing_page_or_heading_is_found(tmp_path):
-    page = tmp_path / "page.md"
-    page.write_text("# The `top`\n[a](#the-top) [b](page.md#end) [c](gone.md) `[d](code.md)`")
-    assert list(broken_links(page)) == ["page.md#end", "gone.md"]
