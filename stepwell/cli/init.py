@@ -56,8 +56,8 @@ def init(
         written = _write_starter(folder)
     except OSError as error:
         raise InvalidInputError(
-            f"Cannot write {storable(str(error.filename or folder))}: {error.strerror}. "
-            "Give `stepwell init` a folder that you can write to."
+            f"Cannot write {storable(str(error.filename or folder))}: {error.strerror}.",
+            "Give `stepwell init` a folder that you can write to.",
         ) from None
     kept = [name for name in _FILES if name not in written]
     place = storable(str(folder.absolute()))
@@ -73,8 +73,8 @@ def _write_starter(folder: Path) -> list[str]:
         path = folder / name
         if name != _GITIGNORE and not (path.is_file() and path.read_bytes() == contents[name]):
             raise ConflictError(
-                f"{storable(str(path))} exists already, so nothing was written. "
-                "Move it away, or give `stepwell init` another folder."
+                f"{storable(str(path))} exists already, so nothing was written.",
+                "Move it away, or give `stepwell init` another folder.",
             )
     missing = [name for name in _FILES if name not in present]
     for name in missing:

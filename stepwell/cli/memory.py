@@ -126,7 +126,7 @@ def forget(
     count = _with_memory(lambda memory: memory.forget(id, key=key, user=user, group=group))
     if not count:
         raise NotFoundError(
-            f"No memory matches {id or key!r}. `stepwell memory history` lists them."
+            f"No memory matches {id or key!r}.", "`stepwell memory history` lists them."
         )
     _report_count("forgotten", count, as_json)
 

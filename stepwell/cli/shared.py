@@ -70,12 +70,13 @@ def parse_json(option: str, text: str) -> Any:
             source = Path(text[1:]).read_bytes()
         except OSError as error:
             raise InvalidInputError(
-                f"{option}: cannot read {text[1:]}: {error.strerror}. Check the path."
+                f"{option}: cannot read {text[1:]}: {error.strerror}.", "Check the path."
             ) from None
     try:
         return json.loads(source)
     except (ValueError, RecursionError) as error:
         raise InvalidInputError(
-            f"{option} is not valid JSON: {error}. Put keys and text in double quotes, "
-            """as in '{"order": "A1"}' or '"yes"', or pass @FILE."""
+            f"{option} is not valid JSON: {error}.",
+            'Put keys and text in double quotes, as in \'{"order": "A1"}\' or \'"yes"\', or pass '
+            "@FILE.",
         ) from None

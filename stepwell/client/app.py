@@ -62,7 +62,8 @@ async def connect(**settings: Any) -> AsyncIterator[App]:
     if inside_step.get():
         raise GrantError(
             "A skill cannot connect from inside a step: a client reaches every user's memory, and "
-            "writes knowledge and skills. Use recall, remember, retrieve and call_skill."
+            "writes knowledge and skills.",
+            "Use recall, remember, retrieve and call_skill.",
         )
     ensure_logging()
     loaded = load_settings(**settings)

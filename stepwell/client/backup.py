@@ -50,7 +50,7 @@ def back_up(settings: Settings, file: Path) -> Backup:
         finish_swap(home)
         if not any((home / store).exists() for store in stores):
             advice = " ".join(outside.values()) or "Check the folder you are in, and STEPWELL_HOME."
-            raise NotFoundError(f"There is no embedded data in {home} to back up. {advice}")
+            raise NotFoundError(f"There is no embedded data in {home} to back up.", advice)
         _check_replaceable(file)
         with _workspace(home) as copies:
             # State first, so that no run in the copy has written a memory that the copy lacks.
@@ -67,7 +67,7 @@ def restore(settings: Settings, file: Path) -> Restore:
     with _explained(f"restore {file}"):
         stores = archive.read(file).stores
         if advice := " ".join(outside[store] for store in stores if store in outside):
-            raise InvalidInputError(f"{file} can only be restored into embedded stores. {advice}")
+            raise InvalidInputError(f"{file} can only be restored into embedded stores.", advice)
         with _workspace(home) as staged, ExitStack() as stack:
             for store in _COPIERS:
                 stack.enter_context(reserved(home, store))
@@ -106,11 +106,11 @@ def _explained(task: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise InvalidInputError(
-            f"Cannot {task}: {error.strerror or error}. "
-            "Check the path, its permissions and the room on the disk."
+            f"Cannot {task}: {error.strerror or error}.",
+            "Check the path, its permissions and the room on the disk.",
         ) from None
     except RedisError as error:
-        raise UnavailableError(f"Cannot {task}: Redis failed ({error}). Try again.") from None
+        raise UnavailableError(f"Cannot {task}: Redis failed ({error}).", "Try again.") from None
 
 
 def _check_replaceable(file: Path) -> None:
@@ -119,7 +119,7 @@ def _check_replaceable(file: Path) -> None:
     with suppress(InvalidInputError):
         if file.is_file() and archive.read_manifest(file):
             return
-    raise ConflictError(f"{file} exists and is not an earlier backup. Name another file.")
+    raise ConflictError(f"{file} exists and is not an earlier backup.", "Name another file.")
 
 
 @contextmanager
@@ -154,8 +154,8 @@ def _copy_memory(settings: Settings, target: Path) -> None:
             target.mkdir(exist_ok=True)
             return
     raise UnavailableError(
-        "The memory service has not purged what was erased, so no backup was made. "
-        f"See its log under {settings.home}."
+        "The memory service has not purged what was erased, so no backup was made.",
+        f"See its log under {settings.home}.",
     )
 
 

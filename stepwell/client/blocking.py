@@ -43,7 +43,7 @@ class _Blocking:
         @functools.wraps(member)
         def call(*args: Any, **kwargs: Any) -> Any:
             if self._thread.loop.is_closed():
-                raise ConflictError("The client is closed. Use it inside its `with` block.")
+                raise ConflictError("The client is closed.", "Use it inside its `with` block.")
             result = member(*args, **kwargs)
             if inspect.isasyncgen(result):
                 return _iterate(self._thread, result)

@@ -97,7 +97,7 @@ class _Erasure:
             self._left = "runs that began during the erase, with what those have remembered"
             if not await self._erase_state():
                 return
-        raise ConflictError("New runs of the user keep arriving. Stop whatever submits them.")
+        raise ConflictError("New runs of the user keep arriving.", "Stop whatever submits them.")
 
     async def _erase_state(self) -> bool:
         """Says whether there was any. Schedules make runs, so they go first."""

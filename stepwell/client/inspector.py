@@ -21,8 +21,8 @@ async def inspect(skill: SkillFolder, *, seconds: float) -> Inspection:
         return await (_in_thread if skill.pinned else _in_process)(skill, seconds)
     except TimeoutError:
         raise SkillError(
-            f"Skill {skill.name!r} was still importing after {seconds:g} seconds. Move slow work "
-            "into a step or `lifespan`, or raise STEPWELL_IMPORT_SECONDS."
+            f"Skill {skill.name!r} was still importing after {seconds:g} seconds.",
+            "Move slow work into a step or `lifespan`, or raise STEPWELL_IMPORT_SECONDS.",
         ) from None
 
 
@@ -57,9 +57,10 @@ async def _in_process(skill: SkillFolder, seconds: float) -> Inspection:
     if not output:
         raise SkillError(
             f"Skill {skill.name!r} ended the process that imported it, with status "
-            f"{process.returncode}. Import it by hand to see why."
+            f"{process.returncode}.",
+            "Import it by hand to see why.",
         )
     reply = json.loads(output)
     if "error" in reply:
-        raise SkillError(reply["error"])
+        raise SkillError(*reply["error"])
     return Inspection.model_validate(reply)

@@ -25,8 +25,8 @@ def purge_state(settings: Settings) -> None:
         purge_redis(settings.home / "redis", service.attach())
     except OSError as error:
         raise UnavailableError(
-            f"Redis's files still hold what was deleted: {error}. "
-            "Check that the disk has room, then try again."
+            f"Redis's files still hold what was deleted: {error}.",
+            "Check that the disk has room, then try again.",
         ) from None
     finally:
         service.detach()

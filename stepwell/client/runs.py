@@ -80,7 +80,7 @@ class Runs:
             remedy = (
                 f"No worker serves its queue: start `stepwell worker --queue {fields['queue']}`."
             )
-        raise WaitTimeoutError(f"Run {run_id} is still {state} after {limit:g} s. {remedy}")
+        raise WaitTimeoutError(f"Run {run_id} is still {state} after {limit:g} s.", remedy)
 
     async def list(
         self,

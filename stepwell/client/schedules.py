@@ -58,5 +58,5 @@ class Schedules:
         """The runs that it has submitted go on."""
         if not await schedules.delete(self._tenant, schedule_id):
             raise NotFoundError(
-                f"There is no schedule {schedule_id!r}. `stepwell schedules list` shows them."
+                f"There is no schedule {schedule_id!r}.", "`stepwell schedules list` shows them."
             )

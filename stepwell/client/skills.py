@@ -125,8 +125,8 @@ class Skills:
             raise InvalidInputError(f"Give review() True or False, not {required!r:.80}.")
         if self._settings.require_review and required is False:
             raise ConflictError(
-                "STEPWELL_REQUIRE_REVIEW is set, and would turn review on again. Unset it first, "
-                "on workers too."
+                "STEPWELL_REQUIRE_REVIEW is set, and would turn review on again.",
+                "Unset it first, on workers too.",
             )
         return await self._library.review(self._settings.require_review or required)
 
@@ -150,8 +150,8 @@ async def version_to_approve(library: Library, name: str, version: str | None) -
         digests = ", ".join(short(version.digest) for version in waiting)
         state = f"Versions {digests} are" if waiting else "No new version is"
         raise ConflictError(
-            f"{state} waiting for review in skill {name!r}. Name the one to approve; "
-            "`stepwell skills show` lists them."
+            f"{state} waiting for review in skill {name!r}.",
+            "Name the one to approve; `stepwell skills show` lists them.",
         )
     return waiting[0]
 

@@ -14,6 +14,7 @@ def seconds(duration: Duration, what: str) -> float:
     is_number = isinstance(length, int | float) and not isinstance(length, bool)
     if not (is_number and length <= limits.PAUSE_SECONDS):
         raise InvalidInputError(
-            f"{what} is {duration!r:.80}. Give a timedelta or a number of seconds, up to 100 years."
+            f"{what} is {duration!r:.80}.",
+            "Give a timedelta or a number of seconds, up to 100 years.",
         )
     return max(length, 0)

@@ -15,9 +15,9 @@ def read_at_most(path: str | os.PathLike[str], limit: int, remedy: str = "Split 
         with Path(path).open("rb") as file:
             data = None if os.fstat(file.fileno()).st_size > limit else file.read(limit + 1)
     except OSError as error:
-        raise NotFoundError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
+        raise NotFoundError(f"Cannot read {name}: {error.strerror}.", "Check the path.") from None
     if data is None or len(data) > limit:
-        raise InvalidInputError(f"{name} is past the limit of {limit:,} bytes. {remedy}")
+        raise InvalidInputError(f"{name} is past the limit of {limit:,} bytes.", remedy)
     return data
 
 

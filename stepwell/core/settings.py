@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
 from stepwell.config.settings import Settings, variable_name
-from stepwell.core.errors import InvalidInputError
+from stepwell.core.errors import InvalidInputError, reason
 from stepwell.core.text import decode_text
 
 _TOML = Path("stepwell.toml")
@@ -44,7 +44,7 @@ def load_settings(**overrides: Any) -> Settings:
         origins = {name: each.origin for name, each in given.items()}
         faults = [
             f"{origins.get(str(fault['loc'][0]), 'A setting') if fault['loc'] else 'A setting'} "
-            f"is not valid: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
+            f"is not valid: {reason(fault)}."
             for fault in error.errors()
         ]
         raise InvalidInputError("\n".join(faults) + " Correct it, or remove it.") from None
@@ -86,7 +86,7 @@ def _from_keys(values: Mapping[str, Any], origin: Callable[[str], str]) -> dict[
             remedy = f"The settings are: {', '.join(sorted(Settings.model_fields))}."
         if isinstance(value, dict):
             remedy = f"Settings stand at the top level, outside any table. {remedy}"
-        raise InvalidInputError(f"{origin(key)} is not a setting. {remedy}")
+        raise InvalidInputError(f"{origin(key)} is not a setting.", remedy)
     return {key: _Given(value, origin(key)) for key, value in values.items()}
 
 
@@ -105,8 +105,8 @@ def _from_variables(variables: Mapping[str, str], place: str) -> Iterator[tuple[
                 yield name, _Given(source.prepare_field_value(name, field, text, False), origin)
             except ValueError:
                 raise InvalidInputError(
-                    f'{origin} is not valid JSON. Write a list as ["a", "b"] '
-                    'and a table as {"a": 1}.'
+                    f"{origin} is not valid JSON.",
+                    'Write a list as ["a", "b"] and a table as {"a": 1}.',
                 ) from None
 
 
@@ -115,7 +115,7 @@ def _read_toml() -> dict[str, Any]:
         return tomllib.loads(_read(_TOML))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InvalidInputError(
-            f'{_TOML} is not valid TOML: {error}. Write each setting as  name = "value".'
+            f"{_TOML} is not valid TOML: {error}.", 'Write each setting as  name = "value".'
         ) from None
 
 
@@ -129,8 +129,8 @@ def _read_dotenv() -> dict[str, str]:
         elif entry.error and _PREFIX in text.upper():
             line = entry.original.line + text[: len(text) - len(text.lstrip())].count("\n")
             raise InvalidInputError(
-                f"Line {line} of {_DOTENV} cannot be read. "
-                "Write it as NAME=value, and close any quotes."
+                f"Line {line} of {_DOTENV} cannot be read.",
+                "Write it as NAME=value, and close any quotes.",
             )
     resolved = resolve_variables(pairs, override=False)
     return {name: value for name, value in resolved.items() if value is not None}
@@ -143,5 +143,5 @@ def _read(path: Path) -> str:
         return ""
     except OSError as error:
         raise InvalidInputError(
-            f"{path} cannot be read: {error.strerror}. Check its permissions."
+            f"{path} cannot be read: {error.strerror}.", "Check its permissions."
         ) from None

@@ -47,11 +47,11 @@ def decode_text(data: bytes, name: str) -> str:
             text = data.decode(_legacy_encoding(data))
     except UnicodeError as error:
         raise InvalidInputError(
-            f"{name} cannot be read as text: {error}. Save it again as UTF-8."
+            f"{name} cannot be read as text: {error}.", "Save it again as UTF-8."
         ) from None
     text = text.rstrip("\0\x1a")  # Padding, and the end-of-file mark of DOS.
     if len(_CONTROLS.findall(text)) > 1 + len(text) // 50:
-        raise InvalidInputError(f"{name} holds binary data, not text. Save it as UTF-8 text.")
+        raise InvalidInputError(f"{name} holds binary data, not text.", "Save it as UTF-8 text.")
     return clean_text(text)
 
 

@@ -10,7 +10,7 @@ def expand(text: str, subject: str) -> str:
     def value(reference: re.Match[str]) -> str:
         if reference[1] not in os.environ:
             raise InvalidInputError(
-                f"{subject} needs the variable {reference[1]}. Set it wherever a worker runs."
+                f"{subject} needs the variable {reference[1]}.", "Set it wherever a worker runs."
             )
         return os.environ[reference[1]]
 

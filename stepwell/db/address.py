@@ -36,7 +36,8 @@ class Address:
             address.connection(address.seeds[0])  # It refuses an option that it does not know.
         except (ValueError, TypeError, RedisError) as error:
             raise InvalidInputError(
-                f"STEPWELL_REDIS_URL is not a Redis URL: {error}. Write it as redis://host:6379/0."
+                f"STEPWELL_REDIS_URL is not a Redis URL: {error}.",
+                "Write it as redis://host:6379/0.",
             ) from None
         return address
 

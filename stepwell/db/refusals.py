@@ -2,7 +2,7 @@
 
 from redis import exceptions
 
-from stepwell.core.errors import UnavailableError
+from stepwell.core.errors import UnavailableError, UnreachableError
 from stepwell.db.address import without_credentials
 from stepwell.db.pipeline import CannotWaitError, ReplicasAwayError
 from stepwell.db.safety import LoneServerError, Requirements, UnsafeError
@@ -13,15 +13,16 @@ _OUTAGES = (
     *(exceptions.ReadOnlyError, exceptions.AskError, exceptions.TryAgainError),
     *(exceptions.ClusterDownError, ReplicasAwayError),
 )
-# redis-py has no class for these. With each, what it says of the server.
+# redis-py has no class for these. With each, what it says of the server, and the remedy.
 _PASSING_REPLIES = {
-    "BUSY ": "is held up by a long script. Wait for that, or end it with `SCRIPT KILL`",
-    "MISCONF ": "cannot write to its disk. Make room there, and read its log",
-    "NOREPLICAS ": "has fewer replicas than its `min-replicas-to-write`. Bring one back",
-    "UNBLOCKED ": "has become a replica. Check that STEPWELL_REDIS_URL leads to the primary",
-    "WAIT cannot be used with replica": "is a replica. Set STEPWELL_REDIS_URL to the primary",
-    "max number of clients": "has too many clients. Raise its `maxclients`",
+    "BUSY ": ("is held up by a long script", "Wait for that, or end it with `SCRIPT KILL`."),
+    "MISCONF ": ("cannot write to its disk", "Make room there, and read its log."),
+    "NOREPLICAS ": ("has fewer replicas than its `min-replicas-to-write`", "Bring one back."),
+    "UNBLOCKED ": ("has become a replica", "Check that STEPWELL_REDIS_URL leads to the primary."),
+    "WAIT cannot be used with replica": ("is a replica", "Set STEPWELL_REDIS_URL to the primary."),
+    "max number of clients": ("has too many clients", "Raise its `maxclients`."),
 }
+_CHECK_IT = "Check that it runs and that STEPWELL_REDIS_URL is right; `stepwell doctor` tests it."
 # How Redis 7.0, and later ones, say NOPERM from inside a script.
 _DENIALS_IN_SCRIPTS = ("The user executing the script", "ACL failure in script")
 
@@ -52,39 +53,40 @@ def explained(
 ) -> UnavailableError:
     if isinstance(error, exceptions.OutOfMemoryError):
         return UnavailableError(
-            "Redis is full, so nothing was written. Raise its maxmemory, lower "
-            "STEPWELL_RETENTION_DAYS or delete old threads, then try again."
+            "Redis is full, so nothing was written.",
+            "Raise its maxmemory, lower STEPWELL_RETENTION_DAYS or delete old threads, then try "
+            "again.",
         )
-    return UnavailableError(
-        f"Redis at {without_credentials(url)} {_state(error, url, requirements)}."
-    )
+    state, remedy = _state(error, url, requirements)
+    kind = UnreachableError if remedy == _CHECK_IT else UnavailableError
+    return kind(f"Redis at {without_credentials(url)} {state}.", remedy)
 
 
-def _state(error: exceptions.RedisError, url: str, requirements: Requirements | None) -> str:
+def _state(
+    error: exceptions.RedisError, url: str, requirements: Requirements | None
+) -> tuple[str, str]:
     if isinstance(error, UnsafeError):
-        return f"{error}. To take runs on it all the same, set STEPWELL_ALLOW_UNSAFE_REDIS=1"
+        return str(error), "To take runs on it all the same, set STEPWELL_ALLOW_UNSAFE_REDIS=1."
     if is_denial(error):
         acl = requirements.acl if requirements else "~PREFIX:* &PREFIX:* +@all"
-        return f"denies its user what Stepwell needs ({error}). Run `ACL SETUSER NAME {acl}`"
+        return f"denies its user what Stepwell needs ({error})", f"Run `ACL SETUSER NAME {acl}`."
     if isinstance(error, ReplicasAwayError):
         return (
-            f"lacks a replica: {error}, so a failover could lose it. Bring the replica back, or "
-            "if it is gone for good, lower STEPWELL_REDIS_REPLICAS (to 0 if none is left)"
+            f"lacks a replica: {error}, so a failover could lose it",
+            "Bring the replica back, or if it is gone for good, lower STEPWELL_REDIS_REPLICAS "
+            "(to 0 if none is left).",
         )
     if isinstance(error, CannotWaitError):
         return (
-            f"refuses to wait for its replicas ({error}), so a failover could lose runs. "
-            "Grant its user `+wait`, or accept that with STEPWELL_REDIS_REPLICAS=0"
+            f"refuses to wait for its replicas ({error}), so a failover could lose runs",
+            "Grant its user `+wait`, or accept that with STEPWELL_REDIS_REPLICAS=0.",
         )
-    for start, state in _PASSING_REPLIES.items():
-        if str(error).startswith(start):
-            return f"answers {start.split()[0]}: it {state}" if start.isupper() else state
+    for code, (state, remedy) in _PASSING_REPLIES.items():
+        if str(error).startswith(code):
+            return f"answers {code.split()[0]}: it {state}" if code.isupper() else state, remedy
     cause = f"cannot be reached ({error})"
     if isinstance(error, exceptions.AuthenticationError):
         cause = f"refused the credentials ({error})"
     elif isinstance(error, exceptions.AskError) and "+cluster://" not in url:
         cause = "is a Cluster, whose URL begins redis+cluster://"
-    return (
-        f"{cause}. Check that it runs and that STEPWELL_REDIS_URL is right; "
-        "`stepwell doctor` tests it"
-    )
+    return cause, _CHECK_IT

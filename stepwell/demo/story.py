@@ -108,6 +108,6 @@ class _Follower:
             self._sandbox.check_worker()
             await asyncio.sleep(_POLL_SECONDS)
         raise UnavailableError(
-            f"The demo's run was still going after {_PATIENCE_SECONDS} seconds. "
-            "Run the demo again when the machine is less busy."
+            f"The demo's run was still going after {_PATIENCE_SECONDS} seconds.",
+            "Run the demo again when the machine is less busy.",
         )

@@ -106,8 +106,8 @@ def _opened(file: Path) -> Iterator[tuple[tarfile.TarFile, Manifest]]:
     except _DAMAGE as error:
         cause = "its manifest is malformed" if isinstance(error, ValidationError) else error
         raise InvalidInputError(
-            f"{file} is damaged, or is not a Stepwell backup: {cause}. Nothing was changed. "
-            "Use another file that `stepwell backup` wrote."
+            f"{file} is damaged, or is not a Stepwell backup: {cause}. Nothing was changed.",
+            "Use another file that `stepwell backup` wrote.",
         ) from None
 
 
@@ -119,8 +119,8 @@ def _manifest(tar: tarfile.TarFile, file: Path) -> Manifest:
     listing = content.read(_MANIFEST_BYTES)
     if (found := _Versioned.model_validate_json(listing).format) != FORMAT:
         raise InvalidInputError(
-            f"{file} is a backup of format {found}, and this Stepwell reads format {FORMAT}. "
-            "Restore it with the release that wrote it, or a later one."
+            f"{file} is a backup of format {found}, and this Stepwell reads format {FORMAT}.",
+            "Restore it with the release that wrote it, or a later one.",
         )
     return Manifest.model_validate_json(listing)
 

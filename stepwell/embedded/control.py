@@ -46,8 +46,8 @@ def reserved(home: Path, name: str) -> Iterator[None]:
     lock = locks.try_acquire(ServiceFiles(home, name).clients, patience=2)
     if lock is None:
         raise ConflictError(
-            f"The embedded {name} service in {home} is in use. "
-            "Stop the workers, servers and programs that are connected to it, then try again."
+            f"The embedded {name} service in {home} is in use.",
+            "Stop the workers, servers and programs that are connected to it, then try again.",
         )
     with lock:
         yield

@@ -29,8 +29,8 @@ def prepare(home: Path) -> None:
 
 def unusable(home: Path, error: OSError) -> InvalidInputError:
     return InvalidInputError(
-        f"Cannot keep data in {home}: {error.strerror}. "
-        "Set STEPWELL_HOME to a folder that you can write to."
+        f"Cannot keep data in {home}: {error.strerror}.",
+        "Set STEPWELL_HOME to a folder that you can write to.",
     )
 
 

@@ -67,7 +67,7 @@ def read_cases(path: str | os.PathLike[str]) -> list[Case]:
 
 def parse_cases(data: bytes, name: str = EVALS) -> list[Case]:
     if len(data) > MAX_BYTES:
-        raise InvalidInputError(f"{name} is past the limit of {MAX_BYTES:,} bytes. Split it.")
+        raise InvalidInputError(f"{name} is past the limit of {MAX_BYTES:,} bytes.", "Split it.")
     return [_parse(line, place) for line, place in placed_lines(data, name)]
 
 
@@ -84,14 +84,16 @@ def add_case(path: Path, case: Case) -> None:
         with _turn_in(target.parent):
             earlier = target.read_bytes() if target.exists() else b""
             if case.name and any(it.name == case.name for it in parse_cases(earlier, str(path))):
-                raise ConflictError(f"{path} has {case.name!r} already. Delete that line first.")
+                raise ConflictError(f"{path} has {case.name!r} already.", "Delete that line first.")
             kept = f"{decode_text(earlier, str(path)).rstrip()}\n".lstrip()
             draft.write_bytes(kept.encode() + format_cases([case]))
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
     except OSError as error:
-        raise InvalidInputError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
+        raise InvalidInputError(
+            f"Cannot write {path}: {error.strerror}.", "Check the path."
+        ) from None
 
 
 @contextmanager

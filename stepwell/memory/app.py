@@ -86,7 +86,9 @@ def _service_router(index: Index, settings: Settings) -> APIRouter:
             async with asyncio.timeout(_PROBE_SECONDS):
                 await index.ping()
         except (TimeoutError, UnavailableError):  # It may quote Qdrant, and anyone may ask this.
-            raise OutageError("Qdrant is away or unusable. `stepwell doctor` tests it.") from None
+            raise OutageError(
+                "Qdrant is away or unusable.", "`stepwell doctor` tests it."
+            ) from None
         return "ready"
 
     @router.get("/metrics")
@@ -150,9 +152,9 @@ async def _refuse(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         error = invalid_input(error.errors()[0])
     if isinstance(error, HTTPException):
-        error = InvalidInputError("The body cannot be read. Send JSON in UTF-8.")
+        error = InvalidInputError("The body cannot be read.", "Send JSON in UTF-8.")
     if not isinstance(error, StepwellError):  # Starlette logs it once it has been answered.
-        error = StepwellError(f"The memory service failed with {error!r}. See its log.")
+        error = StepwellError(f"The memory service failed with {error!r}.", "See its log.")
     response = error_response(error)
     if isinstance(error, OutageError):
         response.headers["retry-after"] = "1"

@@ -16,7 +16,12 @@ import structlog
 from pydantic_core import PydanticSerializationError, to_json
 
 from stepwell.config.settings import Settings
-from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
+from stepwell.core.errors import (
+    InvalidInputError,
+    StepwellError,
+    UnavailableError,
+    UnreachableError,
+)
 from stepwell.core.loops import run_on
 from stepwell.core.process import budget
 from stepwell.embedded.service import LocalService
@@ -34,7 +39,7 @@ _GATEWAY = {HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.G
 
 
 class _AwayError(Exception):
-    """The service, or the Qdrant behind it, is away for now."""
+    """The service, or the Qdrant behind it, is away for now. It holds the error to raise."""
 
 
 class MemoryConnection:
@@ -101,7 +106,7 @@ class MemoryConnection:
             except _AwayError as away:
                 deadline = deadline or time.monotonic() + self.patience
                 if time.monotonic() >= deadline:
-                    raise UnavailableError(str(away)) from None
+                    raise away.args[0] from None
                 if self.patience == math.inf and pause == _FIRST_PAUSE:
                     log.warning("waiting for the memory service", error=str(away))
             await asyncio.sleep(pause)
@@ -135,11 +140,12 @@ class MemoryConnection:
             reply = json.loads(response.content)
             if response.is_success:
                 return reply
-            error: StepwellError = _ERRORS[reply["error"]](reply["message"])
+            said = reply.get("cause", reply["message"]), reply.get("remedy", "")
+            error: StepwellError = _ERRORS[reply["error"]](*said)
             passing = "retry-after" in response.headers
         except (ValueError, LookupError, TypeError):
             status = f"{response.status_code} {response.reason_phrase}"
-            error = UnavailableError(self._trouble(f"gave a foreign answer ({status})"))
+            error = self._trouble(f"gave a foreign answer ({status})")
             passing = response.status_code in _GATEWAY
         raise _AwayError(error) if passing else error
 
@@ -166,12 +172,13 @@ class MemoryConnection:
             base_url=url, headers=headers, transport=transport, timeout=timeout
         )
 
-    def _trouble(self, cause: str) -> str:
+    def _trouble(self, cause: str) -> UnavailableError:
         if self._url is None:
-            return f"The embedded memory service {cause}. See its log under {self._settings.home}."
-        return (
-            f"The memory service at {self._url.scheme}://{self._url.netloc.decode()} {cause}. "
-            "Check that it runs and that STEPWELL_MEMORY_URL is right; `stepwell doctor` tests it."
+            log_folder = f"See its log under {self._settings.home}."
+            return UnavailableError(f"The embedded memory service {cause}.", log_folder)
+        return UnreachableError(
+            f"The memory service at {self._url.scheme}://{self._url.netloc.decode()} {cause}.",
+            "Check that it runs and that STEPWELL_MEMORY_URL is right; `stepwell doctor` tests it.",
         )
 
 
@@ -186,7 +193,7 @@ def _checked(url: str) -> httpx.URL:
         parsed = httpx.URL()
     if parsed.scheme not in ("http", "https") or not parsed.host:
         raise InvalidInputError(
-            "STEPWELL_MEMORY_URL is not an HTTP URL. Write it as http://host:7700."
+            "STEPWELL_MEMORY_URL is not an HTTP URL.", "Write it as http://host:7700."
         )
     return parsed
 
@@ -196,12 +203,13 @@ def _encoded(body: object) -> bytes:
         content = to_json(body)
     except PydanticSerializationError as error:
         raise InvalidInputError(
-            f"This cannot be sent to the memory service: {error}. "
-            "Use valid Unicode text and values that JSON can hold."
+            f"This cannot be sent to the memory service: {error}.",
+            "Use valid Unicode text and values that JSON can hold.",
         ) from None
     if len(content) > MAX_BODY_BYTES:
         raise InvalidInputError(
             f"The request has {len(content):,} bytes, and the memory service takes at most "
-            f"{MAX_BODY_BYTES:,}. Send less at a time."
+            f"{MAX_BODY_BYTES:,}.",
+            "Send less at a time.",
         )
     return content

@@ -96,11 +96,12 @@ class Fence:
 
     async def _require_era(self, permit: Permit) -> None:
         if (mark := await self._mark(permit.subject)) and mark.payload["era"] > permit.era:
-            raise ErasedError(ERASED)
+            raise ErasedError(*ERASED)
         if time.time() - permit.began > _MARK_DAYS * 86_400:
             raise ConflictError(
                 f"This write began over {_MARK_DAYS} days ago, and its user may have been erased "
-                "since. Make it again."
+                "since.",
+                "Make it again.",
             )
 
     async def _mark(self, subject: str | None) -> Point | None:

@@ -24,8 +24,9 @@ def is_loopback(host: str | None) -> bool:
 
 def error_response(error: StepwellError, status: HTTPStatus | None = None) -> JSONResponse:
     kind = next(kind for kind in STATUSES if isinstance(error, kind))
-    message = str(error).encode(errors="backslashreplace").decode()
-    return JSONResponse({"error": kind.__name__, "message": message}, status or STATUSES[kind])
+    texts = {"message": str(error), "cause": error.cause, "remedy": error.remedy}
+    body = {name: it.encode(errors="backslashreplace").decode() for name, it in texts.items()}
+    return JSONResponse({"error": kind.__name__, **body}, status or STATUSES[kind])
 
 
 class Guard:
@@ -47,15 +48,13 @@ class Guard:
             given = headers.get("authorization", "").encode("latin-1")
             if hmac.compare_digest(given, f"Bearer {self._token}".encode()):
                 return None
-            message = "The memory service refused the token. Set STEPWELL_MEMORY_TOKEN to its own."
-            return error_response(GrantError(message), HTTPStatus.UNAUTHORIZED)
+            cause = "The memory service refused the token."
+            remedy = "Set STEPWELL_MEMORY_TOKEN to its own."
+            return error_response(GrantError(cause, remedy), HTTPStatus.UNAUTHORIZED)
         # A web page can reach loopback, but cannot hide its origin or the name that it used.
         if "origin" in headers or not is_loopback(hostname(headers.get("host", ""))):
-            message = (
-                "Without a token the memory service answers only programs that call it localhost. "
-                "Set STEPWELL_MEMORY_TOKEN on both sides."
-            )
-            return error_response(GrantError(message))
+            cause = "Without a token the memory service answers only callers that say localhost."
+            return error_response(GrantError(cause, "Set STEPWELL_MEMORY_TOKEN on both sides."))
         return None
 
 
@@ -71,8 +70,8 @@ def _other_release(headers: Headers) -> JSONResponse | None:
         return None
     refusal = error_response(
         UnavailableError(
-            f"The memory service runs Stepwell {RELEASE}, and this client {theirs:.40}. Run one "
-            "release on both sides; `stepwell down` has an embedded service start afresh."
+            f"The memory service runs Stepwell {RELEASE}, and this client {theirs:.40}.",
+            "Run one release on both sides; `stepwell down` has an embedded service start afresh.",
         )
     )
     refusal.headers["retry-after"] = "1"  # In the middle of an upgrade, runs wait and do not fail.
@@ -81,11 +80,11 @@ def _other_release(headers: Headers) -> JSONResponse | None:
 
 def _oversized(headers: Headers) -> JSONResponse | None:
     if "transfer-encoding" in headers:
-        error = InvalidInputError("The body's size is unknown. Send a Content-Length.")
+        error = InvalidInputError("The body's size is unknown.", "Send a Content-Length.")
         return error_response(error, HTTPStatus.LENGTH_REQUIRED)
     if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
         error = InvalidInputError(
-            f"The body is over {MAX_BODY_BYTES:,} bytes. Send less at a time."
+            f"The body is over {MAX_BODY_BYTES:,} bytes.", "Send less at a time."
         )
         return error_response(error, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
     return None

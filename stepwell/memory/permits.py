@@ -23,8 +23,8 @@ _LONGEST_LEASE_SECONDS = 240
 _READINGS = 4
 
 ERASED = (
-    "The user was erased after this write began, so it was refused. "
-    "Make it again only if it should outlast the erase."
+    "The user was erased after this write began, so it was refused.",
+    "Make it again only if it should outlast the erase.",
 )
 
 
@@ -123,7 +123,7 @@ class Writes:
             asked = self._age()
             standing = await self._standing()
             if standing.seconds_since_erase < asked:
-                raise ErasedError(ERASED)
+                raise ErasedError(*ERASED)
             if standing.seconds_since_erase > self._age():
                 break
         return standing  # If it is still unclear, both began within one round trip.

@@ -26,8 +26,8 @@ def serve_on_socket(settings: Settings, path: Path) -> None:
 def serve_on_port(settings: Settings, host: str, port: int) -> None:
     if not (is_loopback(host) or token_of(settings)):
         raise InvalidInputError(
-            f"On {host or 'every address'}, other machines could read and change every memory. "
-            "Set STEPWELL_MEMORY_TOKEN to a long random secret, here and for the clients."
+            f"On {host or 'every address'}, other machines could read and change every memory.",
+            "Set STEPWELL_MEMORY_TOKEN to a long random secret, here and for the clients.",
         )
     listen(host, port).close()  # Tried before the embedder loads, which can take a download.
     _serve(settings, host=host, port=port)

@@ -36,7 +36,7 @@ STATUSES: dict[type[errors.StepwellError], HTTPStatus] = {
     errors.UnavailableError: HTTPStatus.SERVICE_UNAVAILABLE,
     errors.StepwellError: HTTPStatus.INTERNAL_SERVER_ERROR,
 }
-"""An error travels as `{"error": the name of its class, "message": ...}` with this status."""
+"""An error travels with this status, as `error` (its class), `message`, `cause` and `remedy`."""
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
 """A tenant, user, group, key or conversation. Any characters will do."""
@@ -64,5 +64,5 @@ def token_of(settings: MemorySettings) -> str:
 def invalid_input(problem: Mapping[str, Any]) -> errors.InvalidInputError:
     """One of pydantic's findings as our error."""
     place = ".".join(str(part) for part in problem["loc"][:6] if part != "body")
-    cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    cause = errors.reason(problem)
     return errors.InvalidInputError(f"{place}: {cause}." if place else f"{cause}.")

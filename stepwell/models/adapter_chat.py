@@ -36,8 +36,9 @@ class AdapterChatModel(BaseChatModel):
         require_tune_extra("An adapter")
         if not (folder / "adapter_config.json").is_file():
             raise InvalidInputError(
-                f"There is no adapter in {folder}. Copy there the folder that "
-                "`stepwell tune model` wrote, or correct the path after 'adapter:'."
+                f"There is no adapter in {folder}.",
+                "Copy there the folder that `stepwell tune model` wrote, or correct the path after "
+                "'adapter:'.",
             )
         return cls(folder=folder)
 
@@ -56,7 +57,9 @@ class AdapterChatModel(BaseChatModel):
     def with_structured_output(self, schema: Any, **options: Any) -> Runnable[Any, Any]:
         """The adapter learnt the shape, so the schema is only checked and not sent."""
         if options.get("include_raw"):
-            raise InvalidInputError("An adapter has no include_raw. Call the model and parse it.")
+            raise InvalidInputError(
+                "An adapter has no include_raw.", "Call the model and parse it."
+            )
         parse: Runnable[Any, Any] = self | (lambda reply: json_in(reply.text))
         if isinstance(schema, type) and issubclass(schema, BaseModel):
             return parse | schema.model_validate

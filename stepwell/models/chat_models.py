@@ -42,8 +42,9 @@ def open_chat_model(name: str, settings: Settings, *, retries: int) -> "BaseChat
         # Pydantic's later lines repeat the arguments, and the key among them.
         cause = re.split(r" \[type=|\n\n", str(error))[0].rstrip(". ")
         raise InvalidInputError(
-            f"The chat model {name!r} cannot be set up: {cause}. Write it as provider:model, "
-            "install the provider's LangChain package, and set its API key."
+            f"The chat model {name!r} cannot be set up: {cause}.",
+            "Write it as provider:model, install the provider's LangChain package, and set its API "
+            "key.",
         ) from None
     return client
 

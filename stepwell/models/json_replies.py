@@ -16,5 +16,5 @@ def json_in(reply: str) -> Any:
         return json.loads(fenced[1] if fenced else reply)
     except (ValueError, RecursionError):
         raise InvalidInputError(
-            f"The model's reply is not JSON: {reply!r:.200}. Train it on more examples."
+            f"The model's reply is not JSON: {reply!r:.200}.", "Train it on more examples."
         ) from None

@@ -27,8 +27,8 @@ class LocalModel:
         self.network, self.tokenizer = load_pretrained(AutoModelForCausalLM, base)
         if not self.tokenizer.chat_template:
             raise InvalidInputError(
-                f"The model {base} has no chat template. Choose one that was made for chat, "
-                "such as an Instruct model."
+                f"The model {base} has no chat template.",
+                "Choose one that was made for chat, such as an Instruct model.",
             )
         self.window: int = getattr(self.network.config, "max_position_embeddings", 2048)
         ends = self.network.generation_config.eos_token_id
@@ -55,8 +55,8 @@ class LocalModel:
             )
         except Exception as error:  # A template may raise anything.
             raise InvalidInputError(
-                f"The model's chat template refuses these messages: {error}. "
-                "Change their roles or their order, or choose another base model."
+                f"The model's chat template refuses these messages: {error}.",
+                "Change their roles or their order, or choose another base model.",
             ) from error
         return text
 

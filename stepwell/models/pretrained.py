@@ -29,6 +29,6 @@ def explaining_load(name: str) -> Iterator[None]:
     except Exception as error:  # The hub, safetensors and transformers share no base class.
         cause = str(error).partition("\n")[0].rstrip(". ")
         raise InvalidInputError(
-            f"The model {name} could not be loaded: {cause:.300}. Name a model on Hugging Face, "
-            "which its first use must reach, or a folder with one."
+            f"The model {name} could not be loaded: {cause:.300}.",
+            "Name a model on Hugging Face, which its first use must reach, or a folder with one.",
         ) from error

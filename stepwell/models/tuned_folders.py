@@ -24,5 +24,6 @@ def check_format(folder: Path) -> None:
     if found != _FORMAT:
         raise ConflictError(
             f"The model in {folder} was tuned in format {found!r:.20}, and this Stepwell reads "
-            f"format {_FORMAT}. Upgrade Stepwell, or tune it again."
+            f"format {_FORMAT}.",
+            "Upgrade Stepwell, or tune it again.",
         )

@@ -11,7 +11,9 @@ def checked_name(value: Any, what: str, most: int = limits.NAME_CHARACTERS) -> s
     """An id that a caller chose, which may be any text of a sensible length."""
     if isinstance(value, str) and 0 < len(value) <= most and _is_unicode(value):
         return value
-    raise InvalidInputError(f"The {what} is {value!r:.80}. Give text of 1 to {most} characters.")
+    raise InvalidInputError(
+        f"The {what} is {value!r:.80}.", f"Give text of 1 to {most} characters."
+    )
 
 
 def optional_name(value: Any, what: str) -> str | None:
@@ -20,7 +22,9 @@ def optional_name(value: Any, what: str) -> str | None:
 
 def checked_groups(groups: Any) -> list[str]:
     if isinstance(groups, str | bytes) or not isinstance(groups, Iterable | None):
-        raise InvalidInputError(f"groups is {groups!r:.80}. Give a list, as in groups=['support'].")
+        raise InvalidInputError(
+            f"groups is {groups!r:.80}.", "Give a list, as in groups=['support']."
+        )
     names = sorted({checked_name(group, "group") for group in groups or ()})
     if len(names) > limits.GROUPS:
         raise InvalidInputError(f"A run may have {limits.GROUPS:,} groups, not {len(names):,}.")
@@ -29,13 +33,15 @@ def checked_groups(groups: Any) -> list[str]:
 
 def checked_choice(value: Any, choices: tuple[str, ...], what: str) -> str:
     if value not in choices:
-        raise InvalidInputError(f"{what} is {value!r:.80}. Use one of: {', '.join(choices)}.")
+        raise InvalidInputError(f"{what} is {value!r:.80}.", f"Use one of: {', '.join(choices)}.")
     return str(value)
 
 
 def checked_count(value: Any, what: str, *, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 2**48:
-        raise InvalidInputError(f"{what} is {value!r:.80}. Give a whole number from {least} up.")
+        raise InvalidInputError(
+            f"{what} is {value!r:.80}.", f"Give a whole number from {least} up."
+        )
     return value
 
 

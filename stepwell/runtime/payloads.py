@@ -70,6 +70,6 @@ def _checked_json(value: Any) -> bytes:
         return to_json(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInputError(
-            f"The value cannot be stored as JSON: {error}. "
-            "Use only dicts, lists, strings, numbers, booleans and None."
+            f"The value cannot be stored as JSON: {error}.",
+            "Use only dicts, lists, strings, numbers, booleans and None.",
         ) from None

@@ -71,7 +71,7 @@ async def _run_for(caller: Caller, tool: str, arguments: dict[str, Any]) -> Run:
     input = arguments
     if _needs_wrapping((await caller.app.skills.get(tool)).input_schema):
         if arguments.keys() != {"input"}:
-            raise InvalidInputError(f"Tool {tool!r} takes one argument. Name it 'input'.")
+            raise InvalidInputError(f"Tool {tool!r} takes one argument.", "Name it 'input'.")
         input = arguments["input"]
     return await caller.app.runs.submit(tool, input, user=caller.user, groups=caller.groups)
 

@@ -43,8 +43,8 @@ class Server:
         await backend.database.check(for_new_work=True)
         if not await ApiKeys(backend).exist() and not is_loopback(host):
             raise InvalidInputError(
-                f"On {host or 'every address'}, other machines could read and start every run. "
-                "Create a key first, with `stepwell keys create --role admin`."
+                f"On {host or 'every address'}, other machines could read and start every run.",
+                "Create a key first, with `stepwell keys create --role admin`.",
             )
         await readers.restrict_threads_of_format_1(backend)
         return cls(backend, listen(host, port))

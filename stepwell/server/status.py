@@ -26,7 +26,7 @@ async def live() -> dict[str, bool]:
 async def ready(request: Request) -> dict[str, bool]:
     """Whether Redis answers too."""
     if not await request.app.state.backend.database.answers():
-        raise UnavailableError("Redis cannot be reached. `stepwell doctor` tests it.")
+        raise UnavailableError("Redis cannot be reached.", "`stepwell doctor` tests it.")
     return {"ok": True}
 
 

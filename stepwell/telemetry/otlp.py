@@ -61,7 +61,8 @@ def open_provider(service: str, *, is_global: bool) -> Provider:
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     except ValueError as error:
         raise InvalidInputError(
-            f"An OTEL_* variable is not valid: {str(error).rstrip('.')}. Correct it, or remove it."
+            f"An OTEL_* variable is not valid: {str(error).rstrip('.')}.",
+            "Correct it, or remove it.",
         ) from None
     if is_global:
         trace.set_tracer_provider(provider)
@@ -77,10 +78,10 @@ def _resource(service: str) -> Resource:
 def _check_variables() -> None:
     if os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() not in ("", "otlp"):
         raise InvalidInputError(
-            "OTEL_TRACES_EXPORTER names an exporter that Stepwell lacks. Set it to otlp or none."
+            "OTEL_TRACES_EXPORTER names an exporter that Stepwell lacks.", "Set it to otlp or none."
         )
     for option, (form, remedy) in _FORMS.items():
         names = (f"OTEL_EXPORTER_OTLP_TRACES_{option}", f"OTEL_EXPORTER_OTLP_{option}")
         name = next(filter(os.environ.get, names), None)
         if name and not re.fullmatch(form, os.environ[name].strip()):
-            raise InvalidInputError(f"{name} is not in a form that Stepwell can use. {remedy}")
+            raise InvalidInputError(f"{name} is not in a form that Stepwell can use.", remedy)

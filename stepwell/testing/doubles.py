@@ -116,7 +116,7 @@ class StandIns(dict[str, Any]):
         unknown = [] if name in self else self.keys() - effect_names
         for misspelt in difflib.get_close_matches(name, unknown, n=1):
             raise InvalidInputError(
-                f"effects= names {misspelt!r}, which is no effect. Use {name!r}."
+                f"effects= names {misspelt!r}, which is no effect.", f"Use {name!r}."
             )
         return super().get(name, real)
 
@@ -124,7 +124,9 @@ class StandIns(dict[str, Any]):
 class Answers:
     def __init__(self, given: Iterable[Any] | Mapping[str, Any]) -> None:
         if isinstance(given, str) or not isinstance(given, Iterable):
-            raise InvalidInputError(f"answers is {given!r:.80}. Give a list, as in answers=[True].")
+            raise InvalidInputError(
+                f"answers is {given!r:.80}.", "Give a list, as in answers=[True]."
+            )
         self._by_question = dict(given) if isinstance(given, Mapping) else {}
         self._in_order = deque(() if isinstance(given, Mapping) else given)
 
@@ -158,7 +160,9 @@ class Memories:
 
     async def remember(self, text: str, **details: Any) -> Memory:
         if (group := details["group"]) not in (None, *self._groups):
-            raise GrantError(f"This run is not in the group {group!r}. Give it groups=[{group!r}].")
+            raise GrantError(
+                f"This run is not in the group {group!r}.", f"Give it groups=[{group!r}]."
+            )
         user = self._user if group is None else None
         request = Remember.of(tenant=TENANT, user=user, text=text, **details)
         return self._keep(details["write_id"], dict(request))
@@ -228,8 +232,9 @@ def chat_model(given: Any) -> Any:
                 replies=deque(AIMessage(r) if isinstance(r, str) else r for r in given)
             )
     raise InvalidInputError(
-        f"model is {given!r:.80}. Give a chat model, or a list of its replies as texts or "
-        "AIMessages. To use provider:model, leave it out and set STEPWELL_MODEL."
+        f"model is {given!r:.80}.",
+        "Give a chat model, or a list of its replies as texts or AIMessages. To use "
+        "provider:model, leave it out and set STEPWELL_MODEL.",
     )
 
 
@@ -256,6 +261,6 @@ def _as(kind: Any, given: Any, **defaults: Any) -> Any:
     with suppress(TypeError, ValueError):
         return kind(**defaults | ({"text": given} if isinstance(given, str) else given))
     raise InvalidInputError(
-        f"{given!r:.80} is no {kind.__name__}. Give a text, or a dict with 'text' and any of its "
-        "other fields."
+        f"{given!r:.80} is no {kind.__name__}.",
+        "Give a text, or a dict with 'text' and any of its other fields.",
     )

@@ -128,7 +128,7 @@ class _Harness:
         for found in await asyncio.to_thread(find_skills, siblings):
             if found.name == name:
                 return Path(found.place)
-        raise NotFoundError(f"There is no skill {name!r} in {siblings}. Put it there.")
+        raise NotFoundError(f"There is no skill {name!r} in {siblings}.", "Put it there.")
 
     def _host(self, program: Program, journal: doubles.Journal) -> Host:
         folder, run = program.skill.folder, str(uuid.uuid4())
@@ -155,7 +155,9 @@ class _Harness:
 
 def _stand_ins(effects: Mapping[str, Any]) -> dict[str, Callable[..., Any]]:
     if not isinstance(effects, Mapping):
-        raise InvalidInputError(f"effects is {effects!r:.80}. Give a dict from names to results.")
+        raise InvalidInputError(
+            f"effects is {effects!r:.80}.", "Give a dict from names to results."
+        )
     return doubles.StandIns({name: _stand_in(given) for name, given in effects.items()})
 
 

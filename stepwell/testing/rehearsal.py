@@ -95,6 +95,6 @@ def _checked(answer: Any, pause: Pause) -> Any:
     value = strictly_plain(answer, "The answer", limits.INPUT_BYTES)
     if fault := misfit(value, pause.schema):
         raise InvalidInputError(
-            f"The answer to {pause.value!r:.200} does not fit: {fault}. Correct it in `answers`."
+            f"The answer to {pause.value!r:.200} does not fit: {fault}.", "Correct it in `answers`."
         )
     return value

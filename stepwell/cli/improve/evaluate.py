@@ -89,17 +89,18 @@ def evaluate_skill(
     if add_run is not None:
         if version or against or without or scopes or live or html or threshold is not None:
             raise InvalidInputError(
-                "--add-run evaluates nothing, and takes only --cases. Evaluate in a second command."
+                "--add-run evaluates nothing, and takes only --cases.",
+                "Evaluate in a second command.",
             )
         added = with_tenant(lambda tenant: _add_case(tenant, skill, add_run, cases))
         report(added, as_json, _show_added)
         return
     if live and without:
         raise InvalidInputError(
-            "--without cripples the skill, so it may call no real effect. Leave out --live."
+            "--without cripples the skill, so it may call no real effect.", "Leave out --live."
         )
     if html and (html.is_dir() or not os.access(html.parent, os.W_OK | os.X_OK)):
-        raise InvalidInputError(f"Cannot write {html}. Name a file in a folder that exists.")
+        raise InvalidInputError(f"Cannot write {html}.", "Name a file in a folder that exists.")
 
     async def measure(tenant: Tenant, progress: Progress) -> Report:
         from stepwell.improve.cases import read_cases
@@ -142,8 +143,9 @@ def passing_version(name: str, version: str | None, cases: Path | None, threshol
         _show(result)
     if not result.ok:
         raise ConflictError(
-            f"Version {short(result.version)} of skill {result.skill!r} is below the threshold, "
-            "so it was not approved. Mend the cases that fail, and publish again."
+            f"Version {short(result.version)} of skill {result.skill!r} is below the threshold, so "
+            "it was not approved.",
+            "Mend the cases that fail, and publish again.",
         )
     return result.version
 
@@ -189,7 +191,9 @@ def _write_page(result: Report, path: Path) -> None:
     try:
         path.write_bytes(render(result))
     except OSError as error:
-        raise InvalidInputError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
+        raise InvalidInputError(
+            f"Cannot write {path}: {error.strerror}.", "Check the path."
+        ) from None
 
 
 async def _add_case(tenant: Tenant, skill: str, run_id: str, file: Path | None) -> dict[str, Any]:
@@ -201,11 +205,11 @@ async def _add_case(tenant: Tenant, skill: str, run_id: str, file: Path | None) 
     subject, run = await Shelf(tenant.backend).find(skill), await Runs(tenant).get(run_id)
     if run.skill != subject.skill.name:
         raise InvalidInputError(
-            f"Run {run.id} is one of skill {run.skill!r}. Add it to that skill."
+            f"Run {run.id} is one of skill {run.skill!r}.", "Add it to that skill."
         )
     if (path := file or (subject.path and subject.path / EVALS)) is None:
         raise InvalidInputError(
-            "A published version cannot change. Give the skill's folder, or a file with --cases."
+            "A published version cannot change.", "Give the skill's folder, or a file with --cases."
         )
     case, notes = await capture(tenant, run)
     add_case(path, case)

@@ -64,10 +64,10 @@ def router(
             return await lookup_router.tune(tenant, collection, data or [], lost_hit_cost, progress)
 
     if lost_hit_cost != _LOST_HIT_COST and collection is None:
-        raise InvalidInputError("--lost-hit-cost is about lookups. Give --collection with it.")
+        raise InvalidInputError("--lost-hit-cost is about lookups.", "Give --collection with it.")
     if reset:
         if data:
-            raise InvalidInputError("--reset trains nothing. Give either it or --data.")
+            raise InvalidInputError("--reset trains nothing.", "Give either it or --data.")
         with_tenant(forget)
         report({"reset": True}, as_json, lambda _: out.print("No tuned router is in use now."))
         return
@@ -145,7 +145,7 @@ def model(
     if export and skill:
         if folder or data or against or schema:
             raise InvalidInputError(
-                "--export trains nothing. Leave out --out, --data, --against and --schema."
+                "--export trains nothing.", "Leave out --out, --data, --against and --schema."
             )
         _export(skill, runs or [], export, as_json)
         return

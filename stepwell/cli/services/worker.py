@@ -49,11 +49,12 @@ def worker(
     for name in queues:
         if not re.fullmatch(limits.QUEUE_NAME, name):
             raise InvalidInputError(
-                f"{name!r:.80} cannot name a queue. Give up to 64 letters, digits, dots, hyphens "
-                "and underscores, and repeat --queue for several."
+                f"{name!r:.80} cannot name a queue.",
+                "Give up to 64 letters, digits, dots, hyphens and underscores, and repeat --queue "
+                "for several.",
             )
     if host is not None and port is None:
-        raise InvalidInputError("A worker listens only if it has a port. Add --port to --host.")
+        raise InvalidInputError("A worker listens only if it has a port.", "Add --port to --host.")
     listener = None if port is None else listen(host or _LOOPBACK, port)
     with_tenant(lambda tenant: _serve(tenant, queues, concurrency, listener))
 

@@ -67,8 +67,8 @@ def extract(
     draft = Draft(recordings, name=name, origin=origin, tools=module)
     if (into / draft.name).resolve().is_relative_to(Path("skills").resolve()):
         raise InvalidInputError(
-            "The next run would publish a draft in ./skills. Write it elsewhere, and move it "
-            "there once you have read it."
+            "The next run would publish a draft in ./skills.",
+            "Write it elsewhere, and move it there once you have read it.",
         )
     if polisher:
         asyncio.run(draft.polish(polisher))

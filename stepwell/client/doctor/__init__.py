@@ -77,8 +77,7 @@ def check_model(settings: Settings) -> Check:
     try:
         open_chat_model(settings.model, settings, retries=0)
     except StepwellError as error:
-        cause, _, remedy = str(error).rpartition(". ")
-        return failed("model", f"{cause}.", remedy)
+        return failed("model", error.cause, error.remedy)
     return ok("model", f"{settings.model} (not called)")
 
 

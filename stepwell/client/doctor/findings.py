@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from stepwell.core.errors import StepwellError
+from stepwell.core.errors import StepwellError, UnreachableError
 
 PATIENCE_SECONDS = 1
 ANSWER_SECONDS = 10
@@ -32,8 +32,7 @@ def failed(name: str, detail: str, remedy: str) -> Check:
 
 def cause_of(error: StepwellError) -> str:
     """An error's message, less its advice to run this very command."""
-    cause, _, advice = str(error).rpartition(". ")
-    return f"{cause}." if "stepwell doctor" in advice else str(error)
+    return error.cause if isinstance(error, UnreachableError) else str(error)
 
 
 def size(count: int) -> str:

@@ -39,8 +39,8 @@ def strictly_plain(value: object, what: str, limit: int) -> Any:
     def refuse(part: object) -> Any:
         shown = repr(part) if isinstance(part, float) else f"a {type(part).__name__}"
         raise InvalidInputError(
-            f"{what} holds {shown}, which JSON cannot carry. "
-            "Use text, finite numbers, booleans, lists, dicts or pydantic models."
+            f"{what} holds {shown}, which JSON cannot carry.",
+            "Use text, finite numbers, booleans, lists, dicts or pydantic models.",
         )
 
     data = _Walk(refuse, what, limit).whole(value)
@@ -70,8 +70,8 @@ def _name_type(value: object) -> str:
 
 def _too_large(what: str, limit: int) -> InvalidInputError:
     return InvalidInputError(
-        f"{what} is too large as JSON: the limit is {limit:,} bytes. "
-        "Keep large data elsewhere, and pass its address."
+        f"{what} is too large as JSON: the limit is {limit:,} bytes.",
+        "Keep large data elsewhere, and pass its address.",
     )
 
 
@@ -88,8 +88,8 @@ class _Walk(BoundedWalk):
     def _convert(self, value: Any, depth: int) -> Any:
         if depth > limits.NESTING:
             raise InvalidInputError(
-                f"A value is nested more than {limits.NESTING} levels deep, or contains itself. "
-                "Flatten it."
+                f"A value is nested more than {limits.NESTING} levels deep, or contains itself.",
+                "Flatten it.",
             )
         kind = type(value)
         if kind is str:

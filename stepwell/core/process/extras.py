@@ -13,8 +13,8 @@ def require_tune_extra(purpose: str) -> None:
     """Imports nothing, so that the refusal comes at once."""
     if missing := [name for name in _TUNE if find_spec(name) is None]:
         raise InvalidInputError(
-            f"{purpose} needs Stepwell's tune extra, and this Python lacks {', '.join(missing)}. "
-            "In a clone of Stepwell, run  pip install '.[tune]'  or  make install-tune."
+            f"{purpose} needs Stepwell's tune extra, and this Python lacks {', '.join(missing)}.",
+            "In a clone of Stepwell, run  pip install '.[tune]'  or  make install-tune.",
         )
 
 
@@ -24,6 +24,7 @@ def require_otel_extra() -> None:
             import_module(name)
     except ModuleNotFoundError:
         raise InvalidInputError(
-            "An OTEL_* variable asks for traces, which need Stepwell's otel extra. In a clone of "
-            "Stepwell, run  pip install '.[otel]'  or else set OTEL_TRACES_EXPORTER=none."
+            "An OTEL_* variable asks for traces, which need Stepwell's otel extra.",
+            "In a clone of Stepwell, run  pip install '.[otel]'  or else set "
+            "OTEL_TRACES_EXPORTER=none.",
         ) from None

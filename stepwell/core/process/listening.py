@@ -12,7 +12,7 @@ def listen(host: str, port: int) -> socket.socket:
     except (OSError, TypeError) as error:
         cause = getattr(error, "strerror", None) or "that is no host name"
         raise UnavailableError(
-            f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port."
+            f"Cannot listen on {host}:{port}: {cause}.", "Choose another --host or --port."
         ) from None
     # Connections inherit it. asyncio would not set it, since this socket names no protocol.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -46,7 +46,8 @@ def _fetched() -> Path:
     except Exception as error:  # py-rattler's errors share no narrower base.
         raise UnavailableError(
             "No Redis or Valkey of version 7.0 or later is on PATH, and fetching conda-forge's "
-            f"into {cache} failed: {error}. Install redis-server, or set STEPWELL_REDIS_URL."
+            f"into {cache} failed: {error}.",
+            "Install redis-server, or set STEPWELL_REDIS_URL.",
         ) from error
     return program
 

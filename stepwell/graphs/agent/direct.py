@@ -59,14 +59,16 @@ async def call_tool(name: str, /, **arguments: Any) -> Any:
     tools = await toolboxes[0].tools(attempt, skills) if toolboxes else {}
     if (tool := tools.get(name)) is None:
         raise attempt.error(
-            f"it is granted no tool {name!r}.{suggestion(name, tools)} Add it under [tools] in "
-            "skill.toml and publish again.",
+            f"it is granted no tool {name!r}.{suggestion(name, tools)}",
+            "Add it under [tools] in skill.toml and publish again.",
             GrantError,
         )
     step = attempt.sampled_as.removesuffix(f"/{name}")  # The step may be named for its tool.
     host.drift_sample.relied_on(f"{step}/{name}", tool.parameters)
     if fault := misfit(arguments, tool.checkable_parameters):
-        raise attempt.error(f"the arguments do not fit the tool {name!r}: {fault}. Correct them.")
+        raise attempt.error(
+            f"the arguments do not fit the tool {name!r}: {fault}.", "Correct them."
+        )
     if tool.needs_approval(arguments):
         verdict = verdict_on(tool, arguments)
         if verdict["action"] == "reject":
@@ -83,7 +85,7 @@ async def call_tool(name: str, /, **arguments: Any) -> Any:
         raise ToolError(failure, parsed(failure))
     if len(text) > result_limit() // 16 and _GAP.search(text):
         raise attempt.error(
-            f"the tool {name!r} was called, and its result was too long to keep whole. Have it "
-            "return less, such as one page."
+            f"the tool {name!r} was called, and its result was too long to keep whole.",
+            "Have it return less, such as one page.",
         )
     return parsed(text)

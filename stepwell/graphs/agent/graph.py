@@ -84,7 +84,7 @@ class Agent:
     async def model(self, state: State) -> Command[Any]:
         attempt, history = current_attempt("An agent"), _history(state)
         if not history.conversation():
-            raise attempt.error('there is nothing to answer. Give {"messages": ["some text"]}.')
+            raise attempt.error("there is nothing to answer.", 'Give {"messages": ["some text"]}.')
         if history.excess(_room(state)):
             return Command(goto="summarise")
         tools = await self._toolbox.tools(attempt, state["offered"])
@@ -95,8 +95,8 @@ class Agent:
             if history.excess(room):
                 return Command(update={"room": room}, goto="summarise")
             raise attempt.error(
-                "the instructions, the tools and the last message are too long for the model. "
-                "Shorten them, or choose a model with a longer context."
+                "the instructions, the tools and the last message are too long for the model.",
+                "Shorten them, or choose a model with a longer context.",
             ) from error
         _check_progress(attempt, state, reply)
         if any(message.id == reply.message.id for message in state["messages"]):
@@ -144,5 +144,6 @@ def _check_progress(attempt: Attempt, state: State, reply: Reply) -> None:
     if rounds >= _MALFORMED_ROUNDS:
         raise attempt.error(
             f"the model made only malformed tool calls, {rounds} times in a row. It was last told "
-            f"{reply.refusals[0].text!r:.400}. Retry the run, or choose a model that calls tools."
+            f"{reply.refusals[0].text!r:.400}.",
+            "Retry the run, or choose a model that calls tools.",
         )

@@ -88,7 +88,7 @@ def _unreadable(call: Any, message: AIMessage, mended: Sequence[str]) -> str | N
     except UnicodeEncodeError:
         return "the arguments hold half of a surrogate pair"
     except InvalidInputError as error:
-        return str(error).partition(". ")[0]
+        return error.cause.rstrip(".")
     return None
 
 

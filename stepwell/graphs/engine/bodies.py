@@ -78,7 +78,7 @@ async def _body(attempt: Attempt, task: Task, config: RunnableConfig) -> Any:
     try:
         return await task.ainvoke(config)
     except (SystemExit, KeyboardInterrupt) as exit:
-        raise attempt.error(f"it raised {exit!r}. Raise an ordinary exception.") from exit
+        raise attempt.error(f"it raised {exit!r}.", "Raise an ordinary exception.") from exit
     except BaseExceptionGroup as group:
         # A TaskGroup wraps the pauses of its tasks, which LangGraph would take for a failure.
         if attempt.pauses and group.split(GraphInterrupt)[1] is None:

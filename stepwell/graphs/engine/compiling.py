@@ -24,8 +24,8 @@ def compile_skill(skill: LoadedSkill) -> CompiledGraph:
     for owner, step, node in _context_nodes(graph):
         if node.into not in owner.builder.channels:
             raise SkillError(
-                f"Skill {name!r}, step {step!r}: into={node.into!r} is not a state key. "
-                f"Add it to the state, or use one of: {', '.join(owner.builder.channels)}."
+                f"Skill {name!r}, step {step!r}: into={node.into!r} is not a state key.",
+                f"Add it to the state, or use one of: {', '.join(owner.builder.channels)}.",
             )
     return graph.copy({"checkpointer": None, "store": None, "auto_validate": False})
 

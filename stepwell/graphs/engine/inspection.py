@@ -31,7 +31,7 @@ def _answer_parent() -> None:
         try:
             parent.write(json.dumps(inspect_skill(pickle.load(sys.stdin.buffer)).model_dump()))
         except SkillError as error:
-            parent.write(json.dumps({"error": str(error)}))
+            parent.write(json.dumps({"error": [error.cause, error.remedy]}))
     sys.stdout.flush()
     os._exit(0)  # Threads that the skill started must not keep the parent waiting.
 

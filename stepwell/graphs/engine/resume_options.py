@@ -48,8 +48,8 @@ class ResumeOptions:
         if earlier := await host.checkpointer.aget_tuple({"configurable": place}):
             return earlier, place
         raise NotFoundError(
-            f"Thread {host.run.thread!r} has no checkpoint {self.checkpoint!r:.80}. "
-            "Choose one from its history."
+            f"Thread {host.run.thread!r} has no checkpoint {self.checkpoint!r:.80}.",
+            "Choose one from its history.",
         )
 
     def _is_past_start(self, latest: CheckpointTuple, run: str) -> bool:

@@ -349,8 +349,9 @@ def _pausing(attempt: Attempt) -> Iterator[None]:
     else:
         if pauses and all(each.kind in _OWN_PAUSES for each in pauses.values()):
             raise attempt.error(
-                "it caught a pause and went on. Let GraphInterrupt pass: catch narrower "
-                "exceptions, or move the call out of the try block."
+                "it caught a pause and went on.",
+                "Let GraphInterrupt pass: catch narrower exceptions, or move the call out of the "
+                "try block.",
             )
     if pauses:
         raise interruption(list(pauses.values()))

@@ -60,8 +60,9 @@ class StoppedRound:
         if self.repeats:
             raise ConflictError(
                 f"The thread's last run was stopped in step {self.repeats!r}, and going on would "
-                "repeat that step's effects. Send new input, skip the step by updating the state "
-                "with as_node, or branch from an earlier checkpoint."
+                "repeat that step's effects.",
+                "Send new input, skip the step by updating the state with as_node, or branch from "
+                "an earlier checkpoint.",
             )
 
     def missing_results(self, thread: Sequence[Any], new: Any, host: Host) -> list[ToolMessage]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
-from stepwell.core.errors import SkillError
+from stepwell.core.errors import SkillError, StepwellError
 from stepwell.core.json.plain import fingerprint
 from stepwell.core.loops import block_on, running_loop
 from stepwell.graphs.host import CallKind, Entry, Host, Pause, RunInfo, StepRef
@@ -222,8 +222,10 @@ class Attempt:
         if self.calls.unknown_outcome:
             self.pause(self.calls.unknown_outcome)
 
-    def error(self, message: str, kind: type[Exception] = SkillError) -> Exception:
-        return kind(f"Skill {self.host.run.skill!r}, step {self.step.name!r}: {message}")
+    def error(
+        self, cause: str, remedy: str = "", kind: type[StepwellError] = SkillError
+    ) -> Exception:
+        return kind(f"Skill {self.host.run.skill!r}, step {self.step.name!r}: {cause}", remedy)
 
     def sign(self, error: Exception) -> bool:
         """Mark an error as this step's, unless it comes from one below."""
@@ -259,9 +261,9 @@ def current_attempt(function: str, *, may_have_ended: bool = False) -> Attempt:
     attempt = active.get()
     if attempt is None:
         raise SkillError(
-            f"{function} works only inside a step of a run. Use `stepwell run`, or "
-            "stepwell.testing.run_skill in a test. In a thread that a step starts, run the work "
-            "through contextvars.copy_context()."
+            f"{function} works only inside a step of a run.",
+            "Use `stepwell run`, or stepwell.testing.run_skill in a test. In a thread that a step "
+            "starts, run the work through contextvars.copy_context().",
         )
     if not may_have_ended:
         attempt.require_open(function)
@@ -282,7 +284,7 @@ def blocking(awaitable: Awaitable[T]) -> T:
 
     attempt = current_attempt("blocking()")
     if running_loop() is attempt.progress.loop:
-        raise attempt.error("blocking() is for sync nodes. In async code, use await.")
+        raise attempt.error("blocking() is for sync nodes.", "In async code, use await.")
     try:
         return block_on(attempt.progress.loop, wait())
     except GraphInterrupt as paused:

@@ -170,7 +170,7 @@ class EffectCall(Call):
             yield
         except GraphBubbleUp:
             raise self.attempt.error(
-                f"the effect {self.name} paused. Ask in the step, then call the effect."
+                f"the effect {self.name} paused.", "Ask in the step, then call the effect."
             ) from None
         finally:
             running_effect.reset(token)
@@ -187,8 +187,8 @@ class EffectCall(Call):
         if inspect.iscoroutine(result):
             result.close()
             raise self.attempt.error(
-                f"the effect {self.name} returned a coroutine, which was not run. "
-                "Put @effect on an async def that awaits it."
+                f"the effect {self.name} returned a coroutine, which was not run.",
+                "Put @effect on an async def that awaits it.",
             )
         return result
 

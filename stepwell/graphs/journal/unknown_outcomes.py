@@ -221,7 +221,9 @@ def _verdict(attempt: Attempt, question: Pause, name: str) -> Done | None:
 
 
 def fail_as_told(attempt: Attempt, what: str) -> NoReturn:
-    raise attempt.error(f"{what} was marked as failed. `stepwell runs retry` asks about it again.")
+    raise attempt.error(
+        f"{what} was marked as failed.", "`stepwell runs retry` asks about it again."
+    )
 
 
 def _question_id(attempt: Attempt, about: Entry, *topic: str) -> str:

@@ -114,7 +114,7 @@ def blaming(name: str, root: Path, failure: str) -> Iterator[None]:
         cause = f"{type(error).__name__}: {error}".replace(f"{root}{os.sep}", "").rstrip(". ")
         cause = storable(re.sub(rf"{_PACKAGE}[0-9a-f]+(?:\.|\b)", ".", cause))
         raise SkillError(
-            f"Skill {name!r} {failure}{own[-1] if own else ''}: {cause}. {_remedy(error)}"
+            f"Skill {name!r} {failure}{own[-1] if own else ''}: {cause}.", _remedy(error)
         ) from error
 
 
@@ -150,16 +150,16 @@ def _with_graph(skill: LoadedSkill) -> LoadedSkill:
     name = skill.folder.name
     if not hasattr(module, "graph"):
         raise SkillError(
-            f"Skill {name!r}: {GRAPH} defines no `graph`. Assign the StateGraph, compiled graph "
-            "or @entrypoint to a variable of that name."
+            f"Skill {name!r}: {GRAPH} defines no `graph`.",
+            "Assign the StateGraph, compiled graph or @entrypoint to a variable of that name.",
         )
     lifespan = getattr(module, "lifespan", None)
     if inspect.isasyncgenfunction(lifespan):
         lifespan = asynccontextmanager(lifespan)
     if lifespan is not None and (not callable(lifespan) or inspect.iscoroutinefunction(lifespan)):
         raise SkillError(
-            f"Skill {name!r}: `lifespan` in {GRAPH} is not an async context manager. "
-            "Write it as an async function that yields once, under @asynccontextmanager."
+            f"Skill {name!r}: `lifespan` in {GRAPH} is not an async context manager.",
+            "Write it as an async function that yields once, under @asynccontextmanager.",
         )
     graph = _checked(module.graph, skill.folder, f"`graph` in {GRAPH}")
     return replace(skill, graph=graph, lifespan=lifespan)
@@ -186,8 +186,8 @@ def _unpack(folder: SkillFolder) -> Path:
                 path.chmod(0o700)
     except OSError as error:
         raise SkillError(
-            f"Skill {folder.name!r} cannot be unpacked: {error}. "
-            "Point TMPDIR at a folder that is writable and has room."
+            f"Skill {folder.name!r} cannot be unpacked: {error}.",
+            "Point TMPDIR at a folder that is writable and has room.",
         ) from None
     return root
 
@@ -222,6 +222,6 @@ def _checked(graph: object, folder: SkillFolder, subject: str) -> Graph:
     if isinstance(graph, StateGraph | Pregel):
         return graph
     raise SkillError(
-        f"Skill {folder.name!r}: {subject} is of type {type(graph).__name__}. "
-        "Make it a StateGraph, a compiled graph or an @entrypoint."
+        f"Skill {folder.name!r}: {subject} is of type {type(graph).__name__}.",
+        "Make it a StateGraph, a compiled graph or an @entrypoint.",
     )

@@ -82,9 +82,10 @@ def _refuse_clashes(skill: str, project: ProjectGraph) -> None:
         for root in _roots - {project.root}:
             if _lies_in(module, root):
                 raise SkillError(
-                    f"Skill {skill!r}: the module {name!r} is already imported from the project "
-                    f"at {root}. Rename one of the two, or give each project workers of its own "
-                    'with  queue = "NAME"  in a skill.toml beside langgraph.json.'
+                    f"Skill {skill!r}: the module {name!r} is already imported from the project at "
+                    f"{root}.",
+                    "Rename one of the two, or give each project workers of its own with  queue = "
+                    '"NAME"  in a skill.toml beside langgraph.json.',
                 )
 
 

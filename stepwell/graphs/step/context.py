@@ -154,7 +154,7 @@ def _refuse_recalled(attempt: Attempt, value: object) -> None:
 def _refuse_each_recalled(attempt: Attempt, value: object) -> None:
     if isinstance(value, Memory | Passage | ContextBlock):
         raise attempt.error(
-            "it tried to remember something that was recalled or retrieved, and is kept already. "
+            "it tried to remember something that was recalled or retrieved, and is kept already.",
             "Write what this run has learned in a sentence of its own.",
             GrantError,
         )

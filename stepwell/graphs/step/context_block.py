@@ -63,8 +63,8 @@ def assemble(
     """Keep what fits, best first, and put the best at both ends, where models attend most."""
     if budget < _FRAME_TOKENS:
         raise InvalidInputError(
-            f"A budget of {budget} tokens cannot hold an empty context. "
-            f"Give at least {_FRAME_TOKENS}, and room for the text."
+            f"A budget of {budget} tokens cannot hold an empty context.",
+            f"Give at least {_FRAME_TOKENS}, and room for the text.",
         )
     memories, passages = _each(Memory, memories, "recall"), _each(Passage, passages, "retrieve")
     # Scores of different kinds do not compare, so the kinds take turns.
@@ -174,8 +174,8 @@ def _turn(position: int, turn: Turn) -> _Entry:
         text = BaseMessage(turn.get("content") or turn.get("text") or "", type="turn").text
     else:
         raise InvalidInputError(
-            f"Turn {position} is not a message. "
-            "Pass LangChain messages, or dicts with role and content, or speaker and text."
+            f"Turn {position} is not a message.",
+            "Pass LangChain messages, or dicts with role and content, or speaker and text.",
         )
     label = f"turn of {_name(_ROLES.get(speaker, speaker))}"
     return _Entry("turn", str(position), label, text.strip())

@@ -26,4 +26,4 @@ def require_collection(attempt: Attempt, collection: str) -> None:
 
 def _refusal(attempt: Attempt, cause: str, line: str) -> Exception:
     manifest = f"skills/{attempt.host.run.skill}/skill.toml"
-    return attempt.error(f"{cause}.\nAdd  {line}  to {manifest} and publish again.", GrantError)
+    return attempt.error(f"{cause}.", f"Add  {line}  to {manifest} and publish again.", GrantError)

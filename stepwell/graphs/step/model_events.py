@@ -151,14 +151,14 @@ def _check_budget(attempt: Attempt, model: str) -> None:
     for key, (used, limit) in budgets.items():
         if limit is not None and used >= limit:
             raise attempt.error(
-                f"the run has used {used:,.10g}, and its {key} is {limit:,.10g}. If that is no "
-                f"fault, raise {key} in skill.toml, publish, and retry the run with version "
-                "'latest'."
+                f"the run has used {used:,.10g}, and its {key} is {limit:,.10g}.",
+                f"If that is no fault, raise {key} in skill.toml, publish, and retry the run with "
+                "version 'latest'.",
             )
     needs_price = host.manifest.max_cost and host.chat_model is None
     if needs_price and cost_of(model, _NOTHING, host.settings) is None:
         raise attempt.error(
-            f"it has a max_cost, and the price of {model} is unknown. {_how_to_price(model)}"
+            f"it has a max_cost, and the price of {model} is unknown.", _how_to_price(model)
         )
 
 

@@ -114,17 +114,17 @@ def _error(state: RetryCallState) -> BaseException:
 def _explained(model: BaseChatModel) -> Iterator[None]:
     attempt = current_attempt("The chat model")
 
-    def fault(cause: str, error: Exception, remedy: str) -> str:
-        return f"the model {_name(model)} {cause} ({describe(error):.500}). {remedy}"
+    def fault(cause: str, error: Exception) -> str:
+        return f"the model {_name(model)} {cause} ({describe(error):.500})."
 
     try:
         yield
     except (ModelAuthenticationError, ModelPermissionDeniedError) as error:
         remedy = "Correct its API key on the workers, and retry the run."
-        raise attempt.error(fault("refused access", error, remedy)) from error
+        raise attempt.error(fault("refused access", error), remedy) from error
     except ModelNotFoundError as error:
         remedy = "Check its name, and that the address of a server of your own ends in /v1."
-        raise attempt.error(fault("was not found", error, remedy)) from error
+        raise attempt.error(fault("was not found", error), remedy) from error
     except Exception as error:
         if not _may_pass(error):
             raise
@@ -132,7 +132,7 @@ def _explained(model: BaseChatModel) -> Iterator[None]:
             "Check its server, then run `stepwell runs retry`. For a slow one raise "
             "STEPWELL_MODEL_TIMEOUT_SECONDS, and for 429s set STEPWELL_MODEL_REQUESTS_PER_SECOND."
         )
-        raise attempt.error(fault("is unavailable", error, remedy), UnavailableError) from error
+        raise attempt.error(fault("is unavailable", error), remedy, UnavailableError) from error
 
 
 def _name(model: BaseChatModel) -> str:

@@ -25,11 +25,11 @@ def chat_model() -> BaseChatModel:
     if host.chat_model is not None:
         return host.chat_model  # type: ignore[no-any-return]
     if (name := host.manifest.model or host.settings.model) is None:
-        raise attempt.error(f"no chat model is set. {HOW_TO_SET}")
+        raise attempt.error("no chat model is set.", HOW_TO_SET)
     try:
         client = _client(attempt.progress.loop, name, host.settings)
     except InvalidInputError as error:
-        raise attempt.error(str(error)) from None
+        raise attempt.error(error.cause, error.remedy) from None
     metadata = {**(client.metadata or {}), MODEL_NAME: name}
     return client.model_copy(update={"rate_limiter": _Pace(host, name), "metadata": metadata})
 

@@ -113,7 +113,8 @@ class UserStore(BaseStore):
     def _put_request(self, op: PutOp) -> messages.Put:
         if not isinstance(op.value, Mapping | None):
             raise InvalidInputError(
-                f"A stored value must be a dict, not a {type(op.value).__name__}. Wrap it in one."
+                f"A stored value must be a dict, not a {type(op.value).__name__}.",
+                "Wrap it in one.",
             )
         return messages.Put.of(
             **self._space,

@@ -18,8 +18,8 @@ from stepwell.improve.evaluation.report.results import SIGNIFICANT, Cause, Repor
 
 _MAX_BYTES = 256 * 2**20
 _NO_REPORT = (
-    "--eval is not the report of an evaluation. Save one with "
-    "`stepwell eval SKILL --json > report.json`."
+    "--eval is not the report of an evaluation.",
+    "Save one with `stepwell eval SKILL --json > report.json`.",
 )
 _PROBLEMS: dict[Cause, Problem] = {
     "retrieval": Problem.FACTS,
@@ -52,20 +52,21 @@ def read_evidence(path: Path) -> Evidence:
     try:
         data = json.loads(text)
     except (ValueError, RecursionError):
-        raise InvalidInputError(_NO_REPORT) from None
+        raise InvalidInputError(*_NO_REPORT) from None
     return evidence_in(data)
 
 
 def evidence_in(data: Any) -> Evidence:
     if isinstance(data, dict) and data.get("format", 1) != 1:
         raise ConflictError(
-            f"--eval is a report in format {data['format']!r:.20}, and this Stepwell reads "
-            "format 1. Upgrade Stepwell, or evaluate again."
+            f"--eval is a report in format {data['format']!r:.20}, and this Stepwell reads format "
+            "1.",
+            "Upgrade Stepwell, or evaluate again.",
         )
     try:
         report = Report.model_validate(data)
     except ValidationError:
-        raise InvalidInputError(_NO_REPORT) from None
+        raise InvalidInputError(*_NO_REPORT) from None
     forms = dict(figures.forms(report))
     chunks, whole = forms.get(figures.CHUNKS, report), forms.get(figures.DOCUMENTS)
     retrieves = report.hit_rate is not None or whole is not None

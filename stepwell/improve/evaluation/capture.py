@@ -25,8 +25,8 @@ async def capture(tenant: Tenant, run: Run) -> tuple[Case, list[str]]:
     """The case, and why it may not go as the run did."""
     if run.status != "succeeded":
         raise ConflictError(
-            f"Run {run.id} is {run.status}, so it has no output to expect. Choose one that "
-            "succeeded, or write the case by hand."
+            f"Run {run.id} is {run.status}, so it has no output to expect.",
+            "Choose one that succeeded, or write the case by hand.",
         )
     request, logs = await reading.read_request(tenant, run), await _logs(tenant, run)
     events = sorted((event for log in logs for event in log), key=lambda event: event.at)

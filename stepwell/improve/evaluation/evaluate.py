@@ -167,8 +167,9 @@ def _checked(subject: Subject, cases: Sequence[Case]) -> dict[str, Case]:
     """By a name of their own. A mistake in the last must not show only after the others ran."""
     if not cases:
         raise NotFoundError(
-            f"Skill {subject.skill.name!r} has no cases. Put an {EVALS} in its folder, with lines "
-            'such as {"input": {...}, "expected": {...}}, or give one with --cases.'
+            f"Skill {subject.skill.name!r} has no cases.",
+            f'Put an {EVALS} in its folder, with lines such as {{"input": {{...}}, "expected": '
+            "{...}}, or give one with --cases.",
         )
     uses = Counter(case.name for case in cases)
     named = {}
@@ -196,6 +197,7 @@ def _check_functions(program: Program, cases: dict[str, Case]) -> None:
         for function in case.functions:
             if find_function(program.skill.package, function) is None:
                 raise InvalidInputError(
-                    f"In {name!r:.80}: the skill has no plain function {function!r:.80}. Write it "
-                    "as module.function. An effect goes under `effects`, by its name alone."
+                    f"In {name!r:.80}: the skill has no plain function {function!r:.80}.",
+                    "Write it as module.function. An effect goes under `effects`, by its name "
+                    "alone.",
                 )

@@ -32,7 +32,9 @@ def mismatch(expected: Any, output: Any) -> str | None:
 def check_expected(expected: Any) -> None:
     """A misspelt `$contains` would fail for good, and an empty one could never fail."""
     if isinstance(expected, str) and not expected.strip():
-        raise InvalidInputError("`expected` is an empty text, which every reply has. Give words.")
+        raise InvalidInputError(
+            "`expected` is an empty text, which every reply has.", "Give words."
+        )
     _check_forms(expected)
 
 
@@ -62,8 +64,8 @@ def _check_forms(expected: Any) -> None:
         is_meant = get_close_matches(CONTAINS, [k for k in expected if k[:1] == "$"], cutoff=0.7)
         if is_meant and (len(expected) > 1 or expected.get(CONTAINS, "") in ("", [])):
             raise InvalidInputError(
-                f'{shown(expected)} cannot be matched. Write {{"{CONTAINS}": X}}, with no other '
-                "key and an X that is not empty."
+                f"{shown(expected)} cannot be matched.",
+                f'Write {{"{CONTAINS}": X}}, with no other key and an X that is not empty.',
             )
         expected = list(expected.values())
     for inner in expected if isinstance(expected, list) else ():

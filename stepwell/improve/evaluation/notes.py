@@ -39,7 +39,8 @@ def check_stand_ins(cases: Mapping[str, Case]) -> None:
         for unknown in sorted(case.effects.keys() - effect_names):
             raise InvalidInputError(
                 f"In {name!r:.80}: `effects` names {unknown!r:.80}, which is no effect or tool of "
-                f"the skill.{suggestion(unknown, effect_names)} Correct or remove it."
+                f"the skill.{suggestion(unknown, effect_names)}",
+                "Correct or remove it.",
             )
 
 

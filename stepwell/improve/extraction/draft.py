@@ -94,8 +94,8 @@ class Draft:
             written["words.py"] = (_HERE / "words.py").read_bytes()
         for taken in written.keys() & self._toolset.files.keys():
             raise ConflictError(
-                f"The recorded skill has a file {taken}, and a draft has one of its own. Export "
-                "the conversation and extract from that, with --tools."
+                f"The recorded skill has a file {taken}, and a draft has one of its own.",
+                "Export the conversation and extract from that, with --tools.",
             )
         return written | self._toolset.files
 
@@ -106,8 +106,8 @@ class Draft:
             into.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(target):
                 raise ConflictError(
-                    f"{storable(str(target))} exists already, so nothing was written. Move it "
-                    "away, or choose another --name."
+                    f"{storable(str(target))} exists already, so nothing was written.",
+                    "Move it away, or choose another --name.",
                 )
             with tempfile.TemporaryDirectory(prefix=".draft-", dir=into) as staging:
                 for name, content in files.items():
@@ -118,8 +118,8 @@ class Draft:
                 Path(staging, self.name).rename(target)  # It fails if files have come meanwhile.
         except OSError as error:
             raise InvalidInputError(
-                f"Cannot write {storable(str(target))}: {error.strerror}. Give --into a folder "
-                "that you can write to."
+                f"Cannot write {storable(str(target))}: {error.strerror}.",
+                "Give --into a folder that you can write to.",
             ) from None
         return Written(
             name=self.name,
@@ -151,7 +151,7 @@ def _toml(value: object) -> str:
 
 def _checked(name: str) -> str:
     if not portable(name):
-        raise InvalidInputError(f"The name {name!r:.80} has no letter or digit. Choose another.")
+        raise InvalidInputError(f"The name {name!r:.80} has no letter or digit.", "Choose another.")
     return portable(name)
 
 
@@ -161,7 +161,8 @@ def _usable(recordings: Sequence[Recording]) -> tuple[list[Recording], list[str]
         if len(recording.calls) > MOST_CALLS:
             raise InvalidInputError(
                 f"{recording.source} has {len(recording.calls):,} calls, and the limit is "
-                f"{MOST_CALLS}. Cut it down to one piece of work."
+                f"{MOST_CALLS}.",
+                "Cut it down to one piece of work.",
             )
         if not recording.calls or recording.calls[-1].failed:
             fault = "ends in an error" if recording.calls else "called no tool"
@@ -169,10 +170,13 @@ def _usable(recordings: Sequence[Recording]) -> tuple[list[Recording], list[str]
         else:
             usable.append(recording)
     if not usable:
-        raise InvalidInputError(f"{' '.join(notes[:3])} Choose work that tools brought to an end.")
+        raise InvalidInputError(
+            f"{' '.join(notes[:3])}", "Choose work that tools brought to an end."
+        )
     if len(usable) > MOST_RECORDINGS:
         raise InvalidInputError(
-            f"There are {len(usable):,} recordings, and the limit is {MOST_RECORDINGS}. Give fewer."
+            f"There are {len(usable):,} recordings, and the limit is {MOST_RECORDINGS}.",
+            "Give fewer.",
         )
     if unasked := [recording.source for recording in usable if not recording.said]:
         notes.append(

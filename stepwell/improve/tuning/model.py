@@ -43,7 +43,9 @@ def tune_model(
     # Each model writes its calls in a way of its own, so only replies in words can be compared.
     scored = [example for example in held_out if not example.turn.reply.get("tool_calls")]
     if not scored:
-        raise InvalidInputError("No held-out chat has a reply in words to score. Add whole chats.")
+        raise InvalidInputError(
+            "No held-out chat has a reply in words to score.", "Add whole chats."
+        )
     with recipe.draft() as draft:
         if in_use:
             before = _replies_in_use(in_use, scored, settings, progress)
@@ -87,6 +89,6 @@ def _replies_in_use(
         return [model.invoke(prompt, stream=True).text for prompt in prompts]  # As a step does.
     except Exception as error:  # Each provider has error classes of its own.
         raise UnavailableError(
-            f"The model in use, {name}, could not be scored: {str(error).rstrip('.'):.300}. "
-            "Check its server and its key, or compare with `--against base`."
+            f"The model in use, {name}, could not be scored: {str(error).rstrip('.'):.300}.",
+            "Check its server and its key, or compare with `--against base`.",
         ) from error

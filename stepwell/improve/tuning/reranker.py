@@ -65,7 +65,8 @@ def _choices(pairs: Sequence[Pair], found: Sequence[Ranking]) -> list[_Choice]:
     if not choices:
         raise InvalidInputError(
             "No query finds both a right passage and a wrong one, so a reranker has nothing to "
-            "choose between. If the right ones are never found, tune the embedder first."
+            "choose between.",
+            "If the right ones are never found, tune the embedder first.",
         )
     return choices
 

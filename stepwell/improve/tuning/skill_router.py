@@ -76,9 +76,10 @@ def _labelled(requests: Sequence[Request], survey: Survey) -> list[Request]:
         name = None if request.skill is None else canonical(request.skill)
         if name is not None and name not in survey.profiles:
             raise NotFoundError(
-                f"There is no live skill {request.skill!r:.140} to route to."
-                f"{suggestion(name, survey.profiles)} Publish it, or correct the data. "
-                'A request that is for no skill has "skill": null.'
+                f"There is no live skill {request.skill!r:.140} to route "
+                f"to.{suggestion(name, survey.profiles)}",
+                'Publish it, or correct the data. A request that is for no skill has "skill": '
+                "null.",
             )
         distinct.setdefault(wording(request.request), Request(request=request.request, skill=name))
     return [distinct[key] for key in sorted(distinct.keys() - own)]

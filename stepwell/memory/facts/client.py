@@ -203,8 +203,8 @@ class BoundMemory:
         """A replay with the same `write_id` changes nothing, and returns the same memory."""
         if group is not None and group not in self._groups:
             raise GrantError(
-                f"This run is not in the group {group!r}, so it cannot remember for it. "
-                f"Submit the run with groups=[{group!r}]."
+                f"This run is not in the group {group!r}, so it cannot remember for it.",
+                f"Submit the run with groups=[{group!r}].",
             )
         request = messages.Remember.of(
             tenant=self._tenant,

@@ -18,7 +18,7 @@ async def write_lines(path: Path, records: AsyncIterator[Record]) -> int:
     count = 0
     try:
         if path.exists() and not path.is_file():
-            raise InvalidInputError(f"{path} is not a file. Name one, such as memories.jsonl.")
+            raise InvalidInputError(f"{path} is not a file.", "Name one, such as memories.jsonl.")
         target = Path(os.path.realpath(path))  # A link stays a link.
         with NamedTemporaryFile("w", dir=target.parent, delete=False) as draft:
             try:
@@ -32,7 +32,9 @@ async def write_lines(path: Path, records: AsyncIterator[Record]) -> int:
             finally:
                 Path(draft.name).unlink(missing_ok=True)
     except OSError as error:
-        raise InvalidInputError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
+        raise InvalidInputError(
+            f"Cannot write {path}: {error.strerror}.", "Check the path."
+        ) from None
     return count
 
 

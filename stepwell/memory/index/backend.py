@@ -46,13 +46,14 @@ class Label(NamedTuple):
         """The format is checked first, since another one may have other fields."""
         if "format" not in stored:
             raise ConflictError(
-                f"The collection {name!r} was not made by Stepwell. Remove it, or on a Qdrant "
-                "server set another STEPWELL_PREFIX."
+                f"The collection {name!r} was not made by Stepwell.",
+                "Remove it, or on a Qdrant server set another STEPWELL_PREFIX.",
             )
         if stored["format"] != FORMAT:
             raise ConflictError(
                 f"The collection {name!r} is stored in format {stored['format']}, and this "
-                f"Stepwell reads format {FORMAT}. Use the release that wrote it."
+                f"Stepwell reads format {FORMAT}.",
+                "Use the release that wrote it.",
             )
         return cls(stored["embedder"], stored["vector"])
 

@@ -201,8 +201,8 @@ class Collection:
             if self._label.embedder != self._embedder.name:
                 raise ConflictError(
                     f"The collection '{self._name}' was embedded with {self._label.embedder}, but "
-                    f"the memory service runs {self._embedder.name}. Run `stepwell memory "
-                    "reindex`, or set STEPWELL_EMBEDDER back."
+                    f"the memory service runs {self._embedder.name}.",
+                    "Run `stepwell memory reindex`, or set STEPWELL_EMBEDDER back.",
                 )
 
 

@@ -46,8 +46,8 @@ def load_model(setting: str) -> Model:
         _register(setting, "onnx/model_quantized.onnx", "MEAN")
     if not _is_registered(setting):
         raise InvalidInputError(
-            f"STEPWELL_EMBEDDER: {setting!r} is neither a folder nor a model that fastembed lists. "
-            "Name one of those, or a LangChain provider as in openai:text-embedding-3-small."
+            f"STEPWELL_EMBEDDER: {setting!r} is neither a folder nor a model that fastembed lists.",
+            "Name one of those, or a LangChain provider as in openai:text-embedding-3-small.",
         )
     return OnnxModel(setting)
 
@@ -113,8 +113,8 @@ class ProviderModel:
             return call()
         except Exception as error:  # Each provider has error classes of its own.
             raise UnavailableError(
-                f"The embedder {self.name} failed: {error} "
-                "Check STEPWELL_EMBEDDER, and the provider's package and key."
+                f"The embedder {self.name} failed: {error}",
+                "Check STEPWELL_EMBEDDER, and the provider's package and key.",
             ) from error
 
 
@@ -123,8 +123,8 @@ def _from_folder(folder: Path) -> Model:
     file = next((file for glob in _MODEL_FILES for file in sorted(folder.glob(glob))), None)
     if file is None:
         raise InvalidInputError(
-            f"STEPWELL_EMBEDDER: {folder} holds no model.onnx. "
-            "Export the model to ONNX there, beside tokenizer.json and tokenizer_config.json."
+            f"STEPWELL_EMBEDDER: {folder} holds no model.onnx.",
+            "Export the model to ONNX there, beside tokenizer.json and tokenizer_config.json.",
         )
     # Named by content: the folder may move, and another model put in its place is noticed.
     with file.open("rb") as weights:

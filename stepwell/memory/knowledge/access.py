@@ -97,7 +97,8 @@ def _choices(where: Mapping[str, Any], path: str) -> Iterator[list[str]]:
     for key, value in where.items():
         if path and key.startswith("$"):
             raise InvalidInputError(
-                f"where: {key} is not supported. Give a value, or a list of values to choose from."
+                f"where: {key} is not supported.",
+                "Give a value, or a list of values to choose from.",
             )
         if isinstance(value, Mapping):
             yield from _choices(value, f"{path}.{key}")

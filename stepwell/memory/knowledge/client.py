@@ -50,7 +50,7 @@ class KnowledgeClient:
         from stepwell.memory.knowledge.ingestion.ingest import Ingestion
 
         if public and readers is not None:
-            raise InvalidInputError("Documents are either public or for some readers. Give one.")
+            raise InvalidInputError("Documents are either public or for some readers.", "Give one.")
         catalog = self._catalog(collection)
         terms = messages.Terms.of(
             readers=None if readers is None else names(readers),
@@ -104,8 +104,8 @@ class KnowledgeClient:
         doomed = [entry for entry in await catalog.entries() if entry.source == source]
         if not doomed:
             raise NotFoundError(
-                f"The collection {collection!r} has no document {source!r}. "
-                "`stepwell knowledge list COLLECTION` shows those that it has."
+                f"The collection {collection!r} has no document {source!r}.",
+                "`stepwell knowledge list COLLECTION` shows those that it has.",
             )
         return await catalog.remove(doomed)
 

@@ -3,10 +3,17 @@
 import hashlib
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from uuid import UUID, uuid4
 
-from pydantic import AfterValidator, BaseModel, Field, StringConstraints, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import to_json, to_jsonable_python
 
 from stepwell.core.passages import Passage
@@ -35,7 +42,7 @@ class Terms(Message):
 
 class Document(Terms):
     source: Name
-    sections: Annotated[list[Section], AfterValidator(within_limits)]
+    sections: list[Section]
     path: str | None = None
     """The file, which is the document's identity. Without one, `source` is."""
     folder: str | None = None
@@ -44,6 +51,11 @@ class Document(Terms):
     """Whether its own front matter or metadata has narrowed `readers`."""
     keeps_readers: bool = False
     """Whether nobody gave `readers`, so that they may narrow the stored ones but not widen them."""
+
+    @model_validator(mode="after")
+    def _keep_within_limits(self) -> Self:
+        self.sections = within_limits(self.sections)
+        return self
 
     def digest(self) -> str:
         return hashlib.sha256(to_json(self.sections)).hexdigest()[:32]

@@ -37,7 +37,9 @@ def _meets(value: object, condition: object) -> bool:
 
 def _compare(value: Any, name: object, operand: Any) -> bool:
     if name not in _OPERATORS:
-        raise InvalidInputError(f"The store has no operator {name!r}. Use {', '.join(_OPERATORS)}.")
+        raise InvalidInputError(
+            f"The store has no operator {name!r}.", f"Use {', '.join(_OPERATORS)}."
+        )
     if name not in ("$eq", "$ne") and (isinstance(value, str) or isinstance(operand, str)):
         # Text that is no number, such as an ISO date, compares as text.
         with suppress(TypeError, ValueError, OverflowError):

@@ -44,7 +44,7 @@ def decode(text: str) -> Any:
 class _Walk(BoundedWalk):
     def tagged(self, value: object, depth: int) -> object:
         if depth > _MAX_DEPTH:
-            raise InvalidInputError(f"The value nests more than {_MAX_DEPTH} deep. Flatten it.")
+            raise InvalidInputError(f"The value nests more than {_MAX_DEPTH} deep.", "Flatten it.")
         self.count(len(value) if isinstance(value, str) else 1, members=1)
         if value is None or isinstance(value, str | float):
             return value
@@ -61,12 +61,12 @@ class _Walk(BoundedWalk):
             if isinstance(value, kind):
                 return {kind.__name__: self.tagged(write(value), depth)}
         raise InvalidInputError(
-            f"The store cannot give back a {type(value).__name__} exactly. "
-            "Store plain data instead, such as its model_dump() or dataclasses.asdict()."
+            f"The store cannot give back a {type(value).__name__} exactly.",
+            "Store plain data instead, such as its model_dump() or dataclasses.asdict().",
         )
 
     def _too_large(self, limit: int) -> Exception:
         return InvalidInputError(
-            f"The value is past the store's limit: it takes at most {limit:,} characters of JSON. "
-            "Split it into several items."
+            f"The value is past the store's limit: it takes at most {limit:,} characters of JSON.",
+            "Split it into several items.",
         )

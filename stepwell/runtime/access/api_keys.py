@@ -60,5 +60,5 @@ class KeyTable:
 
 def _read(digest: str, stored: bytes) -> ApiKey:
     if not stored.startswith(b'{"format":%d,' % _FORMAT):
-        raise ConflictError("A newer Stepwell stored an API key. Upgrade this one.")
+        raise ConflictError("A newer Stepwell stored an API key.", "Upgrade this one.")
     return _Stored.model_validate_json(stored).key.model_copy(update={"digest": digest})

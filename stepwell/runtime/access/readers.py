@@ -44,8 +44,8 @@ async def check(
         if set(choice).isdisjoint(groups):
             raise GrantError(
                 f"Thread {thread!r} holds passages or memories of the group {choice[0]!r:.80}, so "
-                "only a member or an admin may read it or go on with it. Use such a key, or a new "
-                "thread. A service names groups in x-stepwell-groups."
+                "only a member or an admin may read it or go on with it.",
+                "Use such a key, or a new thread. A service names groups in x-stepwell-groups.",
             )
 
 

@@ -17,15 +17,17 @@ async def fork(thread: Thread, checkpoint_id: str, target: str) -> None:
     root = Place("", checkpoint_id)
     if root not in lineage.records:
         raise NotFoundError(
-            f"Thread '{thread.id}' has no checkpoint '{checkpoint_id}' outside its subgraphs. "
-            "Choose one from the thread's history."
+            f"Thread '{thread.id}' has no checkpoint '{checkpoint_id}' outside its subgraphs.",
+            "Choose one from the thread's history.",
         )
     await thread.copy(target, lineage, lineage.before(root) | {root}, bare=root)
 
 
 async def prune(thread: Thread, strategy: str) -> None:
     if strategy not in ("keep_latest", "delete"):
-        raise InvalidInputError(f"'{strategy}' is no way to prune. Use 'keep_latest' or 'delete'.")
+        raise InvalidInputError(
+            f"'{strategy}' is no way to prune.", "Use 'keep_latest' or 'delete'."
+        )
     lineage = await thread.lineage()
     latest = lineage.latest(lineage.records) if strategy == "keep_latest" else []
     needed = {ancestor for place in latest for ancestor in lineage.needed_by(place)}
@@ -55,7 +57,8 @@ async def delete_runs(thread: Thread, runs: Collection[str]) -> None:
         if record.parent_place in doomed and (channels := lineage.replayed_channels(record.place)):
             raise ConflictError(
                 f"A later run on thread '{thread.id}' rebuilds '{min(channels)}', a DeltaChannel, "
-                "from the run to delete. Delete the later runs too, or the whole thread."
+                "from the run to delete.",
+                "Delete the later runs too, or the whole thread.",
             )
     # A run's first writes can sit on the last checkpoint of the run before it.
     strays = [

@@ -182,5 +182,6 @@ class Thread:
     def _changed(self) -> ConflictError:
         return ConflictError(
             f"Some state of thread '{self.id}' is gone: it was just pruned or deleted, or Redis "
-            "evicted it. Try again, and check that Redis runs with maxmemory-policy noeviction."
+            "evicted it.",
+            "Try again, and check that Redis runs with maxmemory-policy noeviction.",
         )

@@ -63,7 +63,7 @@ async def _stored(thread: Thread, place: Place, channel: str) -> list[Any]:
 def _first(count: int, entries: list[Any], thread: Thread) -> list[Any]:
     if len(entries) < count:
         raise ConflictError(
-            f"The checkpoint that holds these messages is gone from thread '{thread.id}'. "
-            "Go on from the thread's latest checkpoint."
+            f"The checkpoint that holds these messages is gone from thread '{thread.id}'.",
+            "Go on from the thread's latest checkpoint.",
         )
     return entries[:count]

@@ -76,7 +76,8 @@ def default_id(skill: str) -> str:
 
 def no_such_assistant(assistant_id: str) -> NotFoundError:
     return NotFoundError(
-        f"There is no assistant or skill {assistant_id!r:.140}. `assistants.search()` lists them."
+        f"There is no assistant or skill {assistant_id!r:.140}.",
+        "`assistants.search()` lists them.",
     )
 
 
@@ -123,8 +124,8 @@ async def revise(tenant: Tenant, assistant: Assistant, changes: Mapping[str, Any
     """Add a version, and make it current. False if the assistant has changed since it was read."""
     if assistant.newest >= _MOST_VERSIONS:
         raise ConflictError(
-            f"Assistant {assistant.id} has {_MOST_VERSIONS:,} versions, which is the limit. Create "
-            "another, and pass what changes often with each run."
+            f"Assistant {assistant.id} has {_MOST_VERSIONS:,} versions, which is the limit.",
+            "Create another, and pass what changes often with each run.",
         )
     metadata = assistant.metadata | changes.get("metadata", {})
     choices = Choices(**dict(assistant) | dict(changes) | {"metadata": metadata})
@@ -138,7 +139,7 @@ async def choose(tenant: Tenant, assistant: Assistant, version: int) -> bool:
     """Make a version current. False if the assistant has changed since it was read."""
     if not 1 <= version <= assistant.newest:
         raise NotFoundError(
-            f"Assistant {assistant.id} has no version {version}. Give 1 to {assistant.newest}."
+            f"Assistant {assistant.id} has no version {version}.", f"Give 1 to {assistant.newest}."
         )
     return await _write(tenant, assistant.id, assistant.user, assistant.token, version, b"")
 

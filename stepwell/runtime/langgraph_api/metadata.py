@@ -16,8 +16,8 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     checked: dict[str, Any] = strictly_plain(metadata or {}, "The metadata", limits.METADATA_BYTES)
     if len(checked) > limits.METADATA_KEYS:
         raise InvalidInputError(
-            f"The metadata has {len(checked):,} keys, and the limit is {limits.METADATA_KEYS}. "
-            "Nest those that you do not search by under one key."
+            f"The metadata has {len(checked):,} keys, and the limit is {limits.METADATA_KEYS}.",
+            "Nest those that you do not search by under one key.",
         )
     return checked
 
@@ -36,8 +36,8 @@ def contains(value: Any, wanted: Any) -> bool:
     def holds(value: Any, wanted: Any) -> bool:
         if next(comparisons) > _MOST_COMPARISONS:
             raise InvalidInputError(
-                f"The filter takes over {_MOST_COMPARISONS:,} comparisons for one candidate. "
-                "Name fewer items in its lists."
+                f"The filter takes over {_MOST_COMPARISONS:,} comparisons for one candidate.",
+                "Name fewer items in its lists.",
             )
         if isinstance(wanted, dict):
             return isinstance(value, dict) and all(

@@ -89,8 +89,8 @@ async def _planned_move(tenant: Tenant, stored: Stored, version: str | None) -> 
         return "{}"
     if run.status not in ("waiting", "failed"):
         raise ConflictError(
-            f"Run {run.id} is {run.status}, and only a waiting or failed run can change version. "
-            "Wait until it stops, or fork it."
+            f"Run {run.id} is {run.status}, and only a waiting or failed run can change version.",
+            "Wait until it stops, or fork it.",
         )
     from stepwell.runtime.runs.history import check_move
 
@@ -105,19 +105,20 @@ def _open_question(run: Run, question_id: str | None) -> Question:
     ids = ", ".join(question.id for question in run.questions[:10])
     if matches:
         raise InvalidInputError(
-            f"Run {run.id} has {len(matches)} open questions: {ids}. "
-            "Name one with question=, or --question."
+            f"Run {run.id} has {len(matches)} open questions: {ids}.",
+            "Name one with question=, or --question.",
         )
     if run.waiting_on == "operator":
         raise ConflictError(_refusal(run.id, Reply("held", None)))
     if run.questions:
         raise ConflictError(
-            f"Question {question_id!r:.80} of run {run.id} is not open, and may have been "
-            f"answered already. Open now: {ids}."
+            f"Question {question_id!r:.80} of run {run.id} is not open, and may have been answered "
+            "already.",
+            f"Open now: {ids}.",
         )
     raise ConflictError(
-        f"Run {run.id} has no open question: its status is {run.status}. "
-        f"`stepwell runs trace {run.id}` shows the answers that it was given."
+        f"Run {run.id} has no open question: its status is {run.status}.",
+        f"`stepwell runs trace {run.id}` shows the answers that it was given.",
     )
 
 

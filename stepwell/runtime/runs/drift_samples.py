@@ -34,7 +34,8 @@ def _parse(line: bytes) -> EndedRun:
     if format != _FORMAT:
         raise ConflictError(
             f"A tally is stored in format {format[:10].decode(errors='replace')}, which a newer "
-            "Stepwell wrote. Upgrade this one."
+            "Stepwell wrote.",
+            "Upgrade this one.",
         )
     at, status, record = rest.split(b" ", 2)
     return EndedRun(moment(at), status == b"failed", *json.loads(record))

@@ -60,13 +60,13 @@ async def fork_point(
     async with _viewing(tenant, run, run.version) as old:
         is_named, checkpoint = bool(checkpoint), checkpoint or await _last_of(old, run)
         if checkpoint is None:
-            raise ConflictError(f"Run {run.id} has no checkpoint yet. Submit a new run instead.")
+            raise ConflictError(f"Run {run.id} has no checkpoint yet.", "Submit a new run instead.")
         if not is_named and await _has_finished_inner_effects(tenant, run, old, checkpoint):
             raise _partway(run, checkpoint)
         if not await old.checkpointer.aget_tuple(old.at(checkpoint)):
             raise NotFoundError(
-                f"Thread {run.thread!r} has no checkpoint {checkpoint!r}. "
-                f"`stepwell runs trace {run.id}` shows the checkpoint before each step."
+                f"Thread {run.thread!r} has no checkpoint {checkpoint!r}.",
+                f"`stepwell runs trace {run.id}` shows the checkpoint before each step.",
             )
         await _check_fit(tenant, run, old, checkpoint, target)
     if edits is not None:
@@ -78,8 +78,9 @@ async def fork_point(
 def _partway(run: Run, checkpoint: str) -> ConflictError:
     return ConflictError(
         f"Run {run.id} cannot be forked from the middle of a subgraph or a step, since the fork "
-        f"would repeat what came before. To run that whole step again, with all its effects, fork "
-        f"from checkpoint {checkpoint}. If the run failed, `stepwell runs retry` repeats nothing."
+        "would repeat what came before.",
+        f"To run that whole step again, with all its effects, fork from checkpoint {checkpoint}. "
+        "If the run failed, `stepwell runs retry` repeats nothing.",
     )
 
 
@@ -122,15 +123,16 @@ async def _check_fit(
         try:
             fault = next(_differences(before, await new.state(checkpoint)), None)
         except SkillError as error:
-            fault = str(error).partition(". Use the version")[0]
+            fault = error.cause.rstrip(".")
         except (ValidationError, TypeError) as error:
             fault = f"its state schema refuses the stored state ({' '.join(str(error).split())})"
     if target.needs_user and run.user is None:
         fault = "it has a memory grant, and the run has no user"
     if fault:
         raise ConflictError(
-            f"Run {run.id} does not fit version {short(target.digest)}: {fault}. "
-            f"It stays on {short(run.version)}. Publish a version that fits, or submit a new run."
+            f"Run {run.id} does not fit version {short(target.digest)}: {fault}. It stays on "
+            f"{short(run.version)}.",
+            "Publish a version that fits, or submit a new run.",
         )
 
 
@@ -156,12 +158,12 @@ def _check_edits(edits: Any, program: Program, version: SkillVersion) -> None:
     keys = list(getattr(getattr(program.graph, "builder", None), "channels", ()))
     if not keys:
         raise InvalidInputError(
-            f"Skill {version.name!r} is an @entrypoint, which has no state to edit. "
-            "Fork it without edits, or submit a new run."
+            f"Skill {version.name!r} is an @entrypoint, which has no state to edit.",
+            "Fork it without edits, or submit a new run.",
         )
     if not isinstance(edits, dict) or edits.keys() - keys:
         raise InvalidInputError(
-            f"The edits are {edits!r:.120}. Give an object with some of: {', '.join(keys)}."
+            f"The edits are {edits!r:.120}.", f"Give an object with some of: {', '.join(keys)}."
         )
     if fault := misfit(edits, (version.input_schema or {}) | {"required": []}):
-        raise InvalidInputError(f"The edits do not fit the state: {fault}. Correct them.")
+        raise InvalidInputError(f"The edits do not fit the state: {fault}.", "Correct them.")

@@ -50,8 +50,8 @@ class View:
             if name == path and hasattr(subgraph, "channels"):
                 return replace(self, graph=subgraph, namespace=namespace)  # type: ignore[arg-type]
         raise NotFoundError(
-            f"Skill {self.program.skill.folder.name!r} has no subgraph at {namespace!r:.200}. "
-            "Take the checkpoint from a task of the thread's state."
+            f"Skill {self.program.skill.folder.name!r} has no subgraph at {namespace!r:.200}.",
+            "Take the checkpoint from a task of the thread's state.",
         )
 
     def at(self, checkpoint: str | None = None) -> RunnableConfig:

@@ -102,8 +102,8 @@ class Submission:
     def check(self, version: SkillVersion) -> None:
         if version.needs_user and self.user is None:
             raise InvalidInputError(
-                f"Skill {version.name!r} has a memory grant, so its runs need a user. "
-                "Pass user=, or --user."
+                f"Skill {version.name!r} has a memory grant, so its runs need a user.",
+                "Pass user=, or --user.",
             )
         if not self.request.keys() & {"origin", "command"}:
             check_input(self.request["input"], version.name, version.input_schema)
@@ -220,14 +220,14 @@ def check_input(input: Any, skill: str, schema: dict[str, Any] | None) -> None:
         fault = f"it has no key {next(iter(input))!r:.80}"
     if fault:
         remedy = f"Its keys are: {', '.join(keys)}." if keys else "Correct the input."
-        raise InvalidInputError(f"The input does not fit skill {skill!r}: {fault}. {remedy}")
+        raise InvalidInputError(f"The input does not fit skill {skill!r}: {fault}.", remedy)
 
 
 def check_context(context: Any, skill: str, shape: dict[str, Any] | None) -> None:
     if shape and (fault := misfit(context, shape)):
         keys = ", ".join(shape["properties"])
         remedy = f"Its keys are: {keys}." if keys else "Leave the context out."
-        raise InvalidInputError(f"The context does not fit skill {skill!r}: {fault}. {remedy}")
+        raise InvalidInputError(f"The context does not fit skill {skill!r}: {fault}.", remedy)
 
 
 def is_reserved(key: str) -> bool:
@@ -239,15 +239,15 @@ def _check_config(config: Any) -> None:
     if config is None:
         return
     if fault := misfit(config, _CONFIG_SCHEMA):
-        raise InvalidInputError(f"The config is malformed: {fault}. Correct it.")
+        raise InvalidInputError(f"The config is malformed: {fault}.", "Correct it.")
     for key in config.keys() - _CONFIG_KEYS:
         raise InvalidInputError(
-            f"The config has the key {key!r:.80}. Use {', '.join(_CONFIG_KEYS)}, "
-            "and put values of your own under 'configurable'."
+            f"The config has the key {key!r:.80}.",
+            f"Use {', '.join(_CONFIG_KEYS)}, and put values of your own under 'configurable'.",
         )
     for key in [*config.get("configurable", ()), *config.get("metadata", ())]:
         if is_reserved(key):
             raise InvalidInputError(
-                f"The config sets {key!r:.80}, which the runtime owns. Remove it; "
-                "a thread is chosen with thread=."
+                f"The config sets {key!r:.80}, which the runtime owns.",
+                "Remove it; a thread is chosen with thread=.",
             )

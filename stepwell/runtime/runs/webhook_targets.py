@@ -40,8 +40,9 @@ class Target:
                 f"The webhook must be a URL of at most {_URL_CHARACTERS} characters."
             )
         malformed = InvalidInputError(
-            "The webhook is not a plain http or https URL. Write it in ASCII, as in "
-            "https://hooks.example.com/path, with blanks and other signs percent-encoded."
+            "The webhook is not a plain http or https URL.",
+            "Write it in ASCII, as in https://hooks.example.com/path, with blanks and other signs "
+            "percent-encoded.",
         )
         if _SUSPECT.search(text) or not _UNAMBIGUOUS.fullmatch(text):
             raise malformed
@@ -62,8 +63,8 @@ class Target:
     def require_listed(self, settings: WebhookSettings) -> None:
         if not any(self._fits(entry) for entry in settings.webhook_hosts):
             raise InvalidInputError(
-                f"Webhooks to {self.origin} are not allowed. Add it to STEPWELL_WEBHOOK_HOSTS, "
-                "wherever runs are submitted and on the workers."
+                f"Webhooks to {self.origin} are not allowed.",
+                "Add it to STEPWELL_WEBHOOK_HOSTS, wherever runs are submitted and on the workers.",
             )
 
     def may_be_at(self, address: Address, settings: WebhookSettings) -> bool:

@@ -250,7 +250,7 @@ async def _headers(tenant: Tenant) -> AsyncIterator[tuple[str, dict[str, Any]]]:
 def _header_of(record: bytes) -> dict[str, Any]:
     header = split_record(record)[0]
     if header["format"] != _FORMAT:
-        raise ConflictError("A newer Stepwell stored a schedule. Upgrade this one.")
+        raise ConflictError("A newer Stepwell stored a schedule.", "Upgrade this one.")
     return header
 
 

@@ -23,7 +23,7 @@ class Timetable:
         checked_name(self.cron, "cron")
         if self._next_match(now) is None:
             raise InvalidInputError(
-                f"The cron expression {self.cron!r} never fires. Correct its days."
+                f"The cron expression {self.cron!r} never fires.", "Correct its days."
             )
 
     def next_after(self, time: int) -> int | None:
@@ -35,15 +35,16 @@ class Timetable:
             zone = ZoneInfo(self.timezone)
         except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
             raise InvalidInputError(
-                f"There is no time zone {self.timezone!r:.80}. "
-                "Give an IANA name, such as 'Europe/Berlin'."
+                f"There is no time zone {self.timezone!r:.80}.",
+                "Give an IANA name, such as 'Europe/Berlin'.",
             ) from None
         try:
             times = CronSim(self.cron, moment(after).astimezone(zone))
         except CronSimError as error:
             raise InvalidInputError(
-                f"{self.cron!r} is not a cron expression: {str(error).lower()}. Give minute, hour, "
-                "day of the month, month and day of the week, as in '0 9 * * mon-fri'."
+                f"{self.cron!r} is not a cron expression: {str(error).lower()}.",
+                "Give minute, hour, day of the month, month and day of the week, as in '0 9 * * "
+                "mon-fri'.",
             ) from None
         # In the hour that repeats in autumn, the next match on the clock can lie in the past.
         return next((at for time in times if (at := int(time.timestamp() * 1000)) > after), None)

@@ -29,8 +29,9 @@ class Cipher:
             self._key = key.get_secret_value().encode(errors="surrogateescape")
             if len(self._key) not in (16, 24, 32):
                 raise InvalidInputError(
-                    f"STEPWELL_ENCRYPTION_KEY has {len(self._key)} bytes, and an AES key has "
-                    "16, 24 or 32. Make one with `openssl rand -base64 24`."
+                    f"STEPWELL_ENCRYPTION_KEY has {len(self._key)} bytes, and an AES key has 16, "
+                    "24 or 32.",
+                    "Make one with `openssl rand -base64 24`.",
                 )
         self._digest_key = self._key and hmac.digest(self._key, b"stepwell digests", "sha256")
 
@@ -47,19 +48,19 @@ class Cipher:
             return data.removeprefix(_PLAIN)
         if not data.startswith(_AES):
             raise InvalidInputError(
-                "Stored state was encrypted by a newer Stepwell. Upgrade Stepwell to read it."
+                "Stored state was encrypted by a newer Stepwell.", "Upgrade Stepwell to read it."
             )
         if self._key is None:
             raise InvalidInputError(
-                "Stored state is encrypted, and no key is set. "
-                "Set STEPWELL_ENCRYPTION_KEY to the key that it was written with."
+                "Stored state is encrypted, and no key is set.",
+                "Set STEPWELL_ENCRYPTION_KEY to the key that it was written with.",
             )
         try:
             return self._aes.decrypt("aes", data.removeprefix(_AES))
         except ValueError:
             raise InvalidInputError(
-                "Stored state cannot be decrypted: the key is wrong, or the data was altered. "
-                "Set STEPWELL_ENCRYPTION_KEY to the key that it was written with."
+                "Stored state cannot be decrypted: the key is wrong, or the data was altered.",
+                "Set STEPWELL_ENCRYPTION_KEY to the key that it was written with.",
             ) from None
 
     def digest(self, data: bytes) -> bytes:

@@ -52,8 +52,8 @@ def unseal(cipher: Cipher, data: bytes) -> list[Piece]:
 def unseal_one(cipher: Cipher, data: bytes) -> Piece:
     if len(data) < _HEADER.size or data[0] != FORMAT:
         raise InvalidInputError(
-            f"Stored state is not in format {FORMAT}, the one that this Stepwell reads. "
-            "If a newer Stepwell wrote it, upgrade this one."
+            f"Stored state is not in format {FORMAT}, the one that this Stepwell reads.",
+            "If a newer Stepwell wrote it, upgrade this one.",
         )
     end = _HEADER.size + _HEADER.unpack_from(data)[1] * DIGEST_BYTES
     digests = [data[at : at + DIGEST_BYTES] for at in range(_HEADER.size, end, DIGEST_BYTES)]

@@ -66,8 +66,8 @@ class StateSerializer(SerializerProtocol):
         kind, sealed = data
         if kind != _TYPE:
             raise InvalidInputError(
-                f"A stored value is in format '{kind}', and this Stepwell reads only '{_TYPE}'. "
-                "If a newer Stepwell wrote it, upgrade this one."
+                f"A stored value is in format '{kind}', and this Stepwell reads only '{_TYPE}'.",
+                "If a newer Stepwell wrote it, upgrade this one.",
             )
         return self.decode(self.cipher.open(sealed))
 
@@ -90,9 +90,9 @@ class StateSerializer(SerializerProtocol):
             return from_json(text, object_hook=self._restore)
         except _RestoreError as error:
             raise SkillError(
-                f"Stored state holds a {error.name}, which cannot be restored: {error.reason}. "
+                f"Stored state holds a {error.name}, which cannot be restored: {error.reason}.",
                 "Use the version of the skill that wrote it, or publish one in which the class "
-                "accepts the stored fields."
+                "accepts the stored fields.",
             ) from error.__cause__
 
     def _try_reading(self, text: bytes) -> None:
@@ -209,18 +209,18 @@ def _unstorable(kind: type, reason: ValueError) -> SkillError:
             "Store plain data, or a pydantic model, dataclass, enum or NamedTuple that is defined "
             "at the top of one of the skill's modules or named in the state's schema."
         )
-    return SkillError(f"A {shown_name(stored_name(kind))} cannot be stored: {reason}. {remedy}")
+    return SkillError(f"A {shown_name(stored_name(kind))} cannot be stored: {reason}.", remedy)
 
 
 def _too_big() -> SkillError:
     return SkillError(
-        f"A value is larger than the limit of {MAX_BYTES // 2**20} MiB. "
-        "Keep it in a file or an object store, and put its address in the state."
+        f"A value is larger than the limit of {MAX_BYTES // 2**20} MiB.",
+        "Keep it in a file or an object store, and put its address in the state.",
     )
 
 
 def _too_deep() -> SkillError:
     return SkillError(
-        f"A value is nested more than {MAX_DEPTH} levels deep, or contains itself. "
-        "Flatten it, or refer to its members by id."
+        f"A value is nested more than {MAX_DEPTH} levels deep, or contains itself.",
+        "Flatten it, or refer to its members by id.",
     )

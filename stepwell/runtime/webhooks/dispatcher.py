@@ -35,7 +35,7 @@ class Dispatcher:
         self._sending: dict[asyncio.Task[None], str] = {}
         self._reading = asyncio.Lock()
         if self._settings.webhook_hosts and self._settings.webhook_secret is None:
-            log.warning(NO_SECRET)
+            log.warning(" ".join(NO_SECRET))
         for state in get_args(State):  # A counter that first shows as 1 has no increase.
             _attempts.labels(state)
 

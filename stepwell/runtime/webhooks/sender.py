@@ -20,7 +20,8 @@ from stepwell.runtime.runs.webhook_targets import Target
 from stepwell.runtime.webhooks.signing import signed_headers
 
 NO_SECRET = (
-    "Webhooks cannot be signed, so none is sent. Set STEPWELL_WEBHOOK_SECRET on the workers."
+    "Webhooks cannot be signed, so none is sent.",
+    "Set STEPWELL_WEBHOOK_SECRET on the workers.",
 )
 
 _ADDRESSES = 3
@@ -37,7 +38,7 @@ class Sender:
         """The reply's status. Its body is never read, and no error quotes any part of it."""
         target.require_listed(self._settings)
         if self._settings.webhook_secret is None:
-            raise InvalidInputError(NO_SECRET)
+            raise InvalidInputError(*NO_SECRET)
         keys = signing_keys(self._settings.webhook_secret)
         headers = {"content-type": "application/json", "user-agent": "stepwell"}
         headers |= signed_headers(webhook_id, int(time.time()), body, keys)
@@ -51,7 +52,7 @@ class Sender:
             cause = f"cannot be reached ({str(error) or type(error).__name__:.200})"
         except (httpx.TransportError, OSError):
             cause = "broke off, or did not reply in HTTP"
-        raise UnavailableError(f"{target.origin} {cause}. Check the receiver.")
+        raise UnavailableError(f"{target.origin} {cause}.", "Check the receiver.")
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -83,8 +84,9 @@ class Sender:
         if allowed := [str(each) for each in addresses if target.may_be_at(each, self._settings)]:
             return allowed
         raise InvalidInputError(
-            f"{target.host} resolves to no public address. If a private one is meant, "
-            "add its network to STEPWELL_WEBHOOK_NETWORKS on the workers."
+            f"{target.host} resolves to no public address.",
+            "If a private one is meant, add its network to STEPWELL_WEBHOOK_NETWORKS on the "
+            "workers.",
         )
 
     async def _send(self, request: httpx.Request) -> int:
@@ -111,5 +113,5 @@ def _tls_context() -> ssl.SSLContext:
         return httpx.create_ssl_context()
     except OSError as error:
         raise InvalidInputError(
-            f"The certificates cannot be read: {error}. Check SSL_CERT_FILE on the workers."
+            f"The certificates cannot be read: {error}.", "Check SSL_CERT_FILE on the workers."
         ) from None

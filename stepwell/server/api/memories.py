@@ -78,20 +78,24 @@ async def recall(caller: Asking, body: Recall) -> list[Memory]:
 @router.delete("/memories/{memory_id}", status_code=204)
 async def forget(caller: Asking, memory_id: str, group: str | None = None) -> None:
     if not await caller.app.memory.forget(memory_id, **_owner(caller, group)):
-        raise NotFoundError(f"There is no memory {memory_id!r:.80}. GET /v1/memories lists them.")
+        raise NotFoundError(
+            f"There is no memory {memory_id!r:.80}.", "GET /v1/memories lists them."
+        )
 
 
 @router.post("/erase")
 async def erase(caller: Asking, body: Erasure) -> Erased:
     """Stop a user's runs, and delete everything that is held on them."""
     if not caller.owns(body.user):
-        raise GrantError(f"Only an admin may erase another user. Name this one in {USER_HEADER}.")
+        raise GrantError(
+            "Only an admin may erase another user.", f"Name this one in {USER_HEADER}."
+        )
     return await caller.app.erase(user=body.user)
 
 
 def _owner(caller: Caller, group: str | None) -> _Owner:
     if group is None and caller.user is None:
-        raise InvalidInputError(f"Memories are a user's. Name one in the header {USER_HEADER}.")
+        raise InvalidInputError("Memories are a user's.", f"Name one in the header {USER_HEADER}.")
     if group is not None and not (caller.is_admin or group in caller.groups):
         raise GrantError(
             f"The caller is not in the group {group!r:.80}. A service names groups in "

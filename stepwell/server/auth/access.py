@@ -72,8 +72,8 @@ class Access:
         if key.role == "user":
             if user not in (None, key.user) or not set(groups or ()) <= set(key.groups):
                 raise GrantError(
-                    "This key stands for one user and their groups, and cannot name others. "
-                    f"Leave out {USER_HEADER} and {GROUPS_HEADER}, or use a service key."
+                    "This key stands for one user and their groups, and cannot name others.",
+                    f"Leave out {USER_HEADER} and {GROUPS_HEADER}, or use a service key.",
                 )
             user, groups = key.user, key.groups if groups is None else groups
         is_admin = key.role == "admin" and user is None
@@ -106,19 +106,20 @@ class Access:
         """A web page can reach loopback, but cannot hide its origin or the name that it used."""
         if not await self._peers.is_own(scope):
             raise GrantError(
-                "Without API keys the server answers only the account that runs it. Create a key "
-                "with `stepwell keys create`."
+                "Without API keys the server answers only the account that runs it.",
+                "Create a key with `stepwell keys create`.",
             )
         headers = Headers(scope=scope)
         host, origin = headers.get("host", ""), headers.get("origin")
         if not is_loopback(hostname(host)) or any(name in headers for name in _PROXY_HEADERS):
             raise GrantError(
                 "Without API keys the server answers only requests to localhost that came through "
-                "no proxy. Create a key with `stepwell keys create`."
+                "no proxy.",
+                "Create a key with `stepwell keys create`.",
             )
         if origin is not None and origin not in (f"http://{host}", *self._settings.cors_origins):
             raise GrantError(
-                "The server answers no page from this origin. Add it to STEPWELL_CORS_ORIGINS."
+                "The server answers no page from this origin.", "Add it to STEPWELL_CORS_ORIGINS."
             )
         app, tenant = self._client(self._settings.tenant, None)
         return Caller(app, tenant, None, user or LOCAL_USER, tuple(groups or ()), user is None)
@@ -154,7 +155,7 @@ def _named_user(headers: Headers) -> str | None:
             return None
         case [user]:
             return checked_name(_decoded(user, USER_HEADER), f"header {USER_HEADER}")
-    raise InvalidInputError(f"The header {USER_HEADER} was sent more than once. Send one.")
+    raise InvalidInputError(f"The header {USER_HEADER} was sent more than once.", "Send one.")
 
 
 def _named_groups(headers: Headers) -> list[str] | None:
@@ -169,5 +170,5 @@ def _decoded(value: str, header: str) -> str:
         return unquote_to_bytes(value.encode("latin-1")).decode()
     except UnicodeError:
         raise InvalidInputError(
-            f"The header {header} is not UTF-8. Percent-encode the name's UTF-8 bytes."
+            f"The header {header} is not UTF-8.", "Percent-encode the name's UTF-8 bytes."
         ) from None

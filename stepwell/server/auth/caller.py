@@ -52,20 +52,22 @@ class Caller:
 
     def require_admin(self, action: str) -> None:
         if not self.is_admin:
-            raise GrantError(f"Only an admin may {action}. Use an admin key, and name no user.")
+            raise GrantError(f"Only an admin may {action}.", "Use an admin key, and name no user.")
 
     def require_operator(self, action: str) -> None:
         if not self.is_operator:
             raise GrantError(
-                f"Only an admin of the server's own tenant may {action}, since that concerns "
-                "every tenant. Use such a key, and name no user."
+                f"Only an admin of the server's own tenant may {action}, since that concerns every "
+                "tenant.",
+                "Use such a key, and name no user.",
             )
 
     def require_groups(self, groups: Iterable[str], holder: str, action: str) -> None:
         if not self.is_admin and (lacking := set(groups).difference(self.groups)):
             raise GrantError(
                 f"{holder} has the group {min(lacking)!r:.80}, so only a member or an admin may "
-                f"{action}. Use such a key. A service names groups in x-stepwell-groups."
+                f"{action}.",
+                "Use such a key. A service names groups in x-stepwell-groups.",
             )
 
     async def may_read(self, thread_id: str, existed_at: datetime) -> bool:

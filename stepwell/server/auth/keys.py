@@ -37,11 +37,11 @@ class ApiKeys(KeyTable):
         """The record, and the secret, which cannot be had again."""
         checked_choice(role, get_args(Role), "The role")
         if role == "user" and user is None:
-            raise InvalidInputError("A key with the role 'user' stands for one. Pass --user.")
+            raise InvalidInputError("A key with the role 'user' stands for one.", "Pass --user.")
         if role != "user" and (user is not None or groups):
             raise InvalidInputError(
-                f"A key with the role {role!r} names the user and groups in each request. "
-                "Leave out --user and --group, or give it the role 'user'."
+                f"A key with the role {role!r} names the user and groups in each request.",
+                "Leave out --user and --group, or give it the role 'user'.",
             )
         secret = f"swk_{secrets.token_urlsafe(32)}"
         digest = digest_of(secret)
@@ -68,7 +68,7 @@ class ApiKeys(KeyTable):
         for key in await self.list():
             if key_id == key.id or digest_of(key_id) == key.digest:
                 return await self._revoke(key)
-        raise NotFoundError("There is no such key. `stepwell keys list` shows their ids.")
+        raise NotFoundError("There is no such key.", "`stepwell keys list` shows their ids.")
 
     async def _revoke(self, key: ApiKey) -> ApiKey:
         revoked = key.model_copy(update={"revoked_at": key.revoked_at or datetime.now(UTC)})

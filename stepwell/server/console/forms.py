@@ -166,7 +166,7 @@ def _read(form: Field, typed: Mapping[str, str]) -> Any:
         if form.is_nullable:
             return None
         if form.widget not in ("text", "group"):
-            raise InvalidInputError(f"Nothing was given for {form.label!r:.80}. Fill it in.")
+            raise InvalidInputError(f"Nothing was given for {form.label!r:.80}.", "Fill it in.")
     if form.widget == "group":
         read = {key: _read(member, typed) for key, member in form.members.items()}
         return {key: value for key, value in read.items() if value is not _LEFT_OUT}
@@ -181,7 +181,7 @@ def _chosen(form: Field, text: str) -> Any:
     for at, option in enumerate(form.options):
         if text == str(at):
             return option
-    raise InvalidInputError(f"That is no choice for {form.label!r:.80}. Pick one from the list.")
+    raise InvalidInputError(f"That is no choice for {form.label!r:.80}.", "Pick one from the list.")
 
 
 def _number(form: Field, text: str) -> int | float:
@@ -190,7 +190,9 @@ def _number(form: Field, text: str) -> int | float:
     except ValueError:
         number = math.nan
     if not math.isfinite(number) or len(text) > 400:
-        raise InvalidInputError(f"{form.label!r:.80} is not a number. Write one such as 12 or 0.5.")
+        raise InvalidInputError(
+            f"{form.label!r:.80} is not a number.", "Write one such as 12 or 0.5."
+        )
     return int(text) if text.strip().lstrip("+-").isdecimal() else number
 
 
@@ -201,5 +203,5 @@ def _json(form: Field, text: str) -> Any:
         if form.widget == "text_or_json" and not text.lstrip().startswith(("{", "[")):
             return text
         raise InvalidInputError(
-            f"{form.label!r:.80} is not valid JSON: {error}. Put keys and text in double quotes."
+            f"{form.label!r:.80} is not valid JSON: {error}.", "Put keys and text in double quotes."
         ) from None

@@ -39,7 +39,7 @@ class Prompt:
                 if detail is None or not (detail.is_required or typed.get(detail.name, "").strip()):
                     return {"action": action}
                 return {"action": action, detail.name: value_of(detail, typed)}
-        raise InvalidInputError("No choice was made. Pick one, and send it again.")
+        raise InvalidInputError("No choice was made.", "Pick one, and send it again.")
 
 
 def prompt_for(question: Question) -> Prompt:

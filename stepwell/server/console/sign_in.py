@@ -27,7 +27,7 @@ async def sign_in(request: Request, form: Form, next: str = "") -> Response:
     access: Access = request.app.state.access
     digest = digest_of(form.get("key", ""))
     if (key := await access.keys.find(digest)) is None:
-        unknown = GrantError("That key is unknown or revoked. Check it, or ask for a new one.")
+        unknown = GrantError("That key is unknown or revoked.", "Check it, or ask for a new one.")
         return page(request, "sign_in.html", refused=unknown, next=within_console(next))
     access.holder_of(key, None, None)  # Its rate limit also bounds how many sessions it makes.
     # A new id, since whoever planted the one from before sign-in would share the session.

@@ -54,14 +54,15 @@ class MemoryBudget:
                 raise
             raise UnavailableError(
                 f"The request kept other large ones waiting for {TURN_SECONDS:g} s, and was "
-                "stopped. Try again, or ask for less."
+                "stopped.",
+                "Try again, or ask for less.",
             ) from None
 
     def refusal(self) -> OverBudgetError:
         return OverBudgetError(
             f"The request is too large for the {self.most // limits.MEBIBYTE} MiB of memory that "
-            "the server gives to one. Send or ask for less at a time, or raise "
-            "STEPWELL_REQUEST_MEMORY_BYTES."
+            "the server gives to one.",
+            "Send or ask for less at a time, or raise STEPWELL_REQUEST_MEMORY_BYTES.",
         )
 
     def settle(self, share: "Share") -> None:
@@ -165,6 +166,6 @@ class Share:
                     await self.is_covered.wait()
             except TimeoutError:
                 raise UnavailableError(
-                    f"The request waited {WAIT_SECONDS:g} s behind other large ones. Try again, "
-                    "and send fewer at once."
+                    f"The request waited {WAIT_SECONDS:g} s behind other large ones.",
+                    "Try again, and send fewer at once.",
                 ) from None

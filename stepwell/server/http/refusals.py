@@ -48,7 +48,7 @@ def explain(error: Exception) -> tuple[int, str]:
 
 
 def unsupported(option: str, instead: str = "Leave it out.") -> errors.InvalidInputError:
-    return errors.InvalidInputError(f"Stepwell does not support {option!r:.80}. {instead}")
+    return errors.InvalidInputError(f"Stepwell does not support {option!r:.80}.", instead)
 
 
 def unknown(name: str, source: str) -> errors.InvalidInputError:
@@ -65,5 +65,5 @@ def _misfit(problem: Mapping[str, Any]) -> str:
         return str(unknown(place, source))
     if not place:
         return f"The {source} should be a JSON object, sent as application/json."
-    cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    cause = errors.reason(problem)
     return f"In the {source}, {place:.120}: {cause[:1].lower()}{cause[1:]}."

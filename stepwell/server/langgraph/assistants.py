@@ -89,7 +89,7 @@ async def create_assistant(caller: Asking, body: NewAssistant) -> Json:
     name = body.assistant_id or str(uuid.uuid4())
     is_a_skills = await skill_known_as(caller, name) is not None
     is_new = not is_a_skills and await assistants.create(caller.tenant, name, caller.user, choices)
-    taken = ConflictError(f"The assistant id {name} is taken. Choose another, or leave it out.")
+    taken = ConflictError(f"The assistant id {name} is taken.", "Choose another, or leave it out.")
     if not is_new and body.if_exists != "do_nothing":
         raise taken
     try:
@@ -207,12 +207,13 @@ async def _changeable(caller: Caller, assistant_id: str) -> Assistant:
     if assistant.is_default:
         raise ConflictError(
             f"This is the default assistant of skill {assistant.skill!r}, which changes only when "
-            "the skill is published or retired. Create an assistant of your own."
+            "the skill is published or retired.",
+            "Create an assistant of your own.",
         )
     if not caller.owns(assistant.user):
         raise GrantError(
-            f"Assistant {assistant.id} is shared by the tenant, and no one user may change it. "
-            "Use an admin key, or create an assistant of your own."
+            f"Assistant {assistant.id} is shared by the tenant, and no one user may change it.",
+            "Use an admin key, or create an assistant of your own.",
         )
     return assistant
 

@@ -141,11 +141,13 @@ async def _submission(
     assistant = await resolve_assistant(caller, assistant_id)
     if assistant.user not in (None, user):
         raise InvalidInputError(
-            f"Assistant {assistant.id} is one user's, and so must its crons be. Act for that user."
+            f"Assistant {assistant.id} is one user's, and so must its crons be.",
+            "Act for that user.",
         )
     if thread is not None and (await caller.thread(thread)).skill not in (None, assistant.skill):
         raise InvalidInputError(
-            f"Thread {thread!r} belongs to another skill than {assistant.skill!r}. Choose another."
+            f"Thread {thread!r} belongs to another skill than {assistant.skill!r}.",
+            "Choose another.",
         )
     # Each firing adds what the assistant holds by then.
     bare = assistant.model_copy(update={"config": {}, "context": {}})
@@ -190,7 +192,7 @@ async def _keys_after_change(caller: Caller, old: Definition) -> list[str]:
 async def _own(caller: Caller, cron_id: str) -> Definition:
     found = await schedules.read(caller.tenant, cron_id)
     if found is None or not caller.owns(found.submission.user):
-        raise NotFoundError(f"There is no cron {cron_id!r}. `crons.search()` lists them.")
+        raise NotFoundError(f"There is no cron {cron_id!r}.", "`crons.search()` lists them.")
     return found
 
 
@@ -266,5 +268,5 @@ def _shown(definition: Definition) -> Shown:
 
 def _milliseconds(time: datetime) -> int:
     if not 1970 < time.year < 9999:
-        raise InvalidInputError(f"end_time is in the year {time.year}. Give 1971 to 9998.")
+        raise InvalidInputError(f"end_time is in the year {time.year}.", "Give 1971 to 9998.")
     return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)

@@ -40,7 +40,9 @@ async def default_assistant(caller: Caller, skill: str) -> Assistant:
     if canonical(skill) == ASSISTANT:
         await provide_assistant(library)
     if not canonical(skill):
-        raise NotFoundError(f"There is no skill {skill!r:.140}. `assistants.search()` lists them.")
+        raise NotFoundError(
+            f"There is no skill {skill!r:.140}.", "`assistants.search()` lists them."
+        )
     version = await library.find(skill)
     return _default_of(version if version.approved else await library.resolve(skill))
 

@@ -97,4 +97,6 @@ async def _perform(caller: Caller, op: Op) -> Any:
     try:
         return (await store.abatch([op]))[0]
     except InvalidNamespaceError as error:
-        raise InvalidInputError(f"{str(error).rstrip('.'):.300}. Correct the namespace.") from None
+        raise InvalidInputError(
+            f"{str(error).rstrip('.'):.300}.", "Correct the namespace."
+        ) from None

@@ -35,8 +35,9 @@ class Library:
             raise _not_runnable(found)
         if found.status != "live" and _selector(version) == LATEST:
             raise ConflictError(
-                f"The live version of skill {found.name!r} was retired. Publish a changed one, "
-                f"or go back to an earlier one with `stepwell skills rollback {found.name}`."
+                f"The live version of skill {found.name!r} was retired.",
+                "Publish a changed one, or go back to an earlier one with `stepwell skills "
+                f"rollback {found.name}`.",
             )
         return found
 
@@ -52,8 +53,8 @@ class Library:
         known = ", ".join(short(v.digest) for v in versions[-5:])
         if matches:
             raise InvalidInputError(
-                f"Several versions of skill {name!r} start with {wanted!r}: {known}. "
-                "Give more of the digest."
+                f"Several versions of skill {name!r} start with {wanted!r}: {known}.",
+                "Give more of the digest.",
             )
         raise NotFoundError(
             f"Skill {name!r} has no version {wanted!r:.80}. Its newest are {known}; "
@@ -65,8 +66,9 @@ class Library:
         reply = await self._call("read", digest)
         if reply is None:
             raise NotFoundError(
-                f"The library has no version {short(digest)}. Publish that skill again, and "
-                "check that STEPWELL_REDIS_URL and STEPWELL_PREFIX are the publisher's."
+                f"The library has no version {short(digest)}.",
+                "Publish that skill again, and check that STEPWELL_REDIS_URL and STEPWELL_PREFIX "
+                "are the publisher's.",
             )
         version = _decode(reply)
         if not version.approved:
@@ -99,8 +101,9 @@ class Library:
         if folder.digest != version.digest:
             raise ConflictError(
                 f"The stored files of skill {version.name!r} do not match version "
-                f"{short(version.digest)}. Restore Redis from a backup, or publish a new version; "
-                "and check that Redis evicts nothing (`stepwell doctor`)."
+                f"{short(version.digest)}.",
+                "Restore Redis from a backup, or publish a new version; and check that Redis "
+                "evicts nothing (`stepwell doctor`).",
             )
         return folder
 
@@ -174,8 +177,8 @@ class Library:
         target = _decode(await self._call("rollback", target.name, target.digest, change, seen))
         if target.status != "live":
             raise ConflictError(
-                f"Skill {target.name!r} changed during the rollback, so nothing was done. "
-                f"Look at `stepwell skills show {target.name}` and try again."
+                f"Skill {target.name!r} changed during the rollback, so nothing was done.",
+                f"Look at `stepwell skills show {target.name}` and try again.",
             )
         return target
 
@@ -223,7 +226,9 @@ class Library:
 
     async def _match(self, name: str, wanted: str) -> list[SkillVersion]:
         if not isinstance(name, str):
-            raise InvalidInputError(f"{name!r:.80} is not a skill's name. Give the name as text.")
+            raise InvalidInputError(
+                f"{name!r:.80} is not a skill's name.", "Give the name as text."
+            )
         return list(map(_decode, await self._call("match", canonical(name), wanted)))
 
     async def _call(self, script: str, *arguments: Argument) -> Any:
@@ -234,8 +239,8 @@ class Library:
             if code != "LIBRARYFORMAT":
                 raise
             raise ConflictError(
-                f"The skill library is in format {found}, which this Stepwell cannot read. "
-                "Upgrade Stepwell."
+                f"The skill library is in format {found}, which this Stepwell cannot read.",
+                "Upgrade Stepwell.",
             ) from None
 
     def _key(self, *parts: str) -> str:
@@ -253,7 +258,7 @@ def _selector(version: object) -> str:
         return LATEST
     if not (isinstance(version, str) and version.isascii() and version.isalnum()):
         raise InvalidInputError(
-            f"{version!r:.80} is not a version. Give {LATEST!r}, or the start of a digest."
+            f"{version!r:.80} is not a version.", f"Give {LATEST!r}, or the start of a digest."
         )
     return version.lower()
 
@@ -305,8 +310,9 @@ def _previous(versions: list[SkillVersion], live: SkillVersion | None) -> SkillV
         if current.status == "superseded":
             return current
     raise ConflictError(
-        f"Skill {start.name!r} has no earlier version to go back to. Name one that "
-        f"`stepwell skills show {start.name}` lists, or stop it with `stepwell skills retire`."
+        f"Skill {start.name!r} has no earlier version to go back to.",
+        f"Name one that `stepwell skills show {start.name}` lists, or stop it with `stepwell "
+        "skills retire`.",
     )
 
 
@@ -315,12 +321,16 @@ def _not_runnable(version: SkillVersion) -> ConflictError:
     arguments = f"{version.name} {short(version.digest)}"
     if version.status == "pending":
         return ConflictError(
-            f"{subject} is waiting for review. Read it with `stepwell skills diff {version.name}`, "
-            f"then run `stepwell skills approve {arguments}`."
+            f"{subject} is waiting for review.",
+            f"Read it with `stepwell skills diff {version.name}`, then run `stepwell skills "
+            f"approve {arguments}`.",
         )
     if not version.approved:
-        return ConflictError(f"{subject} was retired without approval. Publish a changed version.")
+        return ConflictError(
+            f"{subject} was retired without approval.", "Publish a changed version."
+        )
     return ConflictError(
-        f"{subject} is retired. Publish a changed version, or bring this one back with "
-        f"`stepwell skills rollback {arguments}`."
+        f"{subject} is retired.",
+        "Publish a changed version, or bring this one back with `stepwell skills rollback "
+        f"{arguments}`.",
     )

@@ -37,11 +37,11 @@ def parse_document(data: bytes) -> Document:
     opening = _OPENING.match(text)
     closing = opening and _CLOSING.search(text, opening.end(), _MAX_FRONT_MATTER)
     if not opening:
-        raise SkillError(f"{DOCUMENT} has no front matter. {_FORM}")
+        raise SkillError(f"{DOCUMENT} has no front matter.", _FORM)
     if not closing:
         raise SkillError(
-            f"The front matter of {DOCUMENT} does not end within {_MAX_FRONT_MATTER // 1024} KiB. "
-            "Close it with a line of  ---."
+            f"The front matter of {DOCUMENT} does not end within {_MAX_FRONT_MATTER // 1024} KiB.",
+            "Close it with a line of  ---.",
         )
     warnings: list[str] = []
     # Blank lines stand in for the opening, so that YAML's line numbers are the file's.
@@ -84,10 +84,11 @@ def _read_fields(front: str, warnings: list[str]) -> dict[str, Any]:
         where = f" at line {mark.line + 1}" if mark else ""
         raise SkillError(
             f"The front matter of {DOCUMENT} is unreadable{where}: "
-            f'{getattr(error, "problem", error)}. Write each field as  key: "value".'
+            f"{getattr(error, 'problem', error)}.",
+            'Write each field as  key: "value".',
         ) from None
     if not isinstance(fields, dict | None):
-        raise SkillError(f"The front matter of {DOCUMENT} is not a list of fields. {_FORM}")
+        raise SkillError(f"The front matter of {DOCUMENT} is not a list of fields.", _FORM)
     return {key.lower().replace("_", "-"): value for key, value in (fields or {}).items()}
 
 
@@ -134,8 +135,9 @@ def _as_text(value: object) -> str:
     texts = [part for part in parts if isinstance(part, str)]
     if sum(map(len, texts)) > _MAX_FRONT_MATTER:
         raise SkillError(
-            f"A field of {DOCUMENT} repeats an alias until it is over "
-            f"{_MAX_FRONT_MATTER // 1024} KiB. Write its text out."
+            f"A field of {DOCUMENT} repeats an alias until it is over {_MAX_FRONT_MATTER // 1024} "
+            "KiB.",
+            "Write its text out.",
         )
     text = " ".join(texts).strip()
     # An emoji written as two \u escapes arrives as surrogates, which cannot be stored.

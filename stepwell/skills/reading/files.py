@@ -32,13 +32,14 @@ def read_files(root: Path, warnings: list[str]) -> dict[str, bytes]:
             if room < 0 or len(files) == MAX_FILES:
                 raise SkillError(
                     f"A skill holds at most {MAX_FILES:,} files and {MAX_BYTES >> 20} MiB, and "
-                    f"{name} is past that. Move data out of the folder; documents belong in a "
-                    "collection (`stepwell knowledge ingest`)."
+                    f"{name} is past that.",
+                    "Move data out of the folder; documents belong in a collection (`stepwell "
+                    "knowledge ingest`).",
                 )
             files[name] = path.read_bytes()
     except OSError as error:
         raise SkillError(
-            f"Cannot read {error.filename}: {error.strerror}. Fix its permissions or remove it."
+            f"Cannot read {error.filename}: {error.strerror}.", "Fix its permissions or remove it."
         ) from None
     return files
 

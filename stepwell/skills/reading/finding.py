@@ -40,13 +40,15 @@ def local_skills() -> Path:
 def find_skills(path: str | Path | None) -> list[Found]:
     """Read one skill, a folder of skills or a project. No two that load share a name."""
     if not isinstance(path, str | os.PathLike | None):
-        raise InvalidInputError(f"{path!r:.80} is not a path. Give one folder, as text or a Path.")
+        raise InvalidInputError(
+            f"{path!r:.80} is not a path.", "Give one folder, as text or a Path."
+        )
     root = local_skills() if path is None else Path(path)
     if root.name.lower() in (DOCUMENT.lower(), GRAPH, MANIFEST, PROJECT) and root.is_file():
         root = root.parent
     if not os.path.isdir(root):  # noqa: PTH112 - Path.is_dir raises for some unusable paths.
         raise NotFoundError(
-            f"{root} is not a folder. Give a skill's folder, or one that holds some."
+            f"{root} is not a folder.", "Give a skill's folder, or one that holds some."
         )
     # Other agents keep theirs in .agents/skills, .claude/skills and so on, often as links to ours.
     folders = [root, *sorted(root.glob(".*/skills/"))]

@@ -79,7 +79,7 @@ def digest_of(files: Mapping[str, bytes], *labels: str) -> str:
 def read_skill(path: str | Path) -> SkillFolder:
     root = Path(path)
     if not root.is_dir():
-        raise NotFoundError(f"{root} is not a folder. Give the folder that holds the skill.")
+        raise NotFoundError(f"{root} is not a folder.", "Give the folder that holds the skill.")
     try:
         return _read(root)
     except (SkillError, InvalidInputError) as error:
@@ -109,8 +109,8 @@ def _read(root: Path) -> SkillFolder:
     description = document.description or docstring(files.get(GRAPH, b""))
     if DOCUMENT in files and not description:
         raise SkillError(
-            f"{DOCUMENT} has no description. Add  description: WHEN THE SKILL APPLIES  to its "
-            "front matter."
+            f"{DOCUMENT} has no description.",
+            "Add  description: WHEN THE SKILL APPLIES  to its front matter.",
         )
     name = _name(document.name, folder_name(root), warnings)
     skill = SkillFolder(
@@ -129,7 +129,7 @@ def _read(root: Path) -> SkillFolder:
 def _name(declared: str, folder: str, warnings: list[str]) -> str:
     name = canonical(declared) or canonical(folder)
     if not name:
-        raise SkillError("Its name has no letters or digits. Rename the folder.")
+        raise SkillError("Its name has no letters or digits.", "Rename the folder.")
     if name != (declared or folder):
         warnings.append(
             f"The name {declared or folder!r:.140} is read as {name!r}. "

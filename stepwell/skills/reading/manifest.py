@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from pydantic_core import ErrorDetails
 
 from stepwell.config import limits
-from stepwell.core.errors import SkillError
+from stepwell.core.errors import SkillError, reason
 from stepwell.core.text import decode_text
 from stepwell.skills.reading.names import canonical, suggestion
 
@@ -121,8 +121,8 @@ def parse_manifest(data: bytes) -> Manifest:
         return Manifest.model_validate(tomllib.loads(decode_text(data, MANIFEST)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SkillError(
-            f'{MANIFEST} is not valid TOML: {error}. Write each line as  key = "text"  or  '
-            'key = ["one", "two"].'
+            f"{MANIFEST} is not valid TOML: {error}.",
+            'Write each line as  key = "text"  or  key = ["one", "two"].',
         ) from None
     except ValidationError as error:
         faults = " ".join(map(_explain, error.errors()[:10]))
@@ -136,7 +136,7 @@ def _explain(fault: ErrorDetails) -> str:
         remedy = suggestion(key, known) or f" The keys are: {', '.join(known)}."
         return f"Unknown key {key!r}.{remedy}"
     if fault["type"] == "value_error":
-        return fault["msg"].removeprefix("Value error, ")
+        return f"{reason(fault)}."
     if key == "queue":
         return "Give 'queue' up to 64 letters, digits, dots, hyphens and underscores."
     if fault["type"] == "string_pattern_mismatch":

@@ -63,7 +63,9 @@ class Project:
         entry = self._configuration.graphs[name]
         entry = _Described(path=entry) if isinstance(entry, str) else entry
         if not canonical(name):
-            raise SkillError(f"{PROJECT}: the name {name!r} has no letters or digits. Rename it.")
+            raise SkillError(
+                f"{PROJECT}: the name {name!r} has no letters or digits.", "Rename it."
+            )
         graph = self._locate(name, entry.path)
         description = entry.description or ""
         if graph.file and not description:
@@ -86,8 +88,8 @@ class Project:
         where = f"{PROJECT}, graph {name!r}"
         if not module or not attribute or module.endswith((".ts", ".js", ".mts", ".mjs")):
             raise SkillError(
-                f"{where}: {target!r} does not name a Python graph. Write it as "
-                '"./path/to/file.py:variable" or "package.module:variable".'
+                f"{where}: {target!r} does not name a Python graph.",
+                'Write it as "./path/to/file.py:variable" or "package.module:variable".',
             )
         local = [self._root / part for part in (*self._configuration.dependencies, ".")]
         paths = [path for folder in local if folder.is_dir() for path in _import_roots(folder)]
@@ -95,7 +97,7 @@ class Project:
         if module.endswith(".py"):
             source = (self._root / module).resolve()
             if not source.is_file():
-                raise SkillError(f"{where}: there is no {source}. Correct the path.")
+                raise SkillError(f"{where}: there is no {source}.", "Correct the path.")
             file = str(source)
             base = _import_root(source, paths)
             paths.insert(0, base)

@@ -50,7 +50,8 @@ def check_imports(files: Mapping[str, bytes], entries: Iterable[str], folder_nam
             elif fix := _relative_form(name, node, files, folder_name):
                 raise SkillError(
                     f"{name}, line {node.lineno}: `{ast.unparse(node)}` names one of the skill's "
-                    f"own modules, which is not on a worker's path. Write  {fix}  instead."
+                    "own modules, which is not on a worker's path.",
+                    f"Write  {fix}  instead.",
                 )
 
 

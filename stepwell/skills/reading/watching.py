@@ -33,7 +33,7 @@ async def changes(home: Path) -> AsyncGenerator[None, None]:
             continue  # A folder went between being listed and being watched.
         except (OSError, RuntimeError) as error:
             raise UnavailableError(
-                f"The files cannot be watched: {error}. Set WATCHFILES_FORCE_POLLING=true."
+                f"The files cannot be watched: {error}.", "Set WATCHFILES_FORCE_POLLING=true."
             ) from None
 
 

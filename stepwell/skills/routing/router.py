@@ -87,7 +87,7 @@ class Router:
 
     async def route(self, text: str, *, exclude: Collection[str] = ()) -> Route:
         if not isinstance(text, str) or not text.strip():
-            raise InvalidInputError("There is no request to route. Give it as text.")
+            raise InvalidInputError("There is no request to route.", "Give it as text.")
         survey = await self.survey()
         return survey.choose(await self.read(survey, text, exclude), survey.tuned)
 

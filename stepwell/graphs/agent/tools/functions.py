@@ -45,8 +45,8 @@ def _tool(name: str, found: Any, skill: str, *, asks: bool) -> Tool:
     declared = getattr(tool.args_schema, "model_fields", {})
     if injected := declared.keys() - tool.args.keys():
         raise SkillError(
-            f"Skill {skill!r}: the tool {tool.name!r} wants {min(injected)!r} injected. Remove "
-            "that parameter; stepwell.current_run() gives the run's user."
+            f"Skill {skill!r}: the tool {tool.name!r} wants {min(injected)!r} injected.",
+            "Remove that parameter; stepwell.current_run() gives the run's user.",
         )
 
     async def call(**arguments: Any) -> Any:

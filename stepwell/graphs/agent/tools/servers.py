@@ -50,14 +50,15 @@ class Connection:
                 listed = [tool async for tool in _listed(client)]
         except InvalidInputError as error:
             self._drop(session)
-            raise attempt.error(str(error)) from None
+            raise attempt.error(error.cause, error.remedy) from None
         except Exception as error:
             self._drop(session)
             if not is_fresh:
                 return await self.tools(attempt)
             raise attempt.error(
-                f"the MCP server {self._name!r} does not answer ({describe(error):.500}). Check "
-                f"mcp_servers.{self._name} and the worker's log, then run `stepwell runs retry`.",
+                f"the MCP server {self._name!r} does not answer ({describe(error):.500}).",
+                f"Check mcp_servers.{self._name} and the worker's log, then run "
+                "`stepwell runs retry`.",
                 UnavailableError,
             ) from error
         self._check_asks(attempt, listed)
@@ -83,8 +84,9 @@ class Connection:
         for grant, access in grants.items():
             if access == "ask" and not any(n == grant or fnmatchcase(n, grant) for n in names):
                 raise attempt.error(
-                    f"skill.toml asks for approval of {grant!r}, which is no tool of that server."
-                    f"{suggestion(grant, names)} Correct or remove the line, and publish again."
+                    f"skill.toml asks for approval of {grant!r}, which is no tool of that "
+                    f"server.{suggestion(grant, names)}",
+                    "Correct or remove the line, and publish again.",
                 )
 
     def _drop(self, session: "_Session") -> None:

@@ -62,8 +62,8 @@ class Toolbox:
         if name not in known:
             raise attempt.error(
                 f"it is granted tools of the MCP server {name!r}, which the worker's settings do "
-                f"not name.{suggestion(name, known)} Add  mcp_servers.{name}.command = "
-                '["program", ...]  to stepwell.toml.'
+                f"not name.{suggestion(name, known)}",
+                f'Add  mcp_servers.{name}.command = ["program", ...]  to stepwell.toml.',
             )
         # A server may keep state for a connection, such as a browser's open pages.
         run = attempt.host.run
@@ -91,5 +91,6 @@ def _check_grants(skill: LoadedSkill, tools: list[str]) -> None:
         if is_own and not any(name == grant or fnmatchcase(name, grant) for name in tools):
             raise SkillError(
                 f"Skill {skill.folder.name!r}: {MANIFEST} grants {grant!r}, which is no function "
-                f"in {TOOLS} and no script.{suggestion(grant, tools)} Correct or remove the line."
+                f"in {TOOLS} and no script.{suggestion(grant, tools)}",
+                "Correct or remove the line.",
             )

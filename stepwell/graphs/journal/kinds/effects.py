@@ -42,11 +42,13 @@ def effect(function: Any = None, /, *, idempotent: bool = False, retry_on: Error
         return functools.partial(effect, idempotent=idempotent, retry_on=refusals)
     if not hasattr(function, "__qualname__"):
         raise SkillError(
-            f"@effect takes a function written with def, and got a {type(function).__name__}. "
-            "Put it directly above the def, below a decorator such as @tool."
+            f"@effect takes a function written with def, and got a {type(function).__name__}.",
+            "Put it directly above the def, below a decorator such as @tool.",
         )
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise SkillError(f"@effect cannot record the generator {function.__name__}. Return a list.")
+        raise SkillError(
+            f"@effect cannot record the generator {function.__name__}.", "Return a list."
+        )
     spec = Effect(function, function.__name__, unversioned(function), idempotent, refusals)
     effect_names.add(spec.name)
     wrapper = spec.acall if inspect.iscoroutinefunction(function) else spec.call
@@ -63,8 +65,8 @@ def _error_classes(given: Any) -> tuple[type[Exception], ...]:
     classes = tuple(given) if isinstance(given, tuple | list | set) else (given,)
     if not all(isinstance(each, type) and issubclass(each, Exception) for each in classes):
         raise SkillError(
-            f"@effect(retry_on=) takes classes of exceptions, and got {given!r:.80}. "
-            "Write it as in retry_on=(OutOfStock,)."
+            f"@effect(retry_on=) takes classes of exceptions, and got {given!r:.80}.",
+            "Write it as in retry_on=(OutOfStock,).",
         )
     return classes
 
@@ -118,7 +120,7 @@ class Effect:
         attempt = current_attempt(f"The effect {self.name}")
         if running_effect.get():
             raise attempt.error(
-                f"the effect {self.name} was called inside another. Call each from the step."
+                f"the effect {self.name} was called inside another.", "Call each from the step."
             )
         arguments = _by_name(self.function, args, kwargs)
         data = {name: value for name, value in arguments.items() if not is_injected(value)}

@@ -145,7 +145,7 @@ async def _checked(call: Call) -> unknown_outcomes.Done | None:
 def _pausing(function: str) -> Attempt:
     attempt = current_attempt(function)
     if running_effect.get():
-        raise attempt.error(f"{function} was called inside an effect. Call it from the step.")
+        raise attempt.error(f"{function} was called inside an effect.", "Call it from the step.")
     attempt.insist_on_pause()
     return attempt
 
@@ -163,6 +163,6 @@ def _answer_form(
         return adapter, adapter.json_schema()
     except PydanticUserError as error:
         raise attempt.error(
-            f"ask(schema=) cannot describe {schema!r}: {error.message.splitlines()[0]} "
-            "Give a type such as bool or a pydantic model, or a JSON Schema."
+            f"ask(schema=) cannot describe {schema!r}: {error.message.splitlines()[0]}",
+            "Give a type such as bool or a pydantic model, or a JSON Schema.",
         ) from None

@@ -71,7 +71,7 @@ def check_memory(memory: str | dict[str, Any], case: Case) -> None:
     fields = _fields(memory)
     for unknown in fields.keys() - _FIELDS:
         raise InvalidInputError(
-            f"A memory has no field {unknown!r:.80}. Use {', '.join(_FIELDS)} or needed."
+            f"A memory has no field {unknown!r:.80}.", f"Use {', '.join(_FIELDS)} or needed."
         )
     Remember.of(**fields, tenant="eval", user=case.user)
 

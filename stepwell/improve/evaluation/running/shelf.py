@@ -36,7 +36,9 @@ class Shelf:
         """A version that is named may be one that waits for review."""
         if _is_path(skill):
             if version is not None:
-                raise InvalidInputError("A folder has no versions. Give the skill's name instead.")
+                raise InvalidInputError(
+                    "A folder has no versions.", "Give the skill's name instead."
+                )
             return await _read(skill)
         if version is not None:
             return Subject(await self._library.contents(await self._library.find(skill, version)))
@@ -56,7 +58,8 @@ class Shelf:
             except NotFoundError:
                 raise NotFoundError(
                     f"Skill {subject.skill.name!r} has never been published, so it has no live "
-                    "version to compare with. Run `stepwell skills publish`, or name a folder."
+                    "version to compare with.",
+                    "Run `stepwell skills publish`, or name a folder.",
                 ) from None
         if _is_path(which) or Path(which).is_dir():
             return await _read(which)

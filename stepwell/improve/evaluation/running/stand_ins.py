@@ -97,7 +97,7 @@ def _check_form(given: Any) -> None:
         ):
             inner = []
         case _:
-            raise InvalidInputError(f"{shown(given)} is no stand-in. Give a result, {_FORMS}.")
+            raise InvalidInputError(f"{shown(given)} is no stand-in.", f"Give a result, {_FORMS}.")
     for each in inner:
         _check_form(each)
 
@@ -159,10 +159,12 @@ def _exception(name: str, arguments: Iterable[Any]) -> Exception:
             try:
                 return kind(*arguments)
             except TypeError as error:
-                return attempt.error(f"a stand-in cannot raise {name}: {error}. Give `arguments`.")
+                return attempt.error(
+                    f"a stand-in cannot raise {name}: {error}.", "Give `arguments`."
+                )
     return attempt.error(
-        f"a stand-in raises {name!r}, which is no exception of the skill's or of Python's. "
-        "Correct the name, or put its module before it."
+        f"a stand-in raises {name!r}, which is no exception of the skill's or of Python's.",
+        "Correct the name, or put its module before it.",
     )
 
 

@@ -55,7 +55,8 @@ def _check_removal(what: str, steps: Collection[str]) -> None:
         raise InvalidInputError(f"The skill has no step {name!r:.80} to take away.{remedy}")
     if name == what and what not in MECHANISMS:
         raise InvalidInputError(
-            f"{what!r:.80} cannot be taken away. Give {', '.join(MECHANISMS)}, each or {STEP}NAME."
+            f"{what!r:.80} cannot be taken away.",
+            f"Give {', '.join(MECHANISMS)}, each or {STEP}NAME.",
         )
 
 

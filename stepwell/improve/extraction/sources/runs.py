@@ -18,8 +18,8 @@ async def read_runs(app: App, ids: Sequence[str]) -> tuple[list[Recording], Skil
     for run in runs:
         if run.status != "succeeded":
             raise ConflictError(
-                f"Run {run.id} is {run.status}, and so shows no way to do its work. Choose runs "
-                "that succeeded; `stepwell skills suggest` lists some."
+                f"Run {run.id} is {run.status}, and so shows no way to do its work.",
+                "Choose runs that succeeded; `stepwell skills suggest` lists some.",
             )
     runs.sort(key=lambda run: run.created_at, reverse=True)
     newest = await app.skills.get(runs[0].skill, runs[0].version)

@@ -26,9 +26,9 @@ def read_transcript(path: Path) -> list[Recording]:
             for number, messages in enumerate(conversations, 1)
         ]
     except RecursionError:
-        raise InvalidInputError(f"{name} is nested too deeply to read. {_SHAPE}") from None
+        raise InvalidInputError(f"{name} is nested too deeply to read.", _SHAPE) from None
     if not any(recording.calls for recording in recordings):
-        raise InvalidInputError(f"{name} holds no tool call that has a result. {_SHAPE}")
+        raise InvalidInputError(f"{name} holds no tool call that has a result.", _SHAPE)
     return recordings
 
 
@@ -40,7 +40,7 @@ def _values(text: str, name: str) -> list[Any]:
             value, at = decoder.raw_decode(text, at)
             values.append(value)
     except ValueError as error:
-        raise InvalidInputError(f"{name} is not JSON or JSON Lines: {error}. {_SHAPE}") from None
+        raise InvalidInputError(f"{name} is not JSON or JSON Lines: {error}.", _SHAPE) from None
     return values
 
 

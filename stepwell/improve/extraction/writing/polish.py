@@ -26,7 +26,7 @@ class Prose(BaseModel):
 class Polisher:
     def __init__(self, settings: Settings) -> None:
         if settings.model is None:
-            raise InvalidInputError(f"--polish needs a chat model. {HOW_TO_SET}")
+            raise InvalidInputError("--polish needs a chat model.", HOW_TO_SET)
         self._model = open_chat_model(settings.model, settings, retries=2)
 
     async def polish(self, prose: Prose, tools: Iterable[str]) -> Prose:

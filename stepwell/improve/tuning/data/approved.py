@@ -55,7 +55,8 @@ class Export:
                 target.writelines(lines)
         except OSError as error:
             raise InvalidInputError(
-                f"Cannot write {file}: {error.strerror}. Name a new file, in a folder that exists."
+                f"Cannot write {file}: {error.strerror}.",
+                "Name a new file, in a folder that exists.",
             ) from None
 
 
@@ -65,8 +66,8 @@ async def approved_chats(tenant: Tenant, skill: str, named: Sequence[str]) -> Ex
         run = (await reading.read(tenant, id)).run
         if (run.skill, run.status) != (version.name, "succeeded"):
             raise ConflictError(
-                f"Run {id} is a {run.status} run of {run.skill!r}. "
-                f"Name only runs of {version.name!r} that succeeded."
+                f"Run {id} is a {run.status} run of {run.skill!r}.",
+                f"Name only runs of {version.name!r} that succeeded.",
             )
     export, source = Export(version.manifest.model), _Source(tenant, frozenset(named))
     async for run in reading.find(tenant, {"skill": version.name, "status": "succeeded"}):

@@ -6,7 +6,7 @@ from typing import ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from stepwell.core.errors import InvalidInputError
+from stepwell.core.errors import InvalidInputError, reason
 from stepwell.core.files import placed_lines, read_at_most
 
 MAX_BYTES = 64 * 2**20
@@ -35,9 +35,9 @@ def _parse(line: str, kind: type[L], place: str) -> L:
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
-        fault = f"{field:.80}: " * bool(field) + first["msg"].removeprefix("Value error, ")
+        fault = f"{field:.80}: " * bool(field) + reason(first)
     except UnicodeEncodeError:
         fault = "it holds half of a surrogate pair"
     except (ValueError, RecursionError):
         fault = "it is not JSON"
-    raise InvalidInputError(f"{place}: {fault}. Write each line like {kind.example}")
+    raise InvalidInputError(f"{place}: {fault}.", f"Write each line like {kind.example}")

@@ -36,6 +36,7 @@ def split(
     if min(counts) < _FEWEST:
         raise InvalidInputError(
             f"There are too few {what}: {counts[0]} to train on and {counts[1]} to hold out, and "
-            f"each part needs {_FEWEST} different ones. Thirty in all are usually enough. {remedy}"
+            f"each part needs {_FEWEST} different ones. Thirty in all are usually enough.",
+            remedy,
         )
     return training, held_out

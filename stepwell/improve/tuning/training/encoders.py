@@ -27,7 +27,7 @@ class Encoder:
         self.network, self._tokenizer = load_pretrained(kind, base, **options)
         self._base = base
         if self._tokenizer.pad_token is None:
-            raise InvalidInputError(f"{base} is no text encoder. Give --base a model like BERT.")
+            raise InvalidInputError(f"{base} is no text encoder.", "Give --base a model like BERT.")
         positions = getattr(self.network.config, "max_position_embeddings", _WINDOW)
         self._window = min(_WINDOW, positions, self._tokenizer.model_max_length)
 
@@ -58,8 +58,8 @@ class Encoder:
                 )
             except RuntimeError as error:
                 raise InvalidInputError(
-                    f"{self._base} cannot be exported to ONNX: {error!s:.300} "
-                    "Give --base a model like BERT, of under 2 GB."
+                    f"{self._base} cannot be exported to ONNX: {error!s:.300}",
+                    "Give --base a model like BERT, of under 2 GB.",
                 ) from error
             # Seven bits of weight, because the eighth overflows on processors without VNNI.
             quantize_dynamic(full, folder / "model.onnx", per_channel=True, reduce_range=True)

@@ -46,7 +46,7 @@ def train(
         loss = loss_of(batch)
         if not torch.isfinite(loss):
             raise InvalidInputError(
-                "Training diverged, and nothing was kept. Lower --learning-rate."
+                "Training diverged, and nothing was kept.", "Lower --learning-rate."
             )
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, _LONGEST_GRADIENT)

@@ -25,7 +25,7 @@ class Recipe:
             raise InvalidInputError("Give a --learning-rate above 0, and at most 1.")
         # A model in use must not change under its name: vectors and skill versions rely on it.
         if self.out.is_file() or (self.out.is_dir() and any(self.out.iterdir())):
-            raise ConflictError(f"{self.out} exists and may be in use. Give --out a new folder.")
+            raise ConflictError(f"{self.out} exists and may be in use.", "Give --out a new folder.")
 
     @property
     def source(self) -> str:
@@ -47,8 +47,8 @@ class Recipe:
                 shutil.rmtree(scratch, ignore_errors=True)
         except OSError as error:
             raise InvalidInputError(
-                f"Cannot write {self.out}: {error.strerror or error}. "
-                "Check the path, its permissions and the room on the disk."
+                f"Cannot write {self.out}: {error.strerror or error}.",
+                "Check the path, its permissions and the room on the disk.",
             ) from None
 
     def adopt(self, draft: Path, verdict: Verdict) -> None:

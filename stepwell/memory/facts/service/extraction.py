@@ -81,8 +81,8 @@ class Extractor:
     def of(cls, ledger: Ledger, fence: Fence, settings: Settings) -> "Extractor":
         if settings.model is None:
             raise InvalidInputError(
-                "STEPWELL_EXTRACT_MEMORIES needs a chat model. "
-                "Set STEPWELL_MODEL, as in openai:gpt-5-mini, or turn extraction off."
+                "STEPWELL_EXTRACT_MEMORIES needs a chat model.",
+                "Set STEPWELL_MODEL, as in openai:gpt-5-mini, or turn extraction off.",
             )
         model = open_chat_model(settings.model, settings, retries=2)
         return cls(ledger, fence, model, alone=settings.qdrant_url is None)

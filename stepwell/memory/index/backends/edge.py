@@ -57,8 +57,9 @@ class EdgeBackend:
         except BlockingIOError:
             self._lock.close()
             raise ConflictError(
-                f"Another memory service is using {folder}. Stop it (`stepwell down` stops an "
-                "embedded one), or reach it by setting STEPWELL_MEMORY_URL."
+                f"Another memory service is using {folder}.",
+                "Stop it (`stepwell down` stops an embedded one), or reach it by setting "
+                "STEPWELL_MEMORY_URL.",
             ) from None
         labels = list(folder.glob(f"*/{_LABEL}"))
         try:
@@ -238,7 +239,7 @@ def _explained(task: str) -> Iterator[None]:
         yield
     except Exception as error:  # Edge has no error classes of its own.
         raise UnavailableError(
-            f"Qdrant could not {task}: {error}. Check that the disk has room, then try again."
+            f"Qdrant could not {task}: {error}.", "Check that the disk has room, then try again."
         ) from error
 
 
@@ -265,8 +266,8 @@ def _load(folder: Path) -> edge.EdgeShard:
         shard.optimize()  # Gives back the room of deleted points, while nobody is waiting yet.
     except Exception as error:  # Edge has no error classes of its own.
         raise UnavailableError(
-            f"Qdrant could not open {folder}: {error}. "
-            "Check that the disk has room, or restore a backup."
+            f"Qdrant could not open {folder}: {error}.",
+            "Check that the disk has room, or restore a backup.",
         ) from error
     return shard
 

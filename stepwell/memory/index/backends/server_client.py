@@ -55,7 +55,7 @@ def connect(url: str, api_key: str | None, *, patience: float) -> AsyncQdrantCli
     api_key = (api_key or "").strip() or None  # One read from a file often ends in a newline.
     if api_key and not (api_key.isascii() and api_key.isprintable()):
         raise InvalidInputError(
-            "STEPWELL_QDRANT_API_KEY has a character that HTTP cannot send. Copy the key again."
+            "STEPWELL_QDRANT_API_KEY has a character that HTTP cannot send.", "Copy the key again."
         )
     try:
         client = AsyncQdrantClient(
@@ -67,7 +67,8 @@ def connect(url: str, api_key: str | None, *, patience: float) -> AsyncQdrantCli
         )
     except ValueError:
         raise InvalidInputError(
-            "STEPWELL_QDRANT_URL is not an HTTP URL. Write it as http://host:6333 or https://host."
+            "STEPWELL_QDRANT_URL is not an HTTP URL.",
+            "Write it as http://host:6333 or https://host.",
         ) from None
     client.http.client.add_middleware(_RateLimit(patience))
     client.http.client.add_middleware(_VersionCheck(client))
@@ -86,11 +87,11 @@ async def reply(request: Awaitable[T]) -> T:
         if isinstance(error.source, ValidationError):
             raise _not_qdrant() from None
         raise OutageError(
-            f"The memory service cannot reach Qdrant ({error.source!r}). "
-            "Check that it runs and that STEPWELL_QDRANT_URL is right, with its port."
+            f"The memory service cannot reach Qdrant ({error.source!r}).",
+            "Check that it runs and that STEPWELL_QDRANT_URL is right, with its port.",
         ) from None
     if getattr(result, "status", None) == models.UpdateStatus.WAIT_TIMEOUT:
-        raise OutageError("Qdrant did not apply a write in time. Check its load, and try again.")
+        raise OutageError("Qdrant did not apply a write in time.", "Check its load, and try again.")
     return result
 
 
@@ -108,7 +109,8 @@ class _VersionCheck:
             if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
                 raise UnavailableError(
                     f"The Qdrant at STEPWELL_QDRANT_URL is version {version:.40}, and Stepwell "
-                    f"needs {_OLDEST[0]}.{_OLDEST[1]} or later. Upgrade Qdrant."
+                    f"needs {_OLDEST[0]}.{_OLDEST[1]} or later.",
+                    "Upgrade Qdrant.",
                 )
             self._passed = True
         return await send(request)
@@ -160,5 +162,6 @@ def _words(content: bytes) -> str:
 
 def _not_qdrant() -> UnavailableError:
     return UnavailableError(
-        "What answers at STEPWELL_QDRANT_URL is not Qdrant's HTTP API. Check the URL and its port."
+        "What answers at STEPWELL_QDRANT_URL is not Qdrant's HTTP API.",
+        "Check the URL and its port.",
     )

@@ -47,8 +47,9 @@ def parse(data: bytes, name: str, form: str) -> Content:
     except Exception as error:
         # A damaged file can make a parser raise anything, and must not stop its neighbours.
         raise InvalidInputError(
-            f"{name} is damaged, or is not what its extension says "
-            f"({type(error).__name__}: {error}). Open it and save it again."
+            f"{name} is damaged, or is not what its extension says ({type(error).__name__}: "
+            f"{error}).",
+            "Open it and save it again.",
         ) from error
     if form not in ("pdf", "docx"):
         content.guessed_encoding = guessed_encoding(data)

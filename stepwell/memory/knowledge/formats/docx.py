@@ -50,7 +50,7 @@ class _Role(NamedTuple):
 def parse(data: bytes, name: str) -> Content:
     if data.startswith(_OLD_CONTAINER):
         raise InvalidInputError(
-            f"{name} is encrypted, or in Word's old format. Save it as .docx without a password."
+            f"{name} is encrypted, or in Word's old format.", "Save it as .docx without a password."
         )
     package = _unpack(data, name)
     document = docx.Document(package)
@@ -65,7 +65,7 @@ def parse(data: bytes, name: str) -> Content:
             sections.append(Section(text=notes, heading=title))
     if not any(section.text for section in sections) and len(document.inline_shapes):
         raise InvalidInputError(
-            f"{name} has no text: it is scanned, or only pictures. Run OCR on it first."
+            f"{name} has no text: it is scanned, or only pictures.", "Run OCR on it first."
         )
     return Content(sections)
 
@@ -80,7 +80,7 @@ def _unpack(data: bytes, name: str) -> io.BytesIO:
         }
         if sum(sizes.values()) > MAX_UNPACKED_BYTES:
             raise InvalidInputError(
-                f"{name} unpacks past the limit of {MAX_UNPACKED_BYTES // MB} MB. Split it."
+                f"{name} unpacks past the limit of {MAX_UNPACKED_BYTES // MB} MB.", "Split it."
             )
         for part, size in sizes.items():
             with packed.open(part) as stream:

@@ -55,9 +55,9 @@ def front_matter(text: str, name: str) -> dict[str, Any] | None:
     fields = _fields(front[2], is_toml=front[1] == "+++") if front else None
     if fields is None and _READERS.match(text):
         raise InvalidInputError(
-            f"{name} names its readers in front matter that cannot be read. Put it first, "
-            "between two lines of --- that are not indented. Keep it under 8,000 characters, put "
-            "quotes around a value that holds a colon, and use no aliases."
+            f"{name} names its readers in front matter that cannot be read.",
+            "Put it first, between two lines of --- that are not indented. Keep it under 8,000 "
+            "characters, put quotes around a value that holds a colon, and use no aliases.",
         )
     return fields
 

@@ -41,7 +41,7 @@ def parse(data: bytes, name: str) -> Content:
 
 def _read(reader: pypdf.PdfReader, name: str) -> Content:
     if reader.is_encrypted and not reader.decrypt(""):
-        raise InvalidInputError(f"{name} is encrypted. Save a copy without its password.")
+        raise InvalidInputError(f"{name} is encrypted.", "Save a copy without its password.")
     _check_size(reader, name)
     bookmarks = defaultdict(list)
     for page_index, bookmark in _bookmarks(reader, reader.outline, level=1):
@@ -58,7 +58,7 @@ def _read(reader: pypdf.PdfReader, name: str) -> Content:
             scanned.append(index + 1)
         sections += _sections(text, index + 1, bookmarks[index], outline)
     if all(section.page in scanned for section in sections):
-        raise InvalidInputError(f"{name} has no text: it is scanned, or only pictures. {_OCR}")
+        raise InvalidInputError(f"{name} has no text: it is scanned, or only pictures.", _OCR)
     pages = ", ".join(map(str, scanned))
     notes = [f"{name} has scanned pages, which were not read: {pages}. {_OCR}"] if scanned else []
     return Content(sections, notes=notes)
@@ -66,7 +66,7 @@ def _read(reader: pypdf.PdfReader, name: str) -> Content:
 
 def _check_size(reader: pypdf.PdfReader, name: str) -> None:
     if len(reader.pages) > MAX_PAGES:
-        raise InvalidInputError(f"{name} has more than {MAX_PAGES:,} pages. Split it.")
+        raise InvalidInputError(f"{name} has more than {MAX_PAGES:,} pages.", "Split it.")
     total = 0
     for page in reader.pages:
         contents = page.get_contents()
@@ -78,8 +78,9 @@ def _check_size(reader: pypdf.PdfReader, name: str) -> None:
 
 def _too_large(name: str) -> InvalidInputError:
     return InvalidInputError(
-        f"{name} unpacks past the limit of {MAX_UNPACKED_BYTES // MB} MB, "
-        f"or {MAX_PAGE_BYTES // MB} MB a page. Split it, or export its text."
+        f"{name} unpacks past the limit of {MAX_UNPACKED_BYTES // MB} MB, or "
+        f"{MAX_PAGE_BYTES // MB} MB a page.",
+        "Split it, or export its text.",
     )
 
 

@@ -28,8 +28,8 @@ def parse(data: bytes, name: str) -> Content:
         if is_json:
             return code.parse(data, name)  # Many a .json file has comments.
         raise InvalidInputError(
-            f"{name} is not valid JSON at line {error.lineno}, column {error.colno}: "
-            f"{error.msg}. Put one JSON value on each line."
+            f"{name} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}.",
+            "Put one JSON value on each line.",
         ) from None
 
 

@@ -92,8 +92,8 @@ def _check_quotes(text: str, delimiter: str, name: str) -> None:
         except csv.Error as error:
             if reader.line_num > line or "end of data" in str(error):
                 raise InvalidInputError(
-                    f"{name} has a quote at line {line} that is never closed. "
-                    'Close it, and write a quote inside a value as "".'
+                    f"{name} has a quote at line {line} that is never closed.",
+                    'Close it, and write a quote inside a value as "".',
                 ) from None
 
 

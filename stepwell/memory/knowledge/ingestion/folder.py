@@ -77,22 +77,22 @@ def objection(path: Path) -> str | None:
 def read_file(path: Path, source: str) -> Content:
     try:
         if not path.is_file():  # Opening a pipe would wait for good.
-            raise InvalidInputError(f"{source} is a broken link, or not a file. Remove it.")
+            raise InvalidInputError(f"{source} is a broken link, or not a file.", "Remove it.")
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InvalidInputError(
-            f"{source} cannot be read: {error.strerror}. Check its permissions."
+            f"{source} cannot be read: {error.strerror}.", "Check its permissions."
         ) from None
     if len(data) > MAX_FILE_BYTES:
         raise InvalidInputError(
-            f"{source} is past the limit of {MAX_FILE_BYTES // MB} MB. Split it."
+            f"{source} is past the limit of {MAX_FILE_BYTES // MB} MB.", "Split it."
         )
     content = parse(data, source, form := format_of(path.name) or "plain")
     if form == "plain" and (front := front_matter(content.sections[0].text, source)):
         content.fields.append(front)
     if any(_PRIVATE_KEY.search(section.text) for section in content.sections):
-        raise InvalidInputError(f"{source} holds a private key. Take the key out of it.")
+        raise InvalidInputError(f"{source} holds a private key.", "Take the key out of it.")
     return content
 
 

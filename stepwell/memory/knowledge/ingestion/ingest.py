@@ -71,7 +71,7 @@ class Ingestion:
         for source, count in Counter(document.source for document in documents).items():
             if count > 1:
                 raise InvalidInputError(
-                    f"{count} documents have the id {source!r}. Give each its own."
+                    f"{count} documents have the id {source!r}.", "Give each its own."
                 )
         await self._begin(len(documents))
         for document in documents:
@@ -82,12 +82,14 @@ class Ingestion:
     async def of_path(self, given: str) -> None:
         path = os.path.expanduser(given)  # noqa: PTH111
         if not os.path.lexists(path):
-            raise InvalidInputError(f"There is no file or folder {given!r:.200}. Check the path.")
+            raise InvalidInputError(
+                f"There is no file or folder {given!r:.200}.", "Check the path."
+            )
         await (self._of_folder if Path(path).is_dir() else self._of_file)(Path(path))
 
     async def _of_file(self, path: Path) -> None:
         if reason := objection(path) or objection(path.resolve()):
-            raise InvalidInputError(f"{path} {reason}. Save its text under another name.")
+            raise InvalidInputError(f"{path} {reason}.", "Save its text under another name.")
         path = path.parent.resolve() / path.name
         await self._begin(1)
         # A file that came in with its folder keeps its place there.
@@ -128,13 +130,14 @@ class Ingestion:
             and isinstance(item.get("metadata") or {}, Mapping)
         ):
             raise InvalidInputError(
-                f"{item!r:.100} is not a document. Give a dict with an id and a text, "
-                "both strings, and anything else in a dict under metadata."
+                f"{item!r:.100} is not a document.",
+                "Give a dict with an id and a text, both strings, and anything else in a dict "
+                "under metadata.",
             )
         source = str(item["id"])
         subject = f"Document {source!r:.100}"
         if len(item["text"]) > MAX_TEXT_BYTES:
-            raise InvalidInputError(f"{subject} has {TOO_MUCH_TEXT}. Split it.")
+            raise InvalidInputError(f"{subject} has {TOO_MUCH_TEXT}.", "Split it.")
         text, own = clean_text(item["text"]), dict(item.get("metadata") or {})
         front = markdown.front_matter(tidy(text), subject) or {}
         given = item.get("readers")
@@ -294,7 +297,7 @@ def _document(subject: str, **fields: Any) -> Document:
     try:
         return Document.of(**fields)
     except InvalidInputError as error:
-        raise InvalidInputError(f"{subject} {str(error).removeprefix('sections: ')}") from None
+        raise InvalidInputError(f"{subject} {error.cause}", error.remedy) from None
 
 
 def _narrowed(document: Document, own: Readers) -> Document:
@@ -308,6 +311,6 @@ def _require_files(listing: Listing, folder: Path) -> None:
     if not listing.files:
         skipped = "".join(f" {source} {why}." for source, why in [*listing.skipped.items()][:3])
         raise InvalidInputError(
-            f"{folder} holds no documents, so nothing was changed.{skipped} Check the path. "
-            "To delete documents, use `stepwell knowledge remove`."
+            f"{folder} holds no documents, so nothing was changed.{skipped}",
+            "Check the path. To delete documents, use `stepwell knowledge remove`.",
         )

@@ -22,8 +22,8 @@ def declared(subject: str, metadata: Iterable[Mapping[str, Any]]) -> Readers:
         groups = [value] if isinstance(value, str) else value
         if not (isinstance(groups, list | tuple) and all(map(_is_name, groups))):
             raise InvalidInputError(
-                f"{subject} gives its readers as {value!r:.80}. Write them as in "
-                "readers: [hr, legal], or give the field another name."
+                f"{subject} gives its readers as {value!r:.80}.",
+                "Write them as in readers: [hr, legal], or give the field another name.",
             )
         lists.append(list(groups))
     return common(*lists)

@@ -33,7 +33,9 @@ class Lookups:
     async def keep(self, address: InCollection, router: LookupRouter | None) -> None:
         await self._store.require(address)
         if router and router.embedder != self._embedder.name:
-            raise ConflictError("The embedder changed while the router was tuned. Tune it again.")
+            raise ConflictError(
+                "The embedder changed while the router was tuned.", "Tune it again."
+            )
         stored = {"router": router.model_dump_json() if router else "", "router_format": FORMAT}
         await self._store.heads.set_payload(all_of(HasId([space_of(address)])), stored)
 

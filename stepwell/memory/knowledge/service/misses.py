@@ -76,8 +76,8 @@ class MissLog:
         asked = all_of(_of_collection(request), Equals("query", _kept(request.query)))
         if not (count := await self._points.count(asked)):
             raise NotFoundError(
-                f"No miss in {request.collection!r} reads {request.query!r:.200}. "
-                "Give the query as `stepwell knowledge misses` shows it."
+                f"No miss in {request.collection!r} reads {request.query!r:.200}.",
+                "Give the query as `stepwell knowledge misses` shows it.",
             )
         await self._points.set_payload(asked, {"sources": request.sources})
         return count

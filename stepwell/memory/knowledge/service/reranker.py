@@ -25,8 +25,9 @@ class Reranker:
             )
         except Exception as error:  # The hub, the tokenizer and ONNX Runtime share no base class.
             raise UnavailableError(
-                f"The reranker {setting} could not be loaded: {error} Set STEPWELL_RERANKER to a "
-                "cross-encoder that fastembed lists, or to a folder with one."
+                f"The reranker {setting} could not be loaded: {error}",
+                "Set STEPWELL_RERANKER to a cross-encoder that fastembed lists, or to a folder "
+                "with one.",
             ) from error
 
     async def scores(self, query: str, texts: Sequence[str]) -> list[float]:
@@ -45,8 +46,8 @@ def _register(folder: Path) -> str:
     file = next((file for file in _MODEL_FILES if (folder / file).exists()), None)
     if file is None:
         raise InvalidInputError(
-            f"STEPWELL_RERANKER: {folder} holds no model.onnx. "
-            "Export a cross-encoder to ONNX there, beside its tokenizer."
+            f"STEPWELL_RERANKER: {folder} holds no model.onnx.",
+            "Export a cross-encoder to ONNX there, beside its tokenizer.",
         )
     name = str(folder.resolve())
     if all(model["model"] != name for model in TextCrossEncoder.list_supported_models()):

@@ -117,8 +117,9 @@ class Store:
         if not await self.heads.get([space_of(address)]):
             name = address.collection
             raise NotFoundError(
-                f"There is no collection {name!r}. `stepwell knowledge list` shows those that "
-                "exist, and `stepwell knowledge ingest PATH --collection NAME` makes one."
+                f"There is no collection {name!r}.",
+                "`stepwell knowledge list` shows those that exist, and `stepwell knowledge ingest "
+                "PATH --collection NAME` makes one.",
             )
 
     async def drop(self, address: InCollection) -> None:

@@ -46,8 +46,8 @@ def tuning_router(
         known = {entry.source for entry in await store.entries(space_of(request))}
         if unknown := sorted(set(request.sources) - known):
             raise NotFoundError(
-                f"The collection {request.collection!r} has no document {unknown[0]!r}. "
-                "`stepwell knowledge list COLLECTION` shows those that it has."
+                f"The collection {request.collection!r} has no document {unknown[0]!r}.",
+                "`stepwell knowledge list COLLECTION` shows those that it has.",
             )
         return await miss_log.resolve(request)
 

@@ -42,7 +42,7 @@ class View:
                 return await reading(self)
             except _MovedError:
                 continue
-        raise UnavailableError("The collection changes faster than it can be read. Try again.")
+        raise UnavailableError("The collection changes faster than it can be read.", "Try again.")
 
     async def search(self, query: str, depth: int) -> tuple[dict[str, Scores], dict[str, Found]]:
         where = Filter(

@@ -40,7 +40,7 @@ class _OutOfTimeError(Exception):
 
 def _overtaken(head: Head) -> ConflictError:
     return ConflictError(
-        f"Another ingestion keeps writing {head.entry.source}. Let it end, then ingest again."
+        f"Another ingestion keeps writing {head.entry.source}.", "Let it end, then ingest again."
     )
 
 

@@ -74,11 +74,13 @@ async def resume(
     if outcome == "abandoned":
         return None
     if outcome == "being_edited":
-        raise ConflictError(f"The state of thread {stopped.thread!r} is being changed. Try again.")
+        raise ConflictError(
+            f"The state of thread {stopped.thread!r} is being changed.", "Try again."
+        )
     if outcome != "ok":
         raise ConflictError(
-            f"Thread {stopped.thread!r} has moved on: someone else answered, or a deadline passed. "
-            "Read its state again."
+            f"Thread {stopped.thread!r} has moved on: someone else answered, or a deadline passed.",
+            "Read its state again.",
         )
     return await segments.read(tenant, stopped.thread, new_id)
 
@@ -86,8 +88,8 @@ async def resume(
 def check_cancel(segment: Segment, action: CancelAction) -> None:
     if action == "rollback" and segment.number and segment.is_last:
         raise ConflictError(
-            f"Run {segment.id} resumed an earlier one, whose answers cannot be taken back. Cancel "
-            "it with the action 'interrupt', and start again from a checkpoint."
+            f"Run {segment.id} resumed an earlier one, whose answers cannot be taken back.",
+            "Cancel it with the action 'interrupt', and start again from a checkpoint.",
         )
 
 
@@ -116,7 +118,7 @@ async def until_released(tenant: Tenant, segment: Segment) -> None:
 async def delete(tenant: Tenant, segment: Segment) -> None:
     """Its thread keeps the state that it led to."""
     if segment.is_active:
-        raise ConflictError(f"Run {segment.id} is {segment.status}. Cancel it first.")
+        raise ConflictError(f"Run {segment.id} is {segment.status}.", "Cancel it first.")
     lifetime = thread_records.retention(tenant)
     await tenant.call("delete_stretch", segment.run, segment.number, lifetime)
 

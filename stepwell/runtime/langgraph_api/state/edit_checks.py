@@ -78,8 +78,8 @@ class EditChecks:
 def refusal(run: Run, cause: str) -> ConflictError:
     other = "submit a new run" if run.status == "failed" else "cancel the run first"
     return ConflictError(
-        f"Run {run.id} is unfinished on thread {run.thread!r}, and {cause}. Update the latest "
-        f"state without as_node, or {other}."
+        f"Run {run.id} is unfinished on thread {run.thread!r}, and {cause}.",
+        f"Update the latest state without as_node, or {other}.",
     )
 
 

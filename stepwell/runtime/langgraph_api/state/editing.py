@@ -65,8 +65,8 @@ async def _writer(tenant: Tenant, thread: Summary) -> tuple[str, str]:
     name = thread.metadata.get("graph_id")
     if not isinstance(name, str):
         raise ConflictError(
-            f"Thread {thread.id!r} has no skill yet, so its state has no keys. Submit a run to "
-            "it first, or name the skill as graph_id in its metadata."
+            f"Thread {thread.id!r} has no skill yet, so its state has no keys.",
+            "Submit a run to it first, or name the skill as graph_id in its metadata.",
         )
     if canonical(name) == ASSISTANT:
         await provide_assistant(tenant.backend.library)
@@ -112,8 +112,9 @@ class _Edit:
         steps = self._view.graph.nodes
         if as_node not in (None, _INPUT, *steps) and (as_node, values) != (END, None):
             raise InvalidInputError(
-                f"as_node is {as_node!r:.80}. Use one of: {', '.join(steps)}; or {END}, with no "
-                "values, to drop the next steps."
+                f"as_node is {as_node!r:.80}.",
+                f"Use one of: {', '.join(steps)}; or {END}, with no values, to drop the next "
+                "steps.",
             )
 
     async def _unfinished_run(self) -> Run | None:

@@ -66,7 +66,8 @@ async def taking_turn(tenant: Tenant, thread: Summary, skill: str) -> AsyncItera
     except FencedError:
         raise ConflictError(
             f"Thread {thread.id!r} was deleted during the change, or the change took more than "
-            f"{_LEASE_SECONDS} s. Read its state, and try again."
+            f"{_LEASE_SECONDS} s.",
+            "Read its state, and try again.",
         ) from None
     finally:
         await tenant.call("end_edit", name, epoch, json.dumps(turn.change), turn.question)

@@ -28,7 +28,7 @@ def as_bad_input() -> Iterator[None]:
     except Exception as error:
         cause = " ".join(describe(error).partition("\nFor troubleshooting")[0].split())
         raise InvalidInputError(
-            f"The state does not take the update: {cause.rstrip('.'):.600}. Correct it."
+            f"The state does not take the update: {cause.rstrip('.'):.600}.", "Correct it."
         ) from error
 
 
@@ -38,18 +38,19 @@ def check_values(view: View, values: Any) -> None:
     if not isinstance(builder, StateGraph):
         raise InvalidInputError(
             f"Skill {view.program.skill.folder.name!r} is an @entrypoint, which has no state to "
-            "edit. Answer its question, or submit a new run."
+            "edit.",
+            "Answer its question, or submit a new run.",
         )
     keys = list(builder.channels)
     if values is None or keys == ["__root__"]:
         return
     if not isinstance(values, dict) or values.keys() - keys:
         raise InvalidInputError(
-            f"The values are {values!r:.120}. Give an object with some of: {', '.join(keys)}."
+            f"The values are {values!r:.120}.", f"Give an object with some of: {', '.join(keys)}."
         )
     whole = {key: found.value for key, value in values.items() if (found := as_overwrite(value))}
     if fault := misfit(values | whole, update_schema(builder, overwritten=whole)):
-        raise InvalidInputError(f"The values do not fit the state: {fault}. Correct them.")
+        raise InvalidInputError(f"The values do not fit the state: {fault}.", "Correct them.")
 
 
 def earlier_amendment(saved: CheckpointTuple | None) -> Writes:

@@ -52,8 +52,8 @@ async def _child(
         return {"id": call["run"]}, {}
     if int(family["depth"]) > limits.CHILD_DEPTH:
         raise InvalidInputError(
-            f"Runs may call one another {limits.CHILD_DEPTH} deep. "
-            "Look for a skill that calls itself without end."
+            f"Runs may call one another {limits.CHILD_DEPTH} deep.",
+            "Look for a skill that calls itself without end.",
         )
     child = Submission.of(call["skill"], call["input"], user=lease.user, groups=groups)
     return child.fields(call["run"], await child.resolve(lease.tenant)) | family, child.request

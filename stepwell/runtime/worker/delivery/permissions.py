@@ -23,7 +23,8 @@ class Permissions:
             if groups and key.revoked_at and lease.fields["retries"] == "0":
                 raise GrantError(
                     f"The API key {key.id}, which gave the run its groups, was revoked before the "
-                    "run began. If it should go ahead, retry it."
+                    "run began.",
+                    "If it should go ahead, retry it.",
                 )
             if key.role != "admin":
                 await readers.check(lease.tenant, lease.thread, groups)

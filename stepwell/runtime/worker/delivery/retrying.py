@@ -24,7 +24,8 @@ async def retrying(write: Callable[[], Awaitable[None]], what: str, seconds: flo
             if time.monotonic() >= give_up:
                 raise UnavailableError(
                     f"The run's {what} could not be stored, through no fault of its steps "
-                    f"({describe(error)}). Check Redis with `stepwell doctor`, then retry the run."
+                    f"({describe(error)}).",
+                    "Check Redis with `stepwell doctor`, then retry the run.",
                 ) from None
             if pause == _FIRST_PAUSE_SECONDS:
                 log.warning(f"storing the run's {what} failed", error=describe(error))

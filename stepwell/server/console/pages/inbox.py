@@ -119,7 +119,9 @@ def _answer_to(question: Question, form: dict[str, str]) -> Any:
     """The runtime checks it too, but then quotes the schema, for which the form stands here."""
     value = prompt_for(question).answer(form)
     if fault := misfit(value, question.answer_schema):
-        raise InvalidInputError(f"The answer does not fit: {fault}. Change it, and send it again.")
+        raise InvalidInputError(
+            f"The answer does not fit: {fault}.", "Change it, and send it again."
+        )
     return value
 
 

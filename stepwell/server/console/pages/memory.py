@@ -78,7 +78,7 @@ async def correct(request: Request, caller: Asking, owner: Whose, form: Form, id
     old = await _find(caller, owner, id)
     try:
         if form.get("text", "").strip() == old.text.strip():
-            raise InvalidInputError("The text is as it was. Change it, or leave the memory be.")
+            raise InvalidInputError("The text is as it was.", "Change it, or leave the memory be.")
         new = await caller.app.memory.remember(
             form.get("text", "").strip(),
             **owner,
@@ -111,7 +111,7 @@ async def plan_erasure(request: Request, owner: Whose) -> Response:
 async def erase(request: Request, caller: Asking, owner: Whose, form: Form) -> Response:
     user = _user(owner)
     if form.get("confirmation", "").split() != user.split():
-        mistyped = InvalidInputError("Nothing was erased. Type the user's name as it is shown.")
+        mistyped = InvalidInputError("Nothing was erased.", "Type the user's name as it is shown.")
         return page(request, "erase.html", refused=mistyped, user=user, erased=None)
     try:
         erased = await caller.app.erase(user=user)
@@ -122,7 +122,7 @@ async def erase(request: Request, caller: Asking, owner: Whose, form: Form) -> R
 
 def _user(owner: Owner) -> str:
     if owner["user"] is None:
-        raise InvalidInputError("Only a user can be erased. Choose one under Memory.")
+        raise InvalidInputError("Only a user can be erased.", "Choose one under Memory.")
     return owner["user"]
 
 

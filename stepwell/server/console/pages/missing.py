@@ -14,4 +14,4 @@ router = page_router()
 async def no_such_page(rest: str) -> Response:
     if not rest:
         return go_to(url())
-    raise NotFoundError("The console has no such page. Check the address.")
+    raise NotFoundError("The console has no such page.", "Check the address.")

@@ -49,8 +49,8 @@ async def own_form(request: Request) -> dict[str, str]:
             form.get("token", "").encode(), cookie.form_token(request).encode()
         ):
             raise GrantError(
-                "Nothing was done, since the form is from an earlier session or from another site. "
-                "Go back, reload the page and send it again. The console needs its cookie."
+                "Nothing was done, since the form is from an earlier session or from another site.",
+                "Go back, reload the page and send it again. The console needs its cookie.",
             )
         await budget.charge(budget.weight_of_values("".join(form.values()).encode()))
         request.state.form = form
@@ -69,8 +69,8 @@ def _check_origin(request: Request) -> None:
         is_own = headers.get("origin", "").partition("://")[2] == headers.get("host")
     if not is_own:
         raise GrantError(
-            "Nothing was done, since the form did not come from this console. Send it from one of "
-            "its pages. A proxy in front must pass on the Host header."
+            "Nothing was done, since the form did not come from this console.",
+            "Send it from one of its pages. A proxy in front must pass on the Host header.",
         )
 
 
@@ -79,6 +79,6 @@ def _parsed(body: bytes) -> dict[str, str]:
         pairs = parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MOST_FIELDS)
     except ValueError:
         raise InvalidInputError(
-            f"The form is not UTF-8, or has over {_MOST_FIELDS} fields. Send it from its page."
+            f"The form is not UTF-8, or has over {_MOST_FIELDS} fields.", "Send it from its page."
         ) from None
     return {name: value.replace("\r\n", "\n") for name, value in pairs}

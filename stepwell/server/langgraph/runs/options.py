@@ -166,15 +166,15 @@ class RunRequest(RunOptions):
     def check(self, thread: str | None) -> None:
         """Refuse options that contradict each other or the path."""
         if self.command is not None and self.input is not None:
-            raise InvalidInputError("The run has both input and a command. Send one of them.")
+            raise InvalidInputError("The run has both input and a command.", "Send one of them.")
         places = (self.configurable.get("thread_id"), self.checkpoint and self.checkpoint.thread_id)
         if any(named not in (None, thread) for named in places):
             raise InvalidInputError(
-                "The config or the checkpoint has another thread_id than the run. Leave it out."
+                "The config or the checkpoint has another thread_id than the run.", "Leave it out."
             )
         if thread is None and (self.starting_point or (self.command and self.command.answers)):
             raise InvalidInputError(
-                "A run without a thread has nothing to go on from. Name the thread."
+                "A run without a thread has nothing to go on from.", "Name the thread."
             )
         if thread is not None and self.on_completion == "delete":
             raise unsupported("on_completion", "Only a run without a thread takes 'delete'.")

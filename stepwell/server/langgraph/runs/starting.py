@@ -95,8 +95,8 @@ class Start:
         earlier = await segments.find(tenant, thread, control.segment_id(thread, self.key))
         if earlier and earlier.fingerprint != await self._fingerprint():
             raise ConflictError(
-                "The Idempotency-Key was used for another request. Send the same request again, "
-                "or use a new key."
+                "The Idempotency-Key was used for another request.",
+                "Send the same request again, or use a new key.",
             )
         if earlier is None and await control.is_key_of_a_run(tenant, self.key):
             has_input = self.asked.input is not None
@@ -121,12 +121,13 @@ class Start:
         run = await self.caller.run_to_steer(stopped.run)
         if run.skill != submission.skill:
             raise ConflictError(
-                f"Thread {run.thread!r} belongs to skill {run.skill!r}. Name one of its assistants."
+                f"Thread {run.thread!r} belongs to skill {run.skill!r}.",
+                "Name one of its assistants.",
             )
         if run.waiting_on == "operator":
             raise ConflictError(
-                f"Run {run.id} came back from a backup and is held. Check what it did since, "
-                "then release it with `stepwell runs retry`."
+                f"Run {run.id} came back from a backup and is held.",
+                "Check what it did since, then release it with `stepwell runs retry`.",
             )
         submission.check_webhook(tenant)
         await self._check_steps(run.version)
@@ -190,13 +191,14 @@ def _by_id(resume: Any, open_ids: list[str], *, strict: bool) -> dict[str, Any]:
         if strict and (unknown := resume.keys() - open_ids):
             raise ConflictError(
                 f"The interrupt {min(unknown)!r:.80} is not open, and may have been answered "
-                f"already. Open now: {shown}."
+                "already.",
+                f"Open now: {shown}.",
             )
         return resume
     if len(open_ids) > 1:
         raise InvalidInputError(
-            f"The thread has {len(open_ids)} open interrupts: {shown}. "
-            "Resume with an object from each one's id to its answer."
+            f"The thread has {len(open_ids)} open interrupts: {shown}.",
+            "Resume with an object from each one's id to its answer.",
         )
     return dict.fromkeys(open_ids, resume)
 
@@ -205,14 +207,17 @@ def _nothing_to_answer(thread: str, stopped: Segment | None) -> ConflictError:
     if stopped and stopped.is_active:
         return ConflictError(
             f"Thread {thread!r} is busy with run {stopped.id}, so the interrupt may have been "
-            "answered already. Join that run, and read the thread's state again."
+            "answered already.",
+            "Join that run, and read the thread's state again.",
         )
     if stopped and stopped.status == "error":
         return ConflictError(
-            f"Run {stopped.id} failed, and the answers that it took stay. Retry it with a run "
-            "without input, or branch from an earlier checkpoint to be asked again."
+            f"Run {stopped.id} failed, and the answers that it took stay.",
+            "Retry it with a run without input, or branch from an earlier checkpoint to be asked "
+            "again.",
         )
     return ConflictError(
-        f"No run of thread {thread!r} waits for an answer there. If its state shows an "
-        "interrupt, start a run without input, which asks again, and answer that."
+        f"No run of thread {thread!r} waits for an answer there.",
+        "If its state shows an interrupt, start a run without input, which asks again, and answer "
+        "that.",
     )

@@ -50,8 +50,8 @@ def place_in(last_event_id: str | None, numbers: int = 2) -> tuple[int, ...] | N
         return (0,) * numbers
     if not re.fullmatch("-".join(["[0-9]{1,18}"] * numbers), last_event_id):
         raise InvalidInputError(
-            f"Last-Event-ID is {last_event_id!r:.80}. Send the id of an event of this stream, "
-            "or -1 for all of them."
+            f"Last-Event-ID is {last_event_id!r:.80}.",
+            "Send the id of an event of this stream, or -1 for all of them.",
         )
     return tuple(map(int, last_event_id.split("-")))
 
@@ -83,8 +83,8 @@ class Parts:
         recorded = request.get("stream", {}).get("modes", [])
         for mode in sorted(set(wanted) - set(recorded) - _IN_EVERY_LOG):
             raise InvalidInputError(
-                f"Run {segment.id} did not record the stream_mode {mode!r}. Ask for it when you "
-                "create the run."
+                f"Run {segment.id} did not record the stream_mode {mode!r}.",
+                "Ask for it when you create the run.",
             )
         return cls(caller, segment, recorded, wanted or recorded or ("values", "updates", "custom"))
 

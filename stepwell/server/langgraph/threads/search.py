@@ -135,8 +135,8 @@ async def _with_values(
     async for thread in candidates:
         if (examined := examined + 1) > MOST:
             raise InvalidInputError(
-                f"A search by values reads the state of at most {MOST:,} threads. Narrow it by "
-                "metadata, status or ids, or keep what you search by in the metadata."
+                f"A search by values reads the state of at most {MOST:,} threads.",
+                "Narrow it by metadata, status or ids, or keep what you search by in the metadata.",
             )
         async with budget.refunded():
             found += [thread.id] if await has_values(thread) else []

@@ -156,7 +156,9 @@ async def _viewing(
 
 def _within(thread: Summary, place: Place | None) -> Place:
     if place and place.thread_id not in (None, thread.id):
-        raise InvalidInputError("The checkpoint has another thread_id than the path. Leave it out.")
+        raise InvalidInputError(
+            "The checkpoint has another thread_id than the path.", "Leave it out."
+        )
     return place or Place()
 
 

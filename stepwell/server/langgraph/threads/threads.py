@@ -86,7 +86,7 @@ async def create_thread(caller: Asking, body: NewThread) -> Json:
     )
     thread = await thread_search.read(caller.tenant, name)
     if not is_new and not (body.if_exists == "do_nothing" and caller.owns(thread.user)):
-        raise ConflictError(f"The thread id {name!r} is taken. Choose another, or leave it out.")
+        raise ConflictError(f"The thread id {name!r} is taken.", "Choose another, or leave it out.")
     if is_new and supersteps:
         try:
             await aside(editing.update(caller.tenant, thread, supersteps))
@@ -190,7 +190,7 @@ async def remove_threads(caller: Caller, owners: Mapping[str, str | None]) -> No
 def _addressable(thread_id: str) -> str:
     if "/" in thread_id or thread_id in (".", ".."):
         raise InvalidInputError(
-            f"The thread id {thread_id!r:.80} could not be named in a path. Leave out slashes."
+            f"The thread id {thread_id!r:.80} could not be named in a path.", "Leave out slashes."
         )
     return thread_id
 
