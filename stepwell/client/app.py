@@ -25,40 +25,57 @@ if TYPE_CHECKING:
 
 
 class App:
-    """One tenant's view of a deployment. Use it on the event loop that connected."""
+    """The client that `connect()` gives. It reaches the runs, memories and documents of one tenant.
+
+    Use it on the event loop that connected, and only inside the `async with` block.
+    """
 
     def __init__(self, tenant: Tenant) -> None:
         self._tenant, self._backend = tenant, tenant.backend
         self.runs = Runs(tenant)
+        """Starts, follows, answers and repairs runs."""
         self.threads = Threads(tenant)
+        """Reads and deletes threads."""
         self.schedules = Schedules(tenant)
+        """Submits runs by the clock."""
 
     @cached_property
     def memory(self) -> MemoryClient:
+        """Keeps and recalls what is known about users and groups."""
         from stepwell.memory.facts.client import MemoryClient
 
         return MemoryClient(self._backend.memory, self._tenant.name)
 
     @cached_property
     def knowledge(self) -> KnowledgeClient:
+        """Ingests and searches documents."""
         from stepwell.memory.knowledge.client import KnowledgeClient
 
         return KnowledgeClient(self._backend.memory, self._tenant.name)
 
     @cached_property
     def skills(self) -> Skills:
+        """Publishes and reviews skills, and picks the one that fits a request."""
         from stepwell.client.skills import Skills
 
         return Skills(self._backend.settings, self._backend.database, self._backend.memory)
 
     async def erase(self, *, user: str) -> Erased:
-        """Stop a user's runs, and delete everything that is held on them. It may be repeated."""
+        """Stop a user's runs, and delete their threads, schedules and memories.
+
+        If it raises, part of the data may remain. It is safe to call again.
+        """
         return await erase(self._tenant, user)
 
 
 @asynccontextmanager
 async def connect(**settings: Any) -> AsyncIterator[App]:
-    """Any setting may be given, as in `connect(tenant="acme")`. The rest come from outside."""
+    """Connect to a deployment: `async with connect() as app`.
+
+    Any setting may be given, as in `connect(tenant="acme")`. The rest come from `STEPWELL_*`
+    variables, `.env` and `stepwell.toml`. It raises `InvalidInputError` for a bad setting, and
+    `GrantError` inside a step. A call to a service that stays away raises `UnavailableError`.
+    """
     if inside_step.get():
         raise GrantError(
             "A skill cannot connect from inside a step: a client reaches every user's memory, and "

@@ -40,23 +40,33 @@ _PURGE_QDRANT = (
 
 
 class Erased(Record):
-    """How many of each were deleted, and what is left."""
+    """The result of erasing a user: what was deleted, and what is left."""
 
     memories: int = 0
+    """How many memories were deleted."""
     store_items: int = 0
+    """How many items of LangGraph's store were deleted."""
     queries: int = 0
+    """How many logged queries of the documents were deleted."""
     schedules: int = 0
+    """How many schedules were deleted."""
     assistants: int = 0
+    """How many assistants of LangGraph's API were deleted."""
     threads: int = 0
+    """How many threads were deleted."""
     runs: int = 0
+    """How many runs were deleted."""
     stopped_runs: int = 0
-    """Those among `runs` that had not ended."""
+    """How many of those runs had not ended."""
     checkpoints: int = 0
+    """How many checkpoints were deleted."""
     events: int = 0
+    """How many events were deleted."""
 
     found: bool
     """Whether anything was held under exactly this name."""
     summary: str
+    """The outcome in words, for a person."""
     remains: list[str]
     """The copies that no request returns, and what an erase leaves alone."""
     to_do: list[str]

@@ -20,12 +20,17 @@ _MOVABLE = get_args(Movable)
 
 
 class Moves(Record):
+    """The result of moving runs to another version of their skill."""
+
     moved: list[str]
+    """The ids of the runs that were moved."""
     refused: dict[str, str]
-    """The reason, by run."""
+    """Why each of the others stayed, by run id."""
 
 
 class Runs:
+    """A tenant's runs: `app.runs`. An id that names no run raises `NotFoundError`."""
+
     def __init__(self, tenant: Tenant) -> None:
         self._tenant = tenant
 
@@ -45,7 +50,17 @@ class Runs:
         delay: Duration | None = None,
         webhook: str | None = None,
     ) -> Run:
-        """Store a run and queue it. Without `thread` it gets a new one, with the run's id."""
+        """Queue a run of a skill, and return it without waiting for a worker.
+
+        The run acts for `user` and `groups`, and shares its state with the other runs of `thread`.
+        Without a thread it gets a new one. `if_busy` says what to do if the thread has an
+        unfinished run. `context` and `config` are LangGraph's. The same request with the same
+        `idempotency_key` returns the first run. The `webhook` URL is told when the run ends or
+        needs a person.
+
+        It raises `NotFoundError` for an unknown skill, `InvalidInputError` for an input that does
+        not fit, and `ConflictError` for a rejecting thread or a key that another request used.
+        """
         submission = Submission.of(
             skill,
             input,
@@ -62,10 +77,14 @@ class Runs:
         return await submit(self._tenant, submission, idempotency_key=idempotency_key, delay=wait)
 
     async def get(self, run_id: str) -> Run:
+        """Read a run as it is now."""
         return (await reading.read(self._tenant, run_id)).run
 
     async def wait(self, run_id: str, timeout: Duration | None = None) -> Run:
-        """The run, once it has ended or needs a person. After `timeout`, a `TimeoutError`."""
+        """Wait until a run ends or needs a person, and return it. A failed run raises nothing.
+
+        After `timeout` it raises `TimeoutError`, and the run goes on.
+        """
         limit = None if timeout is None else seconds(timeout, "timeout")
         try:
             async with asyncio.timeout(limit):
@@ -94,9 +113,9 @@ class Runs:
         before: str | None = None,
         outputs: bool = True,
     ) -> builtins.list[Run]:
-        """Newest first. For the next page, pass the last run's id as `before`.
+        """List runs, newest first. For the next page, pass the last run's id as `before`.
 
-        Without `outputs`, each run's is None. That of a chat holds the whole conversation.
+        `outputs=False` leaves each `output` None, since a chat's holds the whole conversation.
         """
         names = {"skill": skill, "user": user, "thread": thread, "parent": parent}
         wanted = {field: optional_name(name, field) for field, name in names.items()}
@@ -122,17 +141,28 @@ class Runs:
         by: str | None = None,
         version: str | None = None,
     ) -> Run:
-        """Answer an open question. Name it, so that a late answer cannot reach the next one."""
+        """Answer a run's open question, so that the run goes on.
+
+        Pass the id of the `question`, so that a late answer cannot reach the next one. `by` names
+        who answered. It raises `InvalidInputError` if the answer does not fit the question's
+        schema, and `ConflictError` if the question is not open.
+        """
         return await control.answer(
             self._tenant, run_id, answer, question_id=question, by=by, version=version
         )
 
     async def cancel(self, run_id: str) -> Run:
-        """End a run and its descendants. An effect in flight is left to finish."""
+        """End a run and the runs that it started. An effect in flight is left to finish.
+
+        It raises `ConflictError` if the run has already succeeded or failed.
+        """
         return await control.cancel(self._tenant, run_id)
 
     async def retry(self, run_id: str, *, version: str | None = None) -> Run:
-        """Go on from the failed step, or release a run that came back from a backup."""
+        """Continue a failed run from its failed step, or release one restored from a backup.
+
+        With `version`, it continues on that version. Any other run raises `ConflictError`.
+        """
         return await control.retry(self._tenant, run_id, version)
 
     async def fork(
@@ -143,7 +173,10 @@ class Runs:
         edits: Mapping[str, Any] | None = None,
         version: str | None = None,
     ) -> Run:
-        """A new run on a new thread, from a checkpoint. It repeats the effects after that point."""
+        """Start a new run on a new thread, from a checkpoint of this run, by default its last.
+
+        `edits` update the state first. The new run repeats the effects after that checkpoint.
+        """
         return await control.fork(
             self._tenant, run_id, checkpoint=checkpoint, edits=edits, version=version
         )
@@ -179,12 +212,15 @@ class Runs:
         return moves
 
     def events(self, run_id: str, *, after: int = 0, follow: bool = True) -> AsyncIterator[Event]:
-        """The log from the event after `after`, and new events until `wait` would return."""
+        """Iterate over a run's events, from the one that follows the id `after`.
+
+        It goes on until the run ends or needs a person, or with `follow=False` to the log's end.
+        """
         checked_count(after, "after", least=0)
         return reading.events(self._tenant, run_id, after, follow=follow)
 
     async def trace(self, run_id: str) -> Trace:
-        """The version, memories, passages, effects and tokens that went into each step."""
+        """Read what went into each step of a run: memories, passages, effects and tokens."""
         run = await self.get(run_id)
         request = await reading.read_request(self._tenant, run)
         events = [event async for event in self.events(run_id, follow=False)]

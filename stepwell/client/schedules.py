@@ -15,6 +15,8 @@ from stepwell.runtime.schedules.timetables import Timetable
 
 
 class Schedules:
+    """A tenant's schedules, which submit runs by the clock: `app.schedules`."""
+
     def __init__(self, tenant: Tenant) -> None:
         self._tenant = tenant
 
@@ -34,7 +36,11 @@ class Schedules:
         if_busy: IfBusy = "enqueue",
         webhook: str | None = None,
     ) -> Schedule:
-        """Submit a run of the live version at each firing. It replaces a schedule with this id."""
+        """Have the workers submit a run of the skill's live version whenever `cron` fires.
+
+        `cron` has five fields, or six with seconds first. A schedule with the same `id` is
+        replaced. The arguments that `Runs.submit` also takes mean the same here.
+        """
         submission = Submission.of(
             skill,
             input,
@@ -51,11 +57,11 @@ class Schedules:
         return created.as_schedule()
 
     async def list(self) -> builtins.list[Schedule]:
-        """The next to fire comes first."""
+        """List the schedules, the next to fire first."""
         return [definition.as_schedule() for definition in await schedules.find(self._tenant)]
 
     async def delete(self, schedule_id: str) -> None:
-        """The runs that it has submitted go on."""
+        """Delete a schedule, or raise `NotFoundError`. The runs that it submitted go on."""
         if not await schedules.delete(self._tenant, schedule_id):
             raise NotFoundError(
                 f"There is no schedule {schedule_id!r}.", "`stepwell schedules list` shows them."

@@ -26,9 +26,10 @@ _MAX_NOTE = 4000
 
 
 class Skills:
-    """Skills belong to the deployment, so every tenant sees the same ones.
+    """The library of published skills, which all tenants share: `app.skills`.
 
-    A `version` is a digest, or enough of its start to name one.
+    A `version` is a digest, or enough of its start to name one. An unknown skill or version raises
+    `NotFoundError`. `by` and `note` record who made a change, and why.
     """
 
     def __init__(
@@ -44,8 +45,7 @@ class Skills:
     ) -> builtins.list[Publication]:
         """Publish one skill, a folder of skills or a `langgraph.json` project; by default ./skills.
 
-        If any is refused, the rest are published and then a `SkillError` is raised, whose
-        `results` is what would have been returned.
+        If any is refused, the rest are published, and then it raises `PublishError`.
         """
         signature = _sign(by, note)
         if self._settings.require_review:
@@ -53,7 +53,10 @@ class Skills:
         return await publish_all(self._library, path, self._inspect, signature)
 
     async def list(self, *, retired: bool = False) -> builtins.list[SkillVersion]:
-        """Each live version, and each newest one that waits for review."""
+        """List each skill's live version, and its newest one if that waits for review.
+
+        With `retired`, skills that have no live version are listed too.
+        """
         _, versions = await self._library.catalogue()
         live = {version.name for version in versions or () if version.status == "live"}
         return [
@@ -63,18 +66,22 @@ class Skills:
         ]
 
     async def get(self, name: str, version: str | None = None) -> SkillVersion:
-        """One version, whatever its status. By default the live one, or else the newest."""
+        """Read one version of a skill: by default the live one, or else the newest."""
         return await self._library.find(name, version)
 
     async def versions(self, name: str) -> builtins.list[SkillVersion]:
+        """List every version of a skill, oldest first."""
         return await self._library.versions(name)
 
     async def history(self, name: str) -> builtins.list[Change]:
-        """Who published, approved, rolled back and retired what, oldest first."""
+        """List who published, approved, rolled back and retired what, oldest first."""
         return await self._library.history((await self.get(name)).name)
 
     async def diff(self, name: str, old: str | None = None, new: str | None = None) -> Difference:
-        """By default, what waits for review against what is live, or else the last change."""
+        """Compare the files of two versions, without running their code.
+
+        By default it compares what waits for review with what is live, or shows the last change.
+        """
         waiting = await _waiting(self._library, name)
         after = waiting[-1] if waiting and new is None else await self.get(name, new)
         # A reviewer who names the very version under review must not be shown "no change".
@@ -92,7 +99,10 @@ class Skills:
         by: str | None = None,
         note: str | None = None,
     ) -> SkillVersion:
-        """Make a version live. This imports it here, which is the first time that its code runs."""
+        """Make a version live. This imports it here, which is the first time that its code runs.
+
+        Without `version`, exactly one must wait for review, or it raises `ConflictError`.
+        """
         signature = _sign(by, note)
         chosen = await version_to_approve(self._library, name, version)
         return await self._library.approve(chosen, self._inspect, signature)
@@ -120,7 +130,7 @@ class Skills:
         return await self._library.retire(name, version, _sign(by, note))
 
     async def review(self, required: bool | None = None) -> bool:
-        """Whether new versions wait for approval, after setting that if `required` is given."""
+        """Say whether new versions wait for approval. Pass `required` to change that first."""
         if not isinstance(required, bool | None):
             raise InvalidInputError(f"Give review() True or False, not {required!r:.80}.")
         if self._settings.require_review and required is False:
@@ -131,7 +141,7 @@ class Skills:
         return await self._library.review(self._settings.require_review or required)
 
     async def route(self, text: str) -> Route:
-        """The live skill that fits a request, if any does."""
+        """Pick the live skill that fits a request, if any does. No chat model is called."""
         return await self._router.route(text)
 
     @cached_property

@@ -12,16 +12,19 @@ from stepwell.runtime.runs import reading, threads
 
 
 class Threads:
+    """A tenant's threads: `app.threads`. An id that names no thread raises `NotFoundError`."""
+
     def __init__(self, tenant: Tenant) -> None:
         self._tenant = tenant
 
     async def get(self, thread_id: str) -> Thread:
+        """Read a thread as it is now."""
         return await threads.read(self._tenant, thread_id)
 
     async def list(
         self, *, user: str | None = None, limit: int = 100, before: str | None = None
     ) -> builtins.list[Thread]:
-        """Newest first. For the next page, pass the last thread's id as `before`."""
+        """List threads, newest first. For the next page, pass the last one's id as `before`."""
         count = checked_count(limit, "limit", least=1)
         found = []
         for thread_id in await threads.ids(
@@ -32,7 +35,10 @@ class Threads:
         return found
 
     async def history(self, thread_id: str, *, limit: int = 100) -> builtins.list[Checkpoint]:
-        """Its state after each step, newest first. This imports the skill here, to read it."""
+        """List a thread's state after each step, newest first.
+
+        This imports the skill's code into your process, to read the state.
+        """
         from stepwell.runtime.runs.history import checkpoints
 
         count = checked_count(limit, "limit", least=1)
@@ -42,6 +48,6 @@ class Threads:
         return await checkpoints(self._tenant, thread_id, version, None, count) if version else []
 
     async def delete(self, thread_id: str) -> None:
-        """Cancel its runs, then delete them with its state. Memories stay."""
+        """Delete a thread with its state and its runs, which are cancelled. Memories stay."""
         await self.get(thread_id)
         await threads.delete(self._tenant, thread_id)

@@ -14,9 +14,13 @@ class Provenance(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     run: str | None = None
+    """The id of the run that wrote it."""
     step: str | None = None
+    """The name of the step that wrote it."""
     skill: str | None = None
+    """The name of that run's skill."""
     version: str | None = None
+    """The digest of that skill's version."""
     turn: str | None = None
     """The id of the turn from which a model extracted it."""
 
@@ -27,20 +31,30 @@ class Memory(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     id: str
+    """The id to pass to `forget`."""
     text: str
+    """What is remembered."""
     kind: MemoryKind = "fact"
+    """What sort of memory it is. A turn of a conversation is an episode."""
     key: str | None = None
+    """A name for its subject. A later memory with the same key supersedes it."""
     user: str | None = None
+    """The user that it belongs to, unless it belongs to a group."""
     group: str | None = None
-    """A memory belongs to a user or to a group, never to both."""
+    """The group that it belongs to, unless it belongs to a user."""
     valid_from: datetime | None = None
+    """When it began to hold."""
     valid_until: datetime | None = None
     """When a later memory with the same key superseded it."""
     expires_at: datetime | None = None
+    """When it expires, if it does."""
     conversation: str | None = None
+    """The conversation that it was said in, if it is a turn."""
     speaker: str | None = None
-    """Set, with `conversation`, on a turn."""
+    """Who said it, if it is a turn."""
     metadata: dict[str, Any] = {}
+    """Your own JSON, stored with it."""
     provenance: Provenance = Provenance()
+    """Where it came from."""
     score: float | None = None
     """From 0 to 1: how well it answered a recall, compared with the owner's other memories."""

@@ -11,15 +11,20 @@ class Passage(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     text: str
+    """The passage's text."""
     source: str
-    """The file's path below the ingested folder, or the dict's `id`."""
+    """Its document: the file's path below the ingested folder, or the dict's `id`."""
     score: float = 0.0
     """From 0 to 1: how well it answered a query, compared with the other candidates."""
     id: str = ""
+    """The passage's id."""
     collection: str = ""
+    """The name of the collection that holds it."""
     heading: str | None = None
     """The headings above it, as in `Refunds > Gift cards`."""
     page: int | None = None
+    """The page that it is on, if its document has pages."""
     metadata: dict[str, Any] = {}
+    """Its document's metadata."""
     groups: list[str] = []
     """Those of the reader's groups that may read it. Empty if everyone may."""

@@ -32,12 +32,19 @@ class RunInfo:
     """The run that a step belongs to. The runtime binds it, and no step can change it."""
 
     id: str
+    """The run's id."""
     tenant: str
+    """The tenant that it belongs to."""
     user: str | None
+    """The user that it acts for, if any."""
     groups: tuple[str, ...]
+    """The groups of that user."""
     thread: str
+    """The id of its thread."""
     skill: str
+    """The name of its skill."""
     version: str
+    """The digest of the version of the skill that it runs."""
 
 
 @dataclass(frozen=True)

@@ -20,63 +20,105 @@ class Question(Record):
     """What a run needs a person to answer."""
 
     id: str
+    """The id to pass to `resume` as `question`."""
     kind: Literal["ask", "interrupt", "breakpoint", "unknown_outcome"]
+    """What asked: `ask()`, `interrupt()`, a breakpoint, or a call whose outcome is unknown."""
     value: Any
+    """The question itself, as JSON."""
     run: str
     """The run that asks, which may be a descendant of the one that shows the question."""
     step: str
+    """The name of the step that asks."""
     answer_schema: dict[str, Any] | None
+    """The JSON Schema that the answer must fit, if there is one."""
     asked_at: datetime
+    """When it was asked."""
     deadline: datetime | None
+    """When its timeout passes, if it has one."""
 
 
 class Run(Record):
+    """One execution of a skill, as it was when it was read."""
+
     id: str
+    """The run's id."""
     skill: str
+    """The name of its skill."""
     version: str
+    """The digest of the version of the skill that it runs."""
     thread: str
+    """The id of the thread that holds its state."""
     user: str | None
+    """The user that it acts for, if any."""
     parent: str | None
+    """The id of the run that started it with `call_skill`, if one did."""
     status: Status
+    """Where it stands. It has ended once it has succeeded, failed or been cancelled."""
     waiting_on: WaitingOn | None
+    """What a waiting run waits for. One restored from a backup waits for an operator."""
     questions: list[Question]
+    """Its open questions, with those of the runs that it started."""
     output: Any
+    """The graph's output as JSON, once the run has succeeded."""
     error: str | None
+    """Why it failed, if it did."""
     tokens: int
+    """How many tokens its model calls have used."""
     cost: float
+    """What its model calls have cost, for the models whose price is known."""
     created_at: datetime
+    """When it was submitted."""
     updated_at: datetime
+    """When it last changed."""
 
 
 class Event(Record):
+    """One entry in a run's log."""
+
     id: int
     """Its place in the run's log, from 1. Pass it as `after` to read on from there."""
     type: str
+    """What happened. A later release may add types."""
     at: datetime
+    """When it happened."""
     step: str | None
+    """The name of the step that it is about, if any."""
     task: str | None
-    """Tells apart the steps that share a name, as in a loop or a fan-out."""
+    """An id that tells apart the steps that share a name, as in a loop or a fan-out."""
     data: dict[str, Any]
+    """The details, whose keys depend on `type`."""
 
 
 class Thread(Record):
+    """A series of runs that share one state, such as a conversation."""
+
     id: str
+    """The thread's id."""
     skill: str | None
-    """None until its first run."""
+    """The name of the skill that runs on it. None until its first run."""
     user: str | None
+    """The user that it belongs to, if any."""
     busy: bool
+    """Whether it has a run that has not ended."""
     created_at: datetime
+    """When it was created."""
     updated_at: datetime
+    """When it last changed."""
 
 
 class Checkpoint(Record):
     """A thread's state between two steps."""
 
     id: str
+    """The id to pass to `fork`."""
     run: str | None
+    """The id of the run that wrote it, if one did."""
     values: Any
+    """The state, as JSON."""
     next: list[str]
+    """The names of the steps that come next."""
     created_at: datetime
+    """When it was written."""
 
 
 def has_stopped(status: str, waiting_on: str | None) -> bool:

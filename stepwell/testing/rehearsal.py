@@ -34,15 +34,22 @@ Opener = Callable[
 
 @dataclass(frozen=True)
 class SkillResult:
+    """What a skill did in `run_skill`."""
+
     status: Literal["succeeded", "failed", "waiting"]
+    """How the run ended. It is still waiting if the answers ran out."""
     output: Any = None
+    """The graph's output as JSON, if the run succeeded."""
     error: str | None = None
+    """Why the run failed, if it did."""
     questions: list[Question] = field(default_factory=list)
-    """Those left open when the answers ran out."""
+    """The questions that were left open when the answers ran out."""
     steps: list[trace.Step] = field(default_factory=list)
+    """Each attempt at a step, as in a trace."""
     effects: list[dict[str, Any]] = field(default_factory=list)
-    """Each call that was made, with its `name` and `arguments`."""
+    """Each call of an effect or a tool that was made."""
     remembered: list[Memory] = field(default_factory=list)
+    """The memories that the run wrote."""
 
 
 @dataclass(frozen=True)

@@ -271,13 +271,13 @@ def current_attempt(function: str, *, may_have_ended: bool = False) -> Attempt:
 
 
 def current_run() -> RunInfo:
-    """The run that this step belongs to."""
+    """Get the id, user, thread and other facts of the run that this step belongs to."""
     # An effect in flight goes on after its step was cancelled.
     return current_attempt("current_run()", may_have_ended=True).host.run
 
 
 def blocking(awaitable: Awaitable[T]) -> T:
-    """Wait for `awaitable` in a sync node."""
+    """Call an async step function from a sync node, as in `blocking(recall("diet"))`."""
 
     async def wait() -> T:
         return await awaitable

@@ -22,7 +22,10 @@ TRACED_CHARACTERS = 2000
 async def recall(
     query: str, *, k: int = 5, kind: MemoryKind | None = None, as_of: datetime | None = None
 ) -> list[Memory]:
-    """The memories of the run's user and groups that bear most on `query`."""
+    """Find the `k` memories of the run's user and groups that bear most on `query`.
+
+    It searches what holds now, or held `as_of`. Without a `memory` grant it raises `GrantError`.
+    """
     attempt = current_attempt("recall()")
     require_memory(attempt, "read")
     options = {"k": k, "kind": kind, "as_of": as_of}
@@ -45,7 +48,11 @@ async def remember(
     metadata: Mapping[str, Any] | None = None,
     group: str | None = None,
 ) -> Memory:
-    """Keep something about the run's user, or one of their groups. A replay keeps it once."""
+    """Keep something about the run's user, or one of their groups. A replay keeps it once.
+
+    It supersedes an earlier memory with the same `key`. Without the grant `memory = "write"` it
+    raises `GrantError`.
+    """
     attempt = current_attempt("remember()")
     require_memory(attempt, "write")
     _refuse_recalled(attempt, text)
@@ -68,7 +75,10 @@ async def remember(
 async def remember_turns(
     turns: Iterable[Mapping[str, Any]], *, conversation: str | None = None
 ) -> list[Memory]:
-    """Keep what was said: dicts with `speaker` and `text`. The conversation is the thread."""
+    """Keep the turns of a conversation, by default the thread's, as memories of the run's user.
+
+    Without the grant `memory = "write"` it raises `GrantError`.
+    """
     attempt = current_attempt("remember_turns()")
     require_memory(attempt, "write")
     said = list(turns)
@@ -92,9 +102,10 @@ async def retrieve(
     scope: Scope = "chunks",
     budget: int | None = None,
 ) -> list[Passage]:
-    """The best passages that the run's user may read.
+    """Find the `k` best passages that the run's user may read and whose metadata matches `where`.
 
-    `scope="documents"` gives whole documents, and `"auto"` does if they fit `budget` tokens.
+    `scope="documents"` gives whole documents, and `"auto"` does if they fit `budget` tokens. A
+    collection that the skill is not granted raises `GrantError`.
     """
     attempt = current_attempt("retrieve()")
     require_collection(attempt, collection)
@@ -127,7 +138,10 @@ def build_context(
     turns: Iterable[Turn] = (),
     budget: int = 4000,
 ) -> ContextBlock:
-    """Text for a prompt, within `budget` tokens. What does not fit shows in the trace."""
+    """Put memories, passages and recent turns into one text for a prompt, within `budget` tokens.
+
+    What does not fit is left out, and shows in the trace.
+    """
     block = assemble(memories=memories, passages=passages, turns=turns, budget=budget)
     if attempt := active.get():
         cited = block.citations.values()

@@ -30,9 +30,13 @@ class ContextBlock:
     """Text for a prompt, what its numbers refer to, and what was left out."""
 
     text: str
+    """The text to put into the prompt. `str(block)` gives it too."""
     citations: dict[int, Memory | Passage]
+    """The memory or passage that each number in the text, such as [1], stands for."""
     dropped: list[dict[str, Any]]
+    """What was left out, because it did not fit or was there already."""
     tokens: int
+    """An estimate of the text's size in tokens, which errs high."""
 
     def __str__(self) -> str:
         return self.text

@@ -19,7 +19,10 @@ _clients: dict[tuple[asyncio.AbstractEventLoop, str], BaseChatModel] = {}
 
 
 def chat_model() -> BaseChatModel:
-    """The skill's model, or else the deployment's, with timeouts, retries and the rate limit."""
+    """Get the skill's chat model, or else the deployment's, for use in this step.
+
+    It comes with timeouts, retries and the rate limit. If none is set, it raises `SkillError`.
+    """
     attempt = current_attempt("chat_model()")
     host = attempt.host
     if host.chat_model is not None:

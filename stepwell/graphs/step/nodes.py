@@ -37,7 +37,10 @@ class ContextNode(Runnable[Any, dict[str, Any]]):
 def recall_node(
     *, query: Query, into: str, k: int = 5, kind: MemoryKind | None = None
 ) -> Runnable[Any, dict[str, Any]]:
-    """A node that puts `recall(query)` under the state key `into`. `query` may take the state."""
+    """Make a node that puts the result of `recall()` under the state key `into`.
+
+    `query` is a text, or a function that makes one from the state.
+    """
     return ContextNode("recall", into, lambda state: recall(_of(query, state), k=k, kind=kind))
 
 
@@ -52,9 +55,10 @@ def retrieve_node(
     budget: int | None = None,
     skippable: bool = False,
 ) -> Runnable[Any, dict[str, Any]]:
-    """A node that puts `retrieve(...)` under `into`. `query` and `where` may take the state.
+    """Make a node that puts the result of `retrieve()` under the state key `into`.
 
-    If `skippable`, it puts an empty list there when the collection's tuned router sees no need.
+    `query` and `where` may be functions of the state. If `skippable`, it puts an empty list there
+    when the collection's tuned router sees no need to search.
     """
 
     async def fetch(state: Any) -> list[Any]:

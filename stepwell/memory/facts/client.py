@@ -29,7 +29,10 @@ Moment = datetime | str
 
 
 class MemoryClient:
-    """What is kept about the users and groups of one tenant: `app.memory`."""
+    """What is kept about the users and groups of one tenant: `app.memory`.
+
+    A time may be a datetime, a date or ISO 8601 text. Without a time zone it is UTC.
+    """
 
     def __init__(self, connection: MemoryConnection, tenant: str) -> None:
         self._connection, self._tenant = connection, tenant
@@ -46,7 +49,7 @@ class MemoryClient:
         expires_at: Moment | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> Memory:
-        """Keep something about either a user or a group.
+        """Keep something about either a `user` or a `group`. Give exactly one of the two.
 
         Of the memories with one `key`, each holds from its `valid_from` until that of the next.
         """
@@ -66,7 +69,7 @@ class MemoryClient:
     async def remember_turns(
         self, turns: Iterable[Mapping[str, Any]], *, user: str, conversation: str
     ) -> builtins.list[Memory]:
-        """Keep turns as episodes. Each has `speaker` and `text`, and may have `at` and `metadata`.
+        """Keep the turns of a conversation, each as a memory of the kind `episode`.
 
         Send the new turns, or the whole conversation again. A forgotten turn stays forgotten.
         """
@@ -85,7 +88,10 @@ class MemoryClient:
         as_of: Moment | None = None,
         kind: MemoryKind | None = None,
     ) -> builtins.list[Memory]:
-        """The `k` best answers among what holds now, or held `as_of`, for the user and groups."""
+        """Find the `k` memories of the user and the groups that bear most on `query`.
+
+        It searches what holds now, or what held at the time `as_of`.
+        """
         request = messages.Recall.of(
             tenant=self._tenant, user=user, groups=groups, query=query, k=k, as_of=as_of, kind=kind
         )
@@ -99,13 +105,13 @@ class MemoryClient:
         kind: MemoryKind | None = None,
         as_of: Moment | None = None,
     ) -> builtins.list[Memory]:
-        """All that holds now, or held `as_of`, oldest first."""
+        """List a user's or a group's memories that hold now, or held `as_of`, oldest first."""
         return await self._listed(user=user, group=group, kind=kind, as_of=as_of)
 
     async def history(
         self, key: str | None = None, *, user: str | None = None, group: str | None = None
     ) -> builtins.list[Memory]:
-        """Every version of a key, oldest first. Without a key, all memories past and present."""
+        """List every version of a key, oldest first. Without a key, list all, past ones too."""
         return await self._listed(user=user, group=group, key=key, with_past=True)
 
     async def forget(
@@ -126,12 +132,15 @@ class MemoryClient:
     async def export_file(
         self, path: str | PathLike[str], *, user: str | None = None, group: str | None = None
     ) -> int:
-        """Write a user's, a group's or else the tenant's memories, past ones too, as JSON Lines."""
+        """Write memories to a JSON Lines file, past ones too, and say how many.
+
+        Without `user` or `group`, it writes those of the whole tenant.
+        """
         request = messages.Export.of(tenant=self._tenant, user=user, group=group)
         return await write_lines(Path(path), self._records("export", request))
 
     async def import_file(self, path: str | PathLike[str]) -> int:
-        """Add the memories of an export, and say how many were new."""
+        """Add the memories of a file that `export_file` wrote, and say how many were new."""
         writes = Writes(self._connection, self._tenant, None)
         by_user = defaultdict(list)
         for record in await asyncio.to_thread(read_lines, Path(path)):

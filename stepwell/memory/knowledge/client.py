@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 
 class KnowledgeClient:
-    """A tenant's collections of documents."""
+    """A tenant's documents, in named collections: `app.knowledge`."""
 
     def __init__(self, connection: MemoryConnection, tenant: str) -> None:
         self._connection, self._tenant = connection, tenant
@@ -41,11 +41,12 @@ class KnowledgeClient:
         metadata: Mapping[str, Any] | None = None,
         progress: Progress | None = None,
     ) -> IngestReport:
-        """Bring a folder, a file, or dicts with `id`, `text` and `metadata` into a collection.
+        """Bring a folder, a file or a list of dicts into a collection, which is made if need be.
 
         Only the groups in `readers` can retrieve them, or with `public` everyone in the tenant.
         Given neither, documents keep the readers that they have. `progress` is called with the
-        number of documents done and their total.
+        number of documents done and their total. A file that cannot be read raises nothing: look
+        for it in the report's `failed`.
         """
         from stepwell.memory.knowledge.ingestion.ingest import Ingestion
 
@@ -74,7 +75,7 @@ class KnowledgeClient:
         groups: Iterable[str] | None = None,
         user: str | None = None,
     ) -> builtins.list[Passage]:
-        """The `k` best passages that `groups` may read and whose metadata matches `where`.
+        """Find the `k` best passages that `groups` may read and whose metadata matches `where`.
 
         `user` grants nothing. It marks a logged miss, so that erasing the user removes it.
         """
@@ -90,7 +91,7 @@ class KnowledgeClient:
     async def list(
         self, collection: str | None = None
     ) -> builtins.list[CollectionSummary] | builtins.list[DocumentSummary]:
-        """The collections, or the documents of one."""
+        """List the collections, or the documents of one."""
         if collection is None:
             request = messages.InTenant(tenant=self._tenant)
             reply = await self._connection.request("/v1/knowledge/collections", request)
@@ -99,7 +100,7 @@ class KnowledgeClient:
         return [DocumentSummary(**entry.model_dump()) for entry in entries if entry.ingested_at]
 
     async def remove(self, collection: str, source: str) -> int:
-        """Delete the documents with this source, and say how many went."""
+        """Delete the documents with this source and say how many, or raise `NotFoundError`."""
         catalog = self._catalog(collection)
         doomed = [entry for entry in await catalog.entries() if entry.source == source]
         if not doomed:
@@ -117,13 +118,13 @@ class KnowledgeClient:
         return removed
 
     async def misses(self, collection: str | None = None) -> builtins.list[Miss]:
-        """Queries that found nothing good, grouped by meaning, the most frequent first."""
+        """List the queries that found nothing good, grouped by meaning, most frequent first."""
         request = messages.MissesQuery.of(tenant=self._tenant, collection=collection)
         reply = await self._connection.request("/v1/knowledge/misses", request)
         return [Miss(**miss) for miss in reply]
 
     async def resolve(self, collection: str, query: str, *, sources: Iterable[str]) -> int:
-        """Name the documents that answer a miss, for tuning. Says how often it had been asked."""
+        """Name the documents that answer a miss, for tuning, and say how often it was asked."""
         request = messages.Resolve.of(
             tenant=self._tenant, collection=collection, query=query, sources=names(sources)
         )

@@ -179,26 +179,42 @@ class Skip(BaseModel):
 
 
 class CollectionSummary(BaseModel):
+    """A collection of documents, and its size."""
+
     name: str
+    """The collection's name."""
     documents: int
+    """How many documents it holds."""
     passages: int
+    """How many passages they were split into."""
 
 
 class DocumentSummary(BaseModel):
+    """One document of a collection."""
+
     source: str
+    """The file's path below the ingested folder, or the dict's `id`."""
     passages: int
+    """How many passages it was split into."""
     readers: list[str] | None
+    """The groups that may read it. None if everyone in the tenant may."""
     ingested_at: datetime
+    """When it was ingested."""
 
 
 class Miss(BaseModel):
-    """Queries of one meaning that found nothing good. `query` is the most frequent."""
+    """Queries of one meaning that found nothing good in a collection."""
 
     collection: str
+    """The name of the collection that was searched."""
     query: str
+    """The most frequent of the queries."""
     count: int
+    """How often they were asked, all together."""
     similar: list[str]
+    """Other wordings of the query."""
     last_at: datetime
+    """When one was last asked."""
 
 
 def names(groups: Iterable[str]) -> Iterable[str]:

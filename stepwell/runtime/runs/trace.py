@@ -12,49 +12,78 @@ _ENDINGS = {"step_finished": "finished", "step_failed": "failed", "step_paused":
 
 
 class Step(BaseModel):
-    """One attempt at one step."""
+    """One attempt at one step of a run, with what went into it."""
 
     name: str
+    """The name of the graph's node."""
     task: str
+    """An id that tells apart the steps that share a name, as in a loop or a fan-out."""
     attempt: int
+    """Which attempt at the step it was, from 1."""
     status: Literal["running", "finished", "failed", "paused", "cut_short"] = "running"
+    """How it ended. It was cut short if its run stopped or lost its worker first."""
     version: str
+    """The digest of the version of the skill that ran."""
     checkpoint: str | None
-    """The state that it started from, and where a fork would run it again."""
+    """The id of the state that it started from, and where a fork would run it again."""
     started_at: datetime
+    """When it started."""
     seconds: float | None = None
+    """How long it took, if it finished, failed or paused."""
     update: Any = None
+    """What it changed in the state, as JSON."""
     error: str | None = None
+    """Why it failed, if it did."""
     cached: bool = False
     """Whether its result came from its `CachePolicy`, and its code did not run."""
     memories: list[dict[str, Any]] = []
+    """The memories that it recalled or put into a context."""
     remembered: list[dict[str, Any]] = []
+    """The memories that it wrote."""
     passages: list[dict[str, Any]] = []
+    """The passages that it retrieved or put into a context."""
     searches: list[dict[str, str]] = []
-    """Each recall and retrieval by `kind` and `query`, also those that found nothing."""
+    """Each recall and retrieval, also those that found nothing."""
     skipped_lookups: list[dict[str, Any]] = []
-    """Those that a tuned router left out: `collection`, `query`, `need` and `threshold`."""
+    """The retrievals that a tuned router left out."""
     dropped: list[Any] = []
     """What `build_context` left out."""
     effects: list[dict[str, Any]] = []
+    """Its calls of effects and tools, each in its last state."""
     tokens: int = 0
+    """How many tokens its model calls used."""
     cost: float = 0
+    """What its model calls cost."""
 
 
 class GivenAnswer(Record):
+    """How one of a run's questions was settled."""
+
     question: Any
+    """The question itself, as JSON."""
     step: str
+    """The name of the step that asked."""
     value: Any
+    """The answer, as JSON. None if the question timed out."""
     by: str | None
+    """Who answered, if `resume` was told."""
     timed_out: bool
+    """Whether its timeout passed with no answer."""
     at: datetime
+    """When it was settled."""
 
 
 class Trace(Record):
+    """What a run did, step by step."""
+
     run: Run
+    """The run."""
     input: Any
+    """Its input, as JSON."""
     steps: list[Step]
+    """Each attempt at a step, in the order in which they started."""
     answers: list[GivenAnswer]
+    """Its questions that were answered or timed out."""
     takeovers: int
     """How often the run lost its worker."""
 

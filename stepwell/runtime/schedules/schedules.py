@@ -30,16 +30,26 @@ _A_PAGE = 100
 
 
 class Schedule(Record):
+    """A standing order to submit a run whenever a cron expression fires."""
+
     id: str
+    """The schedule's id."""
     cron: str
+    """The cron expression."""
     timezone: str
+    """The time zone in which `cron` is read."""
     skill: str
+    """The name of the skill that it runs."""
     input: Any
+    """The input of each run, as JSON."""
     user: str | None
+    """The user that its runs act for, if any."""
     thread: str | None
+    """The thread that its runs share. If None, each gets its own."""
     next_at: datetime | None
-    """None while it is disabled, and once it has ended."""
+    """When it fires next. None while it is disabled, and once it has ended."""
     last_run: str | None = None
+    """The id of the last run that it submitted."""
     last_error: str | None = None
     """Why the last firing submitted no run."""
 

@@ -21,20 +21,31 @@ _MAX_ALIGNED_LINES = 5000
 
 
 class FileChange(BaseModel):
+    """How one file differs between two versions of a skill."""
+
     model_config = ConfigDict(frozen=True)
 
     path: str
+    """The file's path in the skill's folder."""
     change: Literal["added", "removed", "changed"]
+    """What happened to it."""
     patch: str
+    """The change as a unified diff, for a person to read."""
 
 
 class Difference(BaseModel):
+    """What changed between two versions of a skill."""
+
     model_config = ConfigDict(frozen=True)
 
     name: str
+    """The skill's name."""
     old: str | None
+    """The digest of the earlier version. None if there is none."""
     new: str
+    """The digest of the later version."""
     files: list[FileChange]
+    """The files that differ."""
 
 
 def difference(old: SkillFolder | None, new: SkillFolder) -> Difference:

@@ -13,25 +13,33 @@ from stepwell.skills.reading.secrets import find_secrets
 
 
 class Publication(BaseModel):
-    """What became of one skill. One that was refused has an error, and no digest or status."""
+    """The result of publishing one skill."""
 
     model_config = ConfigDict(frozen=True)
 
     name: str
+    """The skill's name."""
     path: str
+    """Where it was read from."""
     digest: str | None = None
+    """The digest of its version. None if it was refused."""
     status: Status | None = None
+    """The status of that version. None if it was refused."""
     changed: bool = False
+    """Whether publishing it changed the library."""
     warnings: list[str] = []
+    """What looks wrong in it, but did not stop it."""
     error: str | None = None
+    """Why it was refused, if it was."""
 
 
 class PublishError(SkillError):
-    """Some skills were refused. The others were published; `results` has them all."""
+    """Some skills were refused by `publish`. The others were published."""
 
     def __init__(self, results: list[Publication]) -> None:
         super().__init__(results)
         self.results = results
+        """What became of each skill, refused or not."""
 
     def __str__(self) -> str:
         return "\n".join(result.error for result in self.results if result.error)

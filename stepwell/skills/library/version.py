@@ -37,21 +37,34 @@ class Inspection(BaseModel):
 
 
 class SkillVersion(BaseModel):
+    """One published version of a skill."""
+
     model_config = ConfigDict(frozen=True)
 
     name: str
+    """The skill's name."""
     digest: str
+    """The hash of its files, which names the version."""
     status: Status
+    """Where it stands. New runs get the live version, and a pending one waits for review."""
     description: str
+    """What the skill is for."""
     manifest: Manifest
+    """What its `skill.toml` says."""
     input_schema: dict[str, Any] | None = None
+    """The JSON Schema that a run's input must fit, if one is known."""
     steps: list[str] = []
+    """The names of its graph's nodes."""
     author: str
+    """Who published it."""
     time: datetime
+    """When it was published."""
     note: str | None = None
+    """The note that it was published with."""
     approved: bool
     """Whether its code may run: it passed review, or was published when none was required."""
     approved_by: str | None = None
+    """Who approved it, if anyone had to."""
     replaces: str | None = None
     """The version that was live before it, which is where a rollback goes."""
     project: str | None = None
@@ -59,11 +72,12 @@ class SkillVersion(BaseModel):
 
     @property
     def pinned(self) -> bool:
+        """Whether the library holds its code, so that a run ends on the code that it began with."""
         return self.project is None
 
     @property
     def needs_user(self) -> bool:
-        """A project's graphs were written for a store that belongs to no user."""
+        """Whether its runs need a user, as those of a pinned skill with a memory grant do."""
         return self.pinned and self.manifest.memory != "none"
 
 
@@ -73,12 +87,17 @@ class Signature(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     by: str
+    """Who made the change."""
     note: str | None = None
+    """Why they made it, if they said."""
 
 
 class Change(Signature):
     """One entry in the history of a skill."""
 
     action: Action
+    """What was done."""
     digest: str
+    """The version that it was done to."""
     time: datetime
+    """When it was done."""

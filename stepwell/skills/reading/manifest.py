@@ -25,6 +25,8 @@ _TOOL = re.compile(r"(?P<source>scripts/|skills/|mcp/[\w-]+/|(?!.*/))(?P<name>.+
 
 
 class Manifest(BaseModel):
+    """A skill's `skill.toml`: what it is granted, how it is run and when it applies."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
     memory: Literal["none", "read", "write"] = "none"

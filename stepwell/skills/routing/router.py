@@ -29,6 +29,8 @@ _PART = 300
 
 
 class Route(BaseModel):
+    """The skill that fits a request, and how the nearest ones scored."""
+
     model_config = ConfigDict(frozen=True)
 
     skill: str | None
@@ -36,6 +38,7 @@ class Route(BaseModel):
     scores: dict[str, float]
     """The nearest skills, best first, from 0 to 1."""
     threshold: float
+    """The least score at which a skill is chosen."""
 
 
 @dataclass(frozen=True)

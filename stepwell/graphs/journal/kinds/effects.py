@@ -31,11 +31,11 @@ def effect(function: F, /) -> F: ...
 @overload
 def effect(*, idempotent: bool = False, retry_on: Errors = ()) -> Callable[[F], F]: ...
 def effect(function: Any = None, /, *, idempotent: bool = False, retry_on: Errors = ()) -> Any:
-    """Journal a function's calls, so that a replay gets the recorded result.
+    """Mark a function that changes the outside world, so that a replay does not call it again.
 
-    If a call's outcome is unknown, a person is asked what to do. An `idempotent` effect is simply
-    called again, with the same `effect_key()`. `retry_on` names the errors which show that nothing
-    was done. Outside Stepwell, the function just runs.
+    The replay gets the recorded result. If a call's outcome is unknown, a person is asked what to
+    do. An `idempotent` effect is simply called again, with the same `effect_key()`. `retry_on`
+    names the errors which show that nothing was done. Outside Stepwell, the function just runs.
     """
     refusals = _error_classes(retry_on)
     if function is None:
@@ -83,7 +83,10 @@ def _unbound(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def effect_key() -> str:
-    """The same for every try at this call. Give it to the other system as an idempotency key."""
+    """Get an idempotency key for the other system, the same in every try at this effect's call.
+
+    Outside a function marked `@effect` it raises `SkillError`.
+    """
     if key := running_effect.get():
         return key
     raise SkillError("effect_key() works only inside a function marked @effect.")

@@ -32,10 +32,11 @@ def ask(
     timeout: Duration | None = None,
     default: Any = _NO_DEFAULT,
 ) -> Any:
-    """Put a question to a person, and return the answer. The step runs again from its start.
+    """Put a question to a person, and return the answer. The run holds no worker while it waits.
 
-    `schema` is a type or a JSON Schema that the answer must fit. After `timeout` the answer is
-    `default`; without one, the step gets a `TimeoutError`.
+    Once the answer comes, the step runs again from its start. `schema` is a type or a JSON Schema
+    that the answer must fit. After `timeout` the answer is `default`; without one, the step gets a
+    `TimeoutError`.
     """
     attempt = _pausing("ask()")
     value = strictly_plain(question, "The question", limits.EVENT_BYTES)
@@ -88,7 +89,10 @@ class _Timer(Call):
 
 
 def pause_for(duration: Duration) -> None:
-    """Go on after `duration`, counted from when the step first got here."""
+    """Pause the run for a timedelta or a number of seconds, without holding a worker.
+
+    The time counts from when the step first got here. The step then runs again from its start.
+    """
     attempt = _pausing("pause_for()")
     length = seconds(duration, "pause_for()")
     timer = _Timer(attempt, length)
@@ -100,7 +104,11 @@ def pause_for(duration: Duration) -> None:
 
 
 async def call_skill(name: str, input: Any) -> Any:
-    """Run another skill for the same user, and return its output."""
+    """Run another skill for the same user, and return its output as JSON.
+
+    The step pauses, and runs again from its start once that run ends. If that run fails or is
+    cancelled, this raises `SkillError`.
+    """
     attempt = _pausing("call_skill()")
     data = strictly_plain(input, f"The input for skill {name!r}", limits.INPUT_BYTES)
     call = Call(
