@@ -198,3 +198,23 @@ async def test_thread_that_release_0_1_0_left_needs_all_the_groups_of_its_runs(o
         for groups, found in ((["a"], [new.id]), (["a", "b"], [new.id, old.id])):
             threads = await (await served.sdk(user="ana", groups=groups)).threads.search()
             assert [thread["thread_id"] for thread in threads] == found
+
+
+async def test_cached_step_carries_no_groups_text_into_an_open_thread(stack, served):
+    await finder(stack)
+    source = """
+        from langgraph.types import CachePolicy
+        async def find(state):
+            if state["given"]: return {"log": [it.text for it in await retrieve("docs", "tea")]}
+        def tell(state): return {"result": [*state["log"], os.urandom(8).hex()]}
+        graph = StateGraph(State).add_node(find).add_edge(START, "find").add_edge("find", "tell")
+        graph.add_node(tell, cache_policy=CachePolicy(key_func=lambda state: "any"))
+    """
+    skill = await stack.publish(source, GRANTS)
+    plain, member = [await served.sdk(user="ana", groups=it) for it in ([], ["legal"])]
+
+    first, _, again = [await member.runs.wait(None, skill, input={"given": n}) for n in (1, 0, 1)]
+
+    assert SECRET in str(first) and again == first
+    [shown] = await plain.threads.search()
+    assert SECRET not in str(shown)

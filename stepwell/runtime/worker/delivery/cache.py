@@ -10,21 +10,24 @@ from stepwell.runtime.worker.delivery.lease import Lease
 class RedisCache:
     def __init__(self, lease: Lease) -> None:
         self._lease, self._tenant = lease, lease.tenant
+        self._names: dict[str, str] = {}
 
     async def get(self, key: str) -> tuple[str, bytes] | None:
-        name = self._tenant.keys.key("cache", self._name(key))
-        if stored := await self._tenant.backend.database.execute("GET", name):
+        """A key need not cover all that a step is given, so the thread's readers count too."""
+        tenant, execute = self._tenant, self._tenant.backend.database.execute
+        readers = await execute("HGET", tenant.keys.key("thread", self._lease.thread), "readers")
+        parts = [key.encode(), *sorted((readers or b"").split())]
+        name = self._names[key] = tenant.backend.cipher.digest(b" ".join(parts)).hex()
+        if stored := await execute("GET", tenant.keys.key("cache", name)):
             kind, _, data = stored.partition(b" ")
             return kind.decode(), data
         return None
 
     async def put(self, key: str, value: tuple[str, bytes], seconds: float | None) -> None:
+        """After `get`, under the readers of that time. The step's own lookups are made again."""
         kind, data = value
         lifetime = "" if seconds is None else max(1, math.ceil(seconds * 1000))
         with suppress(UnavailableError):  # A full Redis keeps its room for the run itself.
             await self._lease.write(
-                "cache_step", self._name(key), f"{kind} ".encode() + data, lifetime
+                "cache_step", self._names[key], f"{kind} ".encode() + data, lifetime
             )
-
-    def _name(self, key: str) -> str:
-        return self._tenant.backend.cipher.digest(key.encode()).hex()
