@@ -1,5 +1,6 @@
 #!lua
 --include lib/giving_way.lua
+--include lib/readers.lua
 -- Without allow-oom: a full Redis takes no new run, and finishes those it has.
 local fields, request, if_busy, delay = cjson.decode(ARGV[1]), ARGV[2], ARGV[3], tonumber(ARGV[4])
 local webhook = ARGV[5] or ''
@@ -42,7 +43,10 @@ if if_busy ~= 'enqueue' then
 end
 
 if delay > 0 then fields.not_before = now + delay end
+local source = fields.source
+fields.source = nil
 local run = create(fields, request)
+if source then restrict(run.thread, readers_of(source)) end  -- A fork's edits come from there.
 if webhook ~= '' then set_webhook(run, webhook) end
 if idempotency then redis.call('SET', idempotency, run.id) end
 enqueue(run)

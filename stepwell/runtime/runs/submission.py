@@ -156,6 +156,8 @@ async def submit(
         raise
     await tenant.backend.fleet.add_tenant(tenant.name)
     sender = {"api_key": tenant.api_key} if tenant.api_key else {}
+    if origin := submission.request.get("origin"):
+        sender["source"] = encode(origin["thread"])
     with _submit_span(tenant, version.name, run_id):
         outcome, detail = await tenant.call(
             "submit",

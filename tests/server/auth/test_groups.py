@@ -1,5 +1,6 @@
 """A run lends its groups, and shows what it read with them, to no key that lacks them."""
 
+import signal
 from collections import defaultdict
 from contextlib import suppress
 
@@ -218,3 +219,17 @@ async def test_cached_step_carries_no_groups_text_into_an_open_thread(stack, ser
     assert SECRET in str(first) and again == first
     [shown] = await plain.threads.search()
     assert SECRET not in str(shown)
+
+
+async def test_fork_is_restricted_before_any_worker_has_it(own_stack, memory_url):
+    stack = await own_stack(memory_url=memory_url)
+    worker, skill = stack.worker(), await finder(stack)
+    run = await stack.wait(await stack.runs.submit(skill, user="ana", groups=["legal"]))
+    worker.send(signal.SIGSTOP)
+
+    fork = await stack.runs.fork(run.id, edits={"result": run.output["result"]})
+
+    async with serving(stack, start_server(stack.cluster)) as served:
+        with pytest.raises(PermissionDeniedError, match="group 'legal'"):
+            await (await served.sdk(user="ana")).runs.get(fork.thread, fork.id)
+    worker.send(signal.SIGCONT)
