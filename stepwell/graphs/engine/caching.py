@@ -121,11 +121,17 @@ class WatchedStore(BaseStore):
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         ops = list(ops)
-        return _noted(ops, self._store.batch(ops))
+        with _asking().looking_up():
+            return _noted(ops, self._store.batch(ops))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         ops = list(ops)
-        return _noted(ops, await self._store.abatch(ops))
+        with _asking().looking_up():
+            return _noted(ops, await self._store.abatch(ops))
+
+
+def _asking() -> Attempt:
+    return current_attempt("runtime.store", may_have_ended=True)
 
 
 def _noted(ops: list[Op], results: list[Result]) -> list[Result]:
@@ -136,6 +142,5 @@ def _noted(ops: list[Op], results: list[Result]) -> list[Result]:
                 arguments["match_conditions"] = list(map(list, conditions))
             items: list[Any] = result if isinstance(result, list) else [result]
             found = ((it.namespace, it.key, it.value) if hasattr(it, "key") else it for it in items)
-            attempt = current_attempt("runtime.store", may_have_ended=True)
-            attempt.note_lookup(type(op).__name__, arguments, found)
+            _asking().note_lookup(type(op).__name__, arguments, found)
     return results

@@ -84,8 +84,7 @@ class Steps:
     def graph_goes_on(self) -> None:
         """What the graph looked up earlier is unknown, so no step around it can be cached."""
         if caller := active.get():
-            for attempt in caller.lineage():
-                attempt.lookups = None
+            caller.forgo_caching()
 
     async def arun(self, task: Task) -> Any:
         parent = active.get()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -187,6 +188,19 @@ class Attempt:
         while attempt:
             yield attempt
             attempt = attempt.parent
+
+    def forgo_caching(self) -> None:
+        for attempt in self.lineage():
+            attempt.lookups = None
+
+    @contextmanager
+    def looking_up(self) -> Iterator[None]:
+        """What a step makes of a lookup that failed would stay after the cause had gone."""
+        try:
+            yield
+        except BaseException:
+            self.forgo_caching()
+            raise
 
     def note_lookup(self, kind: str, arguments: dict[str, Any], found: Iterable[object]) -> None:
         if lists := [each.lookups for each in self.lineage() if each.lookups is not None]:

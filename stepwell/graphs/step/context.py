@@ -29,7 +29,7 @@ async def recall(
     attempt = current_attempt("recall()")
     require_memory(attempt, "read")
     options = {"k": k, "kind": kind, "as_of": as_of}
-    with observed("recall") as span:
+    with observed("recall") as span, attempt.looking_up():
         memories = await attempt.host.memories.recall(query, **options)
         span.set({"stepwell.found": len(memories)})
     await _restrict(attempt, [[memory.group] for memory in memories if memory.group])
@@ -110,7 +110,7 @@ async def retrieve(
     attempt = current_attempt("retrieve()")
     require_collection(attempt, collection)
     options = {"k": k, "where": where, "scope": scope, "budget": budget}
-    with observed(f"retrieve {collection}") as span:
+    with observed(f"retrieve {collection}") as span, attempt.looking_up():
         passages = await attempt.host.knowledge.retrieve(collection, query, **options)
         span.set({"stepwell.found": len(passages)})
     await _restrict(attempt, [passage.groups for passage in passages if passage.groups])

@@ -127,6 +127,17 @@ async def test_cached_step_runs_again_once_a_lookup_finds_something_else(stack):
         assert len(await found()) == count
 
 
+@pytest.mark.parametrize("lookup", ['retrieve("docs", "tea")', "recall('tea', k=-1)"])
+async def test_step_that_went_on_after_a_lookup_failed_is_not_cached(stack, lookup):
+    code = f"""
+        async def looks(state):
+            try: await {lookup}
+            except Exception: return {{"result": uuid.uuid4().hex}}
+    """
+    skill = await stack.publish(source("alone(alone(looks), CachePolicy())", code), GRANTS)
+    assert await result(stack, skill) != await result(stack, skill)
+
+
 @pytest.mark.parametrize("asks", ["ask('Sure?')", "interrupt('Sure?')"])
 @pytest.mark.parametrize(
     "graph",
