@@ -127,7 +127,9 @@ async def update(
         await (await _as_fired(tenant, submission)).resolve(tenant)
     due = old.due if timetable == old.timetable else timetable.next_after(now)
     new = replace(old, submission=submission, timetable=timetable, updated=now, due=due)
-    new = replace(new, api_keys=tuple(api_keys))
+    is_enabled_again = timetable.enabled and not old.timetable.enabled
+    error = None if is_enabled_again else old.last_error
+    new = replace(new, api_keys=tuple(api_keys), last_error=error)
     return new if await _store(tenant, new) else None
 
 

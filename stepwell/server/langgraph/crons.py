@@ -183,8 +183,9 @@ def _only_stops(old: Definition, change: CronChange) -> bool:
 
 
 async def _keys_after_change(caller: Caller, old: Definition) -> list[str]:
-    """The caller's key takes the cron over. An admin's joins those that it has its groups from."""
-    kept = await schedules.keys_of(caller.tenant, old) if caller.is_admin else []
+    """The caller's key takes the cron over. An admin's takes only another admin's place."""
+    earlier = await schedules.keys_of(caller.tenant, old) if caller.is_admin else []
+    kept = [key for key in earlier if key.role != "admin"]
     keys = [key for key in (*kept, caller.key) if key and not key.revoked_at]
     return list(dict.fromkeys(key.digest for key in keys))
 

@@ -92,6 +92,20 @@ async def test_key_that_changes_a_cron_takes_it_over_but_an_admins_only_joins(st
     assert await enabled(stack) == {timed}
 
 
+async def test_admin_key_is_replaced_without_stopping_a_cron(stack, holder):
+    old, new, ana = await holder("admin"), await holder("admin"), await holder(user="ana")
+    own, hers = await old.cron(), await ana.cron()
+    await old.change(hers, schedule="0 0 2 1 *")
+    for cron in (own, hers):
+        await new.change(cron, enabled=True)
+
+    await old.revoke()
+    assert await enabled(stack) == {own, hers}
+    await ana.revoke()
+    assert await enabled(stack) == {own}
+    assert (await new.change(hers, enabled=True))["last_error"] is None
+
+
 async def test_cron_that_was_stored_while_its_key_was_being_revoked_never_fires(stack, holder):
     ana = await holder(user="ana")
     definition = await schedules.read(stack.app._tenant, await ana.cron())
