@@ -3,9 +3,10 @@
 No tool answers a question: what a skill asks of a person is not for the calling model to decide.
 """
 
+import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -17,7 +18,7 @@ from mcp.server.lowlevel.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
-from stepwell.core.errors import InvalidInputError, StepwellError, WaitTimeoutError
+from stepwell.core.errors import InvalidInputError, StepwellError
 from stepwell.core.process import budget
 from stepwell.runtime.records import Run
 from stepwell.server.api.skills import LiveSkill, live_skills
@@ -52,9 +53,8 @@ async def _call_tool(context: _Context, call: types.CallToolRequestParams) -> ty
     caller = _caller_of(context)
     try:
         run = await _run_for(caller, call.name, call.arguments or {})
-        with suppress(WaitTimeoutError):
-            async with budget.refunded():
-                await caller.app.runs.wait(run.id, WAIT_SECONDS)
+        async with budget.refunded():
+            await _wait_for(caller, run)
         run = await caller.app.runs.get(run.id)
         await caller.open(run.thread, run.created_at)
         await budget.charge(budget.held())  # The result has the output twice.
@@ -63,6 +63,22 @@ async def _call_tool(context: _Context, call: types.CallToolRequestParams) -> ty
         if not isinstance(error, StepwellError):
             log.exception("tool call failed", tool=call.name)
         return types.CallToolResult(content=[_text(explain(error)[1])], is_error=True)
+
+
+async def _wait_for(caller: Caller, run: Run) -> None:
+    """A call holds its arguments meanwhile, so it gives up early if others need that memory."""
+    account = budget.account.get()
+    assert account is not None
+    waits = [
+        asyncio.create_task(caller.app.runs.wait(run.id)),
+        asyncio.create_task(account.until_in_the_way()),
+    ]
+    try:
+        done, _ = await asyncio.wait(waits, timeout=WAIT_SECONDS, return_when="FIRST_COMPLETED")
+        await asyncio.gather(*done)
+    finally:
+        for each in waits:
+            each.cancel()
 
 
 async def _run_for(caller: Caller, tool: str, arguments: dict[str, Any]) -> Run:

@@ -48,6 +48,9 @@ class Account(Protocol):
     async def hold(self, size: int) -> None:
         """Hold this much from now on. More than before may wait, or raise `OverBudgetError`."""
 
+    async def until_in_the_way(self) -> None:
+        """Wait until another request waits for what this one holds."""
+
 
 account: ContextVar[Account | None] = ContextVar("account", default=None)
 

@@ -128,6 +128,7 @@ class Share:
         """What it has of the pool."""
         self.is_covered = asyncio.Event()
         self.is_covered.set()
+        self._is_in_the_way = asyncio.Event()
         self._whole, self._user, self._cutoff = whole, user, cutoff
         self._loop = asyncio.get_running_loop()
         self._was_counted = self._is_closed = False
@@ -146,8 +147,15 @@ class Share:
         if max(before, size) > SMALL_BYTES:
             await run_on(self._loop, self._until_covered())
 
+    async def until_in_the_way(self) -> None:
+        await self._is_in_the_way.wait()
+
     def hurry(self, seconds: float | None) -> None:
         """End the request after so long at the latest, or with None let it be."""
+        if seconds is None:
+            self._is_in_the_way.clear()
+        else:
+            self._is_in_the_way.set()
         cutoff = self._cutoff
         if not cutoff.expired() and (seconds is None or cutoff.when() is None):
             cutoff.reschedule(seconds and self._loop.time() + seconds)

@@ -142,6 +142,20 @@ async def test_mcp_call_is_counted_too(stack, served, skill):
     assert "STEPWELL_REQUEST_MEMORY_BYTES" in reply.text
 
 
+async def test_large_mcp_call_stops_waiting_for_its_run_when_others_need_the_memory(stack, served):
+    skill = await stack.publish("async def work(state): await gate()")
+    arguments = {"name": skill, "arguments": {"given": text()}}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": arguments}
+    ana, bob = await served.http(user="ana"), await served.sdk(user="bob")
+    reply = asyncio.create_task(ana.post("/mcp", json=call, headers={"accept": "application/json"}))
+    await stack.marked("gate")
+
+    await bob.runs.create(None, skill, input={"given": text()}, after_seconds=600)
+
+    assert "is still going on" in (await reply).text
+    stack.open()
+
+
 async def test_list_that_fails_far_in_breaks_off_and_is_not_taken_for_whole(stack, sdk, skill):
     for given in ("x" * LIMIT, text()):
         await stack.runs.submit(skill, {"given": given}, user="ana", thread="t", delay=600)
