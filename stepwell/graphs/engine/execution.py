@@ -27,6 +27,7 @@ from stepwell.graphs.journal.branches import watch_tasks
 from stepwell.graphs.journal.kinds.interrupts import breakpoint_at
 from stepwell.graphs.private_api import tasks
 from stepwell.graphs.step.model_events import ModelEvents
+from stepwell.skills.reading.secrets import masked
 
 _FIRST_STEP = "stepwell_first_step"
 _ENTRIES_A_WRITE = 1000
@@ -287,7 +288,7 @@ class Execution:
                 )
             return self._past_limit("took more steps than it may", "max_steps")
         skill = f"Skill {self._host.run.skill!r}"
-        message = describe(error)
+        message = masked(describe(error))
         if not (isinstance(error, StepwellError) and message.startswith(skill)):
             place = (f", step {step!r}" if step else "") + source_line(error)
             message = f"{skill}{place}: {message}"

@@ -44,6 +44,7 @@ from stepwell.graphs.journal.observing import observed_step
 from stepwell.graphs.private_api.calls import AnyFuture
 from stepwell.graphs.private_api.tasks import Policies, Root, Task
 from stepwell.graphs.slots import StepSlots
+from stepwell.skills.reading.secrets import masked
 
 log = structlog.get_logger()
 
@@ -311,7 +312,7 @@ class Steps:
             if attempt.sign(error):
                 self._host.drift_sample.met(attempt.sampled_as, error)
                 log.warning("step failed", error=describe(error))
-            attempt.emit("step_failed", error=describe(error))
+            attempt.emit("step_failed", error=masked(describe(error)))
 
     def _policies(self, task: Task) -> Policies:
         policies = self._declared_policies(task)

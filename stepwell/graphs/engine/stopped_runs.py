@@ -14,6 +14,7 @@ from stepwell.core.errors import ConflictError, StepwellError, describe
 from stepwell.graphs.host import Entry, Host
 from stepwell.graphs.journal import failures
 from stepwell.graphs.journal.kinds.tools import NO_RESULT, as_message
+from stepwell.skills.reading.secrets import masked
 
 _CANCELLED = "The call was cancelled, and no result was recorded."
 _CUT_OFF = "The call was cancelled while it ran. It may or may not have taken place."
@@ -92,7 +93,7 @@ class StoppedRound:
                     loaded = host.checkpointer.serde.loads_typed(result) if result else NO_RESULT
                     return as_message(loaded, id, name)
                 case [Entry(state="failed", failures=[*_, last])]:
-                    text = f"Error: {describe(failures.restore(last, host))}"
+                    text = f"Error: {masked(describe(failures.restore(last, host)))}"
         return ToolMessage(text, tool_call_id=id, name=name, status="error")
 
 

@@ -16,6 +16,7 @@ from stepwell.graphs.host import Chunks
 from stepwell.graphs.journal.attempt import active
 from stepwell.graphs.private_api import streams
 from stepwell.graphs.private_api import tasks as internals
+from stepwell.skills.reading.secrets import masked
 
 
 class Streaming:
@@ -40,7 +41,7 @@ class Streaming:
         if mode in ("values", "updates") and isinstance(data, dict) and internals.INTERRUPT in data:
             return
         if mode == "tasks" and isinstance(data.get("error"), BaseException):
-            data = data | {"error": describe(data["error"])}
+            data = data | {"error": masked(describe(data["error"]))}
         if attempt := active.get():
             attempt.has_trace = True  # A step that has finished is not replayed.
         chunks.write(namespace, mode, data, attempt.step.id if attempt else None)

@@ -21,6 +21,7 @@ from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.evidence import Evidence, evidence_in
 from stepwell.graphs.journal.observing import observed
 from stepwell.graphs.journal.reflection import unversioned
+from stepwell.skills.reading.secrets import masked
 
 Work = Callable[[], Any]
 
@@ -246,7 +247,7 @@ class EffectCall(Call):
         self._trace_failure(error)
 
     def _described(self, error: Exception) -> str:
-        return describe(error)
+        return masked(describe(error))
 
     def _trace_failure(self, error: Exception) -> None:
         raised = self._if_recorded(raised=[unversioned(type(error)), *error.args])

@@ -27,6 +27,7 @@ from stepwell.runtime.serialization.encryption import Cipher
 from stepwell.runtime.serialization.pieces import FORMAT
 from stepwell.runtime.serialization.schemas import schema_types
 from stepwell.runtime.serialization.values import ARRAY, ARRAY_SCALAR, Form
+from stepwell.skills.reading.secrets import masked
 
 __all__ = ["Encoded", "StateSerializer", "schema_types"]
 
@@ -197,7 +198,7 @@ def _as_built_in(value: Any) -> Any:
 def _describe(error: BaseException) -> str:
     """An error as text, as LangGraph expects it back. This must not fail, whatever it holds."""
     try:
-        return repr(error)[:_ERROR_CHARACTERS]
+        return masked(repr(error)[:_ERROR_CHARACTERS])
     except Exception:  # noqa: BLE001  # The error being stored is the one that matters.
         return f"{type(error).__name__}()"
 

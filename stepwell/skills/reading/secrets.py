@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from urllib.parse import quote, quote_plus
 
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.text import decode_text
@@ -78,7 +79,8 @@ def masked(text: str) -> str:
     """Without what looks like a secret, or is one of this process's environment."""
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST_SECRET and _SECRET_VARIABLE.search(name):
-            text = text.replace(value, "[secret]")
+            for form in (value, quote_plus(os.fsencode(value)), quote(os.fsencode(value))):
+                text = text.replace(form, "[secret]")
     return without_secrets(text.encode(errors="replace")).decode(errors="replace")
 
 

@@ -21,6 +21,7 @@ from stepwell.graphs.journal.attempt import Attempt
 from stepwell.graphs.journal.evidence import evidence_in, evidence_of_status
 from stepwell.skills.reading.manifest import access_to
 from stepwell.skills.reading.names import suggestion
+from stepwell.skills.reading.secrets import masked
 
 _ANSWER_SECONDS = 60
 
@@ -105,7 +106,7 @@ class Connection:
                 if _may_have_acted(error, status):
                     cause = f"HTTP {status}" if status and status >= 400 else error
                     raise ConnectionResetError(f"The server's reply was lost: {cause}") from None
-                return f"Error: {error}"
+                return masked(f"Error: {error}")
 
         name = tool_name(f"{self._name}__{tool.name}")
         hints = tool.annotations or types.ToolAnnotations()
@@ -189,4 +190,4 @@ def _text(result: types.CallToolResult) -> Any:
         for block in result.content
     ]
     text = "\n".join(parts)
-    return f"Error: {text}" if result.is_error else text or result.structured_content or ""
+    return masked(f"Error: {text}") if result.is_error else text or result.structured_content or ""

@@ -33,6 +33,7 @@ from stepwell.graphs.journal.kinds.effects import effect_names
 from stepwell.graphs.journal.kinds.known_tools import Nature
 from stepwell.graphs.private_api.wrapping import wrap_method
 from stepwell.skills.reading.manifest import may_repeat
+from stepwell.skills.reading.secrets import masked
 
 NO_RESULT = "The call was made, and its result was not recorded."
 
@@ -149,9 +150,8 @@ class ToolCall(EffectCall):
 
     def _described(self, error: Exception) -> str:
         """An agent may keep an error's text from its user, who can read the trace."""
-        return (
-            describe(error) if self.attempt.host.manifest.record_effects else type(error).__name__
-        )
+        is_recorded = self.attempt.host.manifest.record_effects
+        return masked(describe(error)) if is_recorded else type(error).__name__
 
     def _evidence(self, error: Exception) -> Evidence:
         if isinstance(error, ValidationError) and not self._request.is_valid():

@@ -242,3 +242,9 @@ async def test_users_share_a_server_only_if_it_says_so(tickets, own_stack):
     assert ana == again != bob
     await process("own", "cem")
     await until(lambda: not is_alive(ana), "the connection that has idled longest to close")
+
+
+def test_model_is_not_told_of_the_secrets_in_a_servers_error(model, tickets, run):
+    model.script(call("tickets__sign_in"), "Sorry")
+    run(tickets.server)
+    assert model.results()[0].endswith("The token [secret] has expired.")
