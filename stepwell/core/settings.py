@@ -6,15 +6,23 @@ No error repeats a value: any of them may be a secret, or a secret put in the wr
 import difflib
 import io
 import os
+import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dotenv.main import resolve_variables
 from dotenv.parser import parse_stream
 from pydantic import ValidationError
-from pydantic_settings import EnvSettingsSource
+from pydantic_settings import (
+    DotEnvSettingsSource,
+    EnvSettingsSource,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsError,
+    TomlConfigSettingsSource,
+)
 
 from stepwell.config.settings import Settings, variable_name
 from stepwell.core.errors import InvalidInputError, reason
@@ -25,29 +33,53 @@ _DOTENV = Path(".env")
 _PREFIX = variable_name("")
 
 
-class _Given(NamedTuple):
-    value: Any
-    origin: str
+# The library reads its files only as UTF-8 without a mark, and Windows saves them otherwise.
+class _TomlSource(TomlConfigSettingsSource):
+    def _read_file(self, file_path: object) -> dict[str, Any]:
+        try:
+            return _known(tomllib.loads(_read(_TOML)), f"{{}} in {_TOML}")
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InvalidInputError(
+                f"{_TOML} is not valid TOML: {error}.", 'Write each setting as  name = "value".'
+            ) from None
 
 
-def load_settings(**overrides: Any) -> Settings:
+class _DotenvSource(DotEnvSettingsSource):
+    def _read_env_file(self, file_path: Path) -> Mapping[str, str]:
+        return {name.lower(): text for name, text in _read_dotenv().items() if text}
+
+
+def load_settings(**overrides: object) -> Settings:
     """Settings from `overrides`, then `STEPWELL_*`, then `.env`, then `stepwell.toml`."""
-    given = {
-        **_from_keys(_read_toml(), lambda key: f"{key} in {_TOML}"),
-        **dict(_from_variables(_read_dotenv(), f"in {_DOTENV}")),
-        **dict(_from_variables(os.environ, "in the environment")),
-        **_from_keys(overrides, lambda key: f"The argument {key}"),
+    sources: dict[str, PydanticBaseSettingsSource] = {
+        "{name} in stepwell.toml": _TomlSource(Settings, _TOML),
+        "{variable} in .env": _DotenvSource(Settings, _DOTENV, dotenv_filtering="only_existing"),
+        "{variable} in the environment": EnvSettingsSource(Settings),
+        "The argument {name}": InitSettingsSource(Settings, _known(overrides, "The argument {}")),
     }
+    given, origins = {}, {}
+    for place, source in sources.items():
+        try:
+            values = source()
+        except SettingsError as error:
+            raise InvalidInputError(
+                f"{place.format(variable='A variable')} is not valid JSON: {error}.",
+                'Write a list as ["a", "b"] and a table as {"a": 1}.',
+            ) from None
+        for name, value in values.items():
+            given[name], origins[name] = (
+                value,
+                place.format(name=name, variable=variable_name(name)),
+            )
     try:
-        return Settings(**{name: each.value for name, each in given.items()})
+        return Settings(**given)
     except ValidationError as error:
-        origins = {name: each.origin for name, each in given.items()}
         faults = [
             f"{origins.get(str(fault['loc'][0]), 'A setting') if fault['loc'] else 'A setting'} "
             f"is not valid: {reason(fault)}."
             for fault in error.errors()
         ]
-        raise InvalidInputError("\n".join(faults) + " Correct it, or remove it.") from None
+        raise InvalidInputError("\n".join(faults), "Correct it, or remove it.") from None
 
 
 def export_dotenv() -> None:
@@ -76,47 +108,34 @@ def misspelt_variables() -> dict[str, str]:
     }
 
 
-def _from_keys(values: Mapping[str, Any], origin: Callable[[str], str]) -> dict[str, _Given]:
-    for key, value in values.items():
-        if key in Settings.model_fields:
-            continue
-        if meant := _closest_setting(key, cutoff=0.6):
+def expand(text: str, subject: str) -> str:
+    """Fill in each `${NAME}` of a setting, so that `stepwell.toml` needs to hold no secret."""
+
+    def value(reference: re.Match[str]) -> str:
+        if reference[1] not in os.environ:
+            raise InvalidInputError(
+                f"{subject} needs the variable {reference[1]}.", "Set it wherever a worker runs."
+            )
+        return os.environ[reference[1]]
+
+    return re.sub(r"\$\{(\w+)\}", value, text)
+
+
+def _known(values: dict[str, Any], origin: str) -> dict[str, Any]:
+    for name in values.keys() - Settings.model_fields:
+        if meant := _closest_setting(name, cutoff=0.6):
             remedy = f"Did you mean {meant}?"
         else:
             remedy = f"The settings are: {', '.join(sorted(Settings.model_fields))}."
-        if isinstance(value, dict):
+        if isinstance(values[name], dict):
             remedy = f"Settings stand at the top level, outside any table. {remedy}"
-        raise InvalidInputError(f"{origin(key)} is not a setting.", remedy)
-    return {key: _Given(value, origin(key)) for key, value in values.items()}
+        raise InvalidInputError(f"{origin.format(name)} is not a setting.", remedy)
+    return values
 
 
 def _closest_setting(key: str, cutoff: float) -> str | None:
     name = key.upper().removeprefix(_PREFIX).lower()
     return next(iter(difflib.get_close_matches(name, Settings.model_fields, 1, cutoff)), None)
-
-
-def _from_variables(variables: Mapping[str, str], place: str) -> Iterator[tuple[str, _Given]]:
-    source = EnvSettingsSource(Settings)
-    filled = {name.upper(): text for name, text in variables.items() if text}
-    for name, field in Settings.model_fields.items():
-        if text := filled.get(variable_name(name)):
-            origin = f"{variable_name(name)} {place}"
-            try:
-                yield name, _Given(source.prepare_field_value(name, field, text, False), origin)
-            except ValueError:
-                raise InvalidInputError(
-                    f"{origin} is not valid JSON.",
-                    'Write a list as ["a", "b"] and a table as {"a": 1}.',
-                ) from None
-
-
-def _read_toml() -> dict[str, Any]:
-    try:
-        return tomllib.loads(_read(_TOML))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InvalidInputError(
-            f"{_TOML} is not valid TOML: {error}.", 'Write each setting as  name = "value".'
-        ) from None
 
 
 def _read_dotenv() -> dict[str, str]:

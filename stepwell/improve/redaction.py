@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from stepwell.skills.reading.secrets import secret_spans
+from stepwell.core.secrets import secret_spans
 
 SECRET, PERSONAL = "secret", "personal"
 _SHORTEST = 3  # Removing a shorter value wherever it occurs would shred the text.
@@ -57,17 +57,6 @@ def _is_phone(text: str) -> bool:
 _SHAPES: list[tuple[str, re.Pattern[str], Callable[[str], bool]]] = [
     (kind, re.compile(pattern), confirms)
     for kind, pattern, confirms in (
-        (SECRET, r"(?s)(-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]+-----|\Z))", bool),
-        (SECRET, r"://[^\s:/@]{0,100}:([^\s/@]{1,200})@", bool),
-        (SECRET, r"\bcurl .{0,500}?(?:-u|--user) [\"']?[^\s:]{1,100}:([^\s\"']+)", bool),
-        (SECRET, r"(?i)\b(?:bearer|authorization: ?basic) (?![a-z]+\b)([\w.~+/=-]{8,})", bool),
-        (
-            SECRET,
-            r"(?i)(?:(?:password|passwd|passphrase|secret|api[_ -]?key|[_?&-]token)"
-            r"[\"']? ?[:=] ?|(?:my|the) password is (?![a-z]+\b)"
-            r"|--(?:password|token|secret|api-key) )[\"'`]?([^\s\"'`&,;\[]{3,})",
-            bool,
-        ),
         ("email", r"(?<![\w.+%-])([\w.+%-]{1,64}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24})\b", bool),
         ("card", r"(?<![\w.-])([2-6](?:[ -]?\d){13,18})(?![\w-])", _is_card),
         ("account", r"\b([A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}(?: ?\d{1,3})?)\b", bool),
@@ -164,7 +153,7 @@ def _retyped(value: Any, redacted: Any) -> Any:
 
 
 def _spans(text: str) -> Iterator[tuple[str, int, int]]:
-    yield from ((SECRET, start, end) for _, start, end in secret_spans(text))
+    yield from ((SECRET, start, end) for _, start, end in secret_spans(text, possible=True))
     for kind, pattern, confirms in _SHAPES:
         yield from ((kind, *m.span(1)) for m in pattern.finditer(text) if confirms(m[1]))
 

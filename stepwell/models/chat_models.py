@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.variables import expand
+from stepwell.core.settings import expand
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

@@ -6,6 +6,7 @@ from stepwell import InvalidInputError
 from stepwell.core.text import decode_text, estimate_tokens
 
 MIXED = "# Café\n\nRefund 返金 within 30 days 🙂\n"
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1\x08\6\0\0\0\x1f\x15\xc4\x89"
 
 
 @pytest.mark.parametrize(
@@ -20,19 +21,14 @@ def test_unicode_reads_alike_however_it_was_saved(encoding, line_end):
     ("encoding", "text"),
     [
         ("cp1252", "Café"),
-        ("cp1252", "Remboursement déjà effectué à Zürich, 20 €"),
+        ("cp1252", "Le remboursement de 20 € a déjà été effectué à Zürich, après vérification."),
         ("cp1252", "The “refund” window isn\u2019t 30 days"),
         ("cp1252", "Não há informação sobre ações"),
-        ("cp1252", "10 m³ at 5°C ±2"),
-        ("cp1252", "Terms\n" + "\u2013" * 8),
-        ("cp1252", "“…”"),
-        ("cp932", "The office in 東京 is closed."),
-        ("cp932", "name,team\n山田太郎,営業部\n"),
+        ("cp932", "name,team\n山田太郎,営業部\n佐藤花子,お客様サポート\n"),
         ("mac-roman", "Remboursement déjà effectué à Zürich"),
         ("cp1250", "Zwrot pieniędzy następuje w ciągu trzydziestu dni od złożenia zamówienia."),
         ("cp1251", "Возврат денег возможен после проверки."),
         ("cp932", "返金は購入から三十日以内に受け付けます。"),
-        ("cp932", "name,city\nTaro,東京\n"),
         ("iso2022_jp", "返金は購入から三十日以内に受け付けます。"),
         ("gb18030", "name,city\n张三,北京\n李四,上海\n"),
         ("big5", "退款申請必須在購買後三十天內提交。"),
@@ -48,8 +44,30 @@ def test_one_accent_late_in_a_long_file_is_read():
     assert decode_text(text.encode("cp1252"), "a.txt") == text
 
 
-def test_a_character_pasted_into_utf8_spoils_nothing():
-    assert decode_text("Größe: ".encode() + b"5 \x80", "a.txt") == "Größe: 5 €"
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(text.encode("cp1252") for text in ("10 m³ at 5°C ±2", "Terms\n" + "\u2013" * 8, "“…”")),
+        "name,city\nTaro,東京\n".encode("cp932"),
+        "Größe: ".encode() + b"5 \x80",
+    ],
+)
+def test_few_letters_that_fit_several_encodings_are_refused(data):
+    with pytest.raises(InvalidInputError, match=r"a\.txt .* Save it again as UTF-8"):
+        decode_text(data, "a.txt")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("BMW,München\n", "ID3 tags", "GIF89a", "a +AGE- b ~{x~}", "\x1b[2J é", "é", ""),
+        *('<meta charset="iso-8859-1">café', '<meta charset="gbk">返金', "# coding: latin-1\né"),
+        "plain line\n" * 50_000 + "Zürich\n",
+    ],
+    ids=lambda text: text[:20],
+)
+def test_utf8_is_never_taken_for_anything_else(text):
+    assert decode_text(text.encode(), "a.txt") == text
 
 
 def test_accents_are_composed_and_marks_dropped():
@@ -58,7 +76,7 @@ def test_accents_are_composed_and_marks_dropped():
 
 @pytest.mark.parametrize(
     "data",
-    [random.Random(1).randbytes(4000), b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0", b"\xff\xfea\0b"],
+    [random.Random(1).randbytes(4000), PNG, b"\xff\xfea\0b"],
 )
 def test_what_is_not_text_is_refused_by_name(data):
     with pytest.raises(InvalidInputError, match=r"notes\.txt .* UTF-8"):

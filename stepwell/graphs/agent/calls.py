@@ -7,12 +7,12 @@ from langgraph.errors import GraphBubbleUp
 
 from stepwell.core.errors import FencedError, GrantError, SkillError, UnavailableError, describe
 from stepwell.core.json.tool_results import error_in
+from stepwell.core.secrets import masked
 from stepwell.graphs.agent.tools.activation import Offer
 from stepwell.graphs.agent.tools.tool import Arguments, Tool, as_text
 from stepwell.graphs.journal.attempt import Attempt
 from stepwell.graphs.journal.effect_calls import tool_call_id
 from stepwell.graphs.journal.kinds.pauses import ask
-from stepwell.skills.reading.secrets import masked
 
 # These are for an operator to mend. A model could only try to talk its way round them.
 NOT_THE_TOOLS_FAULT = (GraphBubbleUp, FencedError, GrantError, SkillError, UnavailableError)

@@ -13,6 +13,7 @@ from stepwell.core.errors import FencedError, StepwellError, describe
 from stepwell.core.inside import inside_step
 from stepwell.core.json.plain import plain
 from stepwell.core.loops import run_on
+from stepwell.core.secrets import masked
 from stepwell.graphs.drift_sample import source_line
 from stepwell.graphs.engine import retries
 from stepwell.graphs.engine.caching import StepCache, WatchedStore
@@ -27,7 +28,6 @@ from stepwell.graphs.journal.branches import watch_tasks
 from stepwell.graphs.journal.kinds.interrupts import breakpoint_at
 from stepwell.graphs.private_api import tasks
 from stepwell.graphs.step.model_events import ModelEvents
-from stepwell.skills.reading.secrets import masked
 
 _FIRST_STEP = "stepwell_first_step"
 _ENTRIES_A_WRITE = 1000

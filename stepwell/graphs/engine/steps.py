@@ -26,6 +26,7 @@ from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError, describe
 from stepwell.core.json.plain import json_size, plain
 from stepwell.core.loops import block_on, run_on
+from stepwell.core.secrets import masked
 from stepwell.graphs.engine.bodies import Bodies
 from stepwell.graphs.engine.caching import StepCache
 from stepwell.graphs.engine.hooks import StepHooks, give_up, prepare_retry, wind_up
@@ -44,7 +45,6 @@ from stepwell.graphs.journal.observing import observed_step
 from stepwell.graphs.private_api.calls import AnyFuture
 from stepwell.graphs.private_api.tasks import Policies, Root, Task
 from stepwell.graphs.slots import StepSlots
-from stepwell.skills.reading.secrets import masked
 
 log = structlog.get_logger()
 

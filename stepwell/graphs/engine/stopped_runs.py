@@ -11,10 +11,10 @@ from langgraph.pregel import Pregel
 from langgraph.types import PregelTask
 
 from stepwell.core.errors import ConflictError, StepwellError, describe
+from stepwell.core.secrets import masked
 from stepwell.graphs.host import Entry, Host
 from stepwell.graphs.journal import failures
 from stepwell.graphs.journal.kinds.tools import NO_RESULT, as_message
-from stepwell.skills.reading.secrets import masked
 
 _CANCELLED = "The call was cancelled, and no result was recorded."
 _CUT_OFF = "The call was cancelled while it ran. It may or may not have taken place."

@@ -11,12 +11,12 @@ from langgraph.config import get_config
 from stepwell.config import limits
 from stepwell.core.errors import SkillError, describe
 from stepwell.core.json.plain import strictly_plain
+from stepwell.core.secrets import masked
 from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.host import Chunks
 from stepwell.graphs.journal.attempt import active
 from stepwell.graphs.private_api import streams
 from stepwell.graphs.private_api import tasks as internals
-from stepwell.skills.reading.secrets import masked
 
 
 class Streaming:

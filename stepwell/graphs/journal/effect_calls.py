@@ -14,6 +14,7 @@ from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, StepwellError, describe
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.loops import block_on, run_on
+from stepwell.core.secrets import masked
 from stepwell.graphs.host import Entry, Pause
 from stepwell.graphs.journal import failures, unknown_outcomes
 from stepwell.graphs.journal.attempt import enclosing_call, running_effect
@@ -21,7 +22,6 @@ from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.evidence import Evidence, evidence_in
 from stepwell.graphs.journal.observing import observed
 from stepwell.graphs.journal.reflection import unversioned
-from stepwell.skills.reading.secrets import masked
 
 Work = Callable[[], Any]
 

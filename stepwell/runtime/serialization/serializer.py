@@ -16,6 +16,7 @@ from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, SkillError
 from stepwell.core.json.bounded_walk import BoundedWalk
 from stepwell.core.json.json_text import from_json, to_json
+from stepwell.core.secrets import masked
 from stepwell.runtime.serialization.classes import (
     BUILT_IN,
     AllowList,
@@ -27,7 +28,6 @@ from stepwell.runtime.serialization.encryption import Cipher
 from stepwell.runtime.serialization.pieces import FORMAT
 from stepwell.runtime.serialization.schemas import schema_types
 from stepwell.runtime.serialization.values import ARRAY, ARRAY_SCALAR, Form
-from stepwell.skills.reading.secrets import masked
 
 __all__ = ["Encoded", "StateSerializer", "schema_types"]
 

@@ -15,13 +15,13 @@ from mcp.client.streamable_http import streamable_http_client
 
 from stepwell.config.models import McpServer
 from stepwell.core.errors import InvalidInputError, UnavailableError, describe
-from stepwell.core.variables import expand
+from stepwell.core.secrets import masked
+from stepwell.core.settings import expand
 from stepwell.graphs.agent.tools.tool import Tool, as_effect, tool_name
 from stepwell.graphs.journal.attempt import Attempt
 from stepwell.graphs.journal.evidence import evidence_in, evidence_of_status
 from stepwell.skills.reading.manifest import access_to
 from stepwell.skills.reading.names import suggestion
-from stepwell.skills.reading.secrets import masked
 
 _ANSWER_SECONDS = 60
 

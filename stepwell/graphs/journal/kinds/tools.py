@@ -21,6 +21,7 @@ from langgraph.types import Command
 from pydantic import ValidationError
 
 from stepwell.core.errors import StepwellError, describe
+from stepwell.core.secrets import masked
 from stepwell.graphs.host import Entry
 from stepwell.graphs.journal.attempt import Attempt, active, failed_step, running_effect
 from stepwell.graphs.journal.branches import in_submitting_step
@@ -33,7 +34,6 @@ from stepwell.graphs.journal.kinds.effects import effect_names
 from stepwell.graphs.journal.kinds.known_tools import Nature
 from stepwell.graphs.private_api.wrapping import wrap_method
 from stepwell.skills.reading.manifest import may_repeat
-from stepwell.skills.reading.secrets import masked
 
 NO_RESULT = "The call was made, and its result was not recorded."
 

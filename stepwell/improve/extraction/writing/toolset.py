@@ -9,6 +9,7 @@ from functools import partial
 
 from pydantic import BaseModel
 
+from stepwell.core.secrets import without_secrets
 from stepwell.improve.cases import EVALS
 from stepwell.improve.extraction.sources.recordings import SCRIPTS, Call, Recording
 from stepwell.improve.extraction.syntax import Names, annotation, is_name
@@ -16,7 +17,6 @@ from stepwell.improve.redaction import Redaction
 from stepwell.skills.reading.document import DOCUMENT
 from stepwell.skills.reading.folder import SkillFolder
 from stepwell.skills.reading.manifest import MANIFEST, Access, Manifest, access_to
-from stepwell.skills.reading.secrets import without_secrets
 from stepwell.skills.reading.source import GRAPH, TOOLS, parse
 
 # LangChain and pydantic take parameters of these names for their own.

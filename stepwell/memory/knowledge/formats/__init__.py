@@ -4,7 +4,7 @@ import importlib
 from pathlib import PurePath
 
 from stepwell.core.errors import InvalidInputError, StepwellError
-from stepwell.core.text import guessed_encoding
+from stepwell.core.text import encoding_of
 from stepwell.memory.knowledge.limits import LimitError
 from stepwell.memory.knowledge.sections import Content
 
@@ -29,6 +29,7 @@ _BY_NAME = {
 }
 
 UNSUPPORTED = "is not Markdown, text, HTML, PDF, DOCX, CSV, JSON Lines or source code"
+_CERTAIN = ("ascii", "utf")
 
 
 def format_of(name: str) -> str | None:
@@ -51,6 +52,6 @@ def parse(data: bytes, name: str, form: str) -> Content:
             f"{error}).",
             "Open it and save it again.",
         ) from error
-    if form not in ("pdf", "docx"):
-        content.guessed_encoding = guessed_encoding(data)
+    if form not in ("pdf", "docx") and not (encoding := encoding_of(data)).startswith(_CERTAIN):
+        content.guessed_encoding = encoding
     return content

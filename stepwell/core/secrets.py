@@ -1,0 +1,85 @@
+"""Recognising keys and passwords: in skills' files, in errors, and in recorded work."""
+
+import os
+import re
+from collections.abc import Iterator
+from urllib.parse import quote, quote_plus
+
+# Each begins with a literal, which lets the search skip quickly through large files.
+_TOKENS = [
+    (kind, re.compile(pattern))
+    for kind, pattern in (
+        ("an AWS access key", r"A[KS]IA[0-9A-Z]{16}\b"),
+        ("a GitHub token", r"gh[pousr]_[A-Za-z0-9]{30,}"),
+        ("a GitHub token", r"github_pat_\w{40,}"),
+        ("a GitLab token", r"glpat-[\w-]{20,}"),
+        ("a Slack token", r"xox[abprs]-\d[\w-]{10,}"),
+        ("a Slack webhook", r"hooks\.slack\.com/services/T\w+/B\w+/\w{20,}"),
+        ("a Google API key", r"AIza[\w-]{35}"),
+        ("a Hugging Face token", r"hf_[A-Za-z0-9]{34,}"),
+        ("an API key", r"sk(?<![\w-]sk)(?:-|_live_)(?=[\w-]{0,200}\d)[\w-]{20,}"),
+        ("a signed token", r"eyJ(?<![\w-]eyJ)[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,}"),
+    )
+]
+_PRIVATE_KEY = re.compile(
+    r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?!(?:\\n|\s)*\.\.)"
+    r"(?:.{0,20000}?-----END [A-Z ]+-----|[\s\w+/=\\:,-]*)"
+)
+_URL_PASSWORD = re.compile(r"://[^\s:/@]{0,100}:([^\s/@]{1,200})@(localhost|127\.0\.0\.1)?")
+_ANNOUNCED = re.compile(
+    r"(?:(?:password|passwd|passphrase|secret|token|(?:api|access|secret)[_ -]?key)[\"']? ?[:=] ?"
+    r"|(?:(?:my|the) password is|\bbearer|authorization: ?basic) (?![a-z]+\b)"
+    r"|--(?:password|token|secret|api-key) |\bcurl .{0,500}?(?:-u|--user) [\"']?[^\s:]{1,100}:)"
+    r"[\"'`]?([^\s\"'`&,;\[]{3,})",
+    re.IGNORECASE,
+)
+_LITERAL = re.compile(r"[\w+/=!@#%^&*-]{10,200}(?![\w.(\[])")
+_PLACEHOLDER = re.compile(
+    r"[$<{*]|%s|\.\.\.|x{5}|0{8}|your|example|change|placeholder|dummy|sample|redacted"
+    r"|^(?:my|db)?[_-]?(?:pass(?:word)?|secret|token|postgres)\d*$",
+    re.IGNORECASE,
+)
+_FILLER = re.compile(r"(.)\1{9}|your", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+
+
+def secret_spans(text: str, *, possible: bool = False) -> Iterator[tuple[str, int, int]]:
+    """The kind, start and end of each secret. Spans may overlap.
+
+    With `possible`, also whatever only stands where one would, and may be a name or an example.
+    """
+    yield from (("a private key", *match.span()) for match in _PRIVATE_KEY.finditer(text))
+    for kind, pattern in _TOKENS:
+        yield from ((kind, *m.span()) for m in pattern.finditer(text) if not _FILLER.search(m[0]))
+    for match in _URL_PASSWORD.finditer(text):
+        if possible or not (len(match[1]) < 6 or match[2] or _PLACEHOLDER.search(match[1])):
+            yield "a password in a URL", *match.span(1)
+    for match in _ANNOUNCED.finditer(text):
+        if (literal := _LITERAL.match(text, match.start(1))) and _looks_random(literal[0]):
+            yield "a password or key", *literal.span()
+        if possible:
+            yield "a password or key", *match.span(1)
+
+
+def without_secrets(content: bytes) -> bytes:
+    """The file with `[secret]` in place of each one, and every other byte as it was."""
+    text = content.decode("latin-1")
+    for secret in sorted({text[start:end] for _, start, end in secret_spans(text)}, key=len)[::-1]:
+        text = text.replace(secret, "[secret]")
+    return text.encode("latin-1")
+
+
+def masked(text: str) -> str:
+    """Without what looks like a secret, or is one of this process's environment."""
+    for name, value in os.environ.items():
+        if len(value) >= _SHORTEST_SECRET and _SECRET_VARIABLE.search(name):
+            for form in (value, quote_plus(os.fsencode(value)), quote(os.fsencode(value))):
+                text = text.replace(form, "[secret]")
+    return without_secrets(text.encode(errors="replace")).decode(errors="replace")
+
+
+def _looks_random(value: str) -> bool:
+    """Names of variables have few digits, and those at the end of a word."""
+    is_mixed = len(set(value)) >= 8 and re.search(r"\d[A-Za-z!@#%^&]", value)
+    return bool(is_mixed) and not _PLACEHOLDER.search(value)
