@@ -1,8 +1,11 @@
 import re
+import sys
 import tomllib
+from importlib.metadata import packages_distributions
 from itertools import chain
 from pathlib import Path
 
+import grimp
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -13,6 +16,7 @@ def pins_in(name):
     return [Requirement(line) for line in (ROOT / name).read_text().splitlines()]
 
 
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 TORCH = Requirement(re.search(r"TORCH := (.*)", (ROOT / "Makefile").read_text())[1])
 PINS = [*pins_in("requirements.lock"), *pins_in("requirements-tune.lock"), TORCH]
 
@@ -26,8 +30,7 @@ def test_lock_file_holds_exact_versions_and_no_addresses():
 
 
 def test_lock_file_satisfies_the_project():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = chain(project["dependencies"], *project["optional-dependencies"].values())
+    wanted = chain(PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
     versions = {pin.name: str(pin.specifier).removeprefix("==") for pin in PINS}
     unmet = [
         str(need)
@@ -36,3 +39,20 @@ def test_lock_file_satisfies_the_project():
         or versions[name] not in need.specifier
     ]
     assert unmet == [], "Run `make lock`."
+
+
+def test_every_package_that_the_source_imports_is_declared():
+    extras = (needs for name, needs in PROJECT["optional-dependencies"].items() if name != "dev")
+    declared = {Requirement(need).name for need in chain(PROJECT["dependencies"], *extras)}
+    graph = grimp.build_graph("stepwell", include_external_packages=True, cache_dir=None)
+    imported = {module.partition(".")[0] for module in graph.modules}
+    providers = packages_distributions()
+
+    undeclared = [
+        package
+        for package in imported - {"stepwell", *sys.stdlib_module_names}
+        if declared.isdisjoint(map(canonicalize_name, providers.get(package, [package])))
+    ]
+
+    assert "starlette" in imported
+    assert undeclared == []
