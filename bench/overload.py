@@ -22,7 +22,7 @@ import psutil
 
 from bench.deployment import Deployment
 from bench.processes import Processes
-from stepwell.server.auth.keys import ApiKeys
+from stepwell.client.internal.keys import ApiKeys
 
 MB = 1_000_000
 TARGET_MB = 500

@@ -12,29 +12,22 @@ from typing import TYPE_CHECKING, TypeVar
 from stepwell.cli.shared import err, printable
 
 if TYPE_CHECKING:
-    from stepwell.client.app import App
-    from stepwell.runtime.backend import Tenant
+    from stepwell.client.internal.app import InternalApp
 
 T = TypeVar("T")
 
 
-def with_app(work: Callable[[App], Awaitable[T]]) -> T:
-    from stepwell.client.app import App
-
-    return with_tenant(lambda tenant: work(App(tenant)))
-
-
-def with_tenant(work: Callable[[Tenant], Awaitable[T]]) -> T:
+def with_app(work: Callable[[InternalApp], Awaitable[T]]) -> T:
+    from stepwell.client.internal.app import connect_internal
     from stepwell.core.settings import export_dotenv, load_settings
-    from stepwell.runtime.backend import Tenant, open_backend
     from stepwell.telemetry.tracing import export_if_configured
 
     async def connected() -> T:
         settings = load_settings()
         export_dotenv()
         export_if_configured()
-        async with open_backend(settings) as backend:
-            return await work(Tenant(backend, settings.tenant))
+        async with connect_internal(settings) as app:
+            return await work(app)
 
     return asyncio.run(connected())
 
@@ -54,17 +47,16 @@ def stdout_kept_clean() -> Iterator[None]:
         os.close(saved)
 
 
-async def publish_project(tenant: Tenant, *, needed: str | None = None) -> None:
+async def publish_project(app: InternalApp, *, needed: str | None = None) -> None:
     """On the embedded store, publish ./skills. A refusal is an error only for the `needed` one."""
-    from stepwell.client.app import App
     from stepwell.core.errors import NotFoundError, SkillError
     from stepwell.skills.library.publishing import PublishError
     from stepwell.skills.reading.names import canonical
 
-    if tenant.backend.settings.redis_url:
+    if app.settings.redis_url:
         return
     try:
-        await App(tenant).skills.publish()
+        await app.skills.publish()
     except NotFoundError:
         return  # There is none here, and the library may still have what is wanted.
     except PublishError as error:

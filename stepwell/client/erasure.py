@@ -12,7 +12,7 @@ from stepwell.embedded.purges import PurgeRequests
 from stepwell.memory.wire import MAX_NAME_CHARACTERS
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api import assistants
+from stepwell.runtime.langgraph_api.assistants import Assistants
 from stepwell.runtime.records import Record
 from stepwell.runtime.runs import threads
 from stepwell.runtime.schedules import schedules
@@ -116,8 +116,9 @@ class _Erasure:
         try:
             for schedule in await schedules.ids(tenant, lambda owner: owner == user):
                 counts["schedules"] += await schedules.delete(tenant, schedule)
-            async for assistant in assistants.find(tenant, [user]):
-                await assistants.delete(tenant, assistant)
+            assistants = Assistants(tenant)
+            for assistant in await assistants.ids([user]):
+                await assistants.delete(assistant, user)
                 counts["assistants"] += 1
             while some := await threads.ids(tenant, user, _THREADS_AT_ONCE):
                 outcomes = await asyncio.gather(*map(self._delete, some), return_exceptions=True)

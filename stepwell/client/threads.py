@@ -6,7 +6,7 @@ from contextlib import suppress
 from stepwell.core.errors import NotFoundError
 from stepwell.runtime.arguments import checked_count, optional_name
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api import thread_search
+from stepwell.runtime.langgraph_api.thread_search import ThreadIndex
 from stepwell.runtime.records import Checkpoint, Thread
 from stepwell.runtime.runs import reading, threads
 
@@ -42,7 +42,7 @@ class Threads:
         from stepwell.runtime.runs.history import checkpoints
 
         count = checked_count(limit, "limit", least=1)
-        version = (await thread_search.read(self._tenant, thread_id)).version
+        version = (await ThreadIndex(self._tenant).read(thread_id)).version
         async for newest in reading.find(self._tenant, {"thread": thread_id}, needed=1):
             return await checkpoints(self._tenant, thread_id, newest.version, newest.id, count)
         return await checkpoints(self._tenant, thread_id, version, None, count) if version else []

@@ -1,5 +1,6 @@
 """Runs and threads, as clients see them."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -8,6 +9,9 @@ from pydantic import BaseModel, ConfigDict
 Status = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
 WaitingOn = Literal["person", "timer", "child", "operator"]
 IfBusy = Literal["enqueue", "reject", "interrupt", "rollback"]
+
+Owns = Callable[[str | None], bool]
+"""Whether what belongs to a user, or with None to no user, is within a caller's reach."""
 
 ENDED = ("succeeded", "failed", "cancelled")
 

@@ -12,7 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from stepwell.runtime.backend import Backend
+from stepwell.client.internal.server_app import ServerApp
 from stepwell.server import api, console, langgraph, mcp, status
 from stepwell.server.auth.access import Access
 from stepwell.server.auth.revocation import Revocations
@@ -29,8 +29,8 @@ _ROUTERS = [
 ]
 
 
-def create_app(backend: Backend, *, is_on_loopback: bool) -> FastAPI:
-    settings = backend.settings
+def create_app(client: ServerApp, *, is_on_loopback: bool) -> FastAPI:
+    settings = client.settings
     app = _Described(
         title="Stepwell",
         version=version("stepwell"),
@@ -46,9 +46,9 @@ def create_app(backend: Backend, *, is_on_loopback: bool) -> FastAPI:
             HTTPStatus.METHOD_NOT_ALLOWED: _refuse_route,
         },
     )
-    app.state.backend = backend
-    app.state.access = access = Access(backend, is_on_loopback=is_on_loopback)
-    app.state.revocations = revocations = Revocations(backend)
+    app.state.client = client
+    app.state.access = access = Access(client, is_on_loopback=is_on_loopback)
+    app.state.revocations = revocations = Revocations(client.keys)
     for router in _ROUTERS:
         app.include_router(router)
     app.add_middleware(Gate, access, revocations, settings)

@@ -139,4 +139,4 @@ def _caller_of(scope: Scope) -> Caller | None:
 
 def _user_of(scope: Scope) -> tuple[str, str | None] | None:
     caller = _caller_of(scope)
-    return (caller.tenant.name, caller.user) if caller else None
+    return (caller.app.tenant, caller.user) if caller else None

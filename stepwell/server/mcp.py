@@ -18,9 +18,9 @@ from mcp.server.lowlevel.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
+from stepwell.client.internal.values import Run
 from stepwell.core.errors import InvalidInputError, StepwellError
 from stepwell.core.process import budget
-from stepwell.runtime.records import Run
 from stepwell.server.api.skills import LiveSkill, live_skills
 from stepwell.server.auth.caller import Caller
 from stepwell.server.http.refusals import explain
@@ -144,7 +144,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         server,
         stateless=True,
         json_response=True,
-        max_request_body_size=app.state.backend.settings.max_body_bytes,
+        max_request_body_size=app.state.client.settings.max_body_bytes,
     )
     async with app.state.mcp.run():
         yield

@@ -9,24 +9,23 @@ from typing import Self
 
 import uvicorn
 
+from stepwell.client.internal.app import InternalApp
+from stepwell.client.internal.server_app import ServerApp
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.process.listening import listen, url_of
 from stepwell.memory.guard import is_loopback
-from stepwell.runtime.access import readers
-from stepwell.runtime.backend import Backend
 from stepwell.server.app import create_app
-from stepwell.server.auth.keys import ApiKeys
 
 _SHUTDOWN_SECONDS = 3
 """How long requests may go on after `stop`. A stream that is cut resumes on another server."""
 
 
 class Server:
-    def __init__(self, backend: Backend, listener: socket.socket) -> None:
+    def __init__(self, app: InternalApp, listener: socket.socket) -> None:
         self.url = url_of(listener)
         self.listener = listener
         config = uvicorn.Config(
-            create_app(backend, is_on_loopback=is_loopback(listener.getsockname()[0])),
+            create_app(ServerApp.of(app), is_on_loopback=is_loopback(listener.getsockname()[0])),
             log_config=None,
             access_log=False,
             server_header=False,
@@ -38,16 +37,16 @@ class Server:
         self._uvicorn = _Uvicorn(config)
 
     @classmethod
-    async def on(cls, backend: Backend, host: str, port: int) -> Self:
+    async def on(cls, app: InternalApp, host: str, port: int) -> Self:
         """Connections are accepted from here on, and answered once `run` is called."""
-        await backend.database.check(for_new_work=True)
-        if not await ApiKeys(backend).exist() and not is_loopback(host):
+        await app.check_redis()
+        if not await app.keys.exist() and not is_loopback(host):
             raise InvalidInputError(
                 f"On {host or 'every address'}, other machines could read and start every run.",
                 "Create a key first, with `stepwell keys create --role admin`.",
             )
-        await readers.restrict_threads_of_format_1(backend)
-        return cls(backend, listen(host, port))
+        await ServerApp.of(app).restrict_old_threads()
+        return cls(app, listen(host, port))
 
     async def run(self) -> None:
         await self._uvicorn.serve([self.listener])

@@ -7,7 +7,6 @@ from fastapi import Request
 from fastapi.responses import PlainTextResponse
 
 from stepwell.core.errors import UnavailableError
-from stepwell.runtime.metrics import deployment_metrics
 from stepwell.server.auth.caller import Asking
 from stepwell.server.http.routing import api_router
 from stepwell.telemetry import metrics
@@ -25,7 +24,7 @@ async def live() -> dict[str, bool]:
 @router.get("/readyz")
 async def ready(request: Request) -> dict[str, bool]:
     """Whether Redis answers too."""
-    if not await request.app.state.backend.database.answers():
+    if not await request.app.state.client.is_ready():
         raise UnavailableError("Redis cannot be reached.", "`stepwell doctor` tests it.")
     return {"ok": True}
 
@@ -34,7 +33,7 @@ async def ready(request: Request) -> dict[str, bool]:
 async def scrape(caller: Asking) -> PlainTextResponse:
     """The metrics of the deployment and of this server, for Prometheus."""
     caller.require_operator("read the metrics")
-    page = metrics.exposition(await deployment_metrics(caller.tenant.backend))
+    page = metrics.exposition(await caller.app.metrics())
     return PlainTextResponse(page, media_type=metrics.CONTENT_TYPE)
 
 

@@ -20,7 +20,7 @@ def confirm(state):
 async def test_no_route_answers_without_a_valid_key(served):
     revoked = await served.key()
     await served.stack.cli("keys", "revoke", revoked)
-    routes = routes_of(served.stack.backend)
+    routes = routes_of(served.stack.app)
     assert {str(route) for route in routes} > OPEN | {"GET /openapi.json", "POST /mcp"}
     for headers in ({}, {"x-api-key": revoked}, {"authorization": "Bearer swk_guessed"}):
         http = await served.client(headers | {"x-stepwell-user": "u1"})
@@ -149,7 +149,7 @@ async def try_every_route(served, routes, things, values, holder):
 async def test_no_route_shows_or_changes_what_is_someone_elses(own_stack, memory_url):
     stack = await own_stack(memory_url=memory_url, lease_seconds=10)
     stack.worker()
-    routes = [route for route in routes_of(stack.backend) if "/sign-" not in route.path]
+    routes = [route for route in routes_of(stack.app) if "/sign-" not in route.path]
     async with serving(stack, start_server(stack.cluster)) as served:
         things, values = await belongings(served)
         seen = await what_the_owner_sees(served, routes, values)

@@ -5,8 +5,9 @@ from contextlib import asynccontextmanager
 import httpx
 from bs4 import BeautifulSoup
 
+from stepwell.client.internal.keys import ApiKeys
+from stepwell.client.internal.server_app import ServerApp
 from stepwell.server.app import create_app
-from stepwell.server.auth.keys import ApiKeys
 from tests.support.deployment import PATIENCE
 from tests.support.programs import require_program
 
@@ -87,7 +88,7 @@ async def signed_in(served, role=None, **holder):
 
 async def admin_in_process(stack):
     """For a stack of a test's own, where starting a server would cost more than the test."""
-    transport = httpx.ASGITransport(create_app(stack.backend, is_on_loopback=False))
+    transport = httpx.ASGITransport(create_app(ServerApp.of(stack.app), is_on_loopback=False))
     visitor = Visitor(httpx.AsyncClient(transport=transport, base_url="http://localhost"))
     _, key = await ApiKeys(stack.backend).create(stack.tenant, "admin")
     await visitor.sign_in(key)

@@ -5,6 +5,7 @@ from typing import NamedTuple, get_args
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import iter_route_contexts
 
+from stepwell.client.internal.server_app import ServerApp
 from stepwell.server.app import create_app
 from tests.support.console import Visitor
 
@@ -36,8 +37,8 @@ class Route(NamedTuple):
         return request
 
 
-def routes_of(backend):
-    app = create_app(backend, is_on_loopback=True)
+def routes_of(client):
+    app = create_app(ServerApp.of(client), is_on_loopback=True)
     return [
         Route(method, route.path.replace(":path}", "}"), _query(route), *_body(route))
         for route in iter_route_contexts(app.routes)

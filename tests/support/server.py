@@ -11,7 +11,7 @@ import httpx
 import pytest
 from langgraph_sdk import get_client
 
-from stepwell.server.auth.keys import ApiKeys
+from stepwell.client.internal.keys import ApiKeys
 from tests.support.commands import Command
 from tests.support.deployment import PATIENCE
 

@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.text import Text
 
-from stepwell.cli.connecting import stdout_kept_clean, with_tenant
+from stepwell.cli.connecting import stdout_kept_clean, with_app
 from stepwell.cli.shared import AsJson, err, out, printable, report
 from stepwell.config.logging import configure_logging
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.skills.reading.names import short, storable
 
 if TYPE_CHECKING:
+    from stepwell.client.internal.app import InternalApp
     from stepwell.improve.evaluation.evaluate import Progress
     from stepwell.improve.evaluation.report.results import Report
-    from stepwell.runtime.backend import Tenant
 
 commands = typer.Typer()
 
@@ -92,7 +92,7 @@ def evaluate_skill(
                 "--add-run evaluates nothing, and takes only --cases.",
                 "Evaluate in a second command.",
             )
-        added = with_tenant(lambda tenant: _add_case(tenant, skill, add_run, cases))
+        added = with_app(lambda app: _add_case(app, skill, add_run, cases))
         report(added, as_json, _show_added)
         return
     if live and without:
@@ -102,12 +102,12 @@ def evaluate_skill(
     if html and (html.is_dir() or not os.access(html.parent, os.W_OK | os.X_OK)):
         raise InvalidInputError(f"Cannot write {html}.", "Name a file in a folder that exists.")
 
-    async def measure(tenant: Tenant, progress: Progress) -> Report:
+    async def measure(app: InternalApp, progress: Progress) -> Report:
         from stepwell.improve.cases import read_cases
         from stepwell.improve.evaluation.evaluate import Plan, evaluate
         from stepwell.improve.evaluation.running.shelf import Shelf
 
-        shelf = Shelf(tenant.backend)
+        shelf = Shelf(app)
         subject = await shelf.find(skill, version)
         plan = Plan(
             against=[await shelf.other_version(subject, which) for which in against or ()],
@@ -120,7 +120,7 @@ def evaluate_skill(
             progress=progress,
         )
         given = read_cases(cases) if cases else subject.cases()
-        return await evaluate(tenant, subject, given, plan)
+        return await evaluate(app, subject, given, plan)
 
     result = _evaluated(measure)
     report(result, as_json, _show)
@@ -133,10 +133,10 @@ def evaluate_skill(
 def passing_version(name: str, version: str | None, cases: Path | None, threshold: float) -> str:
     """The digest of the version to approve, once exactly that version has met the threshold."""
 
-    async def measure(tenant: Tenant, progress: Progress) -> Report:
+    async def measure(app: InternalApp, progress: Progress) -> Report:
         from stepwell.improve.evaluation.gate import evaluate_candidate
 
-        return await evaluate_candidate(tenant, name, version, cases, threshold, progress)
+        return await evaluate_candidate(app, name, version, cases, threshold, progress)
 
     result = _evaluated(measure)
     with stdout_kept_clean():
@@ -150,10 +150,10 @@ def passing_version(name: str, version: str | None, cases: Path | None, threshol
     return result.version
 
 
-def _evaluated(measure: Callable[[Tenant, Progress], Awaitable[Report]]) -> Report:
-    async def interruptible(tenant: Tenant, progress: Progress) -> Report:
+def _evaluated(measure: Callable[[InternalApp, Progress], Awaitable[Report]]) -> Report:
+    async def interruptible(app: InternalApp, progress: Progress) -> Report:
         configure_logging("error")  # A step that fails is a result, and the report has it.
-        loop, work = asyncio.get_running_loop(), asyncio.ensure_future(measure(tenant, progress))
+        loop, work = asyncio.get_running_loop(), asyncio.ensure_future(measure(app, progress))
 
         def stop() -> None:
             work.cancel()
@@ -167,7 +167,7 @@ def _evaluated(measure: Callable[[Tenant, Progress], Awaitable[Report]]) -> Repo
 
     try:
         with stdout_kept_clean(), _progress() as progress:
-            return with_tenant(lambda tenant: interruptible(tenant, progress))
+            return with_app(lambda app: interruptible(app, progress))
     except asyncio.CancelledError:
         err.print("The evaluation was stopped, and has left nothing behind.")
         raise typer.Exit(130) from None
@@ -196,13 +196,12 @@ def _write_page(result: Report, path: Path) -> None:
         ) from None
 
 
-async def _add_case(tenant: Tenant, skill: str, run_id: str, file: Path | None) -> dict[str, Any]:
-    from stepwell.client.runs import Runs
+async def _add_case(app: InternalApp, skill: str, run_id: str, file: Path | None) -> dict[str, Any]:
     from stepwell.improve.cases import EVALS, add_case
     from stepwell.improve.evaluation.capture import capture
     from stepwell.improve.evaluation.running.shelf import Shelf
 
-    subject, run = await Shelf(tenant.backend).find(skill), await Runs(tenant).get(run_id)
+    subject, run = await Shelf(app).find(skill), await app.runs.get(run_id)
     if run.skill != subject.skill.name:
         raise InvalidInputError(
             f"Run {run.id} is one of skill {run.skill!r}.", "Add it to that skill."
@@ -211,7 +210,7 @@ async def _add_case(tenant: Tenant, skill: str, run_id: str, file: Path | None) 
         raise InvalidInputError(
             "A published version cannot change.", "Give the skill's folder, or a file with --cases."
         )
-    case, notes = await capture(tenant, run)
+    case, notes = await capture(app, run)
     add_case(path, case)
     added = case.model_dump(exclude_defaults=True)
     return {"file": storable(str(path)), "case": added, "notes": notes}

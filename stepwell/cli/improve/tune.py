@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stepwell.cli.connecting import publish_project, with_tenant
+from stepwell.cli.connecting import publish_project, with_app
 from stepwell.cli.improve.tune_views import conclude, progress_shown
 from stepwell.cli.shared import AsJson, err, out, parse_json, printable, report
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.process.extras import require_tune_extra
 
 if TYPE_CHECKING:
+    from stepwell.client.internal.app import InternalApp
     from stepwell.improve.tuning.data.approved import Export
     from stepwell.improve.tuning.judging.verdict import Verdict
-    from stepwell.runtime.backend import Tenant
 
 commands = typer.Typer(
     no_args_is_help=True, help="Train a router, an embedder, a reranker or a model."
@@ -49,30 +49,28 @@ def router(
     """Learn which skill a request is for, or whether a query needs a lookup at all."""
     from stepwell.improve.tuning import lookup_router, skill_router
 
-    async def forget(tenant: Tenant) -> None:
+    async def forget(app: InternalApp) -> None:
         await (
-            skill_router.reset(tenant)
-            if collection is None
-            else lookup_router.reset(tenant, collection)
+            skill_router.reset(app) if collection is None else lookup_router.reset(app, collection)
         )
 
-    async def tune(tenant: Tenant) -> Verdict:
-        await publish_project(tenant)
+    async def tune(app: InternalApp) -> Verdict:
+        await publish_project(app)
         with progress_shown() as progress:
             if collection is None:
-                return await skill_router.tune(tenant, data or [], progress)
-            return await lookup_router.tune(tenant, collection, data or [], lost_hit_cost, progress)
+                return await skill_router.tune(app, data or [], progress)
+            return await lookup_router.tune(app, collection, data or [], lost_hit_cost, progress)
 
     if lost_hit_cost != _LOST_HIT_COST and collection is None:
         raise InvalidInputError("--lost-hit-cost is about lookups.", "Give --collection with it.")
     if reset:
         if data:
             raise InvalidInputError("--reset trains nothing.", "Give either it or --data.")
-        with_tenant(forget)
+        with_app(forget)
         report({"reset": True}, as_json, lambda _: out.print("No tuned router is in use now."))
         return
     user = "Routing" if collection is None else "A retrieve_node with skippable=True"
-    conclude(with_tenant(tune), as_json, adoption=f"{user} uses it from now on.")
+    conclude(with_app(tune), as_json, adoption=f"{user} uses it from now on.")
 
 
 @commands.command()
@@ -196,10 +194,10 @@ def _tune_search(
     require_tune_extra(f"Tuning the {kind}")
     recipe = Recipe(base, folder, epochs, learning_rate)
 
-    async def tune(tenant: Tenant) -> Verdict:
-        await publish_project(tenant)
-        pairs = await split_pairs(tenant, collection, data or [])
-        search = await Search.of(tenant, collection)
+    async def tune(app: InternalApp) -> Verdict:
+        await publish_project(app)
+        pairs = await split_pairs(app, collection, data or [])
+        search = await Search.of(app, collection)
 
         # Only now, so that a fault in the data is reported before torch has been loaded.
         from stepwell.improve.tuning.embedder import tune_embedder
@@ -209,7 +207,7 @@ def _tune_search(
             train = tune_embedder if kind == "embedder" else tune_reranker
             return await train(search, pairs, recipe, progress)
 
-    return with_tenant(tune)
+    return with_app(tune)
 
 
 def _schema(option: str | None) -> dict[str, Any] | None:
@@ -226,7 +224,7 @@ def _schema(option: str | None) -> dict[str, Any] | None:
 def _approved(skill: str, runs: list[str]) -> Export:
     from stepwell.improve.tuning.data.approved import approved_chats
 
-    return with_tenant(lambda tenant: approved_chats(tenant, skill, runs))
+    return with_app(lambda app: approved_chats(app, skill, runs))
 
 
 def _export(skill: str, runs: list[str], file: Path, as_json: bool) -> None:

@@ -9,28 +9,28 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from stepwell.cli.connecting import stdout_kept_clean, with_tenant
+from stepwell.cli.connecting import stdout_kept_clean, with_app
 from stepwell.cli.runs.views import EventPrinter, show_run
 from stepwell.cli.services.worker import CONCURRENCY
 from stepwell.cli.shared import err, printable, report
 from stepwell.config.logging import configure_logging
 
 if TYPE_CHECKING:
-    from stepwell.runtime.backend import Tenant
-    from stepwell.runtime.records import Run
+    from stepwell.client.internal.app import InternalApp
+    from stepwell.client.internal.values import Run
 
 _CHECK_SECONDS = 1
 
 
 def start_and_follow(
-    start: Callable[[Tenant], Awaitable[Run]], *, detach: bool, as_json: bool
+    start: Callable[[InternalApp], Awaitable[Run]], *, detach: bool, as_json: bool
 ) -> None:
-    async def work(tenant: Tenant) -> Run:
-        run = await start(tenant)
-        return run if detach else await _follow(tenant, run, shows_steps=err.is_terminal)
+    async def work(app: InternalApp) -> Run:
+        run = await start(app)
+        return run if detach else await _follow(app, run, shows_steps=err.is_terminal)
 
     with stdout_kept_clean():
-        run = with_tenant(work)
+        run = with_app(work)
     conclude(run, as_json)
 
 
@@ -47,11 +47,10 @@ def conclude(run: Run, as_json: bool) -> None:
 
 
 @asynccontextmanager
-async def warning_if_unserved(tenant: Tenant, run_id: str) -> AsyncIterator[None]:
+async def warning_if_unserved(app: InternalApp, run_id: str) -> AsyncIterator[None]:
     async def check() -> None:
         await asyncio.sleep(_CHECK_SECONDS)
-        queue = await _queue_of(tenant, run_id)
-        if not await tenant.backend.fleet.serves(queue):
+        if queue := await app.runs.unserved_queue(run_id):
             err.print(f"Run {run_id} needs a worker: start `stepwell worker --queue {queue}`.")
 
     checking = asyncio.create_task(check())
@@ -62,42 +61,40 @@ async def warning_if_unserved(tenant: Tenant, run_id: str) -> AsyncIterator[None
         await asyncio.gather(checking, return_exceptions=True)
 
 
-async def _follow(tenant: Tenant, run: Run, *, shows_steps: bool) -> Run:
-    from stepwell.client.runs import Runs
+async def _follow(app: InternalApp, run: Run, *, shows_steps: bool) -> Run:
 
-    runs = Runs(tenant)
-    serving = warning_if_unserved if tenant.backend.settings.redis_url else _own_worker
+    serving = warning_if_unserved if app.settings.redis_url else _own_worker
     try:
-        async with serving(tenant, run.id):
+        async with serving(app, run.id):
             if shows_steps:
                 printer = EventPrinter(err)
-                async for event in runs.events(run.id):
+                async for event in app.runs.events(run.id):
                     if event.at >= run.updated_at:
                         printer.show(event)
-            return await runs.wait(run.id)
+            return await app.runs.wait(run.id)
     except asyncio.CancelledError:
         err.print(f"Run {run.id} is kept, and goes on when a worker runs.")
         raise
 
 
 @asynccontextmanager
-async def _own_worker(tenant: Tenant, run_id: str) -> AsyncIterator[None]:
+async def _own_worker(app: InternalApp, run_id: str) -> AsyncIterator[None]:
     """Serve the queues that no worker does, for as long as the command lasts."""
     finished: asyncio.Future[None] = asyncio.Future()
 
     async def serve() -> None:
-        while not (queues := await _unserved(tenant, run_id)):
+        while not (queues := await _unserved(app, run_id)):
             await asyncio.wait([finished], timeout=_CHECK_SECONDS)
             if finished.done():
                 return
-        from stepwell.runtime.worker.worker import Worker
+        from stepwell.client.internal.worker import AppWorker
 
-        settings = tenant.backend.settings
+        settings = app.settings
         if "log_level" in settings.model_fields_set:
             configure_logging(settings.log_level)
         else:
             configure_logging("warning", omit=("step failed", "run failed"))
-        worker = Worker(tenant.backend, queues, CONCURRENCY, listed=False)
+        worker = AppWorker(app, queues, CONCURRENCY, listed=False)
         finished.add_done_callback(lambda _: worker.drain())
         await worker.run()
 
@@ -109,14 +106,8 @@ async def _own_worker(tenant: Tenant, run_id: str) -> AsyncIterator[None]:
         await serving
 
 
-async def _unserved(tenant: Tenant, run_id: str) -> list[str]:
-    _, versions = await tenant.backend.library.catalogue()
-    queues = {await _queue_of(tenant, run_id), *(v.manifest.queue for v in versions or ())}
-    workers = await tenant.backend.fleet.workers()
+async def _unserved(app: InternalApp, run_id: str) -> list[str]:
+    _, versions = await app.library.catalogue()
+    queues = {await app.runs.queue(run_id), *(v.manifest.queue for v in versions or ())}
+    workers = await app.fleet.workers()
     return sorted(queues.difference(*(worker.queues for worker in workers)))
-
-
-async def _queue_of(tenant: Tenant, run_id: str) -> str:
-    from stepwell.runtime.runs.reading import read
-
-    return (await read(tenant, run_id)).fields["queue"]

@@ -11,8 +11,8 @@ from stepwell.cli.runs.following import start_and_follow
 from stepwell.cli.shared import AsJson, parse_json
 
 if TYPE_CHECKING:
-    from stepwell.runtime.backend import Tenant
-    from stepwell.runtime.records import Run
+    from stepwell.client.internal.app import InternalApp
+    from stepwell.client.internal.values import Run
 
 commands = typer.Typer()
 
@@ -61,11 +61,10 @@ def run(
         "context": optional_json("--context", context),
     }
 
-    async def submit(tenant: Tenant) -> Run:
-        from stepwell.client.runs import Runs
+    async def submit(app: InternalApp) -> Run:
 
-        await publish_project(tenant, needed=skill)
-        return await Runs(tenant).submit(
+        await publish_project(app, needed=skill)
+        return await app.runs.submit(
             skill,
             **given,
             user=user,

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stepwell.cli.connecting import publish_project, stdout_kept_clean, with_app, with_tenant
+from stepwell.cli.connecting import publish_project, stdout_kept_clean, with_app
 from stepwell.cli.runs.following import conclude, start_and_follow, warning_if_unserved
 from stepwell.cli.runs.run import Detach, optional_json
 from stepwell.cli.runs.views import EventPrinter, show_moves, show_run, show_runs, show_trace
 from stepwell.cli.shared import AsJson, err, out, parse_json, print_json, printable, report
 
 if TYPE_CHECKING:
+    from stepwell.client.internal.app import InternalApp
+    from stepwell.client.internal.values import Run
     from stepwell.client.runs import Runs
-    from stepwell.runtime.backend import Tenant
-    from stepwell.runtime.records import Run
 
 commands = typer.Typer(no_args_is_help=True, help="Follow, answer and repair runs.")
 
@@ -62,14 +62,14 @@ def watch(
 ) -> None:
     """Print a run's events until it ends or needs a person."""
 
-    async def follow(tenant: Tenant) -> Run:
-        runs, printer = await _runs(tenant), EventPrinter(out)
-        async with warning_if_unserved(tenant, run_id):
-            async for event in runs.events(run_id, after=after):
+    async def follow(app: InternalApp) -> Run:
+        printer = EventPrinter(out)
+        async with warning_if_unserved(app, run_id):
+            async for event in app.runs.events(run_id, after=after):
                 print_json(event) if as_json else printer.show(event)
-        return await runs.get(run_id)
+        return await app.runs.get(run_id)
 
-    run = with_tenant(follow)
+    run = with_app(follow)
     if not as_json:
         conclude(run, as_json)
     elif run.status in ("failed", "cancelled"):
@@ -92,8 +92,8 @@ def resume(
 
     value = parse_json("--answer", answer)
 
-    async def start(tenant: Tenant) -> Run:
-        runs = await _runs(tenant, version)
+    async def start(app: InternalApp) -> Run:
+        runs = await _runs(app, version)
         who = by or login_name()
         return await runs.resume(run_id, value, question=question, by=who, version=version)
 
@@ -112,8 +112,8 @@ def retry(
 ) -> None:
     """Go on from the failed step, or release a run that came back from a backup."""
 
-    async def start(tenant: Tenant) -> Run:
-        return await (await _runs(tenant, version)).retry(run_id, version=version)
+    async def start(app: InternalApp) -> Run:
+        return await (await _runs(app, version)).retry(run_id, version=version)
 
     start_and_follow(start, detach=detach, as_json=as_json)
 
@@ -134,8 +134,8 @@ def fork(
     """Start a new run from a checkpoint. It repeats the effects after that point."""
     changes = optional_json("--edits", edits)
 
-    async def start(tenant: Tenant) -> Run:
-        runs = await _runs(tenant, version)
+    async def start(app: InternalApp) -> Run:
+        runs = await _runs(app, version)
         return await runs.fork(run_id, checkpoint, edits=changes, version=version)
 
     start_and_follow(start, detach=detach, as_json=as_json)
@@ -153,11 +153,11 @@ def move(
     """Put waiting or failed runs on another version, where they fit it."""
     wanted: dict[str, Any] = {"skill": skill, "from_version": from_version, "status": status}
 
-    async def work(tenant: Tenant) -> Any:
-        return await (await _runs(tenant, version)).move(run_id, version=version, **wanted)
+    async def work(app: InternalApp) -> Any:
+        return await (await _runs(app, version)).move(run_id, version=version, **wanted)
 
     with stdout_kept_clean():
-        moves = with_tenant(work)
+        moves = with_app(work)
     report(moves, as_json, show_moves)
     raise typer.Exit(1 if moves.refused else 0)
 
@@ -168,9 +168,9 @@ def trace(run_id: RunId, as_json: AsJson = False) -> None:
     report(with_app(lambda app: app.runs.trace(run_id)), as_json, show_trace)
 
 
-async def _runs(tenant: Tenant, version: str | None = None) -> Runs:
-    from stepwell.client.runs import Runs
+async def _runs(app: InternalApp, version: str | None) -> Runs:
+    """`app.runs`, once what `latest` means has been published."""
 
     if version == "latest":
-        await publish_project(tenant)
-    return Runs(tenant)
+        await publish_project(app)
+    return app.runs

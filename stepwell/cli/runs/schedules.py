@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwell.cli.connecting import publish_project, with_app, with_tenant
+from stepwell.cli.connecting import publish_project, with_app
 from stepwell.cli.runs.run import (
     Context,
     Groups,
@@ -21,8 +21,8 @@ from stepwell.cli.runs.run import (
 from stepwell.cli.shared import AsJson, out, print_table, printable, report
 
 if TYPE_CHECKING:
-    from stepwell.runtime.backend import Tenant
-    from stepwell.runtime.schedules.schedules import Schedule
+    from stepwell.client.internal.app import InternalApp
+    from stepwell.client.internal.values import Schedule
 
 commands = typer.Typer(no_args_is_help=True, help="Submit runs by the clock.")
 
@@ -50,13 +50,12 @@ def create(
     given |= {"user": user, "groups": groups, "thread": thread, "if_busy": if_busy}
     given["webhook"] = webhook
 
-    async def work(tenant: Tenant) -> Schedule:
-        from stepwell.client.schedules import Schedules
+    async def work(app: InternalApp) -> Schedule:
 
-        await publish_project(tenant, needed=skill)
-        return await Schedules(tenant).create(skill, cron=cron, timezone=timezone, id=id, **given)
+        await publish_project(app, needed=skill)
+        return await app.schedules.create(skill, cron=cron, timezone=timezone, id=id, **given)
 
-    report(with_tenant(work), as_json, lambda schedule: _show([schedule]))
+    report(with_app(work), as_json, lambda schedule: _show([schedule]))
 
 
 @commands.command("list")

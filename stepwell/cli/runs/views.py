@@ -13,9 +13,8 @@ from stepwell.cli.shared import COLOURS, out, print_table, printable
 from stepwell.skills.reading.names import short
 
 if TYPE_CHECKING:
+    from stepwell.client.internal.values import Event, Run, Step, Trace
     from stepwell.client.runs import Moves
-    from stepwell.runtime.records import Event, Run
-    from stepwell.runtime.runs.trace import Step, Trace
 
 # None of `COLOURS`, so that green always means knowledge, and yellow a skill.
 _STYLES = {"succeeded": "bold", "failed": "red", "waiting": "blue", "cancelled": "dim"}

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwell.cli.connecting import with_tenant
+from stepwell.cli.connecting import with_app
 from stepwell.cli.services.serve import HOST, PORT, Host, Port
 from stepwell.config.logging import configure_logging
 from stepwell.core.process.exiting import tidy_up
 
 if TYPE_CHECKING:
-    from stepwell.runtime.backend import Tenant
+    from stepwell.client.internal.app import InternalApp
 
 commands = typer.Typer()
 
@@ -28,7 +28,7 @@ def dev(
 ) -> None:
     """Run the services, a worker and the server, and publish each skill as you save it."""
     environment = dict(os.environ)  # Before .env is added, so that a restart reads that anew.
-    if listener := with_tenant(lambda tenant: _serve(tenant, host, port, inherited)):
+    if listener := with_app(lambda app: _serve(app, host, port, inherited)):
         tidy_up()
         # The socket stays open, so a request that comes during the restart only has to wait.
         listener.set_inheritable(True)
@@ -37,20 +37,20 @@ def dev(
 
 
 async def _serve(
-    tenant: Tenant, host: str, port: int, inherited: int | None
+    app: InternalApp, host: str, port: int, inherited: int | None
 ) -> socket.socket | None:
     """Gives the socket, if a new process should take it over."""
     from stepwell.cli.services.dev_session import DevSession
     from stepwell.server.serving import Server
 
-    configure_logging(tenant.backend.settings.log_level)
+    configure_logging(app.settings.log_level)
     if inherited is None:
-        server = await Server.on(tenant.backend, host, port)
+        server = await Server.on(app, host, port)
     else:
         os.set_inheritable(inherited, False)
-        server = Server(tenant.backend, socket.socket(fileno=inherited))
+        server = Server(app, socket.socket(fileno=inherited))
     spare = server.listener.dup()  # The server closes its own.
-    if await DevSession(tenant, server).run():
+    if await DevSession(app, server).run():
         return spare
     spare.close()
     return None

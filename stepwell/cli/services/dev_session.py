@@ -9,10 +9,10 @@ from typing import Any
 from stepwell.cli.services.republishing import Republisher
 from stepwell.cli.services.worker import CONCURRENCY
 from stepwell.cli.shared import out
+from stepwell.client.internal.app import InternalApp
+from stepwell.client.internal.worker import AppWorker
 from stepwell.core.errors import SkillError
 from stepwell.graphs.loading.importing import load
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.worker.worker import Worker
 from stepwell.server.serving import Server
 from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.finding import SKILLS, local_skills
@@ -23,10 +23,10 @@ _CHECK_SECONDS = 1
 
 
 class DevSession:
-    def __init__(self, tenant: Tenant, server: Server) -> None:
-        self._tenant, self._backend, self._server = tenant, tenant.backend, server
-        self._republisher = Republisher(tenant)
-        self._worker: Worker | None = None
+    def __init__(self, app: InternalApp, server: Server) -> None:
+        self._app, self._server = app, server
+        self._republisher = Republisher(app.skills)
+        self._worker: AppWorker | None = None
         self._queues: set[str] = set()
         self._projects: set[str] = set()
         """The unpinned versions that were live when this process imported their code."""
@@ -48,7 +48,7 @@ class DevSession:
 
     async def _follow(self) -> None:
         """Returns once this process can no longer serve what is published."""
-        settings = self._backend.settings
+        settings = self._app.settings
         if settings.redis_url:
             await self._start(
                 "STEPWELL_REDIS_URL is set, so only `stepwell skills publish` publishes."
@@ -62,16 +62,13 @@ class DevSession:
             await _first_of(self._publish_each(saves), self._watch_library())
 
     async def _start(self, note: str) -> None:
-        backend = self._backend
-        if backend.settings.require_review:
-            await backend.library.review(True)
+        await self._app.skills.review()  # It applies STEPWELL_REQUIRE_REVIEW.
         self._queues, self._projects = await self._needs()
         for digest in self._projects:
             # Now, while the files are known to be good: the library holds no copy of them.
             with suppress(SkillError):
-                await asyncio.to_thread(load, await backend.library.folder(digest))
-        self._worker = Worker(backend, sorted(self._queues), CONCURRENCY)
-        backend.wait_out_outages()
+                await asyncio.to_thread(load, await self._app.library.folder(digest))
+        self._worker = AppWorker(self._app, sorted(self._queues), CONCURRENCY)
         self._serving = [asyncio.create_task(job.run()) for job in (self._worker, self._server)]
         out.print(f"API      {self._server.url}\nConsole  {self._server.url}/console")
         out.print(f"{note} Ctrl-C stops.", style="dim", soft_wrap=True)
@@ -105,11 +102,11 @@ class DevSession:
 
     async def _needs(self) -> tuple[set[str], set[str]]:
         """The queues to serve, and the unpinned versions to import."""
-        self._revision, changed = await self._backend.library.catalogue(self._revision)
+        self._revision, changed = await self._app.library.catalogue(self._revision)
         if changed is not None:
             self._live = [version for version in changed if version.status == "live"]
         # A run keeps the queue of the version that it began on.
-        backlog = await self._backend.fleet.backlog(self._tenant.name)
+        backlog = await self._app.fleet.backlog(self._app.tenant)
         queues = {"default", *(each.queue for each in backlog)}
         queues |= {version.manifest.queue for version in self._live}
         return queues, {version.digest for version in self._live if not version.pinned}

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwell.cli.connecting import with_tenant
+from stepwell.cli.connecting import with_app
 from stepwell.cli.shared import AsJson, err, out, print_table, printable, report
 
 if TYPE_CHECKING:
-    from stepwell.runtime.access.api_keys import ApiKey
-    from stepwell.server.auth.keys import ApiKeys
+    from stepwell.client.internal.values import ApiKey
 
-T = TypeVar("T")
 
 commands = typer.Typer(no_args_is_help=True, help="Create and revoke the server's API keys.")
 
@@ -37,9 +34,9 @@ def create(
     """Print a new key, this once. From the first key on, the server answers nobody without one."""
     if role is None and user is None:
         raise typer.BadParameter("Give --role admin, --role service, or --user with a name.")
-    key, secret = _with_keys(
-        lambda keys, own_tenant: keys.create(
-            own_tenant if tenant is None else tenant,
+    key, secret = with_app(
+        lambda app: app.keys.create(
+            app.tenant if tenant is None else tenant,
             role or "user",
             user=user,
             groups=groups,
@@ -55,7 +52,7 @@ def create(
 @commands.command("list")
 def list_keys(as_json: AsJson = False) -> None:
     """List the keys of every tenant, without their secrets."""
-    report(_with_keys(lambda keys, _: keys.list()), as_json, _show)
+    report(with_app(lambda app: app.keys.list()), as_json, _show)
 
 
 @commands.command()
@@ -64,13 +61,7 @@ def revoke(
     as_json: AsJson = False,
 ) -> None:
     """Refuse a key from now on, on every server. End its streams, and disable its crons."""
-    report(_with_keys(lambda keys, _: keys.revoke(key_id)), as_json, lambda key: _show([key]))
-
-
-def _with_keys(work: Callable[[ApiKeys, str], Awaitable[T]]) -> T:
-    from stepwell.server.auth.keys import ApiKeys
-
-    return with_tenant(lambda tenant: work(ApiKeys(tenant.backend), tenant.name))
+    report(with_app(lambda app: app.keys.revoke(key_id)), as_json, lambda key: _show([key]))
 
 
 def _show(keys: list[ApiKey]) -> None:

@@ -2,9 +2,8 @@
 
 from stepwell.cli.shared import err, out, printable
 from stepwell.cli.skills.skills import standing
-from stepwell.client.app import App
+from stepwell.client.skills import Skills
 from stepwell.core.errors import NotFoundError
-from stepwell.runtime.backend import Tenant
 from stepwell.skills.library.publishing import Publication, PublishError
 from stepwell.skills.reading.names import short
 
@@ -12,8 +11,8 @@ _STYLES = {"live": "green", None: "red"}
 
 
 class Republisher:
-    def __init__(self, tenant: Tenant) -> None:
-        self._skills = App(tenant).skills
+    def __init__(self, skills: Skills) -> None:
+        self._skills = skills
         self._shown: dict[str, Publication] = {}
 
     async def publish(self) -> list[Publication]:

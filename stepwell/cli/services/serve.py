@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import structlog
 import typer
 
-from stepwell.cli.connecting import with_tenant
+from stepwell.cli.connecting import with_app
 from stepwell.config.logging import configure_logging
 from stepwell.core.loops import tune_for_serving
 
 if TYPE_CHECKING:
-    from stepwell.runtime.backend import Tenant
+    from stepwell.client.internal.app import InternalApp
 
 log = structlog.get_logger()
 
@@ -29,20 +29,20 @@ HOST, PORT = "127.0.0.1", 8123
 @commands.command()
 def serve(host: Host = HOST, port: Port = PORT) -> None:
     """Answer LangGraph's clients, MCP clients and browsers. Workers run the skills."""
-    with_tenant(lambda tenant: _serve(tenant, host, port))
+    with_app(lambda app: _serve(app, host, port))
 
 
-async def _serve(tenant: Tenant, host: str, port: int) -> None:
+async def _serve(app: InternalApp, host: str, port: int) -> None:
     from stepwell.server.http import allocator
     from stepwell.server.serving import Server
 
     allocator.tune()
-    configure_logging(tenant.backend.settings.log_level)
-    server = await Server.on(tenant.backend, host, port)
+    configure_logging(app.settings.log_level)
+    server = await Server.on(app, host, port)
     tune_for_serving()
     for stop in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop, server.stop)
     log.info("serving", url=server.url)
-    if not tenant.backend.settings.redis_url and not await tenant.backend.fleet.workers():
+    if not app.settings.redis_url and not await app.fleet.workers():
         log.warning("no worker is running: start `stepwell worker`, or use `stepwell dev` for both")
     await server.run()

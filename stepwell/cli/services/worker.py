@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwell.cli.connecting import publish_project, with_tenant
+from stepwell.cli.connecting import publish_project, with_app
 from stepwell.config import limits
 from stepwell.config.logging import configure_logging
 from stepwell.core.errors import InvalidInputError
@@ -19,7 +19,7 @@ from stepwell.core.loops import tune_for_serving
 from stepwell.core.process.listening import listen
 
 if TYPE_CHECKING:
-    from stepwell.runtime.backend import Tenant
+    from stepwell.client.internal.app import InternalApp
 
 commands = typer.Typer()
 
@@ -56,26 +56,21 @@ def worker(
     if host is not None and port is None:
         raise InvalidInputError("A worker listens only if it has a port.", "Add --port to --host.")
     listener = None if port is None else listen(host or _LOOPBACK, port)
-    with_tenant(lambda tenant: _serve(tenant, queues, concurrency, listener))
+    with_app(lambda app: _serve(app, queues, concurrency, listener))
 
 
 async def _serve(
-    tenant: Tenant, queues: list[str], concurrency: int, listener: socket.socket | None
+    app: InternalApp, queues: list[str], concurrency: int, listener: socket.socket | None
 ) -> None:
-    backend = tenant.backend
-    configure_logging(backend.settings.log_level)
-    await backend.database.execute("PING")  # A wrong URL is an error. A later outage is not.
-    await backend.database.check(for_new_work=True)
-    if backend.settings.require_review:
-        await backend.library.review(True)
-    await publish_project(tenant)
-    from stepwell.runtime.worker.probes import answering_probes
-    from stepwell.runtime.worker.worker import Worker
+    configure_logging(app.settings.log_level)
+    await app.check_redis()  # A wrong URL is an error. A later outage is not.
+    await app.skills.review()  # It applies STEPWELL_REQUIRE_REVIEW.
+    await publish_project(app)
+    from stepwell.client.internal.worker import AppWorker
 
     tune_for_serving()
-    backend.wait_out_outages()
-    serving = Worker(backend, queues, concurrency)
+    serving = AppWorker(app, queues, concurrency)
     for stop in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop, serving.drain)
-    with answering_probes(listener, backend, serving) if listener else nullcontext():
+    with serving.answering_probes(listener) if listener else nullcontext():
         await serving.run()

@@ -6,7 +6,7 @@ for room, or be refused. Anywhere else it does nothing.
 
 import re
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -123,6 +123,11 @@ async def compute(function: Callable[..., T], *arguments: Any) -> T:
     return await (run_on(heavy_thread().loop, call()) if is_heavy() else call())
 
 
+async def aside(work: Coroutine[Any, Any, T]) -> T:
+    """Do slow work, such as a skill's code, on a loop where it holds up no other request."""
+    return await run_on((heavy_thread() if is_heavy() else _side_thread()).loop, work)
+
+
 def is_heavy() -> bool:
     return held() > _HEAVY_BYTES
 
@@ -130,6 +135,11 @@ def is_heavy() -> bool:
 @cache
 def heavy_thread() -> LoopThread:
     return LoopThread("heavy")
+
+
+@cache
+def _side_thread() -> LoopThread:
+    return LoopThread("views")
 
 
 def weight(text: bytes) -> int:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from stepwell.client.app import App
+from stepwell.client.internal.tenant import tenant_of
 from stepwell.improve.drift.dependencies import changed_documents, changed_tools
 from stepwell.improve.drift.findings import Finding
 from stepwell.improve.drift.rates import Rates
@@ -23,7 +24,7 @@ class Comparison(NamedTuple):
 async def compare(app: App, skill: str, version: str | None = None) -> Comparison:
     """The tenant's runs of the live version, or of the one named. Failures come first."""
     chosen = await app.skills.get(skill, version)
-    runs = await read_drift_samples(app._tenant, chosen.name, chosen.digest)
+    runs = await read_drift_samples(tenant_of(app), chosen.name, chosen.digest)
     findings = [
         *(await _with_examples(app, chosen, runs, Rates(runs).findings())),
         *changed_tools(runs),

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from stepwell.client.app import App
+from stepwell.client.internal.tenant import tenant_of
 from stepwell.core.errors import ConflictError
 from stepwell.improve.cases import RAISE, Case, in_turn, reply_of, tool_messages, tool_replies
 from stepwell.improve.evaluation.matching import as_text
@@ -21,13 +23,14 @@ _Results = dict[str, list[Any]]
 """By the name of an effect or a tool, in the order of its calls."""
 
 
-async def capture(tenant: Tenant, run: Run) -> tuple[Case, list[str]]:
+async def capture(app: App, run: Run) -> tuple[Case, list[str]]:
     """The case, and why it may not go as the run did."""
     if run.status != "succeeded":
         raise ConflictError(
             f"Run {run.id} is {run.status}, so it has no output to expect.",
             "Choose one that succeeded, or write the case by hand.",
         )
+    tenant = tenant_of(app)
     request, logs = await reading.read_request(tenant, run), await _logs(tenant, run)
     events = sorted((event for log in logs for event in log), key=lambda event: event.at)
     steps = sorted((step for log in logs for step in steps_of(log)), key=lambda s: s.started_at)

@@ -9,6 +9,8 @@ from functools import partial
 
 from langgraph.constants import START
 
+from stepwell.client.app import App
+from stepwell.client.internal.tenant import tenant_of
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.loops import run_on
 from stepwell.improve.cases import EVALS, Case
@@ -39,7 +41,6 @@ from stepwell.improve.evaluation.running.stand_ins import (
 from stepwell.improve.evaluation.running.trials import Bench, Trial
 from stepwell.improve.evaluation.running.variants import Variant
 from stepwell.runtime.arguments import checked_groups, checked_name
-from stepwell.runtime.backend import Tenant
 from stepwell.runtime.runs.program import Program
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.skills.reading.names import short
@@ -60,14 +61,14 @@ class Plan:
     progress: Progress = lambda label, done, total: None
 
 
-async def evaluate(tenant: Tenant, subject: Subject, cases: Sequence[Case], plan: Plan) -> Report:
+async def evaluate(app: App, subject: Subject, cases: Sequence[Case], plan: Plan) -> Report:
     named = _checked(subject, cases)
-    async with _bench(tenant, plan) as bench:
+    async with _bench(app, plan) as bench:
         program = await _program(bench, subject)
         _check_functions(program, named)
         steps = [name for name in program.graph.nodes if name != START]
         removals = variants.removals(plan.without, steps)
-        notes = await about_collections(tenant, subject.skill.manifest, cases)
+        notes = await about_collections(app, subject.skill.manifest, cases)
         base, trials = await _measure(bench, Variant(AS_IT_IS, subject), named, plan)
         check_stand_ins(named)
         notes += about_trials(cases, trials) + about_names(cases, trials, steps)
@@ -97,8 +98,8 @@ async def evaluate(tenant: Tenant, subject: Subject, cases: Sequence[Case], plan
 
 
 @asynccontextmanager
-async def _bench(tenant: Tenant, plan: Plan) -> AsyncIterator[Bench]:
-    shelf = Shelf(tenant.backend)
+async def _bench(app: App, plan: Plan) -> AsyncIterator[Bench]:
+    tenant, shelf = tenant_of(app), Shelf(app)
     graph_loop = GraphLoop(tenant.backend, shelf)
     try:
         yield Bench(tenant, shelf, graph_loop, plan.live, plan.timeout)

@@ -2,21 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 
+from stepwell.client.app import App
 from stepwell.core.errors import InvalidInputError
 from stepwell.graphs.journal.kinds.effects import effect_names
 from stepwell.improve.cases import Case
 from stepwell.improve.evaluation.diagnosis import names_of
 from stepwell.improve.evaluation.running.trials import Trial
-from stepwell.memory.knowledge.client import KnowledgeClient
-from stepwell.runtime.backend import Tenant
 from stepwell.skills.reading.manifest import Manifest
 from stepwell.skills.reading.names import suggestion
 
 
-async def about_collections(tenant: Tenant, manifest: Manifest, cases: Sequence[Case]) -> list[str]:
+async def about_collections(app: App, manifest: Manifest, cases: Sequence[Case]) -> list[str]:
     if not manifest.knowledge:
         return []
-    knowledge = KnowledgeClient(tenant.backend.memory, tenant.name)
+    knowledge = app.knowledge
     present = {collection.name for collection in await knowledge.list()}
     if missing := [name for name in manifest.knowledge if name not in present]:
         return [

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from stepwell.client.app import App
+from stepwell.client.internal.tenant import tenant_of
 from stepwell.core.text import clean_text
 from stepwell.improve.tuning.data.pairs import MORE_PAIRS, Pair, gather_pairs
 from stepwell.improve.tuning.data.split import split
@@ -14,7 +16,6 @@ from stepwell.improve.tuning.progress import Progress, tracked
 from stepwell.improve.tuning.training.logistic import best_cut, fit, folds
 from stepwell.memory.knowledge.messages import InCollection, KeepRouter, LookupRouter
 from stepwell.memory.knowledge.service import lookups
-from stepwell.runtime.backend import Tenant
 from stepwell.skills.routing.scoring import unit
 from stepwell.skills.routing.tuned import probabilities
 
@@ -22,9 +23,9 @@ _MORE_NEEDLESS = 'Give them with --data, in lines like {"query": "thanks!", "sou
 
 
 async def tune(
-    tenant: Tenant, collection: str, files: Sequence[Path], lost_hit_cost: int, progress: Progress
+    app: App, collection: str, files: Sequence[Path], lost_hit_cost: int, progress: Progress
 ) -> Verdict:
-    pairs, notes = await gather_pairs(tenant, collection, files)
+    pairs, notes = await gather_pairs(app, collection, files)
     needing, needing_held = split(
         (pair for pair in pairs if pair.sources),
         lambda pair: pair.query,
@@ -37,7 +38,7 @@ async def tune(
         what="queries that need no lookup",
         remedy=_MORE_NEEDLESS,
     )
-    search, held_out = await Search.of(tenant, collection), needing_held + needless_held
+    search, held_out = await Search.of(app, collection), needing_held + needless_held
     router = await _train(search, needing + needless, lost_hit_cost, progress)
     before, after = [], []
     for pair in tracked(held_out, "Scoring both routers", progress):
@@ -59,7 +60,8 @@ async def tune(
     return verdict
 
 
-async def reset(tenant: Tenant, collection: str) -> None:
+async def reset(app: App, collection: str) -> None:
+    tenant = tenant_of(app)
     address = InCollection.of(tenant=tenant.name, collection=collection)
     request = KeepRouter(**dict(address), router=None)
     await tenant.backend.memory.request("/v1/knowledge/router", request)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from stepwell.client.app import App
+from stepwell.client.internal.tenant import tenant_of
 from stepwell.core.errors import NotFoundError
 from stepwell.improve.tuning.data.lines import Line, read_lines
 from stepwell.improve.tuning.data.pairs import Text
@@ -14,7 +16,6 @@ from stepwell.improve.tuning.data.split import split, wording
 from stepwell.improve.tuning.judging.verdict import Measure, Verdict
 from stepwell.improve.tuning.progress import Progress, tracked
 from stepwell.improve.tuning.training.logistic import best_cut, fit, folds
-from stepwell.runtime.backend import Tenant
 from stepwell.skills.reading.names import canonical, suggestion
 from stepwell.skills.routing.router import Router, Survey
 from stepwell.skills.routing.tuned import Reading, TunedRouter
@@ -36,8 +37,8 @@ class _Example:
     readings: list[Reading]
 
 
-async def tune(tenant: Tenant, files: Sequence[Path], progress: Progress) -> Verdict:
-    backend = tenant.backend
+async def tune(app: App, files: Sequence[Path], progress: Progress) -> Verdict:
+    backend = tenant_of(app).backend
     router = Router(backend.library, backend.memory, backend.settings.route_threshold)
     given = [request for path in files for request in read_lines(path, Request)]
     survey = await router.survey()
@@ -64,8 +65,8 @@ async def tune(tenant: Tenant, files: Sequence[Path], progress: Progress) -> Ver
     return verdict
 
 
-async def reset(tenant: Tenant) -> None:
-    await tenant.backend.library.keep_tuned_router(None)
+async def reset(app: App) -> None:
+    await tenant_of(app).backend.library.keep_tuned_router(None)
 
 
 def _labelled(requests: Sequence[Request], survey: Survey) -> list[Request]:

@@ -1,8 +1,8 @@
-"""Assistants: a skill with a config and a context, kept in versions. LangGraph's API calls them
-assistants, which here is also the name of the built-in skill."""
+"""Assistants: a skill with a config and a context, kept in versions."""
 
+import re
 import uuid
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -10,14 +10,18 @@ from pydantic import Field
 
 from stepwell.config import limits
 from stepwell.core.errors import ConflictError, NotFoundError
+from stepwell.core.json.metadata import checked_metadata
 from stepwell.core.json.plain import strictly_plain
-from stepwell.core.process import budget
 from stepwell.db.keys import decode, encode
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api.metadata import checked_metadata
-from stepwell.runtime.records import Record, moment
+from stepwell.runtime.live_skills import provide_assistant
+from stepwell.runtime.records import Owns, Record, moment
 from stepwell.runtime.runs.submission import Submission
 from stepwell.runtime.scripts import split_record
+from stepwell.skills.library.version import SkillVersion
+from stepwell.skills.reading.names import ASSISTANT, canonical
+
+ASSISTANT_ID = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 
 _DEFAULTS = uuid.uuid5(uuid.NAMESPACE_OID, "stepwell.assistants")
 _MOST_VERSIONS = 1000
@@ -81,96 +85,20 @@ def no_such_assistant(assistant_id: str) -> NotFoundError:
     )
 
 
-async def read(tenant: Tenant, assistant_id: str) -> Assistant | None:
-    found = await _read(tenant, [encode(assistant_id)])
-    return found[0] if found else None
+class Assistants:
+    """A tenant's assistants: the stored ones, and each skill's default."""
 
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
 
-async def ids(tenant: Tenant, users: Sequence[str | None] | None) -> list[str]:
-    """Of those of these users, or with None of everyone's."""
-    indexes = [tenant.keys.key("assistants", "user", user or "") for user in users or ()]
-    everyones = tenant.keys.key("assistants")
-    found = await tenant.backend.database.execute("SUNION", *indexes or [everyones])
-    return sorted(decode(each.decode()) for each in found)
-
-
-async def find(tenant: Tenant, users: Sequence[str | None] | None) -> AsyncIterator[Assistant]:
-    """Those of these users, or with None everyone's."""
-    for assistant_id in await ids(tenant, users):
-        async with budget.refunded():
-            if assistant := await read(tenant, assistant_id):
-                yield assistant
-
-
-async def version(tenant: Tenant, assistant: Assistant, number: int) -> Assistant | None:
-    """With the time when that version was made."""
-    if assistant.is_default:
-        return assistant
-    record = await tenant.read("HGET", tenant.keys.key("assistant", assistant.id), number)
-    if record is None:
-        return None
-    header, packed = split_record(record)
-    own = {"version": number, "created_at": moment(header["at"])}
-    return assistant.model_copy(update=await tenant.payloads.get("", packed) | own)
-
-
-async def create(tenant: Tenant, assistant_id: str, user: str | None, choices: Choices) -> bool:
-    """False if the id is taken, by anyone."""
-    await tenant.backend.fleet.add_tenant(tenant.name)
-    return await _write(tenant, assistant_id, user, "", 1, _packed(tenant, choices))
-
-
-async def revise(tenant: Tenant, assistant: Assistant, changes: Mapping[str, Any]) -> bool:
-    """Add a version, and make it current. False if the assistant has changed since it was read."""
-    if assistant.newest >= _MOST_VERSIONS:
-        raise ConflictError(
-            f"Assistant {assistant.id} has {_MOST_VERSIONS:,} versions, which is the limit.",
-            "Create another, and pass what changes often with each run.",
-        )
-    metadata = assistant.metadata | changes.get("metadata", {})
-    choices = Choices(**dict(assistant) | dict(changes) | {"metadata": metadata})
-    packed = _packed(tenant, choices)
-    return await _write(
-        tenant, assistant.id, assistant.user, assistant.token, assistant.newest + 1, packed
-    )
-
-
-async def choose(tenant: Tenant, assistant: Assistant, version: int) -> bool:
-    """Make a version current. False if the assistant has changed since it was read."""
-    if not 1 <= version <= assistant.newest:
-        raise NotFoundError(
-            f"Assistant {assistant.id} has no version {version}.", f"Give 1 to {assistant.newest}."
-        )
-    return await _write(tenant, assistant.id, assistant.user, assistant.token, version, b"")
-
-
-async def delete(tenant: Tenant, assistant: Assistant) -> None:
-    await tenant.call("delete_assistant", encode(assistant.id), encode(assistant.user or ""))
-
-
-def _packed(tenant: Tenant, choices: Choices) -> bytes:
-    # The rules of a run's own config, which cannot name a thread or a checkpoint.
-    Submission.of(choices.skill, None, config=choices.config)
-    checked_metadata(choices.metadata)
-    return tenant.payloads.pack(strictly_plain(choices, "The assistant", limits.MEBIBYTE))
-
-
-async def _write(
-    tenant: Tenant, assistant_id: str, user: str | None, seen: str, version: int, packed: bytes
-) -> bool:
-    names = (encode(assistant_id), encode(user or ""))
-    outcome, _ = await tenant.call(
-        "write_assistant", *names, uuid.uuid4().hex, seen, version, packed
-    )
-    return outcome == "ok"
-
-
-async def _read(tenant: Tenant, ids: Sequence[str | bytes]) -> list[Assistant]:
-    _, rows = await tenant.call("read_assistants", *ids)
-    return [
-        Assistant(
-            **await tenant.payloads.get("", split_record(record)[1]),
-            id=decode(assistant_id.decode()),
+    async def read(self, assistant_id: str) -> Assistant | None:
+        _, rows = await self._tenant.call("read_assistants", encode(assistant_id))
+        if not rows:
+            return None
+        [(_, record, version, newest, token, user, created, updated)] = rows
+        return Assistant(
+            **await self._tenant.payloads.get("", split_record(record)[1]),
+            id=assistant_id,
             user=decode(user.decode()) or None,
             version=int(version),
             newest=int(newest),
@@ -178,5 +106,120 @@ async def _read(tenant: Tenant, ids: Sequence[str | bytes]) -> list[Assistant]:
             created_at=moment(created),
             updated_at=moment(updated),
         )
-        for assistant_id, record, version, newest, token, user, created, updated in rows
-    ]
+
+    async def usable(self, assistant_id: str, owns: Owns) -> Assistant | None:
+        """A stored one, if it is the tenant's or its user passes `owns`."""
+        found = await self.read(assistant_id)
+        return found if found and (found.user is None or owns(found.user)) else None
+
+    async def resolve(self, name: str, owns: Owns) -> Assistant:
+        """By its id or its skill's name. Another user's is refused as if it did not exist."""
+        if not re.fullmatch(ASSISTANT_ID, name):
+            return await self.default(name)
+        # Skills come first, so that nobody can put an assistant of their own in a skill's place.
+        if skill := await self.skill_known_as(name):
+            return await self.default(skill)
+        if stored := await self.usable(name, owns):
+            return stored
+        raise no_such_assistant(name)
+
+    async def skill_known_as(self, assistant_id: str) -> str | None:
+        _, versions = await self._tenant.backend.library.catalogue()
+        names = (version.name for version in versions or ())
+        return next((name for name in names if assistant_id in (name, default_id(name))), None)
+
+    async def default(self, skill: str) -> Assistant:
+        """A skill's own. A retired skill keeps it, so that its waiting runs can be resumed."""
+        library = self._tenant.backend.library
+        if not canonical(skill):
+            raise NotFoundError(
+                f"There is no skill {skill!r:.140}.", "`assistants.search()` lists them."
+            )
+        if canonical(skill) == ASSISTANT:
+            await provide_assistant(library)
+        version = await library.find(skill)
+        return _default_of(version if version.approved else await library.resolve(skill))
+
+    async def defaults(self) -> list[Assistant]:
+        """One for each live skill."""
+        _, versions = await self._tenant.backend.library.catalogue()
+        return [_default_of(version) for version in versions or () if version.status == "live"]
+
+    async def ids(self, users: Sequence[str | None] | None) -> list[str]:
+        """Of those of these users, or with None of everyone's."""
+        indexes = [self._tenant.keys.key("assistants", "user", user or "") for user in users or ()]
+        everyones = self._tenant.keys.key("assistants")
+        found = await self._tenant.backend.database.execute("SUNION", *indexes or [everyones])
+        return sorted(decode(each.decode()) for each in found)
+
+    async def version(self, assistant: Assistant, number: int) -> Assistant | None:
+        """With the time when that version was made."""
+        if assistant.is_default:
+            return assistant
+        record = await self._tenant.read(
+            "HGET", self._tenant.keys.key("assistant", assistant.id), number
+        )
+        if record is None:
+            return None
+        header, packed = split_record(record)
+        own = {"version": number, "created_at": moment(header["at"])}
+        return assistant.model_copy(update=await self._tenant.payloads.get("", packed) | own)
+
+    async def create(self, assistant_id: str, user: str | None, choices: Choices) -> bool:
+        """False if the id is taken, by anyone."""
+        await self._tenant.backend.fleet.add_tenant(self._tenant.name)
+        return await self._write(assistant_id, user, "", 1, self._packed(choices))
+
+    async def revise(self, assistant: Assistant, changes: Mapping[str, Any]) -> bool:
+        """Add a version, and make it current. False if the assistant has changed meanwhile."""
+        if assistant.newest >= _MOST_VERSIONS:
+            raise ConflictError(
+                f"Assistant {assistant.id} has {_MOST_VERSIONS:,} versions, which is the limit.",
+                "Create another, and pass what changes often with each run.",
+            )
+        metadata = assistant.metadata | changes.get("metadata", {})
+        choices = Choices(**dict(assistant) | dict(changes) | {"metadata": metadata})
+        packed = self._packed(choices)
+        return await self._write(
+            assistant.id, assistant.user, assistant.token, assistant.newest + 1, packed
+        )
+
+    async def choose(self, assistant: Assistant, version: int) -> bool:
+        """Make a version current. False if the assistant has changed since it was read."""
+        if not 1 <= version <= assistant.newest:
+            raise NotFoundError(
+                f"Assistant {assistant.id} has no version {version}.",
+                f"Give 1 to {assistant.newest}.",
+            )
+        return await self._write(assistant.id, assistant.user, assistant.token, version, b"")
+
+    async def delete(self, assistant_id: str, user: str | None) -> None:
+        await self._tenant.call("delete_assistant", encode(assistant_id), encode(user or ""))
+
+    def _packed(self, choices: Choices) -> bytes:
+        # The rules of a run's own config, which cannot name a thread or a checkpoint.
+        Submission.of(choices.skill, None, config=choices.config)
+        checked_metadata(choices.metadata)
+        return self._tenant.payloads.pack(strictly_plain(choices, "The assistant", limits.MEBIBYTE))
+
+    async def _write(
+        self, assistant_id: str, user: str | None, seen: str, version: int, packed: bytes
+    ) -> bool:
+        names = (encode(assistant_id), encode(user or ""))
+        outcome, _ = await self._tenant.call(
+            "write_assistant", *names, uuid.uuid4().hex, seen, version, packed
+        )
+        return outcome == "ok"
+
+
+def _default_of(version: SkillVersion) -> Assistant:
+    return Assistant(
+        id=default_id(version.name),
+        user=None,
+        skill=version.name,
+        name=version.name,
+        description=version.description,
+        metadata={"created_by": "system"},
+        created_at=version.time,
+        updated_at=version.time,
+    )

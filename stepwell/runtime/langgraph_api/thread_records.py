@@ -6,44 +6,70 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
+from stepwell.core.json.metadata import checked_metadata
 from stepwell.db.keys import encode
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api.metadata import checked_metadata
 from stepwell.runtime.runs.threads import no_such_thread
 
 
-async def create(
-    tenant: Tenant,
-    thread_id: str,
-    user: str | None,
-    metadata: Mapping[str, Any] | None = None,
-    ttl: float | None = None,
-) -> bool:
-    """False if the id is taken, by anyone. The thread goes `ttl` seconds after its last use."""
-    checked_name(thread_id, "thread")
-    await tenant.backend.fleet.add_tenant(tenant.name)
-    return await _write(tenant, thread_id, user, "new", metadata, ttl)
+class ThreadRecords:
+    """Writes a tenant's threads, apart from their state."""
 
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
 
-async def update(
-    tenant: Tenant,
-    thread_id: str,
-    user: str | None,
-    metadata: Mapping[str, Any],
-    ttl: float | None = None,
-) -> None:
-    """Merge these keys into the metadata of a thread that is `user`'s."""
-    key = tenant.keys.key("thread", thread_id)
-    while True:
-        owner, seen, packed = await tenant.backend.database.execute(
-            "HMGET", key, "user", "token", "metadata"
+    async def create(
+        self,
+        thread_id: str,
+        user: str | None,
+        metadata: Mapping[str, Any] | None = None,
+        ttl: float | None = None,
+    ) -> bool:
+        """False if the id is taken, by anyone. The thread goes `ttl` seconds after its last use."""
+        checked_name(thread_id, "thread")
+        await self._tenant.backend.fleet.add_tenant(self._tenant.name)
+        return await self._write(thread_id, user, "new", metadata, ttl)
+
+    async def update(
+        self,
+        thread_id: str,
+        user: str | None,
+        metadata: Mapping[str, Any],
+        ttl: float | None = None,
+    ) -> None:
+        """Merge these keys into the metadata of a thread that is `user`'s."""
+        key = self._tenant.keys.key("thread", thread_id)
+        while True:
+            owner, seen, packed = await self._tenant.backend.database.execute(
+                "HMGET", key, "user", "token", "metadata"
+            )
+            if owner != encode(user or "").encode():
+                raise no_such_thread(self._tenant, thread_id)
+            merged = (await self._tenant.payloads.get("", packed) if packed else {}) | dict(
+                metadata
+            )
+            if await self._write(thread_id, user, seen or "", merged, ttl):
+                return
+
+    async def _write(
+        self,
+        thread_id: str,
+        user: str | None,
+        seen: str | bytes,
+        metadata: Mapping[str, Any] | None,
+        ttl: float | None,
+    ) -> bool:
+        checked = checked_metadata(metadata)
+        outcome, _ = await self._tenant.call(
+            "write_thread",
+            *(encode(thread_id), encode(user or ""), uuid.uuid4().hex, seen),
+            self._tenant.payloads.pack(checked),
+            " ".join(labels(self._tenant, checked).values()),
+            retention(self._tenant),
+            "" if ttl is None else math.ceil(ttl * 1000),
         )
-        if owner != encode(user or "").encode():
-            raise no_such_thread(tenant, thread_id)
-        merged = (await tenant.payloads.get("", packed) if packed else {}) | dict(metadata)
-        if await _write(tenant, thread_id, user, seen or "", merged, ttl):
-            return
+        return outcome == "ok"
 
 
 def labels(tenant: Tenant, metadata: Mapping[str, Any]) -> dict[str, str]:
@@ -60,23 +86,3 @@ def labels(tenant: Tenant, metadata: Mapping[str, Any]) -> dict[str, str]:
 def retention(tenant: Tenant) -> int:
     """In milliseconds."""
     return math.ceil(tenant.backend.settings.retention_days * 86_400_000)
-
-
-async def _write(
-    tenant: Tenant,
-    thread_id: str,
-    user: str | None,
-    seen: str | bytes,
-    metadata: Mapping[str, Any] | None,
-    ttl: float | None,
-) -> bool:
-    checked = checked_metadata(metadata)
-    outcome, _ = await tenant.call(
-        "write_thread",
-        *(encode(thread_id), encode(user or ""), uuid.uuid4().hex, seen),
-        tenant.payloads.pack(checked),
-        " ".join(labels(tenant, checked).values()),
-        retention(tenant),
-        "" if ttl is None else math.ceil(ttl * 1000),
-    )
-    return outcome == "ok"

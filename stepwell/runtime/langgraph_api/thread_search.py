@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from stepwell.core.json.metadata import matches
 from stepwell.core.process import budget
 from stepwell.db.keys import decode, encode
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api import assistants, thread_records
-from stepwell.runtime.langgraph_api.metadata import matches
 from stepwell.runtime.records import Record, moment
 from stepwell.runtime.runs.threads import no_such_thread
 from stepwell.skills.reading.names import canonical
@@ -60,110 +60,112 @@ class Wanted:
         return {key: it for key, it in self.metadata.items() if isinstance(it, dict | list)}
 
 
-async def read(tenant: Tenant, thread_id: str) -> Summary:
-    found = await _read(tenant, [encode(checked_name(thread_id, "thread"))])
-    if not found:
-        raise no_such_thread(tenant, thread_id)
-    return found[0]
+class ThreadIndex:
+    """Reads and finds a tenant's threads, as summaries."""
 
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
 
-async def find(
-    tenant: Tenant,
-    wanted: Wanted,
-    sort: SortBy = "created_at",
-    direction: Direction = "desc",
-    offset: int = 0,
-    at_once: int = _READ_AT_ONCE,
-) -> AsyncIterator[Summary]:
-    async for ids in _ids(tenant, wanted, sort, direction):
+    async def read(self, thread_id: str) -> Summary:
+        found = await self._read([encode(checked_name(thread_id, "thread"))])
+        if not found:
+            raise no_such_thread(self._tenant, thread_id)
+        return found[0]
+
+    async def find(
+        self,
+        wanted: Wanted,
+        sort: SortBy = "created_at",
+        direction: Direction = "desc",
+        offset: int = 0,
+        at_once: int = _READ_AT_ONCE,
+    ) -> AsyncIterator[Summary]:
+        async for ids in self._ids(wanted, sort, direction):
+            if not wanted.unindexed:
+                ids, offset = ids[offset:], max(offset - len(ids), 0)
+            for at in range(0, len(ids), at_once):
+                async with budget.refunded():
+                    for thread in await self._read(ids[at : at + at_once]):
+                        if await matches(thread.metadata, wanted.unindexed):
+                            if offset == 0:
+                                yield thread
+                            offset = max(offset - 1, 0)
+
+    async def count(self, wanted: Wanted) -> int:
+        if not (wanted.metadata or wanted.status) and wanted.groups is None:
+            return (await self._smallest_index(wanted, []))[0]
         if not wanted.unindexed:
-            ids, offset = ids[offset:], max(offset - len(ids), 0)
-        for at in range(0, len(ids), at_once):
-            async with budget.refunded():
-                for thread in await _read(tenant, ids[at : at + at_once]):
-                    if await matches(thread.metadata, wanted.unindexed):
-                        if offset == 0:
-                            yield thread
-                        offset = max(offset - 1, 0)
+            return sum([len(ids) async for ids in self._ids(wanted, "created_at", "desc")])
+        return sum([1 async for _ in self.find(wanted)])
 
+    async def _ids(
+        self, wanted: Wanted, sort: SortBy, direction: Direction
+    ) -> AsyncIterator[list[bytes]]:
+        """In order. If an index has that order, it is read no further than the caller goes."""
+        conditions = await self._conditions(wanted)
+        size, index = await self._smallest_index(wanted, conditions["labels"])
+        is_in_order = sort == "created_at"
+        if sort == "updated_at" and size > _A_PAGE:
+            # Where most threads are candidates, the first few of all of them fill a page.
+            by_update = self._tenant.keys.key("threads", "updated")
+            if await self._tenant.backend.database.execute("ZCARD", by_update) < 20 * size:
+                index, is_in_order = by_update, True
+        is_in_order &= wanted.ids is None
+        unsorted = []
+        after: str | None = "-inf" if direction == "asc" else "+inf"
+        while after:
+            _, (rows, last) = await self._tenant.call(
+                "find_threads", json.dumps(conditions), sort, index, direction, after, _A_PAGE
+            )
+            after = last and f"({last.decode()}"
+            if is_in_order:
+                yield [thread for thread, _ in rows]
+            else:
+                unsorted += rows
+        kind = float if sort.endswith("_at") else bytes
+        unsorted.sort(key=lambda row: kind(row[1]), reverse=direction == "desc")
+        yield [thread for thread, _ in unsorted]
 
-async def count(tenant: Tenant, wanted: Wanted) -> int:
-    if not (wanted.metadata or wanted.status) and wanted.groups is None:
-        return (await _smallest_index(tenant, wanted, []))[0]
-    if not wanted.unindexed:
-        return sum([len(ids) async for ids in _ids(tenant, wanted, "created_at", "desc")])
-    return sum([1 async for _ in find(tenant, wanted)])
-
-
-async def _ids(
-    tenant: Tenant, wanted: Wanted, sort: SortBy, direction: Direction
-) -> AsyncIterator[list[bytes]]:
-    """In order. If an index has that order, it is read no further than the caller goes."""
-    conditions = await _conditions(tenant, wanted)
-    size, index = await _smallest_index(tenant, wanted, conditions["labels"])
-    is_in_order = sort == "created_at"
-    if sort == "updated_at" and size > _A_PAGE:
-        # Where most threads are candidates, the first few of all of them fill a page.
-        by_update = tenant.keys.key("threads", "updated")
-        if await tenant.backend.database.execute("ZCARD", by_update) < 20 * size:
-            index, is_in_order = by_update, True
-    is_in_order &= wanted.ids is None
-    unsorted = []
-    after: str | None = "-inf" if direction == "asc" else "+inf"
-    while after:
-        _, (rows, last) = await tenant.call(
-            "find_threads", json.dumps(conditions), sort, index, direction, after, _A_PAGE
-        )
-        after = last and f"({last.decode()}"
-        if is_in_order:
-            yield [thread for thread, _ in rows]
-        else:
-            unsorted += rows
-    kind = float if sort.endswith("_at") else bytes
-    unsorted.sort(key=lambda row: kind(row[1]), reverse=direction == "desc")
-    yield [thread for thread, _ in unsorted]
-
-
-async def _conditions(tenant: Tenant, wanted: Wanted) -> dict[str, Any]:
-    """What `lua/find_threads.lua` calls `wanted`."""
-    labels = thread_records.labels(tenant, wanted.metadata)
-    conditions: dict[str, Any] = {
-        "labels": [label for key, label in labels.items() if key not in _STAMPS],
-        "user": None if wanted.of_anyone else encode(wanted.user or ""),
-        "status": wanted.status,
-        "ids": wanted.ids and list(map(encode, dict.fromkeys(wanted.ids))),
-    }
-    if wanted.groups is not None:
-        conditions["groups"] = dict.fromkeys(map(encode, wanted.groups), True)
-    if "graph_id" in labels:
-        skill = encode(canonical(str(wanted.metadata["graph_id"])))
-        conditions["graph_id"] = {"label": labels["graph_id"], "skill": skill}
-    if "assistant_id" in labels:
-        assistant = str(wanted.metadata["assistant_id"])
-        _, versions = await tenant.backend.library.catalogue()
-        skills = (v.name for v in versions or () if assistants.default_id(v.name) == assistant)
-        conditions["assistant_id"] = {
-            "label": labels["assistant_id"],
-            "id": encode(assistant) or None,
-            "default_of": encode(next(skills, "")),
+    async def _conditions(self, wanted: Wanted) -> dict[str, Any]:
+        """What `lua/find_threads.lua` calls `wanted`."""
+        labels = thread_records.labels(self._tenant, wanted.metadata)
+        conditions: dict[str, Any] = {
+            "labels": [label for key, label in labels.items() if key not in _STAMPS],
+            "user": None if wanted.of_anyone else encode(wanted.user or ""),
+            "status": wanted.status,
+            "ids": wanted.ids and list(map(encode, dict.fromkeys(wanted.ids))),
         }
-    return {name: value for name, value in conditions.items() if value is not None}
+        if wanted.groups is not None:
+            conditions["groups"] = dict.fromkeys(map(encode, wanted.groups), True)
+        if "graph_id" in labels:
+            skill = encode(canonical(str(wanted.metadata["graph_id"])))
+            conditions["graph_id"] = {"label": labels["graph_id"], "skill": skill}
+        if "assistant_id" in labels:
+            assistant = str(wanted.metadata["assistant_id"])
+            _, versions = await self._tenant.backend.library.catalogue()
+            skills = (v.name for v in versions or () if assistants.default_id(v.name) == assistant)
+            conditions["assistant_id"] = {
+                "label": labels["assistant_id"],
+                "id": encode(assistant) or None,
+                "default_of": encode(next(skills, "")),
+            }
+        return {name: value for name, value in conditions.items() if value is not None}
 
+    async def _smallest_index(self, wanted: Wanted, labels: list[str]) -> tuple[int, str]:
+        key, execute = self._tenant.keys.key, self._tenant.backend.database.execute
+        owners = key("threads") if wanted.of_anyone else key("threads", "user", wanted.user or "")
+        indexes = [owners, *(key("threads", "label", label) for label in labels)]
+        sizes = await asyncio.gather(*(execute("ZCARD", index) for index in indexes))
+        return min(zip(sizes, indexes, strict=True))
 
-async def _smallest_index(tenant: Tenant, wanted: Wanted, labels: list[str]) -> tuple[int, str]:
-    key, execute = tenant.keys.key, tenant.backend.database.execute
-    owners = key("threads") if wanted.of_anyone else key("threads", "user", wanted.user or "")
-    indexes = [owners, *(key("threads", "label", label) for label in labels)]
-    sizes = await asyncio.gather(*(execute("ZCARD", index) for index in indexes))
-    return min(zip(sizes, indexes, strict=True))
-
-
-async def _read(tenant: Tenant, ids: Sequence[str | bytes]) -> list[Summary]:
-    _, rows = await tenant.call("read_threads", *ids)
-    return [
-        _as_summary(json.loads(fields), await tenant.payloads.get("", packed) if packed else {})
-        for fields, packed in rows
-    ]
+    async def _read(self, ids: Sequence[str | bytes]) -> list[Summary]:
+        _, rows = await self._tenant.call("read_threads", *ids)
+        return [
+            _as_summary(
+                json.loads(fields), await self._tenant.payloads.get("", packed) if packed else {}
+            )
+            for fields, packed in rows
+        ]
 
 
 def _as_summary(fields: dict[str, str], metadata: dict[str, Any]) -> Summary:

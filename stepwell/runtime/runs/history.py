@@ -14,8 +14,9 @@ from stepwell.core.process import budget
 from stepwell.graphs.engine.stopped_runs import entries_of
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Checkpoint, Run
-from stepwell.runtime.runs import journals, reading, skimming
+from stepwell.runtime.runs import journals, reading
 from stepwell.runtime.runs.program import Program
+from stepwell.runtime.runs.skimming import Skimmer
 from stepwell.runtime.runs.state_views import View, checkpoint_id, viewing
 from stepwell.runtime.runs.submission import Submission
 from stepwell.skills.library.version import SkillVersion
@@ -93,7 +94,7 @@ async def _has_finished_inner_effects(
     tasks = (await view.state(checkpoint, subgraphs=False)).tasks if effects else ()
     scopes = {entry.scope for task in tasks for entry in entries_of(task, effects)}
     inner = {scope.rpartition(":")[2] for scope in scopes if "|" in scope}
-    finished = await skimming.skim(tenant, run, "step_finished") if inner else ()
+    finished = await Skimmer(tenant).headers(run, "step_finished") if inner else ()
     return any(header.task in inner for header in finished)
 
 

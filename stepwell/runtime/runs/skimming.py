@@ -25,34 +25,38 @@ class Header(NamedTuple):
     """What scripts wrote, and for a step's start its `version` and `checkpoint`."""
 
 
-async def skim(tenant: Tenant, run: Run, *types: str, last: int | None = None) -> list[Header]:
-    """Those of these types, in the whole log or among its `last` events."""
-    headers = []
-    after = -last if last else 0
-    while after is not None:
-        after, kept = await _call(tenant, run, "skim_events", after, _EVENTS_A_CALL, *types)
-        for id, record in zip(kept[::2], kept[1::2], strict=True):
-            fields, start = split_record(record)
-            if start:
-                fields |= await tenant.payloads.get(run.thread, start)
-            step = decode(fields.get("step", ""))
-            headers.append(Header(id, fields["type"], step, fields.get("task"), fields))
-    return headers
+class Skimmer:
+    """Reads parts of the logs of a tenant's runs."""
 
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
 
-async def pick(tenant: Tenant, run: Run, ids: Sequence[int]) -> list[Event]:
-    events: list[Event] = []
-    for at in range(0, len(ids), _EVENTS_A_CALL):
-        some = ids[at : at + _EVENTS_A_CALL]
-        records = zip(some, await _call(tenant, run, "pick_events", *some), strict=True)
-        events += await asyncio.gather(
-            *(reading.as_event(tenant, run.thread, id, record) for id, record in records)
-        )
-    return events
+    async def headers(self, run: Run, *types: str, last: int | None = None) -> list[Header]:
+        """Those of these types, in the whole log or among its `last` events."""
+        found = []
+        after = -last if last else 0
+        while after is not None:
+            after, kept = await self._call(run, "skim_events", after, _EVENTS_A_CALL, *types)
+            for id, record in zip(kept[::2], kept[1::2], strict=True):
+                fields, start = split_record(record)
+                if start:
+                    fields |= await self._tenant.payloads.get(run.thread, start)
+                step = decode(fields.get("step", ""))
+                found.append(Header(id, fields["type"], step, fields.get("task"), fields))
+        return found
 
+    async def events(self, run: Run, ids: Sequence[int]) -> list[Event]:
+        events: list[Event] = []
+        for at in range(0, len(ids), _EVENTS_A_CALL):
+            some = ids[at : at + _EVENTS_A_CALL]
+            records = zip(some, await self._call(run, "pick_events", *some), strict=True)
+            events += await asyncio.gather(
+                *(reading.as_event(self._tenant, run.thread, id, record) for id, record in records)
+            )
+        return events
 
-async def _call(tenant: Tenant, run: Run, script: str, *arguments: int | str) -> Any:
-    outcome, detail = await tenant.call(script, reading.run_key(run.id), *arguments)
-    if outcome == "missing":
-        raise reading.no_such_run(tenant, run.id)
-    return detail
+    async def _call(self, run: Run, script: str, *arguments: int | str) -> Any:
+        outcome, detail = await self._tenant.call(script, reading.run_key(run.id), *arguments)
+        if outcome == "missing":
+            raise reading.no_such_run(self._tenant, run.id)
+        return detail

@@ -1,18 +1,15 @@
 """A thread's checkpoints, seen through a version of its skill. This imports that version here."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateSnapshot
 
 from stepwell.core.errors import NotFoundError, SkillError
-from stepwell.core.loops import LoopThread, run_on
-from stepwell.core.process import budget
 from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.loading.importing import blaming
 from stepwell.graphs.private_api.state import subgraph_path
@@ -22,8 +19,6 @@ from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.fence import UNFENCED, Fence
 from stepwell.runtime.runs import reading
 from stepwell.runtime.runs.program import Program, load_program
-
-T = TypeVar("T")
 
 _programs: dict[str, Program] = {}
 """By digest. A version's modules stay imported anyway, so there is nothing to gain by evicting."""
@@ -99,11 +94,6 @@ async def viewing(
         yield View.of(tenant, program, thread, fence)
 
 
-async def aside(work: Coroutine[Any, Any, T]) -> T:
-    """Decoding state takes time and runs a skill's code, which must not hold up other requests."""
-    return await run_on((budget.heavy_thread() if budget.is_heavy() else _thread()).loop, work)
-
-
 def checkpoint_id(state: StateSnapshot) -> str:
     return str(state.config["configurable"]["checkpoint_id"])
 
@@ -112,8 +102,3 @@ def no_such_checkpoint(thread: str, checkpoint: str | None) -> NotFoundError:
     return NotFoundError(
         f"Thread {thread!r} has no checkpoint {checkpoint!r:.80}. Its history lists them."
     )
-
-
-@cache
-def _thread() -> LoopThread:
-    return LoopThread("views")

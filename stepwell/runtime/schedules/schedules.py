@@ -17,6 +17,7 @@ from stepwell.runtime.access.api_keys import ApiKey, KeyTable
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api import assistants
+from stepwell.runtime.langgraph_api.assistants import Assistants
 from stepwell.runtime.records import Record, moment
 from stepwell.runtime.runs.submission import Submission, submit
 from stepwell.runtime.schedules.timetables import Timetable
@@ -225,7 +226,7 @@ async def _as_fired(tenant: Tenant, submission: Submission) -> Submission:
     """With what its assistant holds now, as a run that is submitted by hand would get."""
     if submission.assistant is None:
         return submission
-    assistant = await assistants.read(tenant, submission.assistant)
+    assistant = await Assistants(tenant).read(submission.assistant)
     # A deleted assistant's id may have been taken by someone else.
     if assistant is None or assistant.user not in (None, submission.user):
         raise assistants.no_such_assistant(submission.assistant)

@@ -4,10 +4,8 @@ from typing import Annotated, Any
 
 from fastapi import Query
 
+from stepwell.client.internal.values import Question, Run, Trace
 from stepwell.core.process import budget
-from stepwell.runtime.records import Question, Run
-from stepwell.runtime.runs import reading
-from stepwell.runtime.runs.trace import Trace
 from stepwell.server.auth.caller import Asking
 from stepwell.server.http.json_list import Add, JsonList
 from stepwell.server.http.routing import Body, api_router
@@ -42,15 +40,14 @@ async def list_questions(
         "status": "waiting",
         "waiting_on": "person",
         "skill": skill and (canonical(skill) or skill),
-        "user": None if caller.is_admin else caller.user,
     }
-    runs = reading.find(caller.tenant, wanted, before, needed=limit)
+    runs = caller.find_runs(wanted, before, limit)
 
     async def of_next_run() -> bytes:
         nonlocal limit
         if (run := await anext(runs, None)) is None:
             limit = 0
-        elif caller.owns(run.user) and await caller.may_read(run.thread, run.created_at):
+        elif await caller.sees(run):
             limit -= 1
             return await budget.compute(_own_questions, run)
         return b""

@@ -15,15 +15,12 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
-from stepwell.client.app import App
-from stepwell.client.skills import Skills
+from stepwell.client.internal.keys import digest_of
+from stepwell.client.internal.server_app import ServerApp
+from stepwell.client.internal.values import ApiKey, checked_groups, checked_name
 from stepwell.core.errors import GrantError, InvalidInputError
 from stepwell.memory.guard import hostname, is_loopback
-from stepwell.runtime.access.api_keys import ApiKey
-from stepwell.runtime.arguments import checked_groups, checked_name
-from stepwell.runtime.backend import Backend, Tenant
 from stepwell.server.auth.caller import Caller
-from stepwell.server.auth.keys import ApiKeys, digest_of
 from stepwell.server.auth.local_peers import LocalPeers
 
 USER_HEADER = "x-stepwell-user"
@@ -36,14 +33,13 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip
 
 
 class Access:
-    def __init__(self, backend: Backend, *, is_on_loopback: bool) -> None:
-        self.keys = ApiKeys(backend)
-        self._backend, self._settings = backend, backend.settings
+    def __init__(self, app: ServerApp, *, is_on_loopback: bool) -> None:
+        self.keys, self.sessions = app.keys, app.sessions
+        self._app, self._settings = app, app.settings
         self._is_on_loopback = is_on_loopback
         self._limiter = SlidingWindowCounterRateLimiter(MemoryStorage())
         self._open: Counter[tuple[str, str | None]] = Counter()
         self._peers = LocalPeers()
-        self._skills = Skills(backend.settings, backend.database, backend.memory)
 
     async def admit(self, scope: Scope) -> Caller:
         headers = Headers(scope=scope)
@@ -77,14 +73,13 @@ class Access:
                 )
             user, groups = key.user, key.groups if groups is None else groups
         is_admin = key.role == "admin" and user is None
-        return Caller(
-            *self._client(key.tenant, key.digest), key, user, tuple(groups or ()), is_admin
-        )
+        app = self._app.for_tenant(key.tenant, key.digest)
+        return Caller(app, key, user, tuple(groups or ()), is_admin)
 
     @contextmanager
     def open_request(self, caller: Caller) -> Iterator[None]:
         """Each takes some memory however small it is, and a stream stays open for days."""
-        user = (caller.tenant.name, caller.user)
+        user = (caller.app.tenant, caller.user)
         is_limited = caller.key is not None and caller.key.role == "user"
         if is_limited and self._open[user] >= OPEN_REQUESTS:
             raise HTTPException(
@@ -121,14 +116,7 @@ class Access:
             raise GrantError(
                 "The server answers no page from this origin.", "Add it to STEPWELL_CORS_ORIGINS."
             )
-        app, tenant = self._client(self._settings.tenant, None)
-        return Caller(app, tenant, None, user or LOCAL_USER, tuple(groups or ()), user is None)
-
-    def _client(self, name: str, api_key: str | None) -> tuple[App, Tenant]:
-        tenant = Tenant(self._backend, name, api_key)
-        app = App(tenant)
-        app.skills = self._skills  # It keeps the library and its router between requests.
-        return app, tenant
+        return Caller(self._app, None, user or LOCAL_USER, tuple(groups or ()), user is None)
 
     def _count_request(self, key: ApiKey) -> None:
         most = self._settings.requests_per_minute

@@ -1,7 +1,7 @@
 """Who is asking, and what of a tenant is theirs."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import starmap
@@ -9,21 +9,17 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from stepwell.client.app import App
+from stepwell.client.internal.server_app import ServerApp
+from stepwell.client.internal.values import ApiKey, Assistant, Run, Thread, checked_name
 from stepwell.core.errors import GrantError, NotFoundError
 from stepwell.core.json.plain import fingerprint
-from stepwell.runtime.access import readers
-from stepwell.runtime.access.api_keys import ApiKey
-from stepwell.runtime.arguments import checked_name
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.records import Run, Thread
-from stepwell.runtime.runs import reading, threads
 
 
 @dataclass(frozen=True)
 class Caller:
-    app: App
-    tenant: Tenant
+    """Who sent a request, and the client of their tenant."""
+
+    app: ServerApp
     key: ApiKey | None
     """None while the deployment has no keys."""
     user: str | None
@@ -37,7 +33,7 @@ class Caller:
     @property
     def is_operator(self) -> bool:
         """Skills and workers are every tenant's, so only the server's own tenant governs them."""
-        return self.is_admin and self.tenant.name == self.tenant.backend.settings.tenant
+        return self.is_admin and self.app.tenant == self.app.settings.tenant
 
     @property
     def name(self) -> str:
@@ -89,11 +85,18 @@ class Caller:
             await asyncio.gather(*starmap(self._check_groups, list(self._opened.items())))
 
     async def owned_run(self, run_id: str) -> Run:
-        """Someone else's run is refused in the same words as one that does not exist."""
-        run = (await reading.read(self.tenant, run_id, with_output=False)).run
-        if not self.owns(run.user):
-            raise reading.no_such_run(self.tenant, run_id)
-        return run
+        """For stopping it or paging from it, which shows nothing and so needs no group."""
+        return await self.app.runs.summary(run_id, self.owns)
+
+    def find_runs(
+        self, wanted: Mapping[str, str | None], before: str | None = None, expected: int = 100
+    ) -> AsyncIterator[Run]:
+        """Candidates, newest first and without their outputs. Show only those that it `sees`."""
+        own = {} if self.is_admin else {"user": self.user}
+        return self.app.runs.summaries({**wanted, **own}, before, expected)
+
+    async def sees(self, run: Run) -> bool:
+        return self.owns(run.user) and await self.may_read(run.thread, run.created_at)
 
     async def run(self, run_id: str) -> Run:
         """One that the caller may read, without its output."""
@@ -104,15 +107,14 @@ class Caller:
     async def run_to_steer(self, run_id: str) -> Run:
         """A run keeps its groups, and an answer or an edit could ask anything of what they read."""
         run = await self.run(run_id)
-        groups = (await reading.read_request(self.tenant, run))["groups"]
+        groups = (await self.app.runs.request(run))["groups"]
         self.require_groups(groups, f"Run {run.id}", "answer, retry, edit or fork it")
         return run
 
     async def owned_thread(self, thread_id: str) -> Thread:
         """For stopping or deleting it, which shows nothing and so needs no group."""
         thread = await self.app.threads.get(thread_id)
-        if not self.owns(thread.user):
-            raise threads.no_such_thread(self.tenant, thread_id)
+        self.app.check_owner(thread, self.owns)
         return thread
 
     async def thread(self, thread_id: str) -> Thread:
@@ -121,13 +123,17 @@ class Caller:
         await self.open(thread_id, thread.created_at)
         return thread
 
+    async def assistant(self, name: str) -> Assistant:
+        """One that the caller may use, by its id or its skill's name."""
+        return await self.app.assistants.resolve(name, self.owns)
+
     def own_idempotency_key(self, key: str | None) -> str | None:
         """Keys are a tenant's, and one user's choice must not get in the way of another's."""
         return None if key is None else fingerprint(self.user, checked_name(key, "Idempotency-Key"))
 
     async def _check_groups(self, thread_id: str, existed_at: datetime) -> None:
         if not self.is_admin:
-            await readers.check(self.tenant, thread_id, self.groups, existed_at)
+            await self.app.check_reader(thread_id, self.groups, existed_at)
 
 
 async def _admitted(request: Request) -> Caller:

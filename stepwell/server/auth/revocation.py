@@ -8,14 +8,13 @@ from http import HTTPStatus
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
+from stepwell.client.internal.keys import ApiKeys
 from stepwell.core.errors import StepwellError
-from stepwell.runtime.backend import Backend
-from stepwell.server.auth.keys import ApiKeys
 
 
 class Revocations:
-    def __init__(self, backend: Backend) -> None:
-        self._keys, self._notifications = ApiKeys(backend), backend.notifications
+    def __init__(self, keys: ApiKeys) -> None:
+        self._keys = keys
         self._open: dict[asyncio.Timeout, Scope] = {}
 
     @asynccontextmanager
@@ -36,7 +35,7 @@ class Revocations:
     async def enforce(self) -> None:
         """Until cancelled. It also looks after each reconnection, when news may have been lost."""
         heard = asyncio.Event()
-        with self._notifications.listening(self._keys.revocations, lambda _: heard.set()):
+        with self._keys.listening(heard.set):
             while await heard.wait():
                 heard.clear()
                 with suppress(StepwellError):

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from stepwell.runtime.records import Run
-from stepwell.runtime.runs import reading
+from stepwell.client.internal.values import Run
 from stepwell.server.auth.caller import Caller
 
 
@@ -19,10 +18,9 @@ async def list_runs(
 ) -> Listed:
     if before:
         await caller.owned_run(before)
-    own = {} if caller.is_admin else {"user": caller.user}
     runs: list[Run] = []
-    async for run in reading.find(caller.tenant, {**wanted, **own}, before, with_output=False):
-        if caller.owns(run.user) and await caller.may_read(run.thread, run.created_at):
+    async for run in caller.find_runs(wanted, before):
+        if await caller.sees(run):
             if len(runs) == most:
                 return Listed(runs, True)
             runs.append(run)

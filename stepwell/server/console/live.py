@@ -5,31 +5,21 @@ The stream carries nothing else, so it shows nothing to a session that has ended
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse
-
-from stepwell.runtime.fleet.notifications import Notifications
 
 _LEAST_GAP_SECONDS = 0.25
 _KEEP_ALIVE_SECONDS = 15
 
 
-def changes(
-    notifications: Notifications, *channels: str, matters: Callable[[bytes], bool] = lambda _: True
-) -> Response:
+def changes(listening: Callable[[Callable[[], None]], AbstractContextManager[None]]) -> Response:
     async def stream() -> AsyncIterator[str]:
         changed = asyncio.Event()
         changed.set()  # Anything may have happened since the page was rendered.
 
-        def hear(message: bytes | None) -> None:
-            if message is None or matters(message):
-                changed.set()
-
-        with ExitStack() as stack:
-            for channel in channels:
-                stack.enter_context(notifications.listening(channel, hear))
+        with listening(changed.set):
             while True:
                 try:
                     async with asyncio.timeout(_KEEP_ALIVE_SECONDS):

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from stepwell.client.internal.values import Event, Question
 from stepwell.core.errors import InvalidInputError
-from stepwell.runtime.records import Event, Question
 from stepwell.server.console.forms import Field, form_for, value_of
 
 _HEADLINES = ("question", "message", "prompt", "description", "title")

@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from stepwell.client.internal.server_app import ServerApp
+from stepwell.client.internal.values import Event, Header, Run, Step, steps_of
 from stepwell.core.process import budget
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.records import Event, Run
-from stepwell.runtime.runs import skimming, trace
-from stepwell.runtime.runs.skimming import Header
-from stepwell.runtime.runs.trace import Step
 from stepwell.server.console import wording
 
 _ENDINGS = {"step_finished": "finished", "step_failed": "failed", "step_paused": "paused"}
@@ -51,11 +48,11 @@ class HandedOn(NamedTuple):
     passages: list[dict[str, Any]]
 
 
-async def entries_of(tenant: Tenant, run: Run) -> list[Entry]:
+async def entries_of(app: ServerApp, run: Run) -> list[Entry]:
     entries: list[Entry] = []
     latest: dict[str | None, Entry] = {}
     running: list[Entry] = []
-    for header in await skimming.skim(tenant, run, *_DETAILS, *_MILESTONES):
+    for header in await app.skimmer.headers(run, *_DETAILS, *_MILESTONES):
         if header.type == "step_started":
             latest[header.task] = entry = Entry(header, [header.id], "running")
             entries.append(entry)
@@ -74,25 +71,23 @@ async def entries_of(tenant: Tenant, run: Run) -> list[Entry]:
     return entries
 
 
-async def read(tenant: Tenant, run: Run, entries: Sequence[Entry]) -> list[Shown]:
-    picked = await skimming.pick(tenant, run, [id for entry in entries for id in entry.events])
+async def read(app: ServerApp, run: Run, entries: Sequence[Entry]) -> list[Shown]:
+    picked = await app.skimmer.events(run, [id for entry in entries for id in entry.events])
     by_id = {event.id: event for event in picked}
     shown = []
     for entry in entries:
         events = [by_id[id] for id in entry.events]
-        steps = (
-            step.model_copy(update={"status": entry.status}) for step in trace.steps_of(events)
-        )
+        steps = (step.model_copy(update={"status": entry.status}) for step in steps_of(events))
         shown.append(Shown(entry.header.id, events, next(steps, None)))
     return shown
 
 
-async def outlined(tenant: Tenant, run: Run, entries: Sequence[Entry]) -> list[Shown]:
+async def outlined(app: ServerApp, run: Run, entries: Sequence[Entry]) -> list[Shown]:
     """For a list. Each update may be a megabyte, so only its outline is kept."""
     shown: list[Shown] = []
     for at in range(0, len(entries), _READ_AT_ONCE):
         async with budget.refunded():
-            shown += map(_outlined, await read(tenant, run, entries[at : at + _READ_AT_ONCE]))
+            shown += map(_outlined, await read(app, run, entries[at : at + _READ_AT_ONCE]))
     return shown
 
 
@@ -103,11 +98,11 @@ def _outlined(shown: Shown) -> Shown:
     return Shown(shown.id, [], shown.step.model_copy(update={"update": update}))
 
 
-async def put_into_state(tenant: Tenant, run: Run, attempts: list[Entry]) -> dict[str, HandedOn]:
+async def put_into_state(app: ServerApp, run: Run, attempts: list[Entry]) -> dict[str, HandedOn]:
     """By key, from the last few attempts that looked something up."""
     lookups = [attempt for attempt in attempts if attempt.kinds][-_RECENT_LOOKUPS:]
     found = {}
-    for id, _, step in await read(tenant, run, lookups):
+    for id, _, step in await read(app, run, lookups):
         if step and isinstance(step.update, dict):
             for key, value in step.update.items():
                 memories = [memory for memory in step.memories if _holds(value, memory)]

@@ -7,12 +7,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from stepwell.client.internal.values import ASSISTANT_ID, Assistant, Choices, Wanted
 from stepwell.config import limits
 from stepwell.core.errors import ConflictError, GrantError, NotFoundError
+from stepwell.core.json.metadata import matches
 from stepwell.core.process import budget
-from stepwell.runtime.langgraph_api import assistants, thread_search
-from stepwell.runtime.langgraph_api.assistants import Assistant, Choices
-from stepwell.runtime.langgraph_api.metadata import matches
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.json_list import Add, JsonList
 from stepwell.server.http.routing import Body, api_router
@@ -25,14 +24,6 @@ from stepwell.server.langgraph.listing import (
     encoded,
     sorted_page,
 )
-from stepwell.server.langgraph.resolving import (
-    UUID,
-    default_assistant,
-    default_assistants,
-    resolve_assistant,
-    skill_known_as,
-)
-from stepwell.server.langgraph.threads.threads import remove_crons, remove_threads
 from stepwell.skills.reading.names import canonical
 
 router = api_router("/assistants", "assistants")
@@ -53,13 +44,13 @@ class AssistantChange(Body):
         """Those that were given."""
         given = {name: value for name, value in self if value is not None}
         if self.graph_id is not None:
-            given["skill"] = (await default_assistant(caller, self.graph_id)).skill
+            given["skill"] = (await caller.app.assistants.default(self.graph_id)).skill
         return {name: value for name, value in given.items() if name in Choices.model_fields}
 
 
 class NewAssistant(AssistantChange):
     graph_id: str
-    assistant_id: str | None = Field(None, pattern=UUID)
+    assistant_id: str | None = Field(None, pattern=ASSISTANT_ID)
     if_exists: Literal["raise", "do_nothing"] | None = None
 
 
@@ -87,23 +78,25 @@ class VersionChoice(Body):
 async def create_assistant(caller: Asking, body: NewAssistant) -> Json:
     choices = Choices(**{"name": "Untitled"} | await body.choices(caller))
     name = body.assistant_id or str(uuid.uuid4())
-    is_a_skills = await skill_known_as(caller, name) is not None
-    is_new = not is_a_skills and await assistants.create(caller.tenant, name, caller.user, choices)
+    is_a_skills = await caller.app.assistants.skill_known_as(name) is not None
+    is_new = not is_a_skills and await caller.app.assistants.create(name, caller.user, choices)
     taken = ConflictError(f"The assistant id {name} is taken.", "Choose another, or leave it out.")
     if not is_new and body.if_exists != "do_nothing":
         raise taken
     try:
-        return Json(_shown(caller, await resolve_assistant(caller, name)))
+        return Json(_shown(caller, await caller.assistant(name)))
     except NotFoundError:
         raise taken from None
 
 
 @router.post("/search")
 async def search_assistants(caller: Asking, body: AssistantSearch) -> JsonList:
-    defaults = {assistant.id: assistant for assistant in await default_assistants(caller)}
+    defaults = {assistant.id: assistant for assistant in await caller.app.assistants.defaults()}
 
     async def show(assistant_id: str) -> Shown | None:
-        assistant = defaults.get(assistant_id) or await _usable(caller, assistant_id)
+        assistant = defaults.get(assistant_id) or await caller.app.assistants.usable(
+            assistant_id, caller.owns
+        )
         return _shown(caller, assistant) if assistant else None
 
     found = await _sort_keys(caller, body, body.sort_by or "created_at")
@@ -117,35 +110,31 @@ async def count_assistants(caller: Asking, body: AssistantFilter) -> int:
 
 @router.get("/{assistant_id}")
 async def get_assistant(caller: Asking, assistant_id: str) -> Json:
-    return Json(_shown(caller, await resolve_assistant(caller, assistant_id)))
+    return Json(_shown(caller, await caller.assistant(assistant_id)))
 
 
 @router.patch("/{assistant_id}")
 async def update_assistant(caller: Asking, assistant_id: str, body: AssistantChange) -> Json:
     """Add a version. Metadata is merged, and anything else that is given is replaced."""
     changes = await body.choices(caller)
-    return await _change(
-        caller, assistant_id, lambda assistant: assistants.revise(caller.tenant, assistant, changes)
-    )
+    return await _change(caller, assistant_id, lambda it: caller.app.assistants.revise(it, changes))
 
 
 @router.post("/{assistant_id}/latest")
 async def choose_version(caller: Asking, assistant_id: str, body: VersionChoice) -> Json:
     return await _change(
-        caller,
-        assistant_id,
-        lambda assistant: assistants.choose(caller.tenant, assistant, body.version),
+        caller, assistant_id, lambda it: caller.app.assistants.choose(it, body.version)
     )
 
 
 @router.post("/{assistant_id}/versions")
 async def list_versions(caller: Asking, assistant_id: str, body: VersionSearch) -> JsonList:
     """Newest first."""
-    assistant, found = await resolve_assistant(caller, assistant_id), 0
+    assistant, found = await caller.assistant(assistant_id), 0
 
     async def item(number: int) -> bytes:
         nonlocal found
-        version = await assistants.version(caller.tenant, assistant, number)
+        version = await caller.app.assistants.version(assistant, number)
         if not (version and await matches(version.metadata, body.metadata)):
             return b""
         found += 1
@@ -163,12 +152,12 @@ async def list_versions(caller: Asking, assistant_id: str, body: VersionSearch) 
 async def delete_assistant(caller: Asking, assistant_id: str, delete_threads: bool = False) -> None:
     """Its crons go with it. Of threads and crons, only the caller's own are deleted."""
     assistant = await _changeable(caller, assistant_id)
-    await remove_crons(caller, caller.owns, lambda submission: submission.assistant == assistant.id)
+    await caller.app.crons.delete_where(caller.owns, lambda it: it.assistant == assistant.id)
     if delete_threads:
-        wanted = thread_search.Wanted(caller.user, caller.is_admin, {"assistant_id": assistant.id})
-        found = thread_search.find(caller.tenant, wanted)
-        await remove_threads(caller, {thread.id: thread.user async for thread in found})
-    await assistants.delete(caller.tenant, assistant)
+        wanted = Wanted(caller.user, caller.is_admin, {"assistant_id": assistant.id})
+        found = caller.app.thread_index.find(wanted)
+        await caller.app.delete_threads({thread.id: thread.user async for thread in found})
+    await caller.app.assistants.delete(assistant.id, assistant.user)
 
 
 async def _sort_keys(caller: Caller, wanted: AssistantFilter, by: str) -> dict[str, Any]:
@@ -184,26 +173,16 @@ async def _sort_keys(caller: Caller, wanted: AssistantFilter, by: str) -> dict[s
         ):
             found[assistant.id] = _shown(caller, assistant)[by]
 
-    for default in await default_assistants(caller):
+    for default in await caller.app.assistants.defaults():
         await note(default)
-    for stored in await assistants.ids(
-        caller.tenant, None if caller.is_admin else [None, caller.user]
-    ):
+    for stored in await caller.app.assistants.ids(None if caller.is_admin else [None, caller.user]):
         async with budget.refunded():
-            await note(await _usable(caller, stored))
+            await note(await caller.app.assistants.usable(stored, caller.owns))
     return found
 
 
-async def _usable(caller: Caller, assistant_id: str) -> Assistant | None:
-    """It may have been deleted since it was listed, and its id taken by someone else."""
-    assistant = await assistants.read(caller.tenant, assistant_id)
-    return (
-        assistant if assistant and (assistant.user is None or caller.owns(assistant.user)) else None
-    )
-
-
 async def _changeable(caller: Caller, assistant_id: str) -> Assistant:
-    assistant = await resolve_assistant(caller, assistant_id)
+    assistant = await caller.assistant(assistant_id)
     if assistant.is_default:
         raise ConflictError(
             f"This is the default assistant of skill {assistant.skill!r}, which changes only when "

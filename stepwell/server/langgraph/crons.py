@@ -9,21 +9,15 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from stepwell.client.internal.values import Definition, Submission, Timetable, default_id, moment
 from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.core.json.metadata import checked_metadata, matches
 from stepwell.core.process import budget
-from stepwell.runtime.langgraph_api import assistants
-from stepwell.runtime.langgraph_api.metadata import checked_metadata, matches
-from stepwell.runtime.records import moment
-from stepwell.runtime.runs.submission import Submission
-from stepwell.runtime.schedules import schedules
-from stepwell.runtime.schedules.schedules import Definition
-from stepwell.runtime.schedules.timetables import Timetable
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.json_list import JsonList
 from stepwell.server.http.refusals import unsupported
 from stepwell.server.http.routing import Body, api_router
 from stepwell.server.langgraph.listing import MOST_SELECTED, Json, Shown, SortedPage, sorted_page
-from stepwell.server.langgraph.resolving import resolve_assistant
 from stepwell.server.langgraph.runs.options import RunOptions
 from stepwell.skills.reading.names import canonical
 
@@ -104,27 +98,30 @@ async def count_crons(caller: Asking, body: CronFilter) -> int:
 @router.patch("/runs/crons/{cron_id}")
 async def update_cron(caller: Asking, cron_id: str, body: CronChange) -> Json:
     """Metadata is merged, and anything else that is given is replaced."""
+    crons = caller.app.crons
     while True:
         old = await _own(caller, cron_id)
         submission = await _changed(caller, old, body)
         timetable = body.over(old.timetable)
-        only_stops = submission is old.submission and _only_stops(old, body)
-        keys = old.api_keys if only_stops else await _keys_after_change(caller, old)
-        if new := await schedules.update(caller.tenant, old, submission, timetable, keys):
+        if submission is old.submission and _only_stops(old, body):
+            new = await crons.disable(old, timetable)
+        else:  # The caller's key takes it over. An admin's takes only another admin's place.
+            new = await crons.update(old, submission, timetable, keeps_keys=caller.is_admin)
+        if new:
             return Json(_shown(new))
 
 
 @router.delete("/runs/crons/{cron_id}", status_code=HTTPStatus.NO_CONTENT)
 async def delete_cron(caller: Asking, cron_id: str) -> None:
     """The runs that it has submitted go on."""
-    await schedules.delete(caller.tenant, (await _own(caller, cron_id)).id)
+    await caller.app.schedules.delete((await _own(caller, cron_id)).id)
 
 
 async def _create(caller: Caller, body: NewCron, thread: str | None, user: str | None) -> Json:
     name = str(uuid.uuid4())
     submission = await _submission(caller, name, body, body.assistant_id, thread, user)
     timetable = body.over(Timetable(body.schedule))
-    return Json(_shown(await schedules.create(caller.tenant, name, submission, timetable)))
+    return Json(_shown(await caller.app.crons.create(name, submission, timetable)))
 
 
 async def _submission(
@@ -138,7 +135,7 @@ async def _submission(
     is_temporary = options.on_run_completed == "delete"
     if thread is not None and is_temporary:
         raise unsupported("on_run_completed", "Only a cron without a thread takes 'delete'.")
-    assistant = await resolve_assistant(caller, assistant_id)
+    assistant = await caller.assistant(assistant_id)
     if assistant.user not in (None, user):
         raise InvalidInputError(
             f"Assistant {assistant.id} is one user's, and so must its crons be.",
@@ -182,17 +179,9 @@ def _only_stops(old: Definition, change: CronChange) -> bool:
     return change.over(old.timetable) == replace(old.timetable, enabled=False)
 
 
-async def _keys_after_change(caller: Caller, old: Definition) -> list[str]:
-    """The caller's key takes the cron over. An admin's takes only another admin's place."""
-    earlier = await schedules.keys_of(caller.tenant, old) if caller.is_admin else []
-    kept = [key for key in earlier if key.role != "admin"]
-    keys = [key for key in (*kept, caller.key) if key and not key.revoked_at]
-    return list(dict.fromkeys(key.digest for key in keys))
-
-
 async def _own(caller: Caller, cron_id: str) -> Definition:
-    found = await schedules.read(caller.tenant, cron_id)
-    if found is None or not caller.owns(found.submission.user):
+    found = await caller.app.crons.read(cron_id, caller.owns)
+    if found is None:
         raise NotFoundError(f"There is no cron {cron_id!r}.", "`crons.search()` lists them.")
     return found
 
@@ -200,7 +189,7 @@ async def _own(caller: Caller, cron_id: str) -> Definition:
 async def _sort_keys(caller: Caller, wanted: CronFilter, by: str) -> dict[str, Any]:
     """Of the crons that match, by id. Each may be megabytes, so no more of it is kept."""
     named, found = wanted.assistant_id, {}
-    ids = named and {named, assistants.default_id(canonical(named))}
+    ids = named and {named, default_id(canonical(named))}
 
     async def note(cron: Shown | None) -> None:
         if (
@@ -212,15 +201,15 @@ async def _sort_keys(caller: Caller, wanted: CronFilter, by: str) -> dict[str, A
         ):
             found[cron["cron_id"]] = cron[by]
 
-    for cron_id in sorted(await schedules.ids(caller.tenant, caller.owns)):
+    for cron_id in await caller.app.crons.ids(caller.owns):
         async with budget.refunded():
             await note(await _show_own(caller, cron_id))
     return found
 
 
 async def _show_own(caller: Caller, cron_id: str) -> Shown | None:
-    found = await schedules.read(caller.tenant, cron_id)
-    return _shown(found) if found and caller.owns(found.submission.user) else None
+    found = await caller.app.crons.read(cron_id, caller.owns)
+    return _shown(found) if found else None
 
 
 def _options(submission: Submission) -> dict[str, Any]:
@@ -245,7 +234,7 @@ def _metadata(submission: Submission) -> dict[str, Any]:
 
 def _shown(definition: Definition) -> Shown:
     submission, timetable = definition.submission, definition.timetable
-    assistant = submission.assistant or assistants.default_id(canonical(submission.skill))
+    assistant = submission.assistant or default_id(canonical(submission.skill))
     on_run_completed = "delete" if submission.is_temporary else "keep"
     return {
         "cron_id": definition.id,

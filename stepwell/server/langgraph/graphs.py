@@ -7,16 +7,15 @@ from typing import Annotated, Any
 from fastapi import Query
 from langgraph.graph import StateGraph
 
+from stepwell.client.internal.values import Program
 from stepwell.core.errors import NotFoundError
 from stepwell.core.json.plain import plain
+from stepwell.core.process import budget
 from stepwell.graphs.loading.importing import blaming
 from stepwell.graphs.loading.inputs import described, input_schema
-from stepwell.runtime.runs.program import Program
-from stepwell.runtime.runs.state_views import aside, program_of
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.routing import api_router
 from stepwell.server.langgraph.listing import Json, Shown
-from stepwell.server.langgraph.resolving import resolve_assistant
 
 router = api_router("/assistants/{assistant_id}", "assistants")
 
@@ -67,14 +66,14 @@ async def _describe(caller: Caller, assistant_id: str, tell: Callable[[Program],
             with blaming(skill.folder.name, skill.root, "cannot be described"):
                 return Json(plain(tell(program)))
 
-    return await aside(work())
+    return await budget.aside(work())
 
 
 @asynccontextmanager
 async def _program(caller: Caller, assistant_id: str) -> AsyncIterator[Program]:
-    assistant = await resolve_assistant(caller, assistant_id)
-    live = await caller.tenant.backend.library.resolve(assistant.skill)
-    loaded = await program_of(caller.tenant, live.digest)
+    assistant = await caller.assistant(assistant_id)
+    live = await caller.app.library.resolve(assistant.skill)
+    loaded = await caller.app.state_reader.program(live.digest)
     request = {"input": None, "config": assistant.config, "context": assistant.context or None}
     async with loaded.configured(loaded.request(request)) as program:
         yield program

@@ -7,16 +7,12 @@ from typing import Any, Self
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import PregelTask, StateSnapshot
 
+from stepwell.client.internal.server_app import ServerApp
+from stepwell.client.internal.values import Question, Summary, View
 from stepwell.core.errors import ConflictError, NotFoundError, SkillError
 from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.core.process.budget import OverBudgetError
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api.thread_search import Summary
-from stepwell.runtime.records import Question
-from stepwell.runtime.runs import reading
-from stepwell.runtime.runs.program import Program
-from stepwell.runtime.runs.state_views import View, program_of
 from stepwell.server.langgraph.listing import Shown
 
 
@@ -31,8 +27,8 @@ class OpenQuestions:
                 self._place(question, latest)
 
     @classmethod
-    async def of(cls, tenant: Tenant, thread: Summary, view: View) -> Self:
-        questions = await _questions(tenant, thread)
+    async def of(cls, app: ServerApp, thread: Summary, view: View) -> Self:
+        questions = await _questions(app, thread)
         async with budget.refunded():
             return cls(questions, (await view.state(None)).tasks if questions else ())
 
@@ -58,8 +54,8 @@ class OpenQuestions:
 class ThreadReader:
     """Fills in threads' values and interrupts, for one request."""
 
-    def __init__(self, tenant: Tenant) -> None:
-        self._tenant = tenant
+    def __init__(self, app: ServerApp) -> None:
+        self._app = app
         self._failures: dict[str, str] = {}
 
     async def state_of(self, thread: Summary) -> Shown:
@@ -67,19 +63,19 @@ class ThreadReader:
         try:
             if thread.version is None:
                 return {"values": None, "interrupts": {}}
-            view = View.of(self._tenant, await self._program(thread.version), thread.id)
+            view = await self._view(thread.id, thread.version)
             with view.blaming("cannot show its state"):
                 state = await view.state(None, subgraphs=False)
         except (ConflictError, NotFoundError, OverBudgetError, SkillError) as error:
             return {"values": None, "interrupts": {}, "error": str(error)}
-        questions = OpenQuestions(await _questions(self._tenant, thread), state.tasks)
+        questions = OpenQuestions(await _questions(self._app, thread), state.tasks)
         values = await budget.compute(plain, state.values)
         return {"values": values, "interrupts": questions.by_task}
 
-    async def _program(self, version: str) -> Program:
+    async def _view(self, thread: str, version: str) -> View:
         if version not in self._failures:
             try:
-                return await program_of(self._tenant, version)
+                return await self._app.state_reader.view(thread, version)
             except SkillError as error:
                 self._failures[version] = str(error)
         raise SkillError(self._failures[version])
@@ -139,10 +135,10 @@ def _shown_task(task: PregelTask, questions: OpenQuestions) -> Shown:
     }
 
 
-async def _questions(tenant: Tenant, thread: Summary) -> list[Question]:
+async def _questions(app: ServerApp, thread: Summary) -> list[Question]:
     if thread.status != "interrupted" or thread.run is None:
         return []
     try:
-        return (await reading.read(tenant, thread.run, with_output=False)).run.questions
+        return (await app.runs.summary(thread.run)).questions
     except NotFoundError:  # It was deleted just now.
         return []

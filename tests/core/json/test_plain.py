@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from stepwell import InvalidInputError
+from stepwell.core.json.metadata import contains
 from stepwell.core.json.plain import fingerprint, json_size, plain, strictly_plain
 from stepwell.core.json.schemas import misfit
-from stepwell.runtime.langgraph_api.metadata import contains
 
 SCALARS = st.none() | st.booleans() | st.integers(0, 2) | st.sampled_from([1.0, 0.5, "", "1", "é"])
 DATA = st.recursive(

@@ -20,9 +20,9 @@ async def lab(redis_server, memory_url, scripted_model, tmp_path):
     async with tenant_of(Cluster(tmp_path, **services, **scripted_model.settings)) as stack:
 
         async def measure(skill, *cases, **plan):
-            subject = await Shelf(stack.backend).find(str(skill))
+            subject = await Shelf(stack.app).find(str(skill))
             given = [Case(**{"input": {}} | case) for case in cases] or subject.cases()
-            return await evaluate(stack.app._tenant, subject, given, Plan(**plan))
+            return await evaluate(stack.app, subject, given, Plan(**plan))
 
         scripted_model.script()
         stack.measure, stack.model = measure, scripted_model

@@ -47,7 +47,7 @@ async def stack(lab, shared_cluster):
 
 async def captured(stack, run):
     assert run.status == "succeeded", run
-    return await capture(stack.app._tenant, run)
+    return await capture(stack.app, run)
 
 
 async def test_run_and_its_child_become_a_redacted_case_that_passes(lab, stack):

@@ -83,7 +83,7 @@ async def test_threshold_gates_approval(lab):
 async def test_version_that_waits_for_review_runs_only_when_named(lab):
     await lab.app.skills.review(True)
     await lab.publish_folder(with_cases(lab.folder / "new/s", DOUBLES, (1, 2)))
-    shelf = Shelf(lab.backend)
+    shelf = Shelf(lab.app)
     with pytest.raises(ConflictError, match="waiting for review"):
         await shelf.find("s")
     digest = (await lab.app.skills.get("s")).digest

@@ -95,7 +95,7 @@ async def ingest_fees(lab):
 async def test_each_fault_planted_in_a_second_skill_gets_its_cause(lab):
     await ingest_fees(lab)
     faulty = [
-        await Shelf(lab.backend).find(
+        await Shelf(lab.app).find(
             str(write_skill(lab.folder / name / "fees", FEES.replace(old, new), FEES_GRANTS))
         )
         for name, (old, new, *_) in PLANTED.items()

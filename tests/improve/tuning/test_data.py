@@ -37,7 +37,7 @@ async def test_pairs_come_from_files_eval_cases_and_resolved_misses(stack, tmp_p
     file = jsonl(tmp_path / "pairs", [{"query": "When is PAY day", "sources": ["b"]}])
 
     async def gathered():
-        pairs, notes = await gather_pairs(stack.app._tenant, collection, [file])
+        pairs, notes = await gather_pairs(stack.app, collection, [file])
         assert "'elsewhere'" in notes[0]
         return {pair.query: pair.sources for pair in pairs}
 

@@ -3,7 +3,7 @@
 import pytest
 
 from stepwell import NotFoundError
-from stepwell.runtime.langgraph_api import thread_records
+from stepwell.runtime.langgraph_api.thread_records import ThreadRecords
 from stepwell.runtime.runs.submission import Submission, submit
 from tests.support.deployment import until
 from tests.support.receiver import SECRET, Hook, Receiver
@@ -104,7 +104,7 @@ async def test_idle_thread_can_still_be_ended(stack, ending):
     elif ending == "erase":
         assert (await stack.app.erase(user="u1")).threads == 1
     else:
-        await thread_records.update(stack.app._tenant, "t", "u1", {}, ttl=0.01)
+        await ThreadRecords(stack.app._tenant).update("t", "u1", {}, ttl=0.01)
     await until_empty(stack)
 
 
@@ -112,7 +112,7 @@ async def test_thread_retention_ends_idle_threads_but_not_busy_ones_or_those_wit
     stack = await own_stack()
     first = stack.worker()
     skill = await stack.publish(LOGS)
-    await thread_records.create(stack.app._tenant, "own ttl", None, ttl=100 * 86_400)
+    await ThreadRecords(stack.app._tenant).create("own ttl", None, ttl=100 * 86_400)
     for thread in ("t", "own ttl", "busy"):
         await turn(stack, skill, "a", thread=thread)
     await stack.runs.submit(skill, {"given": "b"}, thread="busy", delay=3600)

@@ -170,7 +170,7 @@ async def test_no_route_shows_a_restricted_thread_to_its_own_user_without_the_gr
     values = defaultdict(lambda: "1", run_id=run.id, thread_id=run.thread, thread=run.thread)
     values |= {"assistant_id": skill, "skill": skill, "checkpoint_id": checkpoint.id, "event": 3}
     values |= {"question": run.questions[0].id, "ids": [run.thread], "if_exists": "do_nothing"}
-    routes = [it for it in routes_of(stack.backend) if "/sign-" not in it.path]
+    routes = [it for it in routes_of(stack.app) if "/sign-" not in it.path]
     reading = [it for it in routes if it.method == "GET" or it.path.endswith(("search", "history"))]
     arguments = {"name": "getRunResult", "arguments": {"run": run.id}}
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": arguments}

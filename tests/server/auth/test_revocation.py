@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from stepwell.client.internal.keys import ApiKeys
 from stepwell.runtime.schedules import schedules
 from stepwell.runtime.scripts import join_record, split_record
-from stepwell.server.auth.keys import ApiKeys
 from tests.support.sdk_skills import skill
 
 YEARLY = "0 0 1 1 *"

@@ -7,7 +7,7 @@ import re
 import httpx
 import pytest
 
-from stepwell.server.auth.keys import ApiKeys
+from stepwell.client.internal.keys import ApiKeys
 from stepwell.server.console import pages
 from stepwell.server.console.addresses import url, within_console
 from tests.support.console import Visitor, signed_in

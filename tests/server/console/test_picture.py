@@ -5,6 +5,7 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stepwell.client.internal.server_app import ServerApp
 from stepwell.server.console import timeline
 from stepwell.server.console.picture.diagram import MOST_STEPS, Diagram
 from stepwell.server.console.picture.drawing import draw
@@ -23,7 +24,7 @@ STEPS = """
 async def diagram_of(stack, source):
     run = await stack.run(STEPS + source.replace("\n    ", "\n"))
     assert run.status == "succeeded", run.error
-    entries = await timeline.entries_of(stack.app._tenant, run)
+    entries = await timeline.entries_of(ServerApp.of(stack.app), run)
     diagram = Diagram((await stack.backend.library.inspection(run.version)).outline)
     diagram.follow([entry for entry in entries if entry.status], has_succeeded=True)
     return diagram

@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepwell.client.app import App
+from stepwell.client.internal.tenant import tenant_of
 from stepwell.core.errors import InvalidInputError, NotFoundError, SkillError
 from stepwell.improve.cases import EVALS, Case, parse_cases
-from stepwell.runtime.backend import Backend
 from stepwell.runtime.live_skills import provide_assistant
 from stepwell.skills.reading.finding import Found, find_skills, local_skills
 from stepwell.skills.reading.folder import SkillFolder, read_skill
@@ -27,7 +28,8 @@ class Subject:
 
 
 class Shelf:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, app: App) -> None:
+        backend = tenant_of(app).backend
         self._backend, self._library = backend, backend.library
         self._folders: dict[str, SkillFolder] = {}
         self._children: dict[tuple[Path | None, str], SkillFolder] = {}

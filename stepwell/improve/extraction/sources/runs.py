@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from stepwell.client.app import App
+from stepwell.client.internal.tenant import tenant_of
 from stepwell.core.errors import ConflictError
 from stepwell.improve.extraction.sources.messages import Asked, as_recording, entries, last_task
 from stepwell.improve.extraction.sources.recordings import Recording
@@ -23,7 +24,7 @@ async def read_runs(app: App, ids: Sequence[str]) -> tuple[list[Recording], Skil
             )
     runs.sort(key=lambda run: run.created_at, reverse=True)
     newest = await app.skills.get(runs[0].skill, runs[0].version)
-    return recordings_of(runs)[::-1], await app._backend.library.contents(newest)
+    return recordings_of(runs)[::-1], await tenant_of(app).backend.library.contents(newest)
 
 
 def recordings_of(newest_first: Iterable[Run]) -> list[Recording]:

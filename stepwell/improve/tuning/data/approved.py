@@ -14,6 +14,8 @@ from typing import Any
 
 from langchain_core.messages import convert_to_openai_messages
 
+from stepwell.client.app import App
+from stepwell.client.internal.tenant import tenant_of
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.improve.redaction import Redaction
 from stepwell.improve.tuning.data.chats import Chat, Message
@@ -60,8 +62,8 @@ class Export:
             ) from None
 
 
-async def approved_chats(tenant: Tenant, skill: str, named: Sequence[str]) -> Export:
-    version = await tenant.backend.library.find(skill)
+async def approved_chats(app: App, skill: str, named: Sequence[str]) -> Export:
+    tenant, version = tenant_of(app), await app.skills.get(skill)
     for id in named:
         run = (await reading.read(tenant, id)).run
         if (run.skill, run.status) != (version.name, "succeeded"):

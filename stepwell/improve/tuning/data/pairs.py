@@ -7,6 +7,8 @@ from typing import Annotated
 
 from pydantic import StringConstraints
 
+from stepwell.client.app import App
+from stepwell.client.internal.tenant import tenant_of
 from stepwell.improve.redaction import redact
 from stepwell.improve.tuning.data.lines import Line, read_lines
 from stepwell.improve.tuning.data.skill_cases import live_cases, request_of
@@ -14,7 +16,6 @@ from stepwell.improve.tuning.data.split import split, wording
 from stepwell.memory.knowledge.ingestion.catalog import Catalog
 from stepwell.memory.knowledge.limits import MAX_QUERY_CHARACTERS
 from stepwell.memory.knowledge.messages import InCollection
-from stepwell.runtime.backend import Tenant
 
 Text = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_QUERY_CHARACTERS)
@@ -40,25 +41,25 @@ class Pairs:
     notes: list[str]
 
 
-async def split_pairs(tenant: Tenant, collection: str, files: Sequence[Path]) -> Pairs:
+async def split_pairs(app: App, collection: str, files: Sequence[Path]) -> Pairs:
     """Of the queries that have an answer."""
-    pairs, notes = await gather_pairs(tenant, collection, files)
+    pairs, notes = await gather_pairs(app, collection, files)
     answered = [pair for pair in pairs if pair.sources]
     remedy = " ".join([*notes, MORE_PAIRS])
     return Pairs(*split(answered, lambda it: it.query, what="queries", remedy=remedy), notes)
 
 
 async def gather_pairs(
-    tenant: Tenant, collection: str, files: Sequence[Path]
+    app: App, collection: str, files: Sequence[Path]
 ) -> tuple[list[Pair], list[str]]:
     """One pair for each wording, and notes on what was left out."""
     given = [pair for path in files for pair in read_lines(path, Pair)]
     memory, address = (
-        tenant.backend.memory,
-        InCollection.of(tenant=tenant.name, collection=collection),
+        tenant_of(app).backend.memory,
+        InCollection.of(tenant=tenant_of(app).name, collection=collection),
     )
     known = {it.source for it in await Catalog(memory, address).entries() if it.passages}
-    async for version, case in live_cases(tenant.backend.library):
+    async for version, case in live_cases(tenant_of(app).backend.library):
         if collection in version.manifest.knowledge and case.sources and request_of(case):
             given.append(Pair(query=request_of(case), sources=case.sources))
     resolved = await memory.request("/v1/knowledge/resolved", address)

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from stepwell.client.app import App
+from stepwell.client.internal.tenant import tenant_of
 from stepwell.config.settings import Settings
 from stepwell.core.passages import Passage
 from stepwell.improve.tuning.data.pairs import Pair, Pairs
@@ -15,7 +17,6 @@ from stepwell.memory.index.points import Point
 from stepwell.memory.knowledge import messages
 from stepwell.memory.knowledge.ingestion.catalog import Catalog
 from stepwell.memory.knowledge.service.retrieval import RERANKED
-from stepwell.runtime.backend import Tenant
 
 Ranking = Sequence[Passage]
 
@@ -34,7 +35,8 @@ class Search:
     entries: list[messages.Entry]
 
     @classmethod
-    async def of(cls, tenant: Tenant, collection: str) -> Self:
+    async def of(cls, app: App, collection: str) -> Self:
+        tenant = tenant_of(app)
         memory = tenant.backend.memory
         address = messages.InCollection.of(tenant=tenant.name, collection=collection)
         entries = [it for it in await Catalog(memory, address).entries() if it.ingested_at]

@@ -16,117 +16,139 @@ from stepwell.runtime.arguments import optional_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.langgraph_api import thread_records
-from stepwell.runtime.langgraph_api.segments import segments
-from stepwell.runtime.langgraph_api.segments.segments import Segment
+from stepwell.runtime.langgraph_api.segments.segments import Segment, Segments
 from stepwell.runtime.records import Question
 from stepwell.runtime.runs.state_views import no_such_checkpoint
-from stepwell.runtime.runs.submission import Submission
+from stepwell.runtime.runs.submission import Submission, submit
 from stepwell.runtime.serialization.serializer import StateSerializer
 
 CancelAction = Literal["interrupt", "rollback", "abandon"]
 """The last is for a reader who has left, and spares a run that has stopped for an answer."""
 
 
-def segment_id(thread: str, idempotency_key: str | None) -> str:
-    """The same for the same key, so that a resume which is sent again finds itself."""
-    if idempotency_key is None:
-        return str(uuid.uuid4())
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps([thread, idempotency_key])))
+class SegmentControl:
+    """Begins, cancels and deletes the segments of a tenant's runs."""
 
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
 
-async def is_key_of_a_run(tenant: Tenant, idempotency_key: str) -> bool:
-    key = tenant.keys.key("idempotency", idempotency_key)
-    return bool(await tenant.backend.database.execute("EXISTS", key))
+    async def resumed_with(self, thread: str, idempotency_key: str) -> Segment | None:
+        return await Segments(self._tenant).find(thread, _segment_id(thread, idempotency_key))
 
+    async def is_key_of_a_run(self, idempotency_key: str) -> bool:
+        key = self._tenant.keys.key("idempotency", idempotency_key)
+        return bool(await self._tenant.backend.database.execute("EXISTS", key))
 
-async def checkpoint_id(tenant: Tenant, thread: str, named: str | None) -> str | None:
-    """The one named, which must exist, or else the thread's latest."""
-    found = await _checkpointer(tenant).find_id(thread, optional_name(named, "checkpoint id"))
-    if named and not found:
-        raise no_such_checkpoint(thread, named)
-    return found
+    async def checkpoint_id(self, thread: str, named: str | None) -> str | None:
+        """The one named, which must exist, or else the thread's latest."""
+        found = await self._checkpointer().find_id(thread, optional_name(named, "checkpoint id"))
+        if named and not found:
+            raise no_such_checkpoint(thread, named)
+        return found
 
+    async def check(self, submission: Submission) -> None:
+        """Raise what `begin` would for the skill, the input or the webhook, and store nothing."""
+        await submission.resolve(self._tenant)
 
-async def resume(
-    tenant: Tenant,
-    stopped: Segment,
-    submission: Submission,
-    answers: list[tuple[Question, Any]],
-    *,
-    new_id: str,
-    fingerprint: str,
-    by: str,
-    delay: float,
-) -> Segment | None:
-    """Take all the answers or none. A failed run is retried, unless an edit has left it behind."""
-    pack = tenant.payloads.pack
-    given: list[str | bytes] = []
-    for question, value in answers:
-        answer = await budget.compute(_fit, question, value)
-        given += question.run, question.id, pack({"value": answer, "by": by})
-    options: Mapping[str, Any] = {"command": {}} | submission.request
-    outcome, _ = await tenant.call(
-        "resume",
-        *(stopped.run, stopped.number, new_id, fingerprint, pack(options), round(delay * 1000)),
-        pack(submission.webhook) if submission.webhook else "",
-        *given,
-    )
-    if outcome == "abandoned":
-        return None
-    if outcome == "being_edited":
-        raise ConflictError(
-            f"The state of thread {stopped.thread!r} is being changed.", "Try again."
+    async def begin(
+        self, submission: Submission, idempotency_key: str | None, delay: float
+    ) -> Segment:
+        """Submit a run, and give its first segment."""
+        run = await submit(self._tenant, submission, idempotency_key=idempotency_key, delay=delay)
+        return await Segments(self._tenant).read(run.thread, run.id)
+
+    async def resume(
+        self,
+        stopped: Segment,
+        submission: Submission,
+        answers: list[tuple[Question, Any]],
+        *,
+        idempotency_key: str | None,
+        fingerprint: str,
+        by: str,
+        delay: float,
+    ) -> Segment | None:
+        """Take all the answers or none. A failed run is retried, unless an edit left it behind."""
+        submission.check_webhook(self._tenant)
+        pack = self._tenant.payloads.pack
+        given: list[str | bytes] = []
+        for question, value in answers:
+            answer = await budget.compute(_fit, question, value)
+            given += question.run, question.id, pack({"value": answer, "by": by})
+        new_id = _segment_id(stopped.thread, idempotency_key)
+        options: Mapping[str, Any] = {"command": {}} | submission.request
+        outcome, _ = await self._tenant.call(
+            "resume",
+            *(stopped.run, stopped.number, new_id, fingerprint, pack(options), round(delay * 1000)),
+            pack(submission.webhook) if submission.webhook else "",
+            *given,
         )
-    if outcome != "ok":
-        raise ConflictError(
-            f"Thread {stopped.thread!r} has moved on: someone else answered, or a deadline passed.",
-            "Read its state again.",
-        )
-    return await segments.read(tenant, stopped.thread, new_id)
+        if outcome == "abandoned":
+            return None
+        if outcome == "being_edited":
+            raise ConflictError(
+                f"The state of thread {stopped.thread!r} is being changed.", "Try again."
+            )
+        if outcome != "ok":
+            raise ConflictError(
+                f"Thread {stopped.thread!r} has moved on: someone else answered, or a deadline "
+                "passed.",
+                "Read its state again.",
+            )
+        return await Segments(self._tenant).read(stopped.thread, new_id)
 
+    async def cancel(self, segment: Segment, action: CancelAction) -> bool:
+        """False if it was too late."""
+        _check_cancel(segment, action)
+        outcome, _ = await self._tenant.call("cancel_stretch", segment.run, segment.number, action)
+        if outcome == "ok" and action == "rollback":
+            # If the worker takes longer, the thread's next run removes the checkpoints.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._tenant.backend.settings.lease_seconds):
+                    await self.until_released(segment)
+                await self._remove_checkpoints(segment)
+            await self._tenant.call(
+                "delete_stretch", segment.run, "", thread_records.retention(self._tenant)
+            )
+        return outcome == "ok"
 
-def check_cancel(segment: Segment, action: CancelAction) -> None:
-    if action == "rollback" and segment.number and segment.is_last:
-        raise ConflictError(
-            f"Run {segment.id} resumed an earlier one, whose answers cannot be taken back.",
-            "Cancel it with the action 'interrupt', and start again from a checkpoint.",
-        )
+    async def cancel_all(self, chosen: list[Segment], action: CancelAction) -> None:
+        """All of them, or none if one refuses the action."""
+        for segment in chosen:
+            _check_cancel(segment, action)
+        # The newest first, so that no run is woken only to be cancelled.
+        for segment in sorted(chosen, key=lambda each: -each.order):
+            await self.cancel(segment, action)
 
+    async def until_released(self, segment: Segment) -> None:
+        """Until no worker is winding its run down."""
+        key = self._tenant.keys.key("run", segment.run)
+        with self._tenant.backend.notifications.watching(key) as news:
+            while await self._tenant.backend.database.execute("HEXISTS", key, "holder"):
+                await news()
 
-async def cancel(tenant: Tenant, segment: Segment, action: CancelAction) -> bool:
-    """False if it was too late."""
-    check_cancel(segment, action)
-    outcome, _ = await tenant.call("cancel_stretch", segment.run, segment.number, action)
-    if outcome == "ok" and action == "rollback":
-        # If the worker takes longer, the thread's next run removes the checkpoints.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(tenant.backend.settings.lease_seconds):
-                await until_released(tenant, segment)
-            await _remove_checkpoints(tenant, segment)
-        await tenant.call("delete_stretch", segment.run, "", thread_records.retention(tenant))
-    return outcome == "ok"
+    async def delete(self, segment: Segment) -> None:
+        """Its thread keeps the state that it led to."""
+        if segment.is_active:
+            raise ConflictError(f"Run {segment.id} is {segment.status}.", "Cancel it first.")
+        lifetime = thread_records.retention(self._tenant)
+        await self._tenant.call("delete_stretch", segment.run, segment.number, lifetime)
 
+    async def discard_if_temporary(self, segment: Segment) -> None:
+        """Delete a temporary run with its thread, now that its client has the result."""
+        if "temporary" in segment.fields:
+            await self._tenant.call("cancel_stretch", segment.run, segment.number, "interrupt")
+            await self._tenant.call("delete_stretch", segment.run, "", "")
 
-async def until_released(tenant: Tenant, segment: Segment) -> None:
-    """Until no worker is winding its run down."""
-    key = tenant.keys.key("run", segment.run)
-    with tenant.backend.notifications.watching(key) as news:
-        while await tenant.backend.database.execute("HEXISTS", key, "holder"):
-            await news()
+    async def _remove_checkpoints(self, segment: Segment) -> None:
+        await self._checkpointer().delete_runs(segment.thread, [segment.run])
+        discards = self._tenant.keys.key("thread", segment.thread, "discards")
+        await self._tenant.backend.database.execute("SREM", discards, segment.run)
 
-
-async def delete(tenant: Tenant, segment: Segment) -> None:
-    """Its thread keeps the state that it led to."""
-    if segment.is_active:
-        raise ConflictError(f"Run {segment.id} is {segment.status}.", "Cancel it first.")
-    lifetime = thread_records.retention(tenant)
-    await tenant.call("delete_stretch", segment.run, segment.number, lifetime)
-
-
-async def discard(tenant: Tenant, segment: Segment) -> None:
-    """Delete a temporary run with its thread, now that its client has the result."""
-    await tenant.call("cancel_stretch", segment.run, segment.number, "interrupt")
-    await tenant.call("delete_stretch", segment.run, "", "")
+    def _checkpointer(self) -> RedisCheckpointer:
+        """For what needs no state decoded, and so none of the skill's classes."""
+        serializer = StateSerializer(self._tenant.backend.cipher)
+        return RedisCheckpointer(self._tenant.backend.database, self._tenant.keys, serializer)
 
 
 def _fit(question: Question, value: Any) -> Any:
@@ -139,13 +161,16 @@ def _fit(question: Question, value: Any) -> Any:
     return answer
 
 
-async def _remove_checkpoints(tenant: Tenant, segment: Segment) -> None:
-    await _checkpointer(tenant).delete_runs(segment.thread, [segment.run])
-    discards = tenant.keys.key("thread", segment.thread, "discards")
-    await tenant.backend.database.execute("SREM", discards, segment.run)
+def _segment_id(thread: str, idempotency_key: str | None) -> str:
+    """The same for the same key, so that a resume which is sent again finds itself."""
+    if idempotency_key is None:
+        return str(uuid.uuid4())
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps([thread, idempotency_key])))
 
 
-def _checkpointer(tenant: Tenant) -> RedisCheckpointer:
-    """For what needs no state decoded, and so none of the skill's classes."""
-    serializer = StateSerializer(tenant.backend.cipher)
-    return RedisCheckpointer(tenant.backend.database, tenant.keys, serializer)
+def _check_cancel(segment: Segment, action: CancelAction) -> None:
+    if action == "rollback" and segment.number and segment.is_last:
+        raise ConflictError(
+            f"Run {segment.id} resumed an earlier one, whose answers cannot be taken back.",
+            "Cancel it with the action 'interrupt', and start again from a checkpoint.",
+        )

@@ -7,9 +7,14 @@ from typing import Any, NamedTuple
 
 from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
+from stepwell.db.keys import decode
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api.segments import segments
-from stepwell.runtime.langgraph_api.segments.segments import IDLE_RECHECK_SECONDS, Segment
+from stepwell.runtime.langgraph_api.segments.segments import (
+    IDLE_RECHECK_SECONDS,
+    Segment,
+    Segments,
+    no_such_segment,
+)
 from stepwell.runtime.records import Question
 from stepwell.runtime.runs import chunks, reading
 from stepwell.runtime.scripts import split_record
@@ -25,6 +30,10 @@ class Entry(NamedTuple):
     header: dict[str, Any]
     packed: bytes
 
+    @property
+    def step(self) -> str:
+        return decode(self.header["step"])
+
 
 @dataclass(frozen=True)
 class Stop:
@@ -34,117 +43,128 @@ class Stop:
     questions: tuple[Question, ...] = ()
 
 
-async def follow(tenant: Tenant, segment: Segment) -> AsyncGenerator[deque[Entry], None]:
-    """In pages, from its start to its stop. Redis holds the log, so a slow reader costs one."""
-    key, position = tenant.keys.key("run", segment.run), segment.start
-    channels = (key, f"{key}:events")
-    with tenant.backend.notifications.watching(*channels, recheck=IDLE_RECHECK_SECONDS) as news:
-        while True:
-            place = (segment.run, segment.number, position, _EVENTS_A_PAGE)
-            outcome, detail = await tenant.call("read_stretch_events", *place)
-            if outcome == "missing":
-                raise segments.no_such_segment(segment.thread, segment.id)
-            has_stopped, records = detail
-            page = deque(Entry(n, *split_record(it)) for n, it in enumerate(records, position + 1))
-            position, is_last = position + len(page), len(page) < _EVENTS_A_PAGE
-            records.clear()
-            yield page
-            if is_last:
-                if has_stopped:
-                    return
-                await news()
+class SegmentLog:
+    """Reads what segments logged, and waits for them to stop."""
 
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
 
-async def backwards(tenant: Tenant, run: str, start: int, end: int | None) -> AsyncIterator[Entry]:
-    key = tenant.keys.key("run", run, "events")
-    end = await tenant.backend.database.execute("LLEN", key) if end is None else end
-    while end > start:
-        first = max(start, end - _EVENTS_A_LOOK_BACK)
-        page = list(enumerate(await tenant.read("LRANGE", key, first, end - 1), first + 1))
-        for position, record in reversed(page):
-            yield Entry(position, *split_record(record))
-        end = first
+    async def follow(self, segment: Segment) -> AsyncGenerator[deque[Entry], None]:
+        """In pages, from its start to its stop. Redis holds the log, so a slow reader costs one."""
+        key, position = self._tenant.keys.key("run", segment.run), segment.start
+        channels = (key, f"{key}:events")
+        with self._tenant.backend.notifications.watching(
+            *channels, recheck=IDLE_RECHECK_SECONDS
+        ) as news:
+            while True:
+                place = (segment.run, segment.number, position, _EVENTS_A_PAGE)
+                outcome, detail = await self._tenant.call("read_stretch_events", *place)
+                if outcome == "missing":
+                    raise no_such_segment(segment.thread, segment.id)
+                has_stopped, records = detail
+                page = deque(
+                    Entry(n, *split_record(it)) for n, it in enumerate(records, position + 1)
+                )
+                position, is_last = position + len(page), len(page) < _EVENTS_A_PAGE
+                records.clear()
+                yield page
+                if is_last:
+                    if has_stopped:
+                        return
+                    await news()
 
+    async def data_of(self, segment: Segment, entry: Entry) -> Any:
+        return await self._tenant.payloads.get(segment.thread, entry.packed)
 
-async def wait(tenant: Tenant, segment: Segment) -> Stop:
-    key = tenant.keys.key("run", segment.run)
-    with tenant.backend.notifications.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
-        while True:
-            segment = await segments.read(tenant, segment.thread, segment.id)
-            if segment.is_active:
-                await news()
-            elif stop := await _stop_of(tenant, segment):
-                return stop
+    async def backwards(self, run: str, start: int, end: int | None) -> AsyncIterator[Entry]:
+        key = self._tenant.keys.key("run", run, "events")
+        end = await self._tenant.backend.database.execute("LLEN", key) if end is None else end
+        while end > start:
+            first = max(start, end - _EVENTS_A_LOOK_BACK)
+            page = list(
+                enumerate(await self._tenant.read("LRANGE", key, first, end - 1), first + 1)
+            )
+            for position, record in reversed(page):
+                yield Entry(position, *split_record(record))
+            end = first
 
+    async def wait(self, segment: Segment) -> Stop:
+        key = self._tenant.keys.key("run", segment.run)
+        with self._tenant.backend.notifications.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
+            while True:
+                segment = await Segments(self._tenant).read(segment.thread, segment.id)
+                if segment.is_active:
+                    await news()
+                elif stop := await self._stop_of(segment):
+                    return stop
 
-async def _stop_of(tenant: Tenant, segment: Segment) -> Stop | None:
-    """None if the run changed while it was being read."""
-    run, fields = await reading.read(tenant, segment.run)
-    if fields != segment.fields and segment.is_last:
-        return None
-    if segment.status == "success":
-        return Stop(segment, run.output)
-    if segment.status == "error":
-        retried = "The run failed, and has been retried since."
-        return Stop(segment, error=run.error if segment.is_last else retried)
-    questions = run.questions
-    if not (segment.is_last and questions):
-        questions = await _open_at(tenant, run.id, segment.closed)
-    return Stop(segment, questions=tuple(questions))
+    async def state_at(self, stop: Stop) -> tuple[Any, Any]:
+        """The state that a segment stopped with, and the part of it that is the skill's output."""
+        segment = stop.segment
+        if segment.status == "success":
+            return stop.output, stop.output
+        async for _, header, packed in self.backwards(segment.run, 0, segment.end):
+            if header["type"] == chunks.PAUSED:
+                paused = await self._tenant.payloads.get(segment.thread, packed)
+                return paused["values"], _only(paused["output_keys"], paused["values"])
+            if header["type"] == "step_started":
+                break
+        # It was cancelled in mid-step, or did not come through LangGraph's API.
+        return await self.stored_state(segment)
 
+    async def stored_state(self, segment: Segment) -> tuple[Any, Any]:
+        """The same, from the last checkpoint of its run. This imports the skill here."""
+        from stepwell.runtime.runs.state_views import viewing
 
-async def state_at(tenant: Tenant, stop: Stop) -> tuple[Any, Any]:
-    """The state that a segment stopped with, and the part of it that is the skill's output."""
-    segment = stop.segment
-    if segment.status == "success":
-        return stop.output, stop.output
-    async for _, header, packed in backwards(tenant, segment.run, 0, segment.end):
-        if header["type"] == chunks.PAUSED:
-            paused = await tenant.payloads.get(segment.thread, packed)
-            return paused["values"], _only(paused["output_keys"], paused["values"])
-        if header["type"] == "step_started":
-            break
-    # It was cancelled in mid-step, or did not come through LangGraph's API.
-    return await stored_state(tenant, segment)
+        async def read() -> tuple[Any, Any]:
+            async with viewing(
+                self._tenant, segment.thread, segment.fields["version"], segment.run
+            ) as view:
+                keys = view.graph.output_channels
+                with view.blaming("Its state cannot be read"):
+                    found = [each async for each in view.history(filter=own, limit=1)]
+                    state = found[0] if found else await view.state(None)
+                    values = await budget.compute(plain, state.values)
+                return values, _only(None if isinstance(keys, str) else keys, values)
 
+        own = {"run_id": segment.run}
+        return await budget.aside(read())
 
-async def stored_state(tenant: Tenant, segment: Segment) -> tuple[Any, Any]:
-    """The same, from the last checkpoint of its run. This imports the skill here, to read it."""
-    from stepwell.runtime.runs.state_views import aside, viewing
+    async def _stop_of(self, segment: Segment) -> Stop | None:
+        """None if the run changed while it was being read."""
+        run, fields = await reading.read(self._tenant, segment.run)
+        if fields != segment.fields and segment.is_last:
+            return None
+        if segment.status == "success":
+            return Stop(segment, run.output)
+        if segment.status == "error":
+            retried = "The run failed, and has been retried since."
+            return Stop(segment, error=run.error if segment.is_last else retried)
+        questions = run.questions
+        if not (segment.is_last and questions):
+            questions = await self._open_at(run.id, segment.closed)
+        return Stop(segment, questions=tuple(questions))
 
-    async def read() -> tuple[Any, Any]:
-        async with viewing(tenant, segment.thread, segment.fields["version"], segment.run) as view:
-            keys = view.graph.output_channels
-            with view.blaming("Its state cannot be read"):
-                found = [each async for each in view.history(filter=own, limit=1)]
-                state = found[0] if found else await view.state(None)
-                values = await budget.compute(plain, state.values)
-            return values, _only(None if isinstance(keys, str) else keys, values)
-
-    own = {"run_id": segment.run}
-    return await aside(read())
+    async def _open_at(self, run: str, time: int) -> list[Question]:
+        """The questions that a run and its descendants had open then, as their logs tell it."""
+        seen, questions = set(), []
+        async for _, header, packed in self.backwards(run, 0, None):
+            if header["type"] == "edited" and header.get("moves") and header["at"] < time:
+                break
+            if header["type"] in ("answer", "deadline") and header["at"] < time:
+                seen.add(header["question"])
+            elif header["type"] == "question" and header["at"] <= time and header["id"] not in seen:
+                seen.add(header["id"])
+                asked = header | {"run": run, "asked": header["at"]}
+                questions.append(await reading.as_question(self._tenant, asked, packed))
+        questions.reverse()
+        children = self._tenant.keys.key("run", run, "children")
+        for child in await self._tenant.backend.database.execute("ZRANGE", children, 0, -1):
+            questions += await self._open_at(child.decode(), time)
+        return questions
 
 
 def _only(keys: Sequence[str] | None, values: Any) -> Any:
     if keys is None or not isinstance(values, dict):
         return values
     return {key: values[key] for key in keys if key in values}
-
-
-async def _open_at(tenant: Tenant, run: str, time: int) -> list[Question]:
-    """The questions that a run and its descendants had open then, as their logs tell it."""
-    seen, questions = set(), []
-    async for _, header, packed in backwards(tenant, run, 0, None):
-        if header["type"] == "edited" and header.get("moves") and header["at"] < time:
-            break
-        if header["type"] in ("answer", "deadline") and header["at"] < time:
-            seen.add(header["question"])
-        elif header["type"] == "question" and header["at"] <= time and header["id"] not in seen:
-            seen.add(header["id"])
-            asked = header | {"run": run, "asked": header["at"]}
-            questions.append(await reading.as_question(tenant, asked, packed))
-    questions.reverse()
-    children = tenant.keys.key("run", run, "children")
-    for child in await tenant.backend.database.execute("ZRANGE", children, 0, -1):
-        questions += await _open_at(tenant, child.decode(), time)
-    return questions

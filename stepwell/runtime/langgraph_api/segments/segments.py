@@ -10,6 +10,7 @@ from stepwell.core.process import budget
 from stepwell.db.keys import decode, encode
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.langgraph_api.assistants import default_id
 from stepwell.runtime.records import ENDED, has_stopped
 from stepwell.runtime.scripts import split_record
 
@@ -51,6 +52,10 @@ class Segment:
         return decode(self.fields["thread"])
 
     @property
+    def assistant_id(self) -> str:
+        return decode(self.fields.get("assistant", "")) or default_id(decode(self.fields["skill"]))
+
+    @property
     def order(self) -> int:
         """Its run's place among the tenant's."""
         return int(self.fields["order"])
@@ -64,6 +69,10 @@ class Segment:
         return self.fields["status"] in ENDED
 
     @property
+    def run_was_cancelled(self) -> bool:
+        return self.fields["status"] == "cancelled"
+
+    @property
     def is_deleted(self) -> bool:
         return f"deleted_{self.number}" in self.fields or "rolled_back" in self.fields
 
@@ -74,95 +83,97 @@ def no_such_segment(thread: str, segment_id: str) -> NotFoundError:
     )
 
 
-async def of_runs(tenant: Tenant, thread: str, *ids: str) -> list[list[Segment]]:
-    """For each run that has one of these ids, or a segment that has, all its segments in order."""
-    names = (encode(checked_name(each, "run id")) for each in ids)
-    _, found = await tenant.call("read_stretches", encode(thread), *names)
-    return [_as_segments(*each) for each in found]
+class Segments:
+    """Reads the segments of a tenant's runs."""
 
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
 
-async def find(tenant: Tenant, thread: str, segment_id: str) -> Segment | None:
-    runs = await of_runs(tenant, thread, segment_id)
-    return next((each for run in runs for each in run if each.id == segment_id), None)
+    async def of_runs(self, thread: str, *ids: str) -> list[list[Segment]]:
+        """All the segments, in order, of each run that these ids of runs or segments name."""
+        names = (encode(checked_name(each, "run id")) for each in ids)
+        _, found = await self._tenant.call("read_stretches", encode(thread), *names)
+        return [_as_segments(*each) for each in found]
 
+    async def find(self, thread: str, segment_id: str) -> Segment | None:
+        runs = await self.of_runs(thread, segment_id)
+        return next((each for run in runs for each in run if each.id == segment_id), None)
 
-async def read(tenant: Tenant, thread: str, segment_id: str) -> Segment:
-    if segment := await find(tenant, thread, segment_id):
-        return segment
-    raise no_such_segment(thread, segment_id)
+    async def read(self, thread: str, segment_id: str) -> Segment:
+        if segment := await self.find(thread, segment_id):
+            return segment
+        raise no_such_segment(thread, segment_id)
 
+    async def current(self, thread: str) -> Segment | None:
+        """The last segment of the run whose turn it is, or else of the last that had one."""
+        return next((run[-1] for run in await self.of_runs(thread)), None)
 
-async def current(tenant: Tenant, thread: str) -> Segment | None:
-    """The last segment of the run whose turn it is, or else of the last that had one."""
-    return next((run[-1] for run in await of_runs(tenant, thread)), None)
+    async def newest_first(self, thread: str) -> AsyncIterator[Segment]:
+        execute, index = (
+            self._tenant.backend.database.execute,
+            self._tenant.keys.key("thread", thread, "runs"),
+        )
+        bound = "+inf"
+        while page := await execute(
+            "ZREVRANGEBYSCORE", index, bound, "-inf", "WITHSCORES", "LIMIT", 0, _RUNS_A_PAGE
+        ):
+            async with budget.refunded():
+                for run in await self.of_runs(thread, *(each.decode() for each in page[::2])):
+                    for segment in reversed(run):
+                        yield segment
+            bound = f"({float(page[-1]):.0f}"
 
+    async def follow(self, thread: str, order: int, number: int) -> AsyncGenerator[Segment, None]:
+        """Each segment from that one on, as it begins, for as long as the thread exists."""
+        execute, key = (
+            self._tenant.backend.database.execute,
+            self._tenant.keys.key("thread", thread),
+        )
+        with self._tenant.backend.notifications.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
+            while await execute("EXISTS", key):
+                ids = await execute("ZRANGEBYSCORE", f"{key}:runs", order, "+inf", "LIMIT", 0, 2)
+                runs = await self.of_runs(thread, *(id.decode() for id in ids)) if ids else []
+                if runs and runs[0][0].order > order:
+                    order, number = runs[0][0].order, 0
+                if runs and number < len(runs[0]):
+                    number += 1
+                    if not runs[0][number - 1].is_deleted:
+                        yield runs[0][number - 1]
+                # A run that waits keeps its turn, and a failed one may yet be retried.
+                elif len(runs) == 2 and runs[0][0].run_has_ended:
+                    order, number = runs[1][0].order, 0
+                else:
+                    await news()
 
-async def newest_first(tenant: Tenant, thread: str) -> AsyncIterator[Segment]:
-    execute, index = tenant.backend.database.execute, tenant.keys.key("thread", thread, "runs")
-    bound = "+inf"
-    while page := await execute(
-        "ZREVRANGEBYSCORE", index, bound, "-inf", "WITHSCORES", "LIMIT", 0, _RUNS_A_PAGE
-    ):
-        async with budget.refunded():
-            for run in await of_runs(tenant, thread, *(each.decode() for each in page[::2])):
-                for segment in reversed(run):
-                    yield segment
-        bound = f"({float(page[-1]):.0f}"
+    async def read_request(self, segment: Segment) -> dict[str, Any]:
+        """What the submit or the resume that it goes by was sent with."""
+        if segment.given_at:
+            return await self._resume_options(segment.run, segment.given_at)
+        key = self._tenant.keys.key("run", segment.run, "data")
+        packed = await self._tenant.read("HGET", key, "request")
+        if packed is None:
+            raise no_such_segment(segment.thread, segment.id)
+        return dict(await self._tenant.payloads.get(segment.thread, packed))
 
+    async def in_force(self, fields: dict[str, str], first: dict[str, Any]) -> dict[str, Any]:
+        """A run's request, as its latest resume has changed it."""
+        request = first | {"stretch": fields["id"], "goes_on": "command" in first}
+        if "resumed" not in fields:
+            return request
+        latest = await self._resume_options(fields["id"], int(fields["resumed"]))
+        kept = {key: request[key] for key in (*_KEPT_BY_A_RESUME, "goes_on") if key in request}
+        before, after = first["config"] or {}, latest["config"]
+        merged = {"configurable": before.get("configurable", {}) | after["configurable"]}
+        context = first["context"] if latest["context"] is None else latest["context"]
+        return latest | kept | {"config": before | after | merged, "context": context}
 
-async def follow(
-    tenant: Tenant, thread: str, order: int, number: int
-) -> AsyncGenerator[Segment, None]:
-    """Each segment from that one on, as it begins, for as long as the thread exists."""
-    execute, key = tenant.backend.database.execute, tenant.keys.key("thread", thread)
-    with tenant.backend.notifications.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
-        while await execute("EXISTS", key):
-            ids = await execute("ZRANGEBYSCORE", f"{key}:runs", order, "+inf", "LIMIT", 0, 2)
-            runs = await of_runs(tenant, thread, *(id.decode() for id in ids)) if ids else []
-            if runs and runs[0][0].order > order:
-                order, number = runs[0][0].order, 0
-            if runs and number < len(runs[0]):
-                number += 1
-                if not runs[0][number - 1].is_deleted:
-                    yield runs[0][number - 1]
-            # A run that waits keeps its turn, and a failed one may yet be retried.
-            elif len(runs) == 2 and runs[0][0].run_has_ended:
-                order, number = runs[1][0].order, 0
-            else:
-                await news()
-
-
-async def read_request(tenant: Tenant, segment: Segment) -> dict[str, Any]:
-    """What the submit or the resume that it goes by was sent with."""
-    if segment.given_at:
-        return await _resume_options(tenant, segment.run, segment.given_at)
-    key = tenant.keys.key("run", segment.run, "data")
-    packed = await tenant.read("HGET", key, "request")
-    if packed is None:
-        raise no_such_segment(segment.thread, segment.id)
-    return dict(await tenant.payloads.get(segment.thread, packed))
-
-
-async def in_force(tenant: Tenant, fields: dict[str, str], first: dict[str, Any]) -> dict[str, Any]:
-    """A run's request, as its latest resume has changed it."""
-    request = first | {"stretch": fields["id"], "goes_on": "command" in first}
-    if "resumed" not in fields:
-        return request
-    latest = await _resume_options(tenant, fields["id"], int(fields["resumed"]))
-    kept = {key: request[key] for key in (*_KEPT_BY_A_RESUME, "goes_on") if key in request}
-    before, after = first["config"] or {}, latest["config"]
-    merged = {"configurable": before.get("configurable", {}) | after["configurable"]}
-    context = first["context"] if latest["context"] is None else latest["context"]
-    return latest | kept | {"config": before | after | merged, "context": context}
-
-
-async def _resume_options(tenant: Tenant, run: str, number: int) -> dict[str, Any]:
-    key = tenant.keys.key("run", run, "stretches")
-    record = await tenant.read("LINDEX", key, number - 1)
-    if record is None:
-        raise NotFoundError(f"Run {run} was deleted or has expired.")
-    header, packed = split_record(record)
-    return dict(await tenant.payloads.get("", packed)) | {"stretch": header["id"]}
+    async def _resume_options(self, run: str, number: int) -> dict[str, Any]:
+        key = self._tenant.keys.key("run", run, "stretches")
+        record = await self._tenant.read("LINDEX", key, number - 1)
+        if record is None:
+            raise NotFoundError(f"Run {run} was deleted or has expired.")
+        header, packed = split_record(record)
+        return dict(await self._tenant.payloads.get("", packed)) | {"stretch": header["id"]}
 
 
 def _as_segments(text: bytes, waiting_on: bytes | None, records: list[bytes]) -> list[Segment]:

@@ -1,1 +1,1 @@
-"""Changing a thread's state from outside any run."""
+"""Reading and changing a thread's state from outside any run."""

@@ -3,9 +3,10 @@
 A step's id comes from its checkpoint, and names its journal and its questions. So where a step
 has begun, values are *amended*: added to that checkpoint, as `Command(update=...)` would add them.
 LangGraph's own update, which makes a new checkpoint and chooses the next steps afresh, serves an
-idle thread, and the *moves* that `checks.py` allows.
+idle thread, and the *moves* that `edit_checks.py` allows.
 """
 
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,10 +23,11 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api.state import writes
 from stepwell.runtime.langgraph_api.state.edit_checks import AS_NODE, EditChecks, refusal
 from stepwell.runtime.langgraph_api.state.exclusion import Turn, taking_turn
-from stepwell.runtime.langgraph_api.thread_search import Summary
+from stepwell.runtime.langgraph_api.thread_records import ThreadRecords
+from stepwell.runtime.langgraph_api.thread_search import Summary, ThreadIndex
 from stepwell.runtime.live_skills import provide_assistant
 from stepwell.runtime.records import Run
-from stepwell.runtime.runs import reading
+from stepwell.runtime.runs import reading, threads
 from stepwell.runtime.runs.state_views import View, no_such_checkpoint, program_of, viewing
 from stepwell.runtime.runs.submission import is_reserved
 from stepwell.skills.reading.names import ASSISTANT, canonical
@@ -33,54 +35,86 @@ from stepwell.skills.reading.names import ASSISTANT, canonical
 _INPUT = "__input__"
 
 
-async def update(
-    tenant: Tenant,
-    thread: Summary,
-    supersteps: Sequence[Sequence[StateUpdate]],
-    namespace: str | None = None,
-    checkpoint: str | None = None,
-) -> RunnableConfig:
-    """The checkpoint that has the change. Only a thread without state takes several updates."""
-    skill, version = await _writer(tenant, thread)
-    await program_of(tenant, version)  # Before the turn, since it can take seconds.
-    async with taking_turn(tenant, thread, skill) as turn:
-        thread, version = turn.thread, turn.thread.version or version
-        async with viewing(tenant, thread.id, version, thread.last_run, turn.fence) as root:
-            await _roll_back(tenant, root)
-            before = budget.held()
+class StateEditor:
+    """Updates, copies and prunes the state of a tenant's threads."""
 
-            async def before_write(*_: str) -> None:
-                # As late as can be, so that an update which the state refuses changes nothing.
-                await turn.announce(version)
-                if len(supersteps) > 1:  # Each reads the state anew, and lets the last one's go.
-                    await budget.release(before)
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
 
-            root.checkpointer.before_put = root.checkpointer.before_writes = before_write
-            return await _Edit(tenant, turn, root.inside(namespace)).apply(supersteps, checkpoint)
+    async def update(
+        self,
+        thread: Summary,
+        supersteps: Sequence[Sequence[StateUpdate]],
+        namespace: str | None = None,
+        checkpoint: str | None = None,
+    ) -> RunnableConfig:
+        """The checkpoint that has the change. Only a thread without state takes several updates."""
+        skill, version = await self._writer(thread)
+        await program_of(self._tenant, version)  # Before the turn, since it can take seconds.
+        async with taking_turn(self._tenant, thread, skill) as turn:
+            thread, version = turn.thread, turn.thread.version or version
+            async with viewing(
+                self._tenant, thread.id, version, thread.last_run, turn.fence
+            ) as root:
+                await self._roll_back(root)
+                before = budget.held()
 
+                async def before_write(*_: str) -> None:
+                    # As late as can be, so that an update which the state refuses changes nothing.
+                    await turn.announce(version)
+                    if len(supersteps) > 1:  # Each reads the state anew, so the last one's may go.
+                        await budget.release(before)
 
-async def _writer(tenant: Tenant, thread: Summary) -> tuple[str, str]:
-    if thread.skill and thread.version:
-        return thread.skill, thread.version
-    name = thread.metadata.get("graph_id")
-    if not isinstance(name, str):
-        raise ConflictError(
-            f"Thread {thread.id!r} has no skill yet, so its state has no keys.",
-            "Submit a run to it first, or name the skill as graph_id in its metadata.",
-        )
-    if canonical(name) == ASSISTANT:
-        await provide_assistant(tenant.backend.library)
-    live = await tenant.backend.library.resolve(name)
-    return live.name, live.digest
+                root.checkpointer.before_put = root.checkpointer.before_writes = before_write
+                edit = _Edit(self._tenant, turn, root.inside(namespace))
+                return await edit.apply(supersteps, checkpoint)
 
+    async def copy(self, source: Summary) -> str:
+        """The id of a new thread with the same owner, metadata, ttl and history, and no runs."""
+        target = str(uuid.uuid4())
+        await ThreadRecords(self._tenant).create(target, source.user, source.metadata, source.ttl)
+        if source.skill is None or source.version is None:
+            return target
+        try:
+            program = await program_of(self._tenant, source.version)
+            thread = await ThreadIndex(self._tenant).read(target)
+            async with taking_turn(self._tenant, thread, source.skill) as turn:
+                await turn.announce(source.version)
+                await program.checkpointer(self._tenant, turn.fence).acopy_thread(source.id, target)
+        except BaseException:
+            await threads.delete(self._tenant, target)
+            raise
+        return target
 
-async def _roll_back(tenant: Tenant, view: View) -> None:
-    """What the thread's next run would do first. Done later, it would undercut the edit."""
-    execute = tenant.backend.database.execute
-    key = tenant.keys.key("thread", view.thread, "discards")
-    if runs := await execute("SMEMBERS", key):
-        await view.checkpointer.delete_runs(view.thread, [run.decode() for run in runs])
-        await execute("SREM", key, *runs)
+    async def keep_latest(self, thread: Summary) -> None:
+        """Remove every checkpoint that the latest state does not rest on."""
+        if thread.skill is None or thread.version is None:
+            return
+        program = await program_of(self._tenant, thread.version)
+        async with taking_turn(self._tenant, thread, thread.skill) as turn:
+            await program.checkpointer(self._tenant, turn.fence).aprune([thread.id])
+
+    async def _writer(self, thread: Summary) -> tuple[str, str]:
+        if thread.skill and thread.version:
+            return thread.skill, thread.version
+        name = thread.metadata.get("graph_id")
+        if not isinstance(name, str):
+            raise ConflictError(
+                f"Thread {thread.id!r} has no skill yet, so its state has no keys.",
+                "Submit a run to it first, or name the skill as graph_id in its metadata.",
+            )
+        if canonical(name) == ASSISTANT:
+            await provide_assistant(self._tenant.backend.library)
+        live = await self._tenant.backend.library.resolve(name)
+        return live.name, live.digest
+
+    async def _roll_back(self, view: View) -> None:
+        """What the thread's next run would do first. Done later, it would undercut the edit."""
+        execute = self._tenant.backend.database.execute
+        key = self._tenant.keys.key("thread", view.thread, "discards")
+        if runs := await execute("SMEMBERS", key):
+            await view.checkpointer.delete_runs(view.thread, [run.decode() for run in runs])
+            await execute("SREM", key, *runs)
 
 
 class _Edit:

@@ -13,8 +13,8 @@ from stepwell.core.errors import ConflictError, FencedError
 from stepwell.db.keys import encode
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.fence import Fence
-from stepwell.runtime.langgraph_api import thread_records, thread_search
-from stepwell.runtime.langgraph_api.thread_search import Summary
+from stepwell.runtime.langgraph_api import thread_records
+from stepwell.runtime.langgraph_api.thread_search import Summary, ThreadIndex
 from stepwell.runtime.runs.threads import no_such_thread
 
 _LEASE_SECONDS = 30
@@ -61,7 +61,7 @@ async def taking_turn(tenant: Tenant, thread: Summary, skill: str) -> AsyncItera
     # The fence is made for runs, and `editor_key` in lua/lib/run.lua is named to suit it.
     turn = Turn(tenant, thread, skill, Fence(f"{name}:editor", epoch))
     try:
-        turn.thread = await thread_search.read(tenant, thread.id)
+        turn.thread = await ThreadIndex(tenant).read(thread.id)
         yield turn
     except FencedError:
         raise ConflictError(

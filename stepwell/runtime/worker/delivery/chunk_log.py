@@ -7,7 +7,8 @@ from typing import Any
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.plain import fingerprint, plain
 from stepwell.core.loops import run_on
-from stepwell.runtime.langgraph_api.segments import log, segments
+from stepwell.runtime.langgraph_api.segments.log import SegmentLog
+from stepwell.runtime.langgraph_api.segments.segments import Segments
 from stepwell.runtime.runs import chunks
 from stepwell.runtime.runs.chunks import CHUNK, MessagePacker
 from stepwell.runtime.worker.delivery.event_log import EventLog
@@ -74,8 +75,8 @@ class ChunkLog:
 
     async def _read_back(self, checkpoint: str | None) -> None:
         lease, tenant = self._lease, self._lease.tenant
-        [[*_, segment]] = await segments.of_runs(tenant, lease.thread, lease.run)
-        async for _, header, packed in log.backwards(tenant, lease.run, segment.start, None):
+        [[*_, segment]] = await Segments(tenant).of_runs(lease.thread, lease.run)
+        async for _, header, packed in SegmentLog(tenant).backwards(lease.run, segment.start, None):
             kind = header["type"]
             # A model that is called again writes another message, under another id.
             if kind.startswith(CHUNK) and kind not in (f"{CHUNK}messages", chunks.PAUSED):

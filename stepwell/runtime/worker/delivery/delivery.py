@@ -27,7 +27,7 @@ from stepwell.graphs.step.store import UserStore
 from stepwell.memory.facts.client import BoundMemory
 from stepwell.memory.knowledge.client import BoundKnowledge
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
-from stepwell.runtime.langgraph_api.segments import segments
+from stepwell.runtime.langgraph_api.segments.segments import Segments
 from stepwell.runtime.runs.program import Program
 from stepwell.runtime.worker.delivery.cache import RedisCache
 from stepwell.runtime.worker.delivery.chunk_log import ChunkLog
@@ -120,7 +120,7 @@ class Delivery:
         lease = self.lease
         try:
             first = await lease.tenant.payloads.get(lease.thread, lease.request)
-            self._request = await segments.in_force(lease.tenant, lease.fields, first)
+            self._request = await Segments(lease.tenant).in_force(lease.fields, first)
             await self._permissions.check(self._request["groups"])
             journal = await RedisJournal.read(lease)
             return await run_on(self._graph_loop.loop, self._perform(journal))

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from stepwell.graphs.host import Answer, Entry
-from stepwell.runtime.runs import journals, reading, skimming
+from stepwell.runtime.runs import journals, reading
+from stepwell.runtime.runs.skimming import Skimmer
 from stepwell.runtime.scripts import split_record
 from stepwell.runtime.worker.delivery.lease import Lease
 
@@ -57,8 +58,8 @@ async def _answer(lease: Lease, record: bytes) -> Answer:
 async def _pauses(lease: Lease) -> dict[str, Any]:
     tenant = lease.tenant
     run = (await reading.read(tenant, lease.run)).run
-    headers = await skimming.skim(tenant, run, "question")
-    questions = await skimming.pick(tenant, run, [header.id for header in headers])
+    headers = await Skimmer(tenant).headers(run, "question")
+    questions = await Skimmer(tenant).events(run, [header.id for header in headers])
     open_pauses = tenant.keys.key("run", lease.run, "scopes")
     timers = [id.decode() for id in await tenant.backend.database.execute("HKEYS", open_pauses)]
     asked = {event.data["id"]: event.data["value"] for event in questions}

@@ -1,16 +1,15 @@
 """Open questions, and answering one."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from fastapi import Request, Response
 
+from stepwell.client.internal.server_app import ServerApp
+from stepwell.client.internal.values import Event, Question, Run
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
-from stepwell.db.keys import decode
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.records import Event, Question, Run
-from stepwell.runtime.runs import reading, skimming
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console import live, wording
 from stepwell.server.console.addresses import url
@@ -65,11 +64,7 @@ async def inbox(request: Request, caller: Asking, before: str = "", run: str = "
 
 @router.get("/changes")
 async def inbox_changes(caller: Asking) -> Response:
-    return live.changes(
-        caller.tenant.backend.notifications,
-        caller.tenant.keys.key("runs", "asking"),
-        matters=lambda user: caller.owns(decode(user.decode()) or None),
-    )
+    return live.changes(partial(caller.app.runs.listening_for_questions, caller.owns))
 
 
 @router.get("/runs/{run_id}/questions")
@@ -104,15 +99,15 @@ async def answer(
     return go_to(url("runs", run.id, done="answered"))
 
 
-async def prompts(tenant: Tenant, run: Run, questions: list[Question]) -> list[Asked]:
-    events = await _latest(tenant, run, _QUESTIONS_A_RUN, "answer_refused") if questions else []
+async def prompts(app: ServerApp, run: Run, questions: list[Question]) -> list[Asked]:
+    events = await _latest(app, run, _QUESTIONS_A_RUN, "answer_refused") if questions else []
     refusals = {event.data.get("next"): event.data["error"] for event in events}
     return [Asked(it, prompt_for(it), refusals.get(it.id)) for it in questions[:_QUESTIONS_A_RUN]]
 
 
-async def _latest(tenant: Tenant, run: Run, most: int, *types: str) -> list[Event]:
-    found = await skimming.skim(tenant, run, *types, last=_RECENT_EVENTS)
-    return await skimming.pick(tenant, run, [header.id for header in found[-most:]])
+async def _latest(app: ServerApp, run: Run, most: int, *types: str) -> list[Event]:
+    found = await app.skimmer.headers(run, *types, last=_RECENT_EVENTS)
+    return await app.skimmer.events(run, [header.id for header in found[-most:]])
 
 
 def _answer_to(question: Question, form: dict[str, str]) -> Any:
@@ -136,9 +131,9 @@ async def _waiting(caller: Caller, run: Run, questions: list[Question]) -> Waiti
     await caller.open(run.thread, run.created_at)
     try:
         async with budget.refunded():
-            input = wording.outline((await reading.read_request(caller.tenant, run))["input"])
-        events = await _latest(caller.tenant, run, _RECENT_LOOKUPS, "recall", "retrieve")
-        shown = await prompts(caller.tenant, run, questions)
+            input = wording.outline((await caller.app.runs.request(run))["input"])
+        events = await _latest(caller.app, run, _RECENT_LOOKUPS, "recall", "retrieve")
+        shown = await prompts(caller.app, run, questions)
     except NotFoundError:  # It was deleted just now, which is no reason to hide the others.
         return None
 
@@ -154,11 +149,11 @@ async def _too_late(caller: Caller, asker: str, question: str) -> ConflictError 
     run = await caller.run(asker)
     closings = [
         header.id
-        for header in await skimming.skim(caller.tenant, run, "answer", "deadline")
+        for header in await caller.app.skimmer.headers(run, "answer", "deadline")
         if header.fields["question"] == question
     ]
     if closings:
-        [event] = await skimming.pick(caller.tenant, run, closings[-1:])
+        [event] = await caller.app.skimmer.events(run, closings[-1:])
         cause = "Its deadline passed first"
         if event.type == "answer":
             given = wording.answer(event.data["value"])

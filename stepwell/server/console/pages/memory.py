@@ -127,8 +127,8 @@ def _user(owner: Owner) -> str:
 
 
 async def _browse(caller: Caller, owner: Owner, **wanted: str | None) -> Browsed:
-    tenant = caller.tenant
-    return await browse(tenant.backend.memory, _MOST_BROWSED, tenant=tenant.name, **owner, **wanted)
+    app = caller.app
+    return await browse(app.memory_service, _MOST_BROWSED, tenant=app.tenant, **owner, **wanted)
 
 
 async def _recall(caller: Caller, owner: Owner, query: str, kind: str) -> list[Memory]:

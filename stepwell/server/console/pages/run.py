@@ -1,14 +1,13 @@
 """One run: its graph, its timeline, and each of its steps."""
 
 import math
+from functools import partial
 
 from fastapi import Request, Response
 
 from stepwell.core.errors import NotFoundError
 from stepwell.core.process import budget
-from stepwell.runtime.records import Run
-from stepwell.runtime.runs import reading
-from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.auth.caller import Asking
 from stepwell.server.console import live, timeline
 from stepwell.server.console.listing import list_runs
 from stepwell.server.console.pages.inbox import prompts
@@ -26,10 +25,11 @@ _CHILDREN = 5
 @router.get("")
 async def show_run(request: Request, caller: Asking, run_id: str, part: int = 0) -> Response:
     """Without `part`, the timeline shows its end, and so keeps up with the run."""
-    run, tenant = await caller.app.runs.get((await caller.run(run_id)).id), caller.tenant
-    entries = await timeline.entries_of(tenant, run)
+    app = caller.app
+    run = await app.runs.get((await caller.run(run_id)).id)
+    entries = await timeline.entries_of(app, run)
     attempts = [entry for entry in entries if entry.status]
-    diagram = Diagram((await tenant.backend.library.inspection(run.version)).outline)
+    diagram = Diagram((await app.library.inspection(run.version)).outline)
     diagram.follow(attempts, has_succeeded=run.status == "succeeded")
     parts = max(1, math.ceil(len(entries) / _ENTRIES_A_PAGE))
     part = part if 0 < part < parts else parts
@@ -39,41 +39,40 @@ async def show_run(request: Request, caller: Asking, run_id: str, part: int = 0)
         request,
         "run.html",
         run=run,
-        submitted=await reading.read_request(tenant, run),
-        questions=await prompts(tenant, run, run.questions),
+        submitted=await app.runs.request(run),
+        questions=await prompts(app, run, run.questions),
         picture=draw(diagram),
-        shown=await timeline.outlined(tenant, run, entries[first : first + _ENTRIES_A_PAGE]),
+        shown=await timeline.outlined(app, run, entries[first : first + _ENTRIES_A_PAGE]),
         part=part,
         parts=parts,
         steps=len({attempt.header.task for attempt in attempts}),
         takeovers=sum(entry.header.fields.get("reason") == "worker lost" for entry in entries),
         children=await list_runs(caller, {"parent": run.id}, _CHILDREN),
-        unserved_queue=await _unserved_queue(caller, run),
+        unserved_queue=await app.runs.unserved_queue(run.id) if run.status == "queued" else None,
     )
 
 
 @router.get("/changes")
 async def run_changes(caller: Asking, run_id: str) -> Response:
-    key = caller.tenant.keys.key("run", (await caller.run(run_id)).id)
-    return live.changes(caller.tenant.backend.notifications, key, f"{key}:events")
+    return live.changes(partial(caller.app.runs.listening, (await caller.run(run_id)).id))
 
 
 @router.get("/steps/{event}")
 async def show_step(request: Request, caller: Asking, run_id: str, event: int) -> Response:
     run = await caller.run(run_id)
-    entries = await timeline.entries_of(caller.tenant, run)
+    entries = await timeline.entries_of(caller.app, run)
     attempts = {entry.header.id: entry for entry in entries if entry.status}
     if event not in attempts:
         raise NotFoundError(f"Run {run.id} has no such step. Its page lists those that it has.")
     before = [entry for entry in attempts.values() if (entry.ended_by or event) < event]
-    [shown] = await timeline.read(caller.tenant, run, [attempts[event]])
+    [shown] = await timeline.read(caller.app, run, [attempts[event]])
     return page(
         request,
         "step.html",
         run=run,
         step=shown.step,
         events=shown.events,
-        in_state=await timeline.put_into_state(caller.tenant, run, before),
+        in_state=await timeline.put_into_state(caller.app, run, before),
         earlier=max((id for id in attempts if id < event), default=None),
         later=min((id for id in attempts if id > event), default=None),
     )
@@ -84,10 +83,3 @@ async def whole_trace(caller: Asking, run_id: str) -> Response:
     """All that the pages cut short."""
     trace = await caller.app.runs.trace((await caller.run(run_id)).id)
     return Response(await budget.compute(trace.model_dump_json), media_type="application/json")
-
-
-async def _unserved_queue(caller: Caller, run: Run) -> str | None:
-    if run.status != "queued":
-        return None
-    queue = (await reading.read(caller.tenant, run.id)).fields["queue"]
-    return None if await caller.tenant.backend.fleet.serves(queue) else queue

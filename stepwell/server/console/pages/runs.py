@@ -7,11 +7,10 @@ from typing import get_args
 
 from fastapi import Request, Response
 
+from stepwell.client.internal.values import Status, checked_choice
 from stepwell.core.errors import NotFoundError, StepwellError
-from stepwell.runtime.arguments import checked_choice
-from stepwell.runtime.records import Status
 from stepwell.server.api.skills import live_skills
-from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.auth.caller import Asking
 from stepwell.server.console.addresses import url
 from stepwell.server.console.forms import Field, form_for, names_in, value_of
 from stepwell.server.console.listing import list_runs
@@ -61,14 +60,14 @@ async def runs(
 async def new_run(request: Request, caller: Asking, skill: str = "", raw: bool = False) -> Response:
     if not skill:
         return page(request, "choose_skill.html", skills=await live_skills(caller))
-    return _start_page(request, await _live(caller, skill), raw)
+    return _start_page(request, await caller.app.library.resolve(skill), raw)
 
 
 @router.post("/new")
 async def start(
     request: Request, caller: Asking, form: Form, skill: str, raw: bool = False
 ) -> Response:
-    version = await _live(caller, skill)
+    version = await caller.app.library.resolve(skill)
     user, groups = caller.user, list(caller.groups)
     if caller.is_admin:
         user, groups = form.get("user") or None, names_in(form.get("groups", ""))
@@ -88,10 +87,6 @@ async def start(
     except StepwellError as error:
         return _start_page(request, version, raw, error)
     return go_to(url("runs", run.id))
-
-
-async def _live(caller: Caller, skill: str) -> SkillVersion:
-    return await caller.tenant.backend.library.resolve(skill)
 
 
 def _input_form(skill: SkillVersion, raw: bool) -> Field:

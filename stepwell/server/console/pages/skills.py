@@ -31,7 +31,7 @@ async def skills(request: Request, caller: Asking, q: str = "") -> Response:
 
 @router.get("/{name}")
 async def show_skill(request: Request, caller: Asking, name: str) -> Response:
-    library, skills = caller.tenant.backend.library, caller.app.skills
+    library, skills = caller.app.library, caller.app.skills
     skill = await (library.find if caller.is_operator else library.resolve)(name)
     return page(
         request,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastapi import Request, Response
 
-from stepwell.runtime.fleet.registry import Backlog, LiveWorker
+from stepwell.client.internal.values import Backlog, LiveWorker
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console.rendering import page
 from stepwell.server.console.routing import page_router
@@ -31,7 +31,7 @@ async def glance(caller: Caller) -> Glance | None:
     """Workers serve every tenant, so only an operator sees them."""
     if not caller.is_operator:
         return None
-    fleet = caller.tenant.backend.fleet
+    fleet = caller.app.fleet
     found = Glance(sorted(await fleet.workers(), key=lambda it: it.name), await fleet.backlog())
     idle = found.served - {backlog.queue for backlog in found.queues}
     found.queues.extend(Backlog(queue=queue) for queue in sorted(idle))

@@ -56,11 +56,11 @@ class Diagram:
         self._into: dict[str, set[str]] = {}
         for source, target in self.links:
             self._into.setdefault(target, set()).add(source)
-        self._begin()
+        self.begin()
 
     def follow(self, attempts: Iterable[Entry], *, has_succeeded: bool) -> None:
         for attempt in attempts:
-            self._visit(attempt.header.step, attempt, depth=0)
+            self.visit(attempt.header.step, attempt, depth=0)
         if has_succeeded and self._round:
             self._arrive(END, set(self._round))
 
@@ -82,15 +82,15 @@ class Diagram:
             if node.inner:
                 node.inner.trim()
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
         self._before, self._round = {START}, dict[str, Entry]()
 
-    def _visit(self, path: str, attempt: Entry, *, depth: int) -> None:
+    def visit(self, path: str, attempt: Entry, *, depth: int) -> None:
         if parent := self._parent_of(path):
             if depth < _DEEPEST:
                 node = self.nodes[parent]
                 node.inner = node.inner or Diagram(Outline())
-                node.inner._visit(path[len(parent) + 1 :], attempt, depth=depth + 1)
+                node.inner.visit(path[len(parent) + 1 :], attempt, depth=depth + 1)
         elif path != START:
             self._visit_own(path, attempt, is_root=depth == 0)
 
@@ -101,7 +101,7 @@ class Diagram:
                 self._before, self._round = set(self._round), {}
             self._arrive(path, self._before)
             if node.inner:
-                node.inner._begin()
+                node.inner.begin()
         self._round[path] = attempt
         node.attempts.append(attempt)
 

@@ -14,7 +14,6 @@ from stepwell.server.auth.access import Access
 from stepwell.server.auth.caller import Caller
 from stepwell.server.console.addresses import url
 from stepwell.server.console.session import cookie
-from stepwell.server.console.session.sessions import Sessions
 
 _MOST_FIELDS = 500
 
@@ -33,7 +32,7 @@ async def admit(request: Request) -> None:
 async def caller_of(request: Request) -> Caller | None:
     """The key is looked up each time, so that revoking it ends its sessions at once."""
     access: Access = request.app.state.access
-    digest = await Sessions(request.app.state.backend).key_digest(cookie.session_of(request))
+    digest = await access.sessions.key_digest(cookie.session_of(request))
     if digest and (key := await access.keys.find(digest)):
         return access.holder_of(key, None, None)
     if await access.needs_no_key():

@@ -4,10 +4,11 @@ Before sign-in, and without keys, it holds a random id that names no session and
 """
 
 import hmac
+import secrets
 
 from fastapi import Request, Response
 
-from stepwell.server.console.session import sessions
+from stepwell.client.internal.keys import SESSION_SECONDS
 from stepwell.server.gate import CONSOLE
 
 _NAME = "stepwell_console"
@@ -15,9 +16,13 @@ _NAME = "stepwell_console"
 
 def session_of(request: Request) -> str:
     """The id that the browser has, or else the one that it is about to get."""
-    if not hasattr(request.state, "session"):
-        request.state.session = request.cookies.get(_NAME) or sessions.new_id()
-    return str(request.state.session)
+    return getattr(request.state, "session", None) or request.cookies.get(_NAME) or renew(request)
+
+
+def renew(request: Request) -> str:
+    """Give the browser a new id with the answer."""
+    request.state.session = session = secrets.token_urlsafe(32)
+    return session
 
 
 def form_token(request: Request) -> str:
@@ -30,7 +35,7 @@ def send_if_changed(request: Request, response: Response) -> None:
         response.set_cookie(
             _NAME,
             request.state.session,
-            max_age=sessions.SECONDS,
+            max_age=SESSION_SECONDS,
             path=CONSOLE,
             secure=_is_behind_tls(request),
             httponly=True,

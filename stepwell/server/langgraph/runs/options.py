@@ -5,13 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
+from stepwell.client.internal.values import Assistant, IfBusy, Submission, is_reserved
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.process import budget
-from stepwell.runtime.langgraph_api.assistants import Assistant
-from stepwell.runtime.records import IfBusy
-from stepwell.runtime.runs.submission import Submission, is_reserved
 from stepwell.server.auth.caller import Caller
 from stepwell.server.http.refusals import unsupported
 from stepwell.server.http.routing import Body

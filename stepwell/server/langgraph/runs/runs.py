@@ -10,12 +10,9 @@ from fastapi import Body as InBody
 from fastapi import Header, Query, Response
 from pydantic import Field
 
+from stepwell.client.internal.values import Segment, SegmentStatus, moment, no_such_segment
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.process import budget
-from stepwell.runtime.langgraph_api.segments import control, segments
-from stepwell.runtime.langgraph_api.segments.segments import Segment, SegmentStatus
-from stepwell.runtime.records import moment
-from stepwell.runtime.runs import reading
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.json_list import Add, JsonList
 from stepwell.server.http.routing import Body, api_router
@@ -81,7 +78,7 @@ async def create_runs(
 
     async def check(start: Start) -> None:
         if start.asked.input is not None:
-            await start.submission.resolve(caller.tenant)
+            await caller.app.segment_control.check(start.submission)
 
     for number in range(len(body)):
         async with budget.refunded():
@@ -105,7 +102,7 @@ async def list_runs(
     """Newest first."""
     await caller.thread(thread_id)
     found = []
-    async for segment in segments.newest_first(caller.tenant, thread_id):
+    async for segment in caller.app.segments.newest_first(thread_id):
         if status in (None, segment.status) and not segment.is_deleted:
             found += [] if offset else [segment]
             offset = max(offset - 1, 0)
@@ -117,13 +114,13 @@ async def list_runs(
 @router.get("/threads/{thread_id}/runs/{run_id}")
 async def get_run(caller: Asking, thread_id: str, run_id: str) -> dict[str, Any]:
     """One run."""
-    return await as_run(caller.tenant, await open_segment(caller, thread_id, run_id))
+    return await as_run(caller.app, await open_segment(caller, thread_id, run_id))
 
 
 @router.delete("/threads/{thread_id}/runs/{run_id}", status_code=_NOTHING)
 async def delete_run(caller: Asking, thread_id: str, run_id: str) -> None:
     """Delete a run that has stopped. The thread keeps its state."""
-    await control.delete(caller.tenant, await _owned_segment(caller, thread_id, run_id))
+    await caller.app.segment_control.delete(await _owned_segment(caller, thread_id, run_id))
 
 
 @router.post("/threads/{thread_id}/runs/{run_id}/cancel", status_code=_NOTHING)
@@ -132,12 +129,12 @@ async def cancel_run(
 ) -> None:
     """Stop a run. `rollback` also deletes it with its checkpoints."""
     segment = await _owned_segment(caller, thread_id, run_id)
-    if not await control.cancel(caller.tenant, segment, action):
+    if not await caller.app.segment_control.cancel(segment, action):
         raise ConflictError(
             f"Run {run_id} has ended, or its thread has gone on, so there is nothing to cancel."
         )
     if wait:
-        await control.until_released(caller.tenant, segment)
+        await caller.app.segment_control.until_released(segment)
 
 
 @router.post("/runs/cancel", status_code=_NOTHING)
@@ -146,17 +143,13 @@ async def cancel_runs(caller: Asking, body: Cancellation, action: Action = "inte
     if body.thread_id is not None:
         await caller.owned_thread(body.thread_id)
     if body.thread_id is not None and body.run_ids and not body.status:
-        chosen = [await segments.read(caller.tenant, body.thread_id, id) for id in body.run_ids]
+        chosen = [await caller.app.segments.read(body.thread_id, id) for id in body.run_ids]
     elif body.status and not body.run_ids:
         active = await _active(caller, body.thread_id)
         chosen = [segment for segment in active if body.status in ("all", segment.status)]
     else:
         raise InvalidInputError("Name the runs to cancel: give thread_id and run_ids, or a status.")
-    for segment in chosen:
-        control.check_cancel(segment, action)
-    # The newest first, so that no run is woken only to be cancelled.
-    for segment in sorted(chosen, key=lambda each: -each.order):
-        await control.cancel(caller.tenant, segment, action)
+    await caller.app.segment_control.cancel_all(chosen, action)
 
 
 async def open_segment(caller: Caller, thread: str, segment_id: str) -> Segment:
@@ -168,10 +161,10 @@ async def open_segment(caller: Caller, thread: str, segment_id: str) -> Segment:
 
 async def _owned_segment(caller: Caller, thread: str, segment_id: str) -> Segment:
     _, segment = await asyncio.gather(
-        caller.owned_thread(thread), segments.find(caller.tenant, thread, segment_id)
+        caller.owned_thread(thread), caller.app.segments.find(thread, segment_id)
     )
     if segment is None or segment.is_deleted:
-        raise segments.no_such_segment(thread, segment_id)
+        raise no_such_segment(thread, segment_id)
     return segment
 
 
@@ -182,7 +175,7 @@ def path_of(segment: Segment) -> str:
 def _listed(caller: Caller, found: list[Segment], fields: Sequence[str] | None) -> JsonList:
     async def item(segment: Segment) -> bytes:
         try:
-            run = await as_run(caller.tenant, segment)
+            run = await as_run(caller.app, segment)
         except NotFoundError:  # It was deleted since it was found.
             return b""
         return await budget.compute(as_json, selected(run, fields))
@@ -197,18 +190,16 @@ def _listed(caller: Caller, found: list[Segment], fields: Sequence[str] | None) 
 async def _create(start: Start, response: Response) -> dict[str, Any]:
     segment = await start.begin()
     response.headers["content-location"] = path_of(segment)
-    return await as_run(start.caller.tenant, segment)
+    return await as_run(start.caller.app, segment)
 
 
 async def _active(caller: Caller, thread: str | None) -> list[Segment]:
     """Without the children of runs, which go with their parents."""
     runs, before = {}, budget.held()
     for status in ("queued", "running", "waiting"):
-        wanted = {"status": status, "thread": thread}
-        wanted["user"] = None if caller.is_admin else caller.user
-        async for run in reading.find(caller.tenant, wanted, with_output=False):
+        async for run in caller.find_runs({"status": status, "thread": thread}):
             if caller.owns(run.user) and run.parent is None:
                 runs[run.id] = run.thread
             await budget.release(before)
-    found = [await segments.of_runs(caller.tenant, thread, id) for id, thread in runs.items()]
+    found = [await caller.app.segments.of_runs(thread, id) for id, thread in runs.items()]
     return [run[-1] for each in found for run in each if run[-1].is_active]

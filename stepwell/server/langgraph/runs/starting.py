@@ -4,18 +4,11 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from stepwell.client.internal.values import Question, Segment, Submission, moment
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.json.plain import fingerprint
 from stepwell.core.process import budget
-from stepwell.runtime.langgraph_api.segments import control, segments
-from stepwell.runtime.langgraph_api.segments.segments import Segment
-from stepwell.runtime.langgraph_api.state import rehearsal
-from stepwell.runtime.records import Question, moment
-from stepwell.runtime.runs.state_views import aside
-from stepwell.runtime.runs.submission import Submission, submit
-from stepwell.runtime.runs.threads import no_such_thread
 from stepwell.server.auth.caller import Caller
-from stepwell.server.langgraph.resolving import resolve_assistant
 from stepwell.server.langgraph.runs.options import RunRequest
 
 _QUESTION_ID = re.compile(r"[0-9a-f]{24}([0-9a-f]{8})?")
@@ -35,7 +28,7 @@ class Start:
         """Nothing is stored yet."""
         user = await _owner(caller, thread, may_create=asked.if_not_exists == "create")
         asked.check(thread)
-        assistant = await resolve_assistant(caller, asked.assistant_id)
+        assistant = await caller.assistant(asked.assistant_id)
         submission = await asked.submission(caller, assistant, thread=thread, user=user)
         submission = replace(submission, is_temporary=asked.on_completion == "delete")
         return cls(caller, asked, submission, caller.own_idempotency_key(idempotency_key))
@@ -46,35 +39,33 @@ class Start:
         return segment
 
     async def _begin(self) -> Segment:
-        tenant, thread, asked = self.caller.tenant, self.submission.thread, self.asked
+        app, thread, asked = self.caller.app, self.submission.thread, self.asked
         # A RemoteGraph that is a step of another graph sends its input again with the answers.
         if thread is None or (asked.input is not None and not asked.is_resumed_by_parent):
             return await self._submit(self.submission)
         # In this order, so that a twin which gets in between is found and not collided with.
-        stopped = await segments.current(tenant, thread)
+        stopped = await app.segments.current(thread)
         if earlier := await self._sent_before(thread):
             return earlier
         if stopped and (update := self.submission.request.get("command", {}).get("update")):
             pairs = [(key, value) for key, value in update]
-            await aside(rehearsal.check_update(tenant, thread, pairs, asked.starting_point))
+            await budget.aside(app.state_reader.check_update(thread, pairs, asked.starting_point))
         if stopped and await self._takes_up(stopped) and (resumed := await self._resume(stopped)):
             return resumed
         if asked.command and asked.command.answers:
             raise _nothing_to_answer(thread, stopped)
         if asked.input is not None:
             return await self._submit(self.submission)
-        if stopped and stopped.fields["status"] == "cancelled" and await self._is_at_latest(thread):
-            await aside(rehearsal.check_going_on(tenant, stopped.run))
+        if stopped and stopped.run_was_cancelled and await self._is_at_latest(thread):
+            await budget.aside(app.state_reader.check_going_on(stopped.run))
         return await self._submit(self._going_on(stopped))
 
     async def _submit(self, submission: Submission) -> Segment:
-        tenant, asked = self.caller.tenant, self.asked
+        app, asked = self.caller.app, self.asked
         await self._check_steps(submission.version)
         if submission.thread and asked.starting_point:
-            await control.checkpoint_id(tenant, submission.thread, asked.starting_point)
-        delay = asked.after_seconds or 0
-        run = await submit(tenant, submission, idempotency_key=self.key, delay=delay)
-        return await segments.read(tenant, run.thread, run.id)
+            await app.segment_control.checkpoint_id(submission.thread, asked.starting_point)
+        return await app.segment_control.begin(submission, self.key, asked.after_seconds or 0)
 
     def _going_on(self, current: Segment | None) -> Submission:
         """A new run that takes up the thread's pending steps."""
@@ -91,14 +82,14 @@ class Start:
     async def _sent_before(self, thread: str) -> Segment | None:
         if self.key is None:
             return None
-        tenant = self.caller.tenant
-        earlier = await segments.find(tenant, thread, control.segment_id(thread, self.key))
+        app = self.caller.app
+        earlier = await app.segment_control.resumed_with(thread, self.key)
         if earlier and earlier.fingerprint != await self._fingerprint():
             raise ConflictError(
                 "The Idempotency-Key was used for another request.",
                 "Send the same request again, or use a new key.",
             )
-        if earlier is None and await control.is_key_of_a_run(tenant, self.key):
+        if earlier is None and await app.segment_control.is_key_of_a_run(self.key):
             has_input = self.asked.input is not None
             return await self._submit(self.submission if has_input else self._going_on(None))
         return earlier
@@ -113,11 +104,11 @@ class Start:
         return fits and await self._is_at_latest(stopped.thread)
 
     async def _is_at_latest(self, thread: str) -> bool:
-        named, tenant = self.asked.starting_point, self.caller.tenant
-        return not named or named == await control.checkpoint_id(tenant, thread, None)
+        named, app = self.asked.starting_point, self.caller.app
+        return not named or named == await app.segment_control.checkpoint_id(thread, None)
 
     async def _resume(self, stopped: Segment) -> Segment | None:
-        tenant, submission = self.caller.tenant, self.submission
+        app, submission = self.caller.app, self.submission
         run = await self.caller.run_to_steer(stopped.run)
         if run.skill != submission.skill:
             raise ConflictError(
@@ -129,14 +120,12 @@ class Start:
                 f"Run {run.id} came back from a backup and is held.",
                 "Check what it did since, then release it with `stepwell runs retry`.",
             )
-        submission.check_webhook(tenant)
         await self._check_steps(run.version)
-        return await control.resume(
-            tenant,
+        return await app.segment_control.resume(
             stopped,
             submission,
             _answers(self.asked, run.questions),
-            new_id=control.segment_id(run.thread, self.key),
+            idempotency_key=self.key,
             fingerprint=await self._fingerprint(),
             by=self.caller.name,
             delay=self.asked.after_seconds or 0,
@@ -146,7 +135,7 @@ class Start:
         """LangGraph passes over the name of a step that it does not have."""
         if not (named := self.asked.named_steps - {"__end__"}):
             return
-        skill = await self.caller.tenant.backend.library.find(self.submission.skill, version)
+        skill = await self.caller.app.library.find(self.submission.skill, version)
         # A graph that a factory builds has no steps until it runs.
         if skill.steps and (unknown := named.difference(skill.steps)):
             raise InvalidInputError(
@@ -167,8 +156,7 @@ async def _owner(caller: Caller, thread: str | None, *, may_create: bool) -> str
         if may_create:
             return caller.user
         raise
-    if not caller.owns(found.user):
-        raise no_such_thread(caller.tenant, thread)
+    caller.app.check_owner(found, caller.owns)
     await caller.open(thread, found.created_at)
     return found.user
 

@@ -8,15 +8,10 @@ from typing import Any, NamedTuple, Self
 
 from langchain_core.messages import AIMessageChunk, message_chunk_to_message
 
+from stepwell.client.internal.values import CHUNK, Entry, MessageUnpacker, Segment, Stop, has_more
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
-from stepwell.db.keys import decode
-from stepwell.runtime.langgraph_api.segments import log as segment_log
-from stepwell.runtime.langgraph_api.segments import segments
-from stepwell.runtime.langgraph_api.segments.log import Entry, Stop
-from stepwell.runtime.langgraph_api.segments.segments import Segment
-from stepwell.runtime.runs.chunks import CHUNK, MessageUnpacker, has_more
 from stepwell.server.auth.caller import Caller
 from stepwell.server.langgraph.runs.views import (
     INTERRUPT,
@@ -69,7 +64,7 @@ class Parts:
         self.segment, self.wanted = segment, frozenset(wanted)
         self.place = FROM_THE_START
         """That of the last part."""
-        self._caller, self._tenant = caller, caller.tenant
+        self._caller, self._log = caller, caller.app.segment_log
         self._recorded = {mode.removesuffix("-tuple") for mode in recorded}
         self._modes = {mode.removesuffix("-tuple") for mode in wanted}
         self._unpacker = MessageUnpacker()
@@ -79,7 +74,7 @@ class Parts:
 
     @classmethod
     async def of(cls, caller: Caller, segment: Segment, wanted: Collection[str] = ()) -> Self:
-        request = await segments.read_request(caller.tenant, segment)
+        request = await caller.app.segments.read_request(segment)
         recorded = request.get("stream", {}).get("modes", [])
         for mode in sorted(set(wanted) - set(recorded) - _IN_EVERY_LOG):
             raise InvalidInputError(
@@ -108,11 +103,11 @@ class Parts:
             return await self.checked(bytes(ready))
 
         async def ending() -> bytes:
-            events = await self._last_events(await segment_log.wait(self._tenant, self.segment))
+            events = await self._last_events(await self._log.wait(self.segment))
             return await self.checked(await budget.compute(shown, self._position + 1, events))
 
         yield shown(self._position + 1, [self._next_attempt()], first=0)
-        async with aclosing(segment_log.follow(self._tenant, self.segment)) as pages:
+        async with aclosing(self._log.follow(self.segment)) as pages:
             async for page in pages:
                 while page:
                     yield await some_of(page)
@@ -136,7 +131,7 @@ class Parts:
         # A message's later chunks build on its earlier ones.
         if is_seen and mode != "messages":
             return []
-        data = await self._tenant.payloads.get(self.segment.thread, entry.packed)
+        data = await self._log.data_of(self.segment, entry)
         chunk = data if is_chunk else _as_chunk(entry, data)
         if chunk is None:
             return []
@@ -170,7 +165,7 @@ class Parts:
         if stop.questions and "updates" in self._modes:
             events.append(("updates", {INTERRUPT: interrupts_of(stop)}))
         if "values" in self._modes and (interrupts_of(stop) or "values" not in self._recorded):
-            values, _ = await segment_log.state_at(self._tenant, stop)
+            values, _ = await self._log.state_at(stop)
             events.append(("values", with_interrupts(values, stop)))
         return [*events, ("end", {"run_id": stop.segment.id, "status": stop.segment.status})]
 
@@ -182,7 +177,7 @@ class Parts:
 
 def _as_chunk(entry: Entry, data: dict[str, Any]) -> dict[str, Any] | None:
     """From the events that every run logs."""
-    step = decode(entry.header["step"])
+    step = entry.step
     if "/" in step or step == "__start__":
         return None
     match entry.header["type"]:

@@ -8,11 +8,10 @@ from urllib.parse import urlencode
 
 from fastapi import Header, Query
 
+from stepwell.client.internal.server_app import ServerApp
+from stepwell.client.internal.values import Segment
 from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError, SkillError
 from stepwell.core.process import budget
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api.segments import control, log
-from stepwell.runtime.langgraph_api.segments.segments import Segment
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.routing import api_router
 from stepwell.server.langgraph.live import EventStream, LateJson, as_event, as_json
@@ -76,7 +75,7 @@ async def join_run_stream(
     segment = await open_segment(caller, thread_id, run_id)
     parts = await Parts.of(caller, segment, [mode for mode in stream_mode or () if mode])
     seen = place_in(last_event_id) or FROM_THE_START
-    return _stream(caller.tenant, parts, seen, cancels=cancel_on_disconnect)
+    return _stream(caller.app, parts, seen, cancels=cancel_on_disconnect)
 
 
 @router.get("/runs/{run_id}/stream", response_class=EventStream)
@@ -127,10 +126,10 @@ async def _start_stream(
     modes = body.stream_mode or ["values"]
     start = await Start.of(caller, body.model_copy(update={"stream_mode": modes}), thread, key)
     parts = Parts(caller, await start.begin(), modes, modes)
-    return _stream(caller.tenant, parts, FROM_THE_START, cancels=body.on_disconnect == "cancel")
+    return _stream(caller.app, parts, FROM_THE_START, cancels=body.on_disconnect == "cancel")
 
 
-def _stream(tenant: Tenant, parts: Parts, seen: tuple[int, ...], *, cancels: bool) -> EventStream:
+def _stream(app: ServerApp, parts: Parts, seen: tuple[int, ...], *, cancels: bool) -> EventStream:
     def show(part: Part) -> bytes:
         return as_event(part.event, part.data, "-".join(map(str, part.place)))
 
@@ -144,20 +143,20 @@ def _stream(tenant: Tenant, parts: Parts, seen: tuple[int, ...], *, cancels: boo
                     del text
         except _UNREADABLE as error:
             yield as_event("error", _as_error(error), "-".join(map(str, place)))
-        await _discard_if_temporary(tenant, parts.segment)
+        await app.segment_control.discard_if_temporary(parts.segment)
 
     query = {"stream_mode": sorted(parts.wanted)} | _cancelling(cancels)
     headers = _headers(parts.segment, f"stream?{urlencode(query, doseq=True)}")
-    return EventStream(events(), headers, _abandoning(tenant, parts.segment) if cancels else None)
+    return EventStream(events(), headers, _abandoning(app, parts.segment) if cancels else None)
 
 
 def _result(caller: Caller, segment: Segment, *, cancels: bool) -> LateJson:
-    tenant = caller.tenant
+    app = caller.app
 
     async def outcome() -> bytes:
-        stop = await log.wait(tenant, segment)
+        stop = await app.segment_log.wait(segment)
         if stop.error is None:
-            _, output = await log.state_at(tenant, stop)
+            _, output = await app.segment_log.state_at(stop)
             shown = with_interrupts(output, stop)
         else:
             shown = {"__error__": as_error(stop.error)}
@@ -169,10 +168,10 @@ def _result(caller: Caller, segment: Segment, *, cancels: bool) -> LateJson:
             yield await outcome()
         except _UNREADABLE as error:
             yield as_json({"__error__": _as_error(error)})
-        await _discard_if_temporary(tenant, segment)
+        await app.segment_control.discard_if_temporary(segment)
 
     headers = _headers(segment, f"join?{urlencode(_cancelling(cancels))}".removesuffix("?"))
-    return LateJson(result(), headers, _abandoning(tenant, segment) if cancels else None)
+    return LateJson(result(), headers, _abandoning(app, segment) if cancels else None)
 
 
 def _headers(segment: Segment, way_back: str) -> dict[str, str]:
@@ -183,13 +182,8 @@ def _cancelling(cancels: bool) -> dict[str, Any]:
     return {"cancel_on_disconnect": "true"} if cancels else {}
 
 
-def _abandoning(tenant: Tenant, segment: Segment) -> Callable[[], Awaitable[bool]]:
-    return partial(control.cancel, tenant, segment, "abandon")
-
-
-async def _discard_if_temporary(tenant: Tenant, segment: Segment) -> None:
-    if "temporary" in segment.fields:
-        await control.discard(tenant, segment)
+def _abandoning(app: ServerApp, segment: Segment) -> Callable[[], Awaitable[bool]]:
+    return partial(app.segment_control.cancel, segment, "abandon")
 
 
 def _as_error(error: Exception) -> dict[str, str]:

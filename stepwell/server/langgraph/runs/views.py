@@ -3,14 +3,9 @@
 import json
 from typing import Any, Literal
 
+from stepwell.client.internal.server_app import ServerApp
+from stepwell.client.internal.values import Segment, Stop, moment
 from stepwell.core.process import budget
-from stepwell.db.keys import decode
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api import assistants
-from stepwell.runtime.langgraph_api.segments import segments
-from stepwell.runtime.langgraph_api.segments.log import Stop
-from stepwell.runtime.langgraph_api.segments.segments import Segment
-from stepwell.runtime.records import moment
 from stepwell.server.langgraph.live import as_json
 from stepwell.server.langgraph.snapshots import interrupt_of
 
@@ -32,11 +27,8 @@ RunField = Literal[
 _ARGUMENTS = ("input", "command", "config", "context", "interrupt_before", "interrupt_after")
 
 
-async def as_run(tenant: Tenant, segment: Segment) -> dict[str, Any]:
-    request, fields = await segments.read_request(tenant, segment), segment.fields
-    assistant = decode(fields.get("assistant", "")) or assistants.default_id(
-        decode(fields["skill"])
-    )
+async def as_run(app: ServerApp, segment: Segment) -> dict[str, Any]:
+    request = await app.segments.read_request(segment)
     # A Python caller can submit text that the answer could not hold.
     given = {name: request.get(name) for name in _ARGUMENTS}
     arguments = await budget.compute(lambda: json.loads(as_json(given)))
@@ -45,7 +37,7 @@ async def as_run(tenant: Tenant, segment: Segment) -> dict[str, Any]:
     return {
         "run_id": segment.id,
         "thread_id": segment.thread,
-        "assistant_id": assistant,
+        "assistant_id": segment.assistant_id,
         "created_at": moment(segment.began).isoformat(),
         "updated_at": moment(segment.updated).isoformat(),
         "status": segment.status,

@@ -7,13 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from stepwell.client.internal.values import SortBy, Summary, ThreadStatus, Wanted
 from stepwell.core.errors import InvalidInputError
+from stepwell.core.json.metadata import checked_metadata, matches
 from stepwell.core.json.plain import json_size
 from stepwell.core.process import budget
-from stepwell.runtime.langgraph_api import thread_search
-from stepwell.runtime.langgraph_api.metadata import checked_metadata, matches
-from stepwell.runtime.langgraph_api.thread_search import SortBy, Summary, ThreadStatus, Wanted
-from stepwell.runtime.runs.state_views import aside
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.json_list import Add, JsonList
 from stepwell.server.http.refusals import unsupported
@@ -83,23 +81,23 @@ class ThreadSearch(ThreadFilter, SortedPage):
 async def search_threads(caller: Asking, body: ThreadSearch) -> JsonList:
     for name in {"config", "context"}.intersection(body.select or ()):
         raise unsupported(f"select={name}", "That belongs to each run, not to its thread.")
-    return JsonList(lambda add: aside(_search(caller, body, add)))
+    return JsonList(lambda add: budget.aside(_search(caller, body, add)))
 
 
 @router.post("/count")
 async def count_threads(caller: Asking, body: ThreadFilter) -> int:
     if not body.values:
-        return await thread_search.count(caller.tenant, body.wanted(caller))
-    candidates = thread_search.find(caller.tenant, body.wanted(caller))
-    return len(await aside(_with_values(caller, candidates, body.values, MOST + 1)))
+        return await caller.app.thread_index.count(body.wanted(caller))
+    candidates = caller.app.thread_index.find(body.wanted(caller))
+    return len(await budget.aside(_with_values(caller, candidates, body.values, MOST + 1)))
 
 
 async def _search(caller: Caller, body: ThreadSearch, add: Add) -> None:
-    reader, tenant = ThreadReader(caller.tenant), caller.tenant
+    reader, app = ThreadReader(caller.app), caller.app
     wanted, offset = body.wanted(caller, body.ids), body.offset
     order = (body.sort_by or "created_at", body.sort_order or "desc")
     if body.values:  # All are found first, so that too wide a search is refused, and not cut off.
-        candidates = thread_search.find(tenant, wanted, *order)
+        candidates = app.thread_index.find(wanted, *order)
         ids = await _with_values(caller, candidates, body.values, offset + body.limit)
         if not ids[offset:]:
             return
@@ -115,7 +113,7 @@ async def _search(caller: Caller, body: ThreadSearch, add: Add) -> None:
         return await budget.compute(encoded, shown)
 
     left = body.limit
-    async for thread in thread_search.find(tenant, wanted, *order, offset):
+    async for thread in app.thread_index.find(wanted, *order, offset):
         await add(item(thread))
         if not (left := left - 1):
             return
@@ -125,7 +123,7 @@ async def _with_values(
     caller: Caller, candidates: AsyncIterator[Summary], values: dict[str, Any], most: int
 ) -> list[str]:
     """State has no index, and may be encrypted, so each candidate's is read."""
-    reader, examined = ThreadReader(caller.tenant), 0
+    reader, examined = ThreadReader(caller.app), 0
     found: list[str] = []
 
     async def has_values(thread: Summary) -> bool:

@@ -8,11 +8,9 @@ from fastapi import Query
 from langgraph.types import StateSnapshot, StateUpdate
 from pydantic import Field
 
+from stepwell.client.internal.values import Summary, View, no_such_checkpoint
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.process import budget
-from stepwell.runtime.langgraph_api.state import editing
-from stepwell.runtime.langgraph_api.thread_search import Summary
-from stepwell.runtime.runs.state_views import View, aside, no_such_checkpoint, viewing
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.json_list import Add, JsonList
 from stepwell.server.http.routing import Body, api_router
@@ -98,7 +96,7 @@ async def query_state(caller: Asking, thread_id: str, body: StateQuery) -> Json:
             raise no_such_checkpoint(thread.id, place.checkpoint_id)
         return await budget.compute(lambda: Json(_shown(state, questions, body.select)))
 
-    return await aside(work())
+    return await budget.aside(work())
 
 
 @router.post("/history")
@@ -125,7 +123,7 @@ async def get_history(caller: Asking, thread_id: str, body: HistoryQuery) -> Jso
                 while left:
                     await add(next_state(view, questions))
 
-    return JsonList(lambda add: aside(fill(add)))
+    return JsonList(lambda add: budget.aside(fill(add)))
 
 
 @router.post("/state")
@@ -136,8 +134,8 @@ async def update_state(caller: Asking, thread_id: str, body: StateChange) -> Jso
         await caller.run_to_steer(thread.run)
     update = StateUpdate(body.values, body.as_node)
     checkpoint = place.checkpoint_id or body.checkpoint_id
-    work = editing.update(caller.tenant, thread, [[update]], place.checkpoint_ns, checkpoint)
-    changed = shown_place(await aside(work))
+    work = caller.app.state_editor.update(thread, [[update]], place.checkpoint_ns, checkpoint)
+    changed = shown_place(await budget.aside(work))
     # The JavaScript SDK expects a config, and the Python one a checkpoint.
     return Json({"checkpoint": changed, "configurable": changed})
 
@@ -146,11 +144,11 @@ async def update_state(caller: Asking, thread_id: str, body: StateChange) -> Jso
 async def _viewing(
     caller: Caller, thread: Summary, version: str, place: Place
 ) -> AsyncIterator[tuple[View, OpenQuestions]]:
-    async with viewing(caller.tenant, thread.id, version, thread.last_run) as root:
+    async with caller.app.state_reader.as_last_run(thread, version) as root:
         with root.blaming("cannot show its state"):
             yield (
                 root.inside(place.checkpoint_ns),
-                await OpenQuestions.of(caller.tenant, thread, root),
+                await OpenQuestions.of(caller.app, thread, root),
             )
 
 

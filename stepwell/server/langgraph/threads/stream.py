@@ -7,13 +7,11 @@ from urllib.parse import quote, urlencode
 
 from fastapi import Query
 
+from stepwell.client.internal.server_app import ServerApp
+from stepwell.client.internal.values import Segment, Stop
 from stepwell.core.errors import NotFoundError, SkillError
 from stepwell.core.process import budget
 from stepwell.core.process.budget import OverBudgetError
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api.segments import log, segments
-from stepwell.runtime.langgraph_api.segments.log import Stop
-from stepwell.runtime.langgraph_api.segments.segments import Segment
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.refusals import unsupported
 from stepwell.server.http.routing import api_router
@@ -41,14 +39,14 @@ async def join_thread_stream(
     for mode in sorted(modes - set(get_args(ThreadMode))):
         raise unsupported(mode, f"Use {', '.join(get_args(ThreadMode))} as stream_modes.")
     # An id is the order of a run, the number of its segment, and a place in that segment.
-    seen = place_in(last_event_id, 4) or await _present(caller.tenant, thread_id)
+    seen = place_in(last_event_id, 4) or await _present(caller.app, thread_id)
     query = urlencode({"stream_mode": sorted(modes)}, doseq=True)
     headers = {"location": f"/threads/{quote(thread_id, safe='')}/stream?{query}"}
     return EventStream(_events(caller, thread_id, modes, seen), headers)
 
 
-async def _present(tenant: Tenant, thread: str) -> tuple[int, ...]:
-    current = await segments.current(tenant, thread)
+async def _present(app: ServerApp, thread: str) -> tuple[int, ...]:
+    current = await app.segments.current(thread)
     if current is None:
         return (0, 0, *FROM_THE_START)
     return (current.order, current.number + (not current.is_active), *FROM_THE_START)
@@ -59,7 +57,7 @@ async def _events(
 ) -> AsyncGenerator[bytes, None]:
     # So that a reader who is cut off before the first event can still say where it was.
     yield f"id: {_as_id(seen)}\n\n".encode()
-    async with aclosing(segments.follow(caller.tenant, thread, *seen[:2])) as following:
+    async with aclosing(caller.app.segments.follow(thread, *seen[:2])) as following:
         async for segment in following:
             with suppress(NotFoundError):  # It was deleted, and the thread goes on.
                 async with aclosing(_events_of(caller, segment, modes, seen)) as texts:
@@ -84,10 +82,10 @@ async def _events_of(
         return show(part) if is_wanted and part.event != "end" else b""
 
     async def ending() -> bytes:
-        stop, (position, index) = await log.wait(caller.tenant, segment), parts.place
+        stop, (position, index) = await caller.app.segment_log.wait(segment), parts.place
         text = b""
         if "state_update" in modes:
-            update = Part((position, index + 1), *await _state_update(caller.tenant, stop))
+            update = Part((position, index + 1), *await _state_update(caller.app, stop))
             text += await budget.compute(show, update)
         if has_lifecycle:
             done = {"run_id": segment.id, "status": "run_done", "run_status": stop.segment.status}
@@ -101,12 +99,12 @@ async def _events_of(
     yield await ending()
 
 
-async def _state_update(tenant: Tenant, stop: Stop) -> Event:
+async def _state_update(app: ServerApp, stop: Stop) -> Event:
     try:
         if stop.segment.status == "interrupted":
-            values, _ = await log.state_at(tenant, stop)
+            values, _ = await app.segment_log.state_at(stop)
         else:  # An output may be only a part of the state.
-            values, _ = await log.stored_state(tenant, stop.segment)
+            values, _ = await app.segment_log.stored_state(stop.segment)
     except (OverBudgetError, SkillError) as error:
         return "error", as_error(str(error), type(error).__name__)
     return "state_update", {"values": values}

@@ -1,8 +1,6 @@
 """The SDK's `threads`, as records: making, changing, copying and removing them."""
 
-import asyncio
 import uuid
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from http import HTTPStatus
@@ -12,16 +10,10 @@ from fastapi import Header, Response
 from langgraph.types import StateUpdate
 from pydantic import Field
 
+from stepwell.client.internal.values import Summary
 from stepwell.config import limits
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.process import budget
-from stepwell.runtime.langgraph_api import thread_records, thread_search
-from stepwell.runtime.langgraph_api.state import editing, housekeeping
-from stepwell.runtime.langgraph_api.thread_search import Summary
-from stepwell.runtime.runs import threads
-from stepwell.runtime.runs.state_views import aside
-from stepwell.runtime.runs.submission import Submission
-from stepwell.runtime.schedules import schedules
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.refusals import unsupported
 from stepwell.server.http.routing import Body, api_router
@@ -29,8 +21,6 @@ from stepwell.server.langgraph.listing import MOST, Json, Shown
 from stepwell.server.langgraph.snapshots import ThreadReader, shown_thread
 
 router = api_router("/threads", "threads")
-
-_DELETIONS_AT_ONCE = 50
 
 
 class Ttl(Body):
@@ -81,17 +71,15 @@ class Pruning(Body):
 async def create_thread(caller: Asking, body: NewThread) -> Json:
     name = _addressable(body.thread_id or str(uuid.uuid4()))
     supersteps = [superstep.as_updates() for superstep in body.supersteps or ()]
-    is_new = await thread_records.create(
-        caller.tenant, name, caller.user, body.metadata, body.seconds
-    )
-    thread = await thread_search.read(caller.tenant, name)
+    is_new = await caller.app.thread_records.create(name, caller.user, body.metadata, body.seconds)
+    thread = await caller.app.thread_index.read(name)
     if not is_new and not (body.if_exists == "do_nothing" and caller.owns(thread.user)):
         raise ConflictError(f"The thread id {name!r} is taken.", "Choose another, or leave it out.")
     if is_new and supersteps:
         try:
-            await aside(editing.update(caller.tenant, thread, supersteps))
+            await budget.aside(caller.app.state_editor.update(thread, supersteps))
         except BaseException:
-            await threads.delete(caller.tenant, name)
+            await caller.app.threads.delete(name)
             raise
     return await get_thread(caller, name)
 
@@ -104,12 +92,12 @@ async def prune_threads(caller: Asking, body: Pruning) -> dict[str, int]:
         with suppress(NotFoundError):
             owners[name] = (await caller.owned_thread(name)).user
     if body.strategy == "delete":
-        await remove_threads(caller, owners)
+        await caller.app.delete_threads(owners)
     else:
         for name in owners:
             async with budget.refunded():
                 thread = await _owned_thread(caller, name)
-                await aside(housekeeping.keep_latest(caller.tenant, thread))
+                await budget.aside(caller.app.state_editor.keep_latest(thread))
     return {"pruned_count": len(owners)}
 
 
@@ -118,11 +106,11 @@ async def get_thread(caller: Asking, thread_id: str, include: Literal["ttl"] | N
     thread = await open_thread(caller, thread_id)
 
     async def work() -> Json:
-        state = await ThreadReader(caller.tenant).state_of(thread)
+        state = await ThreadReader(caller.app).state_of(thread)
         ttl = {"ttl": _shown_ttl(thread)} if include else {}
         return await budget.compute(Json, shown_thread(thread) | state | ttl)
 
-    return await aside(work())
+    return await budget.aside(work())
 
 
 @router.patch("/{thread_id}")
@@ -131,7 +119,7 @@ async def update_thread(
 ) -> Response:
     """The keys of `metadata` are merged into the thread's."""
     owner = (await open_thread(caller, thread_id)).user
-    await thread_records.update(caller.tenant, thread_id, owner, body.metadata or {}, body.seconds)
+    await caller.app.thread_records.update(thread_id, owner, body.metadata or {}, body.seconds)
     if "return=minimal" in prefer:
         return Response(status_code=HTTPStatus.NO_CONTENT)
     return await get_thread(caller, thread_id)
@@ -140,14 +128,14 @@ async def update_thread(
 @router.delete("/{thread_id}", status_code=HTTPStatus.NO_CONTENT)
 async def delete_thread(caller: Asking, thread_id: str) -> None:
     """Its runs are cancelled and go with it, as do its crons. Memories stay."""
-    await remove_threads(caller, {thread_id: (await caller.owned_thread(thread_id)).user})
+    await caller.app.delete_threads({thread_id: (await caller.owned_thread(thread_id)).user})
 
 
 @router.post("/{thread_id}/copy")
 async def copy_thread(caller: Asking, thread_id: str) -> Json:
     source = await open_thread(caller, thread_id)
     async with budget.refunded():
-        copy = await aside(housekeeping.copy(caller.tenant, source))
+        copy = await budget.aside(caller.app.state_editor.copy(source))
     return await get_thread(caller, copy)
 
 
@@ -159,32 +147,9 @@ async def open_thread(caller: Caller, thread_id: str) -> Summary:
 
 
 async def _owned_thread(caller: Caller, thread_id: str) -> Summary:
-    """Someone else's thread is refused in the same words as one that does not exist."""
-    thread = await thread_search.read(caller.tenant, thread_id)
-    if not caller.owns(thread.user):
-        raise threads.no_such_thread(caller.tenant, thread_id)
+    thread = await caller.app.thread_index.read(thread_id)
+    caller.app.check_owner(thread, caller.owns)
     return thread
-
-
-async def remove_crons(
-    caller: Caller, owned: Callable[[str | None], bool], doomed: Callable[[Submission], bool]
-) -> None:
-    async def remove_if_doomed(cron_id: str) -> None:
-        if (cron := await schedules.read(caller.tenant, cron_id)) and doomed(cron.submission):
-            await schedules.delete(caller.tenant, cron_id)
-
-    for cron_id in await schedules.ids(caller.tenant, owned):
-        async with budget.refunded():
-            await remove_if_doomed(cron_id)
-
-
-async def remove_threads(caller: Caller, owners: Mapping[str, str | None]) -> None:
-    """By their ids. Crons go first, since their next firing would bring a thread back."""
-    names, users = list(owners), set(owners.values())
-    await remove_crons(caller, users.__contains__, lambda submission: submission.thread in owners)
-    for at in range(0, len(names), _DELETIONS_AT_ONCE):
-        some = names[at : at + _DELETIONS_AT_ONCE]
-        await asyncio.gather(*(threads.delete(caller.tenant, name) for name in some))
 
 
 def _addressable(thread_id: str) -> str:

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from stepwell import ConflictError
-from stepwell.runtime.langgraph_api import thread_search
 from stepwell.runtime.langgraph_api.state import exclusion
+from stepwell.runtime.langgraph_api.thread_search import ThreadIndex
 from stepwell.runtime.runs.state_views import program_of
 from tests.support.sdk_skills import ran, refused, skill
 
@@ -272,7 +272,7 @@ async def test_a_running_thread_is_not_updated_or_pruned(served, threads):
 async def test_no_worker_takes_a_run_while_its_thread_is_edited(served):
     stack, tenant = served.stack, served.stack.app._tenant
     run = await ran(served, "pay", thread="t")
-    async with exclusion.taking_turn(tenant, await thread_search.read(tenant, "t"), run.skill):
+    async with exclusion.taking_turn(tenant, await ThreadIndex(tenant).read("t"), run.skill):
         await stack.runs.resume(run.id, True)
         await ran(served, "echo")  # The queue is in order, so the worker has seen the first.
         assert (await stack.runs.get(run.id)).status == "queued"
@@ -282,7 +282,7 @@ async def test_no_worker_takes_a_run_while_its_thread_is_edited(served):
 async def test_an_editor_whose_thread_was_deleted_writes_nothing(served):
     stack, tenant = served.stack, served.stack.app._tenant
     run = await ran(served, "echo", thread="t")
-    thread, program = await thread_search.read(tenant, "t"), await program_of(tenant, run.version)
+    thread, program = await ThreadIndex(tenant).read("t"), await program_of(tenant, run.version)
     place = {"configurable": {"thread_id": "t", "checkpoint_id": "1"}}
     with pytest.raises(ConflictError, match="deleted during the change"):
         async with exclusion.taking_turn(tenant, thread, run.skill) as turn:

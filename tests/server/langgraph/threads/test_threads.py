@@ -4,6 +4,9 @@ import hashlib
 import pytest
 
 from stepwell.runtime.langgraph_api import assistants, thread_records, thread_search
+from stepwell.runtime.langgraph_api.assistants import Assistants
+from stepwell.runtime.langgraph_api.thread_records import ThreadRecords
+from stepwell.runtime.langgraph_api.thread_search import ThreadIndex
 from tests.support.deployment import until
 from tests.support.sdk_skills import ran, refused, skill
 
@@ -120,8 +123,8 @@ async def test_a_search_of_a_large_tenant_reads_only_what_fills_its_page(stack, 
     tenant, pages = stack.app._tenant, []
     monkeypatch.setattr(thread_search, "_A_PAGE", 5)
     for number in range(40):
-        await thread_records.create(tenant, f"t{number}", f"u{number % 20}", {"n": number})
-    await thread_records.update(tenant, "t3", "u3", {})
+        await ThreadRecords(tenant).create(f"t{number}", f"u{number % 20}", {"n": number})
+    await ThreadRecords(tenant).update("t3", "u3", {})
     call = type(tenant).call
 
     async def counting(self, script, *arguments):
@@ -137,9 +140,9 @@ async def test_a_search_of_a_large_tenant_reads_only_what_fills_its_page(stack, 
         (thread_search.Wanted("u1"), "updated_at", "t21"),
     ]:
         pages.clear()
-        assert (await anext(thread_search.find(tenant, wanted, sort))).id == first
+        assert (await anext(ThreadIndex(tenant).find(wanted, sort))).id == first
         assert pages == ["find_threads", "read_threads"]
-    oldest_first = thread_search.find(tenant, everyones, "created_at", "asc", offset=7)
+    oldest_first = ThreadIndex(tenant).find(everyones, "created_at", "asc", offset=7)
     assert [thread.id async for thread in oldest_first] == [f"t{n}" for n in range(7, 40)]
 
 
@@ -173,7 +176,7 @@ async def test_erasing_a_user_takes_their_threads_assistants_and_crons(served):
 
 async def test_a_thread_without_runs_expires_after_the_retention(stack, monkeypatch):
     monkeypatch.setattr(thread_records, "retention", lambda tenant: 50)
-    await thread_records.create(stack.app._tenant, "t", "ann", {"title": "Trip"})
+    await ThreadRecords(stack.app._tenant).create("t", "ann", {"title": "Trip"})
 
     async def is_gone():
         return await stack.keys() == []
@@ -287,12 +290,12 @@ async def test_pruning_keeps_the_latest_state_whole(served):
 async def test_metadata_and_assistants_are_encrypted_and_still_found(own_stack):
     stack = await own_stack(encryption_key="k" * 16)
     tenant, note = stack.app._tenant, {"title": "secret"}
-    await thread_records.create(tenant, "t", "ann", note)
-    await assistants.create(
-        tenant, "a", "ann", assistants.Choices(skill="s", name="secret", context=note)
+    await ThreadRecords(tenant).create("t", "ann", note)
+    await Assistants(tenant).create(
+        "a", "ann", assistants.Choices(skill="s", name="secret", context=note)
     )
 
-    assert await thread_search.count(tenant, thread_search.Wanted("ann", metadata=note)) == 1
+    assert await ThreadIndex(tenant).count(thread_search.Wanted("ann", metadata=note)) == 1
     for key in ("thread:t", "assistant:a"):
         stored = await stack.backend.database.execute("HVALS", tenant.keys.base + key)
         assert stored and not any(b"secret" in value for value in stored)

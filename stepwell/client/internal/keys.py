@@ -1,29 +1,36 @@
-"""API keys. Only a digest of each is stored, so a copy of Redis opens no door."""
+"""API keys and console sessions. Only digests are stored, so a copy of Redis opens no door."""
 
 import hashlib
+import json
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import get_args
 
 from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.db.keys import Keyspace
 from stepwell.runtime.access.api_keys import ApiKey, KeyTable, Role
 from stepwell.runtime.arguments import checked_choice, checked_groups, checked_name, optional_name
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.schedules import schedules
 
+SESSION_SECONDS = 12 * 3600
+
 _ID_CHARACTERS = 12
+_SESSION_FORMAT = 1
 
 
 class ApiKeys(KeyTable):
+    """The API keys of every tenant."""
+
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         self._backend = backend
 
-    @property
-    def revocations(self) -> str:
-        """The channel that carries the id of each key as it is revoked."""
-        return self._table
+    def listening(self, notify: Callable[[], object]) -> AbstractContextManager[None]:
+        """Call `notify` whenever a key may have been revoked."""
+        return self._backend.notifications.listening(self._table, lambda _: notify())
 
     async def create(
         self,
@@ -73,9 +80,32 @@ class ApiKeys(KeyTable):
     async def _revoke(self, key: ApiKey) -> ApiKey:
         revoked = key.model_copy(update={"revoked_at": key.revoked_at or datetime.now(UTC)})
         await self._write(revoked)
-        await self._execute("PUBLISH", self.revocations, key.id)
+        await self._execute("PUBLISH", self._table, key.id)
         await schedules.disable_those_of(Tenant(self._backend, key.tenant), revoked)
         return revoked
+
+
+class Sessions:
+    """Who is signed in to the console, on any server."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._execute = backend.database.execute
+        self._keys = Keyspace.of_deployment(backend.settings.prefix)
+
+    async def begin(self, session: str, key_digest: str) -> None:
+        stored = json.dumps({"format": _SESSION_FORMAT, "key": key_digest})
+        await self._execute("SET", self._key(session), stored, "EX", SESSION_SECONDS)
+
+    async def key_digest(self, session: str) -> str | None:
+        """A session in a format that is not ours counts as none, and costs one sign-in."""
+        stored = json.loads(await self._execute("GET", self._key(session)) or "{}")
+        return stored["key"] if stored.get("format") == _SESSION_FORMAT else None
+
+    async def end(self, session: str) -> None:
+        await self._execute("DEL", self._key(session))
+
+    def _key(self, session: str) -> str:
+        return self._keys.key("console_session", digest_of(session))
 
 
 def digest_of(secret: str) -> str:

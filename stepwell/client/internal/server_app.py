@@ -1,0 +1,81 @@
+"""The client as the server holds it. Importing it imports LangGraph."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import Self
+
+from prometheus_client import Metric
+
+from stepwell.client.app import App
+from stepwell.client.internal.app import InternalApp
+from stepwell.client.internal.crons import Crons
+from stepwell.client.internal.keys import Sessions
+from stepwell.client.internal.tenant import tenant_of
+from stepwell.runtime.access import readers
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.langgraph_api.assistants import Assistants
+from stepwell.runtime.langgraph_api.segments.control import SegmentControl
+from stepwell.runtime.langgraph_api.segments.log import SegmentLog
+from stepwell.runtime.langgraph_api.segments.segments import Segments
+from stepwell.runtime.langgraph_api.state.editing import StateEditor
+from stepwell.runtime.langgraph_api.state.reading import StateReader
+from stepwell.runtime.langgraph_api.thread_records import ThreadRecords
+from stepwell.runtime.langgraph_api.thread_search import Summary, ThreadIndex
+from stepwell.runtime.metrics import deployment_metrics
+from stepwell.runtime.records import Owns, Thread
+from stepwell.runtime.runs import threads
+from stepwell.runtime.runs.skimming import Skimmer
+
+_DELETIONS_AT_ONCE = 50
+
+
+class ServerApp(InternalApp):
+    """An `InternalApp` with what LangGraph's API and the console need."""
+
+    def __init__(self, tenant: Tenant) -> None:
+        super().__init__(tenant)
+        self.assistants, self.crons = Assistants(tenant), Crons(tenant)
+        self.thread_records, self.thread_index = ThreadRecords(tenant), ThreadIndex(tenant)
+        self.state_reader, self.state_editor = StateReader(tenant), StateEditor(tenant)
+        self.segments, self.segment_log = Segments(tenant), SegmentLog(tenant)
+        self.segment_control, self.skimmer = SegmentControl(tenant), Skimmer(tenant)
+        self.sessions, self.memory_service = Sessions(tenant.backend), tenant.backend.memory
+
+    @classmethod
+    def of(cls, app: App) -> Self:
+        return cls(tenant_of(app))
+
+    def for_tenant(self, name: str, api_key: str | None) -> Self:
+        """On the same connections. What it submits records `api_key`, which is a digest."""
+        app = type(self)(Tenant(self._backend, name, api_key))
+        app.skills = self.skills  # It keeps its router between requests.
+        return app
+
+    async def is_ready(self) -> bool:
+        return await self._backend.database.answers()
+
+    async def metrics(self) -> list[Metric]:
+        """Those of the whole deployment."""
+        return await deployment_metrics(self._backend)
+
+    async def restrict_old_threads(self) -> None:
+        """Before serving: threads that release 0.1.0 stored do not say who may read them."""
+        await readers.restrict_threads_of_format_1(self._backend)
+
+    def check_owner(self, thread: Thread | Summary, owns: Owns) -> None:
+        """Refuse someone else's thread as if it did not exist."""
+        if not owns(thread.user):
+            raise threads.no_such_thread(self._tenant, thread.id)
+
+    async def check_reader(self, thread: str, groups: Collection[str], as_of: datetime) -> None:
+        """Raise a `GrantError` unless these groups may read the thread that existed then."""
+        await readers.check(self._tenant, thread, groups, as_of)
+
+    async def delete_threads(self, owners: Mapping[str, str | None]) -> None:
+        """By their ids, with their crons, whose next firing would bring a thread back."""
+        names, users = list(owners), set(owners.values())
+        await self.crons.delete_where(users.__contains__, lambda it: it.thread in owners)
+        for at in range(0, len(names), _DELETIONS_AT_ONCE):
+            some = names[at : at + _DELETIONS_AT_ONCE]
+            await asyncio.gather(*(threads.delete(self._tenant, name) for name in some))

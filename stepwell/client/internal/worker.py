@@ -1,0 +1,26 @@
+"""A worker in a command's process. Importing it imports LangGraph."""
+
+import socket
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+from stepwell.client.app import App
+from stepwell.client.internal.tenant import tenant_of
+from stepwell.runtime.worker.probes import answering_probes
+from stepwell.runtime.worker.worker import Worker
+
+
+class AppWorker(Worker):
+    """A worker for every tenant, on an app's connections."""
+
+    def __init__(
+        self, app: App, queues: Sequence[str], concurrency: int, *, listed: bool = True
+    ) -> None:
+        """With a `listed` one, which is there to stay, the app waits out outages from now on."""
+        backend = tenant_of(app).backend
+        if listed:
+            backend.wait_out_outages()
+        super().__init__(backend, queues, concurrency, listed=listed)
+
+    def answering_probes(self, listener: socket.socket) -> AbstractContextManager[None]:
+        return answering_probes(listener, self._backend, self)
