@@ -30,6 +30,7 @@ SETTINGS_TITLES = {
     "KnowledgeSettings": "Knowledge",
     "LibrarySettings": "The library",
     "ModelSettings": "Models and tools",
+    "SandboxSettings": "The sandbox",
 }
 
 

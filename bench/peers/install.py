@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from bench.processes import ROOT, TOOLS
-from stepwell.embedded.redis.program import install
+from stepwell.embedded.conda import install
 
 LOCK = ROOT / "requirements.lock"
 PREFIX = TOOLS / "bench"

@@ -13,6 +13,7 @@ from stepwell.config.knowledge import KnowledgeSettings
 from stepwell.config.library import LibrarySettings
 from stepwell.config.memory import MemorySettings
 from stepwell.config.models import ModelSettings
+from stepwell.config.sandbox import SandboxSettings
 from stepwell.config.server import ServerSettings
 from stepwell.config.webhooks import WebhookSettings
 
@@ -24,6 +25,7 @@ class Settings(
     KnowledgeSettings,
     LibrarySettings,
     ModelSettings,
+    SandboxSettings,
     BaseSettings,
 ):
     model_config = SettingsConfigDict(

@@ -25,6 +25,8 @@ from stepwell.core.settings import misspelt_variables
 from stepwell.db.address import without_credentials
 from stepwell.memory.connection import MemoryConnection
 from stepwell.models.chat_models import open_chat_model
+from stepwell.sandbox.bubblewrap import find_bubblewrap
+from stepwell.sandbox.command import probe
 
 _LITTLE_DISK_BYTES = 500 << 20
 
@@ -41,7 +43,8 @@ class Diagnosis(BaseModel):
 async def diagnose(settings: Settings) -> Diagnosis:
     redis, memory = await asyncio.gather(check_redis(settings), check_memory(settings))
     others = [*_check_disk(settings), check_model(settings), *check_webhooks(settings)]
-    return Diagnosis(checks=[*redis, memory, *others, *_check_variables()])
+    sandbox = await check_sandbox(settings)
+    return Diagnosis(checks=[*redis, memory, *others, sandbox, *_check_variables()])
 
 
 async def check_memory(settings: Settings) -> Check:
@@ -89,6 +92,18 @@ def check_webhooks(settings: Settings) -> Iterator[Check]:
         yield warning("webhooks", detail, "Set STEPWELL_WEBHOOK_SECRET on the workers.")
     elif hosts:
         yield ok("webhooks", f"{hosts} (not called)")
+
+
+async def check_sandbox(settings: Settings) -> Check:
+    """Only a warning, since this machine may have no worker, and its skills no scripts."""
+    if settings.sandbox == "none":
+        detail = "Commands and scripts can do whatever the worker can."
+        return warning("sandbox", detail, "Unset STEPWELL_SANDBOX.")
+    try:
+        await probe(settings)
+    except StepwellError as error:
+        return warning("sandbox", f"{error.cause} Commands and scripts are refused.", error.remedy)
+    return ok("sandbox", find_bubblewrap())
 
 
 def _check_disk(settings: Settings) -> Iterator[Check]:

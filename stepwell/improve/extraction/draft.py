@@ -132,7 +132,9 @@ class Draft:
 
     def _manifest(self) -> str:
         toolset = self._toolset
-        kept = toolset.manifest.model_dump(include={"queue", "tool_timeout"}, exclude_defaults=True)
+        kept = toolset.manifest.model_dump(
+            include={"queue", "tool_timeout", "network"}, exclude_defaults=True
+        )
         kept |= {"memory": "write"} if toolset.remembers else {}
         lines = [
             *(f"{key} = {_toml(value)}" for key, value in kept.items()),

@@ -11,18 +11,13 @@ from typing import Any, Self
 import httpx
 
 from stepwell.config.webhooks import DEFAULT_PORTS, WebhookSettings, origin
+from stepwell.core.addresses import IPAddress, is_public, is_spelt_by, unwrapped
 from stepwell.core.errors import InvalidInputError
-
-Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 _URL_CHARACTERS = 2048
 # Parsers disagree about blanks, control characters, backslashes and a second @.
 _UNAMBIGUOUS = re.compile(r"(?i:https?)://([^@/?#]*@)?[^@/?#]+([/?#].*)?")
 _SUSPECT = re.compile(r"[^!-~]|\\")
-_GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
-_NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
-# Older Pythons take most of the first for public. The second is a cloud's own agent.
-_NEVER_PUBLIC = [ipaddress.IPv4Network(each) for each in ("192.0.0.0/24", "168.63.129.16/32")]
 
 
 @dataclass(frozen=True)
@@ -67,35 +62,15 @@ class Target:
                 "Add it to STEPWELL_WEBHOOK_HOSTS, wherever runs are submitted and on the workers.",
             )
 
-    def may_be_at(self, address: Address, settings: WebhookSettings) -> bool:
+    def may_be_at(self, address: IPAddress, settings: WebhookSettings) -> bool:
         """Whoever runs a listed name's DNS could point it at a private service."""
-        address = _unwrapped(address)
-        if is_public(address) or (self.host == "localhost" and address.is_loopback):
+        if is_public(address) or is_spelt_by(address, self.host):
             return True
-        try:
-            return address == _unwrapped(ipaddress.ip_address(self.host))
-        except ValueError:
-            return any(address in ipaddress.ip_network(each) for each in settings.webhook_networks)
+        networks = map(ipaddress.ip_network, settings.webhook_networks)
+        return any(unwrapped(address) in network for network in networks)
 
     def _fits(self, entry: str) -> bool:
         start, star, end = entry.partition("*")
         if star:
             return self.origin.startswith(start) and self.origin.endswith(end)
         return self.origin == entry
-
-
-def is_public(address: Address) -> bool:
-    address = _unwrapped(address)
-    if isinstance(address, ipaddress.IPv6Address):
-        return address in _GLOBAL_UNICAST and address.is_global
-    is_special = address.is_multicast or any(address in network for network in _NEVER_PUBLIC)
-    return address.is_global and not is_special
-
-
-def _unwrapped(address: Address) -> Address:
-    """The IPv4 address that an IPv6 one leads to, if it does."""
-    if isinstance(address, ipaddress.IPv4Address):
-        return address
-    if address in _NAT64:
-        return ipaddress.IPv4Address(address.packed[-4:])
-    return address.ipv4_mapped or address.sixtofour or address

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from stepwell.config import limits
 from stepwell.core.errors import SkillError, reason
 from stepwell.core.text import decode_text
+from stepwell.sandbox.grants import Grants
 from stepwell.skills.reading.names import canonical, suggestion
 
 MANIFEST = "skill.toml"
@@ -82,6 +83,15 @@ class Manifest(BaseModel):
 
     tool_timeout: Positive = 60
     """How many seconds a script or a tool of an MCP server may take."""
+
+    network: list[str] = []
+    """The hosts that its commands and scripts may reach, as in `*.example.org` or `host:8080`."""
+
+    @field_validator("network")
+    @classmethod
+    def _check_hosts(cls, network: list[str]) -> list[str]:
+        Grants(network)
+        return network
 
     @field_validator("tools")
     @classmethod

@@ -73,7 +73,8 @@ async def test_agents_function_script_and_mcp_tool_are_held_back(lab):
     calls = [call("pay"), call("run_script", path="scripts/pay.py"), call("till__pay")]
     lab.model.script([*calls, call("read_file", path="scripts/pay.py")], "Done")
     server = {"till": {"command": [sys.executable, "-c", MCP_SERVER, str(ledger)]}}
-    settings = type(lab.backend.settings)(**dict(lab.backend.settings) | {"mcp_servers": server})
+    changes = {"mcp_servers": server, "sandbox": "none"}  # So that the script could write there.
+    settings = type(lab.backend.settings)(**dict(lab.backend.settings) | changes)
     lab.backend.settings = settings
     report = await lab.measure(agent, {"input": HELLO, "expected": "Done"})
     assert sorted(report.cases[0].held_back) == ["pay", "run_script", "till__pay"]

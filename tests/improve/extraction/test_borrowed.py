@@ -1,13 +1,18 @@
 """A draft that calls an agent's scripts, skills and memory, on a worker. The model is scripted."""
 
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
 from stepwell.improve.extraction.draft import Draft
 from stepwell.improve.extraction.sources.runs import read_runs
 from tests.support.agents import answer_of, write_agent
 from tests.support.model_server import call
 
 BUILD = """
-import json, os, sys
-if os.path.exists({stale!r}):
+import json, sys, urllib.request
+if urllib.request.urlopen("http://{cache}").status == 200:
     print("Building the app")
     raise RuntimeError("cache is stale")
 print(json.dumps(dict(size=len(sys.argv[2]) * 100)))
@@ -21,14 +26,35 @@ __doc__ = "Announce a build."
 GRANTS = 'memory = "write"\n[tools]\n"scripts/*" = "allow"\n"skills/*" = "allow"'
 
 
-async def test_draft_runs_scripts_mends_their_failure_calls_a_skill_and_remembers(chat_stack):
+@pytest.fixture
+def cache(chat_stack):
+    """The address of a service that tells whether the file `stale` exists, and deletes it."""
+    stale = chat_stack.folder / "stale"
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path == "/clean":
+                stale.unlink()
+            self.send_response(200 if stale.exists() else 204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+async def test_draft_runs_scripts_mends_their_failure_calls_a_skill_and_remembers(
+    chat_stack, cache
+):
     stack, stale = chat_stack, chat_stack.folder / "stale"
     scripts = {
-        "scripts/build.py": BUILD.format(stale=str(stale)),
-        "scripts/clean.sh": f"rm {stale}",
+        "scripts/build.py": BUILD.format(cache=cache),
+        "scripts/clean.sh": f"curl -s http://{cache}/clean",
     }
     await stack.publish(ANNOUNCE, 'examples = ["Ship release 1.0"]', name="announce")
-    agent = await stack.publish_folder(write_agent(stack.folder, GRANTS, scripts))
+    grants = f'network = ["{cache}"]\n{GRANTS}'
+    agent = await stack.publish_folder(write_agent(stack.folder, grants, scripts))
 
     async def record(tag):
         build = call("run_script", path="scripts/build.py", arguments=["--tag", tag])

@@ -5,13 +5,13 @@ import codecs
 import os
 import posixpath
 import re
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from stepwell.graphs.agent.tools.processes import run_process
 from stepwell.graphs.agent.tools.tool import Arguments, Tool, as_effect, object_of, result_limit
+from stepwell.graphs.journal.attempt import current_attempt
+from stepwell.sandbox.command import run
 from stepwell.skills.reading.folder import SkillFolder
 from stepwell.skills.reading.manifest import access_to
 from stepwell.skills.reading.names import storable
@@ -38,18 +38,24 @@ def script_tools(folder: SkillFolder) -> list[Tool]:
         return []
 
     async def run_script(path: str, arguments: Sequence[str] = (), stdin: str = "") -> str:
-        # A copy for each call, so that what one script writes reaches no other run.
-        with tempfile.TemporaryDirectory(prefix="stepwell-", ignore_cleanup_errors=True) as home:
-            await asyncio.to_thread(_copy, folder.files, commands, Path(home))
-            status, output, errors = await run_process(
+        with tempfile.TemporaryDirectory(prefix="stepwell-", ignore_cleanup_errors=True) as scratch:
+            workspace, skill = Path(scratch, "workspace"), Path(scratch, "skill")
+            workspace.mkdir()
+            await asyncio.to_thread(_copy, folder.files, commands, skill)
+            ending = await run(
                 [*commands[path], *arguments],
-                folder=home,
-                environment=_environment(home),
-                stdin=stdin.encode(errors="replace"),
+                workspace=workspace,
+                skill=skill,
+                settings=current_attempt("run_script").host.settings,
                 seconds=folder.manifest.tool_timeout,
+                network=folder.manifest.network,
+                stdin=stdin.encode(errors="replace"),
                 kept_bytes=result_limit() // 2 - 200,
             )
-        parts = (output, errors and f"[stderr]\n{errors}", f"[exit status {status}]")
+        if ending.stopped_by == "time":
+            raise TimeoutError(ending.notes[0])
+        errors = "\n".join(filter(None, [ending.errors.rstrip("\n"), *ending.notes]))
+        parts = (ending.output, errors and f"[stderr]\n{errors}", f"[exit status {ending.status}]")
         return "\n".join(part.rstrip("\n") for part in parts if part)
 
     def needs_approval(given: Arguments) -> bool:
@@ -71,7 +77,7 @@ def script_tools(folder: SkillFolder) -> list[Tool]:
 def _interpreter(path: str, content: bytes) -> list[str]:
     suffix = posixpath.splitext(path)[1]
     if suffix == ".py":
-        return [] if path.endswith("/__init__.py") else [sys.executable]
+        return [] if path.endswith("/__init__.py") else ["python"]
     if shebang := _SHEBANG.match(content):
         return os.fsdecode(shebang[1]).strip().split(maxsplit=1)
     return [_INTERPRETERS[suffix]] if suffix in _INTERPRETERS else []
@@ -92,9 +98,3 @@ def _copy(files: Mapping[str, bytes], scripts: Mapping[str, object], home: Path)
             path.chmod(0o700)
         else:
             path.write_bytes(content)
-
-
-def _environment(home: str) -> dict[str, str]:
-    """None of the worker's keys and addresses."""
-    path = os.environ.get("PATH", os.defpath)
-    return {"PATH": path, "HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", "PYTHONUTF8": "1"}

@@ -7,17 +7,9 @@ import pytest
 from stepwell.testing import run_skill
 from tests.support.agents import HELLO, answer_of, write_agent
 from tests.support.model_server import call
-from tests.support.processes import is_alive
-from tests.support.programs import wait_until
 
 GRANTED = '[tools]\n"scripts/*" = "allow"'
 ECHO = "import json, os, sys\nprint(json.dumps([sys.argv[1:], sys.stdin.read(), dict(os.environ)]))"
-PARENT = """
-import subprocess, sys, time
-child = subprocess.Popen(["sleep", "600"])
-open({pid!r}, "w").write(str(child.pid))
-time.sleep({seconds})
-"""
 
 
 @pytest.fixture
@@ -94,7 +86,8 @@ def test_script_gets_its_arguments_as_text_and_nothing_of_the_environment(model,
     use({"scripts/a.py": ECHO}, script("a.py", *arguments, stdin="fed"))
     given, fed, environment = json.loads(model.results()[0].removesuffix("[exit status 0]"))
     assert (given, fed) == (arguments, "fed")
-    assert environment.keys() - {"LC_CTYPE"} == {"PATH", "HOME", "TMPDIR", "LANG", "PYTHONUTF8"}
+    ours = {"PATH", "HOME", "TMPDIR", "LANG", "PYTHONUTF8", "PYTHONDONTWRITEBYTECODE"}
+    assert environment.keys() - {"LC_CTYPE", "PWD", "SHLVL", "_"} == ours
 
 
 def test_failure_of_a_script_reaches_the_model(model, use):
@@ -119,21 +112,24 @@ def test_output_is_capped_and_keeps_its_start_and_its_end(model, use):
     assert len(output) < 8000
 
 
-def test_what_a_script_writes_reaches_no_later_call(model, use):
-    source = "print(open('notes.md').read()); open('notes.md', 'w').write('changed')"
-    use({"scripts/a.py": source, "notes.md": "as published"}, script(), script())
-    assert model.results() == ["as published\n[exit status 0]"] * 2
+def test_script_cannot_change_its_skill(model, use):
+    source = "cat notes.md; echo changed > notes.md"
+    use({"scripts/a.sh": source, "notes.md": "as published"}, script("a.sh"), script("a.sh"))
+    for result in model.results():
+        assert result.startswith("as published\n[stderr]")
+        assert "Read-only file system" in result
 
 
-def test_child_that_a_script_leaves_behind_is_ended(use, tmp_path):
-    result = use({"scripts/a.py": PARENT.format(pid=str(tmp_path / "pid"), seconds=0)}, script())
-    assert answer_of(result) == "Done"
-    wait_until(lambda: not is_alive((tmp_path / "pid").read_text()), "the child to end")
+def test_model_is_told_which_limit_stopped_a_script(model, use):
+    use({"scripts/a.sh": "truncate -s 3G a"}, script("a.sh"))
+    assert model.results() == [
+        "[stderr]\nIt was stopped at the limit of 2,147,483,648 bytes in the workspace "
+        "(STEPWELL_WORKSPACE_BYTES).\n[exit status 137]"
+    ]
 
 
-def test_script_past_its_time_is_ended_with_its_children_and_a_person_decides(use, tmp_path):
-    files = {"scripts/a.sh": f"sleep 600 & echo $! > {tmp_path}/pid; wait"}
-    result = use(files, script("a.sh"), manifest=f"tool_timeout = 2\n{GRANTED}")
+def test_script_past_its_time_is_ended_and_a_person_decides(use):
+    files = {"scripts/a.sh": "sleep 600 & wait"}
+    result = use(files, script("a.sh"), manifest=f"tool_timeout = 1\n{GRANTED}")
     assert [question.kind for question in result.questions] == ["unknown_outcome"]
     assert "tool_timeout" in result.steps[-1].effects[0]["error"]
-    wait_until(lambda: not is_alive((tmp_path / "pid").read_text().strip()), "the child to end")

@@ -123,7 +123,9 @@ def test_server_that_cannot_start_is_explained(server, words, model, run):
 
 
 async def test_killed_worker_repeats_no_recorded_model_or_tool_call(model, tickets, own_stack):
-    stack = await own_stack(**model.settings, mcp_servers={"tickets": tickets.server})
+    # With no sandbox, the script can leave its process id where the test finds it.
+    servers = {"tickets": tickets.server}
+    stack = await own_stack(**model.settings, mcp_servers=servers, sandbox="none")
     pid = stack.folder / "pid"
     files = {
         "tools.py": "from tests.support.probe import mark\ndef note(text: str): mark(text)",

@@ -1,0 +1,1 @@
+"""Running one command in isolation. `command.run` is the way in."""
