@@ -79,8 +79,11 @@ def arguments(workspace: Path, skill: Path, scratch: Path, settings: Settings) -
     found += ["--ro-bind", str(scratch / "bin"), PROGRAMS, "--bind", str(workspace), WORKSPACE]
     for entry in skill.iterdir():
         found += ["--ro-bind", str(entry), f"{WORKSPACE}/{entry.name}"]
-    # Both are in memory too, and have no size.
-    return [*found, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", WORKSPACE, "--"]
+    # Through /proc, the command of a worker that is root could change the kernel's settings. The
+    # other two are in memory, and have no size.
+    for folder in ("/proc", "/dev", "/"):
+        found += ["--remount-ro", folder]
+    return [*found, "--chdir", WORKSPACE, "--"]
 
 
 def _mounts(readable: Iterable[Path], private: Iterable[Path]) -> Iterator[str]:

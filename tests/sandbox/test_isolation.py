@@ -120,6 +120,7 @@ async def test_namespaces_of_its_own_in_which_it_could_mount(shell, is_isolated)
 
 
 async def test_only_the_workspace_and_the_folders_that_count_as_memory_are_writable(shell):
-    folders = ["/", "/dev", "/etc", "/usr", "/usr/src", "/sandbox", f"{sys.prefix}/lib"]
-    source = f"import os; print([each for each in {folders} if os.access(each, os.W_OK)])"
+    paths = ["/", "/dev", "/etc", "/usr", "/usr/src", "/sandbox", f"{sys.prefix}/lib"]
+    paths += ["/proc/sys/vm/swappiness", "/proc/sysrq-trigger"]  # These matter under root.
+    source = f"import os; print([each for each in {paths} if os.access(each, os.W_OK)])"
     assert (await shell.python(source)).output == "[]\n"
