@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import griffe
@@ -69,7 +70,7 @@ def settings() -> Iterator[str]:
 
 def python() -> Iterator[str]:
     exported = {
-        module: [_find(f"{module}.{name}") for name in _find(module).exports]
+        module: [_find(f"{module}.{name}") for name in _exports(module)]
         for module in PUBLIC_MODULES
     }
     everything = [item for items in exported.values() for item in items]
@@ -77,18 +78,20 @@ def python() -> Iterator[str]:
     for item in everything:  # The list grows as it is read.
         for part in (item, *_members(item)):
             everything += [used for used in _types_in(part) if used not in everything]
-    reached = sorted(everything[count:], key=lambda item: item.name)
+    aliases = sorted(everything[count:], key=lambda item: item.name)
 
     sections = {f"`{module}`": items for module, items in exported.items()}
-    sections["Classes that these lead to"] = [item for item in reached if item.is_class]
     for title, items in sections.items():
         yield f"## {title}"
         yield ", ".join(map(_link, items))
         for item in items:
             yield from _entry(item, f"### `{item.name}`")
     yield "## Type aliases"
-    aliases = [item for item in reached if not item.is_class]
     yield _table(("Name", "Stands for"), [(f"`{it.name}`", f"`{it.value}`") for it in aliases])
+
+
+def _exports(module: str) -> list[str]:
+    return [name for name in import_module(module).__all__ if name != "testing"]
 
 
 def _entry(item: griffe.Object, heading: str) -> Iterator[str]:
@@ -113,7 +116,8 @@ def _signature(function: griffe.Function) -> str:
 
 
 def _members(item: griffe.Object) -> list[griffe.Object]:
-    if not item.is_class:
+    # The members of these are those of the async classes, and the settings, which have a page.
+    if not item.is_class or item.name.startswith("Sync") or item.name == "ConnectSettings":
         return []
     members = [_resolved(it) for name, it in item.all_members.items() if not name.startswith("_")]
     return [member for member in members if member.name != "model_config"]

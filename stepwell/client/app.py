@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from stepwell.client.erasure import Erased, erase
 from stepwell.client.runs import Runs
 from stepwell.client.schedules import Schedules
+from stepwell.client.settings import ConnectSettings
 from stepwell.client.threads import Threads
 from stepwell.config.logging import ensure_logging
 from stepwell.core.errors import GrantError
@@ -69,7 +70,7 @@ class App:
 
 
 @asynccontextmanager
-async def connect(**settings: Any) -> AsyncIterator[App]:
+async def connect(**settings: Unpack[ConnectSettings]) -> AsyncIterator[App]:
     """Connect to a deployment: `async with connect() as app`.
 
     Any setting may be given, as in `connect(tenant="acme")`. The rest come from `STEPWELL_*`

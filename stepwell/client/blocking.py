@@ -1,55 +1,76 @@
-"""`connect_sync()`: the same client, for callers that cannot await."""
+"""`connect_sync()`: the same client, for callers that cannot await.
 
-import functools
-import inspect
-from collections.abc import Awaitable, Iterator
+Each method takes its signature and its docstring from the async one.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from functools import wraps
+from types import AsyncGeneratorType
+from typing import Concatenate, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
-from stepwell.client.app import connect
+from stepwell.client.app import App, connect
+from stepwell.client.runs import Runs
+from stepwell.client.schedules import Schedules
+from stepwell.client.settings import ConnectSettings
+from stepwell.client.skills import Skills
+from stepwell.client.threads import Threads
 from stepwell.core.errors import ConflictError
 from stepwell.core.loops import LoopThread, block_on
+from stepwell.memory.facts.client import MemoryClient
+from stepwell.memory.knowledge.client import KnowledgeClient
+from stepwell.memory.knowledge.messages import CollectionSummary, DocumentSummary
 
+Client = TypeVar("Client")
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
 @contextmanager
-def connect_sync(**settings: Any) -> Iterator[Any]:
-    """Like `connect()`, with methods that block. Threads may share what it gives."""
+def connect_sync(**settings: Unpack[ConnectSettings]) -> Iterator["SyncApp"]:
+    """Connect as `connect()` does, from code that cannot await: `with connect_sync() as app`."""
     thread = LoopThread("stepwell")
     connection = connect(**settings)
     try:
         app = _wait(thread, connection.__aenter__())
         try:
-            yield _Blocking(app, thread)
+            yield SyncApp(app, thread)
         finally:
             _wait(thread, connection.__aexit__(None, None, None))
     finally:
         thread.close()
 
 
-class _Blocking:
-    def __init__(self, target: object, thread: LoopThread) -> None:
-        self._target, self._thread = target, thread
+class _Blocking(Generic[Client]):
+    """An async client, and the thread whose event loop runs its calls."""
 
-    def __dir__(self) -> list[str]:
-        return [name for name in dir(self._target) if not name.startswith("_")]
+    def __init__(self, client: Client, thread: LoopThread) -> None:
+        self._client, self._thread = client, thread
 
-    def __getattr__(self, name: str) -> Any:
-        member = getattr(self._target, name)
-        if not callable(member):
-            return _Blocking(member, self._thread)
+    def _open_client(self) -> Client:
+        if self._thread.loop.is_closed():
+            raise ConflictError("The client is closed.", "Use it inside its `with` block.")
+        return self._client
 
-        @functools.wraps(member)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if self._thread.loop.is_closed():
-                raise ConflictError("The client is closed.", "Use it inside its `with` block.")
-            result = member(*args, **kwargs)
-            if inspect.isasyncgen(result):
-                return _iterate(self._thread, result)
-            return _wait(self._thread, result)
 
-        return call
+def _blocks(
+    method: Callable[Concatenate[Client, P], Awaitable[T]],
+) -> Callable[Concatenate[_Blocking[Client], P], T]:
+    @wraps(method)
+    def call(self: _Blocking[Client], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _wait(self._thread, method(self._open_client(), *args, **kwargs))
+
+    return call
+
+
+def _iterates(
+    method: Callable[Concatenate[Client, P], AsyncIterator[T]],
+) -> Callable[Concatenate[_Blocking[Client], P], Iterator[T]]:
+    @wraps(method)
+    def call(self: _Blocking[Client], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        return _iterate(self._thread, method(self._open_client(), *args, **kwargs))
+
+    return call
 
 
 def _wait(thread: LoopThread, work: Awaitable[T]) -> T:
@@ -59,12 +80,120 @@ def _wait(thread: LoopThread, work: Awaitable[T]) -> T:
     return block_on(thread.loop, result())
 
 
-def _iterate(thread: LoopThread, items: Any) -> Iterator[Any]:
+def _iterate(thread: LoopThread, items: AsyncIterator[T]) -> Iterator[T]:
+    generator = cast("AsyncGeneratorType[T, None]", items)
     try:
         with suppress(StopAsyncIteration):
             while True:
                 yield _wait(thread, anext(items))
     finally:
         # After Ctrl-C the generator is still being cancelled, which closes it too.
-        if not (thread.loop.is_closed() or items.ag_running):
-            _wait(thread, items.aclose())
+        if not (thread.loop.is_closed() or generator.ag_running):
+            _wait(thread, generator.aclose())
+
+
+class _Listing(Protocol):
+    """The overloads of `KnowledgeClient.list`, which a `ParamSpec` cannot carry."""
+
+    @overload
+    def __call__(self) -> list[CollectionSummary]: ...
+    @overload
+    def __call__(self, collection: str) -> list[DocumentSummary]: ...
+
+
+class SyncRuns(_Blocking[Runs]):
+    """`Runs` with methods that block: `app.runs` of `connect_sync()`."""
+
+    submit = _blocks(Runs.submit)
+    get = _blocks(Runs.get)
+    wait = _blocks(Runs.wait)
+    list = _blocks(Runs.list)
+    resume = _blocks(Runs.resume)
+    cancel = _blocks(Runs.cancel)
+    retry = _blocks(Runs.retry)
+    fork = _blocks(Runs.fork)
+    move = _blocks(Runs.move)
+    events = _iterates(Runs.events)
+    trace = _blocks(Runs.trace)
+
+
+class SyncThreads(_Blocking[Threads]):
+    """`Threads` with methods that block: `app.threads` of `connect_sync()`."""
+
+    get = _blocks(Threads.get)
+    list = _blocks(Threads.list)
+    history = _blocks(Threads.history)
+    delete = _blocks(Threads.delete)
+
+
+class SyncSchedules(_Blocking[Schedules]):
+    """`Schedules` with methods that block: `app.schedules` of `connect_sync()`."""
+
+    create = _blocks(Schedules.create)
+    list = _blocks(Schedules.list)
+    delete = _blocks(Schedules.delete)
+
+
+class SyncMemoryClient(_Blocking[MemoryClient]):
+    """`MemoryClient` with methods that block: `app.memory` of `connect_sync()`."""
+
+    remember = _blocks(MemoryClient.remember)
+    remember_turns = _blocks(MemoryClient.remember_turns)
+    recall = _blocks(MemoryClient.recall)
+    list = _blocks(MemoryClient.list)
+    history = _blocks(MemoryClient.history)
+    forget = _blocks(MemoryClient.forget)
+    export_file = _blocks(MemoryClient.export_file)
+    import_file = _blocks(MemoryClient.import_file)
+
+
+class SyncKnowledgeClient(_Blocking[KnowledgeClient]):
+    """`KnowledgeClient` with methods that block: `app.knowledge` of `connect_sync()`."""
+
+    ingest = _blocks(KnowledgeClient.ingest)
+    retrieve = _blocks(KnowledgeClient.retrieve)
+    list = cast(_Listing, _blocks(KnowledgeClient.list))
+    remove = _blocks(KnowledgeClient.remove)
+    remove_all = _blocks(KnowledgeClient.remove_all)
+    misses = _blocks(KnowledgeClient.misses)
+    resolve = _blocks(KnowledgeClient.resolve)
+
+
+class SyncSkills(_Blocking[Skills]):
+    """`Skills` with methods that block: `app.skills` of `connect_sync()`."""
+
+    publish = _blocks(Skills.publish)
+    list = _blocks(Skills.list)
+    get = _blocks(Skills.get)
+    versions = _blocks(Skills.versions)
+    history = _blocks(Skills.history)
+    diff = _blocks(Skills.diff)
+    approve = _blocks(Skills.approve)
+    rollback = _blocks(Skills.rollback)
+    retire = _blocks(Skills.retire)
+    review = _blocks(Skills.review)
+    route = _blocks(Skills.route)
+
+
+class SyncApp(_Blocking[App]):
+    """The client that `connect_sync()` gives: `App` with methods that block.
+
+    Several threads may share it. After its `with` block, its methods raise `ConflictError`.
+    """
+
+    def __init__(self, app: App, thread: LoopThread) -> None:
+        super().__init__(app, thread)
+        self.runs = SyncRuns(app.runs, thread)
+        """Starts, follows, answers and repairs runs."""
+        self.threads = SyncThreads(app.threads, thread)
+        """Reads and deletes threads."""
+        self.schedules = SyncSchedules(app.schedules, thread)
+        """Submits runs by the clock."""
+        self.memory = SyncMemoryClient(app.memory, thread)
+        """Keeps and recalls what is known about users and groups."""
+        self.knowledge = SyncKnowledgeClient(app.knowledge, thread)
+        """Ingests and searches documents."""
+        self.skills = SyncSkills(app.skills, thread)
+        """Publishes and reviews skills, and picks the one that fits a request."""
+
+    erase = _blocks(App.erase)

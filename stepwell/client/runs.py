@@ -3,7 +3,7 @@
 import asyncio
 import builtins
 from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from stepwell.core.durations import Duration, seconds
 from stepwell.core.errors import ConflictError, InvalidInputError, WaitTimeoutError
@@ -37,13 +37,13 @@ class Runs:
     async def submit(
         self,
         skill: str,
-        input: Any = None,
+        input: object = None,
         *,
         user: str | None = None,
         thread: str | None = None,
         groups: Iterable[str] | None = None,
-        context: Any = None,
-        config: Mapping[str, Any] | None = None,
+        context: object = None,
+        config: Mapping[str, object] | None = None,
         version: str | None = None,
         idempotency_key: str | None = None,
         if_busy: IfBusy = "enqueue",
@@ -135,7 +135,7 @@ class Runs:
     async def resume(
         self,
         run_id: str,
-        answer: Any = None,
+        answer: object = None,
         *,
         question: str | None = None,
         by: str | None = None,
@@ -170,7 +170,7 @@ class Runs:
         run_id: str,
         checkpoint: str | None = None,
         *,
-        edits: Mapping[str, Any] | None = None,
+        edits: Mapping[str, object] | None = None,
         version: str | None = None,
     ) -> Run:
         """Start a new run on a new thread, from a checkpoint of this run, by default its last.

@@ -3,7 +3,6 @@
 import builtins
 import uuid
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from stepwell.core.errors import NotFoundError
 from stepwell.runtime.backend import Tenant
@@ -23,7 +22,7 @@ class Schedules:
     async def create(
         self,
         skill: str,
-        input: Any = None,
+        input: object = None,
         *,
         cron: str,
         timezone: str = "UTC",
@@ -31,8 +30,8 @@ class Schedules:
         user: str | None = None,
         thread: str | None = None,
         groups: Iterable[str] | None = None,
-        context: Any = None,
-        config: Mapping[str, Any] | None = None,
+        context: object = None,
+        config: Mapping[str, object] | None = None,
         if_busy: IfBusy = "enqueue",
         webhook: str | None = None,
     ) -> Schedule:

@@ -1,11 +1,27 @@
 """What is kept about a user or a group."""
 
-from datetime import datetime
-from typing import Any, Literal
+from collections.abc import Mapping
+from datetime import date, datetime
+from typing import Any, Literal, NotRequired, TypedDict
 
 from pydantic import BaseModel, ConfigDict
 
 MemoryKind = Literal["fact", "preference", "episode"]
+Moment = datetime | date | str
+"""A datetime, a date or ISO 8601 text. Without a time zone it is UTC."""
+
+
+class TurnDict(TypedDict):
+    """One turn of a conversation, as `remember_turns` takes it."""
+
+    speaker: str
+    """Who said it."""
+    text: str
+    """What they said."""
+    at: NotRequired[Moment | None]
+    """When they said it."""
+    metadata: NotRequired[Mapping[str, object] | None]
+    """Your own JSON, to store with it."""
 
 
 class Provenance(BaseModel):

@@ -1,8 +1,22 @@
 """What the documents say."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NotRequired, TypedDict
 
 from pydantic import BaseModel, ConfigDict
+
+
+class DocumentDict(TypedDict):
+    """A document that is no file, as `ingest` takes it."""
+
+    id: str | int
+    """Its name in the collection. Ingesting the same id again replaces the document."""
+    text: str
+    """Its text, which is read as Markdown."""
+    metadata: NotRequired[Mapping[str, object] | None]
+    """Your own JSON, which `where` can match."""
+    readers: NotRequired[Iterable[str] | None]
+    """The groups that may read it, in place of those given to `ingest`."""
 
 
 class Passage(BaseModel):

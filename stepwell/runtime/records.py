@@ -4,11 +4,17 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SkipValidation
 
 Status = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
 WaitingOn = Literal["person", "timer", "child", "operator"]
 IfBusy = Literal["enqueue", "reject", "interrupt", "rollback"]
+EventType = Literal[
+    "status", "step_started", "step_finished", "step_failed", "step_paused", "reset", "token",
+    "custom", "effect", "model", "model_retry", "prompt", "recall", "remember", "retrieve",
+    "lookup_skipped", "context", "route", "question", "answer", "deadline", "answer_refused",
+    "moved", "edited", "webhook",
+]  # fmt: skip
 
 Owns = Callable[[str | None], bool]
 """Whether what belongs to a user, or with None to no user, is within a caller's reach."""
@@ -81,7 +87,7 @@ class Event(Record):
 
     id: int
     """Its place in the run's log, from 1. Pass it as `after` to read on from there."""
-    type: str
+    type: SkipValidation[EventType]
     """What happened. A later release may add types."""
     at: datetime
     """When it happened."""

@@ -3,12 +3,15 @@
 import asyncio
 import os
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
 
 from stepwell.config import limits
 from stepwell.config.logging import ensure_logging
@@ -17,6 +20,8 @@ from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.inside import hosting
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.loops import LoopThread, block_on
+from stepwell.core.memories import Memory
+from stepwell.core.passages import Passage
 from stepwell.core.settings import load_settings
 from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.engine.execution import Request
@@ -32,19 +37,21 @@ from stepwell.skills.reading.folder import read_skill
 from stepwell.testing import doubles
 from stepwell.testing.rehearsal import Rehearsal, SkillResult
 
+Passages = Iterable[str | Passage | Mapping[str, object]]
+
 
 def run_skill(
     path: str | os.PathLike[str],
-    input: Any = None,
+    input: object = None,
     *,
-    answers: Iterable[Any] | Mapping[str, Any] = (),
-    memories: Iterable[Any] = (),
-    passages: Iterable[Any] | Mapping[str, Iterable[Any]] = (),
-    effects: Mapping[str, Any] | None = None,
-    model: Any = None,
+    answers: Iterable[object] | Mapping[str, object] = (),
+    memories: Iterable[str | Memory | Mapping[str, object]] = (),
+    passages: Passages | Mapping[str, Passages] = (),
+    effects: Mapping[str, object] | None = None,
+    model: BaseChatModel | Sequence[str | AIMessage] | None = None,
     user: str | None = "test-user",
     groups: Iterable[str] = (),
-    context: Any = None,
+    context: object = None,
 ) -> SkillResult:
     """Run the skill in a folder until it ends or the answers run out. Waits take no time.
 

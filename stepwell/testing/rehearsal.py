@@ -10,6 +10,7 @@ from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.memories import Memory
+from stepwell.core.traced import CallDict
 from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.engine.execution import (
     Execution,
@@ -46,7 +47,7 @@ class SkillResult:
     """The questions that were left open when the answers ran out."""
     steps: list[trace.Step] = field(default_factory=list)
     """Each attempt at a step, as in a trace."""
-    effects: list[dict[str, Any]] = field(default_factory=list)
+    effects: list[CallDict] = field(default_factory=list)
     """Each call of an effect or a tool that was made."""
     remembered: list[Memory] = field(default_factory=list)
     """The memories that the run wrote."""

@@ -166,6 +166,24 @@ def test_name_elsewhere_in_the_changelog_allows_no_break(changelog, surface_of, 
         listing.record(first.with_name("2.0"), surface_of("= 80", "= 81"), changelog)
 
 
+def test_upgrade_step_may_name_the_function_of_an_argument(surface_of, first):
+    now, second = surface_of("= 80", "= 81"), first.with_name("2.0")
+    with pytest.raises(listing.BrokenPromiseError, match="connect > port"):
+        listing.record(second, now, upgrading("find(port)"))
+    listing.record(second, now, upgrading("connect(port)"))
+
+
+@pytest.mark.parametrize(
+    ("vague", "exact"),
+    [("gives str", 'gives "open"'), ("gives list[dict[str, anything]]", "gives list[dict Line]")],
+)
+def test_result_may_get_a_more_exact_type_and_may_not_lose_it(vague, exact):
+    then, now = ({("python", "order"): {trait}} for trait in (vague, exact))
+    assert not list(listing.breaks(then, now))
+    assert list(listing.breaks(now, then))
+    assert list(listing.breaks(then, {("python", "order"): {"gives list[Line]"}}))
+
+
 def test_upgrade_step_covers_no_break_of_its_own_release(surface_of, first):
     listing.record(first.with_name("2.0"), surface_of("= 80", "= 81"), upgrading("port"))
     with pytest.raises(listing.BrokenPromiseError, match=r"Release 2\.0 promised"):

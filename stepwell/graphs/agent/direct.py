@@ -46,7 +46,7 @@ def with_tools(skill: LoadedSkill) -> LoadedSkill:
     return replace(skill, lifespan=lifespan)
 
 
-async def call_tool(name: str, /, **arguments: Any) -> Any:
+async def call_tool(name: str, /, **arguments: object) -> Any:
     """Call a tool that `skill.toml` grants, as an effect, after approval if the grant asks for it.
 
     It gives the result's text, or the JSON object or list that this holds. A tool that raises, or

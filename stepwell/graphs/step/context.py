@@ -7,7 +7,7 @@ from typing import Any, Literal
 from stepwell.config import limits
 from stepwell.core.errors import GrantError
 from stepwell.core.json.plain import check_size, fingerprint
-from stepwell.core.memories import Memory, MemoryKind, Provenance
+from stepwell.core.memories import Memory, MemoryKind, Provenance, TurnDict
 from stepwell.core.passages import Passage
 from stepwell.graphs.journal.attempt import Attempt, active, current_attempt
 from stepwell.graphs.journal.observing import observed
@@ -45,7 +45,7 @@ async def remember(
     key: str | None = None,
     valid_from: datetime | None = None,
     expires_at: datetime | None = None,
-    metadata: Mapping[str, Any] | None = None,
+    metadata: Mapping[str, object] | None = None,
     group: str | None = None,
 ) -> Memory:
     """Keep something about the run's user, or one of their groups. A replay keeps it once.
@@ -73,7 +73,7 @@ async def remember(
 
 
 async def remember_turns(
-    turns: Iterable[Mapping[str, Any]], *, conversation: str | None = None
+    turns: Iterable[TurnDict | Mapping[str, object]], *, conversation: str | None = None
 ) -> list[Memory]:
     """Keep the turns of a conversation, by default the thread's, as memories of the run's user.
 
@@ -98,7 +98,7 @@ async def retrieve(
     query: str,
     *,
     k: int = 5,
-    where: Mapping[str, Any] | None = None,
+    where: Mapping[str, object] | None = None,
     scope: Scope = "chunks",
     budget: int | None = None,
 ) -> list[Passage]:

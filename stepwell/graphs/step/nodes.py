@@ -12,7 +12,7 @@ from stepwell.graphs.journal.attempt import current_attempt
 from stepwell.graphs.step.context import Scope, recall, retrieve, skips_lookup
 
 Query = str | Callable[[Any], str]
-Filter = Mapping[str, Any] | Callable[[Any], Mapping[str, Any] | None] | None
+Filter = Mapping[str, object] | Callable[[Any], Mapping[str, object] | None] | None
 
 
 @dataclass(eq=False)

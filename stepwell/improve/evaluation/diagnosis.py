@@ -5,7 +5,7 @@ moment at which the trace proves it, and the earliest is the cause.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from stepwell.graphs.step.context import TRACED_CHARACTERS
@@ -110,7 +110,7 @@ def _cut(case: Case, steps: Sequence[Step]) -> Iterator[_Finding]:
                 yield _Finding(len(steps), "context", "Earlier turns were cut to a summary.")
 
 
-def _if_needed(case: Case, item: dict[str, Any]) -> str | None:
+def _if_needed(case: Case, item: Mapping[str, Any]) -> str | None:
     text = item.get("text", "")
     if "source" not in item:
         return f"The memory {shown(text)}" if _start(text) in map(_start, _needed(case)) else None

@@ -4,7 +4,6 @@ import asyncio
 import builtins
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import structlog
 
 from stepwell.core.errors import GrantError
-from stepwell.core.memories import Memory, MemoryKind, Provenance
+from stepwell.core.memories import Memory, MemoryKind, Moment, Provenance, TurnDict
 from stepwell.memory.connection import MemoryConnection
 from stepwell.memory.facts import messages
 from stepwell.memory.facts.hints import hint_for
@@ -23,9 +22,6 @@ from stepwell.memory.permits import Lease, Writes
 from stepwell.memory.wire import ErasedError
 
 log = structlog.get_logger()
-
-Moment = datetime | str
-"""A datetime, a date or ISO 8601 text. Without a time zone it is UTC."""
 
 
 class MemoryClient:
@@ -47,7 +43,7 @@ class MemoryClient:
         key: str | None = None,
         valid_from: Moment | None = None,
         expires_at: Moment | None = None,
-        metadata: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, object] | None = None,
     ) -> Memory:
         """Keep something about either a `user` or a `group`. Give exactly one of the two.
 
@@ -67,7 +63,7 @@ class MemoryClient:
         return await _remember(Writes(self._connection, self._tenant, user), request)
 
     async def remember_turns(
-        self, turns: Iterable[Mapping[str, Any]], *, user: str, conversation: str
+        self, turns: Iterable[TurnDict | Mapping[str, object]], *, user: str, conversation: str
     ) -> builtins.list[Memory]:
         """Keep the turns of a conversation, each as a memory of the kind `episode`.
 
@@ -204,7 +200,7 @@ class BoundMemory:
         key: str | None = None,
         valid_from: Moment | None = None,
         expires_at: Moment | None = None,
-        metadata: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, object] | None = None,
         group: str | None = None,
         provenance: Provenance,
         write_id: str,
@@ -233,7 +229,7 @@ class BoundMemory:
 
     async def remember_turns(
         self,
-        turns: Iterable[Mapping[str, Any]],
+        turns: Iterable[Mapping[str, object]],
         *,
         conversation: str,
         provenance: Provenance,

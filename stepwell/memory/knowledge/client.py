@@ -3,12 +3,12 @@
 import builtins
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, overload
+from typing import overload
 
 import structlog
 
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
-from stepwell.core.passages import Passage
+from stepwell.core.passages import DocumentDict, Passage
 from stepwell.memory.connection import MemoryConnection
 from stepwell.memory.knowledge import messages
 from stepwell.memory.knowledge.ingestion.catalog import Catalog
@@ -33,12 +33,12 @@ class KnowledgeClient:
 
     async def ingest(
         self,
-        documents: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
+        documents: str | os.PathLike[str] | Iterable[DocumentDict | Mapping[str, object]],
         collection: str,
         *,
         readers: Iterable[str] | None = None,
         public: bool = False,
-        metadata: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, object] | None = None,
         progress: Progress | None = None,
     ) -> IngestReport:
         """Bring a folder, a file or a list of dicts into a collection, which is made if need be.
@@ -71,7 +71,7 @@ class KnowledgeClient:
         query: str,
         *,
         k: int = 5,
-        where: Mapping[str, Any] | None = None,
+        where: Mapping[str, object] | None = None,
         groups: Iterable[str] | None = None,
         user: str | None = None,
     ) -> builtins.list[Passage]:
@@ -155,7 +155,7 @@ class BoundKnowledge:
         query: str,
         *,
         k: int,
-        where: Mapping[str, Any] | None = None,
+        where: Mapping[str, object] | None = None,
         scope: Scope = "chunks",
         budget: int | None = None,
         logs_miss: bool = True,

@@ -6,6 +6,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from stepwell.core.traced import (
+    Dropped,
+    Search,
+    SkippedLookup,
+    TracedCall,
+    TracedMemory,
+    TracedPassage,
+)
 from stepwell.runtime.records import Event, Record, Run
 
 _ENDINGS = {"step_finished": "finished", "step_failed": "failed", "step_paused": "paused"}
@@ -36,19 +44,19 @@ class Step(BaseModel):
     """Why it failed, if it did."""
     cached: bool = False
     """Whether its result came from its `CachePolicy`, and its code did not run."""
-    memories: list[dict[str, Any]] = []
+    memories: list[TracedMemory] = []
     """The memories that it recalled or put into a context."""
-    remembered: list[dict[str, Any]] = []
+    remembered: list[TracedMemory] = []
     """The memories that it wrote."""
-    passages: list[dict[str, Any]] = []
+    passages: list[TracedPassage] = []
     """The passages that it retrieved or put into a context."""
-    searches: list[dict[str, str]] = []
+    searches: list[Search] = []
     """Each recall and retrieval, also those that found nothing."""
-    skipped_lookups: list[dict[str, Any]] = []
+    skipped_lookups: list[SkippedLookup] = []
     """The retrievals that a tuned router left out."""
-    dropped: list[Any] = []
+    dropped: list[Dropped] = []
     """What `build_context` left out."""
-    effects: list[dict[str, Any]] = []
+    effects: list[TracedCall] = []
     """Its calls of effects and tools, each in its last state."""
     tokens: int = 0
     """How many tokens its model calls used."""
@@ -118,7 +126,7 @@ def steps_of(events: Iterable[Event]) -> list[Step]:
 
 
 def _add(step: Step, event: Event) -> None:
-    data = event.data
+    data: Any = event.data
     if event.type in _ENDINGS:
         step.status = _ENDINGS[event.type]  # type: ignore[assignment]
         step.seconds = (event.at - step.started_at).total_seconds()
@@ -137,13 +145,11 @@ def _add(step: Step, event: Event) -> None:
         step.memories = _merged(step.memories, data.get("memories", ()), "id")
         step.passages = _merged(step.passages, data.get("passages", ()), "id")
         step.dropped += data.get("dropped", ())
-        if "query" in data:
+        if event.type != "context" and "query" in data:
             step.searches.append({"kind": event.type, "query": data["query"]})
 
 
-def _merged(
-    known: Iterable[dict[str, Any]], new: Iterable[dict[str, Any]], key: str
-) -> list[dict[str, Any]]:
+def _merged(known: Iterable[Any], new: Iterable[Any], key: str) -> list[Any]:
     return list({item.get(key) or id(item): item for item in (*known, *new)}.values())
 
 

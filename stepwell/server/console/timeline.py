@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from stepwell.client.internal.server_app import ServerApp
 from stepwell.client.internal.values import Event, Header, Run, Step, steps_of
 from stepwell.core.process import budget
+from stepwell.core.traced import TracedMemory, TracedPassage
 from stepwell.server.console import wording
 
 _ENDINGS = {"step_finished": "finished", "step_failed": "failed", "step_paused": "paused"}
@@ -44,8 +45,8 @@ class HandedOn(NamedTuple):
 
     id: int
     step: str
-    memories: list[dict[str, Any]]
-    passages: list[dict[str, Any]]
+    memories: list[TracedMemory]
+    passages: list[TracedPassage]
 
 
 async def entries_of(app: ServerApp, run: Run) -> list[Entry]:
@@ -111,7 +112,7 @@ async def put_into_state(app: ServerApp, run: Run, attempts: list[Entry]) -> dic
     return found
 
 
-def _holds(value: Any, cited: dict[str, Any]) -> bool:
+def _holds(value: Any, cited: TracedMemory | TracedPassage) -> bool:
     """Whether a value of the state has a memory or a passage in it, whole or as its text."""
     if isinstance(value, list):
         return any(_holds(item, cited) for item in value)

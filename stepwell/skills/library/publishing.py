@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from stepwell.core.errors import SkillError
 from stepwell.skills.library.store import Inspect, Library
-from stepwell.skills.library.version import Signature, Status
+from stepwell.skills.library.version import Signature, VersionStatus
 from stepwell.skills.reading.finding import Found, find_skills
 from stepwell.skills.reading.secrets import find_secrets
 
@@ -23,7 +23,7 @@ class Publication(BaseModel):
     """Where it was read from."""
     digest: str | None = None
     """The digest of its version. None if it was refused."""
-    status: Status | None = None
+    status: VersionStatus | None = None
     """The status of that version. None if it was refused."""
     changed: bool = False
     """Whether publishing it changed the library."""
@@ -36,13 +36,8 @@ class Publication(BaseModel):
 class PublishError(SkillError):
     """Some skills were refused by `publish`. The others were published."""
 
-    def __init__(self, results: list[Publication]) -> None:
-        super().__init__(results)
-        self.results = results
-        """What became of each skill, refused or not."""
-
-    def __str__(self) -> str:
-        return "\n".join(result.error for result in self.results if result.error)
+    results: list[Publication]
+    """What became of each skill, refused or not."""
 
 
 async def publish_all(
@@ -64,6 +59,8 @@ async def publish_all(
         return subject.model_copy(update=outcome)
 
     results = [await publish(found) for found in await asyncio.to_thread(find_skills, path)]
-    if any(result.error for result in results):
-        raise PublishError(results)
+    if faults := [result.error for result in results if result.error]:
+        refusal = PublishError("\n".join(faults))
+        refusal.results = results
+        raise refusal
     return results

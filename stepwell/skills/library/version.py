@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from stepwell.skills.reading.manifest import Manifest
 
 Action = Literal["publish", "approve", "rollback", "retire"]
-Status = Literal["pending", "live", "superseded", "retired"]
+VersionStatus = Literal["pending", "live", "superseded", "retired"]
 
 
 class Edge(NamedTuple):
@@ -45,7 +45,7 @@ class SkillVersion(BaseModel):
     """The skill's name."""
     digest: str
     """The hash of its files, which names the version."""
-    status: Status
+    status: VersionStatus
     """Where it stands. New runs get the live version, and a pending one waits for review."""
     description: str
     """What the skill is for."""

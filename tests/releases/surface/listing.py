@@ -26,6 +26,13 @@ _WIDER = {
     r"integer$": ("number",),
     r".+": (ANYTHING,),
 }
+# What a result may become: a TypedDict is still a dict, and a choice of texts is still a text.
+_MORE_EXACT = {
+    re.escape(f"dict[str, {ANYTHING}]"): r"(dict\[str, .+\]|dict \w+)",
+    re.escape("dict[str, str]"): r"(dict\[str, str\]|dict \w+)",
+    re.escape("gives str") + "$": r'gives (str|".*")$',
+    ANYTHING: ".+",
+}
 
 
 class BrokenPromiseError(AssertionError):
@@ -94,7 +101,7 @@ def require_kept(folder, now, changelog):
         found = [
             f"`{_own_name(entry)}`: {complaint}"
             for entry, complaint in breaks(read(release), now)
-            if _own_name(entry) not in named
+            if not named & {_own_name(entry), "(".join(entry[-2:]) + ")"}
         ]
         if found:
             advice = (
@@ -132,7 +139,10 @@ def _changes(then, now):
 def _is_implied(trait, now):
     """It may come to take more than it did, and to say more exactly what it gives."""
     if trait.startswith("gives"):
-        return any(re.fullmatch(re.escape(trait).replace(ANYTHING, ".+"), each) for each in now)
+        pattern = re.escape(trait) + "$"
+        for vague, exact in _MORE_EXACT.items():
+            pattern = pattern.replace(vague, exact)
+        return any(re.match(pattern, each) for each in now)
     return any(
         re.sub(f"^takes {narrow}", f"takes {wide}", trait) in now
         for narrow, wider in _WIDER.items()

@@ -34,8 +34,8 @@ async def current_surface(folder, redis_url, memory_url):
 
 
 def _declared(stack):
-    surface = python_surface([stepwell, stepwell.testing], [stack.app])
     with stepwell.connect_sync(**stack.cluster.settings) as blocking:
+        surface = python_surface([stepwell, stepwell.testing], [stack.app, blocking])
         surface |= blocking_surface(("python", "connect_sync()"), blocking, stack.app)
     surface |= cli_surface(cli)
     surface |= schema_surface(("skill.toml",), Manifest.model_json_schema())

@@ -16,6 +16,7 @@ from itertools import product
 from textwrap import dedent
 
 from pydantic import BaseModel
+from typing_extensions import is_typeddict
 
 from tests.releases.surface.listing import ANYTHING, REQUIRED, literal, new_surface, typed
 
@@ -39,7 +40,7 @@ def python_surface(modules, instances=()):
 
 
 def blocking_surface(entry, blocking, awaited):
-    """What `connect_sync()` gives has no classes of its own, so it is held against its twin."""
+    """What `connect_sync()` gives, held against its twin."""
     surface = new_surface()
     for name in _public(dir(blocking)):
         member, twin = getattr(blocking, name), getattr(awaited, name)
@@ -106,6 +107,7 @@ class _Walk:
     def _members(self, entry, cls):
         own = [base for base in reversed(cls.__mro__) if self._is_ours(base)]
         members = {name: member for base in own for name, member in vars(base).items()}
+        prefixes = tuple(f"{base.__qualname__}." for base in own)
         for name in _public(members):
             member = members[name]
             function = getattr(member, "__func__", member)
@@ -113,7 +115,8 @@ class _Walk:
                 getter = member.fget if isinstance(member, property) else member.func
                 hint = _hints(getter).get("return", typing.Any)
                 self._value((*entry, name), hint, is_input=False)
-            elif inspect.isfunction(function) and self._is_ours(function):
+            # A blocking method bears the name of its twin, and `blocking_surface` lists it.
+            elif inspect.isfunction(function) and function.__qualname__.startswith(prefixes):
                 is_method = not isinstance(member, staticmethod)
                 self.function((*entry, name), function, is_method=is_method)
         initializer = members.get("__init__")
@@ -139,7 +142,7 @@ class _Walk:
             return set(map(literal, arguments))
         if origin in (typing.Union, types.UnionType):
             return {kind for each in arguments for kind in self._kinds(each, is_input)}
-        if origin is typing.Annotated:
+        if origin in (typing.Annotated, typing.Unpack):
             return self._kinds(arguments[0], is_input)
         if origin is Callable:
             return {"Callable"}
@@ -150,7 +153,8 @@ class _Walk:
         cls = origin or hint
         if cls in (typing.Any, object) or not inspect.isclass(cls):
             return {ANYTHING}
-        return {self.reach(cls, is_input=is_input) if self._is_ours(cls) else cls.__name__}
+        name = self.reach(cls, is_input=is_input) if self._is_ours(cls) else cls.__name__
+        return {f"dict {name}" if is_typeddict(cls) else name}
 
     def _is_ours(self, thing):
         return thing.__module__.partition(".")[0] == self._package
@@ -194,7 +198,7 @@ def _fields_of(cls):
         hints = _hints(cls)
         for name, parameter in inspect.signature(cls).parameters.items():
             yield name, hints[name], parameter.default
-    elif typing.is_typeddict(cls):
+    elif is_typeddict(cls):
         for name, hint in _hints(cls).items():
             yield name, hint, Parameter.empty if name in cls.__required_keys__ else None
 

@@ -70,6 +70,7 @@ async def test_broken_skill_does_not_stop_its_neighbours(skills, library, tmp_pa
     with pytest.raises(PublishError, match=r"(?s)graph\.py, line 1.*no front matter") as refusal:
         await skills.publish(write(tmp_path, files))
     assert [result.status for result in refusal.value.results] == [None, None, "live"]
+    assert refusal.value.cause == str(refusal.value)
     assert [version.name for version in await skills.list()] == ["c"]
 
 

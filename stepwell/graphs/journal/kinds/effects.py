@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, overload
 
 from stepwell.core.errors import SkillError
 from stepwell.core.inside import is_hosting
@@ -17,7 +17,8 @@ from stepwell.graphs.journal.identity import Identity, Variables
 from stepwell.graphs.journal.reflection import is_injected, unversioned
 from stepwell.skills.reading.manifest import may_repeat
 
-F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+T = TypeVar("T")
 Errors = type[Exception] | tuple[type[Exception], ...]
 
 effect_names: set[str] = set()
@@ -27,9 +28,11 @@ _MARK = "_stepwell_effect"
 
 
 @overload
-def effect(function: F, /) -> F: ...
+def effect(function: Callable[P, T], /) -> Callable[P, T]: ...
 @overload
-def effect(*, idempotent: bool = False, retry_on: Errors = ()) -> Callable[[F], F]: ...
+def effect(
+    *, idempotent: bool = False, retry_on: Errors = ()
+) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
 def effect(function: Any = None, /, *, idempotent: bool = False, retry_on: Errors = ()) -> Any:
     """Mark a function that changes the outside world, so that a replay does not call it again.
 

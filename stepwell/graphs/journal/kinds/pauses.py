@@ -7,7 +7,7 @@ journal when the step runs again.
 import itertools
 import json
 import uuid
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
@@ -22,15 +22,32 @@ from stepwell.graphs.journal.attempt import Attempt, current_attempt, running_ef
 from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.identity import Identity
 
-_NO_DEFAULT: Any = object()
+T = TypeVar("T")
+D = TypeVar("D")
+
+_NO_DEFAULT = object()
 
 
+@overload
+def ask(question: object, *, schema: type[T], timeout: Duration | None = None) -> T: ...
+@overload
 def ask(
-    question: Any,
+    question: object, *, schema: type[T], timeout: Duration | None = None, default: D
+) -> T | D: ...
+@overload
+def ask(
+    question: object,
     *,
-    schema: Any = None,
+    schema: object = None,
     timeout: Duration | None = None,
-    default: Any = _NO_DEFAULT,
+    default: object = ...,
+) -> Any: ...
+def ask(
+    question: object,
+    *,
+    schema: object = None,
+    timeout: Duration | None = None,
+    default: object = _NO_DEFAULT,
 ) -> Any:
     """Put a question to a person, and return the answer. The run holds no worker while it waits.
 
@@ -103,7 +120,7 @@ def pause_for(duration: Duration) -> None:
         attempt.pause(Pause(key, "timer", attempt.scope, attempt.step.name, seconds=length))
 
 
-async def call_skill(name: str, input: Any) -> Any:
+async def call_skill(name: str, input: object) -> Any:
     """Run another skill for the same user, and return its output as JSON.
 
     The step pauses, and runs again from its start once that run ends. If that run fails or is
