@@ -23,6 +23,7 @@ class Endpoint(_Table):
 
     url: str
     api_key: str | None = None
+    disable_streaming: bool = False
 
 
 class Price(_Table):

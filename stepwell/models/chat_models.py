@@ -30,14 +30,13 @@ def open_chat_model(name: str, settings: Settings, *, retries: int) -> "BaseChat
     from langchain.chat_models import init_chat_model
 
     model, options = _addressed(name, settings)
+    options |= {"timeout": settings.model_timeout_seconds, "max_retries": retries}
     try:
         if "base_url" in options:
-            from stepwell.models.endpoint_clients import client_options
+            from stepwell.models.endpoint_clients import ChatOpenAI
 
-            options |= client_options()
-        client: BaseChatModel = init_chat_model(
-            model, timeout=settings.model_timeout_seconds, max_retries=retries, **options
-        )
+            return ChatOpenAI(model=model, **options)
+        client: BaseChatModel = init_chat_model(model, **options)
     except Exception as error:  # noqa: BLE001 - each provider raises errors of its own
         # Pydantic's later lines repeat the arguments, and the key among them.
         cause = re.split(r" \[type=|\n\n", str(error))[0].rstrip(". ")
@@ -68,10 +67,11 @@ def _addressed(name: str, settings: Settings) -> tuple[str, dict[str, Any]]:
         key = expand(endpoint.api_key or "", f"The api_key of the endpoint {provider!r}")
     else:
         key = os.environ.get("OPENAI_API_KEY", "")
-    return f"openai:{model}", silence | {
+    return model, silence | {
         "base_url": url,
         "api_key": key or _NO_KEY,
         "use_responses_api": False,
+        "disable_streaming": bool(endpoint and endpoint.disable_streaming),
         # Both are off by default for servers other than OpenAI's.
         "stream_usage": True,
         "require_finish_signal": True,

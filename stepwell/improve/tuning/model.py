@@ -86,7 +86,8 @@ def _replies_in_use(
         return _local_replies(model.load(), examples, _BEFORE, progress)
     try:
         prompts = (example.turn.prompt for example in tracked(examples, _BEFORE, progress))
-        return [model.invoke(prompt, stream=True).text for prompt in prompts]  # As a step does.
+        streams = not model.disable_streaming  # As in a step.
+        return [model.invoke(prompt, stream=streams).text for prompt in prompts]
     except Exception as error:  # Each provider has error classes of its own.
         raise UnavailableError(
             f"The model in use, {name}, could not be scored: {str(error).rstrip('.'):.300}.",

@@ -43,7 +43,7 @@ def test_every_request_waits_its_turn_and_a_429_is_tried_again(way, model, run, 
     async def throttle(self, name):
         turns.append((name, len(model.requests)))
 
-    monkeypatch.setattr(doubles.Capacity, "throttle", throttle)
+    monkeypatch.setattr(doubles.Slot, "throttle", throttle)
     model.script(Refusal(429), Refusal(503), "Hello there")
     result = run(WAYS[way])
     assert result.output["result"] == "Hello there"
@@ -51,17 +51,42 @@ def test_every_request_waits_its_turn_and_a_429_is_tried_again(way, model, run, 
     assert result.steps[0].tokens == 120
 
 
+STRUCTURED = """
+from pydantic import BaseModel
+class Total(BaseModel):
+    cents: int
+async def talk(state):
+    return {"result": (await chat_model().with_structured_output(Total).ainvoke("Hi")).cents}
+"""
+
+
+@pytest.fixture
+def without_streaming(model, monkeypatch):
+    endpoint = {"url": model.url, "disable_streaming": True}
+    monkeypatch.setenv("STEPWELL_MODEL_ENDPOINTS", json.dumps({"scripted": endpoint}))
+
+
+@pytest.mark.parametrize("source", [*WAYS.values(), STRUCTURED], ids=[*WAYS, "structured"])
+def test_server_that_ignores_stream_fails_the_step_with_the_remedy(source, model, run):
+    model.script(otherwise=Whole({"choices": [{"message": {"role": "assistant", "content": "1"}}]}))
+    assert "disable_streaming = true" in run(source).error
+    assert len(model.requests) == 1
+
+
 @pytest.mark.parametrize("way", WAYS)
-def test_server_that_ignores_stream_is_asked_once(way, model, run):
+def test_server_that_cannot_stream_is_asked_once(way, model, run, without_streaming):
     usage = {"prompt_tokens": 7, "completion_tokens": 2, "total_tokens": 9}
-    model.script(Whole({"choices": [{"message": {"content": "Hello"}}], "usage": usage}))
+    message = {"role": "assistant", "content": "Hello"}
+    model.script(Whole({"choices": [{"message": message}], "usage": usage}))
     result = run(WAYS[way])
     assert (result.output["result"], result.steps[0].tokens) == ("Hello", 9)
+    assert [request["stream"] for request in model.requests] == [False]
 
 
-def test_server_that_ignores_stream_can_call_several_tools(model, run):
+def test_server_that_cannot_stream_can_call_several_tools(model, run, without_streaming):
     calls = [call("first", n=1), call("second", n=2)]
-    model.script(Whole({"choices": [{"message": {"content": None, "tool_calls": calls}}]}))
+    message = {"role": "assistant", "content": None, "tool_calls": calls}
+    model.script(Whole({"choices": [{"message": message}]}))
     made = run("def talk(state): return {'result': chat_model().invoke('Hi').tool_calls}").output
     assert [(c["name"], c["args"]["n"]) for c in made["result"]] == [("first", 1), ("second", 2)]
 
@@ -125,15 +150,8 @@ def test_endpoint_gets_its_own_key_and_never_openais(model, run, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:Pydantic serializer")  # From within langchain-openai.
 def test_structured_output_works(model, run):
-    source = """
-    from pydantic import BaseModel
-    class Total(BaseModel):
-        cents: int
-    async def talk(state):
-        return {"result": (await chat_model().with_structured_output(Total).ainvoke("Hi")).cents}
-    """
     model.script(Refusal(429), '{"cents": 5}')
-    result = run(source)
+    result = run(STRUCTURED)
     assert result.output["result"] == 5
     assert result.steps[0].tokens == 120
 
