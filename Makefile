@@ -6,11 +6,13 @@ BIN := .venv/bin
 LOCK := requirements.lock
 TUNE_LOCK := requirements-tune.lock
 TORCH := torch==2.13.0
+NEWEST := .tools/newest
+LANGGRAPH := langgraph langgraph-checkpoint langgraph-prebuilt langchain langchain-core langchain-openai
 PACKAGES := --requirement $(LOCK) --editable '.[dev]'
 COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
 	--no-header --no-annotate --quiet $(ARGS)
 
-.PHONY: demo test bench docs lint lock reference release-records install install-tune install-javascript
+.PHONY: demo test test-newest-langgraph bench docs lint lock reference release-records install install-tune install-javascript
 
 demo: install
 	$(BIN)/stepwell demo
@@ -18,6 +20,15 @@ demo: install
 # Three at once on two cores, since many tests wait for a lease to run out.
 test: install
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+# Whether the newest LangGraph and LangChain, whatever our bounds say, have what we rely on.
+test-newest-langgraph: | $(BIN)/uv
+	$(BIN)/python -m venv --clear $(NEWEST)
+	$(BIN)/uv pip install --quiet --python $(NEWEST)/bin/python $(PACKAGES) \
+		|| $(NEWEST)/bin/python -m pip install --quiet $(PACKAGES)
+	$(NEWEST)/bin/python -m pip install --quiet --upgrade $(LANGGRAPH)
+	$(NEWEST)/bin/python -m pip freeze | grep '^lang[cg]'
+	$(NEWEST)/bin/pytest tests/graphs/private_api $(ARGS); status=$$?; rm -r $(NEWEST); exit $$status
 
 # Options go in ARGS, as in `make bench ARGS=--help`.
 bench: .tools/bench/installed

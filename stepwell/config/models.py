@@ -52,8 +52,8 @@ class ModelSettings(BaseModel):
     """The chat model, as `provider:model`."""
 
     model_endpoints: dict[Name, Endpoint] = Field({}, repr=False)
-    """OpenAI-compatible servers, each with a `url` and perhaps an `api_key`. Their names serve as
-    providers."""
+    """OpenAI-compatible servers, each with a `url` and perhaps an `api_key` or
+    `disable_streaming = true`. Their names serve as providers."""
 
     model_prices: dict[str, Price] = {}
     """By `provider:model`, the `input` and `output` price of a million tokens."""

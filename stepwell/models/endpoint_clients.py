@@ -33,8 +33,8 @@ class ChatOpenAI(langchain_openai.ChatOpenAI):
     def _required(self, first: ChatGenerationChunk | None) -> ChatGenerationChunk:
         if first is None:
             raise InvalidInputError(
-                f"The server of the model {self.model_name!r} was asked for a stream and sent "
-                "none. If it cannot stream, list it under model_endpoints in stepwell.toml, with "
-                "disable_streaming = true."
+                f"The server of {self.model_name!r} was asked for a stream, and sent none.",
+                "If it cannot stream, list it under model_endpoints in stepwell.toml, with "
+                "disable_streaming = true.",
             )
         return first

@@ -12,6 +12,7 @@ from stepwell.cli.shared import out
 from stepwell.client.internal.app import InternalApp
 from stepwell.client.internal.worker import AppWorker
 from stepwell.core.errors import SkillError
+from stepwell.graphs.engine.patches import install_patches
 from stepwell.graphs.loading.importing import load
 from stepwell.server.serving import Server
 from stepwell.skills.library.version import SkillVersion
@@ -64,6 +65,7 @@ class DevSession:
     async def _start(self, note: str) -> None:
         await self._app.skills.review()  # It applies STEPWELL_REQUIRE_REVIEW.
         self._queues, self._projects = await self._needs()
+        install_patches()
         for digest in self._projects:
             # Now, while the files are known to be good: the library holds no copy of them.
             with suppress(SkillError):

@@ -27,6 +27,8 @@ from stepwell.graphs.journal.attempt import Progress, failed_step
 from stepwell.graphs.journal.branches import watch_tasks
 from stepwell.graphs.journal.kinds.interrupts import breakpoint_at
 from stepwell.graphs.private_api import tasks
+from stepwell.graphs.private_api.amendments import amendments_in
+from stepwell.graphs.private_api.checkpoints import pending_steps
 from stepwell.graphs.step.model_events import ModelEvents
 
 _FIRST_STEP = "stepwell_first_step"
@@ -154,7 +156,7 @@ class Execution:
         self._steps.last_round = first_step + self._host.manifest.max_steps
         if saved and started:
             # A project's code is not pinned, and LangGraph would end the run without a word.
-            if gone := sorted(tasks.pending_steps(saved) - self._graph.nodes.keys()):
+            if gone := sorted(pending_steps(saved.checkpoint) - self._graph.nodes.keys()):
                 return Failed(
                     f"Skill {run.skill!r}: the run stopped at step {gone[0]!r}, which its code no "
                     "longer has. Bring the step back, restart the workers and retry the run."
@@ -167,9 +169,9 @@ class Execution:
         if request.is_fork:
             if breakpoint := await self._breakpoint(config):
                 return Paused([breakpoint])
-            to_edit = request.input and saved and not tasks.was_edited(saved)
+            to_edit = request.input and saved and not amendments_in(saved.pending_writes)
             return await self._stream(Command(update=request.input) if to_edit else None, config)
-        if saved and "checkpoint_id" not in place and (goes_on or tasks.pending_steps(saved)):
+        if saved and "checkpoint_id" not in place and (goes_on or pending_steps(saved.checkpoint)):
             earlier = await run_on(self._host.loop, self._host.journal.inherited())
             self._steps.stopped_round = await StoppedRound.at(self._graph, config, earlier)
         if goes_on:

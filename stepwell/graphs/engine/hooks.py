@@ -31,7 +31,7 @@ class StepHooks:
         """A call that writes to state by itself must do so on a replay too."""
         for call in self._attempt.enclosing_calls():
             if call.attempt is self._attempt:
-                call.writes += [write for write in writes if not write[0].startswith("__")]
+                call.writes += writes
         return self._attempt.is_open
 
     def answer_to(self, asked: Interruption) -> Any:
@@ -104,9 +104,9 @@ async def give_up(attempt: Attempt, error: Exception, *, has_policies: bool) -> 
     """For a step inside another, which may go on from its error. Its replay must fail too."""
     if has_policies:
         await retries.after_last_try(attempt)
-    call = attempt.parent and attempt.parent.task_calls.get(attempt.task.call_number)
-    if call and not isinstance(error, StepwellError):  # Such as an outage, or a spent budget.
-        await call.fail(error)
+    record = attempt.parent and attempt.parent.on_task_error.get(attempt.task.call_number)
+    if record and not isinstance(error, StepwellError):  # Such as an outage, or a spent budget.
+        await record(error)
 
 
 def _has_call_in_flight(attempt: Attempt) -> bool:

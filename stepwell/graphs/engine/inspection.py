@@ -4,24 +4,52 @@ import json
 import os
 import pickle
 import sys
+from collections.abc import Iterator
+from typing import Any
 
-from stepwell.core.errors import SkillError
+from langgraph.constants import START
+from langgraph.graph import StateGraph
+
+from stepwell.core.errors import StepwellError
 from stepwell.graphs.engine.compiling import compile_skill
+from stepwell.graphs.engine.patches import install_patches
 from stepwell.graphs.loading.importing import load
 from stepwell.graphs.loading.inputs import context_shape, input_schema
-from stepwell.graphs.loading.outlines import outline_of
-from stepwell.skills.library.version import Inspection
+from stepwell.skills.library.version import Edge, Inspection, Outline
 from stepwell.skills.reading.folder import SkillFolder
 
 
 def inspect_skill(folder: SkillFolder) -> Inspection:
+    install_patches()
     graph = compile_skill(load(folder))
     return Inspection(
         input_schema=input_schema(graph),
         # A project's context may gain a key with no new version, and that must not be refused.
         context_shape=context_shape(graph) if folder.pinned else None,
-        outline=outline_of(graph),
+        outline=_outline(graph),
     )
+
+
+def _outline(graph: Any) -> Outline:
+    """Its steps and edges, to draw it without running its code. An @entrypoint has one step."""
+    builder = getattr(graph, "builder", None)
+    nodes = {name: node for name, node in getattr(graph, "nodes", {}).items() if name != START}
+    inner = {name: _outline(node.subgraphs[0]) for name, node in nodes.items() if node.subgraphs}
+    if not isinstance(builder, StateGraph):
+        return Outline(steps=list(nodes), edges=[Edge(START, name) for name in nodes], inner=inner)
+    return Outline(steps=list(nodes), edges=sorted(set(_edges(builder))), inner=inner)
+
+
+def _edges(builder: StateGraph[Any, Any, Any, Any]) -> Iterator[Edge]:
+    yield from (Edge(source, target) for source, target in builder.edges)
+    for sources, target in builder.waiting_edges:
+        yield from (Edge(source, target) for source in sources)
+    for source, branches in builder.branches.items():
+        for branch in branches.values():
+            yield from (Edge(source, target, True) for target in (branch.ends or {}).values())
+    for source, node in builder.nodes.items():
+        targets = [*(node.ends or ()), *filter(None, [node.error_handler_node])]
+        yield from (Edge(source, target, True) for target in targets)
 
 
 def _answer_parent() -> None:
@@ -30,7 +58,7 @@ def _answer_parent() -> None:
         os.dup2(2, 1)  # Whatever the skill prints is no part of the outcome.
         try:
             parent.write(json.dumps(inspect_skill(pickle.load(sys.stdin.buffer)).model_dump()))
-        except SkillError as error:
+        except StepwellError as error:
             parent.write(json.dumps({"error": [error.cause, error.remedy]}))
     sys.stdout.flush()
     os._exit(0)  # Threads that the skill started must not keep the parent waiting.

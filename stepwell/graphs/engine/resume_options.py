@@ -10,7 +10,7 @@ from langgraph.types import Command, Send
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.host import PEEK, Host
-from stepwell.graphs.private_api import tasks
+from stepwell.graphs.private_api import checkpoints
 
 _SEGMENT = "stepwell_stretch"
 
@@ -63,7 +63,7 @@ class ResumeOptions:
         """The command, unless an earlier delivery has applied it."""
         if not self.command:
             return None
-        if saved and (not self.is_new_at(saved) or tasks.has_mark(saved, self.segment)):
+        if saved and (not self.is_new_at(saved) or checkpoints.has_mark(saved, self.segment)):
             return None
         update = [(key, value) for key, value in self.command.get("update", ())]
         for key, _ in update:
@@ -77,4 +77,4 @@ class ResumeOptions:
             to if isinstance(to, str) else Send(to["node"], to["input"])
             for to in self.command.get("goto", ())
         ]
-        return Command(update=[*update, tasks.mark(self.segment)], goto=goto)
+        return Command(update=[*update, checkpoints.mark(self.segment)], goto=goto)

@@ -15,8 +15,7 @@ from stepwell.core.secrets import masked
 from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.host import Chunks
 from stepwell.graphs.journal.attempt import active
-from stepwell.graphs.private_api import streams
-from stepwell.graphs.private_api import tasks as internals
+from stepwell.graphs.private_api import names, streams
 
 
 class Streaming:
@@ -38,7 +37,7 @@ class Streaming:
         if not (chunks and mode in self.recorded and (chunks.subgraphs or not namespace)):
             return
         # A reader is told of a question once it can be answered, and of a timer never.
-        if mode in ("values", "updates") and isinstance(data, dict) and internals.INTERRUPT in data:
+        if mode in ("values", "updates") and isinstance(data, dict) and names.INTERRUPT in data:
             return
         if mode == "tasks" and isinstance(data.get("error"), BaseException):
             data = data | {"error": masked(describe(data["error"]))}

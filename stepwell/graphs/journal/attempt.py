@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
@@ -17,15 +17,10 @@ from stepwell.core.loops import block_on, running_loop
 from stepwell.graphs.host import CallKind, Entry, Host, Pause, RunInfo, StepRef
 from stepwell.graphs.journal.identity import Viewpoint
 from stepwell.graphs.journal.matching import Calls
+from stepwell.graphs.private_api.calls import AnyFuture
+from stepwell.graphs.private_api.tasks import Task
 from stepwell.graphs.slots import StepSlots
 from stepwell.telemetry import tracing
-
-if TYPE_CHECKING:
-    from stepwell.graphs.journal.calls import Call
-    from stepwell.graphs.journal.effect_calls import EffectCall
-    from stepwell.graphs.journal.kinds.nested import TaskCall
-    from stepwell.graphs.private_api.calls import AnyFuture
-    from stepwell.graphs.private_api.tasks import Task
 
 T = TypeVar("T")
 
@@ -41,7 +36,7 @@ class Progress:
     pauses: dict[str, Pause] = field(default_factory=dict)
     unwritten: list[Entry] = field(default_factory=list)
     """What to journal before the run waits."""
-    in_flight: dict["Call", None] = field(default_factory=dict)
+    in_flight: dict["CallFrame", None] = field(default_factory=dict)
     """The calls that are being made, oldest first."""
     cut_off: dict[str, Pause] = field(default_factory=dict)
     """A question for each effect that was cancelled midway and is not safe to call again."""
@@ -70,11 +65,38 @@ class Lookup(NamedTuple):
     """The fingerprint of what it gave."""
 
 
+class CallFrame:
+    """A call as its attempt, and the calls inside it, see it. `Call` ties it to the journal."""
+
+    key: str
+    kind: CallKind
+    is_acting = False
+    """Whether cutting it off now would leave its outcome unknown."""
+    is_repeatable = False
+    """Whether it may be made again, also with other arguments."""
+    hands_off = False
+    """Whether it is a tool whose arguments name the agent that does its work."""
+
+    def __init__(self, attempt: "Attempt") -> None:
+        self.attempt = attempt
+        self.outer: CallFrame | None = attempt.enclosing_call()
+        self.writes: list[tuple[str, Any]] = []
+        """What it has written to state other than by returning it."""
+        self.pause: Pause | None = None
+        """What something inside it has paused for."""
+
+    async def enter_inner(self, call: "CallFrame") -> None:
+        """Be told of a call inside this one, before it begins."""
+
+    async def leave_inner(self, call: "CallFrame", error: Exception | None = None) -> None:
+        """Be told that this one's own code goes on."""
+
+
 class Attempt:
     """One try at one step. A step that is not saved is replayed, and journaled, with its parent."""
 
     def __init__(
-        self, progress: Progress, step: StepRef, task: "Task", parent: "Attempt | None"
+        self, progress: Progress, step: StepRef, task: Task, parent: "Attempt | None"
     ) -> None:
         self.progress, self.host = progress, progress.host
         self.step, self.task, self.parent = step, task, parent
@@ -104,14 +126,14 @@ class Attempt:
         self.pauses: dict[str, Pause] = {}
         self.unwritten: list[Entry] = []
         """What to journal if it pauses."""
-        self.interrupts: dict[str, Call] = {}
+        self.interrupts: dict[str, Entry] = {}
         """Its own calls of `interrupt()` that have no answer, by the question's id."""
-        self.overtaking: list[Call] = []
+        self.overtaking: list[Entry] = []
         """The new calls that paused because a recorded one was left over."""
-        self.unscheduled: set[Call] = set()
+        self.unscheduled: set[CallFrame] = set()
         """The `@task`s that it has called, and that LangGraph does not know of yet."""
-        self.task_calls: dict[object, TaskCall] = {}
-        """Those that LangGraph knows of, by its number for each."""
+        self.on_task_error: dict[object, Callable[[Exception], Awaitable[None]]] = {}
+        """By LangGraph's number for each `@task` that it knows of, what journals its error."""
         self.tasks: list[AnyFuture] = []
         """Those that it has called, or that a step below it left behind."""
         self.lookups: list[Lookup] | None = None
@@ -119,7 +141,7 @@ class Attempt:
 
     @cached_property
     def slots(self) -> StepSlots:
-        """For the steps below this one. Most have none."""
+        """The worker slots that this step's subgraphs and tasks share. Created on first use."""
         return StepSlots(self.host.slot)
 
     @cached_property
@@ -139,12 +161,12 @@ class Attempt:
         """A key that the same call gets in every replay, and identical calls get in turn."""
         return self.calls.take_key(self, self.calls.stem(*identity))
 
-    def enclosing_call(self) -> "EffectCall | None":
+    def enclosing_call(self) -> CallFrame | None:
         """The tool or effect of this step that the caller is inside."""
         call = enclosing_call.get()
         return call if call and call.attempt.calls is self.calls else None
 
-    def enclosing_calls(self) -> Iterator["EffectCall"]:
+    def enclosing_calls(self) -> Iterator[CallFrame]:
         call = self.enclosing_call()
         while call:
             yield call
@@ -249,13 +271,13 @@ class Attempt:
 
 
 active: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
-enclosing_call: ContextVar["EffectCall | None"] = ContextVar("enclosing_call", default=None)
+enclosing_call: ContextVar[CallFrame | None] = ContextVar("enclosing_call", default=None)
 running_effect: ContextVar[str | None] = ContextVar("effect", default=None)
 """The key of the `@effect` that the caller is inside. All that it does is part of that call."""
 _halted: ContextVar[tuple[Attempt, Pause] | None] = ContextVar("halted", default=None)
 
 
-def is_saved(task: "Task", parent: Attempt | None, host: Host) -> bool:
+def is_saved(task: Task, parent: Attempt | None, host: Host) -> bool:
     """Whether a replay finds a step again. Below one that is not saved, all get new ids."""
     return task.is_saved_by(host.checkpointer) and (parent is None or parent.is_saved)
 

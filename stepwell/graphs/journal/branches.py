@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from stepwell.core.loops import running_loop
 from stepwell.graphs.journal.attempt import active, enclosing_call, running_effect
-from stepwell.graphs.private_api.wrapping import wrap_method
+from stepwell.graphs.private_api.patching import Patch, unpatched
 
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ def _submit(
 ) -> Any:
     step = tuple(variable.get() for variable in _CARRIED) if active.get() else _job.step
     if step is None:
-        return _plain_submit(pool, function, *args, **kwargs)
+        return unpatched[_submit](pool, function, *args, **kwargs)
     branch, branches = object(), step[0].calls.branches
 
     def job() -> T:
@@ -78,9 +78,9 @@ def _submit(
             _job.branch = _job.step = None
 
     branches.start(branch, by=current_branch())
-    future = _plain_submit(pool, job)
+    future = unpatched[_submit](pool, job)
     future.add_done_callback(lambda _: branches.end(branch))
     return future
 
 
-_plain_submit = wrap_method(ThreadPoolExecutor, "submit", _submit)
+PATCHES = [Patch(ThreadPoolExecutor, "submit", _submit)]

@@ -9,7 +9,7 @@ from typing import Any
 from stepwell.core.json.plain import json_size, plain
 from stepwell.core.loops import running_loop
 from stepwell.graphs.host import CallKind, Entry
-from stepwell.graphs.journal.attempt import Attempt, Footprint
+from stepwell.graphs.journal.attempt import Attempt, CallFrame, Footprint
 from stepwell.graphs.journal.branches import current_branch
 from stepwell.graphs.journal.identity import Identity
 from stepwell.graphs.journal.reflection import is_injected
@@ -20,13 +20,8 @@ _previous: ContextVar[str] = ContextVar("previous_call", default="")
 """The key of the last call that this branch completed."""
 
 
-class Call:
-    """It takes its key when it is made. Its coroutines run on the journal's loop."""
-
-    is_acting = False
-    """Whether cutting it off now would leave its outcome unknown."""
-    is_repeatable = False
-    """Whether it may be made again, also with other arguments."""
+class Call(CallFrame):
+    """A call, which takes its key when it is made. Its coroutines run on the journal's loop."""
 
     def __init__(
         self,
@@ -43,9 +38,9 @@ class Call:
 
         Of identical calls, each gets the entry with its own `hint`: by default, the call before it.
         """
-        self.attempt, self.identity, self.name = attempt, identity, name or function
+        super().__init__(attempt)
+        self.kind, self.identity, self.name = kind, identity, name or function
         self.loop, self.journal = attempt.host.loop, attempt.host.journal
-        self.outer = attempt.enclosing_call()
         self.branches = [current_branch()]
         self.blocks_its_loop = False
         calls, within = attempt.calls, self.outer.key if self.outer else ""
@@ -83,11 +78,11 @@ class Call:
 
     def changed(self, **changes: Any) -> Entry:
         """Its entry with these changes, and in the present format."""
-        return replace(self.entry, kind=self._new.kind, within=self._new.within, **changes)
+        return replace(self.entry, kind=self.kind, within=self._new.within, **changes)
 
     def reach(self, error: Exception | None = None) -> None:
         """Note that the step has come this far, or has got this error from the call."""
-        self.attempt.trail.append(Footprint(self.attempt.scope, self.key, self._new.kind, error))
+        self.attempt.trail.append(Footprint(self.attempt.scope, self.key, self.kind, error))
 
     def complete(self) -> None:
         _previous.set(self.key)

@@ -15,7 +15,7 @@ from stepwell.core.errors import InvalidInputError, StepwellError, describe
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.loops import block_on, run_on
 from stepwell.core.secrets import masked
-from stepwell.graphs.host import Entry, Pause
+from stepwell.graphs.host import Entry
 from stepwell.graphs.journal import failures, unknown_outcomes
 from stepwell.graphs.journal.attempt import enclosing_call, running_effect
 from stepwell.graphs.journal.calls import Call
@@ -35,16 +35,10 @@ class EffectCall(Call):
     is_acting = True
     is_idempotent = False
     """Whether it may be made again, with the same key, when its outcome is unknown."""
-    hands_off = False
-    """Whether it is a tool whose arguments name the agent that does its work."""
     retry_on: tuple[type[Exception], ...] = ()
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
-        self.writes: list[tuple[str, Any]] = []
-        """What it has written to state other than by returning it."""
-        self.pause: Pause | None = None
-        """What something inside it has paused for."""
         self._serializer = self.attempt.host.checkpointer.serde
         self._handled = sys.exception()
 
@@ -75,12 +69,6 @@ class EffectCall(Call):
                 raise
             await asyncio.shield(run_on(self.loop, self._finish(result)))
             return result
-
-    async def enter_inner(self, call: Call) -> None:
-        """Be told of a call inside this one, before it begins."""
-
-    async def leave_inner(self, call: Call, error: Exception | None = None) -> None:
-        """Be told that this one's own code goes on."""
 
     @contextmanager
     def _in_turn(self) -> Iterator[None]:

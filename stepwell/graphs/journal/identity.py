@@ -36,9 +36,9 @@ from stepwell.config import limits
 from stepwell.core.json.plain import plain
 from stepwell.graphs.journal import reflection
 from stepwell.graphs.journal.reflection import SKILL_PACKAGE, is_injected, is_own, unversioned
+from stepwell.graphs.private_api.names import CONFIG_KEY_RUNTIME
 
 _NOT_THE_CALLERS = ("__", "checkpoint_", "thread_id")
-_RUNTIME = "__pregel_runtime"
 _MADE_UP_ID = re.compile(r"lc_(run-+)?[0-9a-f-]{36,}")
 """LangChain gives one to each message that has none."""
 _SCALARS = (date, time, timedelta, Decimal, UUID, PurePath, AnyUrl)
@@ -238,11 +238,11 @@ class _Walk:
             for key, value in given.items()
             if not key.startswith(_NOT_THE_CALLERS) and inherited.get(key) is not value
         }
-        return self._all("config", [added, self._own_context(given.get(_RUNTIME))])
+        return self._all("config", [added, self._own_context(given.get(CONFIG_KEY_RUNTIME))])
 
     def _own_context(self, runtime: Any) -> object:
         context = getattr(runtime, "context", None)
-        inherited = getattr(self._viewpoint.configurable.get(_RUNTIME), "context", None)
+        inherited = getattr(self._viewpoint.configurable.get(CONFIG_KEY_RUNTIME), "context", None)
         return None if context is inherited else context
 
     def _message(self, message: BaseMessage) -> str:

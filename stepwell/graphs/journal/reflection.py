@@ -19,6 +19,7 @@ from langgraph.runtime import Runtime
 from pydantic import BaseModel
 
 from stepwell.core.json.plain import declared_fields
+from stepwell.graphs.private_api.tools_and_models import wrappers_of
 
 SKILL_PACKAGE = re.compile(r"^_stepwell_\w+")
 
@@ -103,8 +104,7 @@ def attributes_of(value: object) -> dict[str, Any]:
 def parts_of(runnable: Runnable[Any, Any]) -> dict[str, Any]:
     """Without the schemas and the like that LangChain works out when they are first needed."""
     if isinstance(runnable, ToolNode):
-        wrappers = [runnable._wrap_tool_call, runnable._awrap_tool_call]
-        return {"tools": dict(runnable.tools_by_name), "wrappers": wrappers}
+        return {"tools": dict(runnable.tools_by_name), "wrappers": wrappers_of(runnable)}
     if (fields := fields_of(runnable)) is None:
         if is_own(type(runnable).__module__):
             return attributes_of(runnable)
@@ -116,12 +116,11 @@ def parts_of(runnable: Runnable[Any, Any]) -> dict[str, Any]:
     return fields
 
 
-def settings_of(model: BaseLanguageModel[Any]) -> dict[str, Any]:
+def settings_of(model: Any) -> dict[str, Any]:
     """LangChain's own list leaves out which server is asked."""
     texts = ((name, field) for name, field in vars(model).items() if isinstance(field, str))
-    return {name: text for name, text in texts if _ADDRESS.search(name)} | dict(
-        model._identifying_params
-    )
+    listed = {name: value for name, value in model.asdict().items() if name != "_type"}
+    return {name: text for name, text in texts if _ADDRESS.search(name)} | listed
 
 
 def pickled_parts(value: object) -> list[Any]:

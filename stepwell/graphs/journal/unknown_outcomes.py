@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 from stepwell.core.json.plain import fingerprint
@@ -39,7 +40,7 @@ async def check_match(call: Call) -> Done | None:
 
 
 def may_be_repeat(call: Call) -> bool:
-    return call.recorded is None and bool(_suspects(call))
+    return call.recorded is None and bool(_suspects(call.attempt, call.entry))
 
 
 def check_outcome(call: Call) -> Done | None:
@@ -60,13 +61,13 @@ def about_outcome(call: Call) -> Pause:
 
 async def clear_overtaken(attempt: Attempt) -> None:
     """A new call may have only overtaken the recorded ones. If so, the next delivery makes it."""
-    calls = attempt.calls
-    await calls.branches.wait_while(lambda: any(map(_suspects, attempt.overtaking)), attempt.branch)
+    calls, suspects = attempt.calls, partial(_suspects, attempt)
+    await calls.branches.wait_while(lambda: any(map(suspects, attempt.overtaking)), attempt.branch)
     # One that was cleared and did not come again has changing arguments, and would go round.
     unused = {entry.function for entry in calls.left_over() if entry.state == "ready"}
-    for call in attempt.overtaking:
-        if not _suspects(call) and call.entry.function not in unused:
-            attempt.unwritten.append(call.entry)
+    for new in attempt.overtaking:
+        if not suspects(new) and new.function not in unused:
+            attempt.unwritten.append(new)
             attempt.progress.starts_again = True
 
 
@@ -93,7 +94,7 @@ async def _check_left_over(call: Call) -> Done | None:
     attempt, answers = call.attempt, call.journal.answers
 
     def is_undecided() -> bool:
-        suspects = _suspects(call)
+        suspects = _suspects(attempt, call.entry)
         is_open = bool(suspects) and _about_left_over(call, suspects[0]).id not in answers
         if is_open:
             attempt.insist_on_unknown_outcome()
@@ -102,23 +103,22 @@ async def _check_left_over(call: Call) -> Done | None:
     # The branch that made such a call may only be slower than this one.
     if not call.blocks_its_loop:
         await attempt.calls.branches.wait_while(is_undecided, call.branches)
-    if not (suspects := _suspects(call)):
+    if not (suspects := _suspects(attempt, call.entry)):
         return None
     question = _about_left_over(call, suspects[0])
     if question.id not in answers:
         attempt.insist_on_unknown_outcome()
-        attempt.overtaking.append(call)
+        attempt.overtaking.append(call.entry)
         if not suspects[0].rivals:
             await call.journal.write(replace(suspects[0], rivals=[call.stem]))
     return await _decided(call, suspects, question)
 
 
-def _suspects(call: Call) -> list[Entry]:
+def _suspects(attempt: Attempt, new: Entry) -> list[Entry]:
     """The recorded calls that this one may repeat in other words: first those of its function."""
-    new = call.entry
     suspects = [
         entry
-        for entry in call.attempt.calls.left_over()
+        for entry in attempt.calls.left_over()
         if entry.kind in ACTING and entry.within in (new.within, None) and entry.may_have_acted
         if not (entry.replaced or entry.is_repeatable)
         if entry.function == new.function or not (entry.passed or entry.is_format_1)

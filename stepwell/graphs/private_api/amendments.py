@@ -9,13 +9,20 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, LastValue
-from langgraph.channels.transcript import TranscriptChannel
-from langgraph.types import Overwrite
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, PendingWrite
+from langgraph.pregel import Pregel
+from langgraph.types import Overwrite, StateSnapshot
+
+from stepwell.graphs.private_api import names
 
 Writes = list[tuple[str, Any]]
 
-_OVERWRITE = "__overwrite__"
-REDUCING = (BinaryOperatorAggregate, DeltaChannel, TranscriptChannel)
+REDUCING = (BinaryOperatorAggregate, DeltaChannel, names.TranscriptChannel)
+
+
+def amendments_in(pending: Iterable[PendingWrite] | None) -> Writes:
+    """Those of a checkpoint's pending writes that came from a `Command`, and from no step."""
+    return [(key, value) for task, key, value in pending or () if task == names.NULL_TASK_ID]
 
 
 def stacked(
@@ -55,10 +62,25 @@ def previewed(channel: Any, updates: list[Any]) -> Any:
     return channel.get()
 
 
+async def preview(
+    graph: Pregel[Any, Any, Any, Any],
+    checkpointer: BaseCheckpointSaver[Any],
+    saved: CheckpointTuple,
+    writes: Writes,
+) -> StateSnapshot:
+    """The state if these were the checkpoint's only pending writes. Nothing is stored."""
+    # Copies, since a reducer may change its arguments in place.
+    draft = saved._replace(
+        checkpoint=copy.deepcopy(saved.checkpoint),
+        pending_writes=[(names.NULL_TASK_ID, key, value) for key, value in copy.deepcopy(writes)],
+    )
+    return await graph._aprepare_state_snapshot(saved.config, draft, saver=checkpointer)
+
+
 def as_overwrite(value: Any) -> Overwrite | None:
     """JSON has two spellings for one."""
-    if isinstance(value, dict) and list(value) == [_OVERWRITE]:
-        return Overwrite(value[_OVERWRITE])
-    if isinstance(value, dict) and value.get("type") == _OVERWRITE and "value" in value:
+    if isinstance(value, dict) and list(value) == [names.OVERWRITE]:
+        return Overwrite(value[names.OVERWRITE])
+    if isinstance(value, dict) and value.get("type") == names.OVERWRITE and "value" in value:
         return Overwrite(value["value"])
     return value if isinstance(value, Overwrite) else None

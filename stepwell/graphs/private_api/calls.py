@@ -13,15 +13,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph._internal import _constants as names
-from langgraph._internal._config import ensure_config, patch_configurable
 from langgraph.constants import TAG_HIDDEN
 from langgraph.pregel import Pregel
-from langgraph.pregel._loop import AsyncPregelLoop
-from langgraph.types import PregelExecutableTask, _interrupt_id
+from langgraph.types import PregelExecutableTask
 
-from stepwell.graphs.private_api.wrapping import wrap_method
+from stepwell.graphs.private_api import names
+from stepwell.graphs.private_api.patching import Patch, unpatched
 
 AnyFuture = asyncio.Future[Any] | concurrent.futures.Future[Any]
 Write = Callable[[Sequence[tuple[str, Any]]], None]
@@ -110,12 +107,12 @@ def hook_into(
         object.__setattr__(scratchpad, "interrupt_counter", counter)
 
     def write(writes: Sequence[tuple[str, Any]]) -> None:
-        if hooks.may_write(writes):
+        if hooks.may_write([each for each in writes if not each[0].startswith("__")]):
             send(writes)
 
     call = functools.partial(_call_task, given[names.CONFIG_KEY_CALL], loop, hooks)
     hooked = {names.CONFIG_KEY_SEND: write, names.CONFIG_KEY_CALL: call}
-    return patch_configurable(config, hooked), write
+    return names.patch_configurable(config, hooked), write
 
 
 def _place_of_answer(answers: list[Any], namespace: str, loop: Any, hooks: Hooks) -> int:
@@ -130,7 +127,7 @@ def _place_of_answer(answers: list[Any], namespace: str, loop: Any, hooks: Hooks
             validate=adapter.validate_python if adapter else lambda answer: answer,
             module=frame.f_back.f_globals.get("__name__", "") if frame.f_back else "",
             tools=list(getattr(tools, "tools_by_name", ())),
-            id_at=functools.partial(_interrupt_id, namespace),
+            id_at=functools.partial(names.interrupt_id, namespace),
         )
     )
     with _answering:
@@ -161,7 +158,7 @@ def _call_task(
             if call:
                 call.scheduled()
 
-    chosen = aschedule if isinstance(loop, AsyncPregelLoop) else schedule
+    chosen = aschedule if isinstance(loop, names.AsyncPregelLoop) else schedule
     vars(chosen)["__self__"] = loop  # A task's own calls find the loop here.
     try:
         future = submit(function, input, **options, schedule_task=chosen)
@@ -180,22 +177,23 @@ def _call_task(
     return future
 
 
-def _hook_subgraphs(method: str) -> None:
+def _subgraph_patch(method: str) -> Patch:
     def call(graph: Any, input: Any, config: Any = None, **options: Any) -> Any:
-        scratchpad = _scratchpad_in(config) or _scratchpad_in(var_child_runnable_config.get())
+        plain = unpatched[call]
+        scratchpad = _scratchpad_in(config) or _scratchpad_in(names.var_child_runnable_config.get())
         counter: Any = getattr(scratchpad, "subgraph_counter", None)
 
         # A subgraph that is a node is called once, and its step says which it is.
         if not isinstance(counter, _SubgraphCounter) or graph is counter.node:
             return plain(graph, input, config, **options)
-        whole = ensure_config(graph.config, config)
+        whole = names.ensure_config(graph.config, config)
         is_nested = _scratchpad_in(whole) is scratchpad  # Else it was given a thread of its own.
 
         def start(number: int) -> Any:
             if not is_nested:
                 return plain(graph, input, config, **options)
             numbered = replace(scratchpad, subgraph_counter=replace(counter, number=number))
-            own = patch_configurable(config, {names.CONFIG_KEY_SCRATCHPAD: numbered})
+            own = names.patch_configurable(config, {names.CONFIG_KEY_SCRATCHPAD: numbered})
             if options.get("durability") == "exit" and counter.hooks.saves_every_step:
                 options["durability"] = "sync"
             return plain(graph, input, {**(config or {}), **own}, **options)
@@ -206,7 +204,7 @@ def _hook_subgraphs(method: str) -> None:
             return getattr(found, method)(start)
         return plain(graph, input, config, **options)
 
-    plain = wrap_method(Pregel, method, call)
+    return Patch(Pregel, method, call)
 
 
 def _scratchpad_in(config: Any) -> Any:
@@ -262,5 +260,4 @@ def _last_steps(loop: Any) -> set[str]:
     return ran | {send.node for send in sends.get(names.TASKS, ())}
 
 
-_hook_subgraphs("stream")
-_hook_subgraphs("astream")
+PATCHES = [_subgraph_patch("stream"), _subgraph_patch("astream")]

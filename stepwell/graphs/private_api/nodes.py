@@ -9,9 +9,8 @@ from typing import Any, TypeGuard
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph._internal._config import patch_config
-from langgraph._internal._runnable import RunnableSeq
+
+from stepwell.graphs.private_api.names import RunnableSeq, patch_config, var_child_runnable_config
 
 
 async def call_node(node: Runnable[Any, Any], input: Any, config: RunnableConfig) -> Any:

@@ -7,8 +7,12 @@ from collections.abc import Callable, Set
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langgraph.pregel._messages import StreamMessagesHandler, graph_namespace
-from langgraph.pregel._tools import StreamToolCallHandler
+
+from stepwell.graphs.private_api.names import (
+    StreamMessagesHandler,
+    StreamToolCallHandler,
+    graph_namespace,
+)
 
 
 def handlers(

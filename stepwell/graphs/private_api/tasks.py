@@ -1,4 +1,4 @@
-"""Every use of LangGraph's private names in running a graph.
+"""The patches that put a supervisor around each task of a run's graph.
 
 LangGraph offers no hook around a task that also reaches subgraphs and `@task`s. Each task passes
 through one of two functions, so those are wrapped, as are the call of a graph, its start and its
@@ -13,27 +13,26 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal import _constants as names
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, UntrackedValue
-from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointTuple
-from langgraph.pregel import _retry, _runner
-from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop
-from langgraph.pregel._write import ChannelWrite
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.constants import END
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy
 
+from stepwell.graphs.private_api import names
 from stepwell.graphs.private_api.amendments import (
     REDUCING,
+    amendments_in,
     as_overwrite,
     previewed,
     rehearse,
     stacked,
 )
 from stepwell.graphs.private_api.calls import AnyFuture, Hooks, Write, hold_breakpoints, hook_into
+from stepwell.graphs.private_api.checkpoints import pending_steps
+from stepwell.graphs.private_api.names import AsyncPregelLoop, ChannelWrite, PregelLoop
 from stepwell.graphs.private_api.nodes import call_node
-from stepwell.graphs.private_api.wrapping import wrap_method
-
-INTERRUPT: str = names.INTERRUPT
+from stepwell.graphs.private_api.patching import Patch, unpatched
 
 Policies = Sequence[RetryPolicy]
 
@@ -166,7 +165,7 @@ class Task:
     def update(self) -> Any:
         """What the task wrote to state, or returned."""
         writes = dict(self._task.writes)
-        for returned in (names.RETURN, "__end__"):
+        for returned in (names.RETURN, END):
             if returned in writes:
                 return writes[returned]
         internal = ("__", "branch:", "join:")
@@ -195,12 +194,12 @@ class Task:
 
     def retry(self, attempt: Callable[[RunnableConfig], Any], policies: Policies) -> Any:
         """Hand the task back to LangGraph's retry loop, with `attempt` as its body."""
-        return _retry.run_with_retry(self._as(attempt), policies, self._configurable)
+        return unpatched[_run](self._as(attempt), policies, self._configurable)
 
     def aretry(
         self, attempt: Callable[[RunnableConfig], Awaitable[Any]], policies: Policies
-    ) -> Awaitable[Any]:
-        return _retry.arun_with_retry(self._as(attempt), policies, False, self._configurable)
+    ) -> Any:
+        return unpatched[_arun](self._as(attempt), policies, False, self._configurable)
 
     def _as(self, attempt: Callable[[RunnableConfig], Any]) -> PregelExecutableTask:
         return replace(self._task, proc=_Body(attempt))  # type: ignore[arg-type]
@@ -259,7 +258,7 @@ def _supervised(task: PregelExecutableTask, policies: Policies | None, extra: An
 def _run(task: PregelExecutableTask, policies: Policies | None, configurable: Any) -> Any:
     if current := supervisor.get():
         return current.run(_supervised(task, policies, configurable))
-    return _retry.run_with_retry(task, policies, configurable)
+    return unpatched[_run](task, policies, configurable)
 
 
 async def _arun(
@@ -267,10 +266,10 @@ async def _arun(
 ) -> Any:
     if current := supervisor.get():
         return await current.arun(_supervised(task, policies, configurable))
-    return await _retry.arun_with_retry(task, policies, stream, configurable)
+    return await unpatched[_arun](task, policies, stream, configurable)
 
 
-def _first(loop: PregelLoop, **options: Any) -> set[str] | None:
+def _first(loop: PregelLoop, **options: Any) -> Any:
     """How a graph begins."""
     current = supervisor.get()
     if current:
@@ -291,19 +290,17 @@ def _first(loop: PregelLoop, **options: Any) -> set[str] | None:
         hold_breakpoints(loop)
     if current and isinstance(loop.input, dict) and _is_left_midway(loop):
         _answer_open_calls(loop, current)
-    return _unsupervised_first(loop, **options)
+    return unpatched[_first](loop, **options)
 
 
 def _is_left_midway(loop: PregelLoop) -> bool:
     """Whether its input is about to take the place of steps that never finished."""
     resumes = loop.config["configurable"].get(names.CONFIG_KEY_RESUMING)
-    return not resumes and bool(_pending_in(loop.checkpoint))
+    return not resumes and bool(pending_steps(loop.checkpoint))
 
 
 def _answer_open_calls(loop: Any, supervisor: Supervisor) -> None:
-    edits = [
-        write[1:] for write in loop.checkpoint_pending_writes if write[0] == names.NULL_TASK_ID
-    ]
+    edits = amendments_in(loop.checkpoint_pending_writes)
     for key, channel in loop.channels.items():
         if isinstance(channel, REDUCING) and channel.is_available():
             thread = previewed(channel, [value for name, value in edits if name == key])
@@ -317,9 +314,8 @@ def _answer_open_calls(loop: Any, supervisor: Supervisor) -> None:
 def _stack_update(loop: PregelLoop, command: Command[Any]) -> None:
     """Have a command's update carry those that the checkpoint has had, and replace them."""
     pending = loop.checkpoint_pending_writes
-    earlier = [(key, value) for task, key, value in pending if task == names.NULL_TASK_ID]
     if update := command._update_as_tuples():
-        writes = stacked(loop.specs, earlier, update)
+        writes = stacked(loop.specs, amendments_in(pending), update)
         rehearse(loop.channels, writes)
         loop.checkpoint_pending_writes = [w for w in pending if w[0] != names.NULL_TASK_ID]
         loop.input = replace(command, update=writes)
@@ -330,7 +326,7 @@ async def _atick(runner: Any, tasks: Sequence[Any], **options: Any) -> AsyncIter
 
     Whenever one has ended, LangGraph waits afresh on all the others, which is quadratic.
     """
-    async for _ in _unsupervised_atick(runner, tasks, **options):
+    async for _ in unpatched[_atick](runner, tasks, **options):
         yield
         if supervisor.get() and len(tasks) > _WIDE_ROUND:
             await asyncio.sleep(len(tasks) * _GATHER_SECONDS_A_TASK)
@@ -339,15 +335,16 @@ async def _atick(runner: Any, tasks: Sequence[Any], **options: Any) -> AsyncIter
 def _output_writes(loop: PregelLoop, task: str, writes: Any, *, cached: bool = False) -> None:
     """A stream marks the update of a cached step."""
     is_cached = cached or task in vars(loop).get(_CACHED_TASKS, ())
-    _unsupervised_output_writes(loop, task, writes, cached=is_cached)
+    unpatched[_output_writes](loop, task, writes, cached=is_cached)
 
 
-_unsupervised_output_writes = wrap_method(PregelLoop, "output_writes", _output_writes)
-_unsupervised_atick = _runner.PregelRunner.atick
-_runner.PregelRunner.atick = _atick  # type: ignore[method-assign, assignment]
-_unsupervised_first = PregelLoop._first
-PregelLoop._first = _first  # type: ignore[method-assign, assignment]
-vars(_runner).update(run_with_retry=_run, arun_with_retry=_arun)
+PATCHES = [
+    Patch(names.runner, "run_with_retry", _run),
+    Patch(names.runner, "arun_with_retry", _arun),
+    Patch(names.PregelRunner, "atick", _atick),
+    Patch(PregelLoop, "_first", _first),
+    Patch(PregelLoop, "output_writes", _output_writes),
+]
 
 
 def services(
@@ -360,29 +357,3 @@ def services(
         # Its presence makes each graph keep the runtime's stream writer.
         lent[names.CONFIG_KEY_STREAM] = stream
     return lent
-
-
-def pending_steps(saved: CheckpointTuple) -> set[str]:
-    """The top-level steps that a checkpoint is about to run."""
-    return _pending_in(saved.checkpoint)
-
-
-def _pending_in(checkpoint: Checkpoint) -> set[str]:
-    values = checkpoint["channel_values"]
-    routed = {key.removeprefix("branch:to:") for key in values if key.startswith("branch:to:")}
-    return routed | {send.node for send in values.get(names.TASKS, ())}
-
-
-def mark(name: str) -> tuple[str, str]:
-    """An entry for a `Command`'s update that is stored with the rest, and changes no state."""
-    return names.NO_WRITES, name
-
-
-def has_mark(saved: CheckpointTuple, name: str) -> bool:
-    writes = saved.pending_writes or ()
-    return any(channel == names.NO_WRITES and value == name for _, channel, value in writes)
-
-
-def was_edited(saved: CheckpointTuple) -> bool:
-    """Whether a `Command(update=...)` is already stored on this checkpoint."""
-    return any(task == names.NULL_TASK_ID for task, _, _ in saved.pending_writes or ())

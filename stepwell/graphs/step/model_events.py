@@ -2,14 +2,13 @@
 
 import json
 import threading
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 import structlog
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, UsageMetadata
 from langchain_core.outputs import LLMResult
 from langgraph.constants import TAG_NOSTREAM
@@ -20,13 +19,12 @@ from stepwell.core.text import estimate_tokens
 from stepwell.graphs.journal.attempt import Attempt, active
 from stepwell.graphs.journal.kinds.replies import REPLAYED
 from stepwell.graphs.journal.observing import end_failed_call, observe_reply, start_model_span
+from stepwell.graphs.private_api.tools_and_models import TokenListener
 from stepwell.graphs.step.model_retries import MODEL_NAME
 from stepwell.graphs.step.prices import cost_of
 from stepwell.telemetry.tracing import Span
 
 log = structlog.get_logger()
-
-T = TypeVar("T")
 
 _TOKENS_A_MESSAGE = 4
 _NOTHING = UsageMetadata(input_tokens=0, output_tokens=0, total_tokens=0)
@@ -40,7 +38,7 @@ class _Request:
     span: Span
 
 
-class ModelEvents(BaseCallbackHandler):
+class ModelEvents(TokenListener):
     """It sees every LangChain chat model that a step calls, however the step came by it."""
 
     run_inline = True
@@ -103,13 +101,6 @@ class ModelEvents(BaseCallbackHandler):
         )
         if host.manifest.record_prompts and reply is not None:
             _record_prompt(attempt, run_id, request, reply)
-
-    # A model streams only if some handler has these two methods.
-    def tap_output_aiter(self, run_id: UUID, output: AsyncIterator[T]) -> AsyncIterator[T]:
-        return output
-
-    def tap_output_iter(self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
-        return output
 
 
 def tokens_in(messages: Iterable[BaseMessage]) -> int:

@@ -30,7 +30,7 @@ from stepwell.db.database import Argument, Database
 from stepwell.db.keys import Keyspace, decode
 from stepwell.db.scripts import Script
 from stepwell.graphs.host import PEEK
-from stepwell.graphs.private_api.checkpoints import Transcript, TranscriptRef
+from stepwell.graphs.private_api.names import Transcript, TranscriptRef
 from stepwell.runtime.checkpoints import editing, reading, scripts, transcripts, writing
 from stepwell.runtime.checkpoints.configs import place_in, thread_in
 from stepwell.runtime.checkpoints.thread import Bounds, Seen, Thread

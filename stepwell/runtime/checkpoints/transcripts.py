@@ -10,7 +10,7 @@ from typing import Any
 from stepwell.core.errors import ConflictError
 from stepwell.core.json.json_text import from_json, to_json
 from stepwell.db.keys import decode, encode
-from stepwell.graphs.private_api.checkpoints import (
+from stepwell.graphs.private_api.names import (
     Transcript,
     TranscriptEntry,
     TranscriptRef,

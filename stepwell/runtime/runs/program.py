@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 from stepwell.graphs.agent.graph import with_graph
 from stepwell.graphs.engine.compiling import compile_skill
 from stepwell.graphs.engine.execution import Request
+from stepwell.graphs.engine.patches import install_patches
 from stepwell.graphs.engine.resume_options import ResumeOptions
 from stepwell.graphs.host import QuickSteps
 from stepwell.graphs.loading.importing import LoadedSkill, load
@@ -58,4 +59,5 @@ class Program:
 
 def load_program(folder: SkillFolder) -> Program:
     """It blocks while the skill's modules run."""
+    install_patches()
     return Program(with_graph(load(folder)))

@@ -12,7 +12,7 @@ from langgraph.types import StateSnapshot
 from stepwell.core.errors import NotFoundError, SkillError
 from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.loading.importing import blaming
-from stepwell.graphs.private_api.state import subgraph_path
+from stepwell.graphs.private_api.names import recast_checkpoint_ns
 from stepwell.graphs.private_api.tasks import services
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
@@ -40,7 +40,7 @@ class View:
         """The same thread, in one of its subgraphs."""
         if not namespace:
             return self
-        path = subgraph_path(namespace)
+        path = recast_checkpoint_ns(namespace)
         for name, subgraph in self.graph.get_subgraphs(namespace=path, recurse=True):
             if name == path and hasattr(subgraph, "channels"):
                 return replace(self, graph=subgraph, namespace=namespace)  # type: ignore[arg-type]

@@ -25,7 +25,7 @@ from langgraph.store.base import Item, SearchItem
 from langgraph.types import Send
 from pydantic import AnyHttpUrl, AnyUrl, FileUrl, HttpUrl, SecretBytes, SecretStr
 
-from stepwell.graphs.private_api.checkpoints import DeltaSnapshot
+from stepwell.graphs.private_api.names import DeltaSnapshot
 
 
 class Form(NamedTuple):

@@ -16,6 +16,7 @@ from contextlib import suppress
 from stepwell.config.logging import configure_logging
 from stepwell.config.settings import Settings
 from stepwell.core.process.exiting import exit_despite_threads
+from stepwell.graphs.engine.patches import install_patches
 from stepwell.runtime.backend import Backend, Tenant, open_backend
 from stepwell.runtime.fleet.queue import Wakeup
 from stepwell.runtime.worker.delivery.delivery import RELEASE_SECONDS, Delivery
@@ -97,6 +98,7 @@ def _leave_with_parent(drain_seconds: float) -> None:
 if __name__ == "__main__":
     configure_logging((given := Settings()).log_level)
     export_if_configured()
+    install_patches()
     threading.Thread(target=_leave_with_parent, args=[given.drain_seconds], daemon=True).start()
     asyncio.run(_take_a_step(given, Wakeup(*json.loads(sys.argv[1]))))
     exit_despite_threads(0)

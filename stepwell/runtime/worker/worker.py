@@ -9,6 +9,7 @@ from functools import partial
 import structlog
 
 from stepwell.core.errors import UnavailableError
+from stepwell.graphs.engine.patches import install_patches
 from stepwell.runtime.access import readers
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fleet.queue import Wakeup
@@ -36,6 +37,7 @@ class Worker:
         self, backend: Backend, queues: Sequence[str], concurrency: int, *, listed: bool = True
     ) -> None:
         """One that is not `listed` is about to leave again, so nobody should count on it."""
+        install_patches()  # On a LangGraph that is refused, it must take no run.
         self._backend, self._settings = backend, backend.settings
         self._queues, self._concurrency, self._listed = list(queues), concurrency, listed
         self._slots = WorkerSlots(backend, concurrency)

@@ -7,10 +7,10 @@ from typing import Any
 from langgraph.constants import START
 
 from stepwell.config.printable import printable
+from stepwell.graphs.private_api.names import DEFAULT_ERROR_HANDLER, ERROR_HANDLER
 from stepwell.skills.library.differences import visible
 from stepwell.skills.reading.names import short
 
-_HANDLER = "__error_handler__"
 _LAST_MESSAGES = 10
 _ONE_LINE = 60
 _KEYS_ON_A_LINE = 4
@@ -116,8 +116,8 @@ def cost(amount: float) -> str:
 
 def step_name(name: str) -> str:
     """Without the names that LangGraph makes up."""
-    name = name.replace("__default_error_handler__", "on error").replace(START, "start")
-    return name.replace(_HANDLER, "on error in ")
+    name = name.replace(DEFAULT_ERROR_HANDLER, "on error").replace(START, "start")
+    return name.replace(ERROR_HANDLER, "on error in ")
 
 
 def diff_line(line: str) -> str:

@@ -1,12 +1,8 @@
 """What the checkpointer assumes of LangGraph's private names, checked on LangGraph's own saver."""
 
-import re
-from pathlib import Path
-
 from langgraph.checkpoint.memory import InMemorySaver
 
-import stepwell
-from stepwell.graphs.private_api import checkpoints
+from stepwell.graphs.private_api import checkpoints, names
 from tests.runtime.checkpoints.graphs import chat, conversation, on, say
 
 
@@ -22,7 +18,7 @@ async def test_metadata_names_a_delta_channel_exactly_when_it_has_no_snapshot():
         if "messages" in (found.checkpoint["updated_channels"] or ())
     }
 
-    assert kinds == {(checkpoints.DeltaSnapshot,), (type(None), "messages")}
+    assert kinds == {(names.DeltaSnapshot,), (type(None), "messages")}
 
 
 async def test_transcript_is_put_as_its_new_entries_and_read_through_a_reference():
@@ -36,18 +32,11 @@ async def test_transcript_is_put_as_its_new_entries_and_read_through_a_reference
     await say(chat(saver := Spy(), "transcript"), "t", 1)
 
     write, ref = given[-1], saver.get(on("t"))["channel_values"]["messages"]
-    assert type(write) is checkpoints.TranscriptWrite
+    assert type(write) is names.TranscriptWrite
     assert (write.base, write.head, len(write.entries)) == (1, 2, 1)
-    assert ref == checkpoints.TranscriptRef(write.transcript_id, 2)
+    assert ref == names.TranscriptRef(write.transcript_id, 2)
     transcript = saver.get_transcript(config=on("t"), ref=ref)
-    assert type(transcript) is checkpoints.Transcript
+    assert type(transcript) is names.Transcript
     assert [entry.value.content for entry in transcript.entries] == conversation(1)
     last = write.entries[0].value
-    assert transcript.entries[1] == checkpoints.TranscriptEntry(2, last.id, last)
-
-
-def test_no_module_of_the_runtime_imports_a_private_name():
-    private = re.compile(r"^\s*from langgraph\S*(\._| import (.*\W)?_)", re.MULTILINE)
-    modules = (Path(stepwell.__file__).parent / "runtime").rglob("*.py")
-
-    assert [path.name for path in modules if private.search(path.read_text())] == []
+    assert transcript.entries[1] == names.TranscriptEntry(2, last.id, last)

@@ -9,6 +9,7 @@ from langgraph.config import get_config
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import _retry, _runner
 
+from stepwell.graphs.engine.patches import install_patches
 from stepwell.graphs.private_api.tasks import Task
 
 
@@ -52,6 +53,7 @@ async def test_node_and_callbacks_see_what_langgraph_shows_them(monkeypatch, hea
         supervised = Task(task, None, configurable, ())
         return await supervised.aretry(supervised.ainvoke, ())
 
+    install_patches()
     langgraphs, ours = Listener(hears_chains=hears_chains), Listener(hears_chains=hears_chains)
     monkeypatch.setattr(_runner, "arun_with_retry", _retry.arun_with_retry)
     expected = await observe(langgraphs)

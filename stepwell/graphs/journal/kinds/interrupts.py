@@ -39,7 +39,7 @@ def answer_to(attempt: Attempt, asked: Interruption) -> Any:
     id = _id(call.entry)
     question = Pause(id, "interrupt", attempt.scope, attempt.step.name, value, asked.schema)
     if (answer := answers.get(id)) is None:
-        attempt.interrupts[id] = call
+        attempt.interrupts[id] = call.entry
         attempt.pause(question)
     if fault := _fault_in(answer, asked):
         attempt.emit("answer_refused", question=id, next=id, error=fault)
@@ -54,20 +54,21 @@ def answer_to(attempt: Attempt, asked: Interruption) -> Any:
 
 async def show_one(attempt: Attempt) -> None:
     """As in LangGraph, a step has one `interrupt()` open at a time: by choice, the same one."""
-    calls = attempt.interrupts
-    id = next((id for id in calls if calls[id].recorded), next(iter(calls)))
-    for other in calls.keys() - {id}:
+    asked, recorded = attempt.interrupts, attempt.calls.entries
+    id = next((id for id in asked if asked[id].id in recorded), next(iter(asked)))
+    for other in asked.keys() - {id}:
         del attempt.pauses[other]
-    if (call := calls[id]).recorded:
+    if (new := asked[id]).id in recorded:
         return
-    branches = attempt.calls.branches
-    await branches.wait_while(lambda: len(_ignored(call)) >= _IGNORED_ANSWERS, attempt.branch)
-    if len(ignored := _ignored(call)) >= _IGNORED_ANSWERS:
+    await attempt.calls.branches.wait_while(
+        lambda: len(_ignored(attempt, new)) >= _IGNORED_ANSWERS, attempt.branch
+    )
+    if len(ignored := _ignored(attempt, new)) >= _IGNORED_ANSWERS:
         del attempt.pauses[id]
-        question = _about_changing(call, ignored[-1])
+        question = _about_changing(attempt, new, ignored[-1])
         attempt.pauses[question.id] = question
     else:
-        attempt.unwritten.append(call.changed(number=len(attempt.calls.entries)))
+        attempt.unwritten.append(replace(new, number=len(attempt.calls.entries)))
 
 
 def stop_at_breakpoint(
@@ -96,23 +97,23 @@ def _id(entry: Entry) -> str:
     return entry.former or hashlib.blake2b(text, digest_size=16).hexdigest()
 
 
-def _left_over(call: Call) -> list[Entry]:
+def _left_over(attempt: Attempt, new: Entry) -> list[Entry]:
     """The answered questions that this attempt has not put, oldest first."""
     entries = (
         entry
-        for entry in call.attempt.calls.left_over()
-        if entry.kind == "question" and entry.within == call.entry.within and not entry.replaced
-        if _id(entry) in call.journal.answers
+        for entry in attempt.calls.left_over()
+        if entry.kind == "question" and entry.within == new.within and not entry.replaced
+        if _id(entry) in attempt.host.journal.answers
     )
     return sorted(entries, key=lambda entry: entry.number)
 
 
-def _ignored(call: Call) -> list[Entry]:
+def _ignored(attempt: Attempt, new: Entry) -> list[Entry]:
     """Those whose answers no replay has ever taken."""
-    return [entry for entry in _left_over(call) if entry.state != "done"]
+    return [entry for entry in _left_over(attempt, new) if entry.state != "done"]
 
 
-def _about_changing(call: Call, earlier: Entry) -> Pause:
+def _about_changing(attempt: Attempt, new: Entry, earlier: Entry) -> Pause:
     message = (
         "The step calls interrupt() with another value on every replay, so no answer has reached "
         'it. Answer {"action": "done"} to let your last answer stand for the new question, '
@@ -120,22 +121,23 @@ def _about_changing(call: Call, earlier: Entry) -> Pause:
         "avoid this, make times and random ids in an earlier step."
     )
     value = {"effect": "interrupt", "arguments": earlier.arguments, "key": earlier.id}
-    value |= {"new_arguments": call.arguments, "message": message}
-    attempt, schema = call.attempt, unknown_outcomes.answer_schema(result=False)
+    value |= {"new_arguments": new.arguments, "message": message}
+    schema = unknown_outcomes.answer_schema(result=False)
     id = fingerprint(earlier.id, "changes", attempt.host.retries)
     return Pause(id, "unknown_outcome", attempt.scope, attempt.step.name, value, schema)
 
 
 def _follow_verdict(call: Call) -> None:
-    for earlier in _left_over(call):
-        if verdict := call.journal.answers.get(_about_changing(call, earlier).id):
+    attempt, new = call.attempt, call.entry
+    for earlier in _left_over(attempt, new):
+        if verdict := call.journal.answers.get(_about_changing(attempt, new, earlier).id):
             if verdict.value["action"] == "fail":
-                unknown_outcomes.fail_as_told(call.attempt, "its question")
-            stale = [entry for entry in _ignored(call) if entry.number <= earlier.number]
+                unknown_outcomes.fail_as_told(attempt, "its question")
+            stale = [entry for entry in _ignored(attempt, new) if entry.number <= earlier.number]
             for entry in stale:
                 if entry is not earlier or verdict.value["action"] == "retry":
-                    call.attempt.calls.dismiss(entry.id)
-                    call.attempt.unwritten.append(replace(entry, replaced=True))
+                    attempt.calls.dismiss(entry.id)
+                    attempt.unwritten.append(replace(entry, replaced=True))
             if verdict.value["action"] == "done":
                 return call.stand_for(earlier)
     return None

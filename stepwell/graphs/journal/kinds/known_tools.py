@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from langgraph.pregel import Pregel
 
 from stepwell.graphs.journal.kinds.effects import is_effect
 from stepwell.graphs.journal.reflection import closure_of
+from stepwell.graphs.private_api.tools_and_models import body_of
 
 Nature = Literal["state only", "delegating", "repeatable", "acting"]
 """A tool changes only graph state; hands its work to agents; is safe to repeat; or may act."""
@@ -27,10 +28,6 @@ _HANDOFF_NAMES = {
     *("Command", "PARENT", "Send", "ToolMessage", "AIMessage", "HumanMessage"),
     *("state", "messages", "tool_call_id", "content", "get", "next", "reversed", "isinstance"),
 }
-
-
-def body_of(tool: BaseTool) -> Callable[..., Any]:
-    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
 
 
 def nature_of(tool: BaseTool, arguments: Any) -> Nature:

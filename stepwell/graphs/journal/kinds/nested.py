@@ -122,14 +122,14 @@ class TaskCall(NestedCall):
 
     async def _admit(self) -> int:
         number = await super()._admit()
-        self.attempt.task_calls[number] = self
+        self.attempt.on_task_error[number] = self._fail
         if self.entry.failures:
             self._old_error = failures.restore(self.entry.failures[-1], self.attempt.host)
             self.reach(self._old_error)
             raise self._old_error
         return number
 
-    async def fail(self, error: Exception) -> None:
+    async def _fail(self, error: Exception) -> None:
         """LangGraph would run it again, although its caller may have gone another way."""
         host = self.attempt.host
         recorded = [failures.record(error, host)]

@@ -11,7 +11,7 @@ from contextlib import aclosing, closing, contextmanager, nullcontext
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessageChunk, BaseMessage, convert_to_messages
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult, LLMResult
 
@@ -23,7 +23,8 @@ from stepwell.graphs.journal.attempt import Attempt, active, running_effect
 from stepwell.graphs.journal.branches import in_submitting_step
 from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.identity import Identity
-from stepwell.graphs.private_api.wrapping import wrap_method
+from stepwell.graphs.private_api.patching import Patch, unpatched
+from stepwell.graphs.private_api.tools_and_models import can_stream
 
 REPLAYED = "stepwell_replayed"
 """In the metadata of a model's call that the journal answers."""
@@ -163,39 +164,41 @@ def _streamed(
     model: BaseChatModel, input: Any, options: dict[str, Any], *, is_async: bool
 ) -> tuple[BaseChatModel, _Reply | None]:
     """The model to stream from, and what is to be recorded."""
-    wish: dict[str, Any] = {**options, "async_api": is_async, "stream": True}
-    if not (active.get() and model._should_stream(**wish)):
-        return model, None  # A model that cannot stream goes on to `generate`.
-    reply = _reply_to("stream", model, model._convert_input(input).to_messages(), options)
+    if not (active.get() and can_stream(model, options, is_async=is_async)):
+        return model, None
+    prompt = convert_to_messages([input] if isinstance(input, str | BaseMessage) else input)
+    reply = _reply_to("stream", model, prompt, options)
     if reply and (recorded := reply.replay()):
         return reply.recording(recorded[0][0][0], recorded[1]), None
     return model, reply
 
 
 def _generate(model: BaseChatModel, messages: Any, *args: Any, **options: Any) -> Any:
+    generate = unpatched[_generate]
     with in_submitting_step():
         if (reply := _generated(model, messages, args, options)) is None:
-            return _plain_generate(model, messages, *args, **options)
+            return generate(model, messages, *args, **options)
         if result := reply.replay_result():
             for prompt, row in zip(messages, result.generations, strict=True):
-                _plain_generate(reply.recording(row[0].message), [prompt], *args, **options)
+                generate(reply.recording(row[0].message), [prompt], *args, **options)
             return result
         with reply.asking():
-            result = _plain_generate(model, messages, *args, **options)
+            result = generate(model, messages, *args, **options)
         block_on(reply.loop, reply.record_result(result))
         return result
 
 
 async def _agenerate(model: BaseChatModel, messages: Any, *args: Any, **options: Any) -> Any:
+    generate = unpatched[_agenerate]
     with in_submitting_step():
         if (reply := _generated(model, messages, args, options)) is None:
-            return await _plain_agenerate(model, messages, *args, **options)
+            return await generate(model, messages, *args, **options)
         if result := reply.replay_result():
             for prompt, row in zip(messages, result.generations, strict=True):
-                await _plain_agenerate(reply.recording(row[0].message), [prompt], *args, **options)
+                await generate(reply.recording(row[0].message), [prompt], *args, **options)
             return result
         with reply.asking():
-            result = await _plain_agenerate(model, messages, *args, **options)
+            result = await generate(model, messages, *args, **options)
         await asyncio.shield(run_on(reply.loop, reply.record_result(result)))
         return result
 
@@ -203,7 +206,7 @@ async def _agenerate(model: BaseChatModel, messages: Any, *args: Any, **options:
 def _stream(model: BaseChatModel, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
     source, reply = _streamed(model, input, options, is_async=False)
     chunks: list[AIMessageChunk] = []
-    stream = _plain_stream(source, input, config, **options)
+    stream = unpatched[_stream](source, input, config, **options)
     with closing(stream), reply.asking() if reply else nullcontext():
         for chunk in stream:
             chunks.append(chunk)
@@ -217,7 +220,7 @@ async def _astream(
 ) -> AsyncIterator[Any]:
     source, reply = _streamed(model, input, options, is_async=True)
     chunks: list[AIMessageChunk] = []
-    async with aclosing(_plain_astream(source, input, config, **options)) as stream:
+    async with aclosing(unpatched[_astream](source, input, config, **options)) as stream:
         with reply.asking() if reply else nullcontext():
             async for chunk in stream:
                 chunks.append(chunk)
@@ -226,7 +229,9 @@ async def _astream(
         await run_on(reply.loop, reply.record_chunks(chunks))
 
 
-_plain_generate = wrap_method(BaseChatModel, "generate", _generate)
-_plain_agenerate = wrap_method(BaseChatModel, "agenerate", _agenerate)
-_plain_stream = wrap_method(BaseChatModel, "stream", _stream)
-_plain_astream = wrap_method(BaseChatModel, "astream", _astream)
+PATCHES = [
+    Patch(BaseChatModel, "generate", _generate),
+    Patch(BaseChatModel, "agenerate", _agenerate),
+    Patch(BaseChatModel, "stream", _stream),
+    Patch(BaseChatModel, "astream", _astream),
+]

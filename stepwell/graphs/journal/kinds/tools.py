@@ -5,16 +5,16 @@ inside an `@effect`, they do what they did.
 """
 
 import functools
+import gc
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
-from langchain_core.tools.base import _format_output, _handle_tool_error
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command
@@ -23,16 +23,17 @@ from pydantic import ValidationError
 from stepwell.core.errors import StepwellError, describe
 from stepwell.core.secrets import masked
 from stepwell.graphs.host import Entry
-from stepwell.graphs.journal.attempt import Attempt, active, failed_step, running_effect
+from stepwell.graphs.journal.attempt import Attempt, CallFrame, active, failed_step, running_effect
 from stepwell.graphs.journal.branches import in_submitting_step
-from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.effect_calls import EffectCall, tool_call_id
 from stepwell.graphs.journal.evidence import Evidence, evidence_in
 from stepwell.graphs.journal.identity import Identity
 from stepwell.graphs.journal.kinds import known_tools
 from stepwell.graphs.journal.kinds.effects import effect_names
 from stepwell.graphs.journal.kinds.known_tools import Nature
-from stepwell.graphs.private_api.wrapping import wrap_method
+from stepwell.graphs.private_api import names
+from stepwell.graphs.private_api.patching import Patch, unpatched
+from stepwell.graphs.private_api.tools_and_models import accepts, body_of, without_injected
 from stepwell.skills.reading.manifest import may_repeat
 
 NO_RESULT = "The call was made, and its result was not recorded."
@@ -57,7 +58,7 @@ class ToolCall(EffectCall):
         self.is_idempotent = self.is_repeatable = nature == "repeatable" or is_named
         self.hands_off = nature == "delegating"
         self._delegates = self.hands_off or self.entry.delegates
-        self._inner: set[Call] = set()
+        self._inner: set[CallFrame] = set()
         self._has_met_error = False
         self._is_running = False
 
@@ -65,15 +66,15 @@ class ToolCall(EffectCall):
     def is_acting(self) -> bool:  # type: ignore[override]
         return not (self._delegates or self._inner)
 
-    async def enter_inner(self, call: Call) -> None:
+    async def enter_inner(self, call: CallFrame) -> None:
         if isinstance(call, ToolCall):  # Nobody has said that the code around it is safe to repeat.
             return
         self._inner.add(call)
         # Whoever marks a tool's work as effects or tasks has left the rest safe to repeat.
-        self._delegates = self._delegates or call.entry.kind in ("effect", "task", "child")
+        self._delegates = self._delegates or call.kind in ("effect", "task", "child")
         await self._note_state()
 
-    async def leave_inner(self, call: Call, error: Exception | None = None) -> None:
+    async def leave_inner(self, call: CallFrame, error: Exception | None = None) -> None:
         self._inner.discard(call)
         self._has_met_error |= error is not None
         await self._note_state()
@@ -171,13 +172,13 @@ class _Request:
         self.tool, self._given = tool, given
         self.id: str | None = options.get("tool_call_id")
         self._config = ensure_config(options.get("config"))
-        self.arguments = tool._filter_injected_args(given) if isinstance(given, dict) else given
+        self.arguments = without_injected(tool, given)
         self.lost: Exception | None = None
         """The lost reply of an MCP server, which the tool has turned into a message."""
 
     def identity(self, attempt: Attempt) -> Identity:
         viewpoint, given = attempt.viewpoint, self._given
-        is_requested = self.id and self._config["metadata"].get("lc_tool_call_id") == self.id
+        is_requested = self.id and self._config["metadata"].get(names.TOOL_CALL_ID) == self.id
         # A `ToolNode` picks its tool by name, and injects only what its saved step has.
         if is_requested and attempt.is_saved and isinstance(attempt.task.node, ToolNode):
             return Identity(viewpoint, self.arguments)
@@ -188,13 +189,10 @@ class _Request:
         return Identity(viewpoint, *call, with_ids=not is_requested)
 
     def is_valid(self) -> bool:
-        with suppress(ValueError):
-            given = self._given.copy() if isinstance(self._given, dict) else self._given
-            return bool(self.tool._to_args_and_kwargs(given, self.id))
-        return False
+        return accepts(self.tool, self._given, self.id)
 
     def formatted(self, result: Any) -> Any:
-        return _format_output(result, None, self.id, self.tool.name, "success")
+        return names.format_tool_output(result, None, self.id, self.tool.name, "success")
 
     def watched(self) -> BaseTool:
         """The tool, or for MCP a copy that notes a lost reply before it tells the model."""
@@ -204,17 +202,13 @@ class _Request:
 
         def handle(error: Any) -> Any:
             self.lost = error if evidence_in(error) == "lost" else None
-            return _handle_tool_error(error, flag=handler)
+            return names.handle_tool_error(error, flag=handler)
 
         return tool.model_copy(update={"handle_tool_error": handle})
 
     def stand_in(self, attempt: Attempt, nature: Nature) -> Callable[[], Any] | None:
         """What a test or an evaluation calls in the tool's place."""
-        stand_ins, name, body = (
-            attempt.host.stand_ins,
-            self.tool.name,
-            known_tools.body_of(self.tool),
-        )
+        stand_ins, name, body = attempt.host.stand_ins, self.tool.name, body_of(self.tool)
         if stand_ins and any(each in stand_ins for each in known_tools.effects_named_by(self.tool)):
             return None
         if nature == "delegating" and name not in stand_ins:
@@ -239,7 +233,7 @@ def message_in(result: Any, id: str | None) -> ToolMessage | None:
 
 def as_message(result: Any, id: str, name: str) -> ToolMessage:
     data = NO_RESULT if isinstance(result, Command) else result
-    return message_in(result, id) or _format_output(data, None, id, name, "success")  # type: ignore[return-value]
+    return message_in(result, id) or names.format_tool_output(data, None, id, name, "success")  # type: ignore[return-value]
 
 
 def _readdressed(result: Any, old: str, new: str | None) -> Any:
@@ -284,13 +278,13 @@ def _journaled(
 def _run(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
     with _journaled(tool, tool_input, options) as found:
         if found is None:
-            return _plain_run(tool, tool_input, *args, **options)
+            return unpatched[_run](tool, tool_input, *args, **options)
         attempt, request, nature = found
 
         def work() -> Any:
             if stand_in := request.stand_in(attempt, nature):
                 return request.formatted(stand_in())
-            return _plain_run(request.watched(), tool_input, *args, **options)
+            return unpatched[_run](request.watched(), tool_input, *args, **options)
 
         return work() if attempt.has_finished else ToolCall(*found).make(work)
 
@@ -298,23 +292,31 @@ def _run(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
 async def _arun(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
     with _journaled(tool, tool_input, options) as found:
         if found is None:
-            return await _plain_arun(tool, tool_input, *args, **options)
+            return await unpatched[_arun](tool, tool_input, *args, **options)
         attempt, request, nature = found
 
         async def work() -> Any:
             if stand_in := request.stand_in(attempt, nature):
                 result = stand_in()
                 return request.formatted(await result if inspect.isawaitable(result) else result)
-            return await _plain_arun(request.watched(), tool_input, *args, **options)
+            return await unpatched[_arun](request.watched(), tool_input, *args, **options)
 
         return await (work() if attempt.has_finished else ToolCall(*found).amake(work))
 
 
 def _init(tool: BaseTool, **fields: Any) -> None:
-    _plain_init(tool, **fields)
+    unpatched[_init](tool, **fields)
     effect_names.add(tool.name)
 
 
-_plain_init = wrap_method(BaseTool, "__init__", _init)
-_plain_run = wrap_method(BaseTool, "run", _run)
-_plain_arun = wrap_method(BaseTool, "arun", _arun)
+def note_existing_tools() -> None:
+    """For those that were built before the patches, as by a module that a test has imported."""
+    tools = (each for each in gc.get_objects() if BaseTool in type(each).__mro__)
+    effect_names.update(tool.name for tool in tools if hasattr(tool, "name"))
+
+
+PATCHES = [
+    Patch(BaseTool, "__init__", _init),
+    Patch(BaseTool, "run", _run),
+    Patch(BaseTool, "arun", _arun),
+]

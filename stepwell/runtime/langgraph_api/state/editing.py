@@ -18,7 +18,7 @@ from langgraph.types import Command, StateUpdate
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.json.plain import fingerprint
 from stepwell.core.process import budget
-from stepwell.graphs.private_api.checkpoints import NULL_TASK_ID
+from stepwell.graphs.private_api.names import INPUT, NULL_TASK_ID
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api.state import writes
 from stepwell.runtime.langgraph_api.state.edit_checks import AS_NODE, EditChecks, refusal
@@ -31,8 +31,6 @@ from stepwell.runtime.runs import reading, threads
 from stepwell.runtime.runs.state_views import View, no_such_checkpoint, program_of, viewing
 from stepwell.runtime.runs.submission import is_reserved
 from stepwell.skills.reading.names import ASSISTANT, canonical
-
-_INPUT = "__input__"
 
 
 class StateEditor:
@@ -144,7 +142,7 @@ class _Edit:
     def _check(self, values: Any, as_node: str | None) -> None:
         writes.check_values(self._view, values)
         steps = self._view.graph.nodes
-        if as_node not in (None, _INPUT, *steps) and (as_node, values) != (END, None):
+        if as_node not in (None, INPUT, *steps) and (as_node, values) != (END, None):
             raise InvalidInputError(
                 f"as_node is {as_node!r:.80}.",
                 f"Use one of: {', '.join(steps)}; or {END}, with no values, to drop the next "

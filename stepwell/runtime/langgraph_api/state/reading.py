@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from stepwell.core.errors import SkillError
 from stepwell.graphs.engine.stopped_runs import StoppedRound
 from stepwell.graphs.private_api.amendments import Writes
+from stepwell.graphs.private_api.names import ROOT
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api.state import writes
 from stepwell.runtime.langgraph_api.thread_search import Summary, ThreadIndex
@@ -41,7 +42,7 @@ class StateReader:
             return
         async with self.as_last_run(thread, thread.version) as view:
             for key, value in update:
-                writes.check_values(view, value if key == "__root__" else {key: value})
+                writes.check_values(view, value if key == ROOT else {key: value})
             await writes.tried(
                 view, await view.checkpointer.aget_tuple(view.at(checkpoint)), update
             )

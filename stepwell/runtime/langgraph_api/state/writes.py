@@ -12,9 +12,14 @@ from pydantic import BaseModel
 from stepwell.core.errors import InvalidInputError, StepwellError, describe
 from stepwell.core.json.schemas import misfit
 from stepwell.graphs.loading.inputs import update_schema
-from stepwell.graphs.private_api import state as internals
-from stepwell.graphs.private_api.amendments import Writes, as_overwrite, stacked
-from stepwell.graphs.private_api.checkpoints import NULL_TASK_ID
+from stepwell.graphs.private_api.amendments import (
+    Writes,
+    amendments_in,
+    as_overwrite,
+    preview,
+    stacked,
+)
+from stepwell.graphs.private_api.names import ROOT, ensure_message_ids
 from stepwell.runtime.runs.state_views import View
 
 
@@ -42,7 +47,7 @@ def check_values(view: View, values: Any) -> None:
             "Answer its question, or submit a new run.",
         )
     keys = list(builder.channels)
-    if values is None or keys == ["__root__"]:
+    if values is None or keys == [ROOT]:
         return
     if not isinstance(values, dict) or values.keys() - keys:
         raise InvalidInputError(
@@ -54,15 +59,12 @@ def check_values(view: View, values: Any) -> None:
 
 
 def earlier_amendment(saved: CheckpointTuple | None) -> Writes:
-    pending = (saved and saved.pending_writes) or ()
-    return [(key, value) for task, key, value in pending if task == NULL_TASK_ID]
+    return amendments_in(saved.pending_writes if saved else None)
 
 
 async def amendment(view: View, saved: CheckpointTuple | None, values: Any) -> Writes:
-    is_root = "__root__" in view.graph.channels and values is not None
-    return await tried(
-        view, saved, [("__root__", values)] if is_root else [*(values or {}).items()]
-    )
+    is_root = ROOT in view.graph.channels and values is not None
+    return await tried(view, saved, [(ROOT, values)] if is_root else [*(values or {}).items()])
 
 
 async def tried(view: View, saved: CheckpointTuple | None, update: Writes) -> Writes:
@@ -74,9 +76,9 @@ async def tried(view: View, saved: CheckpointTuple | None, update: Writes) -> Wr
         saved = CheckpointTuple(view.at(), empty_checkpoint(), {"step": -1})
     channels, new = view.graph.channels, copy.deepcopy(update)
     with as_bad_input():
-        internals.ensure_message_ids(channels, new)
+        ensure_message_ids(channels, new)
         writes = stacked(channels, earlier_amendment(saved), new)
-        state = await internals.preview(view.graph, view.checkpointer, saved, writes)
+        state = await preview(view.graph, view.checkpointer, saved, writes)
         _validate(view, state.values)
     return writes
 

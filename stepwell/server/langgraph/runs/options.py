@@ -10,6 +10,7 @@ from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.process import budget
+from stepwell.graphs.private_api.names import REMOTE_ANSWERS, REMOTE_RESUMING
 from stepwell.server.auth.caller import Caller
 from stepwell.server.http.refusals import unsupported
 from stepwell.server.http.routing import Body
@@ -146,12 +147,12 @@ class RunRequest(RunOptions):
     @property
     def is_resumed_by_parent(self) -> bool:
         """Whether a `RemoteGraph` sent it as a step of a graph that is being resumed."""
-        return self.command is None and self.configurable.get("__pregel_resuming") is True
+        return self.command is None and self.configurable.get(REMOTE_RESUMING) is True
 
     @property
     def parents_answers(self) -> dict[str, Any]:
         """By id. Some may be for the parent's other steps."""
-        answers = self.configurable.get("__pregel_resume_map")
+        answers = self.configurable.get(REMOTE_ANSWERS)
         return answers if isinstance(answers, dict) else {}
 
     @property
