@@ -22,7 +22,6 @@ from stepwell.config.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 MARK = "<!-- `make reference` writes the rest of this page from the code. -->\n"
-PUBLIC_MODULES = ("stepwell", "stepwell.testing")
 SETTINGS_TITLES = {
     "Settings": "Runs and services",
     "ServerSettings": "The HTTP server",
@@ -69,29 +68,37 @@ def settings() -> Iterator[str]:
 
 
 def python() -> Iterator[str]:
-    exported = {
-        module: [_find(f"{module}.{name}") for name in _exports(module)]
-        for module in PUBLIC_MODULES
-    }
-    everything = [item for items in exported.values() for item in items]
-    count = len(everything)
-    for item in everything:  # The list grows as it is read.
-        for part in (item, *_members(item)):
-            everything += [used for used in _types_in(part) if used not in everything]
-    aliases = sorted(everything[count:], key=lambda item: item.name)
-
-    sections = {f"`{module}`": items for module, items in exported.items()}
-    for title, items in sections.items():
+    exported, for_tests = _exports("stepwell"), _exports("stepwell.testing")
+    sections = {title: [] for title in ("Functions", "Clients", "Data", "Errors")}
+    for item in exported:
+        sections[_section_of(item)].append(item)
+    for title, items in (sections | {"`stepwell.testing`": for_tests}).items():
         yield f"## {title}"
         yield ", ".join(map(_link, items))
         for item in items:
             yield from _entry(item, f"### `{item.name}`")
+
+    reached = [*exported, *for_tests]
+    for item in reached:  # The list grows as it is read.
+        for part in (item, *_members(item)):
+            reached += [used for used in _types_in(part) if used not in reached]
+    aliases = sorted((f"`{it.name}`", f"`{it.value}`") for it in reached if it.is_attribute)
     yield "## Type aliases"
-    yield _table(("Name", "Stands for"), [(f"`{it.name}`", f"`{it.value}`") for it in aliases])
+    yield _table(("Name", "Stands for"), aliases)
 
 
-def _exports(module: str) -> list[str]:
-    return [name for name in import_module(module).__all__ if name != "testing"]
+def _exports(module: str) -> list[griffe.Object]:
+    found = (_find(f"{module}.{name}") for name in import_module(module).__all__)
+    return [item for item in found if not item.is_module]
+
+
+def _section_of(item: griffe.Object) -> str:
+    if item.is_function:
+        return "Functions"
+    if item.name.endswith("Error"):
+        return "Errors"
+    is_client = item.name.startswith("Sync") or any("async" in it.labels for it in _members(item))
+    return "Clients" if is_client else "Data"
 
 
 def _entry(item: griffe.Object, heading: str) -> Iterator[str]:
