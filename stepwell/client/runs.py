@@ -90,15 +90,13 @@ class Runs:
             async with asyncio.timeout(limit):
                 return await reading.wait(self._tenant, run_id)
         except TimeoutError:
-            run, fields = await reading.read(self._tenant, run_id)
+            run, record = await reading.read(self._tenant, run_id)
         if has_stopped(run.status, run.waiting_on):
             return run
         state = f"waiting on a {run.waiting_on}" if run.waiting_on else run.status
         remedy = "It goes on, so wait again or cancel it."
-        if not await self._tenant.backend.fleet.serves(fields["queue"]):
-            remedy = (
-                f"No worker serves its queue: start `stepwell worker --queue {fields['queue']}`."
-            )
+        if not await self._tenant.backend.fleet.serves(record.queue):
+            remedy = f"No worker serves its queue: start `stepwell worker --queue {record.queue}`."
         raise WaitTimeoutError(f"Run {run_id} is still {state} after {limit:g} s.", remedy)
 
     async def list(

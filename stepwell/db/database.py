@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -18,10 +18,9 @@ from stepwell.core.process import budget
 from stepwell.db import refusals
 from stepwell.db.address import Address, Server
 from stepwell.db.keys import Keyspace
-from stepwell.db.pipeline import Argument as Argument
 from stepwell.db.pipeline import Pipeline
 from stepwell.db.safety import Inspector, LoneServerError, Requirements, UnsafeError
-from stepwell.db.scripts import Script
+from stepwell.db.scripts import Argument, Script, script
 from stepwell.db.topology import Topology
 
 log = structlog.get_logger()
@@ -200,6 +199,20 @@ class Database:
 
     def _explained(self, error: exceptions.RedisError) -> UnavailableError:
         return refusals.explained(error, self.url, self._requirements)
+
+
+class Partition:
+    """The keys of one tenant, or of the deployment, and the Redis that has them."""
+
+    def __init__(self, database: Database, keys: Keyspace) -> None:
+        self.database, self.keys = database, keys
+
+    def call(self, script: Script, /, *arguments: Argument) -> Awaitable[Any]:
+        return self.database.call(script, self.keys, *arguments)
+
+    @script
+    async def read_key(self, command: str, key: str, options: Iterable[Argument] = ()) -> Any:
+        """A command whose reply may be megabytes, which a server's request is charged for first."""
 
 
 async def _close(pipelines: dict[Server, Pipeline]) -> None:

@@ -14,8 +14,8 @@ from redis import exceptions
 from redis.asyncio import Connection
 
 from stepwell.db.safety import Verdict
+from stepwell.db.scripts import Argument
 
-Argument = bytes | str | int | float
 Inspect = Callable[[Connection], Awaitable[Verdict]]
 
 REPLY_SECONDS = 30

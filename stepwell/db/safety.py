@@ -4,10 +4,9 @@ All of it is read from INFO, since a managed Redis has no CONFIG.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from redis import exceptions
@@ -16,10 +15,8 @@ from redis.asyncio import Connection, Redis
 from stepwell.config.settings import Settings
 from stepwell.db.address import Server
 from stepwell.db.keys import Keyspace
-from stepwell.db.scripts import Script
+from stepwell.db.scripts import Argument, Script, script
 from stepwell.db.topology import Topology, ask
-
-PERMISSIONS = Script(Path(__file__).with_name("permissions.lua"))
 
 Info = Mapping[str, Any]
 
@@ -91,9 +88,9 @@ class Inspector:
         """Beforehand, since Redis does not undo a script that it stops halfway."""
         wanted = self._requirements
         spaces = (wanted.keys, Keyspace.of_tenant(wanted.prefix, wanted.tenant))
-        names = (space.key("any") for space in spaces)
-        if denied := await ask(connection, "EVAL", PERMISSIONS.source, 0, *names):
-            raise exceptions.NoPermissionError(f"it may not use {b', '.join(denied).decode()}")
+        names = [space.key("any") for space in spaces]
+        if denied := await _permissions(_Unpooled(connection), names):
+            raise exceptions.NoPermissionError(f"it may not use {', '.join(denied)}")
 
     async def _replicas_to_wait_for(
         self, server: Server, connection: Connection, info: Info
@@ -175,3 +172,17 @@ def _fault(info: Info, replicas: int) -> UnsafeError | None:
         "has no append-only file and no replica, so a crash would lose its runs. "
         "Set `appendonly yes` and `appendfsync always`, or give it a replica"
     )
+
+
+class _Unpooled(NamedTuple):
+    """A connection that is still being inspected, as a sender of scripts."""
+
+    connection: Connection
+
+    def call(self, script: Script, /, *arguments: Argument) -> Awaitable[Any]:
+        return ask(self.connection, "EVAL", script.source, 0, *arguments)
+
+
+@script
+async def _permissions(connection: _Unpooled, names: Iterable[str]) -> list[str]:
+    """The commands that the user may not use on these names, each of a key and of a channel."""

@@ -1,18 +1,65 @@
-"""Lua scripts, read from `.lua` files.
+"""Lua scripts, and the typed functions that call them.
+
+    @script
+    async def _cancel(tenant: Tenant, run_id: Name) -> Snapshot: ...
+
+This runs `lua/cancel.lua`, beside the function's module. The first parameter sends the script. The
+script declares the others, with `local run_id = arguments()`, and their annotations say how they
+travel. Pydantic reads the reply as the return type.
 
 A script's first line is its `#!lua` header. A line `--include <path>` is replaced by that file,
 once, with the path relative to the including file.
 """
 
 import hashlib
+import inspect
+import itertools
+import json
+import math
 import re
-from functools import cached_property
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from functools import cached_property, wraps
 from pathlib import Path
+from types import NoneType
+from typing import Annotated, Any, Literal, Protocol, TypeVar, cast, get_args, get_origin
+
+from pydantic import AfterValidator, BeforeValidator, TypeAdapter
+
+from stepwell.db.keys import decode, encode
+
+T = TypeVar("T")
+Stub = TypeVar("Stub", bound=Callable[..., Awaitable[Any]])
+
+Argument = bytes | str | int | float
+Name = Annotated[str, AfterValidator(decode)]
+"""Any text. Redis has it encoded, so that it can be part of a key."""
+Duration = Annotated[float, "milliseconds in Lua"]
+"""Seconds in Python, and whole milliseconds in Lua."""
+Verbatim = Annotated[T, "text in Lua"]
+"""A number that Lua stores or compares as text, since it could give it back in other digits."""
+Hash = Annotated[
+    dict[str, T], BeforeValidator(lambda flat: dict(zip(flat[::2], flat[1::2], strict=True)))
+]
+"""What HGETALL gives."""
 
 _INCLUDE = re.compile(r"^--include (\S+)$", re.MULTILINE)
+_DECLARATION = re.compile(r"^local (.+) = arguments\(\)$", re.MULTILINE)
+_Encode = Callable[[Any], Sequence[Argument]]
+_AS_GIVEN = (str, bytes, Argument, Literal, Verbatim[int], Verbatim[float])
+# For each type, what is sent, and the Lua that reads it from `$`.
+_SCALARS: dict[Any, tuple[_Encode, str]] = {
+    **dict.fromkeys(_AS_GIVEN, (lambda it: [it], "$")),
+    **dict.fromkeys((dict, list), (lambda it: [json.dumps(it)], "cjson.decode($)")),
+    int: (lambda it: [it], "tonumber($)"),
+    bool: (lambda it: [int(it)], "({['0'] = false, ['1'] = true})[$]"),
+    Name: (lambda it: [encode(it)], "$"),
+    Duration: (lambda it: [math.ceil(it * 1000)], "tonumber($)"),
+}
 
 
 class Script:
+    """A Lua file, with what it includes."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -31,13 +78,111 @@ class Script:
         header, _, body = self.source.partition("\n")
         if "no-writes" not in header:
             return None
-        around = Script(Path(__file__).with_name("metered.lua"))
+        around = Script(Path(__file__).with_name("lua") / "metered.lua")
         around.source = f"{header}\n{around.source.replace('--script', body)}"
         return around
 
     @cached_property
     def sha(self) -> str:
         return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+
+class Sender(Protocol):
+    """What a stub takes first. It knows the server and the keys."""
+
+    def call(self, script: Script, /, *arguments: Argument) -> Awaitable[Any]: ...
+
+
+class TypedScript(Script):
+    """A script and its stub. To keep imports quick, they are compared at the first call."""
+
+    def __init__(self, stub: Callable[..., Any]) -> None:
+        self._stub = stub
+
+    @cached_property
+    def path(self) -> Path:  # type: ignore[override]
+        folder = Path(inspect.getfile(self._stub)).with_name("lua")
+        return folder / f"{self._stub.__name__.lstrip('_')}.lua"
+
+    @cached_property
+    def source(self) -> str:
+        source, (_, *names) = _expand(self.path, seen=set()), self._signature.parameters
+        declared = _DECLARATION.findall(source)
+        if declared != ([", ".join(names)] if names else []) or "ARGV" in source:
+            raise TypeError(
+                f"{self.path} declares {declared}, and its stub takes {names}. "
+                "Declare the same names once, in that order, and do not use ARGV."
+            )
+        return source.replace("= arguments()", f"= {', '.join(lua for _, lua in self._codecs)}")
+
+    async def run(self, sender: Sender, values: Sequence[Any], named: dict[str, Any]) -> Any:
+        if named or len(values) != len(self._codecs):
+            bound = self._signature.bind(sender, *values, **named)
+            bound.apply_defaults()
+            _, *values = bound.arguments.values()
+        reply = await sender.call(self, *_encode_all(self._codecs, values))
+        return self._reader.validate_python(reply) if self._reader else None
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self._stub)
+
+    @cached_property
+    def _codecs(self) -> list[tuple[_Encode, str]]:
+        _, *kinds = (parameter.annotation for parameter in self._signature.parameters.values())
+        if any(get_origin(kind) is Iterable for kind in kinds[:-1]):
+            raise TypeError(f"Only the last argument of {self.path} may be an Iterable.")
+        places = map(str, itertools.count(1))
+        return [_codec(kind, places) for kind in kinds]
+
+    @cached_property
+    def _reader(self) -> TypeAdapter[Any] | None:
+        result = self._signature.return_annotation
+        return None if result is None else TypeAdapter(result)
+
+
+SCRIPTS: list[TypedScript] = []
+"""Those of the modules that have been imported."""
+
+
+def script(stub: Stub) -> Stub:
+    """Give a function without a body the Lua script of its name."""
+    SCRIPTS.append(typed := TypedScript(stub))
+
+    @wraps(stub)
+    def call(sender: Sender, /, *values: Any, **named: Any) -> Awaitable[Any]:
+        return typed.run(sender, values, named)
+
+    return cast(Stub, call)
+
+
+def _codec(kind: Any, places: Iterator[str]) -> tuple[_Encode, str]:
+    """How a value is sent, and the Lua that reads it from the next `places` of ARGV.
+
+    An `Iterable` becomes a Lua array, and a `NamedTuple` a table. Where None is allowed, it and
+    empty text become nil.
+    """
+    if get_origin(kind) is Iterable:
+        offsets = itertools.count()
+        send, lua = _codec(get_args(kind)[0], (f"i + {offset}" for offset in offsets))
+        loop = f"for i = {next(places)}, #ARGV, {next(offsets)} do all[#all + 1] = {lua} end"
+        array = f"(function() local all = {{}} {loop} return all end)()"
+        return lambda items: [part for item in items for part in send(item)], array
+    if hasattr(kind, "_fields"):
+        codecs = {name: _codec(field, places) for name, field in kind.__annotations__.items()}
+        table = ", ".join(f"{name} = {lua}" for name, (_, lua) in codecs.items())
+        return lambda fields: _encode_all(codecs.values(), fields), f"{{{table}}}"
+    if NoneType in get_args(kind):
+        [present] = set(get_args(kind)) - {NoneType}
+        send, lua = _codec(present, iter([place := next(places)]))
+        lua = lua if present is bool else f"ARGV[{place}] ~= '' and {lua} or nil"
+        return lambda it: [""] if it is None else send(it), lua
+    send, lua = _SCALARS.get(kind) or _SCALARS[get_origin(kind) or kind]
+    return send, lua.replace("$", f"ARGV[{next(places)}]")
+
+
+def _encode_all(codecs: Iterable[tuple[_Encode, str]], values: Iterable[Any]) -> list[Argument]:
+    return [part for (send, _), it in zip(codecs, values, strict=True) for part in send(it)]
 
 
 def _expand(path: Path, seen: set[Path]) -> str:

@@ -10,6 +10,7 @@ from redis.asyncio import Connection
 from redis.crc import key_slot
 
 from stepwell.db.address import Address, Server
+from stepwell.db.scripts import Argument
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ _ROLE_SECONDS = 0.5
 _FRESH_SECONDS = 0.05
 
 
-async def ask(connection: Connection, *command: str | int) -> Any:
+async def ask(connection: Connection, *command: Argument) -> Any:
     """One command, on a connection that has nothing else under way."""
     await connection.send_command(*command)
     return await connection.read_response()

@@ -6,16 +6,17 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from redis.exceptions import ResponseError
 
 from stepwell.config.settings import Settings
 from stepwell.core.errors import ConflictError
 from stepwell.core.loops import run_on
-from stepwell.db.database import Argument, Database
+from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace, decode
 from stepwell.db.safety import Requirements
+from stepwell.db.scripts import Argument, Script
 from stepwell.embedded.redis.server import redis_service
 from stepwell.memory.connection import MemoryConnection
 from stepwell.runtime.checkpoints.parts import known_parts
@@ -24,7 +25,6 @@ from stepwell.runtime.fleet.queue import Queue, Wakeup
 from stepwell.runtime.fleet.registry import Fleet
 from stepwell.runtime.live_skills import LiveSkills
 from stepwell.runtime.payloads import Payloads
-from stepwell.runtime.scripts import script
 from stepwell.runtime.serialization.encryption import Cipher
 from stepwell.skills.library.store import Library
 
@@ -37,7 +37,7 @@ class Backend:
         self.cipher = Cipher(settings.encryption_key)
         self.library = Library(database, settings.prefix)
         self.fleet = Fleet(database, settings.prefix)
-        self.queue = Queue(database, settings.prefix)
+        self.queue = Queue(database, self.fleet.keys)
         self.notifications = Notifications(database)
         self.known_payloads = known_parts()
 
@@ -79,9 +79,12 @@ def in_plain_words(script_error: str) -> str:
     )
 
 
-class Reply(NamedTuple):
-    outcome: str
-    detail: Any
+class RefusalError(Exception):
+    """A script's `refuse(reason, detail)`. Its caller puts it in a user's words."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail = reason, detail
 
 
 @dataclass(frozen=True)
@@ -98,16 +101,18 @@ class Tenant:
         return Keyspace.of_tenant(self.backend.settings.prefix, self.name)
 
     @cached_property
+    def partition(self) -> Partition:
+        return Partition(self.backend.database, self.keys)
+
+    @cached_property
     def payloads(self) -> Payloads:
         backend = self.backend
         return Payloads(backend.database, self.keys, backend.cipher, backend.known_payloads)
 
-    async def call(self, name: str, *arguments: Argument) -> Reply:
-        """Run a script on `lua/lib/run.lua`, and wake a worker for each run that it made ready."""
+    async def call(self, script: Script, /, *arguments: Argument) -> Any:
+        """Send a script that uses `lua/run.lua`, and wake a worker for each run it made ready."""
         try:
-            outcome, ready, *detail = await self.backend.database.call(
-                script(name), self.keys, *arguments
-            )
+            outcome, ready, *result = await self.partition.call(script, *arguments)
         except ResponseError as error:
             if not str(error).startswith("RUNFORMAT"):
                 raise
@@ -115,13 +120,9 @@ class Tenant:
         if ready:
             sending = self.backend.queue.send(map(self._wakeup, ready))
             await run_on(self.backend.database.loop, sending)
-        return Reply(outcome.decode(), detail[0] if detail else None)
-
-    async def read(self, command: str, key: str, *arguments: Argument) -> Any:
-        """A command whose reply may be megabytes, which a server's request is charged for first."""
-        return await self.backend.database.call(
-            script("read_key"), self.keys, command, key, *arguments
-        )
+        if outcome != b"ok":
+            raise RefusalError(outcome.decode(), *map(bytes.decode, filter(None, result)))
+        return result[0] if result else None
 
     def _wakeup(self, fields: list[bytes]) -> Wakeup:
         run, queue, skill, concurrency, ticket = (field.decode() for field in fields)

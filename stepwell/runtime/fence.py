@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+from stepwell.db.scripts import Verbatim
+
 
 class Fence(NamedTuple):
-    """The arguments of `require_epoch` in `lua/lib/fence.lua`."""
+    """A run and its epoch, for `require_epoch` in `lua/fence.lua`."""
 
     run: str
-    epoch: int
+    epoch: Verbatim[int]
 
 
 UNFENCED = Fence("", 0)

@@ -14,7 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from stepwell.core.errors import UnavailableError
 from stepwell.db.keys import decode
 from stepwell.runtime.backend import Backend
-from stepwell.runtime.fleet.registry import Backlog, Fleet
+from stepwell.runtime.fleet.registry import Backlog, Fleet, read_totals
 from stepwell.runtime.records import ENDED
 
 _READ_SECONDS = 5
@@ -62,12 +62,12 @@ async def _runs(backend: Backend) -> list[Metric]:
     totals: Counter[tuple[str, str]] = Counter()
     unfinished = dict.fromkeys(("queued", "running", "waiting"), 0)
     overdue = 0
-    for counts, statuses, late in await backend.fleet.read_each_tenant("read_totals"):
-        for field, count in zip(counts[::2], counts[1::2], strict=True):
-            what, skill = field.decode().split()
-            totals[what, decode(skill)] += int(count)
+    for counts, statuses, late in await backend.fleet.read_each_tenant(read_totals):
+        for field, count in counts.items():
+            what, skill = field.split()
+            totals[what, decode(skill)] += count
         for status, count in statuses:
-            unfinished[status.decode()] += count
+            unfinished[status] += count
         overdue = max(overdue, late)
 
     ended = CounterMetricFamily(

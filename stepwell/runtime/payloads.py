@@ -5,9 +5,8 @@ from typing import Any
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.json.json_text import from_json, to_json
 from stepwell.core.process import budget
-from stepwell.db.database import Database
-from stepwell.db.keys import Keyspace, encode
-from stepwell.db.scripts import Script
+from stepwell.db.database import Database, Partition
+from stepwell.db.keys import Keyspace
 from stepwell.runtime.checkpoints import scripts
 from stepwell.runtime.checkpoints.parts import KnownParts, Parts, Splitter, known_parts
 from stepwell.runtime.fence import Fence
@@ -25,8 +24,7 @@ class Payloads:
         self, database: Database, keys: Keyspace, cipher: Cipher, known: KnownParts | None = None
     ) -> None:
         """With `known` from earlier runs, a long conversation's output is not cut up afresh."""
-        self._database = database
-        self._keys = keys
+        self._redis = Partition(database, keys)
         self._cipher = cipher
         self._known = known or known_parts()
 
@@ -39,14 +37,14 @@ class Payloads:
         text = _checked_json(value)
         if len(text) <= _INLINE_BYTES:
             return seal(self._cipher, [Piece(text)])
-        known = self._known(self._keys.key(thread))
+        known = self._known(self._redis.keys.key(thread))
         while True:
             splitter = Splitter(self._cipher, known)
             piece = splitter.split(value, text)
             if len(splitter.new) > _PARTS_WORTH_ASKING:
                 # A thread's earlier runs, on other workers, have usually stored most of them.
-                splitter.rely_on(await self._call(scripts.FIND_PAYLOADS, thread, *splitter.new))
-            if await self._call(scripts.PUT_PAYLOAD, thread, *fence, *splitter.arguments()):
+                splitter.rely_on(await scripts.find_payloads(self._redis, thread, splitter.new))
+            if await scripts.put_payload(self._redis, thread, fence, *splitter.arguments()):
                 known.update(splitter.new, splitter.relied_on)
                 return seal(self._cipher, [piece])
             known.clear()
@@ -55,14 +53,11 @@ class Payloads:
         piece = unseal_one(self._cipher, packed)
         digests = piece.children
         found = (
-            await self._call(scripts.READ_PARTS, thread, "payloads", *digests) if digests else []
+            await scripts.read_parts(self._redis, thread, "payloads", digests) if digests else []
         )
         if found is None:
             raise NotFoundError(f"Thread '{thread}' was deleted or has expired, with its data.")
         return await budget.compute(from_json, await Parts(self._cipher, found).join(piece))
-
-    async def _call(self, script: Script, thread: str, *arguments: Any) -> Any:
-        return await self._database.call(script, self._keys, encode(thread), *arguments)
 
 
 def _checked_json(value: Any) -> bytes:

@@ -14,7 +14,7 @@ from tests.chaos.ledger import note
 
 SAFEGUARDS = {
     "epoch": ("fence.lua", "error(redis.error_reply('FENCED'))"),
-    "journal": ("journal.lua", "redis.call('HSET', key(run, 'journal'), unpack(ARGV, 4))"),
+    "journal": ("journal.lua", "redis.call('HSET', key(run, 'journal'), entry.id, entry.packed)"),
 }
 _UPKEEP = ("heartbeat", "renew", "slots")
 _SLOW_SECONDS = 0.05

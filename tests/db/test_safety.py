@@ -9,7 +9,6 @@ import pytest
 
 import stepwell
 from stepwell import UnavailableError
-from stepwell.db.safety import PERMISSIONS
 from tests.support.deployment import tenant_of, until
 from tests.support.programs import require_program
 from tests.support.redis_groups import (
@@ -223,4 +222,5 @@ def test_every_command_that_stepwell_sends_is_checked():
     sending = re.compile(r"""(?:redis\.p?call|execute)\(\s*["']([A-Z]+)["']""")
     sent = {name for source in sources for name in sending.findall(source.read_text())}
     # The first serves LangGraph's listing of all threads, and the second the embedded Redis.
-    assert sent - set(re.findall("[A-Z]+", PERMISSIONS.source)) == {"SCAN", "ZUNION"}
+    checked = re.findall("[A-Z]+", (root / "db/lua/permissions.lua").read_text())
+    assert sent - set(checked) == {"SCAN", "ZUNION"}

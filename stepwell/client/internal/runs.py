@@ -33,7 +33,7 @@ class InternalRuns(Runs):
         return await reading.read_request(self._tenant, run)
 
     async def queue(self, run_id: str) -> str:
-        return (await reading.read(self._tenant, run_id, with_output=False)).fields["queue"]
+        return (await reading.read(self._tenant, run_id, with_output=False)).record.queue
 
     async def unserved_queue(self, run_id: str) -> str | None:
         """Its queue, if no worker serves that."""

@@ -13,6 +13,7 @@ from redis.exceptions import ResponseError
 
 from stepwell.core.errors import ConflictError, GrantError
 from stepwell.db.keys import decode, encode
+from stepwell.db.scripts import script
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fence import UNFENCED, Fence
 from stepwell.runtime.records import moment
@@ -28,7 +29,11 @@ async def restrict(
 ) -> None:
     """A reader of the run's thread now needs one group out of each of `choices`."""
     if conditions := {",".join(sorted(map(encode, groups))) for groups in choices}:
-        await tenant.call("restrict", *fence, run, " ".join(sorted(conditions)))
+        await _restrict(tenant, fence, run, " ".join(sorted(conditions)))
+
+
+@script
+async def _restrict(tenant: Tenant, fence: Fence, run_id: str, conditions: str) -> None: ...
 
 
 async def check(

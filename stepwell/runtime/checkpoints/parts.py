@@ -7,7 +7,7 @@ of any length adds the new items and a few short parts along its right edge.
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepwell.core.json.json_text import to_json
 from stepwell.core.process import budget
@@ -29,6 +29,11 @@ def known_parts() -> KnownParts:
     return lru_cache(_THREADS_REMEMBERED)(lambda thread: set())
 
 
+class Part(NamedTuple):
+    digest: bytes
+    sealed: bytes
+
+
 class Splitter:
     """Cuts the values of one write into parts, skipping those that are `known` to be stored."""
 
@@ -47,12 +52,10 @@ class Splitter:
             self.new.pop(digest, None)
             self.relied_on.add(digest)
 
-    def arguments(self) -> list[bytes]:
-        """What `store_parts` in `lua/lib/parts.lua` takes."""
-        arguments = [b"".join(self.relied_on)]
-        for digest, piece in self.new.items():
-            arguments += digest, seal(self._cipher, [piece])
-        return arguments
+    def arguments(self) -> tuple[bytes, list[Part]]:
+        """The `relied_on` and the `parts` that a script takes."""
+        parts = [Part(digest, seal(self._cipher, [piece])) for digest, piece in self.new.items()]
+        return b"".join(self.relied_on), parts
 
     def _share(self, text: bytes, cut: Callable[[], Piece], *, in_dict: bool = False) -> Piece:
         if len(text) < _PART_BYTES:

@@ -26,9 +26,9 @@ from langgraph.checkpoint.base import (
     get_checkpoint_id,
 )
 
-from stepwell.db.database import Argument, Database
+from stepwell.db.database import Database
 from stepwell.db.keys import Keyspace, decode
-from stepwell.db.scripts import Script
+from stepwell.db.scripts import Argument, Script
 from stepwell.graphs.host import PEEK
 from stepwell.graphs.private_api.names import Transcript, TranscriptRef
 from stepwell.runtime.checkpoints import editing, reading, scripts, transcripts, writing
@@ -213,9 +213,9 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
     prune = _blocking(aprune)
 
     def _new_thread(self, thread_id: str) -> Thread:
-        return Thread(str(thread_id), self._call, self._serializer, self._fence, Seen())
+        return Thread(str(thread_id), self, self._serializer, self._fence, Seen())
 
-    def _call(self, script: Script, *arguments: Argument) -> Awaitable[Any]:
+    def call(self, script: Script, /, *arguments: Argument) -> Awaitable[Any]:
         work = self._database.call(script, self._keys, *arguments)
         return self._await(work) if _caller_blocks.get() else work
 
@@ -225,9 +225,9 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
     async def _all_threads(self) -> Sequence[str]:
         pattern = re.sub(r"[*?\[\]\\]", r"\\\g<0>", self._keys.base) + "thread:*:checkpoints"
         threads: set[str] = set()
-        cursor = b"0"
+        cursor = "0"
         while True:
-            cursor, keys = await self._call(scripts.SCAN, cursor, pattern)
-            threads.update(decode(key.decode().split(":")[-2]) for key in keys)
-            if cursor == b"0":
+            cursor, keys = await scripts.scan(self, cursor, pattern)
+            threads.update(decode(key.split(":")[-2]) for key in keys)
+            if cursor == "0":
                 return sorted(threads)

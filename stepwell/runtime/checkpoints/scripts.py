@@ -1,19 +1,108 @@
-"""The Lua scripts that read and write a thread's data."""
+"""The Lua scripts that read and write a thread's data.
 
-from pathlib import Path
+A *place* is a checkpoint's namespace and id, as `str(Place)` gives them. A script that stores
+`parts` stores nothing, and gives False, if one of those that it `relied_on` is gone.
+"""
 
-from stepwell.db.scripts import Script
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
-_LUA = Path(__file__).parent / "lua"
+from stepwell.db.scripts import Name, Sender, script
+from stepwell.runtime.checkpoints.parts import Part
+from stepwell.runtime.fence import Fence
 
-COPY = Script(_LUA / "copy.lua")
-DELETE = Script(_LUA / "delete.lua")
-FIND_PAYLOADS = Script(_LUA / "find_payloads.lua")
-PUT_CHECKPOINT = Script(_LUA / "put_checkpoint.lua")
-PUT_PAYLOAD = Script(_LUA / "put_payload.lua")
-PUT_WRITES = Script(_LUA / "put_writes.lua")
-READ = Script(_LUA / "read.lua")
-READ_ORPHANS = Script(_LUA / "read_orphans.lua")
-READ_PARTS = Script(_LUA / "read_parts.lua")
-REMOVE = Script(_LUA / "remove.lua")
-SCAN = Script(_LUA / "scan.lua")
+
+class Row(NamedTuple):
+    """A checkpoint and its writes, under their member of the thread's `order`."""
+
+    member: bytes
+    checkpoint: bytes
+    batches: list[bytes]
+
+
+@script
+async def put_checkpoint(
+    redis: Sender,
+    thread: Name,
+    fence: Fence,
+    namespace: Name,
+    id: Name,
+    parent: Name,
+    checkpoint: bytes,
+    relied_on: bytes,
+    parts: Iterable[Part],
+) -> bool: ...
+
+
+@script
+async def put_writes(
+    redis: Sender,
+    thread: Name,
+    fence: Fence,
+    place: str,
+    batch: bytes,
+    relied_on: bytes,
+    parts: Iterable[Part],
+) -> bool: ...
+
+
+@script
+async def put_payload(
+    redis: Sender, thread: Name, fence: Fence, relied_on: bytes, parts: Iterable[Part]
+) -> bool: ...
+
+
+@script
+async def find_payloads(redis: Sender, thread: Name, digests: Iterable[bytes]) -> list[bytes]:
+    """Those of the digests that are stored."""
+
+
+@script
+async def read(
+    redis: Sender,
+    thread: Name,
+    upper: str | None,
+    lower: str | None,
+    count: int,
+    with_parts: bool,
+    namespace: Name = "",
+) -> tuple[list[Row], list[bytes] | None]:
+    """A range of `order` from the top down, or without one the namespace's latest checkpoint."""
+
+
+@script
+async def read_parts(
+    redis: Sender, thread: Name, kind: Literal["parts", "payloads"], digests: Iterable[bytes]
+) -> list[bytes] | None:
+    """These parts and their descendants, each after its digest. None if one is gone."""
+
+
+@script
+async def read_orphans(redis: Sender, thread: Name) -> list[tuple[str, list[bytes]]]:
+    """Each place that has writes and no checkpoint, with those writes."""
+
+
+@script
+async def copy(
+    redis: Sender, thread: Name, fence: Fence, to_thread: Name, bare: str, places: Iterable[str]
+) -> bool:
+    """Copy `places`, each namespace's latest last. False, with nothing copied, if one is gone."""
+
+
+@script
+async def remove(
+    redis: Sender, thread: Name, fence: Fence, heirs: list[str], fields: Iterable[str]
+) -> None:
+    """Remove each field: a place with its writes, or '<place> <n>' for one task's writes.
+
+    An heir is the place that becomes the latest of its namespace if the latest is removed.
+    """
+
+
+@script
+async def delete(redis: Sender, thread: Name, fence: Fence) -> None: ...
+
+
+@script
+async def scan(redis: Sender, cursor: str, pattern: str) -> tuple[str, list[str]]:
+    """SCAN. As a script, it reaches the Cluster node that holds the tenant."""

@@ -1,6 +1,6 @@
 """One thread's records in Redis."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Set
+from collections.abc import AsyncIterator, Awaitable, Collection, Iterable, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,9 +8,8 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from stepwell.core.errors import ConflictError
 from stepwell.core.process import budget
-from stepwell.db.database import Argument
 from stepwell.db.keys import encode
-from stepwell.db.scripts import Script
+from stepwell.db.scripts import Sender
 from stepwell.runtime.checkpoints import scripts
 from stepwell.runtime.checkpoints.lineage import Lineage
 from stepwell.runtime.checkpoints.parts import Parts, Splitter
@@ -67,15 +66,15 @@ class Seen:
 @dataclass(frozen=True)
 class Thread:
     id: str
-    call: Callable[..., Awaitable[Any]]
+    redis: Sender
     serializer: StateSerializer
     fence: Fence
     seen: Seen
 
     async def read(self, namespace: str, id: str | None) -> tuple[Record, Parts] | None:
         """The checkpoint with this id, or else the namespace's latest."""
-        which = (*Bounds.of(namespace, id), 1) if id else (encode(namespace),)
-        rows, found = await self._call(scripts.READ, "parts", *which)
+        upper, lower = Bounds.of(namespace, id) if id else (None, None)
+        rows, found = await scripts.read(self.redis, self.id, upper, lower, 1, True, namespace)
         return (await self._record(rows[0]), self._parts(found)) if rows else None
 
     async def records(
@@ -85,13 +84,13 @@ class Thread:
         size = _FIRST_PAGE
         while limit is None or limit > 0:
             size = min(size, limit or size)
-            rows, found = await self._call(scripts.READ, "parts" * with_parts, *bounds, size)
+            rows, found = await scripts.read(self.redis, self.id, *bounds, size, with_parts)
             parts = self._parts(found)
             for row in rows:
                 yield await self._record(row), parts
             if len(rows) < size:
                 return
-            bounds = bounds._replace(upper=f"({rows[-1][0].decode()}")
+            bounds = bounds._replace(upper=f"({rows[-1].member.decode()}")
             limit = limit and limit - size
             size = size if with_parts else min(size * 4, _LARGEST_PAGE)
 
@@ -102,7 +101,7 @@ class Thread:
             if place not in page:
                 bounds = Bounds(f"[{place}", Bounds.of(place.namespace).lower)
                 size = min(4 * len(page) or _FIRST_PAGE, _LARGEST_PAGE)
-                rows, _ = await self._call(scripts.READ, "", *bounds, size)
+                rows, _ = await scripts.read(self.redis, self.id, *bounds, size, with_parts=False)
                 records = [await self._record(row) for row in rows]
                 page = {record.place: record for record in records}
             if place not in page:
@@ -116,16 +115,16 @@ class Thread:
     async def parts_of(self, pieces: Iterable[Piece]) -> Parts:
         digests = {digest for piece in pieces for digest in piece.children}
         return self._parts(
-            await self._call(scripts.READ_PARTS, "parts", *digests) if digests else []
+            await scripts.read_parts(self.redis, self.id, "parts", digests) if digests else []
         )
 
     def splitter(self) -> Splitter:
         return Splitter(self.serializer.cipher, self.seen.parts)
 
-    async def write(self, script: Script, splitter: Splitter, *arguments: Argument) -> bool:
+    async def write(self, splitter: Splitter, put: Awaitable[bool]) -> bool:
         """False if a part that was seen is gone. Nothing is then stored, and all is forgotten."""
         self.seen.peeked.clear()
-        if await self._call(script, *self.fence, *arguments, *splitter.arguments()):
+        if await put:
             self.seen.parts.update(splitter.new)
             return True
         self.seen.parts.clear()
@@ -138,18 +137,16 @@ class Thread:
         """Copy these checkpoints to `target`, each with its writes, except for the `bare` one."""
         latest = set(lineage.latest(places))
         ordered = map(str, sorted(places, key=latest.__contains__))
-        if not await self._call(
-            scripts.COPY, *self.fence, encode(target), str(bare or ""), *ordered
+        if not await scripts.copy(
+            self.redis, self.id, self.fence, target, str(bare or ""), ordered
         ):
             raise self._changed()
 
     async def orphans(self) -> dict[Place, list[Batch]]:
         """Writes without a checkpoint: it is on its way, or its worker died first."""
         return {
-            Place.parse(place.decode()): [
-                Batch.unpack(self.serializer, each) for each in batches if each
-            ]
-            for place, batches in await self._call(scripts.READ_ORPHANS)
+            Place.parse(place): [Batch.unpack(self.serializer, each) for each in batches if each]
+            for place, batches in await scripts.read_orphans(self.redis, self.id)
         }
 
     async def remove(
@@ -158,19 +155,16 @@ class Thread:
         """Remove these checkpoints with their writes, these batches, and the parts left unused."""
         if fields := [*map(str, places), *(f"{place} {n}" for place, n in batches)]:
             heirs = list(map(str, lineage.latest(lineage.records.keys() - places)))
-            await self._call(scripts.REMOVE, *self.fence, len(heirs), *heirs, *fields)
+            await scripts.remove(self.redis, self.id, self.fence, heirs, fields)
 
     async def delete(self) -> None:
-        await self._call(scripts.DELETE, *self.fence)
+        await scripts.delete(self.redis, self.id, self.fence)
 
-    async def _record(self, row: list[Any]) -> Record:
+    async def _record(self, row: scripts.Row) -> Record:
         """Its metadata has whatever a request put in its config."""
         member, data, batches = row
         await budget.charge(_MEMORY_A_STORED_BYTE * (len(data) + sum(map(len, batches))))
         return Record.unpack(self.serializer, member, data, batches)
-
-    def _call(self, script: Script, *arguments: Argument) -> Awaitable[Any]:
-        return self.call(script, encode(self.id), *arguments)
 
     def _parts(self, found: list[bytes] | None) -> Parts:
         if found is None:

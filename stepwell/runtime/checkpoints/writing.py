@@ -14,7 +14,6 @@ from langgraph.checkpoint.base import (
 
 from stepwell.core.errors import SkillError
 from stepwell.core.json.json_text import to_json
-from stepwell.db.keys import encode
 from stepwell.graphs.private_api.names import TranscriptRef, TranscriptWrite
 from stepwell.runtime.checkpoints import scripts, transcripts
 from stepwell.runtime.checkpoints.configs import config_of, place_in
@@ -53,8 +52,9 @@ async def put(
             else:
                 values[channel] = splitter.split(*_encode(thread, channel, given[channel]))
         record = Record(place, parent.id or None, fields, metadata, values, heads)
-        ids, packed = map(encode, (*place, parent.id)), record.pack(thread.serializer)
-        if await thread.write(scripts.PUT_CHECKPOINT, splitter, *ids, packed):
+        stored = (*place, parent.id, record.pack(thread.serializer), *splitter.arguments())
+        put = scripts.put_checkpoint(thread.redis, thread.id, thread.fence, *stored)
+        if await thread.write(splitter, put):
             thread.seen.tips[place.namespace] = Tip(place.id, versions, values, entries)
             return config_of(thread.id, place)
 
@@ -71,7 +71,9 @@ async def put_writes(
             for index, (channel, value) in enumerate(encoded)
         }
         batch = Batch(task, path, run and str(run), slots).pack(thread.serializer)
-        if await thread.write(scripts.PUT_WRITES, splitter, str(place_in(config)), batch):
+        stored = (str(place_in(config)), batch, *splitter.arguments())
+        put = scripts.put_writes(thread.redis, thread.id, thread.fence, *stored)
+        if await thread.write(splitter, put):
             return
 
 

@@ -10,12 +10,13 @@ import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import PlainValidator
 
 from stepwell.core.errors import UnavailableError
-from stepwell.db.database import Database
-from stepwell.db.keys import Keyspace
-from stepwell.runtime.scripts import script
+from stepwell.db.database import Partition
+from stepwell.db.scripts import Duration, script
 
 _LONGEST_SILENCE_SECONDS = 1
 
@@ -30,9 +31,12 @@ class Wakeup(NamedTuple):
     """Messages with one ticket are merged while they wait. Without one, each is sent."""
 
 
-class Queue:
-    def __init__(self, database: Database, prefix: str) -> None:
-        self._database, self._keys = database, Keyspace.of_deployment(prefix)
+Message = Annotated[Wakeup, PlainValidator(lambda text: Wakeup(*json.loads(text)))]
+"""A wakeup in a script's reply."""
+
+
+class Queue(Partition):
+    """The deployment's queues."""
 
     async def send(self, wakeups: Iterable[Wakeup]) -> None:
         """Never fails: the reconciler sends again for a run that is left without a message."""
@@ -42,17 +46,19 @@ class Queue:
             by_queue[wakeup.queue].append(json.dumps(ticketed))
         for name, messages in by_queue.items():
             with suppress(UnavailableError):
-                await self._database.call(script("send_messages"), self._keys, name, *messages)
+                await self._send_messages(name, messages)
 
-    async def receive(self, name: str, most: int, lease: float) -> list[Wakeup]:
+    @script
+    async def _send_messages(self, queue: str, messages: Iterable[str]) -> None:
+        """One that is waiting already keeps its place."""
+
+    @script
+    async def receive(self, queue: str, most: int, lease: Duration) -> list[Message]:
         """The oldest. One that is not acknowledged within `lease` is handed out again."""
-        arguments = (name, most, round(lease * 1000))
-        found = await self._database.call(script("receive_messages"), self._keys, *arguments)
-        return [Wakeup(*json.loads(message)) for message in found]
 
     async def acknowledge(self, wakeup: Wakeup) -> None:
-        key = self._keys.key("queue", wakeup.queue, "received")
-        await self._database.execute("ZREM", key, json.dumps(wakeup))
+        key = self.keys.key("queue", wakeup.queue, "received")
+        await self.database.execute("ZREM", key, json.dumps(wakeup))
 
     @asynccontextmanager
     async def bell(self, name: str, lease: float) -> AsyncIterator[Callable[[], Awaitable[None]]]:
@@ -60,12 +66,12 @@ class Queue:
 
         A ring wakes one worker, which may die with it, so silence is not trusted for long.
         """
-        key = self._keys.key("queue", name, "bell")
+        key = self.keys.key("queue", name, "bell")
         silence = min(_LONGEST_SILENCE_SECONDS, lease / 4)
 
         async def ring() -> None:
             async with asyncio.timeout(silence + lease):
                 await redis.blpop([key], silence)
 
-        async with self._database.client(key) as redis:
+        async with self.database.client(key) as redis:
             yield ring

@@ -1,13 +1,18 @@
 """What no tenant owns: which workers are live, which tenants they serve, and the model's pace."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from datetime import datetime
-from typing import Any
+from typing import NamedTuple, TypeVar
 
-from stepwell.db.database import Database
+from pydantic import Json
+
+from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace, decode, encode
+from stepwell.db.scripts import Duration, Hash, Name, script
 from stepwell.runtime.records import Record
-from stepwell.runtime.scripts import script
+
+T = TypeVar("T")
 
 _TENANTS_AT_ONCE = 16
 
@@ -28,61 +33,76 @@ class Backlog(Record):
     oldest_seconds: float = 0
 
 
-class Fleet:
-    def __init__(self, database: Database, prefix: str) -> None:
-        self._database, self._prefix = database, prefix
-        self.keys = Keyspace.of_deployment(prefix)
+class Totals(NamedTuple):
+    """What a tenant's runs have come to."""
 
-    async def workers(self) -> list[LiveWorker]:
-        found = await self._database.call(script("read_workers"), self.keys)
-        return [LiveWorker.model_validate_json(details) for details in found]
+    counts: Hash[int]
+    """By '<outcome> <skill>'."""
+    unfinished: list[tuple[str, int]]
+    overdue: int
+    """By how many milliseconds the earliest lease, delay, deadline, schedule or webhook is."""
+
+
+class Fleet(Partition):
+    def __init__(self, database: Database, prefix: str) -> None:
+        super().__init__(database, Keyspace.of_deployment(prefix))
+        self._prefix = prefix
+
+    @script
+    async def workers(self) -> list[Json[LiveWorker]]: ...
 
     async def serves(self, queue: str) -> bool:
         return any(queue in worker.queues for worker in await self.workers())
 
     async def backlog(self, tenant: str | None = None) -> list[Backlog]:
         """Of one tenant or of all, by queue. A queue with no ready run is left out."""
-        found: dict[bytes, tuple[int, int]] = {}
-        for reply in await self.read_each_tenant("read_backlog", tenant):
+        found: dict[str, tuple[int, int]] = {}
+        for reply in await self.read_each_tenant(_read_backlog, tenant):
             for queue, depth, age in reply:
                 total, oldest = found.get(queue, (0, 0))
                 found[queue] = total + depth, max(oldest, age)
         return [
-            Backlog(queue=queue.decode(), depth=depth, oldest_seconds=age / 1000)
+            Backlog(queue=queue, depth=depth, oldest_seconds=age / 1000)
             for queue, (depth, age) in sorted(found.items())
         ]
 
-    async def read_each_tenant(self, name: str, only: str | None = None) -> list[Any]:
+    async def read_each_tenant(
+        self, read: Callable[[Partition], Awaitable[T]], only: str | None = None
+    ) -> list[T]:
         """A script's replies. A few go at a time, which leaves connections for leases."""
         tenants = await self.tenants() if only is None else [only]
         spaces = [Keyspace.of_tenant(self._prefix, tenant) for tenant in tenants]
-        replies = []
+        replies: list[T] = []
         for at in range(0, len(spaces), _TENANTS_AT_ONCE):
             some = spaces[at : at + _TENANTS_AT_ONCE]
-            replies += await asyncio.gather(*(self._database.call(script(name), s) for s in some))
+            replies += await asyncio.gather(*(read(Partition(self.database, it)) for it in some))
         return replies
 
-    async def announce(self, worker: LiveWorker, lease: float) -> None:
-        await self._heartbeat(worker.name, worker.model_dump_json(), lease)
-
-    async def withdraw(self, name: str) -> None:
-        await self._heartbeat(name, "", 0)
+    @script
+    async def heartbeat(self, name: str, details: str, lease: Duration) -> None:
+        """List a worker for one lease, or with no details take it off the list."""
 
     async def tenants(self) -> list[str]:
-        names = await self._database.execute("SMEMBERS", self.keys.key("tenants"))
+        names = await self.database.execute("SMEMBERS", self.keys.key("tenants"))
         return [decode(name.decode()) for name in names]
 
     async def add_tenant(self, name: str) -> None:
         """Before anything is stored for it, so that the reconciler never overlooks a run."""
-        await self._database.execute("SADD", self.keys.key("tenants"), encode(name))
+        await self.database.execute("SADD", self.keys.key("tenants"), encode(name))
 
     async def book_model_call(self, model: str, per_second: float) -> float:
         """Take the next free turn, and give the seconds until then."""
-        interval = round(1e6 / per_second)
-        wait: int = await self._database.call(
-            script("throttle"), self.keys, encode(model), interval
-        )
-        return wait / 1e6
+        return await self._throttle(model, round(1e6 / per_second)) / 1e6
 
-    async def _heartbeat(self, name: str, details: str, lease: float) -> None:
-        await self._database.call(script("heartbeat"), self.keys, name, details, int(lease * 1000))
+    @script
+    async def _throttle(self, model: Name, interval: int) -> int:
+        """The same, in microseconds."""
+
+
+@script
+async def _read_backlog(tenant: Partition) -> list[tuple[str, int, int]]:
+    """For each queue with ready runs: its name, their number, and the oldest's milliseconds."""
+
+
+@script
+async def read_totals(tenant: Partition) -> Totals: ...

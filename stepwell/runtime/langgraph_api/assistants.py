@@ -12,12 +12,13 @@ from stepwell.config import limits
 from stepwell.core.errors import ConflictError, NotFoundError
 from stepwell.core.json.metadata import checked_metadata
 from stepwell.core.json.plain import strictly_plain
-from stepwell.db.keys import decode, encode
+from stepwell.db.keys import decode
+from stepwell.db.scripts import Name, script
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.framing import split_record
 from stepwell.runtime.live_skills import provide_assistant
 from stepwell.runtime.records import Owns, Record, moment
 from stepwell.runtime.runs.submission import Submission
-from stepwell.runtime.scripts import split_record
 from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.names import ASSISTANT, canonical
 
@@ -92,17 +93,16 @@ class Assistants:
         self._tenant = tenant
 
     async def read(self, assistant_id: str) -> Assistant | None:
-        _, rows = await self._tenant.call("read_assistants", encode(assistant_id))
-        if not rows:
+        if not (found := await _read_assistant(self._tenant, assistant_id)):
             return None
-        [(_, record, version, newest, token, user, created, updated)] = rows
+        record, version, newest, token, user, created, updated = found
         return Assistant(
             **await self._tenant.payloads.get("", split_record(record)[1]),
             id=assistant_id,
-            user=decode(user.decode()) or None,
-            version=int(version),
-            newest=int(newest),
-            token=token.decode(),
+            user=user or None,
+            version=version,
+            newest=newest,
+            token=token,
             created_at=moment(created),
             updated_at=moment(updated),
         )
@@ -156,9 +156,8 @@ class Assistants:
         """With the time when that version was made."""
         if assistant.is_default:
             return assistant
-        record = await self._tenant.read(
-            "HGET", self._tenant.keys.key("assistant", assistant.id), number
-        )
+        key = self._tenant.keys.key("assistant", assistant.id)
+        record = await self._tenant.partition.read_key("HGET", key, [number])
         if record is None:
             return None
         header, packed = split_record(record)
@@ -194,7 +193,7 @@ class Assistants:
         return await self._write(assistant.id, assistant.user, assistant.token, version, b"")
 
     async def delete(self, assistant_id: str, user: str | None) -> None:
-        await self._tenant.call("delete_assistant", encode(assistant_id), encode(user or ""))
+        await _delete_assistant(self._tenant, assistant_id, user or "")
 
     def _packed(self, choices: Choices) -> bytes:
         # The rules of a run's own config, which cannot name a thread or a checkpoint.
@@ -205,11 +204,10 @@ class Assistants:
     async def _write(
         self, assistant_id: str, user: str | None, seen: str, version: int, packed: bytes
     ) -> bool:
-        names = (encode(assistant_id), encode(user or ""))
-        outcome, _ = await self._tenant.call(
-            "write_assistant", *names, uuid.uuid4().hex, seen, version, packed
+        tenant, token = self._tenant, uuid.uuid4().hex
+        return await _write_assistant(
+            tenant, assistant_id, user or "", token, seen, version, packed
         )
-        return outcome == "ok"
 
 
 def _default_of(version: SkillVersion) -> Assistant:
@@ -223,3 +221,29 @@ def _default_of(version: SkillVersion) -> Assistant:
         created_at=version.time,
         updated_at=version.time,
     )
+
+
+@script
+async def _write_assistant(
+    tenant: Tenant,
+    id: Name,
+    user: Name,
+    token: str,
+    seen: str,
+    version: int,
+    settings: bytes | None,
+) -> bool:
+    """Add a version, or with no settings make an earlier one current.
+
+    `seen` is the token of the write that the caller read, or empty to create the assistant.
+    """
+
+
+@script
+async def _read_assistant(
+    tenant: Tenant, id: Name
+) -> tuple[bytes, int, int, str, Name, int, int] | None: ...
+
+
+@script
+async def _delete_assistant(tenant: Tenant, id: Name, user: Name) -> None: ...

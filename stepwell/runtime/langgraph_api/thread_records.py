@@ -8,6 +8,7 @@ from typing import Any
 
 from stepwell.core.json.metadata import checked_metadata
 from stepwell.db.keys import encode
+from stepwell.db.scripts import Name, Verbatim, script
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.runs.threads import no_such_thread
@@ -49,27 +50,29 @@ class ThreadRecords:
             merged = (await self._tenant.payloads.get("", packed) if packed else {}) | dict(
                 metadata
             )
-            if await self._write(thread_id, user, seen or "", merged, ttl):
+            if await self._write(thread_id, user, (seen or b"").decode(), merged, ttl):
                 return
 
     async def _write(
         self,
         thread_id: str,
         user: str | None,
-        seen: str | bytes,
+        seen: str,
         metadata: Mapping[str, Any] | None,
         ttl: float | None,
     ) -> bool:
         checked = checked_metadata(metadata)
-        outcome, _ = await self._tenant.call(
-            "write_thread",
-            *(encode(thread_id), encode(user or ""), uuid.uuid4().hex, seen),
-            self._tenant.payloads.pack(checked),
-            " ".join(labels(self._tenant, checked).values()),
-            retention(self._tenant),
-            "" if ttl is None else math.ceil(ttl * 1000),
+        return await _write_thread(
+            self._tenant,
+            thread_id,
+            user or "",
+            token=uuid.uuid4().hex,
+            seen=seen,
+            metadata=self._tenant.payloads.pack(checked),
+            labels=" ".join(labels(self._tenant, checked).values()),
+            lifetime=retention(self._tenant),
+            ttl=None if ttl is None else math.ceil(ttl * 1000),
         )
-        return outcome == "ok"
 
 
 def labels(tenant: Tenant, metadata: Mapping[str, Any]) -> dict[str, str]:
@@ -86,3 +89,18 @@ def labels(tenant: Tenant, metadata: Mapping[str, Any]) -> dict[str, str]:
 def retention(tenant: Tenant) -> int:
     """In milliseconds."""
     return math.ceil(tenant.backend.settings.retention_days * 86_400_000)
+
+
+@script
+async def _write_thread(
+    tenant: Tenant,
+    thread: Name,
+    user: Name,
+    token: str,
+    seen: str,
+    metadata: bytes,
+    labels: str,
+    lifetime: Verbatim[int],
+    ttl: Verbatim[int] | None,
+) -> bool:
+    """`seen` is the token of the write that the caller read, or 'new' to create the thread."""

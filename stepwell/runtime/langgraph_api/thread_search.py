@@ -1,15 +1,17 @@
 """Threads with their status and metadata, found by an index without reading any state."""
 
 import asyncio
-import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import Json
+
 from stepwell.core.json.metadata import matches
 from stepwell.core.process import budget
 from stepwell.db.keys import decode, encode
+from stepwell.db.scripts import Name, script
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api import assistants, thread_records
@@ -67,7 +69,7 @@ class ThreadIndex:
         self._tenant = tenant
 
     async def read(self, thread_id: str) -> Summary:
-        found = await self._read([encode(checked_name(thread_id, "thread"))])
+        found = await self._read([checked_name(thread_id, "thread")])
         if not found:
             raise no_such_thread(self._tenant, thread_id)
         return found[0]
@@ -100,7 +102,7 @@ class ThreadIndex:
 
     async def _ids(
         self, wanted: Wanted, sort: SortBy, direction: Direction
-    ) -> AsyncIterator[list[bytes]]:
+    ) -> AsyncIterator[list[str]]:
         """In order. If an index has that order, it is read no further than the caller goes."""
         conditions = await self._conditions(wanted)
         size, index = await self._smallest_index(wanted, conditions["labels"])
@@ -114,10 +116,10 @@ class ThreadIndex:
         unsorted = []
         after: str | None = "-inf" if direction == "asc" else "+inf"
         while after:
-            _, (rows, last) = await self._tenant.call(
-                "find_threads", json.dumps(conditions), sort, index, direction, after, _A_PAGE
+            rows, last = await _find_threads(
+                self._tenant, conditions, sort, index, direction, after, _A_PAGE
             )
-            after = last and f"({last.decode()}"
+            after = last and f"({last}"
             if is_in_order:
                 yield [thread for thread, _ in rows]
             else:
@@ -158,13 +160,10 @@ class ThreadIndex:
         sizes = await asyncio.gather(*(execute("ZCARD", index) for index in indexes))
         return min(zip(sizes, indexes, strict=True))
 
-    async def _read(self, ids: Sequence[str | bytes]) -> list[Summary]:
-        _, rows = await self._tenant.call("read_threads", *ids)
+    async def _read(self, ids: Sequence[str]) -> list[Summary]:
         return [
-            _as_summary(
-                json.loads(fields), await self._tenant.payloads.get("", packed) if packed else {}
-            )
-            for fields, packed in rows
+            _as_summary(fields, await self._tenant.payloads.get("", packed) if packed else {})
+            for fields, packed in await _read_threads(self._tenant, ids)
         ]
 
 
@@ -187,3 +186,22 @@ def _as_summary(fields: dict[str, str], metadata: dict[str, Any]) -> Summary:
         created_at=moment(fields["created"]),
         updated_at=moment(fields["updated"]),
     )
+
+
+@script
+async def _find_threads(
+    tenant: Tenant,
+    wanted: dict[str, Any],
+    sort: SortBy,
+    index: str,
+    direction: Direction,
+    after: str,
+    page: int,
+) -> tuple[list[tuple[Name, bytes]], str | None]: ...
+
+
+@script
+async def _read_threads(
+    tenant: Tenant, threads: Iterable[Name]
+) -> list[tuple[Json[dict[str, str]], bytes | None]]:
+    """The fields and the metadata of each that exists."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stepwell.runtime.scripts import split_record
+from stepwell.runtime.framing import split_record
 
 CHUNK = "chunk."
 

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from collections.abc import Awaitable
 from typing import Any
 
 from stepwell.config import limits
@@ -9,12 +10,18 @@ from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
-from stepwell.runtime.arguments import optional_name
-from stepwell.runtime.backend import Reply, Tenant
+from stepwell.db.database import Partition
+from stepwell.db.scripts import Name, script
+from stepwell.runtime.arguments import checked_name, optional_name
+from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.records import Question, Run
 from stepwell.runtime.runs import reading
 from stepwell.runtime.runs.reading import Stored
+from stepwell.runtime.runs.record import Snapshot
 from stepwell.runtime.runs.submission import Submission, submit, version_fields
+
+_Move = dict[str, str]
+"""What `move_run` in `runtime/lua/version.lua` takes. If empty, the run stays on its version."""
 
 
 async def answer(
@@ -40,25 +47,25 @@ async def answer(
     asker = stored if question.run == run_id else await reading.read(tenant, question.run)
     move = await _planned_move(tenant, asker, version)
     packed = tenant.payloads.pack(given)
-    reply = await tenant.call("answer", question.run, question.id, packed, _token(), move)
-    answered = await _changed(tenant, question.run, reply)
+    answering = _answer(tenant, question.run, question.id, packed, _token(), move)
+    answered = await _changed(tenant, question.run, answering)
     return answered if question.run == run_id else (await reading.read(tenant, run_id)).run
 
 
 async def cancel(tenant: Tenant, run_id: str) -> Run:
-    return await _changed(tenant, run_id, await tenant.call("cancel", reading.run_key(run_id)))
+    return await _changed(tenant, run_id, _cancel(tenant, checked_name(run_id, "run id")))
 
 
 async def retry(tenant: Tenant, run_id: str, version: str | None) -> Run:
     planned = await _planned_move(tenant, await reading.read(tenant, run_id), version)
-    return await _changed(tenant, run_id, await tenant.call("retry", run_id, _token(), planned))
+    return await _changed(tenant, run_id, _retry(tenant, run_id, _token(), planned))
 
 
 async def move(tenant: Tenant, run_id: str, version: str) -> bool:
     """False if the run is on that version already."""
     stored = await reading.read(tenant, run_id)
     planned = await _planned_move(tenant, stored, version)
-    run = await _changed(tenant, run_id, await tenant.call("move", run_id, planned))
+    run = await _changed(tenant, run_id, _move(tenant, run_id, planned))
     return run.version != stored.run.version
 
 
@@ -79,14 +86,36 @@ async def fork(
     return await submit(tenant, Submission(run.skill, request, run.user, version=target.digest))
 
 
-async def _planned_move(tenant: Tenant, stored: Stored, version: str | None) -> str:
-    """The argument of `move_run` in `lua/lib/version.lua`."""
+@script
+async def _answer(
+    tenant: Tenant, run_id: Name, question: str, answer: bytes, token: str, move: _Move
+) -> Snapshot: ...
+
+
+@script
+async def _cancel(tenant: Tenant, run_id: Name) -> Snapshot: ...
+
+
+@script
+async def _retry(tenant: Tenant, run_id: Name, token: str, move: _Move) -> Snapshot: ...
+
+
+@script
+async def _move(tenant: Tenant, run_id: Name, move: _Move) -> Snapshot: ...
+
+
+@script
+async def hold(tenant: Partition, run_id: str) -> None:
+    """Keep a restored run from going on until an operator releases it."""
+
+
+async def _planned_move(tenant: Tenant, stored: Stored, version: str | None) -> _Move:
     if version is None:
-        return "{}"
+        return {}
     run = stored.run
     target = await tenant.backend.library.resolve(run.skill, version)
     if target.digest == run.version:
-        return "{}"
+        return {}
     if run.status not in ("waiting", "failed"):
         raise ConflictError(
             f"Run {run.id} is {run.status}, and only a waiting or failed run can change version.",
@@ -95,7 +124,7 @@ async def _planned_move(tenant: Tenant, stored: Stored, version: str | None) -> 
     from stepwell.runtime.runs.history import check_move
 
     await check_move(tenant, run, target)
-    return json.dumps(version_fields(target) | {"epoch": stored.fields["epoch"]})
+    return version_fields(target) | {"epoch": str(stored.record.epoch)}
 
 
 def _open_question(run: Run, question_id: str | None) -> Question:
@@ -109,7 +138,7 @@ def _open_question(run: Run, question_id: str | None) -> Question:
             "Name one with question=, or --question.",
         )
     if run.waiting_on == "operator":
-        raise ConflictError(_refusal(run.id, Reply("held", None)))
+        raise ConflictError(_refusal(run.id, "held"))
     if run.questions:
         raise ConflictError(
             f"Question {question_id!r:.80} of run {run.id} is not open, and may have been answered "
@@ -127,16 +156,16 @@ def _token() -> str:
     return uuid.uuid4().hex
 
 
-async def _changed(tenant: Tenant, run_id: str, reply: Reply) -> Run:
-    if reply.outcome == "ok":
-        return await reading.as_run(tenant, reply.detail)
-    if reply.outcome == "missing":
-        raise reading.no_such_run(tenant, run_id)
-    raise ConflictError(_refusal(run_id, reply))
+async def _changed(tenant: Tenant, run_id: str, change: Awaitable[Snapshot]) -> Run:
+    try:
+        return await reading.as_run(tenant, await change)
+    except RefusalError as refusal:
+        if refusal.reason == "missing":
+            raise reading.no_such_run(tenant, run_id) from None
+        raise ConflictError(_refusal(run_id, refusal.reason, refusal.detail)) from None
 
 
-def _refusal(run_id: str, reply: Reply) -> str:
-    detail = reply.detail and reply.detail.decode()
+def _refusal(run_id: str, reason: str, detail: str = "") -> str:
     causes = {
         "held": "came back from a backup and is held. Check what it did since, then release it "
         "with `stepwell runs retry`.",
@@ -152,4 +181,4 @@ def _refusal(run_id: str, reply: Reply) -> str:
         "overtaken": f"cannot be retried, since run {detail} came after it on its thread. "
         "`stepwell runs fork` goes on from its state on a new thread.",
     }
-    return f"Run {run_id} {causes[reply.outcome]}"
+    return f"Run {run_id} {causes[reason]}"

@@ -1,4 +1,4 @@
-"""Reading what `lua/lib/drift_sample.lua` keeps of a version's ended runs."""
+"""Reading what `runtime/lua/drift_sample.lua` keeps of a version's ended runs."""
 
 import json
 from datetime import datetime
@@ -33,8 +33,8 @@ def _parse(line: bytes) -> EndedRun:
     format, _, rest = line.partition(b" ")
     if format != _FORMAT:
         raise ConflictError(
-            f"A tally is stored in format {format[:10].decode(errors='replace')}, which a newer "
-            "Stepwell wrote.",
+            f"A drift sample is stored in format {format[:10].decode(errors='replace')}, which a "
+            "newer Stepwell wrote.",
             "Upgrade this one.",
         )
     at, status, record = rest.split(b" ", 2)

@@ -4,7 +4,7 @@ import base64
 from dataclasses import MISSING, fields
 from typing import Any
 
-from stepwell.db.keys import encode
+from stepwell.db.scripts import Name, script
 from stepwell.graphs.host import Entry
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.runs import reading
@@ -29,7 +29,7 @@ async def unpack(tenant: Tenant, thread: str, packed: bytes) -> Entry:
 
 
 async def of_run(tenant: Tenant, thread: str, run: str) -> list[Entry]:
-    packed = await tenant.read("HVALS", tenant.keys.key("run", run, "journal"))
+    packed = await tenant.partition.read_key("HVALS", tenant.keys.key("run", run, "journal"))
     return [await unpack(tenant, thread, each) for each in packed]
 
 
@@ -41,5 +41,10 @@ async def of_stopped_runs(tenant: Tenant, thread: str, before: str | None = None
         if run.status == "succeeded" or (left := left - 1) < 0:
             return entries
         entries += await of_run(tenant, thread, run.id)
-    _, of_expired = await tenant.call("read_journals", encode(thread))
+    of_expired = await _read_journals(tenant, thread)
     return entries + [await unpack(tenant, thread, each) for each in of_expired]
+
+
+@script
+async def _read_journals(tenant: Tenant, thread: Name) -> list[bytes]:
+    """The entries that a thread's expired runs left to it, from the newest run back."""

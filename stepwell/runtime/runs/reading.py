@@ -1,30 +1,28 @@
 """Reading runs and their events."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, NamedTuple
 
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.db.keys import decode, encode
+from stepwell.db.scripts import Name, script
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.framing import split_record
 from stepwell.runtime.records import Event, Question, Run, has_stopped, moment
 from stepwell.runtime.runs.chunks import is_chunk
-from stepwell.runtime.scripts import split_record
+from stepwell.runtime.runs.record import RunRecord, Snapshot
 
 _RUNS_A_PAGE = 100
 _EVENTS_A_PAGE = 500
 
 
 class Stored(NamedTuple):
+    """A run as clients see it, and as Redis holds it."""
+
     run: Run
-    fields: dict[str, str]
-    """The run's hash in Redis."""
-
-
-def run_key(run_id: str) -> str:
-    return encode(checked_name(run_id, "run id"))
+    record: RunRecord
 
 
 def no_such_run(tenant: Tenant, run_id: str) -> NotFoundError:
@@ -35,15 +33,18 @@ def no_such_run(tenant: Tenant, run_id: str) -> NotFoundError:
 
 
 async def read(tenant: Tenant, run_id: str, *, with_output: bool = True) -> Stored:
-    _, found = await tenant.call("read_runs", run_key(run_id))
-    if not found:
+    if not (found := await _read_run(tenant, checked_name(run_id, "run id"))):
         raise no_such_run(tenant, run_id)
-    return Stored(await as_run(tenant, found[0], with_output=with_output), json.loads(found[0][0]))
+    return Stored(await as_run(tenant, found, with_output=with_output), found.record)
+
+
+@script
+async def _read_run(tenant: Tenant, run_id: Name) -> Snapshot | None: ...
 
 
 async def read_request(tenant: Tenant, run: Run) -> dict[str, Any]:
     key = tenant.keys.key("run", run.id, "data")
-    packed = await tenant.read("HGET", key, "request")
+    packed = await tenant.partition.read_key("HGET", key, ["request"])
     if packed is None:
         raise no_such_run(tenant, run.id)
     return dict(await tenant.payloads.get(run.thread, packed))
@@ -62,22 +63,30 @@ async def find(
     The first page is no larger than `needed`, where the caller expects to stop.
     """
     page = min(needed, _RUNS_A_PAGE)
-    conditions = json.dumps({name: encode(value) for name, value in wanted.items() if value})
+    conditions = {name: encode(value) for name, value in wanted.items() if value}
     bound = "+inf"
     if before:
-        bound = f"({(await read(tenant, before, with_output=False)).fields['order']}"
+        bound = f"({(await read(tenant, before, with_output=False)).record.order}"
     while True:
-        _, (found, last) = await tenant.call("find_runs", conditions, bound, page, int(with_output))
+        found, last = await _find_runs(tenant, conditions, bound, page, with_output)
         found.reverse()
         while found:
             yield await as_run(tenant, found.pop())
         if not last:
             return
-        bound, page = f"({last.decode()}", _RUNS_A_PAGE
+        bound, page = f"({last}", _RUNS_A_PAGE
+
+
+@script
+async def _find_runs(
+    tenant: Tenant, wanted: dict[str, str], before: str, page: int, with_output: bool
+) -> tuple[list[Snapshot], str | None]:
+    """One page, and the order of its last run if there may be more."""
 
 
 async def wait(tenant: Tenant, run_id: str) -> Run:
-    with tenant.backend.notifications.watching(f"{tenant.keys.base}run:{run_key(run_id)}") as news:
+    key = tenant.keys.key("run", checked_name(run_id, "run id"))
+    with tenant.backend.notifications.watching(key) as news:
         while True:
             run = (await read(tenant, run_id)).run
             if has_stopped(run.status, run.waiting_on):
@@ -86,46 +95,49 @@ async def wait(tenant: Tenant, run_id: str) -> Run:
 
 
 async def events(tenant: Tenant, run_id: str, after: int, *, follow: bool) -> AsyncIterator[Event]:
-    key = run_key(run_id)
-    channels = [f"{tenant.keys.base}run:{key}{part}" for part in ("", ":events") if follow]
+    key = tenant.keys.key("run", checked_name(run_id, "run id"))
+    channels = [key, f"{key}:events"] if follow else []
     with tenant.backend.notifications.watching(*channels) as news:
         while True:
-            outcome, detail = await tenant.call("read_events", key, after, _EVENTS_A_PAGE)
-            if outcome == "missing":
+            if not (page := await _read_events(tenant, run_id, after, _EVENTS_A_PAGE)):
                 raise no_such_run(tenant, run_id)
-            thread, status, waiting_on, records = detail
+            thread, status, waiting_on, records = page
             for record in records:
                 after += 1
                 if not is_chunk(record):
-                    yield await as_event(tenant, decode(thread.decode()), after, record)
+                    yield await as_event(tenant, thread, after, record)
             if len(records) < _EVENTS_A_PAGE:
-                if not follow or has_stopped(status.decode(), waiting_on and waiting_on.decode()):
+                if not follow or has_stopped(status, waiting_on):
                     return
                 await news()
 
 
-async def as_run(tenant: Tenant, snapshot: list[Any], *, with_output: bool = True) -> Run:
-    """From what `snapshot` in `lua/lib/run.lua` gives."""
-    text, waiting_on, output, error, questions = snapshot
-    fields = json.loads(text)
-    thread = decode(fields["thread"])
+@script
+async def _read_events(
+    tenant: Tenant, run_id: Name, after: int, count: int
+) -> tuple[Name, str, str | None, list[bytes]] | None:
+    """The run's thread, its status, what it waits on, and its next events."""
+
+
+async def as_run(tenant: Tenant, snapshot: Snapshot, *, with_output: bool = True) -> Run:
+    record, waiting_on, output, error, questions = snapshot
     asked = sorted(map(split_record, questions), key=lambda q: (q[0]["asked"], q[0]["position"]))
     return Run(
-        id=fields["id"],
-        skill=decode(fields["skill"]),
-        version=fields["version"],
-        thread=thread,
-        user=decode(fields["user"]) if "user" in fields else None,
-        parent=fields.get("parent"),
-        status=fields["status"],
-        waiting_on=waiting_on and waiting_on.decode(),
+        id=record.id,
+        skill=record.skill,
+        version=record.version,
+        thread=record.thread,
+        user=record.user,
+        parent=record.parent,
+        status=record.status,
+        waiting_on=waiting_on,
         questions=await asyncio.gather(*(as_question(tenant, *record) for record in asked)),
-        output=await tenant.payloads.get(thread, output) if output and with_output else None,
+        output=await tenant.payloads.get(record.thread, output) if output and with_output else None,
         error=await _error_text(tenant, error) if error else None,
-        tokens=int(fields.get("tokens", 0)),
-        cost=float(fields.get("cost", 0)),
-        created_at=moment(fields["created"]),
-        updated_at=moment(fields["updated"]),
+        tokens=record.tokens,
+        cost=record.cost,
+        created_at=moment(record.created),
+        updated_at=moment(record.updated),
     )
 
 

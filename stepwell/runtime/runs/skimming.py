@@ -1,14 +1,15 @@
 """Reading a long log in two passes: the headers of all events, then the data of a few."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from stepwell.db.keys import decode
+from stepwell.db.scripts import Name, script
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.framing import split_record
 from stepwell.runtime.records import Event, Run
 from stepwell.runtime.runs import reading
-from stepwell.runtime.scripts import split_record
 
 _EVENTS_A_CALL = 5000
 """Redis serves nobody else during a script, and this many take it a few milliseconds."""
@@ -34,10 +35,12 @@ class Skimmer:
     async def headers(self, run: Run, *types: str, last: int | None = None) -> list[Header]:
         """Those of these types, in the whole log or among its `last` events."""
         found = []
-        after = -last if last else 0
+        after: int | None = -last if last else 0
         while after is not None:
-            after, kept = await self._call(run, "skim_events", after, _EVENTS_A_CALL, *types)
-            for id, record in zip(kept[::2], kept[1::2], strict=True):
+            if not (page := await _skim_events(self._tenant, run.id, after, _EVENTS_A_CALL, types)):
+                raise reading.no_such_run(self._tenant, run.id)
+            after, kept = page
+            for id, record in kept:
                 fields, start = split_record(record)
                 if start:
                     fields |= await self._tenant.payloads.get(run.thread, start)
@@ -49,14 +52,21 @@ class Skimmer:
         events: list[Event] = []
         for at in range(0, len(ids), _EVENTS_A_CALL):
             some = ids[at : at + _EVENTS_A_CALL]
-            records = zip(some, await self._call(run, "pick_events", *some), strict=True)
+            if (found := await _pick_events(self._tenant, run.id, some)) is None:
+                raise reading.no_such_run(self._tenant, run.id)
+            records = zip(some, found, strict=True)
             events += await asyncio.gather(
                 *(reading.as_event(self._tenant, run.thread, id, record) for id, record in records)
             )
         return events
 
-    async def _call(self, run: Run, script: str, *arguments: int | str) -> Any:
-        outcome, detail = await self._tenant.call(script, reading.run_key(run.id), *arguments)
-        if outcome == "missing":
-            raise reading.no_such_run(self._tenant, run.id)
-        return detail
+
+@script
+async def _skim_events(
+    tenant: Tenant, run_id: Name, after: int, count: int, types: Iterable[str]
+) -> tuple[int | None, list[tuple[int, bytes]]] | None:
+    """The next page's `after`, and each event with its id. A negative one counts from the end."""
+
+
+@script
+async def _pick_events(tenant: Tenant, run_id: Name, ids: Iterable[int]) -> list[bytes] | None: ...

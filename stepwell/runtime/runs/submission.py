@@ -1,6 +1,5 @@
 """Checking a request for a run, and storing it."""
 
-import json
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -13,11 +12,13 @@ from stepwell.core.json.plain import fingerprint, strictly_plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
 from stepwell.db.keys import decode, encode
+from stepwell.db.scripts import Duration, Name, script
 from stepwell.runtime.arguments import checked_choice, checked_groups, checked_name, optional_name
-from stepwell.runtime.backend import Tenant
+from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.live_skills import provide_assistant
 from stepwell.runtime.records import IfBusy, Run
 from stepwell.runtime.runs import reading
+from stepwell.runtime.runs.record import Snapshot
 from stepwell.runtime.runs.webhook_targets import Target
 from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.names import ASSISTANT, canonical
@@ -132,9 +133,9 @@ async def submit(
     run_id: str | None = None,
     idempotency_key: str | None = None,
     delay: float = 0,
-    schedule: tuple[str, bytes] | None = None,
+    schedule: tuple[str, bytes] | tuple[None, None] = (None, None),
 ) -> Run:
-    """`schedule` is the stored name and the digest of the one that fires, which must still hold."""
+    """`schedule` is the id and the digest of the one that fires, which must still hold."""
     # Made here, so that a script whose reply was lost can run again and find its own run.
     run_id = run_id or str(uuid.uuid4())
     idempotency = {}
@@ -158,19 +159,35 @@ async def submit(
     sender = {"api_key": tenant.api_key} if tenant.api_key else {}
     if origin := submission.request.get("origin"):
         sender["source"] = encode(origin["thread"])
+    pack = tenant.payloads.pack
     with _submit_span(tenant, version.name, run_id):
-        outcome, detail = await tenant.call(
-            "submit",
-            json.dumps(submission.fields(run_id, version) | idempotency | sender),
-            tenant.payloads.pack(submission.request),
-            submission.if_busy,
-            round(delay * 1000),
-            tenant.payloads.pack(submission.webhook) if submission.webhook else "",
-            *(schedule or ()),
-        )
-    if outcome == "ok":
-        return await reading.as_run(tenant, detail)
-    raise ConflictError(_refusal(outcome, detail, submission.thread, idempotency_key))
+        try:
+            stored = await _submit(
+                tenant,
+                submission.fields(run_id, version) | idempotency | sender,
+                pack(submission.request),
+                submission.if_busy,
+                delay,
+                pack(submission.webhook) if submission.webhook else None,
+                schedule[0],
+                schedule[1],
+            )
+        except RefusalError as refusal:
+            raise ConflictError(_explain(refusal, submission.thread, idempotency_key)) from None
+    return await reading.as_run(tenant, stored)
+
+
+@script
+async def _submit(
+    tenant: Tenant,
+    fields: dict[str, str],
+    request: bytes,
+    if_busy: str,
+    delay: Duration,
+    webhook: bytes | None,
+    schedule: Name | None,
+    schedule_digest: bytes | None,
+) -> Snapshot: ...
 
 
 def _submit_span(tenant: Tenant, skill: str, run_id: str) -> AbstractContextManager[tracing.Span]:
@@ -182,15 +199,12 @@ async def _first_with_key(tenant: Tenant, idempotency: dict[str, str]) -> Run | 
     key = f"{tenant.keys.base}idempotency:{idempotency['idempotency_key']}"
     run_id = await tenant.backend.database.execute("GET", key)
     stored = await reading.read(tenant, run_id.decode()) if run_id else None
-    return (
-        stored.run
-        if stored and stored.fields["fingerprint"] == idempotency["fingerprint"]
-        else None
-    )
+    is_same = stored and stored.record.fingerprint == idempotency["fingerprint"]
+    return stored.run if stored and is_same else None
 
 
-def _refusal(outcome: str, detail: Any, thread: str | None, key: str | None) -> str:
-    match outcome:
+def _explain(refusal: RefusalError, thread: str | None, key: str | None) -> str:
+    match refusal.reason:
         case "key_reused":
             return (
                 f"The idempotency key {key!r} was used for another request. "
@@ -202,14 +216,14 @@ def _refusal(outcome: str, detail: Any, thread: str | None, key: str | None) -> 
             return f"Thread {thread!r} belongs to another user. Choose another thread id."
         case "unknown_outcome":
             return (
-                f"Thread {thread!r} waits in run {detail.decode()}, which may have made a change "
+                f"Thread {thread!r} waits in run {refusal.detail}, which may have made a change "
                 "that nobody has confirmed. Answer that run or cancel it, then send this again."
             )
         case "other_skill":
-            skill = decode(detail.decode())
+            skill = decode(refusal.detail)
             return f"Thread {thread!r} belongs to skill {skill!r}. Choose another thread id."
     return (
-        f"Thread {thread!r} is busy with run {detail.decode()}. "
+        f"Thread {thread!r} is busy with run {refusal.detail}. "
         "Wait for it or cancel it, or submit with if_busy='enqueue'."
     )
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from stepwell.core.errors import NotFoundError
 from stepwell.db.keys import decode, encode
+from stepwell.db.scripts import Name, script
 from stepwell.runtime.arguments import checked_name
-from stepwell.runtime.backend import Tenant
+from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.records import Thread, moment
 
 
@@ -63,9 +64,14 @@ async def delete(tenant: Tenant, thread_id: str) -> Deleted:
     patience = time.monotonic() + tenant.backend.settings.lease_seconds
     stopped_runs = 0
     while True:
-        force = int(time.monotonic() > patience)
-        outcome, (stopped, *counts) = await tenant.call("delete_thread", encode(thread_id), force)
-        stopped_runs += stopped
-        if outcome == "ok":
-            return Deleted(stopped_runs, *counts)
+        try:
+            stopped, *counts = await _delete_thread(tenant, thread_id, time.monotonic() > patience)
+            return Deleted(stopped_runs + stopped, *counts)
+        except RefusalError as winding_down:
+            stopped_runs += int(winding_down.detail)
         await asyncio.sleep(0.05)
+
+
+@script
+async def _delete_thread(tenant: Tenant, thread: Name, force: bool) -> tuple[int, int, int, int]:
+    """Gives the fields of `Deleted`."""

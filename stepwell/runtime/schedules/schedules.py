@@ -3,7 +3,7 @@
 import asyncio
 import math
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 import structlog
 
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
-from stepwell.db.database import Database
-from stepwell.db.keys import Keyspace, decode, encode
+from stepwell.db.database import Database, Partition
+from stepwell.db.keys import decode
+from stepwell.db.scripts import Name, script
 from stepwell.runtime.access.api_keys import ApiKey, KeyTable
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.framing import join_record, split_record
 from stepwell.runtime.langgraph_api import assistants
 from stepwell.runtime.langgraph_api.assistants import Assistants
 from stepwell.runtime.records import Record, moment
 from stepwell.runtime.runs.submission import Submission, submit
 from stepwell.runtime.schedules.timetables import Timetable
-from stepwell.runtime.scripts import join_record, script, split_record
 from stepwell.skills.reading.names import canonical
 
 log = structlog.get_logger()
@@ -88,9 +89,9 @@ class Definition:
 
 
 class _Row(NamedTuple):
-    id: bytes
+    id: Name
     record: bytes
-    due: bytes
+    due: int | None
     seen: bytes
 
     @property
@@ -135,8 +136,7 @@ async def update(
 
 
 async def read(tenant: Tenant, schedule_id: str) -> Definition | None:
-    name = encode(checked_name(schedule_id, "schedule"))
-    row = await _row(tenant.backend.database, tenant.keys, name)
+    row = await _read_schedule(tenant.partition, checked_name(schedule_id, "schedule"))
     return row and await _opened(tenant, row)
 
 
@@ -157,8 +157,8 @@ async def find(
 
 
 async def delete(tenant: Tenant, schedule_id: str) -> bool:
-    name = encode(checked_name(schedule_id, "schedule"))
-    return await _write(tenant.backend.database, tenant.keys, name, None, b"", b"")
+    name = checked_name(schedule_id, "schedule")
+    return await _write_schedule(tenant.partition, name, None, None, None)
 
 
 async def disable_those_of(tenant: Tenant, revoked: ApiKey) -> None:
@@ -181,7 +181,7 @@ async def fire_due(tenant: Tenant, now: int) -> None:
     A schedule that cannot be read stays due, and its error is raised once the others have fired.
     """
     failures = []
-    async for row in _due(tenant.backend.database, tenant.keys, now):
+    async for row in _due(tenant.partition, now):
         try:
             await _fire(tenant, await _opened(tenant, row), now)
         except Exception as error:  # noqa: BLE001 - raised below
@@ -197,22 +197,21 @@ async def _fire(tenant: Tenant, old: Definition, now: int) -> None:
     sender = replace(tenant, api_key=next(iter(old.api_keys), None))
     run_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{tenant.keys.key(old.id)}:{old.due}"))
     new = replace(old, due=old.timetable.next_after(now), last_run=run_id, last_error=None)
-    stored = encode(old.id), old.seen.split()[0]
     try:
         fired = await _as_fired(tenant, old.submission)
-        await submit(sender, fired, run_id=run_id, schedule=stored)
+        await submit(sender, fired, run_id=run_id, schedule=(old.id, old.seen.split()[0]))
     except (ConflictError, InvalidInputError, NotFoundError) as error:
         log.warning("schedule submitted no run", schedule=old.id, error=str(error))
         new = replace(new, last_run=None, last_error=str(error))
     await _store(tenant, new)
 
 
-async def skip_missed(database: Database, keys: Keyspace) -> None:
+async def skip_missed(tenant: Partition) -> None:
     """After a restore: a firing that looks missed may have happened since the backup."""
-    now = await _now(database)
-    async for row in _due(database, keys, now):
+    now = await _now(tenant.database)
+    async for row in _due(tenant, now):
         due = Timetable(**row.header["timetable"]).next_after(now)
-        await _write(database, keys, row.id, due, row.record, row.seen)
+        await _write_schedule(tenant, row.id, due, row.record, row.seen)
 
 
 async def _disable(tenant: Tenant, old: Definition, revoked: ApiKey) -> bool:
@@ -238,22 +237,27 @@ async def _as_fired(tenant: Tenant, submission: Submission) -> Submission:
     return replace(submission, skill=assistant.skill, request=request | merged)
 
 
-async def _due(database: Database, keys: Keyspace, now: int) -> AsyncIterator[_Row]:
-    for name in await database.execute("ZRANGEBYSCORE", keys.key("schedules", "due"), "-inf", now):
-        if (row := await _row(database, keys, name)) and row.due and int(row.due) <= now:
+async def _due(tenant: Partition, now: int) -> AsyncIterator[_Row]:
+    index = tenant.keys.key("schedules", "due")
+    for name in await tenant.database.execute("ZRANGEBYSCORE", index, "-inf", now):
+        row = await _read_schedule(tenant, decode(name.decode()))
+        if row and row.due and row.due <= now:
             yield row
 
 
-async def _row(database: Database, keys: Keyspace, name: str | bytes) -> _Row | None:
-    rows = await database.call(script("read_schedules"), keys, name)
-    return _Row(*rows[0]) if rows else None
+@script
+async def _read_schedule(tenant: Partition, id: Name) -> _Row | None: ...
+
+
+@script
+async def _list_schedules(tenant: Partition, ids: Iterable[bytes]) -> list[bytes]:
+    """The headers of the first few, each empty if the schedule is gone."""
 
 
 async def _headers(tenant: Tenant) -> AsyncIterator[tuple[str, dict[str, Any]]]:
-    database = tenant.backend.database
-    names = await database.execute("HKEYS", tenant.keys.key("schedules"))
+    names = await tenant.backend.database.execute("HKEYS", tenant.keys.key("schedules"))
     while names:
-        headers = await database.call(script("list_schedules"), tenant.keys, *names[:_A_PAGE])
+        headers = await _list_schedules(tenant.partition, names[:_A_PAGE])
         for name, header in zip(names, headers, strict=False):
             if header:
                 yield decode(name.decode()), _header_of(header)
@@ -268,11 +272,10 @@ def _header_of(record: bytes) -> dict[str, Any]:
 
 
 async def _opened(tenant: Tenant, row: _Row) -> Definition:
-    header, name = row.header, decode(row.id.decode())
+    header = row.header
     body = await tenant.payloads.get("", split_record(row.record)[1])
     body |= {"submission": Submission(**body["submission"]), "seen": row.seen}
-    due = int(row.due) if row.due else None
-    definition = Definition(name, timetable=Timetable(**header["timetable"]), due=due, **body)
+    definition = Definition(row.id, timetable=Timetable(**header["timetable"]), due=row.due, **body)
     keys = header["api_keys"] if "api_keys" in header else await _likely_keys(tenant, definition)
     return replace(definition, api_keys=tuple(keys))
 
@@ -296,22 +299,18 @@ async def _likely_keys(tenant: Tenant, definition: Definition) -> list[str]:
 
 async def _store(tenant: Tenant, definition: Definition) -> bool:
     body: dict[str, Any] = vars(definition) | {"submission": vars(definition.submission)}
-    name, due, seen = encode(body.pop("id")), body.pop("due"), body.pop("seen")
+    name, due, seen = body.pop("id"), body.pop("due"), body.pop("seen")
     header: dict[str, Any] = {"format": _FORMAT, "user": definition.submission.user}
     header |= {"timetable": asdict(body.pop("timetable")), "api_keys": body.pop("api_keys")}
     record = join_record(header, tenant.payloads.pack(body))
-    return await _write(tenant.backend.database, tenant.keys, name, due, record, seen)
+    return await _write_schedule(tenant.partition, name, due, record, seen)
 
 
-async def _write(
-    database: Database,
-    keys: Keyspace,
-    name: str | bytes,
-    due: int | None,
-    record: bytes,
-    seen: bytes,
+@script
+async def _write_schedule(
+    tenant: Partition, id: Name, next_time: int | None, definition: bytes | None, seen: bytes | None
 ) -> bool:
-    return bool(await database.call(script("write_schedule"), keys, name, due or "", record, seen))
+    """Without a definition it deletes. With `seen`, False if the schedule has changed since."""
 
 
 async def _now(database: Database) -> int:

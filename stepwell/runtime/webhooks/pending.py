@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from stepwell.config import limits
+from stepwell.db.scripts import Duration, script
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import moment
 from stepwell.runtime.runs import reading
+from stepwell.runtime.runs.record import Snapshot
 
 State = Literal["delivered", "retrying", "abandoned"]
 
 
 @dataclass(frozen=True)
 class PendingWebhook:
-    """From `lua/take_webhooks.lua`."""
+    """One thing to tell a run's URL, leased for one attempt."""
 
     tenant: Tenant
     run: str
@@ -24,7 +26,7 @@ class PendingWebhook:
     kind: str
     at: int
     packed_url: bytes
-    snapshot: list[Any]
+    snapshot: Snapshot
 
     async def url(self) -> str:
         return str(await self.tenant.payloads.get("", self.packed_url))
@@ -39,9 +41,10 @@ class PendingWebhook:
         return self._body_of(run | {"output": None, "error": None, "questions": []}, True)
 
     async def settle(self, state: State, pause: float | None, details: dict[str, Any]) -> None:
-        milliseconds = "" if pause is None else round(pause * 1000)
-        outcome = (state, milliseconds, self.tenant.payloads.pack(details))
-        await self.tenant.call("settle_notice", self.run, self.id, self.leased_until, *outcome)
+        packed = self.tenant.payloads.pack(details)
+        await _settle_webhook(
+            self.tenant, self.run, self.id, self.leased_until, state, pause, packed
+        )
 
     def _body_of(self, run: dict[str, Any], is_abridged: bool) -> bytes:
         body = {
@@ -55,10 +58,23 @@ class PendingWebhook:
 
 
 async def take_due(tenant: Tenant, most: int, lease: float) -> list[PendingWebhook]:
-    _, taken = await tenant.call("take_notices", most, round(lease * 1000))
-    return [
-        PendingWebhook(
-            tenant, run.decode(), id.decode(), attempt, until, kind.decode(), at, url, snapshot
-        )
-        for run, id, attempt, until, kind, at, url, snapshot in taken
-    ]
+    return [PendingWebhook(tenant, *row) for row in await _take_webhooks(tenant, most, lease)]
+
+
+@script
+async def _take_webhooks(
+    tenant: Tenant, most: int, lease: Duration
+) -> list[tuple[str, str, int, int, str, int, bytes, Snapshot]]: ...
+
+
+@script
+async def _settle_webhook(
+    tenant: Tenant,
+    run_id: str,
+    id: str,
+    leased_until: int,
+    state: State,
+    pause: Duration | None,
+    details: bytes,
+) -> None:
+    """Record how an attempt went. With no pause, it was the last."""

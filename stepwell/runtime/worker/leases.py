@@ -1,23 +1,43 @@
-"""Keeping the leases of a process's deliveries, and stopping those that should no longer run."""
+"""A process's leases: taking them, renewing them, and stopping the deliveries that lose theirs."""
 
 import asyncio
 import os
 import socket
 import uuid
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 import structlog
 
+from stepwell.core.errors import describe
+from stepwell.db.scripts import Duration, script
 from stepwell.runtime.backend import Backend, Tenant
+from stepwell.runtime.fleet.queue import Wakeup
 from stepwell.runtime.worker.delivery.delivery import Delivery
-from stepwell.runtime.worker.delivery.lease import Holder, Lease, renew
+from stepwell.runtime.worker.delivery.lease import Holder, Lease, hand_back
 
 log = structlog.get_logger()
 
 RENEWALS_A_LEASE = 4
+_PATIENCE_SECONDS = 2
+
+Taken = Lease | Literal["stale", "suspect"]
+
+
+class Held(NamedTuple):
+    run: str
+    token: str
+
+
+@script
+async def renew(tenant: Tenant, lease: Duration, held: Iterable[Held]) -> list[str]:
+    """Extend the leases, and give the tokens of those whose runs should stop."""
 
 
 class Leases:
+    """The deliveries that a process has under way, and their leases."""
+
     def __init__(self, backend: Backend, crash_limit: int) -> None:
         self._backend = backend
         name = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
@@ -56,15 +76,16 @@ class Leases:
                             self._renewing.add(tenant)
                             renewals.create_task(self._renew(tenant, leases))
 
-    def _leases_by_tenant(self) -> dict[Tenant, list[Lease]]:
-        by_tenant: defaultdict[Tenant, list[Lease]] = defaultdict(list)
+    def _leases_by_tenant(self) -> dict[Tenant, list[Held]]:
+        by_tenant: defaultdict[Tenant, list[Held]] = defaultdict(list)
         for delivery in self._deliveries.values():
-            by_tenant[delivery.lease.tenant].append(delivery.lease)
+            lease = delivery.lease
+            by_tenant[lease.tenant].append(Held(lease.run, lease.token))
         return by_tenant
 
-    async def _renew(self, tenant: Tenant, leases: list[Lease]) -> None:
+    async def _renew(self, tenant: Tenant, leases: list[Held]) -> None:
         try:
-            for token in await renew(tenant, leases, self.holder.lease_seconds):
+            for token in await renew(tenant, self.holder.lease_seconds, leases):
                 self._stop(token)
         except Exception:
             log.exception("renewing leases failed, and will be tried again", tenant=tenant.name)
@@ -78,3 +99,43 @@ class Leases:
     def _stop(self, token: str) -> None:
         if delivery := self._deliveries.get(token):
             delivery.stop()
+
+
+class Taker:
+    """Takes runs, without letting a tenant whose shard is down fill a worker's slots."""
+
+    def __init__(self, backend: Backend, holder: Holder) -> None:
+        self._backend, self._holder = backend, holder
+        self._overdue: dict[asyncio.Task[None], str] = {}
+        """The takes that nobody waits for any more, and their tenants."""
+
+    async def take(self, wakeup: Wakeup) -> Taken | None:
+        """None if the tenant's server does not answer, or has yet to answer an earlier take."""
+        if wakeup.tenant in self._overdue.values():
+            return None
+        tenant = Tenant(self._backend, wakeup.tenant)
+        taking = asyncio.create_task(Lease.take(tenant, wakeup.run, self._holder))
+        try:
+            await asyncio.wait([taking], timeout=_PATIENCE_SECONDS)
+        except asyncio.CancelledError:
+            taking.cancel()
+            raise
+        if taking.done():
+            return taking.result()
+        overdue = asyncio.create_task(_hand_back(taking))
+        self._overdue[overdue] = wakeup.tenant
+        overdue.add_done_callback(self._overdue.pop)
+        return None
+
+    async def aclose(self) -> None:
+        if pending := [task for task in self._overdue if task.cancel()]:
+            await asyncio.wait(pending)
+
+
+async def _hand_back(taking: asyncio.Task[Taken]) -> None:
+    """The take may have landed, and a lease that ran out would count as a crash."""
+    try:
+        if isinstance(lease := await taking, Lease):
+            await hand_back(lease.tenant, lease.fence)
+    except Exception as error:  # noqa: BLE001 - the lease will hand it over
+        log.warning("a run that was taken late is not handed back", error=describe(error))

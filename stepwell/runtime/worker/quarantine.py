@@ -23,7 +23,7 @@ from stepwell.runtime.worker.delivery.delivery import RELEASE_SECONDS, Delivery
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.runtime.worker.delivery.lease import Lease
 from stepwell.runtime.worker.leases import Leases
-from stepwell.runtime.worker.worker_slots import WorkerSlot, WorkerSlots
+from stepwell.runtime.worker.slots import WorkerSlot, WorkerSlots
 from stepwell.telemetry.tracing import export_if_configured
 
 _PROCESSES = 4

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,13 +10,16 @@ from contextlib import contextmanager
 import structlog
 
 from stepwell.core.errors import describe
+from stepwell.db.database import Partition
 from stepwell.db.keys import decode
+from stepwell.db.scripts import Duration, Name, Verbatim, script
 from stepwell.runtime.backend import Backend, Tenant, in_plain_words
+from stepwell.runtime.checkpoints.saver import RedisCheckpointer
+from stepwell.runtime.langgraph_api.state.exclusion import editor_fence, end_edit
 from stepwell.runtime.schedules import schedules
-from stepwell.runtime.scripts import script
+from stepwell.runtime.serialization.serializer import StateSerializer
 from stepwell.runtime.webhooks.dispatcher import Dispatcher
-from stepwell.runtime.worker.pruning import prune
-from stepwell.runtime.worker.skill_slots import SkillSlots
+from stepwell.runtime.worker.slots import SkillSlots
 
 log = structlog.get_logger()
 
@@ -25,6 +29,7 @@ _BATCH = 200
 _TENANTS_AT_ONCE = 16
 _COMPLAINT_SECONDS = 60
 _DAY_MILLISECONDS = 86_400_000
+_PRUNING_SECONDS = 60
 
 
 class Reconciler:
@@ -39,7 +44,7 @@ class Reconciler:
         self._lease = settings.lease_seconds
         self._retention = int(settings.retention_days * _DAY_MILLISECONDS)
         days = settings.thread_retention_days
-        self._thread_retention = "" if days is None else str(int(days * _DAY_MILLISECONDS))
+        self._thread_retention = None if days is None else int(days * _DAY_MILLISECONDS)
         self._last_reply = time.monotonic()
         self._silent_until = -math.inf
         self._next_sweep = 0.0
@@ -97,16 +102,14 @@ class Reconciler:
 
     async def _attend(self, tenant: Tenant) -> bool:
         """Gives whether more is due at once."""
-        now, *times = await self._backend.database.call(
-            script("peek"), tenant.keys, self._retention, self._thread_retention
-        )
+        now, *times = await _peek(tenant.partition, self._retention, self._thread_retention)
         self._note_reply()
-        run, expiry, schedule, notice = (math.inf if at is None else at for at in times)
+        run, expiry, schedule, webhook = (math.inf if at is None else at for at in times)
         has_more = False
         if min(run, expiry) <= now:
             with self._put_off_on_error(tenant):
                 has_more = await self._reconcile(tenant, now)
-        if notice <= now:
+        if webhook <= now:
             with self._put_off_on_error(tenant):
                 await self._dispatcher.collect(tenant)
         if schedule <= now:
@@ -114,7 +117,7 @@ class Reconciler:
             with self._put_off_on_error(tenant):
                 await schedules.fire_due(tenant, now)
                 schedule = now
-        self._expect(tenant.name, (min(run, expiry, schedule, notice) - now) / 1000)
+        self._expect(tenant.name, (min(run, expiry, schedule, webhook) - now) / 1000)
         return has_more
 
     @contextmanager
@@ -135,18 +138,22 @@ class Reconciler:
         # While Redis was away no worker could renew a lease, so each gets time to do so now.
         back_at = max(self._silent_until, self._backend.database.recovered_at)
         leases_ended_by = now if time.monotonic() > back_at + self._lease else 0
-        _, (has_more, troubles, to_prune) = await tenant.call(
-            "reconcile",
-            *(leases_ended_by, limit, crash_error, self._retention, _BATCH),
+        has_more, troubles, to_prune = await _reconcile(
+            tenant,
+            leases_ended_by,
+            limit,
+            crash_error,
+            self._retention,
+            _BATCH,
             self._thread_retention,
         )
         self._note_reply()
         for id, cause in troubles:
-            self._complain(tenant, f"{decode(id.decode())}: {in_plain_words(cause.decode())}")
+            self._complain(tenant, f"{id}: {in_plain_words(cause)}")
         for thread in to_prune:
             with self._put_off_on_error(tenant):
-                await prune(tenant, decode(thread.decode()))
-        return bool(has_more)
+                await _prune(tenant, thread)
+        return has_more
 
     def _note_reply(self) -> None:
         now = time.monotonic()
@@ -161,3 +168,52 @@ class Reconciler:
         if (tenant.name, error) not in self._complaints:
             self._complaints.add((tenant.name, error))
             log.warning("due work is put off", tenant=tenant.name, error=error)
+
+
+@script
+async def _peek(
+    tenant: Partition, retention: int, thread_retention: int | None
+) -> tuple[int, int | None, int | None, int | None, int | None]:
+    """The time, then when a run, an expiry, a schedule and a webhook next fall due."""
+
+
+@script
+async def _reconcile(
+    tenant: Tenant,
+    leases_ended_by: int,
+    max_crashes: int,
+    crash_error: bytes,
+    retention: int,
+    batch: int,
+    thread_retention: int | None,
+) -> tuple[bool, list[tuple[Name, str]], list[Name]]:
+    """Whether more is due, what could not be dealt with and why, and the threads to prune."""
+
+
+async def _prune(tenant: Tenant, thread: str) -> None:
+    """Remove the old checkpoints of a thread whose runs have expired. No skill is imported.
+
+    No script can do it: which checkpoints the latest rests on is in records that may be encrypted.
+    A run that comes meanwhile waits, as it does for an edit.
+    """
+    epoch = secrets.randbits(48)
+    if not (begun := await _begin_pruning(tenant, thread, epoch, _PRUNING_SECONDS)):
+        return
+    updated, has_journals, rolled_back = begun
+    backend, fence, change = tenant.backend, editor_fence(thread, epoch), {}
+    serializer = StateSerializer(backend.cipher)
+    checkpointer = RedisCheckpointer(backend.database, tenant.keys, serializer, fence=fence)
+    try:
+        if rolled_back:  # Or their state would be taken for the latest.
+            await checkpointer.delete_runs(thread, rolled_back)
+        await checkpointer.drop_history(thread, has_journals=has_journals)
+        change = {"pruned": updated}
+    finally:
+        await end_edit(tenant, thread, epoch, change, b"")
+
+
+@script
+async def _begin_pruning(
+    tenant: Tenant, thread: Name, epoch: Verbatim[int], lease: Duration
+) -> tuple[str, bool, list[str]] | None:
+    """Unless it is in use: when it last changed, whether it has journals, the runs to roll back."""

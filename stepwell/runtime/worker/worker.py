@@ -1,4 +1,4 @@
-"""Taking runs from the queues, for as long as there is room and nobody says stop."""
+"""Taking runs from the queues, for as long as a slot is free and nobody says stop."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 import structlog
+from redis.exceptions import RedisError
 
 from stepwell.core.errors import UnavailableError
 from stepwell.graphs.engine.patches import install_patches
@@ -18,17 +19,16 @@ from stepwell.runtime.webhooks.dispatcher import Dispatcher
 from stepwell.runtime.worker.delivery.delivery import RELEASE_SECONDS, Delivery
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.runtime.worker.delivery.lease import Lease
-from stepwell.runtime.worker.intake import take_in
-from stepwell.runtime.worker.leases import RENEWALS_A_LEASE, Leases
+from stepwell.runtime.worker.leases import RENEWALS_A_LEASE, Leases, Taker
 from stepwell.runtime.worker.quarantine import Quarantine
 from stepwell.runtime.worker.reconciler import Reconciler
-from stepwell.runtime.worker.taking import Taker
-from stepwell.runtime.worker.worker_slots import WorkerSlot, WorkerSlots
+from stepwell.runtime.worker.slots import WorkerSlot, WorkerSlots
 
 log = structlog.get_logger()
 
 _SLOT_SECONDS = 2
 _RESTART_SECONDS = 0.5
+_RECONNECT_SECONDS = 0.1
 _DELIVERIES_ALONE = 2
 
 
@@ -80,8 +80,7 @@ class Worker:
     async def run(self) -> None:
         """Returns once it has drained."""
         name = self._leases.holder.worker
-        take = partial(take_in, self._backend, free_slots=self._free_slots, admit=self._admit)
-        intake = [_keep_running(partial(take, queue)) for queue in self._queues]
+        intake = [_keep_running(partial(self._take_in, queue)) for queue in self._queues]
         reconciler = Reconciler(self._backend, self._slots.skill_slots, self._dispatcher)
         intake.append(_keep_running(partial(self._reconcile, reconciler)))
         upkeep = [_keep_running(self._leases.keep), _keep_running(self._heartbeat)]
@@ -101,7 +100,7 @@ class Worker:
             await self._dispatcher.aclose()
             await self._graph_loop.aclose()
         with suppress(UnavailableError):
-            await self._backend.fleet.withdraw(name)
+            await self._backend.fleet.heartbeat(name, "", 0)
         log.info("worker stopped", worker=name)
 
     async def _reconcile(self, reconciler: Reconciler) -> None:
@@ -113,6 +112,21 @@ class Worker:
             if self._runs:
                 await asyncio.wait(self._runs, timeout=patience)
             self._leases.stop()
+
+    async def _take_in(self, name: str) -> None:
+        """Receive one queue's messages, but only for free slots, so that no run is hoarded."""
+        queue, lease = self._backend.queue, self._settings.lease_seconds
+        while True:
+            # Only the bell's own connection raises these. `receive` waits an outage out.
+            with suppress(RedisError, OSError):
+                async with queue.bell(name, lease) as ring:
+                    while True:
+                        most = await self._free_slots()
+                        wakeups = await queue.receive(name, most, lease)
+                        await asyncio.gather(*map(self._admit, wakeups))
+                        if len(wakeups) < most:
+                            await ring()
+            await asyncio.sleep(_RECONNECT_SECONDS)
 
     async def _free_slots(self) -> int:
         while len(self._runs) >= self._concurrency:
@@ -172,7 +186,9 @@ class Worker:
                     runs=len(self._runs),
                     started_at=self._started_at,
                 )
-                await self._backend.fleet.announce(details, holder.lease_seconds)
+                await self._backend.fleet.heartbeat(
+                    holder.worker, details.model_dump_json(), holder.lease_seconds
+                )
             await asyncio.sleep(holder.lease_seconds / RENEWALS_A_LEASE)
 
 

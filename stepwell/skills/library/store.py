@@ -3,17 +3,16 @@
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
 from redis.exceptions import ResponseError
 
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
-from stepwell.db.database import Argument, Database
+from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace
-from stepwell.db.scripts import Script
+from stepwell.db.scripts import Argument, Script, script
+from stepwell.skills.library import scripts
 from stepwell.skills.library.version import Action, Change, Inspection, Signature, SkillVersion
 from stepwell.skills.reading.folder import ProjectGraph, SkillFolder, document_of
 from stepwell.skills.reading.names import canonical, short, suggestion
@@ -23,10 +22,9 @@ Inspect = Callable[[SkillFolder], Awaitable[Inspection]]
 LATEST = "latest"
 
 
-class Library:
+class Library(Partition):
     def __init__(self, database: Database, prefix: str) -> None:
-        self._database = database
-        self._keys = Keyspace.of_deployment(prefix)
+        super().__init__(database, Keyspace.of_deployment(prefix))
 
     async def resolve(self, name: str, version: str | None = None) -> SkillVersion:
         """The version that a new run gets: the live one, or the one that a digest starts."""
@@ -63,7 +61,7 @@ class Library:
 
     async def version(self, digest: str) -> SkillVersion:
         """The version that a run recorded. It may be retired, but never unapproved."""
-        reply = await self._call("read", digest)
+        reply = await scripts.read(self, digest)
         if reply is None:
             raise NotFoundError(
                 f"The library has no version {short(digest)}.",
@@ -77,8 +75,8 @@ class Library:
 
     async def inspection(self, digest: str) -> Inspection:
         """Empty until the version is approved, since only importing it can tell."""
-        reply = await self._call("read", digest)
-        return Inspection.model_validate_json((reply and reply[3]) or "{}")
+        reply = await scripts.read(self, digest)
+        return Inspection.model_validate_json((reply and reply.inspection) or "{}")
 
     async def folder(self, digest: str) -> SkillFolder:
         """The files that a worker may load."""
@@ -86,7 +84,7 @@ class Library:
 
     async def contents(self, version: SkillVersion) -> SkillFolder:
         """The files of any version, for people to read."""
-        stored = await self._database.execute("HGETALL", self._key("files", version.digest))
+        stored = await self.database.execute("HGETALL", self._key("files", version.digest))
         files = {path.decode(errors="surrogateescape"): stored[path] for path in sorted(stored)}
         document = document_of(files)
         folder = SkillFolder(
@@ -111,7 +109,7 @@ class Library:
         """Every version of a skill, oldest first."""
         if versions := await self._match(name, ""):
             return versions
-        names = await self._database.execute("HKEYS", self._key("published"))
+        names = await self.database.execute("HKEYS", self._key("published"))
         raise NotFoundError(
             f"There is no skill {name!r:.140}."
             f"{suggestion(canonical(name), (known.decode() for known in names))} "
@@ -120,36 +118,35 @@ class Library:
 
     async def history(self, name: str) -> list[Change]:
         key = self._key("history", canonical(name))
-        changes = await self._database.execute("LRANGE", key, 0, -1)
+        changes = await self.database.execute("LRANGE", key, 0, -1)
         return [Change.model_validate_json(change) for change in changes]
 
     async def catalogue(self, since: str = "") -> tuple[str, list[SkillVersion] | None]:
         """The revision and, if it is not `since`, each live and each last published version."""
-        revision, *rest = await self._call("catalogue", since)
-        versions = sorted(map(_decode, rest[0]), key=lambda v: v.name) if rest else None
-        return revision.decode(), versions
+        revision, rows = await scripts.catalogue(self, since)
+        return revision, None if rows is None else sorted(map(_decode, rows), key=lambda v: v.name)
 
+    @script
     async def review(self, required: bool | None = None) -> bool:
         """Set or read the rule. It is kept here, so that no publisher's settings can lift it."""
-        return bool(await self._call("review", {None: "", True: "on", False: "off"}[required]))
 
     async def publish(
         self, skill: SkillFolder, inspect: Inspect, signature: Signature
     ) -> tuple[SkillVersion, bool]:
         """Store a version, and say whether anything changed. Only new code is inspected."""
         subject = (skill.name, skill.digest, _change("publish", skill.digest, signature))
-        outcome, reply = await self._call("publish", *subject)
-        if outcome == b"new":
+        outcome, row = await scripts.publish(self, *subject)
+        if outcome.startswith("new"):
             # Under review not even this process runs the code: it may be a worker.
-            inspection = "" if reply else (await inspect(skill)).model_dump_json()
+            inspection = (await inspect(skill)).model_dump_json() if outcome == "new" else None
             files = (
-                part
+                scripts.File(path.encode(errors="surrogateescape"), content)
                 for path, content in skill.files.items()
-                for part in (path.encode(errors="surrogateescape"), content)
             )
             record = _record(skill, signature)
-            outcome, reply = await self._call("publish", *subject, record, inspection, *files)
-        return _decode(reply), outcome == b"changed"
+            outcome, row = await scripts.publish(self, *subject, record, inspection, files)
+        assert row
+        return _decode(row), outcome == "changed"
 
     async def approve(
         self, version: SkillVersion, inspect: Inspect, signature: Signature
@@ -157,8 +154,8 @@ class Library:
         if version.status in ("pending", "superseded"):
             inspection = (await inspect(await self.contents(version))).model_dump_json()
             change = _change("approve", version.digest, signature)
-            reply = await self._call(
-                "approve", version.name, version.digest, change, signature.by, inspection
+            reply = await scripts.approve(
+                self, version.name, version.digest, change, signature.by, inspection
             )
             version = _decode(reply)
         if version.status == "retired":
@@ -174,7 +171,7 @@ class Library:
             raise _not_runnable(target)
         change = _change("rollback", target.digest, signature)
         seen = live.digest if live else ""
-        target = _decode(await self._call("rollback", target.name, target.digest, change, seen))
+        target = _decode(await scripts.rollback(self, target.name, target.digest, change, seen))
         if target.status != "live":
             raise ConflictError(
                 f"Skill {target.name!r} changed during the rollback, so nothing was done.",
@@ -188,15 +185,15 @@ class Library:
         """Refuse new runs of one version, or of the whole skill."""
         targets = await self.versions(name) if version is None else [await self.find(name, version)]
         changes = (
-            part for v in targets for part in (v.digest, _change("retire", v.digest, signature))
+            scripts.Retirement(v.digest, _change("retire", v.digest, signature)) for v in targets
         )
-        return list(map(_decode, await self._call("retire", targets[0].name, *changes)))
+        return list(map(_decode, await scripts.retire(self, targets[0].name, changes)))
 
     async def vectors(self, stamps: Mapping[str, bytes]) -> dict[str, bytes]:
         """The routing vectors of those skills that have some under the given stamp."""
         if not stamps:
             return {}
-        stored = await self._database.execute("HMGET", self._key("vectors"), *stamps)
+        stored = await self.database.execute("HMGET", self._key("vectors"), *stamps)
         return {
             name: value.removeprefix(stamp)
             for (name, stamp), value in zip(stamps.items(), stored, strict=True)
@@ -208,20 +205,19 @@ class Library:
         for name, (stamp, vectors) in stamped.items():
             parts += [name, stamp + vectors]
         if parts:
-            await self._database.execute("HSET", self._key("vectors"), *parts)
+            await self.database.execute("HSET", self._key("vectors"), *parts)
 
     async def tuned_router(self) -> bytes | None:
-        packed: bytes | None = await self._database.execute("GET", self._key("router"))
+        packed: bytes | None = await self.database.execute("GET", self._key("router"))
         return packed
 
+    @script
     async def keep_tuned_router(self, packed: bytes | None) -> None:
-        await self._call("tune", packed or b"")
+        """Store the router, or remove it. The new revision makes every process read it."""
 
     async def _project(self, version: SkillVersion) -> ProjectGraph | None:
         """Kept off `SkillVersion`, which is printed: it holds the values of `env`."""
-        record = await self._database.execute(
-            "HGET", self._key("version", version.digest), "record"
-        )
+        record = await self.database.execute("HGET", self._key("version", version.digest), "record")
         return ProjectGraph.model_validate(json.loads(record)["project"]) if record else None
 
     async def _match(self, name: str, wanted: str) -> list[SkillVersion]:
@@ -229,11 +225,11 @@ class Library:
             raise InvalidInputError(
                 f"{name!r:.80} is not a skill's name.", "Give the name as text."
             )
-        return list(map(_decode, await self._call("match", canonical(name), wanted)))
+        return list(map(_decode, await scripts.match(self, canonical(name), wanted)))
 
-    async def _call(self, script: str, *arguments: Argument) -> Any:
+    async def call(self, script: Script, /, *arguments: Argument) -> Any:
         try:
-            return await self._database.call(_script(script), self._keys, *arguments)
+            return await super().call(script, *arguments)
         except ResponseError as error:
             code, _, found = str(error).partition(" ")
             if code != "LIBRARYFORMAT":
@@ -245,12 +241,7 @@ class Library:
 
     def _key(self, *parts: str) -> str:
         # Canonical names and digests hold no separator, and the scripts do not encode them.
-        return ":".join([self._keys.key("skills"), *parts])
-
-
-@cache
-def _script(name: str) -> Script:
-    return Script(Path(__file__).with_name("lua") / f"{name}.lua")
+        return ":".join([self.keys.key("skills"), *parts])
 
 
 def _selector(version: object) -> str:
@@ -282,7 +273,7 @@ def _change(action: Action, digest: str, signature: Signature) -> str:
     return change.model_dump_json()
 
 
-def _decode(reply: list[Any]) -> SkillVersion:
+def _decode(reply: scripts.Row) -> SkillVersion:
     digest, status, record, inspection, approved, approved_by, replaces = reply
     fields, found = json.loads(record), json.loads(inspection or "{}")
     project = fields.pop("project")
@@ -292,7 +283,7 @@ def _decode(reply: list[Any]) -> SkillVersion:
         input_schema=found.get("input_schema"),
         steps=found.get("outline", {}).get("steps", []),
         digest=digest,
-        status=status.decode(),
+        status=status,
         approved=bool(approved),
         approved_by=approved_by,
         replaces=replaces,

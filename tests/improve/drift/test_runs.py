@@ -15,7 +15,9 @@ from stepwell.demo.shop import Shop
 from stepwell.graphs.drift_sample import DriftSample
 from stepwell.improve.drift import compare
 from stepwell.runtime.runs.drift_samples import read_drift_samples
+from stepwell.runtime.worker.delivery.event_log import _log_events
 from stepwell.runtime.worker.delivery.lease import Holder, Lease
+from stepwell.runtime.worker.reconciler import _reconcile
 from tests.support.agents import HELLO, write_agent
 from tests.support.deployment import ROOT
 from tests.support.model_server import call
@@ -172,10 +174,11 @@ async def test_run_that_kills_its_workers_is_tallied_and_the_drift_sample_outliv
         tenant, run.id, Holder("doomed", "none", lease_seconds=0, crash_limit=1)
     )
     drift_sample.ran("work")
-    await lease.write("log_events", 0, 0, 0, drift_sample.unsaved(), '{"type": "custom"}', "")
+    event = (b'{"type": "custom"}', b"")
+    await _log_events(tenant, lease.fence, 0, 0, 0, drift_sample.unsaved(), [event])
 
     leases_ended_by, max_crashes, retention = 2**50, 1, 0
-    await tenant.call("reconcile", leases_ended_by, max_crashes, "It crashed.", retention, 10)
+    await _reconcile(tenant, leases_ended_by, max_crashes, b"It crashed.", retention, 10, None)
 
     assert await stack.runs.list() == []
     assert [(t.failed, t.last_step) for t in await drift_samples(stack, run)] == [(True, "work")]

@@ -1,6 +1,6 @@
 """Which runs count towards a queue's depth."""
 
-from stepwell.runtime.worker.delivery.lease import Holder, Lease
+from stepwell.runtime.worker.delivery.lease import Holder, Lease, hand_back
 from tests.support.deployment import tenant_of, until
 
 STEP = "def step(state): return {}"
@@ -21,7 +21,7 @@ async def test_only_runs_that_lack_nothing_but_a_worker_count(own_stack):
 
     lease = await Lease.take(stack.app._tenant, first.id, HOLDER)
     assert await depths(stack) == {}
-    await lease.hand_back()
+    await hand_back(lease.tenant, lease.fence)
     assert await depths(stack) == {"default": 1}
     await stack.runs.cancel(first.id)
     assert await depths(stack) == {"default": 1}

@@ -24,9 +24,10 @@ from hypothesis.stateful import (
 from redis import ResponseError
 
 from stepwell.db.keys import Keyspace
-from stepwell.runtime.scripts import script, split_record
+from stepwell.runtime.framing import split_record
 from tests.chaos.model import ENDED, LEASE, MAX_CRASHES, RETENTION, WAIT, Model, Run
 from tests.support.redis_server import RedisServer
+from tests.support.scripts import all_scripts
 
 KEYS = Keyspace.of_tenant("test", "model")
 PAUSES = {"ask": ("ask", False), "ask-until": ("ask", True), "timer": ("timer", True)}
@@ -55,7 +56,8 @@ class Lease(NamedTuple):
 
 @cache
 def on_model_clock(name):
-    return script(name).source.replace("redis.call('TIME')", "{redis.call('GET', 'clock'), 0}")
+    [script] = [script for script in all_scripts() if script.path.stem == name]
+    return script.source.replace("redis.call('TIME')", "{redis.call('GET', 'clock'), 0}")
 
 
 def pick(items, index):
@@ -141,7 +143,9 @@ class Transitions(RuleBasedStateMachine):
         outcome, detail = self.call("submit", fields, "request", if_busy, delay * 1000)
         expected, run = self.model.submit(Run(id, thread, self.model.now + delay, key), if_busy)
         assert outcome == expected
-        assert run is None or json.loads(detail[0])["id"] == run.id
+        assert run is None or run.id == (
+            json.loads(detail[0])["id"] if outcome == "ok" else detail.decode()
+        )
 
     @precondition(has_runs)
     @rule(index=picks)
@@ -259,7 +263,7 @@ class Transitions(RuleBasedStateMachine):
 
     @invariant()
     def runs_are_as_in_the_model(self):
-        _, (snapshots, _) = self.send("find_runs", "{}", "+inf", 1000)
+        _, (snapshots, _) = self.send("find_runs", "{}", "+inf", 1000, 0)
         found = {json.loads(text)["id"]: (json.loads(text), *rest) for text, *rest in snapshots}
         assert found.keys() == self.model.runs.keys()
         for id, (fields, waiting_on, _, _, questions) in found.items():

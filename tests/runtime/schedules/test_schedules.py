@@ -65,7 +65,7 @@ async def test_restore_skips_the_firings_that_look_missed(own_stack):
         await stack.publish("def a(state): pass"), cron=YEARLY
     )
     await make_due(stack, schedule)
-    await schedules.skip_missed(stack.backend.database, stack.app._tenant.keys)
+    await schedules.skip_missed(stack.app._tenant.partition)
     assert await stack.app.schedules.list() == [schedule]
 
 

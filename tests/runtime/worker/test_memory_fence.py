@@ -6,7 +6,9 @@ import signal
 import pytest
 
 from stepwell.graphs.step.store import UserStore
-from stepwell.runtime.worker.delivery.lease import Holder, Lease, renew
+from stepwell.runtime.worker.delivery.lease import Holder, Lease
+from stepwell.runtime.worker.delivery.memory_lease import _extend_lease
+from stepwell.runtime.worker.leases import Held, renew
 from tests.support.deployment import until
 
 GRANTS = 'memory = "write"\nknowledge = ["docs"]'
@@ -149,8 +151,8 @@ async def test_a_renewal_does_not_shorten_the_lease_that_a_slow_write_was_promis
     stack = await own_stack()
     tenant, run = stack.app._tenant, await stack.submit("def work(state): pass")
     lease = await Lease.take(tenant, run.id, Holder("worker", "channel", 1, 5))
-    await lease.write("extend_lease", 60_000)
-    await renew(tenant, [lease], 1)
+    await _extend_lease(tenant, lease.fence, 60)
+    await renew(tenant, 1, [Held(lease.run, lease.token)])
     end = await stack.backend.database.execute("ZSCORE", tenant.keys.key("due"), run.id)
     assert float(end) / 1000 >= run.created_at.timestamp() + 60
 

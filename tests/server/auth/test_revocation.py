@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from stepwell.client.internal.keys import ApiKeys
+from stepwell.runtime.framing import join_record, split_record
 from stepwell.runtime.schedules import schedules
-from stepwell.runtime.scripts import join_record, split_record
 from tests.support.sdk_skills import skill
 
 YEARLY = "0 0 1 1 *"

@@ -1,17 +1,15 @@
 #!lua flags=allow-oom
---include ../../lua/lib/fence.lua
---include ../../lua/lib/readers.lua
+--include ../../lua/fence.lua
+--include ../../lua/readers.lua
 --include lib/thread_keys.lua
 --include lib/parts.lua
 --include lib/places.lua
--- ARGV: source, run, epoch, target, the place to leave without its writes or '', then the places
--- to copy, each namespace's latest last. 0, with nothing copied, if one of them is gone.
-local source, target, bare = thread_keys(ARGV[1]), thread_keys(ARGV[4]), ARGV[5]
-require_epoch(ARGV[2], ARGV[3])
+local thread, fence, to_thread, bare, places = arguments()
+local source, target = thread_keys(thread), thread_keys(to_thread)
+require_epoch(fence)
 
 local rows, digests = {}, {}
-for i = 6, #ARGV do
-  local place = ARGV[i]
+for _, place in ipairs(places) do
   local checkpoint = redis.call('HGET', source.checkpoints, place)
   if not checkpoint then
     return 0
@@ -28,7 +26,7 @@ if not parts then
   return 0
 end
 
-restrict(ARGV[4], readers_of(ARGV[1]))
+restrict(to_thread, readers_of(thread))
 for i = 1, #parts, 2 do
   redis.call('HSETNX', target.parts, parts[i], parts[i + 1])
 end

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
---include ../../lua/lib/fence.lua
+--include ../../lua/fence.lua
 --include lib/thread_keys.lua
--- ARGV: thread, run, epoch.
-require_epoch(ARGV[2], ARGV[3])
-redis.call('UNLINK', unpack(checkpoint_keys(ARGV[1])))
+local thread, fence = arguments()
+require_epoch(fence)
+redis.call('UNLINK', unpack(checkpoint_keys(thread)))

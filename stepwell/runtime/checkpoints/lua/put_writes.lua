@@ -1,14 +1,14 @@
 #!lua flags=allow-oom
---include ../../lua/lib/fence.lua
+--include ../../lua/fence.lua
 --include lib/thread_keys.lua
 --include lib/parts.lua
--- ARGV: thread, run, epoch, place, writes, parts. 0 if a part is gone.
 -- Sent twice, the writes are stored twice, and the reader keeps one of each.
-local keys, place = thread_keys(ARGV[1]), ARGV[4]
-require_epoch(ARGV[2], ARGV[3])
-if not store_parts(keys.parts, 6) then
+local thread, fence, place, batch, relied_on, parts = arguments()
+local keys = thread_keys(thread)
+require_epoch(fence)
+if not store_parts(keys.parts, relied_on, parts) then
   return 0
 end
 local n = redis.call('HINCRBY', keys.writes, place, '1')
-redis.call('HSET', keys.writes, place .. ' ' .. n, ARGV[5])
+redis.call('HSET', keys.writes, place .. ' ' .. n, batch)
 return 1

@@ -1,17 +1,14 @@
 #!lua flags=allow-oom
---include ../../lua/lib/fence.lua
+--include ../../lua/fence.lua
 --include lib/thread_keys.lua
 --include lib/parts.lua
 --include lib/places.lua
--- ARGV: thread, run, epoch, a number of heirs, those heirs, then what to remove: a place, with its
--- writes, or '<place> <n>' for one task's writes. An heir is the place that becomes the latest of
--- its namespace if the latest is removed.
-local keys, last_heir = thread_keys(ARGV[1]), 4 + tonumber(ARGV[4])
-require_epoch(ARGV[2], ARGV[3])
+local thread, fence, heirs, fields = arguments()
+local keys = thread_keys(thread)
+require_epoch(fence)
 
 local beheaded = {}
-for i = last_heir + 1, #ARGV do
-  local field = ARGV[i]
+for _, field in ipairs(fields) do
   local namespace, id = split_place(field)
   if id then
     if id == latest_id(keys, namespace) then
@@ -26,9 +23,9 @@ for i = last_heir + 1, #ARGV do
   end
   redis.call('HDEL', keys.writes, field)
 end
-for i = 5, last_heir do
-  local namespace, id = split_place(ARGV[i])
-  if beheaded[namespace] and redis.call('HEXISTS', keys.checkpoints, ARGV[i]) == 1 then
+for _, heir in ipairs(heirs) do
+  local namespace, id = split_place(heir)
+  if beheaded[namespace] and redis.call('HEXISTS', keys.checkpoints, heir) == 1 then
     set_latest(keys, namespace, id)
   end
 end

@@ -3,17 +3,18 @@
 import asyncio
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from stepwell.config import limits
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
+from stepwell.db.scripts import Duration, Verbatim, script
 from stepwell.runtime.arguments import optional_name
-from stepwell.runtime.backend import Tenant
+from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.langgraph_api import thread_records
 from stepwell.runtime.langgraph_api.segments.segments import Segment, Segments
@@ -71,46 +72,43 @@ class SegmentControl:
         """Take all the answers or none. A failed run is retried, unless an edit left it behind."""
         submission.check_webhook(self._tenant)
         pack = self._tenant.payloads.pack
-        given: list[str | bytes] = []
+        given = []
         for question, value in answers:
             answer = await budget.compute(_fit, question, value)
-            given += question.run, question.id, pack({"value": answer, "by": by})
+            given.append(_Answer(question.run, question.id, pack({"value": answer, "by": by})))
         new_id = _segment_id(stopped.thread, idempotency_key)
-        options: Mapping[str, Any] = {"command": {}} | submission.request
-        outcome, _ = await self._tenant.call(
-            "resume",
-            *(stopped.run, stopped.number, new_id, fingerprint, pack(options), round(delay * 1000)),
-            pack(submission.webhook) if submission.webhook else "",
-            *given,
-        )
-        if outcome == "abandoned":
-            return None
-        if outcome == "being_edited":
-            raise ConflictError(
-                f"The state of thread {stopped.thread!r} is being changed.", "Try again."
-            )
-        if outcome != "ok":
+        options = pack({"command": {}} | submission.request)
+        webhook = pack(submission.webhook) if submission.webhook else None
+        tenant, run, seen = self._tenant, stopped.run, stopped.number
+        try:
+            await _resume(tenant, run, seen, new_id, fingerprint, options, delay, webhook, given)
+        except RefusalError as refusal:
+            if refusal.reason == "abandoned":
+                return None
+            if refusal.reason == "being_edited":
+                raise ConflictError(
+                    f"The state of thread {stopped.thread!r} is being changed.", "Try again."
+                ) from None
             raise ConflictError(
                 f"Thread {stopped.thread!r} has moved on: someone else answered, or a deadline "
                 "passed.",
                 "Read its state again.",
-            )
+            ) from None
         return await Segments(self._tenant).read(stopped.thread, new_id)
 
     async def cancel(self, segment: Segment, action: CancelAction) -> bool:
         """False if it was too late."""
         _check_cancel(segment, action)
-        outcome, _ = await self._tenant.call("cancel_stretch", segment.run, segment.number, action)
-        if outcome == "ok" and action == "rollback":
+        is_cancelled = await _cancel_segment(self._tenant, segment.run, segment.number, action)
+        if is_cancelled and action == "rollback":
             # If the worker takes longer, the thread's next run removes the checkpoints.
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._tenant.backend.settings.lease_seconds):
                     await self.until_released(segment)
                 await self._remove_checkpoints(segment)
-            await self._tenant.call(
-                "delete_stretch", segment.run, "", thread_records.retention(self._tenant)
-            )
-        return outcome == "ok"
+            lifetime = thread_records.retention(self._tenant)
+            await _delete_segment(self._tenant, segment.run, None, lifetime)
+        return is_cancelled
 
     async def cancel_all(self, chosen: list[Segment], action: CancelAction) -> None:
         """All of them, or none if one refuses the action."""
@@ -132,13 +130,13 @@ class SegmentControl:
         if segment.is_active:
             raise ConflictError(f"Run {segment.id} is {segment.status}.", "Cancel it first.")
         lifetime = thread_records.retention(self._tenant)
-        await self._tenant.call("delete_stretch", segment.run, segment.number, lifetime)
+        await _delete_segment(self._tenant, segment.run, segment.number, lifetime)
 
     async def discard_if_temporary(self, segment: Segment) -> None:
         """Delete a temporary run with its thread, now that its client has the result."""
-        if "temporary" in segment.fields:
-            await self._tenant.call("cancel_stretch", segment.run, segment.number, "interrupt")
-            await self._tenant.call("delete_stretch", segment.run, "", "")
+        if segment.record.temporary:
+            await _cancel_segment(self._tenant, segment.run, segment.number, "interrupt")
+            await _delete_segment(self._tenant, segment.run, None, None)
 
     async def _remove_checkpoints(self, segment: Segment) -> None:
         await self._checkpointer().delete_runs(segment.thread, [segment.run])
@@ -174,3 +172,37 @@ def _check_cancel(segment: Segment, action: CancelAction) -> None:
             f"Run {segment.id} resumed an earlier one, whose answers cannot be taken back.",
             "Cancel it with the action 'interrupt', and start again from a checkpoint.",
         )
+
+
+class _Answer(NamedTuple):
+    asker: str
+    question: str
+    packed: bytes
+
+
+@script
+async def _resume(
+    tenant: Tenant,
+    run_id: str,
+    seen: int,
+    id: str,
+    fingerprint: str,
+    options: bytes,
+    delay: Duration,
+    webhook: bytes | None,
+    answers: Iterable[_Answer],
+) -> None:
+    """`seen` is the number of the segment that the caller saw last, and `id` the new one's."""
+
+
+@script
+async def _cancel_segment(
+    tenant: Tenant, run_id: str, number: int, action: CancelAction
+) -> bool: ...
+
+
+@script
+async def _delete_segment(
+    tenant: Tenant, run_id: str, number: int | None, lifetime: Verbatim[int] | None
+) -> None:
+    """Without a number, all of them. The thread is kept for `lifetime` milliseconds, if given."""

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.db.keys import decode
+from stepwell.db.scripts import script
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.framing import split_record
 from stepwell.runtime.langgraph_api.segments.segments import (
     IDLE_RECHECK_SECONDS,
     Segment,
@@ -17,7 +19,6 @@ from stepwell.runtime.langgraph_api.segments.segments import (
 )
 from stepwell.runtime.records import Question
 from stepwell.runtime.runs import chunks, reading
-from stepwell.runtime.scripts import split_record
 
 _EVENTS_A_PAGE = 100
 _EVENTS_A_LOOK_BACK = 100
@@ -58,10 +59,9 @@ class SegmentLog:
         ) as news:
             while True:
                 place = (segment.run, segment.number, position, _EVENTS_A_PAGE)
-                outcome, detail = await self._tenant.call("read_stretch_events", *place)
-                if outcome == "missing":
+                if not (found := await _read_segment_events(self._tenant, *place)):
                     raise no_such_segment(segment.thread, segment.id)
-                has_stopped, records = detail
+                has_stopped, records = found
                 page = deque(
                     Entry(n, *split_record(it)) for n, it in enumerate(records, position + 1)
                 )
@@ -81,9 +81,8 @@ class SegmentLog:
         end = await self._tenant.backend.database.execute("LLEN", key) if end is None else end
         while end > start:
             first = max(start, end - _EVENTS_A_LOOK_BACK)
-            page = list(
-                enumerate(await self._tenant.read("LRANGE", key, first, end - 1), first + 1)
-            )
+            records = await self._tenant.partition.read_key("LRANGE", key, [first, end - 1])
+            page = list(enumerate(records, first + 1))
             for position, record in reversed(page):
                 yield Entry(position, *split_record(record))
             end = first
@@ -118,7 +117,7 @@ class SegmentLog:
 
         async def read() -> tuple[Any, Any]:
             async with viewing(
-                self._tenant, segment.thread, segment.fields["version"], segment.run
+                self._tenant, segment.thread, segment.record.version, segment.run
             ) as view:
                 keys = view.graph.output_channels
                 with view.blaming("Its state cannot be read"):
@@ -132,8 +131,8 @@ class SegmentLog:
 
     async def _stop_of(self, segment: Segment) -> Stop | None:
         """None if the run changed while it was being read."""
-        run, fields = await reading.read(self._tenant, segment.run)
-        if fields != segment.fields and segment.is_last:
+        run, record = await reading.read(self._tenant, segment.run)
+        if record != segment.record and segment.is_last:
             return None
         if segment.status == "success":
             return Stop(segment, run.output)
@@ -168,3 +167,10 @@ def _only(keys: Sequence[str] | None, values: Any) -> Any:
     if keys is None or not isinstance(values, dict):
         return values
     return {key: values[key] for key in keys if key in values}
+
+
+@script
+async def _read_segment_events(
+    tenant: Tenant, run_id: str, number: int, after: int, count: int
+) -> tuple[bool, list[bytes]] | None:
+    """Whether the segment has stopped, and its next events."""

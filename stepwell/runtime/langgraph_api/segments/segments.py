@@ -1,18 +1,21 @@
 """A run's segments, each from a submit or a resume to the next stop. LangGraph calls them runs."""
 
 import json
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pydantic import Json
+
 from stepwell.core.errors import NotFoundError
 from stepwell.core.process import budget
-from stepwell.db.keys import decode, encode
+from stepwell.db.scripts import Name, script
 from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.framing import split_record
 from stepwell.runtime.langgraph_api.assistants import default_id
 from stepwell.runtime.records import ENDED, has_stopped
-from stepwell.runtime.scripts import split_record
+from stepwell.runtime.runs.record import RunRecord
 
 SegmentStatus = Literal["pending", "running", "success", "error", "interrupted"]
 
@@ -40,25 +43,24 @@ class Segment:
     given_at: int
     """The number of the segment whose options it has: its own, if a client gave it any."""
     fingerprint: str | None
-    fields: dict[str, str]
-    """Its run's hash in Redis."""
+    record: RunRecord
 
     @property
     def run(self) -> str:
-        return self.fields["id"]
+        return self.record.id
 
     @property
     def thread(self) -> str:
-        return decode(self.fields["thread"])
+        return self.record.thread
 
     @property
     def assistant_id(self) -> str:
-        return decode(self.fields.get("assistant", "")) or default_id(decode(self.fields["skill"]))
+        return self.record.assistant or default_id(self.record.skill)
 
     @property
     def order(self) -> int:
         """Its run's place among the tenant's."""
-        return int(self.fields["order"])
+        return self.record.order
 
     @property
     def is_active(self) -> bool:
@@ -66,15 +68,15 @@ class Segment:
 
     @property
     def run_has_ended(self) -> bool:
-        return self.fields["status"] in ENDED
+        return self.record.status in ENDED
 
     @property
     def run_was_cancelled(self) -> bool:
-        return self.fields["status"] == "cancelled"
+        return self.record.status == "cancelled"
 
     @property
     def is_deleted(self) -> bool:
-        return f"deleted_{self.number}" in self.fields or "rolled_back" in self.fields
+        return hasattr(self.record, f"deleted_{self.number}") or self.record.rolled_back
 
 
 def no_such_segment(thread: str, segment_id: str) -> NotFoundError:
@@ -91,9 +93,8 @@ class Segments:
 
     async def of_runs(self, thread: str, *ids: str) -> list[list[Segment]]:
         """All the segments, in order, of each run that these ids of runs or segments name."""
-        names = (encode(checked_name(each, "run id")) for each in ids)
-        _, found = await self._tenant.call("read_stretches", encode(thread), *names)
-        return [_as_segments(*each) for each in found]
+        names = [checked_name(each, "run id") for each in ids]
+        return [_as_segments(*each) for each in await _read_segments(self._tenant, thread, names)]
 
     async def find(self, thread: str, segment_id: str) -> Segment | None:
         runs = await self.of_runs(thread, segment_id)
@@ -150,17 +151,17 @@ class Segments:
         if segment.given_at:
             return await self._resume_options(segment.run, segment.given_at)
         key = self._tenant.keys.key("run", segment.run, "data")
-        packed = await self._tenant.read("HGET", key, "request")
+        packed = await self._tenant.partition.read_key("HGET", key, ["request"])
         if packed is None:
             raise no_such_segment(segment.thread, segment.id)
         return dict(await self._tenant.payloads.get(segment.thread, packed))
 
-    async def in_force(self, fields: dict[str, str], first: dict[str, Any]) -> dict[str, Any]:
+    async def in_force(self, record: RunRecord, first: dict[str, Any]) -> dict[str, Any]:
         """A run's request, as its latest resume has changed it."""
-        request = first | {"stretch": fields["id"], "goes_on": "command" in first}
-        if "resumed" not in fields:
+        request = first | {"segment": record.id, "goes_on": "command" in first}
+        if record.resumed is None:
             return request
-        latest = await self._resume_options(fields["id"], int(fields["resumed"]))
+        latest = await self._resume_options(record.id, record.resumed)
         kept = {key: request[key] for key in (*_KEPT_BY_A_RESUME, "goes_on") if key in request}
         before, after = first["config"] or {}, latest["config"]
         merged = {"configurable": before.get("configurable", {}) | after["configurable"]}
@@ -169,17 +170,16 @@ class Segments:
 
     async def _resume_options(self, run: str, number: int) -> dict[str, Any]:
         key = self._tenant.keys.key("run", run, "stretches")
-        record = await self._tenant.read("LINDEX", key, number - 1)
+        record = await self._tenant.partition.read_key("LINDEX", key, [number - 1])
         if record is None:
             raise NotFoundError(f"Run {run} was deleted or has expired.")
         header, packed = split_record(record)
-        return dict(await self._tenant.payloads.get("", packed)) | {"stretch": header["id"]}
+        return dict(await self._tenant.payloads.get("", packed)) | {"segment": header["id"]}
 
 
-def _as_segments(text: bytes, waiting_on: bytes | None, records: list[bytes]) -> list[Segment]:
-    fields = json.loads(text)
-    first = {"id": fields["id"], "start": 0, "at": fields["created"]}
-    headers = [first, *map(json.loads, records)]
+def _as_segments(record: RunRecord, waiting_on: str | None, later: list[bytes]) -> list[Segment]:
+    first = {"id": record.id, "start": 0, "at": record.created}
+    headers: list[Any] = [first, *map(json.loads, later)]
     segments, given_at = [], 0
     for number, (header, following) in enumerate(zip(headers, [*headers[1:], None], strict=True)):
         given_at = number if "fingerprint" in header else given_at
@@ -188,8 +188,8 @@ def _as_segments(text: bytes, waiting_on: bytes | None, records: list[bytes]) ->
             status: SegmentStatus = "error" if following["after"] == "failed" else "interrupted"
             end, updated, closed = following["start"], following["stopped"], following["at"]
         else:
-            status = _present_status(fields, waiting_on.decode() if waiting_on else None, began)
-            end, updated, closed = None, fields["updated"], fields["updated"]
+            status = _present_status(record, waiting_on, began)
+            end, updated, closed = None, record.updated, record.updated
         segments.append(
             Segment(
                 id=header["id"],
@@ -203,20 +203,27 @@ def _as_segments(text: bytes, waiting_on: bytes | None, records: list[bytes]) ->
                 closed=int(closed),
                 given_at=given_at,
                 fingerprint=header.get("fingerprint"),
-                fields=fields,
+                record=record,
             )
         )
     return segments
 
 
-def _present_status(fields: dict[str, str], waiting_on: str | None, began: int) -> SegmentStatus:
-    match fields["status"]:
+def _present_status(record: RunRecord, waiting_on: str | None, began: int) -> SegmentStatus:
+    match record.status:
         case "succeeded":
             return "success"
         case "failed":
             return "error"
         case status if has_stopped(status, waiting_on):
             return "interrupted"
-        case "queued" if int(fields.get("taken", 0)) < began:
+        case "queued" if record.taken < began:
             return "pending"
     return "running"
+
+
+@script
+async def _read_segments(
+    tenant: Tenant, thread: Name, ids: Iterable[Name]
+) -> list[tuple[Json[RunRecord], str | None, list[bytes]]]:
+    """Without ids, it reads the run whose turn it is, or else the last that had one."""

@@ -1,7 +1,6 @@
 """Writing to a thread's state from outside any run, never at the same time as a worker."""
 
 import asyncio
-import json
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -11,7 +10,8 @@ from typing import Any
 
 from stepwell.core.errors import ConflictError, FencedError
 from stepwell.db.keys import encode
-from stepwell.runtime.backend import Tenant
+from stepwell.db.scripts import Duration, Name, Verbatim, script
+from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.langgraph_api import thread_records
 from stepwell.runtime.langgraph_api.thread_search import Summary, ThreadIndex
@@ -47,19 +47,18 @@ class Turn:
         """Before any write: what must hold even if this process gets no further."""
         lifetime = thread_records.retention(self.tenant)
         plan = self.plan | {"skill": encode(self.skill), "version": version, "lifetime": lifetime}
-        turn = (encode(self.thread.id), self.fence.epoch)
-        outcome, _ = await self.tenant.call("announce_edit", *turn, json.dumps(plan), self.question)
-        if outcome != "ok":
-            raise ConflictError(f"Thread {self.thread.id!r} {_REFUSALS['busy']}")
+        try:
+            await _announce_edit(self.tenant, self.thread.id, self.fence.epoch, plan, self.question)
+        except RefusalError:
+            raise ConflictError(f"Thread {self.thread.id!r} {_REFUSALS['busy']}") from None
 
 
 @asynccontextmanager
 async def taking_turn(tenant: Tenant, thread: Summary, skill: str) -> AsyncIterator[Turn]:
     """If this process stalls or dies, the turn lapses and its later writes are refused."""
-    name, epoch = encode(thread.id), secrets.randbits(48)
+    epoch = secrets.randbits(48)
     await _begin(tenant, thread, skill, epoch)
-    # The fence is made for runs, and `editor_key` in lua/lib/run.lua is named to suit it.
-    turn = Turn(tenant, thread, skill, Fence(f"{name}:editor", epoch))
+    turn = Turn(tenant, thread, skill, editor_fence(thread.id, epoch))
     try:
         turn.thread = await ThreadIndex(tenant).read(thread.id)
         yield turn
@@ -70,18 +69,42 @@ async def taking_turn(tenant: Tenant, thread: Summary, skill: str) -> AsyncItera
             "Read its state, and try again.",
         ) from None
     finally:
-        await tenant.call("end_edit", name, epoch, json.dumps(turn.change), turn.question)
+        await end_edit(tenant, thread.id, epoch, turn.change, turn.question)
+
+
+def editor_fence(thread: str, epoch: int) -> Fence:
+    """The fence is made for runs, and `editor_key` in `runtime/lua/run.lua` is named to suit it."""
+    return Fence(f"{encode(thread)}:editor", epoch)
 
 
 async def _begin(tenant: Tenant, thread: Summary, skill: str, epoch: int) -> None:
-    names = (encode(thread.id), encode(thread.user or ""), encode(skill))
     give_up = time.monotonic() + _PATIENCE_SECONDS
     while True:
-        outcome, _ = await tenant.call("begin_edit", *names, epoch, _LEASE_SECONDS * 1000)
-        if outcome == "ok":
-            return
-        if outcome == "missing":
-            raise no_such_thread(tenant, thread.id)
-        if outcome != "being_edited" or time.monotonic() > give_up:
-            raise ConflictError(f"Thread {thread.id!r} {_REFUSALS[outcome]}")
+        try:
+            return await _begin_edit(
+                tenant, thread.id, thread.user or "", skill, epoch, _LEASE_SECONDS
+            )
+        except RefusalError as refusal:
+            if refusal.reason == "missing":
+                raise no_such_thread(tenant, thread.id) from None
+            if refusal.reason != "being_edited" or time.monotonic() > give_up:
+                raise ConflictError(f"Thread {thread.id!r} {_REFUSALS[refusal.reason]}") from None
         await asyncio.sleep(0.02)
+
+
+@script
+async def _begin_edit(
+    tenant: Tenant, thread: Name, user: Name, skill: Name, epoch: Verbatim[int], lease: Duration
+) -> None: ...
+
+
+@script
+async def _announce_edit(
+    tenant: Tenant, thread: Name, epoch: Verbatim[int], plan: dict[str, Any], question: bytes
+) -> None: ...
+
+
+@script
+async def end_edit(
+    tenant: Tenant, thread: Name, epoch: Verbatim[int], change: dict[str, Any], question: bytes
+) -> None: ...

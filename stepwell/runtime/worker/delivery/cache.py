@@ -4,6 +4,9 @@ import math
 from contextlib import suppress
 
 from stepwell.core.errors import UnavailableError
+from stepwell.db.scripts import Verbatim, script
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.fence import Fence
 from stepwell.runtime.worker.delivery.lease import Lease
 
 
@@ -26,8 +29,13 @@ class RedisCache:
     async def put(self, key: str, value: tuple[str, bytes], seconds: float | None) -> None:
         """After `get`, under the readers of that time. The step's own lookups are made again."""
         kind, data = value
-        lifetime = "" if seconds is None else max(1, math.ceil(seconds * 1000))
+        lifetime = None if seconds is None else max(1, math.ceil(seconds * 1000))
         with suppress(UnavailableError):  # A full Redis keeps its room for the run itself.
-            await self._lease.write(
-                "cache_step", self._names[key], f"{kind} ".encode() + data, lifetime
-            )
+            stored = f"{kind} ".encode() + data
+            await _cache_step(self._tenant, self._lease.fence, self._names[key], stored, lifetime)
+
+
+@script
+async def _cache_step(
+    tenant: Tenant, fence: Fence, name: str, value: bytes, lifetime: Verbatim[int] | None
+) -> None: ...

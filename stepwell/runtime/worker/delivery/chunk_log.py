@@ -31,7 +31,7 @@ class ChunkLog:
         self._lock = threading.Lock()
 
     async def replay_from(self, checkpoint: str | None) -> None:
-        is_first_delivery = self._lease.fields["ticket"] == "1"
+        is_first_delivery = self._lease.record.ticket == 1
         if self.modes and not is_first_delivery:
             await run_on(self._lease.tenant.backend.database.loop, self._read_back(checkpoint))
 

@@ -34,12 +34,11 @@ from stepwell.runtime.worker.delivery.chunk_log import ChunkLog
 from stepwell.runtime.worker.delivery.event_log import EventLog
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.runtime.worker.delivery.journal import RedisJournal
-from stepwell.runtime.worker.delivery.lease import Lease
+from stepwell.runtime.worker.delivery.lease import Lease, hand_back, retrying
 from stepwell.runtime.worker.delivery.memory_lease import MemoryLease
 from stepwell.runtime.worker.delivery.observing import note_outcome, observed_delivery
 from stepwell.runtime.worker.delivery.parking import park
 from stepwell.runtime.worker.delivery.permissions import Permissions
-from stepwell.runtime.worker.delivery.retrying import retrying
 
 log = structlog.get_logger()
 
@@ -56,11 +55,9 @@ class Delivery:
     ) -> None:
         self.lease = lease
         self._graph_loop, self._slot, self._one_step = graph_loop, slot, one_step
-        fields = lease.fields
-        self._usage = Usage(
-            float(fields["seconds"]), int(fields.get("tokens", 0)), float(fields.get("cost", 0))
-        )
-        self._drift_sample = DriftSample(fields.get("tally"))
+        record = lease.record
+        self._usage = Usage(record.seconds, record.tokens, record.cost)
+        self._drift_sample = DriftSample(record.drift_sample)
         self._events = EventLog(lease, self._usage, self._drift_sample, graph_loop.loop)
         self._memory_lease = MemoryLease(lease)
         self._permissions = Permissions(lease)
@@ -84,7 +81,7 @@ class Delivery:
     async def run(self) -> None:
         lease = self.lease
         with structlog.contextvars.bound_contextvars(
-            run=lease.run, thread=lease.thread, skill=lease.skill
+            run=lease.run, thread=lease.thread, skill=lease.record.skill
         ):
             log.info("run taken", tenant=lease.tenant.name, epoch=lease.fence.epoch)
             try:
@@ -120,7 +117,7 @@ class Delivery:
         lease = self.lease
         try:
             first = await lease.tenant.payloads.get(lease.thread, lease.request)
-            self._request = await Segments(lease.tenant).in_force(lease.fields, first)
+            self._request = await Segments(lease.tenant).in_force(lease.record, first)
             await self._permissions.check(self._request["groups"])
             journal = await RedisJournal.read(lease)
             return await run_on(self._graph_loop.loop, self._perform(journal))
@@ -132,7 +129,7 @@ class Delivery:
     async def _perform(self, journal: RedisJournal) -> Outcome:
         """On the graphs' loop."""
         async with (
-            self._graph_loop.program(self.lease.fields["version"]) as loaded,
+            self._graph_loop.program(self.lease.record.version) as loaded,
             loaded.configured(request := loaded.request(self._request)) as program,
         ):
             checkpointer = program.checkpointer(self.lease.tenant, self.lease.fence)
@@ -160,10 +157,10 @@ class Delivery:
         self, program: Program, checkpointer: RedisCheckpointer, journal: RedisJournal
     ) -> Host:
         lease, backend = self.lease, self.lease.tenant.backend
-        tenant, user, groups = lease.tenant.name, lease.user, tuple(self._request["groups"])
-        version = lease.fields["version"]
+        tenant, user, groups = lease.tenant.name, lease.record.user, tuple(self._request["groups"])
+        skill, version = lease.record.skill, lease.record.version
         return Host(
-            run=RunInfo(lease.run, tenant, user, groups, lease.thread, lease.skill, version),
+            run=RunInfo(lease.run, tenant, user, groups, lease.thread, skill, version),
             manifest=program.skill.folder.manifest,
             settings=backend.settings,
             loop=backend.database.loop,
@@ -182,8 +179,8 @@ class Delivery:
             usage=self._usage,
             drift_sample=self._drift_sample,
             # After a crash, the log must show which step is at work if there is another.
-            quick_steps=program.quick_steps if lease.fields["crashes"] == "0" else QuickSteps(),
-            retries=int(lease.fields["retries"]),
+            quick_steps=program.quick_steps if lease.record.crashes == 0 else QuickSteps(),
+            retries=lease.record.retries,
         )
 
     def _chunk_log(self, checkpointer: RedisCheckpointer) -> ChunkLog | None:
@@ -240,5 +237,5 @@ class Delivery:
                 await park(self.lease, pauses, self._request["groups"])
                 log.info("run waits", on=sorted({pause.kind for pause in pauses}))
             case Unfinished(refused):
-                await self.lease.hand_back(refused)
+                await hand_back(self.lease.tenant, self.lease.fence, refused)
                 log.info("run released")

@@ -3,19 +3,21 @@
 import asyncio
 import threading
 import time
+from collections.abc import Iterable
 from contextvars import Context
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from stepwell.core.errors import FencedError, InvalidInputError
 from stepwell.core.json.json_text import to_json
 from stepwell.core.loops import run_on, running_loop
-from stepwell.db.database import Argument
 from stepwell.db.keys import encode
+from stepwell.db.scripts import Verbatim, script
 from stepwell.graphs.drift_sample import DriftSample
 from stepwell.graphs.host import StepRef, Usage
-from stepwell.runtime.worker.delivery.lease import Lease
-from stepwell.runtime.worker.delivery.retrying import retrying
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.fence import Fence
+from stepwell.runtime.worker.delivery.lease import Lease, retrying
 
 _BATCH = 500
 _RESCUE_SECONDS = 0.25
@@ -119,15 +121,14 @@ class EventLog:
                     self._unstored_drift_sample = ""
 
     async def _send(self, first: int, events: list[_Event], drift_sample: str) -> None:
-        lease = self._lease
-        arguments: list[Argument] = []
+        lease, packed = self._lease, []
         for emitted_at, type, step, data in events:
             header: dict[str, Any] = {"type": type, "age": _milliseconds_since(emitted_at)}
             if step:
                 header |= {"step": encode(step.name), "task": step.id, "is_saved": step.is_saved}
-            arguments += [to_json(header), await self._packed(data) if data else b""]
-        totals = (self._usage.tokens, self._usage.cost, drift_sample)
-        await lease.write("log_events", first, *totals, *arguments)
+            packed.append(_Packed(to_json(header), await self._packed(data) if data else b""))
+        tokens, cost = self._usage.tokens, self._usage.cost
+        await _log_events(lease.tenant, lease.fence, first, tokens, cost, drift_sample, packed)
 
     async def _packed(self, data: dict[str, Any]) -> bytes:
         lease = self._lease
@@ -135,6 +136,24 @@ class EventLog:
             return await lease.tenant.payloads.put(lease.thread, data, lease.fence)
         except InvalidInputError as error:  # No later try would store it, nor the events behind it.
             return lease.tenant.payloads.pack({"omitted": str(error)})
+
+
+class _Packed(NamedTuple):
+    header: bytes
+    data: bytes
+
+
+@script
+async def _log_events(
+    tenant: Tenant,
+    fence: Fence,
+    before: int,
+    tokens: Verbatim[int],
+    cost: Verbatim[float],
+    drift_sample: str | None,
+    events: Iterable[_Packed],
+) -> None:
+    """`before` counts this delivery's earlier events. The sample is given if it has changed."""
 
 
 def _milliseconds_since(moment: float) -> int:

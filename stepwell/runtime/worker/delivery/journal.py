@@ -1,13 +1,16 @@
 """A run's journal in Redis: its calls, and the answers to its pauses."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
 
+from stepwell.db.scripts import script
 from stepwell.graphs.host import Answer, Entry
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.fence import Fence
+from stepwell.runtime.framing import split_record
 from stepwell.runtime.runs import journals, reading
 from stepwell.runtime.runs.skimming import Skimmer
-from stepwell.runtime.scripts import split_record
 from stepwell.runtime.worker.delivery.lease import Lease
 
 
@@ -16,7 +19,7 @@ class RedisJournal:
 
     def __init__(self, lease: Lease, answers: dict[str, Answer]) -> None:
         self.answers = answers
-        self.is_format_1 = lease.fields["format"] == "1"
+        self.is_format_1 = lease.record.format == 1
         self.format_1_pauses: dict[str, Any] = {}
         self._lease = lease
         self._scopes: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
@@ -35,16 +38,26 @@ class RedisJournal:
         return self._scopes.get(scope, {})
 
     async def write(self, *entries: Entry) -> None:
-        pairs: list[str | bytes] = []
-        for entry in entries:
-            pairs += [entry.id, journals.pack(self._lease.tenant, entry)]
-        await self._lease.write("journal", int(entries[-1].state == "started"), *pairs)
+        tenant, is_intent = self._lease.tenant, entries[-1].state == "started"
+        packed = [_Packed(entry.id, journals.pack(tenant, entry)) for entry in entries]
+        await _journal(tenant, self._lease.fence, is_intent, packed)
         for entry in entries:
             self._scopes[entry.scope][entry.id] = entry
 
     async def inherited(self) -> list[Entry]:
         lease = self._lease
         return await journals.of_stopped_runs(lease.tenant, lease.thread, before=lease.run)
+
+
+class _Packed(NamedTuple):
+    id: str
+    packed: bytes
+
+
+@script
+async def _journal(
+    tenant: Tenant, fence: Fence, is_intent: bool, entries: Iterable[_Packed]
+) -> None: ...
 
 
 async def _answer(lease: Lease, record: bytes) -> Answer:

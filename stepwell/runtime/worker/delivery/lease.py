@@ -1,16 +1,27 @@
-"""A worker's hold on one run, and every write that it makes to the run under that hold."""
+"""A worker's lease on one run. Every write under it raises `FencedError` once it is lost."""
 
-import json
+import asyncio
+import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
-from stepwell.db.database import Argument
-from stepwell.db.keys import decode
-from stepwell.runtime.backend import Tenant
+import structlog
+from pydantic import Json
+from redis.exceptions import RedisError
+
+from stepwell.core.errors import UnavailableError, describe
+from stepwell.db.scripts import Duration, Hash, script
+from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.fence import Fence
+from stepwell.runtime.records import Status
+from stepwell.runtime.runs.record import RunRecord
+
+log = structlog.get_logger()
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1
 
 
 class Holder(NamedTuple):
@@ -28,7 +39,7 @@ class Holder(NamedTuple):
 class Lease:
     tenant: Tenant
     token: str
-    fields: dict[str, str]
+    record: RunRecord
     request: bytes
     journal: list[bytes]
     answers: dict[str, bytes]
@@ -40,68 +51,81 @@ class Lease:
         cls, tenant: Tenant, run_id: str, holder: Holder
     ) -> Self | Literal["stale", "suspect"]:
         token = uuid.uuid4().hex
-        terms = (
-            holder.worker,
-            holder.channel,
-            int(holder.lease_seconds * 1000),
-            holder.crash_limit,
-        )
-        outcome, detail = await tenant.call("take", run_id, token, *terms)
-        if outcome != "ok":
-            return "suspect" if outcome == "suspect" else "stale"
-        fields, request, journal, answers, discards = detail
-        by_id = {
-            id.decode(): answer for id, answer in zip(answers[::2], answers[1::2], strict=True)
-        }
-        runs = [run.decode() for run in discards]
-        return cls(tenant, token, json.loads(fields), request, journal, by_id, runs)
+        try:
+            return cls(tenant, token, *await _take(tenant, run_id, token, *holder))
+        except RefusalError as refusal:
+            return "suspect" if refusal.reason == "suspect" else "stale"
 
     @property
     def run(self) -> str:
-        return self.fields["id"]
+        return self.record.id
 
-    @cached_property
+    @property
     def thread(self) -> str:
-        return decode(self.fields["thread"])
-
-    @property
-    def skill(self) -> str:
-        return decode(self.fields["skill"])
-
-    @property
-    def user(self) -> str | None:
-        return decode(self.fields.get("user", "")) or None
+        return self.record.thread
 
     @cached_property
     def fence(self) -> Fence:
-        return Fence(self.run, int(self.fields["epoch"]))
-
-    async def write(self, script: str, *arguments: Argument) -> None:
-        """Raises `FencedError` if the run has been released, or taken by another."""
-        await self.tenant.call(script, *self.fence, *arguments)
+        return Fence(self.run, self.record.epoch)
 
     async def succeed(self, output: Any, drift_sample: str) -> None:
         payloads = self.tenant.payloads
         # A parent keeps its child's output, and may outlive the child's thread.
-        if "parent" in self.fields:
-            await self.write("finish", "succeeded", payloads.pack(output), drift_sample)
+        if self.record.parent:
+            packed = payloads.pack(output)
         else:
             packed = await payloads.put(self.thread, output, self.fence)
-            await self.write("finish", "succeeded", packed, drift_sample)
+        await _finish(self.tenant, self.fence, "succeeded", packed, drift_sample)
 
     async def fail(self, error: str, drift_sample: str) -> None:
-        await self.write("finish", "failed", self.tenant.payloads.pack(error), drift_sample)
-
-    async def hand_back(self, refused_answers: Iterable[str] = ()) -> None:
-        await self.write("hand_back", *refused_answers)
+        packed = self.tenant.payloads.pack(error)
+        await _finish(self.tenant, self.fence, "failed", packed, drift_sample)
 
     async def forget_discards(self) -> None:
         key = self.tenant.keys.key("thread", self.thread, "discards")
         await self.tenant.backend.database.execute("SREM", key, *self.discards)
 
 
-async def renew(tenant: Tenant, leases: Sequence[Lease], lease_seconds: float) -> list[str]:
-    """Extend the leases, and give the tokens of the leases whose runs should stop."""
-    pairs = [part for lease in leases for part in (lease.run, lease.token)]
-    _, to_stop = await tenant.call("renew", int(lease_seconds * 1000), *pairs)
-    return [token.decode() for token in to_stop]
+@script
+async def _take(
+    tenant: Tenant,
+    run_id: str,
+    holder: str,
+    worker: str,
+    channel: str,
+    lease: Duration,
+    crash_limit: int,
+) -> tuple[Json[RunRecord], bytes, list[bytes], Hash[bytes], list[str]]: ...
+
+
+@script
+async def _finish(
+    tenant: Tenant, fence: Fence, status: Status, result: bytes, drift_sample: str
+) -> None: ...
+
+
+@script
+async def hand_back(tenant: Tenant, fence: Fence, refused_answers: Iterable[str] = ()) -> None:
+    """Put the run back in the queue, without the answers that a step turned down."""
+
+
+async def retrying(write: Callable[[], Awaitable[None]], what: str, seconds: float) -> None:
+    """Make a write again that Redis refused. `Database` itself waits only for an outage to end.
+
+    Raises `UnavailableError`, with Redis's own reason, once it has been refused that long.
+    """
+    give_up, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
+    while True:
+        try:
+            return await write()
+        except (RedisError, UnavailableError) as error:
+            if time.monotonic() >= give_up:
+                raise UnavailableError(
+                    f"The run's {what} could not be stored, through no fault of its steps "
+                    f"({describe(error)}).",
+                    "Check Redis with `stepwell doctor`, then retry the run.",
+                ) from None
+            if pause == _FIRST_PAUSE_SECONDS:
+                log.warning(f"storing the run's {what} failed", error=describe(error))
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)

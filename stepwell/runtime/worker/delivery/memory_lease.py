@@ -7,6 +7,9 @@ from typing import Any
 
 from stepwell.core.errors import FencedError, UnavailableError
 from stepwell.core.loops import run_on
+from stepwell.db.scripts import Duration, script
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.fence import Fence
 from stepwell.runtime.worker.delivery.lease import Lease
 
 Write = Callable[[], Coroutine[Any, Any, Any]]
@@ -38,7 +41,7 @@ class MemoryLease:
 
     async def _cover(self, seconds: float, write: Write) -> Any:
         end = time.monotonic() + seconds
-        await self._lease.write("extend_lease", int(seconds * 1000))
+        await _extend_lease(self._lease.tenant, self._lease.fence, seconds)
         if self._is_closed:
             raise FencedError("This worker no longer holds the run.")
         task = asyncio.create_task(write())
@@ -49,3 +52,8 @@ class MemoryLease:
     def _note_answer(self, task: asyncio.Task[Any]) -> None:
         if not (task.cancelled() or isinstance(task.exception(), UnavailableError)):
             del self._unanswered[task]
+
+
+@script
+async def _extend_lease(tenant: Tenant, fence: Fence, lease: Duration) -> None:
+    """Keep other workers from taking the run for this long."""

@@ -1,14 +1,15 @@
 """Leaving a run to wait: its questions are stored, its timers set and its children submitted."""
 
 import asyncio
-import json
-import math
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from stepwell.config import limits
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
-from stepwell.db.database import Argument
+from stepwell.db.scripts import Duration, script
 from stepwell.graphs.host import Pause
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.fence import Fence
 from stepwell.runtime.runs.submission import Submission
 from stepwell.runtime.worker.delivery.lease import Lease
 
@@ -19,31 +20,49 @@ async def park(lease: Lease, pauses: list[Pause], groups: list[str]) -> None:
     calls = [pause for pause in pauses if pause.kind == "child"]
     for at in range(0, len(calls), _CHILDREN_AT_ONCE):
         some = calls[at : at + _CHILDREN_AT_ONCE]
-        await asyncio.gather(*(_call_child(lease, pause, groups) for pause in some))
-    await lease.write("park", *(part for pause in pauses for part in _arguments(lease, pause)))
+        await asyncio.gather(*(_submit_child(lease, pause, groups) for pause in some))
+    await _park(lease.tenant, lease.fence, [_packed(lease, pause) for pause in pauses])
 
 
-def _arguments(lease: Lease, pause: Pause) -> tuple[Argument, ...]:
-    wait = "" if pause.seconds is None else math.ceil(pause.seconds * 1000)
+class _Packed(NamedTuple):
+    id: str
+    kind: str
+    scope: str
+    wait: Duration | None
+    question: bytes
+
+
+@script
+async def _park(tenant: Tenant, fence: Fence, pauses: Iterable[_Packed]) -> None: ...
+
+
+@script
+async def _call_child(
+    tenant: Tenant, fence: Fence, pause: str, fields: dict[str, str] | None, payload: bytes
+) -> None:
+    """The payload is the child's request or, without fields, why the call was refused."""
+
+
+def _packed(lease: Lease, pause: Pause) -> _Packed:
     question = {"step": pause.step, "value": pause.value, "answer_schema": pause.schema}
     packed = b"" if pause.kind in ("timer", "child") else lease.tenant.payloads.pack(question)
-    return pause.id, pause.kind, pause.scope, wait, packed
+    return _Packed(pause.id, pause.kind, pause.scope, pause.seconds, packed)
 
 
-async def _call_child(lease: Lease, pause: Pause, groups: list[str]) -> None:
+async def _submit_child(lease: Lease, pause: Pause, groups: list[str]) -> None:
     pack = lease.tenant.payloads.pack
     try:
         fields, request = await _child(lease, pause.value, groups)
     except (ConflictError, InvalidInputError, NotFoundError) as refusal:
-        await lease.write("call_child", pause.id, "", pack(str(refusal)))
+        await _call_child(lease.tenant, lease.fence, pause.id, None, pack(str(refusal)))
     else:
-        await lease.write("call_child", pause.id, json.dumps(fields), pack(request))
+        await _call_child(lease.tenant, lease.fence, pause.id, fields, pack(request))
 
 
 async def _child(
     lease: Lease, call: dict[str, Any], groups: list[str]
 ) -> tuple[dict[str, str], dict[str, Any]]:
-    family = {"parent": lease.run, "depth": str(int(lease.fields.get("depth", 0)) + 1)}
+    family = {"parent": lease.run, "depth": str(lease.record.depth + 1)}
     # After a crash or a retry the child is there already, whatever became of its skill since.
     exists = lease.tenant.backend.database.execute(
         "EXISTS", lease.tenant.keys.key("run", call["run"])
@@ -55,5 +74,5 @@ async def _child(
             f"Runs may call one another {limits.CHILD_DEPTH} deep.",
             "Look for a skill that calls itself without end.",
         )
-    child = Submission.of(call["skill"], call["input"], user=lease.user, groups=groups)
+    child = Submission.of(call["skill"], call["input"], user=lease.record.user, groups=groups)
     return child.fields(call["run"], await child.resolve(lease.tenant)) | family, child.request

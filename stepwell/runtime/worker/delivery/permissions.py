@@ -15,12 +15,12 @@ class Permissions:
 
     async def check(self, groups: Collection[str]) -> None:
         """For a run that an API key submitted. A program that connects to Redis is trusted."""
-        lease, digest = self._lease, self._lease.fields.get("api_key")
+        lease, digest = self._lease, self._lease.record.api_key
         if not (key := digest and await KeyTable(lease.tenant.backend).get(digest)):
             return
         try:
             # Whoever retries a run has its groups.
-            if groups and key.revoked_at and lease.fields["retries"] == "0":
+            if groups and key.revoked_at and lease.record.retries == 0:
                 raise GrantError(
                     f"The API key {key.id}, which gave the run its groups, was revoked before the "
                     "run began.",

@@ -1,10 +1,9 @@
 #!lua flags=no-writes
--- ARGV: the revision that the caller has. Returns the revision and, unless it is the same, the
--- live version of each skill and the one that was published last.
 --include lib/library.lua
+local since = arguments()
 local revision = redis.call('HGET', LIBRARY, 'revision') or 'empty'
-if revision == ARGV[1] then
-  return { revision }
+if revision == since then
+  return { revision, false }
 end
 
 local versions = {}

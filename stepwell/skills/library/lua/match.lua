@@ -1,7 +1,6 @@
 #!lua flags=no-writes
--- ARGV: name, and 'latest' or the start of a digest. Returns the versions that fit, oldest first.
 --include lib/library.lua
-local name, wanted = ARGV[1], ARGV[2]
+local name, wanted = arguments()
 
 if wanted == 'latest' then
   local live = redis.call('HGET', LIVE, name)

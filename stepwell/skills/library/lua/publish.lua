@@ -1,8 +1,6 @@
 #!lua
--- ARGV: name, digest, change; for a new version also record, inspection, then paths and contents.
--- Returns {'new', review} until it is given the new version, else {outcome, version}.
 --include lib/library.lua
-local name, digest, change, record, inspection = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local name, digest, change, record, inspection, files = arguments()
 local review = redis.call('HGET', LIBRARY, 'review')
 
 -- The same files as last time say nothing new, so a rollback made since then stands.
@@ -12,13 +10,13 @@ end
 
 if not has(digest, 'record') then
   if not record then
-    return { 'new', review }
+    return { review and 'new_under_review' or 'new', false }
   end
-  for i = 6, #ARGV, 2 do
-    redis.call('HSET', key('files', digest), ARGV[i], ARGV[i + 1])
+  for _, file in ipairs(files) do
+    redis.call('HSET', key('files', digest), file.path, file.content)
   end
   redis.call('HSET', key('version', digest), 'name', name, 'record', record)
-  if inspection ~= '' and not review then
+  if inspection and not review then
     redis.call('HSET', key('version', digest), 'inspection', inspection, 'approved', 1)
   end
   redis.call('RPUSH', key('versions', name), digest)

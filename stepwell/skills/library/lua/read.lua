@@ -1,4 +1,4 @@
 #!lua flags=no-writes
--- ARGV: digest. Returns the version, or nothing.
 --include lib/library.lua
-return describe(ARGV[1])
+local digest = arguments()
+return describe(digest)

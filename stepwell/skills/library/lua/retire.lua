@@ -1,16 +1,15 @@
 #!lua
--- ARGV: name, then a digest and a change for each version. Files stay, for runs in flight.
 --include lib/library.lua
-local name = ARGV[1]
+local name, retirements = arguments()
 local versions = {}
 
-for i = 2, #ARGV, 2 do
-  local digest = ARGV[i]
+for _, retirement in ipairs(retirements) do
+  local digest = retirement.digest
   if redis.call('HSETNX', key('version', digest), 'retired', 1) == 1 then
     if redis.call('HGET', LIVE, name) == digest then
       redis.call('HDEL', LIVE, name)
     end
-    record_change(name, ARGV[i + 1])
+    record_change(name, retirement.change)
   end
   table.insert(versions, describe(digest))
 end

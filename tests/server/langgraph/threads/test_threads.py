@@ -128,7 +128,7 @@ async def test_a_search_of_a_large_tenant_reads_only_what_fills_its_page(stack, 
     call = type(tenant).call
 
     async def counting(self, script, *arguments):
-        pages.append(script)
+        pages.append(script.path.stem)
         return await call(self, script, *arguments)
 
     monkeypatch.setattr(type(tenant), "call", counting)

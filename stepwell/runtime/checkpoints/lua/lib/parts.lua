@@ -1,18 +1,15 @@
 -- A stored part's descendants are all stored. Every write and every sweep keeps that true.
 local DIGEST_BYTES = 16
 
--- Stores the pairs of digest and part that follow ARGV[first], which holds the digests that the
--- writer believes to be there already. If one has been swept since, nothing is stored.
-local function store_parts(key, first)
-  local relied_on = ARGV[first]
+-- Stores the new `parts`. `relied_on` holds the digests that the writer believes to be there
+-- already. If one has been swept since, nothing is stored.
+local function store_parts(key, relied_on, parts)
   for at = 1, #relied_on, DIGEST_BYTES do
     if redis.call('HEXISTS', key, relied_on:sub(at, at + DIGEST_BYTES - 1)) == 0 then
       return false
     end
   end
-  for i = first + 1, #ARGV, 2 do
-    redis.call('HSETNX', key, ARGV[i], ARGV[i + 1])
-  end
+  for _, part in ipairs(parts) do redis.call('HSETNX', key, part.digest, part.sealed) end
   return true
 end
 

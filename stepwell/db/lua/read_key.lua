@@ -1,0 +1,3 @@
+#!lua flags=no-writes
+local command, key, options = arguments()
+return redis.call(command, key, unpack(options))

@@ -1,0 +1,13 @@
+#!lua flags=no-writes
+--include ../../lua/clock.lua
+local unfinished = {}
+for _, status in ipairs({'queued', 'running', 'waiting'}) do
+  table.insert(unfinished, {status, redis.call('ZCARD', KEYS[1] .. 'runs:status:' .. status)})
+end
+
+local earliest = now
+for _, index in ipairs({'due', 'schedules:due', 'notices:due'}) do
+  local time = redis.call('ZRANGE', KEYS[1] .. index, 0, 0, 'WITHSCORES')[2]
+  earliest = math.min(earliest, tonumber(time or now))
+end
+return {redis.call('HGETALL', KEYS[1] .. 'totals'), unfinished, now - earliest}

@@ -1,0 +1,86 @@
+--include lifecycle.lua
+--include ../checkpoints/lua/lib/thread_keys.lua
+
+local RUN_PARTS = {'data', 'events', 'journal', 'answers', 'questions', 'scopes', 'deadlines',
+                   'awaited', 'asking', 'children', 'steps', 'stretches', 'cached'}
+
+local function delete_thread_record(thread)
+  local user = redis.call('HGET', thread_key(thread), 'user')
+  set_labels(thread, '')
+  redis.call('DEL', editor_key(thread))
+  for _, index in ipairs({base .. 'threads:updated', base .. 'threads:due', NAMED, unpack(thread_indexes_of(user))}) do
+    redis.call('ZREM', index, thread)
+  end
+  redis.call('UNLINK', thread_key(thread), thread_key(thread, 'line'), thread_key(thread, 'discards'),
+             thread_key(thread, 'runs'), thread_key(thread, 'journals'), unpack(checkpoint_keys(thread)))
+  redis.pcall('PUBLISH', thread_key(thread), '')
+end
+
+local function is_named(thread)
+  -- The index came after 0.1.0, which left a token on the threads that callers created.
+  return redis.call('ZSCORE', NAMED, thread) or redis.call('HEXISTS', thread_key(thread), 'token') == 1
+end
+
+local function has_state(thread)
+  return redis.call('EXISTS', thread_keys(thread).checkpoints) == 1
+end
+
+-- A thread goes with its last run, unless there is a reason to keep it. See expiry.lua.
+local function leave_without_runs(thread)
+  if redis.call('HEXISTS', thread_key(thread), 'lifetime') == 0 and not (is_named(thread) and has_state(thread)) then
+    return delete_thread_record(thread)
+  end
+  redis.call('UNLINK', thread_keys(thread).payloads)
+  set_due('threads:due', thread, now)
+end
+
+local function delete_run(run)
+  -- Its descendants lose their way up, and could never take their questions back.
+  for _, asker in ipairs(redis.call('SMEMBERS', key(run, 'asking'))) do
+    tell_ancestors(run, 'SREM', asker)
+  end
+  for _, index in ipairs(indexes_of(run)) do redis.call('ZREM', index, run.id) end
+  for _, index in ipairs({'due', 'ended', 'runs:status:' .. run.status}) do
+    redis.call('ZREM', base .. index, run.id)
+  end
+  if run.idempotency_key then redis.call('DEL', base .. 'idempotency:' .. run.idempotency_key) end
+  forget_webhooks(run)
+  for _, segment in ipairs(redis.call('LRANGE', segments_key(run), 0, -1)) do
+    redis.call('HDEL', segment_index(run.thread), header_of(segment).id)
+  end
+  for _, name in ipairs(redis.call('SMEMBERS', key(run, 'cached'))) do
+    redis.call('UNLINK', base .. 'cache:' .. name)
+  end
+  for _, part in ipairs(RUN_PARTS) do redis.call('UNLINK', key(run, part)) end
+  redis.call('DEL', key(run))
+  redis.pcall('PUBLISH', key(run), '')
+  loaded[run.id] = nil
+  note_if_named(run)
+  if redis.call('HGET', thread_key(run.thread), 'last_run') == run.id then
+    redis.call('HSET', thread_key(run.thread), 'version', run.version) -- To read its state with.
+  end
+  if redis.call('EXISTS', thread_key(run.thread, 'runs')) == 0 then leave_without_runs(run.thread) end
+end
+
+-- What is left of a run whose hash Redis has lost. Only its thread still says whose it was.
+local function delete_remains(id, thread)
+  local skill, user = unpack(redis.call('HMGET', thread_key(thread), 'skill', 'user'))
+  for _, status in ipairs({'queued', 'running', 'waiting', 'succeeded', 'failed', 'cancelled'}) do
+    redis.call('ZREM', base .. 'runs:status:' .. status, id)
+  end
+  delete_run({id = id, thread = thread, skill = skill or '', user = user, status = '', version = '', notices = 0})
+end
+
+local function delete_thread(thread)
+  for _, id in ipairs(redis.call('ZRANGE', thread_key(thread, 'runs'), 0, -1)) do
+    local run = load(id)
+    if run then delete_run(run) else delete_remains(id, thread) end
+  end
+  delete_thread_record(thread)
+end
+
+-- For an ended run that nobody wants kept. Its webhook is told first.
+local function discard(run)
+  if redis.call('EXISTS', key(run, 'notices')) == 1 then return look_at(run, now + TEMPORARY_MS) end
+  delete_run(run)
+end

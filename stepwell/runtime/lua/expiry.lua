@@ -1,0 +1,66 @@
+--include deletion.lua
+-- What becomes of runs and threads as they age. docs/guides/runs.md has the rules.
+
+local STOPPED_JOURNALS = 100 -- As many as runs/journals.py reads.
+local PRUNE_AGAIN_MS = 600000
+
+-- The thread's next run must still learn which calls a failed or cancelled one had made.
+local function bequeath_journal(run)
+  local journals = thread_key(run.thread, 'journals')
+  -- A run that waited for its webhook expires after later ones.
+  local newest = tonumber(redis.call('HGET', thread_key(run.thread), 'newest_journal') or 0)
+  if run.status == 'succeeded' and tonumber(run.order) > newest then redis.call('UNLINK', journals) end
+  local entries = redis.call('HVALS', key(run, 'journal'))
+  if #entries == 0 then return end
+  if tonumber(run.order) > newest then redis.call('HSET', thread_key(run.thread), 'newest_journal', run.order) end
+  redis.call('RPUSH', journals, cmsgpack.pack(entries))
+  redis.call('LTRIM', journals, -STOPPED_JOURNALS, -1)
+end
+
+local function expire_run(run)
+  bequeath_journal(run)
+  delete_run(run)
+end
+
+local function is_busy(thread)
+  return redis.call('EXISTS', thread_key(thread, 'line')) == 1
+end
+
+-- For a thread in `threads:due`. Gives whether a worker is to remove its old checkpoints.
+local function age_thread(thread, retention)
+  local updated, ttl, lifetime, pruned =
+    unpack(redis.call('HMGET', thread_key(thread), 'updated', 'ttl', 'lifetime', 'pruned'))
+  redis.call('ZREM', base .. 'threads:due', thread)
+  if not updated then return end
+  local look_at_time, is_to_prune = ttl and updated + ttl or math.huge, false
+  -- It stays while it is in use, and a very short ttl must not keep the reconciler spinning.
+  if ttl and is_busy(thread) then look_at_time = now + math.max(ttl, 1000) end
+  if look_at_time <= now then return delete_thread(thread) end
+
+  if redis.call('EXISTS', thread_key(thread, 'runs')) == 0 then
+    local old_at = updated + math.min(lifetime or retention, retention)
+    if old_at > now then
+      look_at_time = math.min(look_at_time, old_at)
+    elseif has_state(thread) and is_named(thread) then
+      note_as_named(thread)
+      is_to_prune = pruned ~= updated
+      if is_to_prune then look_at_time = math.min(look_at_time, now + PRUNE_AGAIN_MS) end
+    elseif not ttl then
+      return delete_thread(thread)
+    end
+  end
+  if look_at_time < math.huge then set_due('threads:due', thread, look_at_time) end
+  return is_to_prune
+end
+
+-- For a thread that `threads:named` shows as idle for that long. A ttl of its own goes first.
+local function expire_named_thread(thread, retention)
+  local updated, ttl = unpack(redis.call('HMGET', thread_key(thread), 'updated', 'ttl'))
+  if updated and (ttl or is_busy(thread)) then
+    redis.call('ZADD', NAMED, now + 1000, thread)
+  elseif updated and updated + retention > now then
+    note_as_named(thread)
+  else
+    delete_thread(thread)
+  end
+end

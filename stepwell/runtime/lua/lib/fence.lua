@@ -1,7 +1,0 @@
--- Checked inside the script: a worker paused past its lease must not overwrite its successor.
--- An empty run id is a write from outside any run, which no epoch guards.
-local function require_epoch(run, epoch)
-  if run ~= '' and redis.call('HGET', KEYS[1] .. 'run:' .. run, 'epoch') ~= epoch then
-    error(redis.error_reply('FENCED'))
-  end
-end

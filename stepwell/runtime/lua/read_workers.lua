@@ -1,7 +1,0 @@
-#!lua flags=no-writes
---include lib/clock.lua
-local found = {}
-for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1] .. 'workers:expiry', micros / 1000, '+inf')) do
-  table.insert(found, redis.call('HGET', KEYS[1] .. 'workers', name))
-end
-return found

@@ -1,0 +1,9 @@
+#!lua flags=allow-oom
+--include ../../../lua/release.lua
+local fence, refused_answers = arguments()
+local run = release(fence)
+if run then
+  for _, id in ipairs(refused_answers) do redis.call('HDEL', key(run, 'answers'), id) end
+  enqueue(run, {reason = #refused_answers > 0 and 'answer refused' or 'handed back'})
+end
+return reply()

@@ -1,0 +1,55 @@
+#!lua flags=allow-oom
+--include ../../../lua/clock.lua
+--include ../../../lua/fence.lua
+--include ../../../lua/record.lua
+-- Every step calls it, so it does without run.lua, which reads the whole run.
+local fence, before, tokens, cost, drift_sample, events = arguments()
+require_epoch(fence)
+local run = KEYS[1] .. 'run:' .. fence.run
+local known = redis.call('HMGET', run, 'logged', 'updated')
+local logged, at = string.match(known[1] or '', '^' .. fence.epoch .. ' (%d+) (%d+)')
+logged, at = tonumber(logged or 0), math.max(at or 0, known[2])
+local total = before + #events
+if total <= logged then return {'ok', {}} end
+
+local records, changes = {}, {'tokens', tokens, 'cost', cost}
+local function change(field, value)
+  table.insert(changes, field)
+  table.insert(changes, value)
+end
+
+-- Nothing is written before the events are, so a write that fails can be made again.
+local steps, step_changes = {}, {}
+local function count_step(field)
+  steps[field] = (steps[field] or redis.call('HGET', run .. ':steps', field) or 0) + 1
+  table.insert(step_changes, field)
+  table.insert(step_changes, tostring(steps[field]))
+  return steps[field]
+end
+
+local has_progressed = false
+for i = 1 + math.max(logged - before, 0), #events do
+  local header = cjson.decode(events[i].header)
+  -- An event is dated by when it happened, but never before the last status or step's event.
+  at = math.max(at, now - (header.age or 0))
+  if header.type == 'step_started' then
+    header.attempt = count_step(header.task)
+    if header.attempt > 1 then
+      records[#records + 1] = record({type = 'reset', step = header.step, task = header.task, at = at})
+    end
+  elseif header.type == 'step_finished' and header.is_saved and count_step(header.task .. ':finished') == 1 then
+    has_progressed = true
+  end
+  header.at, header.age, header.is_saved = at, nil, nil
+  records[#records + 1] = record(header, events[i].data)
+end
+
+change('logged', string.format('%s %d %.0f', fence.epoch, total, at))
+if drift_sample then change('tally', drift_sample) end
+-- Only crashes with no progress between them count against a run.
+if has_progressed then change('crashes', '0') end
+redis.call('RPUSH', run .. ':events', unpack(records))
+redis.call('HSET', run, unpack(changes))
+if #step_changes > 0 then redis.call('HSET', run .. ':steps', unpack(step_changes)) end
+redis.pcall('PUBLISH', run .. ':events', '')
+return {'ok', {}}

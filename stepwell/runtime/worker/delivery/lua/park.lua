@@ -1,0 +1,49 @@
+#!lua flags=allow-oom
+--include ../../../lua/release.lua
+--include ../../../lua/giving_way.lua
+local fence, pauses = arguments()
+local run = release(fence)
+if not run then return reply() end
+
+local awaited, deadlines, scopes = key(run, 'awaited'), key(run, 'deadlines'), key(run, 'scopes')
+local paused_scopes, can_go_on, a_child_succeeded = {}, false, false
+redis.call('DEL', awaited)
+
+for n, pause in ipairs(pauses) do
+  local id, kind = pause.id, pause.kind
+  paused_scopes[pause.scope] = true
+  local answer = redis.call('HGET', key(run, 'answers'), id)
+  if answer and header_of(answer).source == 'succeeded' then
+    a_child_succeeded = true
+  elseif answer then
+    can_go_on = true
+  elseif kind == 'child' then
+    redis.call('SADD', awaited, id)
+  elseif redis.call('HSETNX', scopes, id, pause.scope) == 1 then
+    local deadline = pause.wait and now + pause.wait
+    if deadline then redis.call('ZADD', deadlines, deadline, id) end
+    if kind ~= 'timer' then
+      local header = {id = id, run = run.id, kind = kind, deadline = deadline, asked = now, position = 5 * n - 2}
+      redis.call('HSET', key(run, 'questions'), id, record(header, pause.question))
+      log(run, {type = 'question', id = id, kind = kind}, pause.question)
+    end
+  end
+end
+
+-- A pause stays open for as long as its step is paused, even if this replay did not get to it.
+local open = redis.call('HGETALL', scopes)
+for i = 1, #open, 2 do
+  if not paused_scopes[open[i + 1]] then close_pause(run, open[i]) end
+end
+
+local awaits_children = redis.call('EXISTS', awaited) == 1
+if can_go_on or (a_child_succeeded and not awaits_children) then
+  enqueue(run)
+else
+  local has_questions = redis.call('EXISTS', key(run, 'questions')) == 1
+  set_status(run, 'waiting', {waiting_on = has_questions and 'person' or awaits_children and 'child' or 'timer'})
+  notify_of_pause(run)
+  look_at(run, redis.call('ZRANGE', deadlines, 0, 0, 'WITHSCORES')[2])
+  give_way(run)
+end
+return reply()

@@ -1,0 +1,14 @@
+#!lua flags=allow-oom
+--include ../../lua/run.lua
+-- Like begin_edit.lua, for a thread whose runs have all gone, and on a full Redis too.
+local thread, epoch, lease = arguments()
+
+local editor = redis.call('HGET', editor_key(thread), 'epoch')
+local updated = redis.call('HGET', thread_key(thread), 'updated')
+if not updated or (editor and editor ~= epoch) or redis.call('EXISTS', thread_key(thread, 'runs')) == 1 then
+  return reply()
+end
+redis.call('HSET', editor_key(thread), 'epoch', epoch)
+redis.call('PEXPIRE', editor_key(thread), lease)
+return reply({updated, redis.call('EXISTS', thread_key(thread, 'journals')),
+                    redis.call('SMEMBERS', thread_key(thread, 'discards'))})

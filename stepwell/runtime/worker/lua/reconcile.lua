@@ -1,0 +1,86 @@
+#!lua flags=allow-oom
+--include ../../lua/expiry.lua
+--include ../../lua/drift_sample.lua
+-- Whatever has fallen due: lost workers, deadlines, delays, lost messages, old runs and threads.
+local leases_ended_by, max_crashes, crash_error, retention, batch, thread_retention = arguments()
+local LONGEST_RESEND_MS, RECHECK_MS, PUT_OFF_MS = 600000, 250, 2000
+local THREADS_AT_ONCE = 20
+
+local function take_back(run)
+  drop_holder(run)
+  if ENDED[run.status] then return leave_thread(run) end
+  set(run, {crashes = run.crashes + 1})
+  count(run, 'takeover')
+  if tonumber(run.crashes) < max_crashes then return enqueue(run, {reason = 'worker lost'}) end
+  redis.call('HSET', key(run, 'data'), 'error', crash_error)
+  keep_drift_sample(run, 'failed', run.tally)
+  conclude(run, 'failed', {reason = 'worker lost'})
+end
+
+-- The message may only be waiting its turn, so each look comes later than the one before.
+local function send_again(run)
+  if not run.woken or not is_ready(run) then return wake(run) end
+  send(run)
+  look_at(run, now + math.min(math.max(3 * (now - run.woken), FIRST_RESEND_MS), LONGEST_RESEND_MS))
+end
+
+local function attend(run, due_at)
+  look_at(run, nil)
+  if run.holder and due_at <= leases_ended_by then
+    take_back(run)
+  elseif run.holder then
+    look_at(run, now + RECHECK_MS)
+  elseif run.status == 'queued' then
+    send_again(run)
+  elseif run.status == 'waiting' then
+    if not pass_deadlines(run) then
+      look_at(run, redis.call('ZRANGE', key(run, 'deadlines'), 0, 0, 'WITHSCORES')[2])
+    end
+  -- Redis does not undo a script that fails, so a release may have got only this far.
+  elseif run.status == 'running' then
+    enqueue(run, {reason = 'outcome not stored'})
+  elseif not redis.call('ZSCORE', base .. 'ended', run.id) then
+    conclude(run, run.status)
+  elseif run.temporary then
+    discard(run)
+  end
+end
+
+local has_more, troubles, to_prune = false, {}, {}
+
+-- A member whose action fails is put off, for a worker that can read it or an operator to mend it.
+local function for_each_due(index, age, most, act)
+  local due = redis.call('ZRANGEBYSCORE', base .. index, '-inf', now - age, 'WITHSCORES', 'LIMIT', 0, most)
+  has_more = has_more or #due == 2 * most
+  for i = 1, #due, 2 do
+    local is_done, cause = pcall(act, due[i], tonumber(due[i + 1]))
+    if not is_done then
+      redis.call('ZADD', base .. index, now - age + PUT_OFF_MS, due[i])
+      table.insert(troubles, {due[i], type(cause) == 'table' and cause.err or tostring(cause)})
+    end
+  end
+end
+
+for_each_due('due', 0, batch, function(id, due_at)
+  local run = load(id)
+  if run then attend(run, due_at) else look_at({id = id}, nil) end
+end)
+for_each_due('ended', retention, batch, function(id)
+  local run = load(id)
+  if not run then
+    redis.call('ZREM', base .. 'ended', id)
+  elseif redis.call('EXISTS', key(run, 'notices')) == 1 then -- Its webhook is told first.
+    redis.call('ZADD', base .. 'ended', now - retention + PUT_OFF_MS, id)
+  else
+    expire_run(run)
+  end
+end)
+if thread_retention then
+  for_each_due('threads:named', thread_retention, batch, function(thread)
+    expire_named_thread(thread, thread_retention)
+  end)
+end
+for_each_due('threads:due', 0, math.min(batch, THREADS_AT_ONCE), function(thread)
+  if age_thread(thread, retention) then table.insert(to_prune, thread) end
+end)
+return reply({has_more and 1 or 0, troubles, to_prune})

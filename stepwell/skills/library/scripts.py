@@ -1,0 +1,71 @@
+"""The Lua scripts that read and change the library. A `change` is an entry for its history."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from stepwell.db.scripts import Sender, script
+
+
+class Row(NamedTuple):
+    """A version, from `describe` in `lua/lib/library.lua`."""
+
+    digest: str
+    status: str
+    record: bytes
+    inspection: bytes | None
+    approved: bool | None
+    approved_by: str | None
+    replaces: str | None
+
+
+class File(NamedTuple):
+    path: bytes
+    content: bytes
+
+
+class Retirement(NamedTuple):
+    digest: str
+    change: str
+
+
+@script
+async def read(library: Sender, digest: str) -> Row | None: ...
+
+
+@script
+async def match(library: Sender, name: str, wanted: str) -> list[Row]:
+    """The versions that fit 'latest' or the start of a digest, oldest first."""
+
+
+@script
+async def catalogue(library: Sender, since: str) -> tuple[str, list[Row] | None]: ...
+
+
+@script
+async def publish(
+    library: Sender,
+    name: str,
+    digest: str,
+    change: str,
+    record: bytes | None = None,
+    inspection: str | None = None,
+    files: Iterable[File] = (),
+) -> tuple[str, Row | None]:
+    """The outcome and the version. A new version is None until its record and files are given."""
+
+
+@script
+async def approve(
+    library: Sender, name: str, digest: str, change: str, approver: str, inspection: str
+) -> Row:
+    """A retired version stays retired."""
+
+
+@script
+async def rollback(library: Sender, name: str, digest: str, change: str, seen: str) -> Row:
+    """Does nothing unless `seen` is still the live version."""
+
+
+@script
+async def retire(library: Sender, name: str, retirements: Iterable[Retirement]) -> list[Row]:
+    """The files stay, for runs in flight."""
