@@ -19,7 +19,7 @@ class Crons:
         return await schedules.create(self._tenant, id, submission, timetable)
 
     async def ids(self, owns: Owns) -> list[str]:
-        return sorted(await schedules.ids(self._tenant, owns))
+        return await schedules.ids(self._tenant, owns)
 
     async def read(self, cron_id: str, owns: Owns) -> Definition | None:
         found = await schedules.read(self._tenant, cron_id)

@@ -37,7 +37,9 @@ class Erasure(Body):
     user: str
 
 
-class _Owner(TypedDict):
+class Owner(TypedDict):
+    """Whose memories: a user's, or else a group's."""
+
     user: str | None
     group: str | None
 
@@ -93,7 +95,7 @@ async def erase(caller: Asking, body: Erasure) -> Erased:
     return await caller.app.erase(user=body.user)
 
 
-def _owner(caller: Caller, group: str | None) -> _Owner:
+def _owner(caller: Caller, group: str | None) -> Owner:
     if group is None and caller.user is None:
         raise InvalidInputError("Memories are a user's.", f"Name one in the header {USER_HEADER}.")
     if group is not None and not (caller.is_admin or group in caller.groups):

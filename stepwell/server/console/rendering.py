@@ -1,19 +1,27 @@
-"""Pages from templates. Everything is escaped: no template marks a value as safe."""
+"""Pages: their routes, under one policy, and their templates.
+
+Everything is escaped: no template marks a value as safe.
+"""
 
 import hashlib
+from collections.abc import Callable, Coroutine
 from functools import cache
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.exceptions import HTTPException
 
-from stepwell.server.console import wording
+from stepwell.core.errors import NotFoundError, StepwellError
+from stepwell.server.console import session, wording
 from stepwell.server.console.addresses import highlighting, url
 from stepwell.server.console.questions import headline
-from stepwell.server.console.session import cookie
+from stepwell.server.gate import CONSOLE
 from stepwell.server.http.refusals import explain
 
 # An address names one of these, and never the words, which a link could otherwise dictate.
@@ -27,6 +35,39 @@ _NOTICES = {
     "rolled-back": "The skill was rolled back. Runs in flight keep their version.",
 }
 
+_POLICY = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-frame-options": "DENY",
+    "referrer-policy": "same-origin",  # With no-referrer, a form's Origin would be null.
+}
+
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+def page_router(prefix: str = "") -> APIRouter:
+    return APIRouter(prefix=CONSOLE + prefix, route_class=_PageRoute)
+
+
+class _PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_for_browser(request: Request) -> Response:
+            try:
+                response = await handle(request)
+            except (StepwellError, HTTPException, RequestValidationError) as error:
+                response = page(request, "refused.html", refused=error)
+                if isinstance(error, HTTPException):
+                    response.headers.update(error.headers or {})
+            response.headers.update(_POLICY)
+            session.send_if_changed(request, response)
+            return response
+
+        return handle_for_browser
+
 
 def page(
     request: Request, template: str, *, refused: Exception | None = None, **context: Any
@@ -36,7 +77,7 @@ def page(
     html = _templates.get_template(template).render(
         context,
         viewer=getattr(request.state, "caller", None),
-        token=cookie.form_token(request),
+        token=session.form_token(request),
         typed=getattr(request.state, "form", {}),
         notice=_NOTICES.get(request.query_params.get("done", "")),
         refusal=refusal,
@@ -49,15 +90,23 @@ def go_to(address: str) -> Response:
     return RedirectResponse(address, HTTPStatus.SEE_OTHER)
 
 
+async def static_file(name: str) -> Response:
+    """The stylesheet, the script or the icon."""
+    if name not in _static_files():
+        raise NotFoundError("The console has no such file.", "Reload the page.")
+    kept = {"cache-control": "public, max-age=31536000, immutable"}
+    return Response(_static_files()[name], media_type=_TYPES[name.rpartition(".")[2]], headers=kept)
+
+
 @cache
-def static_files() -> dict[str, bytes]:
+def _static_files() -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in Path(__file__).with_name("static").iterdir()}
 
 
 @cache
 def _static_url(name: str) -> str:
     """It changes with the content, so that a browser may keep the file for good."""
-    return url("static", name, v=hashlib.sha256(static_files()[name]).hexdigest()[:12])
+    return url("static", name, v=hashlib.sha256(_static_files()[name]).hexdigest()[:12])
 
 
 _templates = Environment(

@@ -5,11 +5,10 @@ from fastapi import Request, Response
 from stepwell.client.internal.keys import digest_of
 from stepwell.core.errors import GrantError
 from stepwell.server.auth.access import Access
+from stepwell.server.console import session
 from stepwell.server.console.addresses import url, within_console
-from stepwell.server.console.rendering import go_to, page
-from stepwell.server.console.routing import page_router
-from stepwell.server.console.session import cookie
-from stepwell.server.console.session.admission import Form, caller_of
+from stepwell.server.console.rendering import go_to, page, page_router
+from stepwell.server.console.session import Form, caller_of
 
 router = page_router()
 
@@ -30,14 +29,14 @@ async def sign_in(request: Request, form: Form, next: str = "") -> Response:
         return page(request, "sign_in.html", refused=unknown, next=within_console(next))
     access.holder_of(key, None, None)  # Its rate limit also bounds how many sessions it makes.
     # A new id, since whoever planted the one from before sign-in would share the session.
-    await access.sessions.end(cookie.session_of(request))
-    await access.sessions.begin(cookie.renew(request), digest)
+    await access.sessions.end(session.session_of(request))
+    await access.sessions.begin(session.renew(request), digest)
     return go_to(within_console(next))
 
 
 @router.post("/sign-out")
 async def sign_out(request: Request, _: Form) -> Response:
     access: Access = request.app.state.access
-    await access.sessions.end(cookie.session_of(request))
-    cookie.renew(request)
+    await access.sessions.end(session.session_of(request))
+    session.renew(request)
     return go_to(url("sign-in"))

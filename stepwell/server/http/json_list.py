@@ -1,14 +1,16 @@
 """An answer that is a long list, sent while it is made."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from typing import Any, Self, TypeVar
 
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from stepwell.core.loops import run_on
 from stepwell.core.process import budget
+
+T = TypeVar("T")
 
 Add = Callable[[Awaitable[bytes]], Awaitable[None]]
 """Takes the work that makes an item's JSON, or nothing to leave it out. Any loop may call it."""
@@ -30,6 +32,19 @@ class JsonList(JSONResponse):
         self._fill = fill
         self.status_code, self.background = status_code, None
         self.init_headers(headers)
+
+    @classmethod
+    def of(
+        cls,
+        items: Iterable[T],
+        render: Callable[[T], Awaitable[bytes]],
+        headers: Mapping[str, str] | None = None,
+    ) -> Self:
+        async def fill(add: Add) -> None:
+            for item in items:
+                await add(render(item))
+
+        return cls(fill, headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         loop, unsent, separator, has_begun = asyncio.get_running_loop(), bytearray(b"["), b"", False

@@ -11,7 +11,6 @@ from stepwell.client.internal.values import ASSISTANT_ID, Assistant, Choices, Wa
 from stepwell.config import limits
 from stepwell.core.errors import ConflictError, GrantError, NotFoundError
 from stepwell.core.json.metadata import matches
-from stepwell.core.process import budget
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.json_list import Add, JsonList
 from stepwell.server.http.routing import Body, api_router
@@ -19,10 +18,10 @@ from stepwell.server.langgraph.listing import (
     MOST_SELECTED,
     Json,
     Page,
+    Search,
     Shown,
     SortedPage,
     encoded,
-    sorted_page,
 )
 from stepwell.skills.reading.names import canonical
 
@@ -91,21 +90,12 @@ async def create_assistant(caller: Asking, body: NewAssistant) -> Json:
 
 @router.post("/search")
 async def search_assistants(caller: Asking, body: AssistantSearch) -> JsonList:
-    defaults = {assistant.id: assistant for assistant in await caller.app.assistants.defaults()}
-
-    async def show(assistant_id: str) -> Shown | None:
-        assistant = defaults.get(assistant_id) or await caller.app.assistants.usable(
-            assistant_id, caller.owns
-        )
-        return _shown(caller, assistant) if assistant else None
-
-    found = await _sort_keys(caller, body, body.sort_by or "created_at")
-    return sorted_page(dict(sorted(found.items())), body, show, body.select)
+    return await (await _search(caller, body)).page(body, body.sort_by, body.select)
 
 
 @router.post("/count")
 async def count_assistants(caller: Asking, body: AssistantFilter) -> int:
-    return len(await _sort_keys(caller, body, "created_at"))
+    return await (await _search(caller, body)).count()
 
 
 @router.get("/{assistant_id}")
@@ -160,25 +150,19 @@ async def delete_assistant(caller: Asking, assistant_id: str, delete_threads: bo
     await caller.app.assistants.delete(assistant.id, assistant.user)
 
 
-async def _sort_keys(caller: Caller, wanted: AssistantFilter, by: str) -> dict[str, Any]:
-    """Of the assistants that match, by id. Each may be a megabyte, so no more of it is kept."""
-    found = {}
+async def _search(caller: Caller, wanted: AssistantFilter) -> Search:
+    assistants = caller.app.assistants
+    defaults = {assistant.id: assistant for assistant in await assistants.defaults()}
 
-    async def note(assistant: Assistant | None) -> None:
-        if (
-            assistant
-            and (wanted.graph_id is None or assistant.skill == canonical(wanted.graph_id))
-            and (wanted.name or "").casefold() in assistant.name.casefold()
-            and await matches(assistant.metadata, wanted.metadata)
-        ):
-            found[assistant.id] = _shown(caller, assistant)[by]
+    async def show(id: str) -> Shown | None:
+        found = defaults.get(id) or await assistants.usable(id, caller.owns)
+        if found is None or (wanted.name or "").casefold() not in found.name.casefold():
+            return None
+        fits = wanted.graph_id is None or found.skill == canonical(wanted.graph_id)
+        return _shown(caller, found) if fits else None
 
-    for default in await caller.app.assistants.defaults():
-        await note(default)
-    for stored in await caller.app.assistants.ids(None if caller.is_admin else [None, caller.user]):
-        async with budget.refunded():
-            await note(await caller.app.assistants.usable(stored, caller.owns))
-    return found
+    stored = await assistants.ids(None if caller.is_admin else [None, caller.user])
+    return Search({*defaults, *stored}, show, wanted.metadata)
 
 
 async def _changeable(caller: Caller, assistant_id: str) -> Assistant:

@@ -3,7 +3,6 @@
 import uuid
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from http import HTTPStatus
 from typing import Any, Literal
 
@@ -11,13 +10,12 @@ from pydantic import Field
 
 from stepwell.client.internal.values import Definition, Submission, Timetable, default_id, moment
 from stepwell.core.errors import InvalidInputError, NotFoundError
-from stepwell.core.json.metadata import checked_metadata, matches
-from stepwell.core.process import budget
+from stepwell.core.json.metadata import checked_metadata
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.http.json_list import JsonList
 from stepwell.server.http.refusals import unsupported
 from stepwell.server.http.routing import Body, api_router
-from stepwell.server.langgraph.listing import MOST_SELECTED, Json, Shown, SortedPage, sorted_page
+from stepwell.server.langgraph.listing import MOST_SELECTED, Json, Search, Shown, SortedPage
 from stepwell.server.langgraph.runs.options import RunOptions
 from stepwell.skills.reading.names import canonical
 
@@ -86,13 +84,12 @@ async def create_thread_cron(caller: Asking, thread_id: str, body: NewCron) -> J
 
 @router.post("/runs/crons/search")
 async def search_crons(caller: Asking, body: CronSearch) -> JsonList:
-    found = await _sort_keys(caller, body, body.sort_by or "created_at")
-    return sorted_page(found, body, partial(_show_own, caller), body.select)
+    return await (await _search(caller, body)).page(body, body.sort_by, body.select)
 
 
 @router.post("/runs/crons/count")
 async def count_crons(caller: Asking, body: CronFilter) -> int:
-    return len(await _sort_keys(caller, body, "created_at"))
+    return await (await _search(caller, body)).count()
 
 
 @router.patch("/runs/crons/{cron_id}")
@@ -186,30 +183,21 @@ async def _own(caller: Caller, cron_id: str) -> Definition:
     return found
 
 
-async def _sort_keys(caller: Caller, wanted: CronFilter, by: str) -> dict[str, Any]:
-    """Of the crons that match, by id. Each may be megabytes, so no more of it is kept."""
-    named, found = wanted.assistant_id, {}
-    ids = named and {named, default_id(canonical(named))}
+async def _search(caller: Caller, wanted: CronFilter) -> Search:
+    named = wanted.assistant_id
 
-    async def note(cron: Shown | None) -> None:
-        if (
-            cron
-            and (not ids or cron["assistant_id"] in ids)
+    async def show(cron_id: str) -> Shown | None:
+        if (found := await caller.app.crons.read(cron_id, caller.owns)) is None:
+            return None
+        cron = _shown(found)
+        fits = (
+            (not named or cron["assistant_id"] in (named, default_id(canonical(named))))
             and wanted.thread_id in (None, cron["thread_id"])
             and wanted.enabled in (None, cron["enabled"])
-            and await matches(cron["metadata"], wanted.metadata)
-        ):
-            found[cron["cron_id"]] = cron[by]
+        )
+        return cron if fits else None
 
-    for cron_id in await caller.app.crons.ids(caller.owns):
-        async with budget.refunded():
-            await note(await _show_own(caller, cron_id))
-    return found
-
-
-async def _show_own(caller: Caller, cron_id: str) -> Shown | None:
-    found = await caller.app.crons.read(cron_id, caller.owns)
-    return _shown(found) if found else None
+    return Search(await caller.app.crons.ids(caller.owns), show, wanted.metadata)
 
 
 def _options(submission: Submission) -> dict[str, Any]:

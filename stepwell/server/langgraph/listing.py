@@ -1,15 +1,17 @@
 """What the searches have in common: pages, sorting, chosen fields, and answers in plain JSON."""
 
 import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
 from fastapi import Response
 from pydantic import Field
 
+from stepwell.core.json.metadata import matches
 from stepwell.core.process import budget
-from stepwell.server.http.json_list import Add, JsonList
+from stepwell.server.http.json_list import JsonList
 from stepwell.server.http.routing import Body
 
 MOST = 1000
@@ -48,26 +50,43 @@ def selected(shown: Shown, fields: Sequence[str] | None) -> Shown:
     return {name: shown[name] for name in fields if name in shown} if fields else shown
 
 
-def sorted_page(
-    sort_keys: Mapping[str, Any],
-    page: SortedPage,
-    show: Callable[[str], Awaitable[Shown | None]],
-    fields: Sequence[str] | None,
-) -> JsonList:
-    """`sort_keys` are by id, and None counts as the greatest. `show` reads one id in full."""
-    ordered = sorted(
-        sort_keys,
-        key=lambda id: (sort_keys[id] is None, sort_keys[id]),
-        reverse=page.sort_order != "asc",
-    )
-    end = page.offset + page.limit
+@dataclass(frozen=True)
+class Search:
+    """A search among things that may each be megabytes, and so are read one at a time."""
 
-    async def item(id: str) -> bytes:
-        shown = await show(id)
-        return await budget.compute(encoded, selected(shown, fields)) if shown else b""
+    ids: Iterable[str]
+    show: Callable[[str], Awaitable[Shown | None]]
+    """Reads one. It gives None for one that is gone, or that is not wanted."""
+    metadata: Mapping[str, Any] | None
 
-    async def fill(add: Add) -> None:
-        for id in ordered[page.offset : end]:
-            await add(item(id))
+    async def count(self) -> int:
+        return len(await self._sort_keys("created_at"))
 
-    return JsonList(fill, {"x-pagination-next": str(end)} if end < len(ordered) else {})
+    async def page(
+        self, page: SortedPage, by: str | None, fields: Sequence[str] | None
+    ) -> JsonList:
+        """In the order of the field `by`, in which None counts as the greatest."""
+        keys = await self._sort_keys(by or "created_at")
+        ordered = sorted(
+            keys, key=lambda id: (keys[id] is None, keys[id]), reverse=page.sort_order != "asc"
+        )
+        end = page.offset + page.limit
+
+        async def item(id: str) -> bytes:
+            shown = await self.show(id)
+            return await budget.compute(encoded, selected(shown, fields)) if shown else b""
+
+        following = {"x-pagination-next": str(end)} if end < len(ordered) else {}
+        return JsonList.of(ordered[page.offset : end], item, following)
+
+    async def _sort_keys(self, by: str) -> dict[str, Any]:
+        found = {}
+
+        async def note(id: str) -> None:
+            if (shown := await self.show(id)) and await matches(shown["metadata"], self.metadata):
+                found[id] = shown[by]
+
+        for id in sorted(self.ids):
+            async with budget.refunded():
+                await note(id)
+        return found

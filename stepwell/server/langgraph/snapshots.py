@@ -1,19 +1,38 @@
-"""Threads and their state as the SDK shows them. A run's open questions are its interrupts."""
+"""Threads, states and runs as the SDK shows them. A run's open questions are its interrupts."""
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import PregelTask, StateSnapshot
 
 from stepwell.client.internal.server_app import ServerApp
-from stepwell.client.internal.values import Question, Summary, View
+from stepwell.client.internal.values import Question, Segment, Stop, Summary, View, moment
 from stepwell.core.errors import ConflictError, NotFoundError, SkillError
 from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.core.process.budget import OverBudgetError
 from stepwell.server.langgraph.listing import Shown
+from stepwell.server.langgraph.live import as_json
+
+INTERRUPT = "__interrupt__"
+
+RunField = Literal[
+    "run_id",
+    "thread_id",
+    "assistant_id",
+    "created_at",
+    "updated_at",
+    "status",
+    "metadata",
+    "kwargs",
+    "multitask_strategy",
+    "cancel_reason",
+]
+
+_ARGUMENTS = ("input", "command", "config", "context", "interrupt_before", "interrupt_after")
 
 
 class OpenQuestions:
@@ -142,3 +161,40 @@ async def _questions(app: ServerApp, thread: Summary) -> list[Question]:
         return (await app.runs.summary(thread.run)).questions
     except NotFoundError:  # It was deleted just now.
         return []
+
+
+async def as_run(app: ServerApp, segment: Segment) -> dict[str, Any]:
+    request = await app.segments.read_request(segment)
+    # A Python caller can submit text that the answer could not hold.
+    given = {name: request.get(name) for name in _ARGUMENTS}
+    arguments = await budget.compute(lambda: json.loads(as_json(given)))
+    if "command" in request:
+        arguments["input"] = None
+    return {
+        "run_id": segment.id,
+        "thread_id": segment.thread,
+        "assistant_id": segment.assistant_id,
+        "created_at": moment(segment.began).isoformat(),
+        "updated_at": moment(segment.updated).isoformat(),
+        "status": segment.status,
+        "metadata": request.get("metadata") or {},
+        "kwargs": arguments | {"stream_mode": request.get("stream", {}).get("modes", [])},
+        "multitask_strategy": request.get("if_busy", "enqueue"),
+        "cancel_reason": None,
+    }
+
+
+def interrupts_of(stop: Stop) -> list[dict[str, Any]]:
+    return [interrupt_of(question) for question in stop.questions if question.kind != "breakpoint"]
+
+
+def with_interrupts(values: Any, stop: Stop) -> Any:
+    if interrupts := interrupts_of(stop):
+        return (values if isinstance(values, dict) else {}) | {INTERRUPT: interrupts}
+    return values
+
+
+def as_error(error: str | Exception) -> dict[str, str]:
+    """A run's own error, which is text, or what kept the server from reading the run."""
+    kind = "RunFailed" if isinstance(error, str) else type(error).__name__
+    return {"error": kind, "message": str(error)}

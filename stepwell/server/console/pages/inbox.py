@@ -13,12 +13,11 @@ from stepwell.core.process import budget
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console import live, wording
 from stepwell.server.console.addresses import url
-from stepwell.server.console.listing import list_runs
+from stepwell.server.console.pages.runs import list_runs
 from stepwell.server.console.pages.workers import glance
 from stepwell.server.console.questions import Prompt, prompt_for
-from stepwell.server.console.rendering import go_to, page
-from stepwell.server.console.routing import page_router
-from stepwell.server.console.session.admission import Form
+from stepwell.server.console.rendering import go_to, page, page_router
+from stepwell.server.console.session import Form
 
 router = page_router()
 

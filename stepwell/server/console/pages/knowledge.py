@@ -9,8 +9,7 @@ from stepwell.core.passages import Passage
 from stepwell.memory.knowledge.client import BoundKnowledge
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console.forms import names_in
-from stepwell.server.console.rendering import page
-from stepwell.server.console.routing import page_router
+from stepwell.server.console.rendering import page, page_router
 
 router = page_router("/knowledge")
 

@@ -1,7 +1,7 @@
 """What is kept about a user or a group: reading, correcting, forgetting and erasing it."""
 
 from datetime import UTC, datetime
-from typing import Annotated, TypedDict
+from typing import Annotated
 
 from fastapi import Depends, Request, Response
 
@@ -9,23 +9,18 @@ from stepwell.client.erasure import counts_of
 from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError, StepwellError
 from stepwell.core.memories import Memory
 from stepwell.memory.facts.browsing import Browsed, browse
+from stepwell.server.api.memories import Owner
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console.addresses import url
-from stepwell.server.console.listing import list_runs
-from stepwell.server.console.rendering import go_to, page
-from stepwell.server.console.routing import page_router
-from stepwell.server.console.session.admission import Form
+from stepwell.server.console.pages.runs import list_runs
+from stepwell.server.console.rendering import go_to, page, page_router
+from stepwell.server.console.session import Form
 
 router = page_router("/memory")
 
 _MEMORIES_A_PAGE = 30
 _MOST_BROWSED = 2000
 _RECENT_RUNS = 90
-
-
-class Owner(TypedDict):
-    user: str | None
-    group: str | None
 
 
 async def _owner(caller: Asking, user: str = "", group: str = "") -> Owner:

@@ -4,8 +4,7 @@ from fastapi import Response
 
 from stepwell.core.errors import NotFoundError
 from stepwell.server.console.addresses import url
-from stepwell.server.console.rendering import go_to
-from stepwell.server.console.routing import page_router
+from stepwell.server.console.rendering import go_to, page_router
 
 router = page_router()
 

@@ -1,25 +1,35 @@
-"""One run: its graph, its timeline, and each of its steps."""
+"""One run: its graph, its timeline and its steps, and cancelling, retrying or forking it."""
 
 import math
 from functools import partial
 
 from fastapi import Request, Response
 
-from stepwell.core.errors import NotFoundError
+from stepwell.core.errors import NotFoundError, StepwellError
 from stepwell.core.process import budget
 from stepwell.server.auth.caller import Asking
 from stepwell.server.console import live, timeline
-from stepwell.server.console.listing import list_runs
+from stepwell.server.console.addresses import url
+from stepwell.server.console.forms import Field, value_of
 from stepwell.server.console.pages.inbox import prompts
+from stepwell.server.console.pages.runs import list_runs
 from stepwell.server.console.picture.diagram import Diagram
 from stepwell.server.console.picture.drawing import draw
-from stepwell.server.console.rendering import page
-from stepwell.server.console.routing import page_router
+from stepwell.server.console.rendering import go_to, page, page_router
+from stepwell.server.console.session import Form
 
 router = page_router("/runs/{run_id}")
 
 _ENTRIES_A_PAGE = 30
 _CHILDREN = 5
+
+_EDITS = Field(
+    "edits",
+    "Changes to the state",
+    "json",
+    is_required=False,
+    description="An object of state keys. Each value goes through its key's reducer.",
+)
 
 
 @router.get("")
@@ -83,3 +93,48 @@ async def whole_trace(caller: Asking, run_id: str) -> Response:
     """All that the pages cut short."""
     trace = await caller.app.runs.trace((await caller.run(run_id)).id)
     return Response(await budget.compute(trace.model_dump_json), media_type="application/json")
+
+
+@router.post("/cancel")
+async def cancel(caller: Asking, run_id: str) -> Response:
+    run = await caller.app.runs.cancel((await caller.owned_run(run_id)).id)
+    return go_to(url("runs", run.id, done="cancelled"))
+
+
+@router.post("/retry")
+async def retry(caller: Asking, form: Form, run_id: str) -> Response:
+    run = await caller.run_to_steer(run_id)
+    if run.waiting_on == "operator":
+        caller.require_admin("release a run that came back from a backup")
+    await caller.app.runs.retry(run.id, version=_version(form))
+    return go_to(url("runs", run.id, done="retried"))
+
+
+@router.get("/fork")
+async def plan_fork(
+    request: Request, caller: Asking, run_id: str, checkpoint: str = ""
+) -> Response:
+    run = await caller.run_to_steer(run_id)
+    return page(request, "fork.html", run=run, checkpoint=checkpoint, form=_EDITS)
+
+
+@router.post("/fork")
+async def fork(
+    request: Request, caller: Asking, form: Form, run_id: str, checkpoint: str = ""
+) -> Response:
+    run = await caller.run_to_steer(run_id)
+    try:
+        forked = await caller.app.runs.fork(
+            run.id,
+            checkpoint=checkpoint or None,
+            edits=value_of(_EDITS, form),
+            version=_version(form),
+        )
+    except StepwellError as error:
+        context = {"run": run, "checkpoint": checkpoint, "form": _EDITS}
+        return page(request, "fork.html", refused=error, **context)
+    return go_to(url("runs", forked.id))
+
+
+def _version(form: dict[str, str]) -> str | None:
+    return "latest" if "on_live_version" in form else None

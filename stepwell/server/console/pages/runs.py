@@ -1,29 +1,48 @@
-"""The list of runs, and starting one."""
+"""The runs that a caller may see, and starting one."""
 
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from fastapi import Request, Response
 
-from stepwell.client.internal.values import Status, checked_choice
+from stepwell.client.internal.values import Run, Status, checked_choice
 from stepwell.core.errors import NotFoundError, StepwellError
 from stepwell.server.api.skills import live_skills
-from stepwell.server.auth.caller import Asking
+from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console.addresses import url
 from stepwell.server.console.forms import Field, form_for, names_in, value_of
-from stepwell.server.console.listing import list_runs
 from stepwell.server.console.pages.workers import glance
-from stepwell.server.console.rendering import go_to, page
-from stepwell.server.console.routing import page_router
-from stepwell.server.console.session.admission import Form
+from stepwell.server.console.rendering import go_to, page, page_router
+from stepwell.server.console.session import Form
 from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.names import canonical
 
 router = page_router("/runs")
 
 _RUNS_A_PAGE = 30
+
+
+class Listed(NamedTuple):
+    runs: list[Run]
+    """Newest first, and without their outputs."""
+    has_more: bool
+
+
+async def list_runs(
+    caller: Caller, wanted: Mapping[str, str | None], most: int, before: str = ""
+) -> Listed:
+    if before:
+        await caller.owned_run(before)
+    runs: list[Run] = []
+    async for run in caller.find_runs(wanted, before):
+        if await caller.sees(run):
+            if len(runs) == most:
+                return Listed(runs, True)
+            runs.append(run)
+    return Listed(runs, False)
 
 
 @router.get("")

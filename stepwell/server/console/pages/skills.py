@@ -7,9 +7,8 @@ from stepwell.server.auth.caller import Asking
 from stepwell.server.console.addresses import url
 from stepwell.server.console.picture.diagram import Diagram
 from stepwell.server.console.picture.drawing import draw
-from stepwell.server.console.rendering import go_to, page
-from stepwell.server.console.routing import page_router
-from stepwell.server.console.session.admission import Form
+from stepwell.server.console.rendering import go_to, page, page_router
+from stepwell.server.console.session import Form
 
 router = page_router("/skills")
 

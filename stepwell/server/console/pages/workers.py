@@ -6,8 +6,7 @@ from fastapi import Request, Response
 
 from stepwell.client.internal.values import Backlog, LiveWorker
 from stepwell.server.auth.caller import Asking, Caller
-from stepwell.server.console.rendering import page
-from stepwell.server.console.routing import page_router
+from stepwell.server.console.rendering import page, page_router
 
 router = page_router("/workers")
 

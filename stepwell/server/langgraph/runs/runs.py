@@ -14,13 +14,13 @@ from stepwell.client.internal.values import Segment, SegmentStatus, moment, no_s
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.process import budget
 from stepwell.server.auth.caller import Asking, Caller
-from stepwell.server.http.json_list import Add, JsonList
+from stepwell.server.http.json_list import JsonList
 from stepwell.server.http.routing import Body, api_router
 from stepwell.server.langgraph.listing import selected
 from stepwell.server.langgraph.live import as_json
 from stepwell.server.langgraph.runs.options import RunRequest
 from stepwell.server.langgraph.runs.starting import Start
-from stepwell.server.langgraph.runs.views import RunField, as_run
+from stepwell.server.langgraph.snapshots import RunField, as_run
 
 router = api_router("", "runs")
 
@@ -180,11 +180,7 @@ def _listed(caller: Caller, found: list[Segment], fields: Sequence[str] | None) 
             return b""
         return await budget.compute(as_json, selected(run, fields))
 
-    async def fill(add: Add) -> None:
-        for segment in found:
-            await add(item(segment))
-
-    return JsonList(fill)
+    return JsonList.of(found, item)
 
 
 async def _create(start: Start, response: Response) -> dict[str, Any]:

@@ -13,12 +13,7 @@ from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.server.auth.caller import Caller
-from stepwell.server.langgraph.runs.views import (
-    INTERRUPT,
-    as_error,
-    interrupts_of,
-    with_interrupts,
-)
+from stepwell.server.langgraph.snapshots import INTERRUPT, as_error, interrupts_of, with_interrupts
 
 Event = tuple[str, Any]
 

@@ -19,7 +19,7 @@ from stepwell.server.langgraph.runs.options import RunRequest, StreamMode
 from stepwell.server.langgraph.runs.runs import IdempotencyKey, open_segment, path_of
 from stepwell.server.langgraph.runs.starting import Start
 from stepwell.server.langgraph.runs.stream_parts import FROM_THE_START, Part, Parts, place_in
-from stepwell.server.langgraph.runs.views import as_error, with_interrupts
+from stepwell.server.langgraph.snapshots import as_error, with_interrupts
 
 router = api_router("", "runs")
 
@@ -142,7 +142,7 @@ def _stream(app: ServerApp, parts: Parts, seen: tuple[int, ...], *, cancels: boo
                     yield text
                     del text
         except _UNREADABLE as error:
-            yield as_event("error", _as_error(error), "-".join(map(str, place)))
+            yield as_event("error", as_error(error), "-".join(map(str, place)))
         await app.segment_control.discard_if_temporary(parts.segment)
 
     query = {"stream_mode": sorted(parts.wanted)} | _cancelling(cancels)
@@ -167,7 +167,7 @@ def _result(caller: Caller, segment: Segment, *, cancels: bool) -> LateJson:
         try:
             yield await outcome()
         except _UNREADABLE as error:
-            yield as_json({"__error__": _as_error(error)})
+            yield as_json({"__error__": as_error(error)})
         await app.segment_control.discard_if_temporary(segment)
 
     headers = _headers(segment, f"join?{urlencode(_cancelling(cancels))}".removesuffix("?"))
@@ -184,7 +184,3 @@ def _cancelling(cancels: bool) -> dict[str, Any]:
 
 def _abandoning(app: ServerApp, segment: Segment) -> Callable[[], Awaitable[bool]]:
     return partial(app.segment_control.cancel, segment, "abandon")
-
-
-def _as_error(error: Exception) -> dict[str, str]:
-    return as_error(str(error), type(error).__name__)

@@ -18,7 +18,7 @@ from stepwell.server.http.routing import api_router
 from stepwell.server.langgraph.live import EventStream, as_event
 from stepwell.server.langgraph.runs.stream_parts import FROM_THE_START, Event, Part, Parts, place_in
 from stepwell.server.langgraph.runs.streams import LastEventId
-from stepwell.server.langgraph.runs.views import as_error
+from stepwell.server.langgraph.snapshots import as_error
 
 router = api_router("", "threads")
 
@@ -106,7 +106,7 @@ async def _state_update(app: ServerApp, stop: Stop) -> Event:
         else:  # An output may be only a part of the state.
             values, _ = await app.segment_log.stored_state(stop.segment)
     except (OverBudgetError, SkillError) as error:
-        return "error", as_error(str(error), type(error).__name__)
+        return "error", as_error(error)
     return "state_update", {"values": values}
 
 

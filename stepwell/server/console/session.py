@@ -1,21 +1,29 @@
-"""From a browser's request to a caller, and from its body to a form that one of our pages sent."""
+"""A browser's session: its cookie, the caller whom it stands for, and the forms that it sends.
+
+Before sign-in, and without keys, the cookie holds a random id that names no session and only
+makes the forms' tokens.
+"""
 
 import hmac
+import secrets
 from http import HTTPStatus
 from typing import Annotated
 from urllib.parse import parse_qsl
 
-from fastapi import Depends, Request
+from fastapi import Depends, Request, Response
 from starlette.exceptions import HTTPException
 
+from stepwell.client.internal.keys import SESSION_SECONDS
 from stepwell.core.errors import GrantError, InvalidInputError
 from stepwell.core.process import budget
 from stepwell.server.auth.access import Access
 from stepwell.server.auth.caller import Caller
 from stepwell.server.console.addresses import url
-from stepwell.server.console.session import cookie
+from stepwell.server.gate import CONSOLE
 
 _MOST_FIELDS = 500
+
+_COOKIE = "stepwell_console"
 
 
 async def admit(request: Request) -> None:
@@ -32,7 +40,7 @@ async def admit(request: Request) -> None:
 async def caller_of(request: Request) -> Caller | None:
     """The key is looked up each time, so that revoking it ends its sessions at once."""
     access: Access = request.app.state.access
-    digest = await access.sessions.key_digest(cookie.session_of(request))
+    digest = await access.sessions.key_digest(session_of(request))
     if digest and (key := await access.keys.find(digest)):
         return access.holder_of(key, None, None)
     if await access.needs_no_key():
@@ -44,9 +52,7 @@ async def own_form(request: Request) -> dict[str, str]:
     if not hasattr(request.state, "form"):
         _check_origin(request)
         form = _parsed(await request.body())
-        if not hmac.compare_digest(
-            form.get("token", "").encode(), cookie.form_token(request).encode()
-        ):
+        if not hmac.compare_digest(form.get("token", "").encode(), form_token(request).encode()):
             raise GrantError(
                 "Nothing was done, since the form is from an earlier session or from another site.",
                 "Go back, reload the page and send it again. The console needs its cookie.",
@@ -81,3 +87,38 @@ def _parsed(body: bytes) -> dict[str, str]:
             f"The form is not UTF-8, or has over {_MOST_FIELDS} fields.", "Send it from its page."
         ) from None
     return {name: value.replace("\r\n", "\n") for name, value in pairs}
+
+
+def session_of(request: Request) -> str:
+    """The id that the browser has, or else the one that it is about to get."""
+    return getattr(request.state, "session", None) or request.cookies.get(_COOKIE) or renew(request)
+
+
+def renew(request: Request) -> str:
+    """Give the browser a new id with the answer."""
+    request.state.session = session = secrets.token_urlsafe(32)
+    return session
+
+
+def form_token(request: Request) -> str:
+    """One-way, so that a page which is saved or shown does not give the session away."""
+    return hmac.digest(session_of(request).encode(), b"form", "sha256").hex()
+
+
+def send_if_changed(request: Request, response: Response) -> None:
+    if getattr(request.state, "session", None) not in (None, request.cookies.get(_COOKIE)):
+        response.set_cookie(
+            _COOKIE,
+            request.state.session,
+            max_age=SESSION_SECONDS,
+            path=CONSOLE,
+            secure=_is_behind_tls(request),
+            httponly=True,
+            samesite="lax",  # So that a link to a question, sent in a chat, finds its reader in.
+        )
+
+
+def _is_behind_tls(request: Request) -> bool:
+    """A proxy ends TLS, so only headers can tell. A false one only locks out its sender."""
+    said = (request.headers.get(name, "") for name in ("origin", "x-forwarded-proto"))
+    return any(value.startswith("https") for value in (request.url.scheme, *said))
