@@ -9,7 +9,11 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, TypeVar
 
-from stepwell.cli.shared import err, printable
+from stepwell.cli.shared import warn
+from stepwell.config.settings import Settings
+from stepwell.core.errors import NotFoundError, SkillError
+from stepwell.core.settings import export_dotenv, load_settings
+from stepwell.skills.reading.names import canonical
 
 if TYPE_CHECKING:
     from stepwell.client.internal.app import InternalApp
@@ -17,14 +21,19 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+def settings_for_skills() -> Settings:
+    """Load the settings, and export the rest of .env, such as a model's API key."""
+    settings = load_settings()
+    export_dotenv()
+    return settings
+
+
 def with_app(work: Callable[[InternalApp], Awaitable[T]]) -> T:
     from stepwell.client.internal.app import connect_internal
-    from stepwell.core.settings import export_dotenv, load_settings
     from stepwell.telemetry.tracing import export_if_configured
 
     async def connected() -> T:
-        settings = load_settings()
-        export_dotenv()
+        settings = settings_for_skills()
         export_if_configured()
         async with connect_internal(settings) as app:
             return await work(app)
@@ -49,9 +58,7 @@ def stdout_kept_clean() -> Iterator[None]:
 
 async def publish_project(app: InternalApp, *, needed: str | None = None) -> None:
     """On the embedded store, publish ./skills. A refusal is an error only for the `needed` one."""
-    from stepwell.core.errors import NotFoundError, SkillError
     from stepwell.skills.library.publishing import PublishError
-    from stepwell.skills.reading.names import canonical
 
     if app.settings.redis_url:
         return
@@ -63,4 +70,4 @@ async def publish_project(app: InternalApp, *, needed: str | None = None) -> Non
         for result in error.results:
             if needed and result.error and result.name == canonical(needed):
                 raise SkillError(result.error) from None
-        err.print(printable(f"Not published: {error}"), soft_wrap=True)
+        warn(f"Not published: {error}")

@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from stepwell.cli.shared import COLOURS, AsJson, err, out, printable, report
+from stepwell.cli.shared import COLOURS, AsJson, err, out, printable, report, warn
 from stepwell.core.process.login import login_name
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def demo(as_json: AsJson = False) -> None:
     if not result.ok:
         for check in result.checks:
             if not check.ok:
-                err.print(printable(f"Failed: {check.claim}. Found: {check.found}"), soft_wrap=True)
+                warn(f"Failed: {check.claim}. Found: {check.found}")
         err.print("The demo did not go as it should. Please report it, with this output.")
         raise typer.Exit(1)
 

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 from pydantic import BaseModel
 
-from stepwell.cli.shared import AsJson, out, printable, report
+from stepwell.cli.shared import AsJson, out, report, say
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.settings import load_settings
 from stepwell.skills.reading.names import storable
@@ -123,10 +123,10 @@ def _quoted(folder: Path) -> str:
 
 
 def _show(project: Project) -> None:
-    out.print(printable(f"A starter project is in {project.folder}:"), soft_wrap=True)
+    say(f"A starter project is in {project.folder}:")
     for name in _FILES:
         out.print(f"  {name}" + (" (was there, and is unchanged)" if name in project.kept else ""))
     out.print("\nNext:")
     for step in project.next:
-        out.print(f"  # {step.purpose}", style="dim", soft_wrap=True)
-        out.print(printable(f"  {step.command}"), soft_wrap=True)
+        say(f"  # {step.purpose}", "dim")
+        say(f"  {step.command}")

@@ -17,6 +17,8 @@ from stepwell.cli.shared import (
     print_table,
     printable,
     report,
+    say,
+    warn,
 )
 from stepwell.core.errors import InvalidInputError
 
@@ -61,7 +63,7 @@ def ingest(
         )
     report(result, as_json, _show_ingestion)
     for omission in result.failed:
-        err.print(printable(omission.reason), style="red", soft_wrap=True)
+        warn(omission.reason, "red")
     if result.failed and not (result.added or result.updated or result.unchanged):
         raise typer.Exit(1)
 
@@ -121,7 +123,7 @@ def remove(
     removed = _call(
         lambda it: it.remove_all(collection) if source is None else it.remove(collection, source)
     )
-    report({"removed": removed}, as_json, lambda _: out.print(f"{removed} removed."))
+    report({"removed": removed}, as_json, f"{removed} removed.")
 
 
 @commands.command()
@@ -151,7 +153,7 @@ def resolve(
 ) -> None:
     """Take a miss off the list by naming its answer, which `stepwell tune` then learns from."""
     count = _call(lambda knowledge: knowledge.resolve(collection, query, sources=sources))
-    report({"resolved": count}, as_json, lambda _: out.print(f"Misses resolved: {count}."))
+    report({"resolved": count}, as_json, f"Misses resolved: {count}.")
 
 
 def _call(action: Callable[["KnowledgeClient"], Awaitable[T]]) -> T:
@@ -179,11 +181,10 @@ def _progress_bar() -> Iterator["Progress"]:
 
 
 def _show_ingestion(result: "IngestReport") -> None:
-    out.print(
-        f"{printable(result.collection)}: {result.added} added, {result.updated} updated, "
+    say(
+        f"{result.collection}: {result.added} added, {result.updated} updated, "
         f"{result.unchanged} unchanged, {result.removed} removed, {len(result.failed)} failed. "
-        f"Passages embedded: {result.embedded}.",
-        soft_wrap=True,
+        f"Passages embedded: {result.embedded}."
     )
     lines = [f"Skipped: {omission.reason}" for omission in result.skipped[:_SKIPPED_SHOWN]]
     if (more := len(result.skipped) - _SKIPPED_SHOWN) > 0:

@@ -12,7 +12,7 @@ from stepwell.cli.contents import Contents
 from stepwell.cli.improve import advise, evaluate, tune
 from stepwell.cli.runs import run, runs, schedules
 from stepwell.cli.services import dev, keys, operations, serve, worker
-from stepwell.cli.shared import err, printable
+from stepwell.cli.shared import warn
 from stepwell.cli.skills import drift, extraction, skills
 from stepwell.config.logging import configure_logging
 from stepwell.core.errors import StepwellError
@@ -63,7 +63,7 @@ def main() -> None:
     try:
         app()
     except StepwellError as error:
-        err.print(printable(error), soft_wrap=True)
+        warn(error)
         exit_despite_threads(1)
     except SystemExit as ending:
         exit_despite_threads(ending.code)

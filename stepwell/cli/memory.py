@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from stepwell.cli.connecting import settings_for_skills
 from stepwell.cli.shared import AsJson, err, out, parse_json, print_table, printable, report
 from stepwell.core.errors import NotFoundError
 from stepwell.core.memories import Memory, MemoryKind
-from stepwell.core.settings import export_dotenv, load_settings
+from stepwell.core.settings import load_settings
 
 if TYPE_CHECKING:
     from stepwell.memory.connection import MemoryConnection
@@ -39,8 +41,7 @@ def serve(
     """Run the memory service, for clients that set STEPWELL_MEMORY_URL."""
     from stepwell.memory.serve import serve_on_port
 
-    export_dotenv()
-    serve_on_port(load_settings(), host, port)
+    serve_on_port(settings_for_skills(), host, port)
 
 
 @commands.command()
@@ -180,16 +181,13 @@ async def _connected(call: Callable[[MemoryConnection, str], Awaitable[T]]) -> T
     from stepwell.memory.connection import MemoryConnection
 
     settings = load_settings()
-    connection = MemoryConnection(settings, patience=settings.outage_seconds)
-    try:
-        return await call(connection, settings.tenant)
-    finally:
-        await connection.aclose()
+    async with aclosing(MemoryConnection(settings, patience=settings.outage_seconds)) as service:
+        return await call(service, settings.tenant)
 
 
 def _report_count(what: str, count: int, as_json: bool) -> None:
     noun = "memory" if count == 1 else "memories"
-    report({what: count}, as_json, lambda _: out.print(f"{count:,} {noun} {what}."))
+    report({what: count}, as_json, f"{count:,} {noun} {what}.")
 
 
 def _print_memories(memories: list[Memory]) -> None:

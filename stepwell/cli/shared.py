@@ -26,6 +26,16 @@ out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
+def say(text: object, style: str | None = None) -> None:
+    """Print a line on stdout. The terminal wraps it, so that it can be copied whole."""
+    out.print(printable(text), style=style, soft_wrap=True)
+
+
+def warn(text: object, style: str | None = None) -> None:
+    """Like `say`, on stderr."""
+    err.print(printable(text), style=style, soft_wrap=True)
+
+
 def print_json(value: object) -> None:
     """In UTF-8 whatever the locale. Half a surrogate pair is written as its JSON escape."""
     text = json.dumps(to_jsonable_python(value, inf_nan_mode="null"), ensure_ascii=False)
@@ -34,9 +44,12 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def report(value: T, as_json: bool, show: Callable[[T], object]) -> None:
+def report(value: T, as_json: bool, show: str | Callable[[T], object]) -> None:
+    """Print a command's result: as JSON, or else as `show` has it for a person."""
     if as_json:
         print_json(value)
+    elif isinstance(show, str):
+        say(show)
     else:
         show(value)
 
@@ -44,7 +57,7 @@ def report(value: T, as_json: bool, show: Callable[[T], object]) -> None:
 def print_table(
     columns: Sequence[str],
     rows: Iterable[Sequence[object]],
-    empty: str,
+    empty: str = "",
     *,
     whole: Sequence[str] = (),
 ) -> None:
@@ -61,8 +74,10 @@ def _cell(value: object) -> Text:
     return value if isinstance(value, Text) else Text("" if value is None else printable(value))
 
 
-def parse_json(option: str, text: str) -> Any:
-    """Read an option that takes JSON, or `@FILE`."""
+def parse_json(option: str, text: str | None) -> Any:
+    """Read an option that takes JSON, or `@FILE`. One that was not given is None."""
+    if text is None:
+        return None
     source: str | bytes = text
     if text.startswith("@"):
         try:

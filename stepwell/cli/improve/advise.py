@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from stepwell.cli.shared import COLOURS, AsJson, out, parse_json, print_table, printable, report
-from stepwell.improve.advice.situation import Changes, Problem, situation_of
+from stepwell.improve.advice.situation import Changes, Problem, Situation, situation_of
 
 if TYPE_CHECKING:
     from stepwell.improve.advice.advise import Advice, Verdict
@@ -23,6 +23,7 @@ _KINDS = {"RAG": "knowledge", "memory": "memory", "skill": "skill", "long contex
 
 @commands.command()
 def advise(
+    context: typer.Context,
     problems: Annotated[
         list[Problem] | None, typer.Option("--problem", help="What is missing. It may be repeated.")
     ] = None,
@@ -56,22 +57,9 @@ def advise(
     from stepwell.improve.advice.advise import advise
     from stepwell.improve.advice.evidence import Evidence, read_evidence
 
+    given = {name: context.params[name] for name in Situation.model_fields}
     situation = situation_of(
-        {
-            "problems": problems,
-            "prices": None if prices is None else parse_json("--prices", prices),
-            "volume": volume,
-            "budget": budget,
-            "latency": latency,
-            "changes": changes,
-            "corpus_tokens": corpus_tokens,
-            "context_window": context_window,
-            "read_rate": read_rate,
-            "training_tokens": training_tokens,
-            "query_tokens": query_tokens,
-            "retrieved_tokens": retrieved_tokens,
-            "answer_tokens": answer_tokens,
-        }
+        given | {"problems": problems, "prices": parse_json("--prices", prices)}
     )
     evidence = read_evidence(evaluation) if evaluation else Evidence()
     report(advise(situation, evidence), as_json, _show)
@@ -107,7 +95,6 @@ def _show_costs(advice: Advice) -> None:
             for cost in advice.costs
             for amounts in [(cost.marginal, cost.fixed, cost.monthly, cost.per_query)]
         ),
-        empty="",
     )
     for cost in advice.costs:
         _section(f"The cost of {cost.name}", cost.arithmetic)

@@ -3,7 +3,7 @@
 from rich.padding import Padding
 from rich.text import Text
 
-from stepwell.cli.shared import COLOURS, out, print_table, printable
+from stepwell.cli.shared import COLOURS, out, print_table, printable, say
 from stepwell.improve.evaluation.report import figures
 from stepwell.improve.evaluation.report.results import CaseResult, Cause, Comparison, Report, Result
 from stepwell.skills.reading.names import short
@@ -12,24 +12,23 @@ _EXPLAINED = 10
 
 
 def show_report(report: Report) -> None:
-    _line(f"{report.skill} {short(report.version)}\n", "bold")
+    say(f"{report.skill} {short(report.version)}\n", "bold")
     _show_cases(report)
     failed = [case for case in report.cases if case.diagnosis]
     for case in failed[:_EXPLAINED]:
         _explain(case)
     if len(failed) > _EXPLAINED:
-        _line(f"\n{len(failed) - _EXPLAINED} more fail. --html and --json explain them all.")
+        say(f"\n{len(failed) - _EXPLAINED} more fail. --html and --json explain them all.")
     for comparison in report.comparisons:
         _show_comparison(comparison)
     out.print()
     print_table(
         ["mean, and 95% interval", *figures.METRICS.values()],
         ([label, *_figures(result)] for label, result in figures.forms(report)),
-        empty="",
     )
     for note in report.notes:
-        _line(f"\n{note}", "yellow")
-    _line(f"\n{figures.headline(report)}", "bold" if report.ok else "bold red")
+        say(f"\n{note}", "yellow")
+    say(f"\n{figures.headline(report)}", "bold" if report.ok else "bold red")
 
 
 def _show_cases(report: Report) -> None:
@@ -44,7 +43,7 @@ def _show_cases(report: Report) -> None:
         for row, case in enumerate(report.cases)
     )
     headings = [label.replace(" ", "\n", 1) for label in labels[1:]]
-    print_table(["case", labels[0], *headings, *metrics], rows, empty="")
+    print_table(["case", labels[0], *headings, *metrics], rows)
 
 
 def _explain(case: CaseResult, indent: int = 0) -> None:
@@ -52,12 +51,12 @@ def _explain(case: CaseResult, indent: int = 0) -> None:
         title = Text.assemble((printable(case.name), "bold"), ": ", _cause(diagnosis.cause))
         out.print(Padding(title, (0 if indent else 1, 0, 0, indent), expand=False))
         for line in (case.fault, *diagnosis.evidence, diagnosis.remedy):
-            _line(line, indent=indent + 2)
+            _indented(line, indent + 2)
 
 
 def _show_comparison(comparison: Comparison) -> None:
-    _line(f"\n{comparison.label}", "bold")
-    _line(f"{comparison.change} {figures.verdict(comparison)}".strip(), indent=2)
+    say(f"\n{comparison.label}", "bold")
+    _indented(f"{comparison.change} {figures.verdict(comparison)}".strip(), 2)
     for case in comparison.cases:
         if comparison.lost[:1] == [case.name]:
             _explain(case, indent=2)
@@ -83,9 +82,5 @@ def _cause(cause: Cause) -> Text:
     return Text(cause, COLOURS.get(figures.KINDS.get(cause, ""), "red"))
 
 
-def _line(text: object, style: str = "", indent: int = 0) -> None:
-    line = Text(printable(text), style)
-    if indent:
-        out.print(Padding(line, (0, 0, 0, indent), expand=False))
-    else:
-        out.print(line, soft_wrap=True)
+def _indented(text: object, indent: int) -> None:
+    out.print(Padding(Text(printable(text)), (0, 0, 0, indent), expand=False))

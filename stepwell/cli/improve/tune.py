@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import asyncio
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stepwell.cli.connecting import publish_project, with_app
-from stepwell.cli.improve.tune_views import conclude, progress_shown
-from stepwell.cli.shared import AsJson, err, out, parse_json, printable, report
+from stepwell.cli.connecting import publish_project, settings_for_skills, with_app
+from stepwell.cli.shared import AsJson, err, out, parse_json, print_table, report, say, warn
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.process.extras import require_tune_extra
 
 if TYPE_CHECKING:
     from stepwell.client.internal.app import InternalApp
     from stepwell.improve.tuning.data.approved import Export
-    from stepwell.improve.tuning.judging.verdict import Verdict
+    from stepwell.improve.tuning.judging.verdict import Estimate, Verdict
+    from stepwell.improve.tuning.progress import Progress
 
 commands = typer.Typer(
     no_args_is_help=True, help="Train a router, an embedder, a reranker or a model."
@@ -31,6 +34,8 @@ Out = Annotated[Path, typer.Option("--out", help="A new folder for the model, if
 Base = Annotated[str, typer.Option(help="The model to start from: on Hugging Face, or a folder.")]
 Epochs = Annotated[int, typer.Option(min=1, max=1000, help="Passes over the training data.")]
 LearningRate = Annotated[float, typer.Option(help="The size of the largest training step.")]
+
+_LINES_A_STAGE = 5
 
 
 @commands.command()
@@ -56,7 +61,7 @@ def router(
 
     async def tune(app: InternalApp) -> Verdict:
         await publish_project(app)
-        with progress_shown() as progress:
+        with _progress_shown() as progress:
             if collection is None:
                 return await skill_router.tune(app, data or [], progress)
             return await lookup_router.tune(app, collection, data or [], lost_hit_cost, progress)
@@ -67,10 +72,10 @@ def router(
         if data:
             raise InvalidInputError("--reset trains nothing.", "Give either it or --data.")
         with_app(forget)
-        report({"reset": True}, as_json, lambda _: out.print("No tuned router is in use now."))
+        report({"reset": True}, as_json, "No tuned router is in use now.")
         return
     user = "Routing" if collection is None else "A retrieve_node with skippable=True"
-    conclude(with_app(tune), as_json, adoption=f"{user} uses it from now on.")
+    _conclude(with_app(tune), as_json, adoption=f"{user} uses it from now on.")
 
 
 @commands.command()
@@ -90,7 +95,7 @@ def embedder(
         "(`stepwell down`), and run `stepwell memory reindex`. It then embeds every tenant's "
         "knowledge, memories and routing, and only this collection was scored."
     )
-    conclude(verdict, as_json, adoption=adoption)
+    _conclude(verdict, as_json, adoption=adoption)
 
 
 @commands.command()
@@ -109,7 +114,7 @@ def reranker(
         f"To use it, set STEPWELL_RERANKER={shlex.quote(str(folder))} and restart the memory "
         "service (`stepwell down`). It then reorders every collection, not only this one."
     )
-    conclude(verdict, as_json, adoption=adoption)
+    _conclude(verdict, as_json, adoption=adoption)
 
 
 @commands.command()
@@ -150,7 +155,6 @@ def model(
     if not (folder and (skill or data)):
         raise InvalidInputError("To train, give a skill or --data FILE, and --out FOLDER.")
 
-    from stepwell.core.settings import export_dotenv, load_settings
     from stepwell.improve.tuning.data.chats import Chat
     from stepwell.improve.tuning.data.lines import read_lines
     from stepwell.improve.tuning.training.recipe import Recipe
@@ -158,24 +162,23 @@ def model(
     require_tune_extra("Training a model")
     recipe, shape = Recipe(base, folder, epochs, learning_rate), _schema(schema)
     chats = [chat for path in data or () for chat in read_lines(path, Chat)]
-    settings = load_settings()
-    export_dotenv()
+    settings = settings_for_skills()
     in_use = settings.model
     if skill:
         approved = _approved(skill, runs or [])
-        err.print(approved.summary(), soft_wrap=True)
+        warn(approved.summary())
         chats += approved.chats
         in_use = approved.model or in_use
 
     from stepwell.improve.tuning.model import tune_model
 
     rival = None if against == "base" else against or in_use
-    with progress_shown() as progress:
+    with _progress_shown() as progress:
         verdict = tune_model(
             chats, recipe, in_use=rival, schema=shape, settings=settings, progress=progress
         )
     adoption = f'To use it, put  model = "adapter:{folder}"  in skill.toml and publish.'
-    conclude(verdict, as_json, adoption=adoption)
+    _conclude(verdict, as_json, adoption=adoption)
 
 
 def _tune_search(
@@ -203,7 +206,7 @@ def _tune_search(
         from stepwell.improve.tuning.embedder import tune_embedder
         from stepwell.improve.tuning.reranker import tune_reranker
 
-        with progress_shown() as progress:
+        with _progress_shown() as progress:
             train = tune_embedder if kind == "embedder" else tune_reranker
             return await train(search, pairs, recipe, progress)
 
@@ -231,5 +234,71 @@ def _export(skill: str, runs: list[str], file: Path, as_json: bool) -> None:
     approved = _approved(skill, runs)
     approved.write(file)
     counts = {"chats": len(approved.chats), "runs": approved.runs, "left_out": approved.left_out}
-    said = printable(f"{approved.summary()} Wrote {file}.")
-    report({"file": file, **counts}, as_json, lambda _: out.print(said, soft_wrap=True))
+    report({"file": file, **counts}, as_json, f"{approved.summary()} Wrote {file}.")
+
+
+@contextmanager
+def _progress_shown() -> Iterator[Progress]:
+    """A bar for each stage on a terminal, and a few lines for each in a log."""
+    from rich import progress
+
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
+    bars = progress.Progress(
+        "{task.description}", *columns, console=err, transient=True, disable=not err.is_terminal
+    )
+    tasks: dict[str, progress.TaskID] = {}
+    logged: set[tuple[str, int]] = set()
+
+    def advance(stage: str, done: int, total: int) -> None:
+        _notice_interrupt()
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(stage)
+        bars.update(tasks[stage], completed=done, total=total)
+        mark = (stage, _LINES_A_STAGE * done // max(total, 1))
+        if mark not in logged and not err.is_terminal:
+            logged.add(mark)
+            err.print(f"{stage}: {done:,} of {total:,}")
+
+    with bars:
+        yield advance
+
+
+def _notice_interrupt() -> None:
+    """Under asyncio Ctrl-C waits for the next `await`, and training has none for minutes."""
+    with suppress(RuntimeError):  # No event loop runs, so Ctrl-C acts at once.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
+
+
+def _conclude(verdict: Verdict, as_json: bool, *, adoption: str) -> None:
+    """A script that deploys the result can rely on the exit code."""
+    report(verdict, as_json, _show_verdict)
+    if verdict.adopted:
+        (warn if as_json else say)(f"Adopted. {adoption}")
+        return
+    warn(
+        "Not adopted: it is no better than what is in use, so nothing was changed. "
+        "More data is the likeliest remedy."
+    )
+    raise typer.Exit(1)
+
+
+def _show_verdict(verdict: Verdict) -> None:
+    say(
+        f"Trained on {verdict.trained_on:,}, and scored on {verdict.held_out:,} others against "
+        f"{verdict.against}."
+    )
+    rows = [
+        (it.name, it.cases, f"{it.before.mean:.3f}", f"{it.after.mean:.3f}", _change(it.change))
+        for it in verdict.measures
+    ]
+    print_table(["measure", "cases", "before", "after", "change (95% interval)"], rows)
+    deciding = verdict.measures[0]
+    if verdict.adopted and deciding.may_be_chance:
+        out.print(f"The gain in {deciding.name} may be chance: its interval includes 0.")
+    for note in verdict.notes:
+        say(note, "dim")
+
+
+def _change(change: Estimate) -> str:
+    return f"{change.mean:+.3f} ({change.low:+.3f} to {change.high:+.3f})"

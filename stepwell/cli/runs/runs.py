@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stepwell.cli.connecting import publish_project, stdout_kept_clean, with_app
-from stepwell.cli.runs.following import conclude, start_and_follow, warning_if_unserved
-from stepwell.cli.runs.run import Detach, optional_json
+from stepwell.cli.runs.run import Detach, conclude, start_and_follow, warning_if_unserved
 from stepwell.cli.runs.views import EventPrinter, show_moves, show_run, show_runs, show_trace
-from stepwell.cli.shared import AsJson, err, out, parse_json, print_json, printable, report
+from stepwell.cli.shared import AsJson, out, parse_json, print_json, report, say, warn
 
 if TYPE_CHECKING:
     from stepwell.client.internal.app import InternalApp
@@ -51,7 +50,7 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
     run = with_app(lambda app: app.runs.get(run_id))
     report(run, as_json, show_run)
     if run.error and not as_json:
-        out.print(printable(run.error), soft_wrap=True)
+        say(run.error)
 
 
 @commands.command()
@@ -73,7 +72,7 @@ def watch(
     if not as_json:
         conclude(run, as_json)
     elif run.status in ("failed", "cancelled"):
-        err.print(printable(run.error or f"Run {run_id} was cancelled."), soft_wrap=True)
+        warn(run.error or f"Run {run_id} was cancelled.")
         raise typer.Exit(1)
 
 
@@ -132,7 +131,7 @@ def fork(
     as_json: AsJson = False,
 ) -> None:
     """Start a new run from a checkpoint. It repeats the effects after that point."""
-    changes = optional_json("--edits", edits)
+    changes = parse_json("--edits", edits)
 
     async def start(app: InternalApp) -> Run:
         runs = await _runs(app, version)

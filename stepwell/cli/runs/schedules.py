@@ -7,18 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stepwell.cli.connecting import publish_project, with_app
-from stepwell.cli.runs.run import (
-    Context,
-    Groups,
-    IfBusy,
-    Input,
-    Skill,
-    Thread,
-    User,
-    Webhook,
-    optional_json,
-)
-from stepwell.cli.shared import AsJson, out, print_table, printable, report
+from stepwell.cli.runs.run import Context, Groups, IfBusy, Input, Skill, Thread, User, Webhook
+from stepwell.cli.shared import AsJson, parse_json, print_table, report
 
 if TYPE_CHECKING:
     from stepwell.client.internal.app import InternalApp
@@ -43,17 +33,14 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Have the workers submit a run at each firing."""
-    given = {
-        "input": optional_json("--input", input),
-        "context": optional_json("--context", context),
-    }
+    given = {"input": parse_json("--input", input), "context": parse_json("--context", context)}
     given |= {"user": user, "groups": groups, "thread": thread, "if_busy": if_busy}
-    given["webhook"] = webhook
 
     async def work(app: InternalApp) -> Schedule:
-
         await publish_project(app, needed=skill)
-        return await app.schedules.create(skill, cron=cron, timezone=timezone, id=id, **given)
+        return await app.schedules.create(
+            skill, cron=cron, timezone=timezone, id=id, webhook=webhook, **given
+        )
 
     report(with_app(work), as_json, lambda schedule: _show([schedule]))
 
@@ -71,8 +58,7 @@ def delete(
 ) -> None:
     """Stop a schedule. The runs that it has submitted go on."""
     with_app(lambda app: app.schedules.delete(schedule_id))
-    text = printable(f"Deleted schedule {schedule_id}.")
-    report({"deleted": schedule_id}, as_json, lambda _: out.print(text))
+    report({"deleted": schedule_id}, as_json, f"Deleted schedule {schedule_id}.")
 
 
 def _next(schedule: Schedule) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.text import Text
 
-from stepwell.cli.shared import COLOURS, out, print_table, printable
+from stepwell.cli.shared import COLOURS, out, print_table, printable, say
 from stepwell.skills.reading.names import short
 
 if TYPE_CHECKING:
@@ -26,17 +26,18 @@ def show_run(run: Run) -> None:
     is_held = run.waiting_on == "operator"
     for question in run.questions:
         asked = question.value
-        out.print(printable(asked if isinstance(asked, str) else _json(asked, 2)), soft_wrap=True)
+        say(asked if isinstance(asked, str) else _json(asked, 2))
         if question.deadline:
             out.print(f"  Open until {question.deadline:%F %T} UTC.", style="dim")
         if not is_held:
             answer = "true" if (question.answer_schema or {}).get("type") == "boolean" else "JSON"
-            _suggest(f"stepwell runs resume {run.id} --question {question.id} --answer {answer}")
+            command = f"stepwell runs resume {run.id} --question {question.id} --answer {answer}"
+            say(f"  {command}", "dim")
     if is_held:
         out.print("It came back from a backup. Check what it did since, then release it:")
-        _suggest(f"stepwell runs retry {run.id}")
+        say(f"  stepwell runs retry {run.id}", "dim")
     if run.status == "succeeded":
-        out.print(printable(_json(run.output, 2)), soft_wrap=True)
+        say(_json(run.output, 2))
 
 
 def show_runs(runs: list[Run]) -> None:
@@ -51,7 +52,7 @@ def show_runs(runs: list[Run]) -> None:
 def show_moves(moves: Moves) -> None:
     out.print(f"Moved: {len(moves.moved)}. Refused: {len(moves.refused)}.")
     for reason in moves.refused.values():
-        out.print(printable(reason), soft_wrap=True)
+        say(reason)
 
 
 def show_trace(trace: Trace) -> None:
@@ -131,10 +132,6 @@ def _sources(step: Step) -> Iterator[tuple[str, str]]:
         yield "state", _json(step.update)
     if step.error:
         yield "error", step.error
-
-
-def _suggest(command: str) -> None:
-    out.print(f"  {command}", style="dim", soft_wrap=True)
 
 
 def _print_line(kind: str, text: str) -> None:

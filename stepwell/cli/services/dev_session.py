@@ -6,21 +6,26 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import aclosing, suppress
 from typing import Any
 
-from stepwell.cli.services.republishing import Republisher
 from stepwell.cli.services.worker import CONCURRENCY
-from stepwell.cli.shared import out
+from stepwell.cli.shared import out, say, warn
+from stepwell.cli.skills.skills import status_line
 from stepwell.client.internal.app import InternalApp
 from stepwell.client.internal.worker import AppWorker
-from stepwell.core.errors import SkillError
+from stepwell.client.skills import Skills
+from stepwell.core.errors import NotFoundError, SkillError
 from stepwell.graphs.engine.patches import install_patches
 from stepwell.graphs.loading.importing import load
 from stepwell.server.serving import Server
+from stepwell.skills.library.publishing import Publication, PublishError
 from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.finding import SKILLS, local_skills
+from stepwell.skills.reading.names import short
 from stepwell.skills.reading.project import PROJECT
 from stepwell.skills.reading.watching import changes
 
 _CHECK_SECONDS = 1
+
+_STYLES = {"live": "green", None: "red"}
 
 
 class DevSession:
@@ -73,7 +78,7 @@ class DevSession:
         self._worker = AppWorker(self._app, sorted(self._queues), CONCURRENCY)
         self._serving = [asyncio.create_task(job.run()) for job in (self._worker, self._server)]
         out.print(f"API      {self._server.url}\nConsole  {self._server.url}/console")
-        out.print(f"{note} Ctrl-C stops.", style="dim", soft_wrap=True)
+        say(f"{note} Ctrl-C stops.", "dim")
 
     async def _publish_each(self, saves: AsyncIterator[None]) -> None:
         async for _ in saves:
@@ -148,3 +153,37 @@ async def _first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
         await asyncio.wait(tasks)
     for task in ended:
         task.result()
+
+
+class Republisher:
+    def __init__(self, skills: Skills) -> None:
+        self._skills = skills
+        self._shown: dict[str, Publication] = {}
+
+    async def publish(self) -> list[Publication]:
+        try:
+            return await self._skills.publish()
+        except PublishError as error:
+            return error.results
+        except NotFoundError:
+            return []
+
+    async def show(self, results: list[Publication]) -> None:
+        live = {each.name: each for each in await self._skills.list() if each.status == "live"}
+        before, self._shown = self._shown, {result.name: result for result in results}
+        for result in results:
+            last = before.get(result.name)
+            if last and (last.digest, last.error) == (result.digest, result.error):
+                continue
+            kept = live.get(result.name) if result.error else None
+            aside = f", and {short(kept.digest)} stays live" if kept else ""
+            say(f"{status_line(result)}{aside}.", _STYLES.get(result.status, "yellow"))
+            known = last.warnings if last else []
+            for text in filter(None, (result.error, *result.warnings)):
+                if text not in known:
+                    warn(f"  {text}", "yellow")
+        places = {result.path for result in results if result.error}
+        for name in sorted((before.keys() - self._shown.keys()) & live.keys()):
+            # What cannot be read goes by its folder's name, and has been reported under that.
+            if before[name].path not in places:
+                say(f"{name} is gone from disk, and live until `stepwell skills retire {name}`.")

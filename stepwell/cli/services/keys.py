@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stepwell.cli.connecting import with_app
-from stepwell.cli.shared import AsJson, err, out, print_table, printable, report
+from stepwell.cli.shared import AsJson, print_table, report, warn
 
 if TYPE_CHECKING:
     from stepwell.client.internal.values import ApiKey
@@ -43,10 +43,10 @@ def create(
             name=name,
         )
     )
-    report(key.model_dump() | {"key": secret}, as_json, lambda _: out.print(secret, soft_wrap=True))
+    report(key.model_dump() | {"key": secret}, as_json, secret)
     if not as_json:
         about = f"Key {key.id} has the role {key.role} in tenant {key.tenant!r}."
-        err.print(printable(f"{about} Keep it now: it is not shown again."), soft_wrap=True)
+        warn(f"{about} Keep it now: it is not shown again.")
 
 
 @commands.command("list")

@@ -1,13 +1,15 @@
 """`stepwell doctor`, `down`, `backup`, `restore` and `erase`."""
 
+import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
 
-from stepwell.cli.connecting import with_app
-from stepwell.cli.shared import AsJson, err, out, print_json, print_table, printable, report
+from stepwell.cli.connecting import settings_for_skills, with_app
+from stepwell.cli.shared import AsJson, out, print_json, print_table, printable, report, say, warn
+from stepwell.core.settings import load_settings
 
 if TYPE_CHECKING:
     from stepwell.client.erasure import Erased
@@ -20,14 +22,9 @@ _STATUS_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 @commands.command()
 def doctor(as_json: AsJson = False) -> None:
     """Check Redis, the memory service, the model and the workers."""
-    import asyncio
-
     from stepwell.client.doctor import diagnose
-    from stepwell.core.settings import export_dotenv, load_settings
 
-    settings = load_settings()
-    export_dotenv()  # As a worker does, so that a model's key in there is found.
-    diagnosis = asyncio.run(diagnose(settings))
+    diagnosis = asyncio.run(diagnose(settings_for_skills()))
     if as_json:
         print_json(diagnosis)
     else:
@@ -44,7 +41,6 @@ def doctor(as_json: AsJson = False) -> None:
 def down(as_json: AsJson = False) -> None:
     """Stop the embedded services. Their data stays."""
     from stepwell.client.purging import finish_purges
-    from stepwell.core.settings import load_settings
     from stepwell.embedded.control import shut_down_all
 
     settings = load_settings()
@@ -54,7 +50,7 @@ def down(as_json: AsJson = False) -> None:
     finally:
         names = shut_down_all(home)
     text = f"Stopped {' and '.join(names)}." if names else f"No service was running in {home}."
-    report({"stopped": names}, as_json, lambda _: _say(text))
+    report({"stopped": names}, as_json, text)
 
 
 @commands.command()
@@ -63,13 +59,12 @@ def backup(
 ) -> None:
     """Copy the embedded stores into one file. Workers may keep running."""
     from stepwell.client.backup import back_up
-    from stepwell.core.settings import load_settings
 
     done = back_up(load_settings(), file)
     for advice in done.left_out:
-        err.print(f"Not in this backup. {advice}", soft_wrap=True)
+        warn(f"Not in this backup. {advice}")
     text = f"Backed up {' and '.join(done.stores)} to {file} ({done.size:,} bytes)."
-    report(done, as_json, lambda _: _say(text))
+    report(done, as_json, text)
 
 
 @commands.command()
@@ -79,7 +74,6 @@ def restore(
 ) -> None:
     """Replace the embedded stores with a backup. Unfinished runs come back held."""
     from stepwell.client import backup
-    from stepwell.core.settings import load_settings
 
     done = backup.restore(load_settings(), file)
     lines = [f"Restored {' and '.join(done.stores)} as of {done.created_at:%Y-%m-%d %H:%M} UTC."]
@@ -92,7 +86,7 @@ def restore(
             "so check what each did before `stepwell runs retry ID` releases it. "
             "`stepwell runs list --status waiting` shows them."
         )
-    report(done, as_json, lambda _: _say("\n".join(lines)))
+    report(done, as_json, "\n".join(lines))
 
 
 @commands.command()
@@ -106,13 +100,9 @@ def erase(
 def _show_erased(erased: "Erased") -> None:
     from stepwell.client.erasure import counts_of
 
-    _say(erased.summary)
+    say(erased.summary)
     if erased.found:
         print_table(["deleted", "count"], counts_of(erased).items(), "")
     for heading, lines in (("What remains:", erased.remains), ("Left for you:", erased.to_do)):
         if lines:
-            _say("\n- ".join([heading, *lines]))
-
-
-def _say(text: str) -> None:
-    out.print(printable(text), soft_wrap=True)
+            say("\n- ".join([heading, *lines]))

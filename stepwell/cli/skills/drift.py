@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from stepwell.cli.connecting import with_app
-from stepwell.cli.shared import AsJson, out, print_table, printable, report
+from stepwell.cli.shared import AsJson, out, print_table, printable, report, say
 from stepwell.cli.skills.skills import Name, Version
 from stepwell.skills.reading.names import short
 
@@ -42,4 +42,4 @@ def _show(comparison: Comparison) -> None:
     for finding in findings:
         if finding.runs:
             advice = f"A failure at {finding.step}: `stepwell runs trace {finding.runs[0]}`"
-            out.print(printable(advice), soft_wrap=True)
+            say(advice)

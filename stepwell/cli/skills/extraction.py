@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwell.cli.connecting import with_app
-from stepwell.cli.shared import AsJson, err, out, printable, report
+from stepwell.cli.connecting import settings_for_skills, with_app
+from stepwell.cli.shared import AsJson, report, say, warn
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.files import read_at_most
 
@@ -35,7 +35,7 @@ def suggest(
     found, notes = with_app(lambda app: suggestions.suggest(app, least=at_least, limit=limit))
     report(found, as_json, _show_suggestions)
     for note in notes:
-        err.print(printable(note), soft_wrap=True)
+        warn(note)
 
 
 @commands.command()
@@ -51,14 +51,13 @@ def extract(
     as_json: AsJson = False,
 ) -> None:
     """Draft a skill from recordings of one kind of work. The draft is not published."""
-    from stepwell.core.settings import export_dotenv, load_settings
     from stepwell.improve.extraction.draft import Draft
     from stepwell.improve.extraction.sources.runs import read_runs
     from stepwell.improve.extraction.sources.transcripts import MAX_BYTES, read_transcript
     from stepwell.improve.extraction.writing.polish import Polisher
 
-    export_dotenv()
-    polisher = Polisher(load_settings()) if polish else None
+    settings = settings_for_skills()
+    polisher = Polisher(settings) if polish else None
     ids = [each for each in sources if re.fullmatch(r"[\w-]+", each) and not os.path.lexists(each)]
     recordings, origin = with_app(lambda app: read_runs(app, ids)) if ids else ([], None)
     for file in dict.fromkeys(each for each in sources if each not in ids):
@@ -75,26 +74,22 @@ def extract(
     report(draft.write(into), as_json, _show_draft)
 
 
-def _line(text: str, style: str = "") -> None:
-    out.print(printable(text), style=style, soft_wrap=True)
-
-
 def _show_suggestions(suggestions: list[Suggestion]) -> None:
     if not suggestions:
-        _line("No work with tools recurs in the assistant's runs without a skill for it.")
+        say("No work with tools recurs in the assistant's runs without a skill for it.")
     for each in suggestions:
-        _line(f"{each.name}: {each.count} times, {each.tokens:,} tokens", "bold")
-        _line(f"  Steps: {', '.join(each.steps)}")
+        say(f"{each.name}: {each.count} times, {each.tokens:,} tokens", "bold")
+        say(f"  Steps: {', '.join(each.steps)}")
         for request in each.requests[:3]:
-            _line(f"  Asked: {request}")
-        _line(f"  {shlex.join(['stepwell', 'skills', 'extract', '--name', each.name, *each.runs])}")
+            say(f"  Asked: {request}")
+        say(f"  {shlex.join(['stepwell', 'skills', 'extract', '--name', each.name, *each.runs])}")
 
 
 def _show_draft(draft: Written) -> None:
     recordings = f"{draft.recordings} recording{'s' * (draft.recordings > 1)}"
-    _line(f"Drafted {draft.name} from {recordings}, in {draft.path}: {', '.join(draft.files)}")
+    say(f"Drafted {draft.name} from {recordings}, in {draft.path}: {', '.join(draft.files)}")
     for note in draft.notes:
-        _line(f"  {note}", "yellow")
-    _line("It is not published. Read it, since redaction can miss a name, and then:")
+        say(f"  {note}", "yellow")
+    say("It is not published. Read it, since redaction can miss a name, and then:")
     for command in ("skills check", "eval", "skills publish"):
-        _line(f"  stepwell {command} {shlex.quote(draft.path)}")
+        say(f"  stepwell {command} {shlex.quote(draft.path)}")

@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
-from rich.text import Text
 
-from stepwell.cli.connecting import stdout_kept_clean, with_app
+from stepwell.cli.connecting import settings_for_skills, stdout_kept_clean, with_app
 from stepwell.cli.improve.evaluate import Cases, Threshold, passing_version
-from stepwell.cli.shared import AsJson, err, out, print_table, printable, report
+from stepwell.cli.shared import AsJson, out, print_table, report, say, warn
 from stepwell.skills.reading.names import short
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ Version = Annotated[str | None, typer.Argument(help="A digest, or its start.", s
 Note = Annotated[str | None, typer.Option(help="Why, for the skill's history.")]
 By = Annotated[str | None, typer.Option(help="Who, if not the login name.")]
 
-_STANDING = {
+_STATUS_LINES = {
     "live": "is live",
     "pending": "waits for review: `stepwell skills approve {}`",
     "superseded": "is not the live version: `stepwell skills rollback {}` makes it so",
@@ -110,13 +109,11 @@ def check(
 ) -> None:
     """Report what publishing would refuse, and give hints. For others' code, use --no-import."""
     from stepwell.client.inspector import inspect
-    from stepwell.core.settings import export_dotenv, load_settings
     from stepwell.skills.checks.checking import check_skills
 
-    settings = load_settings()
+    settings = settings_for_skills()
     imports = not settings.require_review if imports is None else imports
     inspector = partial(inspect, seconds=settings.import_seconds) if imports else None
-    export_dotenv()
     with stdout_kept_clean():
         reports = asyncio.run(check_skills(folder, inspector))
     report(reports, as_json, _show_reports)
@@ -181,7 +178,7 @@ def review(
     """Show or set whether new versions wait for approval, for the whole deployment."""
     required = _ask(lambda skills: skills.review(None if switch is None else switch is Switch.ON))
     state = "on" if required else "off"
-    report({"required": required}, as_json, lambda _: out.print(f"Review is {state}."))
+    report({"required": required}, as_json, f"Review is {state}.")
 
 
 def _ask(question: Callable[[Skills], Awaitable[T]]) -> T:
@@ -189,30 +186,26 @@ def _ask(question: Callable[[Skills], Awaitable[T]]) -> T:
         return with_app(lambda app: question(app.skills))
 
 
-def _line(text: str, style: str = "") -> None:
-    out.print(Text(printable(text), style), soft_wrap=True)
-
-
 def _when(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M}"
 
 
-def standing(result: Publication) -> str:
+def status_line(result: Publication) -> str:
     """Whether a published skill is live, and if not, what would make it so."""
     if result.digest is None or result.status is None:
         return f"{result.name} is refused"
     subject = f"{result.name} {short(result.digest)}"
-    return f"{subject} {_STANDING[result.status].format(subject)}"
+    return f"{subject} {_STATUS_LINES[result.status].format(subject)}"
 
 
 def _show_publications(results: list[Publication]) -> None:
     for result in results:
         if result.digest and result.status == "live" and not result.changed:
-            _line(f"{result.name} {short(result.digest)} is unchanged")
+            say(f"{result.name} {short(result.digest)} is unchanged")
         else:
-            _line(standing(result), "red" if result.error else "")
+            say(status_line(result), "red" if result.error else "")
         for warning in result.warnings:
-            err.print(printable(f"  {warning}"), style="yellow", soft_wrap=True)
+            warn(f"  {warning}", "yellow")
 
 
 def _show_library(versions: list[SkillVersion]) -> None:
@@ -232,8 +225,8 @@ def _brief(version: SkillVersion) -> str:
 
 
 def _show_skill(skill: dict[str, Any]) -> None:
-    _line(f"{skill['name']} {short(skill['digest'])}, {skill['status']}", "bold")
-    _line(skill["description"])
+    say(f"{skill['name']} {short(skill['digest'])}, {skill['status']}", "bold")
+    say(skill["description"])
     facts = {
         "input": list((skill["input_schema"] or {}).get("properties", ())),
         "steps": skill["steps"],
@@ -242,48 +235,46 @@ def _show_skill(skill: dict[str, Any]) -> None:
     }
     for label, value in facts.items():
         if value:
-            _line(f"  {label} = {json.dumps(value, ensure_ascii=False)}")
+            say(f"  {label} = {json.dumps(value, ensure_ascii=False)}")
     out.print()
     print_table(
         ["version", "status", "published", "author", "note"],
         ([short(v.digest), v.status, _when(v.time), v.author, v.note] for v in skill["versions"]),
-        empty="",
     )
     if decisions := [change for change in skill["history"] if change.action != "publish"]:
         out.print()
         print_table(
             ["version", "action", "time", "by", "note"],
             ([short(c.digest), c.action, _when(c.time), c.by, c.note] for c in decisions),
-            empty="",
         )
 
 
 def _show_reports(reports: list[Report]) -> None:
     for each in reports:
         if each.error or each.warnings:
-            _line(f"{each.name} ({each.path})", "bold")
+            say(f"{each.name} ({each.path})", "bold")
         if each.error:
-            _line(f"  {each.error}", "red")
+            say(f"  {each.error}", "red")
         for warning in each.warnings:
-            _line(f"  {warning}", "yellow")
+            say(f"  {warning}", "yellow")
     refused, hinted = sum(not r.ok for r in reports), sum(bool(r.warnings) for r in reports)
-    _line(f"{len(reports)} checked, {refused} refused, {hinted} with warnings.")
+    say(f"{len(reports)} checked, {refused} refused, {hinted} with warnings.")
 
 
 def _show_route(route: Route) -> None:
-    _line(route.skill or f"No skill applies: none scores {route.threshold:g} or more.", "bold")
+    say(route.skill or f"No skill applies: none scores {route.threshold:g} or more.", "bold")
     rows = ([name, f"{score:.2f}"] for name, score in route.scores.items())
     print_table(["skill", "score"], rows, empty="The library has no live skills.")
 
 
 def _show_difference(difference: Difference) -> None:
     old = short(difference.old) if difference.old else "nothing"
-    _line(f"{difference.name}: from {old} to {short(difference.new)}", "bold")
+    say(f"{difference.name}: from {old} to {short(difference.new)}", "bold")
     for file in difference.files:
-        _line(f"\n{file.path} ({file.change})", "bold")
+        say(f"\n{file.path} ({file.change})", "bold")
         for line in file.patch.split("\n"):
-            _line(line, _PATCH_STYLES.get(line[:1], ""))
+            say(line, _PATCH_STYLES.get(line[:1], ""))
 
 
 def _show_live(version: SkillVersion) -> None:
-    _line(f"{version.name} {short(version.digest)} is live")
+    say(f"{version.name} {short(version.digest)} is live")

@@ -146,10 +146,8 @@ async def test_missing_extra_is_named_with_the_remedy(command, stack, monkeypatc
 
 
 def test_routers_the_export_and_chat_models_import_no_torch():
-    modules = "improve.tuning.skill_router improve.tuning.lookup_router improve.tuning.approved"
-    imports = ", ".join(
-        f"stepwell.{it}" for it in [*modules.split(), "cli.main", "models.adapter_chat"]
-    )
+    modules = [f"improve.tuning.{it}" for it in ("skill_router", "lookup_router", "data.approved")]
+    imports = ", ".join(f"stepwell.{it}" for it in [*modules, "cli.main", "models.adapter_chat"])
     code = f"import sys, {imports}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
