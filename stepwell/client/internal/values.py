@@ -1,6 +1,7 @@
 """The runtime's value types that the client takes and gives, and pure functions of them.
 
-Nothing here has a connection or a tenant: that would be a way round the client.
+Add nothing that reaches Redis without the client. This imports LangGraph, so the CLI imports it
+only for its type checker.
 """
 
 from stepwell.runtime.access.api_keys import ApiKey
