@@ -6,7 +6,7 @@ A hook that was renamed, or is no longer called, would turn the guarantees off w
 import inspect
 import pkgutil
 from collections.abc import Iterator
-from importlib.metadata import version
+from importlib.metadata import distributions
 from typing import Any
 
 from stepwell.core.errors import StepwellError
@@ -114,7 +114,8 @@ USES = {
 def check() -> None:
     """Refuse a LangGraph or a LangChain that differs in anything that we rely on."""
     if found := list(_differences()):
-        installed = ", ".join(f"{package} {version(package)}" for package in TESTED)
+        present = (each for package in TESTED for each in distributions(name=package))
+        installed = ", ".join(f"{each.name} {each.version}" for each in present)
         pins = " ".join(f"{package}=={tested}" for package, tested in TESTED.items())
         raise StepwellError(
             f"Stepwell cannot keep its guarantees on the installed LangGraph ({installed}): "
