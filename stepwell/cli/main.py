@@ -11,7 +11,7 @@ from stepwell.cli import demo, init, knowledge, memory
 from stepwell.cli.contents import Contents
 from stepwell.cli.improve import advise, evaluate, tune
 from stepwell.cli.runs import run, runs, schedules
-from stepwell.cli.services import dev, keys, operations, serve, worker
+from stepwell.cli.services import keys, operations, serve, worker
 from stepwell.cli.shared import warn
 from stepwell.cli.skills import drift, extraction, skills
 from stepwell.config.logging import configure_logging
@@ -23,7 +23,6 @@ app = typer.Typer(
 )
 app.add_typer(demo.commands)
 app.add_typer(init.commands)
-app.add_typer(dev.commands)
 app.add_typer(run.commands)
 app.add_typer(worker.commands)
 app.add_typer(serve.commands)

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from stepwell.config.settings import Settings
+from stepwell.core.arguments import checked_name
 from stepwell.core.errors import ConflictError, StepwellError, UnavailableError, describe
 from stepwell.embedded import locks
 from stepwell.embedded.files import FOLDER
 from stepwell.embedded.purges import PurgeRequests
 from stepwell.memory.wire import MAX_NAME_CHARACTERS
-from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api.assistants import Assistants
 from stepwell.runtime.records import Record

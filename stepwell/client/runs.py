@@ -5,9 +5,9 @@ import builtins
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Literal, get_args
 
+from stepwell.core.arguments import checked_choice, checked_count, optional_name
 from stepwell.core.durations import Duration, seconds
 from stepwell.core.errors import ConflictError, InvalidInputError, WaitTimeoutError
-from stepwell.runtime.arguments import checked_choice, checked_count, optional_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Event, IfBusy, Record, Run, Status, has_stopped
 from stepwell.runtime.runs import control, reading, trace

@@ -34,6 +34,8 @@ _BYTES_A_WRITE = 64 * 1024
 
 
 class Gate:
+    """The middleware that admits a request, and bounds its body and its memory."""
+
     def __init__(
         self, app: ASGIApp, access: Access, revocations: Revocations, settings: ServerSettings
     ) -> None:

@@ -21,6 +21,8 @@ _SHUTDOWN_SECONDS = 3
 
 
 class Server:
+    """The HTTP server on one socket."""
+
     def __init__(self, app: InternalApp, listener: socket.socket) -> None:
         self.url = url_of(listener)
         self.listener = listener

@@ -16,6 +16,7 @@ from langchain_core.messages import AIMessage
 from stepwell.config import limits
 from stepwell.config.logging import ensure_logging
 from stepwell.config.settings import Settings
+from stepwell.core.arguments import checked_groups, optional_name
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.inside import hosting
 from stepwell.core.json.plain import strictly_plain
@@ -27,7 +28,6 @@ from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.engine.execution import Request
 from stepwell.graphs.host import Host, RunInfo
 from stepwell.graphs.loading.inputs import context_shape, input_schema
-from stepwell.runtime.arguments import checked_groups, optional_name
 from stepwell.runtime.runs import trace
 from stepwell.runtime.runs.program import Program, load_program
 from stepwell.runtime.runs.submission import check_context, check_input

@@ -156,6 +156,8 @@ async def _first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
 
 
 class Republisher:
+    """Publishes the current folder again and again, and says only what is new."""
+
     def __init__(self, skills: Skills) -> None:
         self._skills = skills
         self._shown: dict[str, Publication] = {}

@@ -12,6 +12,8 @@ from stepwell.runtime.schedules.timetables import Timetable
 
 
 class Crons:
+    """A tenant's schedules. Only those whose user passes `owns` are within reach."""
+
     def __init__(self, tenant: Tenant) -> None:
         self._tenant = tenant
 

@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import get_args
 
+from stepwell.core.arguments import checked_choice, checked_groups, checked_name, optional_name
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.db.keys import Keyspace
 from stepwell.runtime.access.api_keys import ApiKey, KeyTable, Role
-from stepwell.runtime.arguments import checked_choice, checked_groups, checked_name, optional_name
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.schedules import schedules
 

@@ -5,7 +5,6 @@ only for its type checker.
 """
 
 from stepwell.runtime.access.api_keys import ApiKey
-from stepwell.runtime.arguments import checked_choice, checked_groups, checked_name
 from stepwell.runtime.fleet.registry import Backlog, LiveWorker
 from stepwell.runtime.langgraph_api.assistants import ASSISTANT_ID, Assistant, Choices, default_id
 from stepwell.runtime.langgraph_api.segments.log import Entry, Stop

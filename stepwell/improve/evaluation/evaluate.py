@@ -11,6 +11,7 @@ from langgraph.constants import START
 
 from stepwell.client.app import App
 from stepwell.client.internal.tenant import tenant_of
+from stepwell.core.arguments import checked_groups, checked_name
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.loops import run_on
 from stepwell.improve.cases import EVALS, Case
@@ -40,7 +41,6 @@ from stepwell.improve.evaluation.running.stand_ins import (
 )
 from stepwell.improve.evaluation.running.trials import Bench, Trial
 from stepwell.improve.evaluation.running.variants import Variant
-from stepwell.runtime.arguments import checked_groups, checked_name
 from stepwell.runtime.runs.program import Program
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.skills.reading.names import short

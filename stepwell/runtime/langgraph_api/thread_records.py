@@ -6,10 +6,10 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
+from stepwell.core.arguments import checked_name
 from stepwell.core.json.metadata import checked_metadata
 from stepwell.db.keys import encode
 from stepwell.db.scripts import Name, Verbatim, script
-from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.runs.threads import no_such_thread
 

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from pydantic import Json
 
+from stepwell.core.arguments import checked_name
 from stepwell.core.json.metadata import matches
 from stepwell.core.process import budget
 from stepwell.db.keys import decode, encode
 from stepwell.db.scripts import Name, script
-from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api import assistants, thread_records
 from stepwell.runtime.records import Record, moment

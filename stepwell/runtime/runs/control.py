@@ -6,13 +6,13 @@ from collections.abc import Awaitable
 from typing import Any
 
 from stepwell.config import limits
+from stepwell.core.arguments import checked_name, optional_name
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
 from stepwell.db.database import Partition
 from stepwell.db.scripts import Name, script
-from stepwell.runtime.arguments import checked_name, optional_name
 from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.records import Question, Run
 from stepwell.runtime.runs import reading

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, NamedTuple
 
+from stepwell.core.arguments import checked_name
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.db.keys import decode, encode
 from stepwell.db.scripts import Name, script
-from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.framing import split_record
 from stepwell.runtime.records import Event, Question, Run, has_stopped, moment

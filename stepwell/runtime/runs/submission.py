@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Self, get_args
 
 from stepwell.config import limits
+from stepwell.core.arguments import checked_choice, checked_groups, checked_name, optional_name
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.json.plain import fingerprint, strictly_plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
 from stepwell.db.keys import decode, encode
 from stepwell.db.scripts import Duration, Name, script
-from stepwell.runtime.arguments import checked_choice, checked_groups, checked_name, optional_name
 from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.live_skills import provide_assistant
 from stepwell.runtime.records import IfBusy, Run

@@ -4,10 +4,10 @@ import asyncio
 import time
 from dataclasses import dataclass
 
+from stepwell.core.arguments import checked_name
 from stepwell.core.errors import NotFoundError
 from stepwell.db.keys import decode, encode
 from stepwell.db.scripts import Name, script
-from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.records import Thread, moment
 

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import structlog
 
+from stepwell.core.arguments import checked_name
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.db.database import Database, Partition
 from stepwell.db.keys import decode
 from stepwell.db.scripts import Name, script
 from stepwell.runtime.access.api_keys import ApiKey, KeyTable
-from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.framing import join_record, split_record
 from stepwell.runtime.langgraph_api import assistants

@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
+from stepwell.core.arguments import checked_name
 from stepwell.core.errors import InvalidInputError
-from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.records import moment
 
 

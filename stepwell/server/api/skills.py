@@ -12,7 +12,7 @@ router = api_router("/v1/skills", "skills")
 
 
 class LiveSkill(BaseModel):
-    """Without its manifest, which names the commands and addresses of its tools."""
+    """A live skill, without its manifest, which names its tools' commands and addresses."""
 
     name: str
     version: str

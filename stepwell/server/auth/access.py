@@ -17,7 +17,8 @@ from starlette.types import Scope
 
 from stepwell.client.internal.keys import digest_of
 from stepwell.client.internal.server_app import ServerApp
-from stepwell.client.internal.values import ApiKey, checked_groups, checked_name
+from stepwell.client.internal.values import ApiKey
+from stepwell.core.arguments import checked_groups, checked_name
 from stepwell.core.errors import GrantError, InvalidInputError
 from stepwell.memory.guard import hostname, is_loopback
 from stepwell.server.auth.caller import Caller
@@ -33,6 +34,8 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip
 
 
 class Access:
+    """Admits callers, and keeps count of their requests."""
+
     def __init__(self, app: ServerApp, *, is_on_loopback: bool) -> None:
         self.keys, self.sessions = app.keys, app.sessions
         self._app, self._settings = app, app.settings

@@ -10,7 +10,8 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from stepwell.client.internal.server_app import ServerApp
-from stepwell.client.internal.values import ApiKey, Assistant, Run, Thread, checked_name
+from stepwell.client.internal.values import ApiKey, Assistant, Run, Thread
+from stepwell.core.arguments import checked_name
 from stepwell.core.errors import GrantError, NotFoundError
 from stepwell.core.json.plain import fingerprint
 

@@ -13,6 +13,8 @@ from stepwell.core.errors import StepwellError
 
 
 class Revocations:
+    """This server's open requests, each of which ends if its key is revoked."""
+
     def __init__(self, keys: ApiKeys) -> None:
         self._keys = keys
         self._open: dict[asyncio.Timeout, Scope] = {}

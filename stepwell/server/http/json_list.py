@@ -17,7 +17,7 @@ Add = Callable[[Awaitable[bytes]], Awaitable[None]]
 
 
 class JsonList(JSONResponse):
-    """It holds one item at a time, and makes the next when the client has taken that one.
+    """A JSON list that makes each item only when the client has taken the one before.
 
     A short list is sent whole, so an error is a refusal as usual. An error far into a long one
     breaks the connection, so that no client takes a part for the whole.

@@ -33,7 +33,7 @@ class SortedPage(Page):
 
 
 class Json(Response):
-    """For data that is plain already."""
+    """A JSON answer, of data that is plain already."""
 
     media_type = "application/json"
 

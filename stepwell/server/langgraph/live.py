@@ -16,7 +16,7 @@ HEARTBEAT_SECONDS = 5
 
 
 class _Live(Response):
-    """The headers go out at once, since they tell the client where to come back to."""
+    """An answer that stays open. Its headers go at once, and say where to come back to."""
 
     heartbeat: ClassVar[bytes]
 

@@ -36,7 +36,7 @@ _ARGUMENTS = ("input", "command", "config", "context", "interrupt_before", "inte
 
 
 class OpenQuestions:
-    """By the task that shows them. What LangGraph recorded also has timers and answered ones."""
+    """A thread's open questions, by task. LangGraph's record also has timers and answered ones."""
 
     def __init__(self, questions: Sequence[Question], latest: Sequence[PregelTask]) -> None:
         self.by_task: dict[str, list[Shown]] = defaultdict(list)

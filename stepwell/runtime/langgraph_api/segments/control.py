@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from stepwell.config import limits
+from stepwell.core.arguments import optional_name
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
 from stepwell.db.scripts import Duration, Verbatim, script
-from stepwell.runtime.arguments import optional_name
 from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.langgraph_api import thread_records

@@ -53,10 +53,8 @@ class SegmentLog:
     async def follow(self, segment: Segment) -> AsyncGenerator[deque[Entry], None]:
         """In pages, from its start to its stop. Redis holds the log, so a slow reader costs one."""
         key, position = self._tenant.keys.key("run", segment.run), segment.start
-        channels = (key, f"{key}:events")
-        with self._tenant.backend.notifications.watching(
-            *channels, recheck=IDLE_RECHECK_SECONDS
-        ) as news:
+        watching = self._tenant.backend.notifications.watching
+        with watching(key, f"{key}:events", recheck=IDLE_RECHECK_SECONDS) as news:
             while True:
                 place = (segment.run, segment.number, position, _EVENTS_A_PAGE)
                 if not (found := await _read_segment_events(self._tenant, *place)):

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import Json
 
+from stepwell.core.arguments import checked_name
 from stepwell.core.errors import NotFoundError
 from stepwell.core.process import budget
 from stepwell.db.scripts import Name, script
-from stepwell.runtime.arguments import checked_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.framing import split_record
 from stepwell.runtime.langgraph_api.assistants import default_id

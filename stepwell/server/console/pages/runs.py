@@ -8,7 +8,8 @@ from typing import NamedTuple, get_args
 
 from fastapi import Request, Response
 
-from stepwell.client.internal.values import Run, Status, checked_choice
+from stepwell.client.internal.values import Run, Status
+from stepwell.core.arguments import checked_choice
 from stepwell.core.errors import NotFoundError, StepwellError
 from stepwell.server.api.skills import live_skills
 from stepwell.server.auth.caller import Asking, Caller

@@ -51,7 +51,7 @@ Show = Callable[[Part], bytes]
 
 
 class Parts:
-    """For one reader. What it gives is bytes, so that it holds no values while it waits."""
+    """One reader's stream of a segment. It gives bytes, so it holds no values while it waits."""
 
     def __init__(
         self, caller: Caller, segment: Segment, recorded: Collection[str], wanted: Collection[str]
