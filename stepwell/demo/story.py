@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -82,30 +83,28 @@ async def _replace_worker(sandbox: Sandbox, audience: Audience) -> None:
     )
 
 
+@dataclass
 class _Follower:
     """Tells each of a run's events once."""
 
-    def __init__(self, app: App, run_id: str, sandbox: Sandbox, audience: Audience) -> None:
-        self._runs, self._run_id, self._sandbox, self._audience = (
-            app.runs,
-            run_id,
-            sandbox,
-            audience,
-        )
-        self._told = 0
+    app: App
+    run_id: str
+    sandbox: Sandbox
+    audience: Audience
+    told: int = 0
 
     async def follow(self, until: Callable[[], bool] = lambda: False) -> Run:
         """Until the run ends or needs a person, if nothing comes first."""
         for _ in range(round(_PATIENCE_SECONDS / _POLL_SECONDS)):
-            run = await self._runs.get(self._run_id)
+            run = await self.app.runs.get(self.run_id)
             is_over = until() or has_stopped(run.status, run.waiting_on)
-            async for event in self._runs.events(run.id, after=self._told, follow=False):
-                self._told = event.id
+            async for event in self.app.runs.events(run.id, after=self.told, follow=False):
+                self.told = event.id
                 for line in narrate(event):
-                    await self._audience.hear(line)
+                    await self.audience.hear(line)
             if is_over:
                 return run
-            self._sandbox.check_worker()
+            self.sandbox.check_worker()
             await asyncio.sleep(_POLL_SECONDS)
         raise UnavailableError(
             f"The demo's run was still going after {_PATIENCE_SECONDS} seconds.",

@@ -11,6 +11,7 @@ from stepwell.embedded import locks
 FOLDER = "services"
 _GRACE_SECONDS = 20
 _LOG_BYTES = 5_000_000
+_TAIL_LINES = 8
 
 
 class ServiceFiles:
@@ -35,10 +36,12 @@ class ServiceFiles:
         if self.log.exists() and self.log.stat().st_size > _LOG_BYTES:
             self.log.replace(self.log.with_suffix(".log.1"))
 
-    def log_tail(self, since: int = 0, lines: int = 8) -> str:
+    def log_tail(self, since: int = 0) -> str:
         with self.log.open("rb") as log:
             log.seek(max(since, self.log.stat().st_size - 4000))
-            return "\n".join(log.read().decode(errors="replace").strip().splitlines()[-lines:])
+            return "\n".join(
+                log.read().decode(errors="replace").strip().splitlines()[-_TAIL_LINES:]
+            )
 
     def end_orphans(self) -> None:
         """End a service that outlived its keeper. The caller holds the keeper's lock.

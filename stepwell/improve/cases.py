@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from stepwell.core.errors import ConflictError, InvalidInputError
-from stepwell.core.files import placed_lines, read_at_most
+from stepwell.core.files import placed_lines, read_at_most, writing
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.text import decode_text
 from stepwell.runtime.runs.trace import Step
@@ -80,20 +80,15 @@ def add_case(path: Path, case: Case) -> None:
     """In one rename, so that a failure leaves the earlier cases as they were."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        with _turn_in(target.parent):
-            earlier = target.read_bytes() if target.exists() else b""
-            if case.name and any(it.name == case.name for it in parse_cases(earlier, str(path))):
-                raise ConflictError(f"{path} has {case.name!r} already.", "Delete that line first.")
-            kept = f"{decode_text(earlier, str(path)).rstrip()}\n".lstrip()
-            draft.write_bytes(kept.encode() + format_cases([case]))
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-    except OSError as error:
-        raise InvalidInputError(
-            f"Cannot write {path}: {error.strerror}.", "Check the path."
-        ) from None
+    with writing(path), _turn_in(target.parent):
+        earlier = target.read_bytes() if target.exists() else b""
+        if case.name and any(it.name == case.name for it in parse_cases(earlier, str(path))):
+            raise ConflictError(f"{path} has {case.name!r} already.", "Delete that line first.")
+        kept = f"{decode_text(earlier, str(path)).rstrip()}\n".lstrip()
+        draft.write_bytes(kept.encode() + format_cases([case]))
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
 
 
 @contextmanager

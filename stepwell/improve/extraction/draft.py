@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from stepwell.core.errors import ConflictError, InvalidInputError, UnavailableError
+from stepwell.core.files import writing
 from stepwell.improve.cases import EVALS, format_cases
 from stepwell.improve.extraction.inference.folding import fold
 from stepwell.improve.extraction.inference.infer import Inference
@@ -102,7 +103,7 @@ class Draft:
     def write(self, into: Path) -> Written:
         """All of it or none, and never over anything."""
         target, files = into / self.name, self.files()
-        try:
+        with writing(target, "Give --into a folder that you can write to."):
             into.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(target):
                 raise ConflictError(
@@ -111,16 +112,10 @@ class Draft:
                 )
             with tempfile.TemporaryDirectory(prefix=".draft-", dir=into) as staging:
                 for name, content in files.items():
-                    (path := Path(staging, self.name, name)).parent.mkdir(
-                        parents=True, exist_ok=True
-                    )
+                    path = Path(staging, self.name, name)
+                    path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_bytes(content)
                 Path(staging, self.name).rename(target)  # It fails if files have come meanwhile.
-        except OSError as error:
-            raise InvalidInputError(
-                f"Cannot write {storable(str(target))}: {error.strerror}.",
-                "Give --into a folder that you can write to.",
-            ) from None
         return Written(
             name=self.name,
             path=storable(str(target)),

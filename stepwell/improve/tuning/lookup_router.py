@@ -47,8 +47,8 @@ async def tune(
         after.append(lookups.need(router, await _vector(search, pair)) < router.threshold)
     found = await rankings(search.in_use, needing_held, "Counting hits", progress)
     hits = list(map(hit, found, needing_held))
-    verdict = Verdict.of(
-        _measures(hits, before, after, lost_hit_cost),
+    verdict = Verdict(
+        measures=_measures(hits, before, after, lost_hit_cost),
         against="the lookups made at present",
         trained_on=len(needing + needless),
         held_out=len(held_out),

@@ -55,8 +55,8 @@ def tune_model(
         del base
         after = _local_replies(LocalModel.with_adapter(draft), scored, _AFTER, progress)
         approved = [example.turn.reply["content"] for example in scored]
-        verdict = Verdict.of(
-            compare_replies(approved, before, after, schema),
+        verdict = Verdict(
+            measures=compare_replies(approved, before, after, schema),
             against=in_use or recipe.base,
             trained_on=len(training),
             held_out=len(scored),

@@ -54,8 +54,8 @@ async def tune(app: App, files: Sequence[Path], progress: Progress) -> Verdict:
         for requests, stage in zip(parts, ("Embedding", "Scoring the router in use"), strict=True)
     ]
     packed = _train(survey, training, progress).pack()
-    verdict = Verdict.of(
-        _measures(survey, held_out, TunedRouter.unpack(packed)),
+    verdict = Verdict(
+        measures=_measures(survey, held_out, TunedRouter.unpack(packed)),
         against="the tuned router in use" if survey.tuned else "the untuned router",
         trained_on=len(training),
         held_out=len(held_out),

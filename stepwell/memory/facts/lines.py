@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from stepwell.core.errors import ConflictError, InvalidInputError
-from stepwell.core.files import placed_lines, read_at_most
+from stepwell.core.files import placed_lines, read_at_most, writing
 from stepwell.memory.facts.messages import Record
 
 MAX_FILE_BYTES = 2**30
@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 2**30
 async def write_lines(path: Path, records: AsyncIterator[Record]) -> int:
     """The file appears whole or not at all, and only its owner can read it."""
     count = 0
-    try:
+    with writing(path):
         if path.exists() and not path.is_file():
             raise InvalidInputError(f"{path} is not a file.", "Name one, such as memories.jsonl.")
         target = Path(os.path.realpath(path))  # A link stays a link.
@@ -31,10 +31,6 @@ async def write_lines(path: Path, records: AsyncIterator[Record]) -> int:
                 Path(draft.name).replace(target)
             finally:
                 Path(draft.name).unlink(missing_ok=True)
-    except OSError as error:
-        raise InvalidInputError(
-            f"Cannot write {path}: {error.strerror}.", "Check the path."
-        ) from None
     return count
 
 

@@ -10,7 +10,7 @@ from stepwell.memory.index.backend import WORDS, Backend, Label, Row, Vector
 from stepwell.memory.index.embedder import Embedder
 from stepwell.memory.index.filters import Filter, HasId, all_of
 from stepwell.memory.index.gate import pass_gate, stamp
-from stepwell.memory.index.points import Hit, Point, Schema, Scores
+from stepwell.memory.index.points import Point, Schema, Scores
 from stepwell.memory.index.words import Words
 
 TEXT, _WORDS = "_text", "_words"
@@ -143,20 +143,6 @@ class Collection:
         if no_cosine:
             cosine |= await by_meaning(all_of(HasId(no_cosine)), len(no_cosine))
         return {id: Scores(cosine[id], bm25.get(id, 0.0)) for id in sorted(cosine)}
-
-    async def search(
-        self, query: str, where: Filter, *, limit: int, depth: int = 100, rrf_k: int = 60
-    ) -> list[Hit]:
-        """The best matches by meaning and words together. For another fusion, use `scores`."""
-        scores = await self.scores(query, where, depth=max(depth, limit))
-        by_meaning = sorted(scores, key=lambda id: -scores[id].cosine)
-        by_words = sorted((id for id in scores if scores[id].bm25), key=lambda id: -scores[id].bm25)
-        fused = dict.fromkeys(by_meaning, 0.0)
-        for ranking in (by_meaning, by_words):
-            for rank, id in enumerate(ranking):
-                fused[id] += rrf_k / (rrf_k + rank) / 2
-        best = await self.get(sorted(fused, key=lambda id: -fused[id])[:limit])
-        return [Hit(it, fused[it.id], scores[it.id].cosine, scores[it.id].bm25) for it in best]
 
     async def _write(
         self, points: Sequence[Point], *, replace: bool, only_if: Filter | None

@@ -80,16 +80,6 @@ class Scores:
     """Zero when they share no word."""
 
 
-@dataclass(frozen=True)
-class Hit:
-    point: Point
-    score: float
-    """Reciprocal rank fusion, scaled so that first place in both rankings is 1."""
-
-    cosine: float
-    bm25: float
-
-
 def point_id(*parts: str | int | float | None) -> str:
     """The same id for the same parts, and another for any others, whatever they contain."""
     digest = hashlib.sha256(json.dumps(parts).encode()).digest()

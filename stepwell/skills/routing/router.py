@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -58,8 +58,8 @@ class Survey:
     def stamps(self) -> dict[str, str]:
         return {name: stamp_of(profile.boundary) for name, profile in self.profiles.items()}
 
-    def admits(self, among: Collection[str], request: Vectors, name: str) -> bool:
-        return name in among and not self.profiles[name].rules_out(request)
+    def admits(self, request: Vectors, name: str) -> bool:
+        return name in self.profiles and not self.profiles[name].rules_out(request)
 
     def choose(self, readings: Sequence[Reading], tuned: TunedRouter | None) -> Route:
         scored: list[tuple[str, float]] = []
@@ -88,22 +88,22 @@ class Router:
         self._profiles: dict[str, Profile] = {}
         self._survey: Survey | None = None
 
-    async def route(self, text: str, *, exclude: Collection[str] = ()) -> Route:
+    async def route(self, text: str) -> Route:
         if not isinstance(text, str) or not text.strip():
             raise InvalidInputError("There is no request to route.", "Give it as text.")
         survey = await self.survey()
-        return survey.choose(await self.read(survey, text, exclude), survey.tuned)
+        return survey.choose(await self.read(survey, text), survey.tuned)
 
-    async def read(self, survey: Survey, text: str, exclude: Collection[str] = ()) -> list[Reading]:
+    async def read(self, survey: Survey, text: str) -> list[Reading]:
         if survey.scorer is None:
             return []
-        parts, among = _parts(text.strip()), survey.profiles.keys() - exclude
+        parts = _parts(text.strip())
         vectors = await self._memory.embed(parts)
         return [
             Reading(
                 request := unit(np.asarray(vector, dtype=np.float32)),
-                survey.scorer.scores(part, vector, among),
-                partial(survey.admits, among, request),
+                survey.scorer.scores(part, vector),
+                partial(survey.admits, request),
             )
             for part, vector in zip(parts, vectors, strict=True)
         ]

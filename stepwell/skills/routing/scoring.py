@@ -7,7 +7,7 @@ shortlist's texts then tells near neighbours apart. A score is the mean of the t
 import math
 import re
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -93,21 +93,17 @@ class Scorer:
         self._profiles = profiles
         self._centres = np.stack([profile.centres for profile in profiles])
 
-    def scores(
-        self, text: str, vector: Sequence[float], among: Collection[str]
-    ) -> dict[str, float]:
+    def scores(self, text: str, vector: Sequence[float]) -> dict[str, float]:
         """The shortlist, best first. A skill that a counter-example rules out scores 0."""
         with one_blas_thread():
-            return self._scores(text, unit(np.asarray(vector, dtype=np.float32)), among)
+            return self._scores(text, unit(np.asarray(vector, dtype=np.float32)))
 
-    def _scores(self, text: str, request: Vectors, among: Collection[str]) -> dict[str, float]:
+    def _scores(self, text: str, request: Vectors) -> dict[str, float]:
         closeness = (self._centres @ request).max(axis=1)
         ruled_out: dict[str, float] = {}
         shortlist: list[tuple[Profile, float]] = []
         for at in np.argsort(-closeness, kind="stable"):
             profile = self._profiles[at]
-            if profile.name not in among:
-                continue
             if profile.rules_out(request):
                 ruled_out[profile.name] = 0.0
                 continue
@@ -116,7 +112,7 @@ class Scorer:
                 break
         shares = _shares(text, request, [profile for profile, _ in shortlist]) if shortlist else []
         scores = [
-            ((near + share) / 2 / _bar(profile, len(among)), profile.name)
+            ((near + share) / 2 / _bar(profile, len(self._profiles)), profile.name)
             for (profile, near), share in zip(shortlist, shares, strict=True)
         ]
         ranked = sorted(scores, key=lambda score: -score[0])

@@ -23,7 +23,7 @@ class Reading:
     vector: Vectors
     scores: Mapping[str, float]
     admits: Callable[[str], bool]
-    """Whether a skill is live, not excluded, and not ruled out by a counter-example."""
+    """Whether a skill is live, and not ruled out by a counter-example."""
 
 
 def stamp_of(boundary: Boundary) -> str:

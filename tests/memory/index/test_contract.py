@@ -26,7 +26,9 @@ async def numbers(collection, where=EVERYTHING):
 
 
 async def found(collection, query, where=EVERYTHING):
-    return [hit.point.payload["n"] for hit in await collection.search(query, where, limit=10)]
+    scores = await collection.scores(query, where, depth=10)
+    best_first = sorted(scores, key=lambda id: -scores[id].cosine - scores[id].bm25)
+    return [point.payload["n"] for point in await collection.get(best_first)]
 
 
 def with_another_embedder(backend, embedder):
@@ -161,11 +163,12 @@ async def test_search_finds_by_meaning_and_by_words_and_gives_both_scores(notes)
     await notes.upsert(
         [note(1, "My puppy is ill"), note(2, "Error ZX81 in billing"), note(3, "Hi")]
     )
-    by_meaning, *_ = await notes.search("sick dog", EVERYTHING, limit=3)
-    by_words, *_ = await notes.search("zx81", EVERYTHING, limit=3)
-    assert (by_meaning.point.text, by_meaning.bm25) == ("My puppy is ill", 0)
+    assert (await found(notes, "sick dog"))[0] == 1
+    assert (await found(notes, "zx81"))[0] == 2
+    by_meaning = (await notes.scores("sick dog", EVERYTHING, depth=3))[point_id(1)]
+    by_words = (await notes.scores("zx81", EVERYTHING, depth=3))[point_id(2)]
+    assert by_meaning.bm25 == 0
     assert 0.5 < by_meaning.cosine < 1
-    assert by_words.point.payload["n"] == 2
     assert by_words.bm25 > 0
 
 

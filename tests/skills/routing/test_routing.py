@@ -69,7 +69,6 @@ async def test_descriptions_alone_pick_a_skill_or_decline(three_skills, router):
     assert [route.skill for route in routes] == list(expected.values())
     assert next(iter(routes[0].scores)) == "refund"
     assert routes[0].scores.keys() == DESCRIPTIONS.keys()
-    assert "refund" not in (await router.route("I want my money back", exclude=["refund"])).scores
 
 
 async def test_lone_skill_does_not_get_every_request_for_want_of_rivals(add, router):
@@ -169,6 +168,6 @@ def test_skill_with_scattered_examples_accepts_a_request_from_further_away():
         texts = tuple(f"example{number}" for number in range(10))
         vectors = unit(axes[10] + spread * axes[:10])
         scorer = Scorer([Profile("a", Boundary(texts, (), examples=10), vectors)])
-        return scorer.scores("request", axes[10] + 2 * axes[11], among={"a"})["a"]
+        return scorer.scores("request", axes[10] + 2 * axes[11])["a"]
 
     assert score(spread=1.5) > 1.1 * score(spread=0.5)

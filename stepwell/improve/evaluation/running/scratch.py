@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Any, cast
 
 from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell.core.loops import run_on
 from stepwell.improve.cases import Case
 from stepwell.memory.connection import MemoryConnection
 from stepwell.memory.facts.client import MemoryClient
@@ -27,9 +28,7 @@ class Scratch:
         self._is_open = True
 
     async def request(self, path: str, body: object = None) -> Any:
-        return await asyncio.wrap_future(
-            asyncio.run_coroutine_threadsafe(self._send(path, body), self.loop)
-        )
+        return await run_on(self.loop, self._send(path, body))
 
     async def seed(self) -> None:
         client = MemoryClient(self.connection, self.tenant)

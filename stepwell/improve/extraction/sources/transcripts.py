@@ -1,6 +1,7 @@
 """Recordings from a file: JSON or JSON Lines, of messages or of whole conversations."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from stepwell.improve.extraction.sources.recordings import Recording
 from stepwell.skills.reading.names import storable
 
 MAX_BYTES = 32 * MEBIBYTE
+_NOT_SPACE = re.compile(r"\S")
 _SHAPE = "Give OpenAI or Anthropic messages, with their tool calls and results."
 
 
@@ -36,18 +38,12 @@ def _values(text: str, name: str) -> list[Any]:
     """One value after another, which covers JSON Lines and files that were joined."""
     decoder, values, at = json.JSONDecoder(strict=False), [], 0
     try:
-        while (at := _past_spaces(text, at)) < len(text):
-            value, at = decoder.raw_decode(text, at)
+        while start := _NOT_SPACE.search(text, at):
+            value, at = decoder.raw_decode(text, start.start())
             values.append(value)
     except ValueError as error:
         raise InvalidInputError(f"{name} is not JSON or JSON Lines: {error}.", _SHAPE) from None
     return values
-
-
-def _past_spaces(text: str, at: int) -> int:
-    while at < len(text) and text[at].isspace():
-        at += 1
-    return at
 
 
 def _conversations(values: list[Any]) -> list[list[Any]]:

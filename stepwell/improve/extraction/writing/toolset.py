@@ -117,10 +117,8 @@ class Toolset:
         return legal
 
     def _gather_files(self) -> None:
-        copied, self.files = (
-            self.files,
-            {n: without_secrets(data) for n, data in self.files.items()},
-        )
+        copied = self.files
+        self.files = {name: without_secrets(data) for name, data in copied.items()}
         self.notes += [
             f"A secret in {name} was replaced by [secret]. Read it from the environment."
             for name in copied

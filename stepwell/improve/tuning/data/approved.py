@@ -16,7 +16,8 @@ from langchain_core.messages import convert_to_openai_messages
 
 from stepwell.client.app import App
 from stepwell.client.internal.tenant import tenant_of
-from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.core.errors import ConflictError, NotFoundError
+from stepwell.core.files import writing
 from stepwell.improve.redaction import Redaction
 from stepwell.improve.tuning.data.chats import Chat, Message
 from stepwell.runtime.backend import Tenant
@@ -51,15 +52,10 @@ class Export:
         if not self.chats:
             raise NotFoundError(f"There is nothing to export. {self.summary()}")
         lines = (f"{chat.model_dump_json(exclude_defaults=True)}\n" for chat in self.chats)
-        try:
+        with writing(file, "Name a new file, in a folder that exists."):
             descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             with os.fdopen(descriptor, "w", encoding="utf-8") as target:
                 target.writelines(lines)
-        except OSError as error:
-            raise InvalidInputError(
-                f"Cannot write {file}: {error.strerror}.",
-                "Name a new file, in a folder that exists.",
-            ) from None
 
 
 async def approved_chats(app: App, skill: str, named: Sequence[str]) -> Export:

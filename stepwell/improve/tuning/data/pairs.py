@@ -73,12 +73,10 @@ async def gather_pairs(
             first = merged.get(key := wording(pair.query), pair)
             sources |= known.intersection(first.sources)
             merged[key] = Pair(query=first.query, sources=sorted(sources))
-    notes = (
-        [
+    notes = []
+    if unknown:
+        notes.append(
             f"Sources that {collection!r} lacks were left out: {len(unknown):,}, such as "
             f"{unknown[0]!r:.120}. `stepwell knowledge list COLLECTION` shows those that it has."
-        ]
-        if unknown
-        else []
-    )
+        )
     return [merged[key] for key in sorted(merged)], notes

@@ -43,16 +43,18 @@ class Search:
         served = {"reranker": await memory.request("/v1/knowledge/reranker")}
         return cls(memory, tenant.backend.settings.model_copy(update=served), address, entries)
 
-    def query(self, text: str, k: int = RERANKED) -> messages.Query:
+    def query(self, text: str) -> messages.Query:
         groups = {entry.readers[0] for entry in self.entries if entry.readers}
-        return messages.Query.of(**dict(self.address), query=text, k=k, groups=sorted(groups))
+        return messages.Query.of(
+            **dict(self.address), query=text, k=RERANKED, groups=sorted(groups)
+        )
 
     async def in_use(self, text: str) -> Ranking:
         return await self._ranked(self.query(text), reranked=True)
 
-    async def candidates(self, text: str, k: int = RERANKED) -> Ranking:
+    async def candidates(self, text: str) -> Ranking:
         """What a reranker would be given."""
-        return await self._ranked(self.query(text, k), reranked=False)
+        return await self._ranked(self.query(text), reranked=False)
 
     async def points(self, kind: Literal["heads", "chunks"]) -> AsyncIterator[Point]:
         request = messages.PointsQuery(**dict(self.address), kind=kind)
@@ -81,8 +83,8 @@ def judge_rankings(pairs: Pairs, before: Sequence[Ranking], after: Sequence[Rank
         Measure.of(name, list(map(score, before, held_out)), list(map(score, after, held_out)))
         for name, score in (("nDCG@10", ndcg), ("hit rate", hit))
     ]
-    return Verdict.of(
-        measures,
+    return Verdict(
+        measures=measures,
         against="the retrieval in use",
         trained_on=len(pairs.training),
         held_out=len(held_out),

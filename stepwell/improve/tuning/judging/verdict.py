@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 _RESAMPLES = 2000
 _ROUNDING = 1e-9
@@ -75,24 +75,9 @@ class Verdict(BaseModel):
     held_out: int
     measures: list[Measure]
     """The first decides."""
-    adopted: bool
-    notes: list[str]
+    notes: list[str] = []
 
-    @classmethod
-    def of(
-        cls,
-        measures: Sequence[Measure],
-        *,
-        against: str,
-        trained_on: int,
-        held_out: int,
-        notes: Sequence[str] = (),
-    ) -> Self:
-        return cls(
-            against=against,
-            trained_on=trained_on,
-            held_out=held_out,
-            measures=list(measures),
-            adopted=measures[0].has_improved,
-            notes=list(notes),
-        )
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def adopted(self) -> bool:
+        return self.measures[0].has_improved

@@ -1,13 +1,13 @@
 """What a network is trained from, how hard, and where it goes."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from stepwell.core.errors import ConflictError, InvalidInputError
+from stepwell.core.files import writing
 from stepwell.improve.tuning.judging.verdict import Verdict
 from stepwell.models.tuned_folders import write_record
 
@@ -37,19 +37,13 @@ class Recipe:
     def draft(self) -> Iterator[Path]:
         """A folder beside `out`, which is deleted unless `adopt` has moved it."""
         parent = self.out.resolve().parent
-        try:
+        with writing(self.out, "Check the path, its permissions and the room on the disk."):
             parent.mkdir(parents=True, exist_ok=True)
-            scratch = Path(tempfile.mkdtemp(prefix=".tuning-", dir=parent))
-            try:
-                (scratch / "model").mkdir()
-                yield scratch / "model"
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
-        except OSError as error:
-            raise InvalidInputError(
-                f"Cannot write {self.out}: {error.strerror or error}.",
-                "Check the path, its permissions and the room on the disk.",
-            ) from None
+            with TemporaryDirectory(
+                prefix=".tuning-", dir=parent, ignore_cleanup_errors=True
+            ) as scratch:
+                Path(scratch, "model").mkdir()
+                yield Path(scratch, "model")
 
     def adopt(self, draft: Path, verdict: Verdict) -> None:
         """In one rename, so that `out` is either absent or whole and better."""
