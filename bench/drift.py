@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from stepwell.graphs.drift_sample import DriftSample
-from stepwell.improve.drift.rates import Rates
+from stepwell.improve.drift.findings import Rates
 from stepwell.runtime.records import moment
 from stepwell.runtime.runs.drift_samples import EndedRun
 

@@ -46,8 +46,8 @@ def questions_of(sample, turns):
 def default_embeddings():
     from langchain_core.embeddings import Embeddings
 
-    from stepwell.config.memory import DEFAULT_EMBEDDER
-    from stepwell.memory.index.models import load_model
+    from stepwell.config.settings import DEFAULT_EMBEDDER
+    from stepwell.memory.index.embedder import load_model
 
     model = load_model(DEFAULT_EMBEDDER)
 

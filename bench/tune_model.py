@@ -39,7 +39,7 @@ def chats(path):
 
 def prompted(all_chats):
     """What a prompt alone can do: the base, shown one training chat of each intent."""
-    from stepwell.improve.tuning.data.split import is_held_out
+    from stepwell.improve.tuning.data.examples import is_held_out
     from stepwell.improve.tuning.judging.replies import agreement, is_valid
     from stepwell.improve.tuning.judging.verdict import Estimate
     from stepwell.improve.tuning.progress import batches

@@ -25,7 +25,7 @@ from stepwell.core.errors import InvalidInputError
 if TYPE_CHECKING:
     from stepwell.core.passages import Passage
     from stepwell.memory.knowledge.client import KnowledgeClient
-    from stepwell.memory.knowledge.ingestion.report import IngestReport, Progress
+    from stepwell.memory.knowledge.messages import IngestReport, Progress
 
 T = TypeVar("T")
 

@@ -18,8 +18,7 @@ from stepwell.db.database import Database
 from stepwell.embedded import archive, locks, sparse
 from stepwell.embedded.archive import Store
 from stepwell.embedded.control import reserved, shut_down, stopped
-from stepwell.embedded.files import FOLDER
-from stepwell.embedded.home import prepare
+from stepwell.embedded.home import FOLDER, prepare
 from stepwell.embedded.redis import append_log
 from stepwell.embedded.redis.server import redis_service
 from stepwell.embedded.swap import finish_swap, swap_in

@@ -8,7 +8,7 @@ from stepwell.config.settings import Settings
 from stepwell.core.arguments import checked_name
 from stepwell.core.errors import ConflictError, StepwellError, UnavailableError, describe
 from stepwell.embedded import locks
-from stepwell.embedded.files import FOLDER
+from stepwell.embedded.home import FOLDER
 from stepwell.embedded.purges import PurgeRequests
 from stepwell.memory.wire import MAX_NAME_CHARACTERS
 from stepwell.runtime.backend import Tenant

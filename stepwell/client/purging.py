@@ -6,8 +6,7 @@ from contextlib import aclosing
 from stepwell.config.settings import Settings
 from stepwell.core.errors import UnavailableError
 from stepwell.embedded.purges import PurgeRequests
-from stepwell.embedded.redis.purge import purge_redis
-from stepwell.embedded.redis.server import redis_service
+from stepwell.embedded.redis.server import purge_redis, redis_service
 from stepwell.memory.connection import MemoryConnection
 
 # A long purge outlasts the wait for a reply, and the request is then sent again.

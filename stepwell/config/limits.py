@@ -36,7 +36,7 @@ GROUPS = 1000
 QUEUE_NAME = r"^[A-Za-z0-9_.-]{1,64}$"
 
 THREADS = 100_000
-"""Threads for sync steps. Seats limit those: a pool that did would deadlock on nested steps."""
+"""Threads for sync steps. Slots limit those: a pool that did would deadlock on nested steps."""
 
 PAUSE_SECONDS = 100 * 366 * 24 * 3600
 """A delay, a pause or a deadline."""

@@ -5,16 +5,65 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator
 from pydantic_core import to_jsonable_python
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from stepwell.config.knowledge import KnowledgeSettings
-from stepwell.config.library import LibrarySettings
-from stepwell.config.memory import MemorySettings
+from stepwell.config.http import ServerSettings, WebhookSettings
 from stepwell.config.models import ModelSettings
-from stepwell.config.server import ServerSettings
-from stepwell.config.webhooks import WebhookSettings
+
+DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
+
+
+class MemorySettings(BaseModel):
+    memory_url: str | None = None
+    """Where the memory service listens. Unset, one starts under `home` when first needed."""
+
+    memory_token: SecretStr | None = None
+    """The secret that the memory service demands and its clients send. Required off loopback."""
+
+    qdrant_url: str | None = None
+    """A Qdrant server, 1.19 or later, for the memory service. Unset, it embeds Qdrant."""
+
+    qdrant_api_key: SecretStr | None = None
+    """The key of the Qdrant server."""
+
+    embedder: str = DEFAULT_EMBEDDER
+    """A fastembed model, a folder with an ONNX model, or a LangChain `provider:model`."""
+
+    extract_memories: bool = False
+    """Whether the memory service has `model` draw facts from the turns that it is given."""
+
+    @field_validator("embedder")
+    @classmethod
+    def _folder_from_anywhere(cls, embedder: str) -> str:
+        # The embedded service runs in another folder than its client.
+        folder = Path(embedder).expanduser()
+        return str(folder.resolve()) if folder.is_dir() else embedder
+
+
+class KnowledgeSettings(BaseModel):
+    """Settings of ingestion and retrieval. The memory service reads them."""
+
+    passage_tokens: int = Field(256, ge=64)
+    """The most tokens in a passage, headings included. The embedder's window caps it."""
+
+    reranker: str | None = None
+    """A cross-encoder that reorders the best passages: a fastembed model, or an ONNX folder."""
+
+    miss_similarity: float = Field(0.3, ge=0, le=1)
+    """The cosine below which a query is logged as a miss. It suits the default embedder."""
+
+
+class LibrarySettings(BaseModel):
+    require_review: bool = False
+    """Turns review on for the whole deployment, until `stepwell skills review off`."""
+
+    import_seconds: float = Field(120, gt=0)
+    """How long publishing waits for a skill's code to import and compile."""
+
+    route_threshold: float = Field(0.39, ge=0, le=1)
+    """The least score at which a request is routed to a skill."""
 
 
 class Settings(

@@ -8,11 +8,10 @@ from typing import NamedTuple, Protocol
 
 from stepwell.client.app import App, connect
 from stepwell.core.errors import UnavailableError
-from stepwell.demo.admin_api import AdminApi, serve
+from stepwell.demo.deployment import Deployment, open_deployment
 from stepwell.demo.narration import Line, narrate
 from stepwell.demo.report import Report, make_report
-from stepwell.demo.sandbox import Sandbox, open_sandbox
-from stepwell.demo.shop import Shop
+from stepwell.demo.shop import AdminApi, Shop, serve
 from stepwell.runtime.records import Run, has_stopped
 
 SKILL = Path(__file__).with_name("rollback-deploy")
@@ -39,8 +38,8 @@ class Audience(Protocol):
 
 
 def play(audience: Audience) -> Report:
-    with open_sandbox() as sandbox, serve(Shop(sandbox.folder), stalls=True) as api:
-        return asyncio.run(_play(sandbox, api, audience))
+    with open_deployment() as deployment, serve(Shop(deployment.folder), stalls=True) as api:
+        return asyncio.run(_play(deployment, api, audience))
 
 
 async def prepare(app: App) -> None:
@@ -50,16 +49,18 @@ async def prepare(app: App) -> None:
         await app.memory.remember(text, user=OPERATOR, kind="preference", key=key)
 
 
-async def _play(sandbox: Sandbox, api: AdminApi, audience: Audience) -> Report:
-    async with connect(**dict(sandbox.settings)) as app:
-        sandbox.start_worker()
+async def _play(deployment: Deployment, api: AdminApi, audience: Audience) -> Report:
+    async with connect(**dict(deployment.settings)) as app:
+        deployment.start_worker()
         [skill], _ = await asyncio.gather(app.skills.publish(SKILL), prepare(app))
         await audience.hear(Line("shop", f"Runs at {api.url}, and has just had a deploy."))
-        request = {"url": api.url, "use_model": sandbox.settings.model is not None}
+        request = {"url": api.url, "use_model": deployment.settings.model is not None}
         run = await app.runs.submit(skill.name, request, user=OPERATOR)
-        await audience.hear(Line("worker", f"Process {sandbox.workers[0].pid} runs {skill.name}."))
+        await audience.hear(
+            Line("worker", f"Process {deployment.workers[0].pid} runs {skill.name}.")
+        )
 
-        follower = _Follower(app, run.id, sandbox, audience)
+        follower = _Follower(app, run.id, deployment, audience)
         run = await follower.follow()
         if run.questions:
             decision = await audience.decide(run.questions[0].value)
@@ -67,16 +68,16 @@ async def _play(sandbox: Sandbox, api: AdminApi, audience: Audience) -> Report:
             await app.runs.resume(run.id, decision.is_approved, question=question, by=decision.by)
             await follower.follow(until=lambda: api.has_stalled)
         if api.has_stalled:
-            await _replace_worker(sandbox, audience)
+            await _replace_worker(deployment, audience)
             await follower.follow()
-        return make_report(await app.runs.trace(run.id), api.shop, sandbox.workers)
+        return make_report(await app.runs.trace(run.id), api.shop, deployment.workers)
 
 
-async def _replace_worker(sandbox: Sandbox, audience: Audience) -> None:
-    sandbox.kill_worker()
-    sandbox.start_worker()
-    killed, successor = (worker.pid for worker in sandbox.workers)
-    lease = sandbox.settings.lease_seconds
+async def _replace_worker(deployment: Deployment, audience: Audience) -> None:
+    deployment.kill_worker()
+    deployment.start_worker()
+    killed, successor = (worker.pid for worker in deployment.workers)
+    lease = deployment.settings.lease_seconds
     await audience.hear(Line("worker", f"Process {killed} is killed with SIGKILL, in mid-step."))
     await audience.hear(
         Line("worker", f"Process {successor} takes over once the lease of {lease:g} s runs out.")
@@ -89,7 +90,7 @@ class _Follower:
 
     app: App
     run_id: str
-    sandbox: Sandbox
+    deployment: Deployment
     audience: Audience
     told: int = 0
 
@@ -104,7 +105,7 @@ class _Follower:
                     await self.audience.hear(line)
             if is_over:
                 return run
-            self.sandbox.check_worker()
+            self.deployment.check_worker()
             await asyncio.sleep(_POLL_SECONDS)
         raise UnavailableError(
             f"The demo's run was still going after {_PATIENCE_SECONDS} seconds.",

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from stepwell.core.errors import ConflictError
 from stepwell.embedded import locks
-from stepwell.embedded.files import FOLDER, ServiceFiles
-from stepwell.embedded.home import unusable
+from stepwell.embedded.home import FOLDER, ServiceFiles, unusable
 
 
 @contextmanager

@@ -16,10 +16,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from stepwell.embedded import locks
-from stepwell.embedded.files import ServiceFiles
-from stepwell.embedded.home import reachable
+from stepwell.embedded.home import ServiceFiles, reachable
 from stepwell.embedded.purges import PurgeRequests, pause_after
-from stepwell.embedded.redis.purge import purge_redis
+from stepwell.embedded.redis.server import purge_redis
 
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 20

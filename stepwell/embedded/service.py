@@ -1,4 +1,4 @@
-"""A client's hold on a service that runs under `settings.home`."""
+"""Attaching to a service that runs under `settings.home`, and starting it if need be."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from stepwell.core.errors import StepwellError, UnavailableError
 from stepwell.embedded import home, locks
-from stepwell.embedded.files import ServiceFiles
+from stepwell.embedded.home import ServiceFiles
 from stepwell.embedded.swap import finish_swap
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class LocalService:
         self._home = settings.home.resolve()
         self._files = ServiceFiles(self._home, name)
         self._guard = threading.Lock()
-        self._hold: BinaryIO | None = None
+        self._lock: BinaryIO | None = None
         self._detached = threading.Event()
         self._has_served = False
 
@@ -60,7 +60,7 @@ class LocalService:
         """The socket, once it is ready. The service is kept running until `detach`."""
         home.prepare(self._home)
         try:
-            detached = self._take_hold()
+            detached = self._take_lock()
             path = home.reachable(self._files.socket)
             self._wait_until_ready(path, detached)
         except BaseException as error:
@@ -75,27 +75,27 @@ class LocalService:
     def detach(self) -> None:
         """Let the service go. An `attach` that another thread is waiting in gives up."""
         with self._guard:
-            self._release_hold()
+            self._release_lock()
 
-    def _take_hold(self) -> threading.Event:
+    def _take_lock(self) -> threading.Event:
         """Count as a client. The event is set when that ends."""
-        hold = locks.acquire(self._files.clients, shared=True)
+        lock = locks.acquire(self._files.clients, shared=True)
         self._files.clients.touch()
         with self._guard:
-            if self._hold is not None and locks.is_current(self._hold, self._files.clients):
-                hold.close()
+            if self._lock is not None and locks.is_current(self._lock, self._files.clients):
+                lock.close()
             else:
-                self._release_hold()
-                self._hold, self._detached = hold, threading.Event()
-                watch = [hold, self._detached]
+                self._release_lock()
+                self._lock, self._detached = lock, threading.Event()
+                watch = [lock, self._detached]
                 threading.Thread(target=self._revive, args=watch, daemon=True).start()
             return self._detached
 
-    def _release_hold(self) -> None:
+    def _release_lock(self) -> None:
         self._detached.set()
-        if self._hold is not None:
-            self._hold.close()
-        self._hold, self._has_served = None, False
+        if self._lock is not None:
+            self._lock.close()
+        self._lock, self._has_served = None, False
 
     def _wait_until_ready(self, path: Path, detached: threading.Event) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -164,13 +164,13 @@ class LocalService:
         settings = self._settings.model_copy(update=paths)
         return {**os.environ, **foreign_dotenv(), **settings.as_environment()}
 
-    def _revive(self, hold: BinaryIO, detached: threading.Event) -> None:
+    def _revive(self, lock: BinaryIO, detached: threading.Event) -> None:
         pause = _WATCH_SECONDS
         while not detached.wait(pause):
             # A start that fails is tried again, and `attach` tells whoever asks why it fails.
             pause = _SECONDS_AFTER_FAILURE
             with suppress(OSError, ValueError, StepwellError):
-                if not locks.is_current(hold, self._files.clients):
+                if not locks.is_current(lock, self._files.clients):
                     return  # The home was deleted.
                 home.reachable(self._files.socket)  # Cleaners of /tmp take the link away.
                 failed_at = self._failed_at()

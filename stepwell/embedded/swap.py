@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from stepwell.embedded import locks
-from stepwell.embedded.files import FOLDER
+from stepwell.embedded.home import FOLDER
 
 _ASIDE = "aside"
 

@@ -139,25 +139,25 @@ def _parse(line: str, place: str) -> Case:
     try:
         return Case.model_validate(strictly_plain(json.loads(line), "It", MAX_BYTES))
     except ValidationError as error:
-        fault = _explain(error.errors()[0])
+        cause, remedy = _explain(error.errors()[0])
     except InvalidInputError as error:
-        fault = str(error)
+        cause, remedy = error.cause, error.remedy
     except (ValueError, RecursionError) as error:
-        fault = f"It is not JSON ({getattr(error, 'msg', 'too large')}). {_SHAPE}"
-    raise InvalidInputError(f"{place}: {fault}")
+        cause, remedy = f"It is not JSON ({getattr(error, 'msg', 'too large')}).", _SHAPE
+    raise InvalidInputError(f"{place}: {cause}", remedy)
 
 
 _SHAPE = 'Write one case on each line, as in {"input": {...}, "expected": {...}}.'
 
 
-def _explain(fault: ErrorDetails) -> str:
+def _explain(fault: ErrorDetails) -> tuple[str, str]:
     if not fault["loc"]:
-        return f"It is no case. {_SHAPE}"
+        return "It is no case.", _SHAPE
     field = str(fault["loc"][0])
     if fault["type"] == "missing":
-        return f"The case has no {field!r}. {_SHAPE}"
+        return f"The case has no {field!r}.", _SHAPE
     if fault["type"] == "extra_forbidden":
         known = Case.model_fields
-        remedy = suggestion(field, known) or f" The fields are: {', '.join(known)}."
-        return f"Unknown field {field!r:.80}.{remedy}"
-    return f"{field!r} {fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.80}."
+        remedy = suggestion(field, known).strip() or f"The fields are: {', '.join(known)}."
+        return f"Unknown field {field!r:.80}.", remedy
+    return f"{field!r} {fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.80}.", ""

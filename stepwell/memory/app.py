@@ -1,44 +1,48 @@
-"""The HTTP app of the memory service.
-
-Routes under /v1 are private to a release. They are `async def`, and take the tenant and all other
-users' text in a JSON body. They raise our errors, which `MemoryConnection` raises again.
-"""
+"""The HTTP app of the memory service: its parts, its background jobs and its errors."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
-from typing import Annotated, Any
 
 import structlog
-from fastapi import APIRouter, Body, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from stepwell.config.settings import Settings
-from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError
+from stepwell.core.errors import InvalidInputError, StepwellError
 from stepwell.embedded.purges import pause_after
-from stepwell.memory.erasure import erasure_router, fence_of
-from stepwell.memory.facts.messages import Words
+from stepwell.memory import routes
+from stepwell.memory.facts.records import MEMORIES, RECEIPTS
 from stepwell.memory.facts.service.extraction import Extractor
 from stepwell.memory.facts.service.ledger import Ledger
-from stepwell.memory.facts.service.routes import facts_router
+from stepwell.memory.fence import Fence, Holding
 from stepwell.memory.guard import Guard, error_response
 from stepwell.memory.index.backend import OutageError
 from stepwell.memory.index.index import Index
-from stepwell.memory.knowledge.service.routes import knowledge_router
-from stepwell.memory.store.items import Items
-from stepwell.memory.store.routes import store_router
+from stepwell.memory.knowledge.service.misses import MISSES
+from stepwell.memory.store.items import ITEMS, Items
 from stepwell.memory.wire import invalid_input, token_of
-from stepwell.telemetry import metrics, tracing
+from stepwell.telemetry import tracing
 from stepwell.telemetry.http import NO_FASTAPI_TELEMETRY, ObservedRequests
 
 log = structlog.get_logger()
 
 _SWEEP_SECONDS = 60
 _RETRY_SECONDS = 5
-_PROBE_SECONDS = 1
+# Everywhere that the service holds something on a user, which is what an erase deletes.
+_HOLDINGS = {
+    "memories": Holding(MEMORIES, "owner"),
+    "receipts": Holding(RECEIPTS, "owner"),
+    "store_items": Holding(ITEMS, "owner"),
+    "queries": Holding(MISSES, "user"),
+}
+
+
+def fence_of(index: Index) -> Fence:
+    return Fence(index, _HOLDINGS)
 
 
 def create_app(index: Index, settings: Settings) -> FastAPI:
@@ -65,65 +69,12 @@ def create_app(index: Index, settings: Settings) -> FastAPI:
     app.add_middleware(ObservedRequests)
     for kind in (StepwellError, RequestValidationError, HTTPStatus.BAD_REQUEST, Exception):
         app.add_exception_handler(kind, _refuse)
-    app.include_router(_service_router(index, settings))
-    app.include_router(facts_router(ledger, fence, extractor))
-    app.include_router(store_router(items, fence))
-    app.include_router(knowledge_router(index, fence, settings))
-    app.include_router(erasure_router(index, fence))
+    app.include_router(routes.service_router(index, settings))
+    app.include_router(routes.facts_router(ledger, fence, extractor))
+    app.include_router(routes.store_router(items, fence))
+    app.include_router(routes.knowledge_router(index, fence, settings))
+    app.include_router(routes.erasure_router(index, fence))
     return app
-
-
-def _service_router(index: Index, settings: Settings) -> APIRouter:
-    router = APIRouter()
-
-    @router.get("/livez")
-    async def live() -> str:
-        return "live"
-
-    @router.get("/readyz")
-    async def ready() -> str:
-        try:
-            async with asyncio.timeout(_PROBE_SECONDS):
-                await index.ping()
-        except (TimeoutError, UnavailableError):  # It may quote Qdrant, and anyone may ask this.
-            raise OutageError(
-                "Qdrant is away or unusable.", "`stepwell doctor` tests it."
-            ) from None
-        return "ready"
-
-    @router.get("/metrics")
-    async def scrape() -> Response:
-        return Response(metrics.exposition(), media_type=metrics.CONTENT_TYPE)
-
-    @router.get("/v1/health")
-    async def health() -> dict[str, Any]:
-        ours, collections = index.embedder.name, await index.embedders()
-        return {
-            "qdrant": "server" if settings.qdrant_url else "embedded",
-            "embedder": ours,
-            "collections": list(collections),
-            "stale": [name for name, its in collections.items() if its != ours],
-        }
-
-    @router.get("/v1/embedder")
-    async def embedder() -> str:
-        return index.embedder.name
-
-    @router.post("/v1/embed")
-    async def embed(
-        texts: Annotated[list[Words], Body(embed=True, max_length=1024)],
-    ) -> list[list[float]]:
-        return await index.embedder.embed(texts)
-
-    @router.post("/v1/embed-query")
-    async def embed_query(text: Annotated[str, Body(embed=True)]) -> list[float]:
-        return await index.embedder.embed_query(text)
-
-    @router.post("/v1/reindex")
-    async def reindex(collection: Annotated[str, Body(embed=True, pattern="^[a-z_]+$")]) -> int:
-        return await index.reindex_some(collection)
-
-    return router
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:

@@ -19,7 +19,7 @@ from stepwell.memory.index.filters import Equals, Filter, HasId, OneOf, Range, a
 from stepwell.memory.index.gate import Gate, through
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema
-from stepwell.memory.permits import ERASED, Permit, Standing
+from stepwell.memory.permits import ERASED, EraReading, Permit
 from stepwell.memory.wire import ErasedError
 
 _MARKS = Schema("erasures", {"era": "integer", "recent": "bool"})
@@ -42,9 +42,9 @@ class Fence:
             name: (index.collection(schema), field) for name, (schema, field) in holdings.items()
         }
 
-    async def standing(self, subject: str | None) -> Standing:
+    async def read_era(self, subject: str | None) -> EraReading:
         mark = await self._mark(subject)
-        return Standing(now=time.time(), era=mark.payload["era"] if mark else 0)
+        return EraReading(now=time.time(), era=mark.payload["era"] if mark else 0)
 
     @asynccontextmanager
     async def admitting(self, permit: Permit) -> AsyncIterator[None]:

@@ -38,8 +38,8 @@ class Permit(Message):
     expires: float | None = None
 
 
-class Standing(BaseModel):
-    """What the service knows of a user at one moment."""
+class EraReading(BaseModel):
+    """A user's era and the service's clock, read at one moment."""
 
     now: float
     era: int
@@ -108,29 +108,29 @@ class Writes:
             raise _ExpiredError from None
 
     async def _renewed(self, seconds: float | None) -> Permit:
-        standing = await (self._standing() if self._permit else self._standing_at_start())
+        reading = await (self._read_era() if self._permit else self._read_first_era())
         self._permit = Permit(
             subject=self._subject,
-            era=(self._permit or standing).era,
-            began=standing.now - self._age(),
-            expires=None if seconds is None else standing.now + seconds,
+            era=(self._permit or reading).era,
+            began=reading.now - self._age(),
+            expires=None if seconds is None else reading.now + seconds,
         )
         return self._permit
 
-    async def _standing_at_start(self) -> Standing:
-        """The first answer may have been held up, and an erase have overtaken the call by then."""
+    async def _read_first_era(self) -> EraReading:
+        """The era in which the call began. An erase may overtake an answer that is held up."""
         for _ in range(_READINGS):
             asked = self._age()
-            standing = await self._standing()
-            if standing.seconds_since_erase < asked:
+            reading = await self._read_era()
+            if reading.seconds_since_erase < asked:
                 raise ErasedError(*ERASED)
-            if standing.seconds_since_erase > self._age():
+            if reading.seconds_since_erase > self._age():
                 break
-        return standing  # If it is still unclear, both began within one round trip.
+        return reading  # If it is still unclear, both began within one round trip.
 
-    async def _standing(self) -> Standing:
-        reply = await self._connection.request("/v1/standing", {"subject": self._subject})
-        return Standing(**reply)
+    async def _read_era(self) -> EraReading:
+        reply = await self._connection.request("/v1/era", {"subject": self._subject})
+        return EraReading(**reply)
 
     def _age(self) -> float:
         return time.monotonic() - self._began

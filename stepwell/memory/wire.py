@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from stepwell.config.memory import MemorySettings
+from stepwell.config.settings import MemorySettings
 from stepwell.core import errors
 from stepwell.core.json.plain import check_size
 

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stepwell.config.server import ServerSettings
+from stepwell.config.http import ServerSettings
 from stepwell.core.errors import StepwellError, UnavailableError
 from stepwell.core.process import budget
 from stepwell.core.process.budget import OverBudgetError

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from stepwell.embedded.control import shut_down_all
-from stepwell.skills.checks.hints import hints
+from stepwell.skills.checks.checking import hints
 from stepwell.skills.reading.folder import read_skill
 from tests.support.commands import Command
 

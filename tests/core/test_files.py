@@ -2,8 +2,8 @@ import pytest
 
 from stepwell import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.files import placed_lines, read_at_most
-from stepwell.memory.index.models import load_model
-from stepwell.memory.knowledge.service.reranker import Reranker
+from stepwell.memory.index.embedder import load_model
+from stepwell.memory.knowledge.service.ranking import Reranker
 from stepwell.models.adapter_chat import AdapterChatModel
 from stepwell.models.tuned_folders import check_format, write_record
 

@@ -6,9 +6,8 @@ import httpx
 import pytest
 
 from stepwell.demo import story
-from stepwell.demo.admin_api import serve
-from stepwell.demo.shop import Shop
-from stepwell.skills.checks.hints import hints
+from stepwell.demo.shop import Shop, serve
+from stepwell.skills.checks.checking import hints
 from stepwell.skills.reading.folder import read_skill
 from stepwell.testing import run_skill
 

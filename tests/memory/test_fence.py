@@ -12,7 +12,7 @@ from stepwell import ConflictError, StepwellError, UnavailableError
 from stepwell.core.errors import FencedError
 from stepwell.graphs.step.store import UserStore
 from stepwell.memory import fence
-from stepwell.memory.erasure import fence_of
+from stepwell.memory.app import fence_of
 from stepwell.memory.facts.client import MemoryClient
 from stepwell.memory.index.index import Index
 from stepwell.memory.knowledge.client import KnowledgeClient

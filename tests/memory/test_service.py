@@ -187,7 +187,7 @@ import os, sys
 import stepwell.cli.memory, stepwell.memory.facts.client
 heavy = {"fastapi", "fastembed", "langchain_core", "numpy", "qdrant_client", "qdrant_edge"}
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
-import stepwell.memory.index.models, huggingface_hub.constants as hub
+import stepwell.memory.index.embedder, huggingface_hub.constants as hub
 assert hub.HF_HUB_DISABLE_TELEMETRY and "onnxruntime" not in sys.modules
 assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 """

@@ -61,9 +61,8 @@ def memory_url(tmp_path_factory):
 @pytest.fixture(scope="session")
 def embedder():
     """The default embedder, in this process."""
-    from stepwell.config.memory import DEFAULT_EMBEDDER
-    from stepwell.memory.index.embedder import Embedder
-    from stepwell.memory.index.models import load_model
+    from stepwell.config.settings import DEFAULT_EMBEDDER
+    from stepwell.memory.index.embedder import Embedder, load_model
 
     return Embedder(load_model(DEFAULT_EMBEDDER))
 
@@ -153,6 +152,6 @@ async def memory_connection(index):
 
 def default_model_folder():
     """The default embedder as a folder, which counts as another embedder. Load it first."""
-    from stepwell.memory.index.models import model_cache
+    from stepwell.memory.index.embedder import model_cache
 
     return next(model_cache().glob("models--Xenova--all-MiniLM-L6-v2/snapshots/*"))

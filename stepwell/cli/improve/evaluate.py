@@ -134,7 +134,7 @@ def passing_version(name: str, version: str | None, cases: Path | None, threshol
     """The digest of the version to approve, once exactly that version has met the threshold."""
 
     async def measure(app: InternalApp, progress: Progress) -> Report:
-        from stepwell.improve.evaluation.gate import evaluate_candidate
+        from stepwell.improve.evaluation.evaluate import evaluate_candidate
 
         return await evaluate_candidate(app, name, version, cases, threshold, progress)
 

@@ -156,7 +156,7 @@ def model(
         raise InvalidInputError("To train, give a skill or --data FILE, and --out FOLDER.")
 
     from stepwell.improve.tuning.data.chats import Chat
-    from stepwell.improve.tuning.data.lines import read_lines
+    from stepwell.improve.tuning.data.examples import read_lines
     from stepwell.improve.tuning.training.recipe import Recipe
 
     require_tune_extra("Training a model")

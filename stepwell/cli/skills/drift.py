@@ -12,7 +12,7 @@ from stepwell.cli.skills.skills import Name, Version
 from stepwell.skills.reading.names import short
 
 if TYPE_CHECKING:
-    from stepwell.improve.drift import Comparison
+    from stepwell.improve.drift.findings import Comparison
 
 commands = typer.Typer()
 
@@ -20,7 +20,7 @@ commands = typer.Typer()
 @commands.command()
 def drift(name: Name, version: Version = None, as_json: AsJson = False) -> None:
     """Say at which steps a version's recent runs differ from its earlier ones."""
-    from stepwell.improve.drift import compare
+    from stepwell.improve.drift.findings import compare
 
     comparison = with_app(lambda app: compare(app, name, version))
     report(comparison.findings, as_json, lambda _: _show(comparison))

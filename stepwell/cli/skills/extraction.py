@@ -54,7 +54,7 @@ def extract(
     from stepwell.improve.extraction.draft import Draft
     from stepwell.improve.extraction.sources.runs import read_runs
     from stepwell.improve.extraction.sources.transcripts import MAX_BYTES, read_transcript
-    from stepwell.improve.extraction.writing.polish import Polisher
+    from stepwell.improve.extraction.writing.prose import Polisher
 
     settings = settings_for_skills()
     polisher = Polisher(settings) if polish else None

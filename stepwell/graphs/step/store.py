@@ -27,7 +27,7 @@ from stepwell.core.text import clean_text
 from stepwell.memory.connection import MemoryConnection
 from stepwell.memory.permits import Lease, Writes
 from stepwell.memory.store import messages
-from stepwell.memory.store.values import decode, encode
+from stepwell.memory.store.messages import decode, encode
 
 _INDEXED_CHARACTERS = 8000
 

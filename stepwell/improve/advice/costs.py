@@ -74,11 +74,11 @@ def cost_of(design: Design, situation: Situation, *, retrains: bool = False) -> 
     if prices is None or unknowns(design, situation):
         return None
     each = _marginal(design, situation, prices)
-    standing = _fixed(design, situation, prices, retrains=retrains)
-    marginal, fixed = sum(term.value for term in each), sum(term.value for term in standing)
+    recurring = _fixed(design, situation, prices, retrains=retrains)
+    marginal, fixed = sum(term.value for term in each), sum(term.value for term in recurring)
     lines = [f"a query: ({_sum(each)}) / 1,000,000 = {number(marginal / _MILLION)}"]
     marginal /= _MILLION
-    lines += [f"fixed: {_sum(standing)} = {number(fixed)} a month"] if standing else []
+    lines += [f"fixed: {_sum(recurring)} = {number(fixed)} a month"] if recurring else []
     monthly = None if volume is None else fixed + volume * marginal
     if volume and monthly is not None:
         lines += [

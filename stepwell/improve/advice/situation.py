@@ -87,8 +87,8 @@ def situation_of(given: Mapping[str, Any]) -> Situation:
     name, *inner = map(str, fault["loc"])
     known = Prices.model_fields
     if fault["type"] == "extra_forbidden":
-        remedy = suggestion(inner[0], known) or f" The prices are: {', '.join(known)}."
-        raise InvalidInputError(f"--prices has no {inner[0]!r:.80}.{remedy}")
+        remedy = suggestion(inner[0], known).strip() or f"The prices are: {', '.join(known)}."
+        raise InvalidInputError(f"--prices has no {inner[0]!r:.80}.", remedy)
     if fault["type"] in ("missing", "model_type"):
         raise InvalidInputError(
             """Give --prices for a million tokens, at least as '{"input": 1, "output": 4}'."""

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Flags = NDArray[np.bool_]
-"""A row for each signal, and a column for each run, oldest first."""
+"""A row for each series, and a column for each run, oldest first."""
 
 LEAST_EARLIER = 10
 
@@ -23,7 +23,8 @@ _LEAST_SCORE = 2.5
 
 
 class Rise(NamedTuple):
-    signal: int
+    series: int
+    """Its row."""
     start: int
     """The column of the first recent run."""
     earlier_hits: int
@@ -37,34 +38,34 @@ def find_rises(
 ) -> list[Rise]:
     """`watched` marks the runs that could have been hits.
 
-    The signals share `level`, each by its number of hits to the power of `focus`. That is sound
+    The series share `level`, each by its number of hits to the power of `focus`. That is sound
     because Fisher's test is conditional on this number.
     """
     totals, seen = hits.sum(axis=1), np.cumsum(watched, axis=1, dtype=np.int64)
     varies = (totals > 0) & (totals < seen[:, -1])
-    signals, starts = np.divmod(np.flatnonzero(hits), hits.shape[1])
-    earlier_hits = np.arange(len(signals)) - (np.cumsum(totals) - totals)[signals]
-    earlier_runs, runs = seen[signals, starts] - 1, seen[:, -1][signals]
+    rows, starts = np.divmod(np.flatnonzero(hits), hits.shape[1])
+    earlier_hits = np.arange(len(rows)) - (np.cumsum(totals) - totals)[rows]
+    earlier_runs, runs = seen[rows, starts] - 1, seen[:, -1][rows]
     recent_runs = runs - earlier_runs
-    counts = np.array([earlier_hits, earlier_runs, totals[signals] - earlier_hits, recent_runs])
-    if not _stands_out(earlier_hits, earlier_runs, runs, totals[signals]):
+    counts = np.array([earlier_hits, earlier_runs, totals[rows] - earlier_hits, recent_runs])
+    if not _stands_out(earlier_hits, earlier_runs, runs, totals[rows]):
         return []
 
     weights = varies * totals.astype(float) ** focus
     # A long history has had more chances to raise a false alarm, and has power to spare.
     age = np.maximum(runs / _YOUNG, 1) ** 1.5
     window = np.minimum(recent_runs / _BEST_WINDOW, _BEST_WINDOW / recent_runs)
-    limits = level * weights[signals] / weights.sum() * window / age
+    limits = level * weights[rows] / weights.sum() * window / age
     log_p = _log_p(*counts)
     found = (np.exp(log_p) < limits) & (earlier_runs >= LEAST_EARLIER)
     if from_zero:
         found &= earlier_hits == 0
 
     rises = []
-    for signal in np.unique(signals[found]):
-        best = min(np.flatnonzero(found & (signals == signal)), key=lambda at: log_p[at])
-        rise = Rise(int(signal), int(starts[best]), *map(int, counts[:, best]))
-        quiet_runs = seen[signal, -1] - seen[signal, starts[signals == signal][-1]]
+    for row in np.unique(rows[found]):
+        best = min(np.flatnonzero(found & (rows == row)), key=lambda at: log_p[at])
+        rise = Rise(int(row), int(starts[best]), *map(int, counts[:, best]))
+        quiet_runs = seen[row, -1] - seen[row, starts[rows == row][-1]]
         if not _is_over(rise, int(quiet_runs)):
             rises.append(rise)
     return rises

@@ -3,18 +3,20 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from langgraph.constants import START
 
 from stepwell.client.app import App
 from stepwell.client.internal.tenant import tenant_of
+from stepwell.client.skills import version_to_approve
 from stepwell.core.arguments import checked_groups, checked_name
-from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.loops import run_on
-from stepwell.improve.cases import EVALS, Case
+from stepwell.improve.cases import EVALS, Case, read_cases
 from stepwell.improve.evaluation.diagnosis import diagnose, unretrieved
 from stepwell.improve.evaluation.matching import check_expected, mismatch, shown
 from stepwell.improve.evaluation.notes import (
@@ -32,14 +34,13 @@ from stepwell.improve.evaluation.report.results import (
     summarise,
 )
 from stepwell.improve.evaluation.running import variants
-from stepwell.improve.evaluation.running.scratch import check_memory
 from stepwell.improve.evaluation.running.shelf import Shelf, Subject
 from stepwell.improve.evaluation.running.stand_ins import (
     check_stand_in,
     find_function,
     functions_replaceable,
 )
-from stepwell.improve.evaluation.running.trials import Bench, Trial
+from stepwell.improve.evaluation.running.trials import Bench, Trial, check_memory
 from stepwell.improve.evaluation.running.variants import Variant
 from stepwell.runtime.runs.program import Program
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
@@ -189,7 +190,7 @@ def _checked(subject: Subject, cases: Sequence[Case]) -> dict[str, Case]:
             for memory in case.memories:
                 check_memory(memory, case)
         except InvalidInputError as error:
-            raise InvalidInputError(f"In {name!r:.80}: {error}") from None
+            raise InvalidInputError(f"In {name!r:.80}: {error.cause}", error.remedy) from None
     return named
 
 
@@ -202,3 +203,31 @@ def _check_functions(program: Program, cases: dict[str, Case]) -> None:
                     "Write it as module.function. An effect goes under `effects`, by its name "
                     "alone.",
                 )
+
+
+async def evaluate_candidate(
+    app: App,
+    name: str,
+    version: str | None,
+    cases: Path | None,
+    threshold: float,
+    progress: Progress,
+) -> Report:
+    library = tenant_of(app).backend.library
+    candidate = Subject(await library.contents(await version_to_approve(library, name, version)))
+    given = read_cases(cases) if cases else candidate.cases()
+    report = await evaluate(app, candidate, given, Plan(threshold=threshold, progress=progress))
+    # A version brings its own cases, so its author could meet any threshold by dropping some.
+    if not cases and (dropped := await _dropped(Shelf(app), candidate, given)):
+        report.notes.append(
+            f"This version drops or changes {dropped} of the live version's cases. See "
+            "`stepwell skills diff`, or give your own with --cases."
+        )
+    return report
+
+
+async def _dropped(shelf: Shelf, candidate: Subject, cases: list[Case]) -> int:
+    with suppress(ConflictError, InvalidInputError):  # None is live, or its cases are unreadable.
+        live = await shelf.other_version(candidate, "live")
+        return sum(case not in cases for case in live.cases())
+    return 0

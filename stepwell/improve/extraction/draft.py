@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from stepwell.core.errors import ConflictError, InvalidInputError, UnavailableError
 from stepwell.core.files import writing
 from stepwell.improve.cases import EVALS, format_cases
-from stepwell.improve.extraction.inference.folding import fold
+from stepwell.improve.extraction.inference.actions import fold
 from stepwell.improve.extraction.inference.infer import Inference
 from stepwell.improve.extraction.procedure import all_steps
 from stepwell.improve.extraction.sources.recordings import (
@@ -23,7 +23,7 @@ from stepwell.improve.extraction.sources.recordings import (
 from stepwell.improve.extraction.writing import prose
 from stepwell.improve.extraction.writing.code import render_graph
 from stepwell.improve.extraction.writing.examples import cases_of
-from stepwell.improve.extraction.writing.polish import Polisher, Prose
+from stepwell.improve.extraction.writing.prose import Polisher, Prose
 from stepwell.improve.extraction.writing.toolset import Toolset
 from stepwell.skills.reading.document import DOCUMENT, render_document
 from stepwell.skills.reading.folder import SkillFolder

@@ -9,7 +9,7 @@ from statistics import mode
 from pydantic import BaseModel
 
 from stepwell.client.app import App
-from stepwell.improve.extraction.inference.folding import fold
+from stepwell.improve.extraction.inference.actions import fold
 from stepwell.improve.extraction.sources.recordings import (
     COMMANDS,
     MOST_CALLS,

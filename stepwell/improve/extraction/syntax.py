@@ -41,7 +41,7 @@ class Names:
     def beside_builtins(cls, reserved: Iterable[str]) -> "Names":
         return cls([*dir(builtins), *reserved])
 
-    def claim(self, name: str) -> bool:
+    def reserve(self, name: str) -> bool:
         is_free = name not in self._taken
         self._taken.add(name)
         return is_free
@@ -50,7 +50,7 @@ class Names:
         stem = "_".join(words_of(wanted))[:40].rstrip("_") or fallback
         name = stem = f"{fallback}_{stem}" if stem[0].isdigit() else stem
         number = 1
-        while not self.claim(name):
+        while not self.reserve(name):
             number += 1
             name = f"{stem}_{number}"
         return name

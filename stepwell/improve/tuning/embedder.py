@@ -14,18 +14,18 @@ import torch
 from transformers import AutoModel
 from transformers.utils import cached_file
 
+from stepwell.improve.tuning.data.examples import wording
 from stepwell.improve.tuning.data.pairs import Pair, Pairs
-from stepwell.improve.tuning.data.split import wording
 from stepwell.improve.tuning.judging.search import Ranking, Search, judge_rankings, rankings
 from stepwell.improve.tuning.judging.verdict import Verdict
 from stepwell.improve.tuning.progress import Progress, batches, tracked
 from stepwell.improve.tuning.training.encoders import Encoder
 from stepwell.improve.tuning.training.loop import train
 from stepwell.improve.tuning.training.recipe import Recipe
+from stepwell.memory.index.embedder import POOLING
 from stepwell.memory.index.index import Index
-from stepwell.memory.index.models import POOLING
 from stepwell.memory.index.points import Point
-from stepwell.memory.knowledge.service.reranker import Reranker
+from stepwell.memory.knowledge.service.ranking import Reranker
 from stepwell.memory.knowledge.service.retrieval import Retriever
 from stepwell.memory.knowledge.service.store import Store
 

@@ -8,16 +8,15 @@ import numpy as np
 from stepwell.client.app import App
 from stepwell.client.internal.tenant import tenant_of
 from stepwell.core.text import clean_text
+from stepwell.improve.tuning.data.examples import split
 from stepwell.improve.tuning.data.pairs import MORE_PAIRS, Pair, gather_pairs
-from stepwell.improve.tuning.data.split import split
 from stepwell.improve.tuning.judging.search import Search, hit, rankings
 from stepwell.improve.tuning.judging.verdict import Measure, Verdict
 from stepwell.improve.tuning.progress import Progress, tracked
 from stepwell.improve.tuning.training.logistic import best_cut, fit, folds
 from stepwell.memory.knowledge.messages import InCollection, KeepRouter, LookupRouter
 from stepwell.memory.knowledge.service import lookups
-from stepwell.skills.routing.scoring import unit
-from stepwell.skills.routing.tuned import probabilities
+from stepwell.skills.routing.scoring import probabilities, unit
 
 _MORE_NEEDLESS = 'Give them with --data, in lines like {"query": "thanks!", "sources": []}'
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError, UnavailableError
 from stepwell.improve.tuning.data.chats import Chat
-from stepwell.improve.tuning.data.split import split
+from stepwell.improve.tuning.data.examples import split
 from stepwell.improve.tuning.judging.replies import Schema, compare_replies
 from stepwell.improve.tuning.judging.verdict import Verdict
 from stepwell.improve.tuning.progress import Progress, batches, tracked
@@ -67,12 +67,12 @@ def tune_model(
 
 
 def _local_replies(
-    model: LocalModel, examples: Sequence[Example], stage: str, progress: Progress
+    model: LocalModel, examples: Sequence[Example], phase: str, progress: Progress
 ) -> list[str]:
     # An untuned model may never stop, and a reply far longer than any approved one is no good.
     room = 2 * max(len(example.reply) for example in examples) + 16
     replies = []
-    for batch in tracked(batches(examples, _BATCH), stage, progress):
+    for batch in tracked(batches(examples, _BATCH), phase, progress):
         texts = (model.render(it.turn.prompt, it.turn.tools, for_reply=True) for it in batch)
         replies += [each.text for each in model.complete([*map(model.encode, texts)], room)]
     return replies

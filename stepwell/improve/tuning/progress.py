@@ -6,14 +6,14 @@ from typing import TypeVar
 T = TypeVar("T")
 
 Progress = Callable[[str, int, int], None]
-"""Takes the stage, how much of it is done, and its size."""
+"""Takes the phase, how much of it is done, and its size."""
 
 
-def tracked(items: Sequence[T], stage: str, progress: Progress) -> Iterator[T]:
+def tracked(items: Sequence[T], phase: str, progress: Progress) -> Iterator[T]:
     for done, item in enumerate(items):
-        progress(stage, done, len(items))
+        progress(phase, done, len(items))
         yield item
-    progress(stage, len(items), len(items))
+    progress(phase, len(items), len(items))
 
 
 def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:

@@ -16,7 +16,7 @@ from stepwell.improve.tuning.progress import Progress
 from stepwell.improve.tuning.training.encoders import Encoder
 from stepwell.improve.tuning.training.loop import train
 from stepwell.improve.tuning.training.recipe import Recipe
-from stepwell.memory.knowledge.service.reranker import Reranker
+from stepwell.memory.knowledge.service.ranking import Reranker
 
 _BATCH = 4
 _WRONG_FOR_EACH_RIGHT = 3

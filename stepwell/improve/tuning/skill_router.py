@@ -9,16 +9,21 @@ import numpy as np
 from stepwell.client.app import App
 from stepwell.client.internal.tenant import tenant_of
 from stepwell.core.errors import NotFoundError
-from stepwell.improve.tuning.data.lines import Line, read_lines
+from stepwell.improve.tuning.data.examples import (
+    Line,
+    last_message,
+    live_cases,
+    read_lines,
+    split,
+    wording,
+)
 from stepwell.improve.tuning.data.pairs import Text
-from stepwell.improve.tuning.data.skill_cases import last_message, live_cases
-from stepwell.improve.tuning.data.split import split, wording
 from stepwell.improve.tuning.judging.verdict import Measure, Verdict
 from stepwell.improve.tuning.progress import Progress, tracked
 from stepwell.improve.tuning.training.logistic import best_cut, fit, folds
 from stepwell.skills.reading.names import canonical, suggestion
 from stepwell.skills.routing.router import Router, Survey
-from stepwell.skills.routing.tuned import Reading, TunedRouter
+from stepwell.skills.routing.scoring import Reading, TunedRouter
 
 _NEAR_END = 0.001
 
@@ -49,9 +54,9 @@ async def tune(app: App, files: Sequence[Path], progress: Progress) -> Verdict:
     training, held_out = [
         [
             _Example(it.skill, await router.read(survey, it.request))
-            for it in tracked(requests, stage, progress)
+            for it in tracked(requests, phase, progress)
         ]
-        for requests, stage in zip(parts, ("Embedding", "Scoring the router in use"), strict=True)
+        for requests, phase in zip(parts, ("Embedding", "Scoring the router in use"), strict=True)
     ]
     packed = _train(survey, training, progress).pack()
     verdict = Verdict(

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import structlog
 
@@ -269,3 +269,21 @@ async def _remember_turns(
         request = dict(whole) | {"turns": turns[at : at + MAX_BATCH]}
         memories += [Memory(**it) for it in await writes.send(_path("turns"), request)]
     return memories
+
+
+class Browsed(NamedTuple):
+    memories: list[Memory]
+    """Past and present, the newest first."""
+    is_whole: bool
+
+
+async def browse(connection: MemoryConnection, most: int, **wanted: Any) -> Browsed:
+    """About `most` memories of a `Listing`, for a page to show. Which ones is left to chance."""
+    request = messages.Listing.of(**wanted, with_past=True)
+    records: list[Record] = []
+    while True:
+        page, request.start = await connection.request(_path("list"), request)
+        records += (Record(**fields) for fields in page)
+        if request.start is None or len(records) >= most:
+            records.sort(key=lambda record: (record.valid_from, record.written_at), reverse=True)
+            return Browsed([record.memory() for record in records], request.start is None)

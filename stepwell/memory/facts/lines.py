@@ -43,8 +43,8 @@ def read_lines(path: Path) -> list[Record]:
             records.append(_record(line, place))
         except (ValueError, RecursionError) as error:
             raise InvalidInputError(
-                f"{place}: {str(error).rstrip('.')}. Nothing was imported; "
-                "correct the line and import the file again."
+                f"{place}: {str(error).rstrip('.')}.",
+                "Nothing was imported; correct the line and import the file again.",
             ) from None
     return records
 
@@ -55,8 +55,8 @@ def _record(line: str, place: str) -> Record:
         raise ValueError('a line must be an object, as in {"user": "u1", "text": "Likes tea"}')
     if (found := fields.get("format", 1)) != 1:
         raise ConflictError(
-            f"{place} is in format {found!r:.20}, and this Stepwell reads format 1. "
-            "Nothing was imported; upgrade Stepwell."
+            f"{place} is in format {found!r:.20}, and this Stepwell reads format 1.",
+            "Nothing was imported; upgrade Stepwell.",
         )
     fields.pop("score", None)  # What `recall --json` prints can be imported too.
     return Record.of(**fields)

@@ -4,9 +4,8 @@ from stepwell.config.settings import Settings
 from stepwell.memory.index.backend import WORDS, Backend, Row
 from stepwell.memory.index.backends.edge import EdgeBackend
 from stepwell.memory.index.collection import TEXT, Collection, vector_name
-from stepwell.memory.index.embedder import Embedder
+from stepwell.memory.index.embedder import Embedder, load_model
 from stepwell.memory.index.filters import Filter, HasVector
-from stepwell.memory.index.models import load_model
 from stepwell.memory.index.points import Schema
 
 _REINDEX_SLICE = 64

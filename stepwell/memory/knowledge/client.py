@@ -12,11 +12,12 @@ from stepwell.core.passages import DocumentDict, Passage
 from stepwell.memory.connection import MemoryConnection
 from stepwell.memory.knowledge import messages
 from stepwell.memory.knowledge.ingestion.catalog import Catalog
-from stepwell.memory.knowledge.ingestion.report import IngestReport, Progress
 from stepwell.memory.knowledge.messages import (
     CollectionSummary,
     DocumentSummary,
+    IngestReport,
     Miss,
+    Progress,
     Scope,
     names,
 )

@@ -1,5 +1,7 @@
 """What ingestion and retrieval accept. The manual states each figure."""
 
+from stepwell.core.errors import InvalidInputError
+
 MB = 1_000_000
 
 MAX_FILE_BYTES = 50 * MB
@@ -17,8 +19,8 @@ MAX_K = 1_000
 TOO_MUCH_TEXT = f"more than {MAX_TEXT_BYTES // MB} MB of text"
 
 
-class LimitError(ValueError):
-    """Its message lacks the name of the document, which whoever catches it adds."""
+class LimitError(InvalidInputError):
+    """A document is too large. Whoever catches this puts its name before the cause."""
 
     def __init__(self, excess: str) -> None:
-        super().__init__(f"has {excess}. Split it.")
+        super().__init__(f"has {excess}.", "Split it.")

@@ -1,7 +1,7 @@
-"""What the knowledge client and the service say to each other."""
+"""What the knowledge client and the service say to each other, and what the client returns."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID, uuid4
@@ -21,6 +21,8 @@ from stepwell.memory.index.points import Point, point_id
 from stepwell.memory.knowledge import limits
 from stepwell.memory.knowledge.sections import Section, within_limits
 from stepwell.memory.wire import Message, Name
+
+Progress = Callable[[int, int], object]
 
 
 def _within_limit(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -220,3 +222,35 @@ class Miss(BaseModel):
 def names(groups: Iterable[str]) -> Iterable[str]:
     """One name given alone is one group, and not one group for each of its letters."""
     return [groups] if isinstance(groups, str) else groups
+
+
+class Omission(BaseModel):
+    """A file that an ingestion left out."""
+
+    source: str
+    """The file's path below the ingested folder."""
+    reason: str
+    """Why it was left out."""
+
+
+class IngestReport(BaseModel):
+    """The result of an ingestion: what became of each document."""
+
+    collection: str
+    """The name of the collection."""
+    added: int = 0
+    """How many documents were new."""
+    updated: int = 0
+    """How many documents had changed."""
+    unchanged: int = 0
+    """How many documents were the same as before."""
+    removed: int = 0
+    """How many documents were deleted, since they are no longer in the folder."""
+    embedded: int = 0
+    """How many passages were embedded."""
+    failed: list[Omission] = []
+    """Documents that could not be read. An earlier version of one stays as it was."""
+    skipped: list[Omission] = []
+    """Files that are no documents."""
+    notes: list[str] = []
+    """Remarks for a person, such as that nobody may read a document."""

@@ -1,19 +1,21 @@
 """Store items in Qdrant.
 
-Qdrant narrows them to a space and a namespace. Filters on values apply here, since a payload
-would round large numbers and read odd keys as paths.
+Qdrant narrows them to a space and a namespace. The filters of LangGraph's `BaseStore.search` apply
+here, since a payload would round large numbers and read odd keys as paths.
 """
 
+import operator
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
+from stepwell.core.errors import InvalidInputError
 from stepwell.memory.index.filters import Equals, Filter, HasId, Missing, Range, all_of
 from stepwell.memory.index.index import Index
 from stepwell.memory.index.points import Point, Schema, point_id
-from stepwell.memory.store.matching import matches
-from stepwell.memory.store.messages import PAGE_CHARACTERS, Found, Get, InSpace, Put, Search
-from stepwell.memory.store.values import decode
+from stepwell.memory.store.messages import PAGE_CHARACTERS, Found, Get, InSpace, Put, Search, decode
 
 ITEMS = Schema(
     "items",
@@ -28,6 +30,15 @@ ITEMS = Schema(
 )
 
 _READ_AT_ONCE = 16
+
+_OPERATORS = {
+    "$eq": operator.eq,
+    "$ne": operator.ne,
+    "$gt": operator.gt,
+    "$gte": operator.ge,
+    "$lt": operator.lt,
+    "$lte": operator.le,
+}
 
 
 class Items:
@@ -76,7 +87,7 @@ class Items:
         created = {
             point.id: point.payload["created"]
             async for point in self._points.scroll(where, fields=fields)
-            if not wanted or matches(decode(point.payload["value"]), wanted)
+            if not wanted or _matches(decode(point.payload["value"]), wanted)
         }
         end = min(request.offset + request.limit, len(created))
         cosines = {}
@@ -137,3 +148,36 @@ def _within(request: InSpace) -> Filter:
 def _found(point: Point, score: float | None = None) -> Found:
     fields = ("namespace", "key", "value", "created", "updated")
     return Found(**{field: point.payload[field] for field in fields}, score=score)
+
+
+def _matches(value: Mapping[Any, Any], wanted: Mapping[Any, Any]) -> bool:
+    return all(_meets(value.get(key), condition) for key, condition in wanted.items())
+
+
+def _meets(value: object, condition: object) -> bool:
+    if isinstance(condition, dict):
+        if any(isinstance(key, str) and key.startswith("$") for key in condition):
+            return all(_compare(value, name, operand) for name, operand in condition.items())
+        return isinstance(value, dict) and _matches(value, condition)
+    if isinstance(condition, list | tuple):
+        return (
+            isinstance(value, list | tuple)
+            and len(value) == len(condition)
+            and all(map(_meets, value, condition))
+        )
+    return value == condition
+
+
+def _compare(value: Any, name: object, operand: Any) -> bool:
+    if name not in _OPERATORS:
+        raise InvalidInputError(
+            f"The store has no operator {name!r}.", f"Use {', '.join(_OPERATORS)}."
+        )
+    if name not in ("$eq", "$ne") and (isinstance(value, str) or isinstance(operand, str)):
+        # Text that is no number, such as an ISO date, compares as text.
+        with suppress(TypeError, ValueError, OverflowError):
+            value, operand = float(value), float(operand)
+    try:
+        return bool(_OPERATORS[name](value, operand))
+    except (TypeError, ArithmeticError):  # An item without the field is neither more nor less.
+        return False

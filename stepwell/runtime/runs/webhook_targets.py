@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import httpx
 
-from stepwell.config.webhooks import DEFAULT_PORTS, WebhookSettings, origin
+from stepwell.config.http import DEFAULT_PORTS, WebhookSettings, origin
 from stepwell.core.errors import InvalidInputError
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address

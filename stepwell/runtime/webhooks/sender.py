@@ -14,7 +14,7 @@ from functools import cache
 
 import httpx
 
-from stepwell.config.webhooks import WebhookSettings, signing_keys
+from stepwell.config.http import WebhookSettings, signing_keys
 from stepwell.core.errors import InvalidInputError, UnavailableError
 from stepwell.runtime.runs.webhook_targets import Target
 from stepwell.runtime.webhooks.signing import signed_headers

@@ -5,8 +5,12 @@ from typing import Any
 from pydantic import Field
 
 from stepwell.core.passages import Passage
-from stepwell.memory.knowledge.ingestion.report import IngestReport
-from stepwell.memory.knowledge.messages import CollectionSummary, DocumentSummary, Miss
+from stepwell.memory.knowledge.messages import (
+    CollectionSummary,
+    DocumentSummary,
+    IngestReport,
+    Miss,
+)
 from stepwell.server.auth.caller import Asking
 from stepwell.server.http.routing import Body, api_router
 

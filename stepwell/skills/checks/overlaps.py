@@ -1,4 +1,4 @@
-"""Skills that claim the same requests, found from their words alone."""
+"""Skills that are for the same requests, found from their words alone."""
 
 import math
 import re
@@ -36,11 +36,11 @@ def overlaps(skills: Sequence[SkillFolder]) -> dict[str, str]:
         one, other = skills[at], skills[rival]
         if not (boundaries[at].outside or boundaries[rival].outside):
             hints[one.name] = _hint(other.name, "describes much the same requests")
-    claims = defaultdict(list)
+    holders = defaultdict(list)
     for skill in skills:
         for example in {" ".join(text.casefold().split()) for text in skill.manifest.examples}:
-            claims[example].append(skill.name)
-    for example, names in sorted(claims.items()):
+            holders[example].append(skill.name)
+    for example, names in sorted(holders.items()):
         for name in names if len(names) > 1 else ():
             rival_name = names[1] if name == names[0] else names[0]
             hints[name] = _hint(rival_name, f"also has the example {example!r:.80}")

@@ -57,8 +57,8 @@ def find_skills(path: str | Path | None) -> list[Found]:
         found.setdefault((one.path.resolve(), one.name), one)
     if not found:
         raise NotFoundError(
-            f"There is no skill in {root}. A skill is a folder with a {GRAPH} or a {DOCUMENT}; "
-            "`stepwell init` writes one."
+            f"There is no skill in {root}.",
+            f"A skill is a folder with a {GRAPH} or a {DOCUMENT}; `stepwell init` writes one.",
         )
     return _with_distinct_names(list(found.values()))
 

@@ -83,7 +83,7 @@ def read_skill(path: str | Path) -> SkillFolder:
     try:
         return _read(root)
     except (SkillError, InvalidInputError) as error:
-        raise SkillError(f"Skill at {root}: {error}") from None
+        raise SkillError(f"Skill at {root}: {error.cause}", error.remedy) from None
 
 
 def folder_name(root: Path) -> str:
@@ -103,7 +103,9 @@ def _read(root: Path) -> SkillFolder:
         files[DOCUMENT] = files.pop(spelling)
         warnings.append(f"Rename {spelling} to {DOCUMENT}: other tools look for that spelling.")
     if DOCUMENT not in files and GRAPH not in files:
-        raise SkillError(" ".join([f"There is no {GRAPH} and no {DOCUMENT}. Add one.", *warnings]))
+        raise SkillError(
+            f"There is no {GRAPH} and no {DOCUMENT}.", " ".join(["Add one.", *warnings])
+        )
 
     document = document_of(files)
     description = document.description or docstring(files.get(GRAPH, b""))

@@ -52,7 +52,9 @@ class Project:
                     if file.suffix == ".py"
                 }
             )
-        except (SkillError, InvalidInputError, OSError) as error:
+        except (SkillError, InvalidInputError) as error:
+            raise SkillError(f"Project at {path}: {error.cause}", error.remedy) from None
+        except OSError as error:
             raise SkillError(f"Project at {path}: {error}") from None
 
     @property
@@ -124,8 +126,8 @@ def _parse(data: bytes) -> _Configuration:
     except (ValueError, RecursionError) as error:
         cause = str(error)
     raise SkillError(
-        f"{PROJECT} is unreadable ({cause}). "
-        'It should hold  {"graphs": {"NAME": "./path/to/file.py:variable"}}.'
+        f"{PROJECT} is unreadable ({cause}).",
+        'It should hold  {"graphs": {"NAME": "./path/to/file.py:variable"}}.',
     )
 
 

@@ -23,8 +23,8 @@ def parse(name: str, source: bytes) -> ast.Module:
         cause = str(getattr(error, "msg", error)).rstrip(".")
         is_miscoded = b"\0" in source or source.decode(errors="ignore").encode() != source
         raise SkillError(
-            f"{name}, line {line}: {type(error).__name__}: {cause}. "
-            f"{'Save the file as UTF-8' if is_miscoded else 'Fix it'} and publish again."
+            f"{name}, line {line}: {type(error).__name__}: {cause}.",
+            f"{'Save the file as UTF-8' if is_miscoded else 'Fix it'} and publish again.",
         ) from None
 
 

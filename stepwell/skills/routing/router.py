@@ -18,8 +18,15 @@ from stepwell.memory.connection import MemoryConnection
 from stepwell.skills.library.store import Library
 from stepwell.skills.reading.names import ASSISTANT
 from stepwell.skills.routing.boundary import Boundary
-from stepwell.skills.routing.scoring import Profile, Scorer, Vectors, unit
-from stepwell.skills.routing.tuned import Reading, TunedRouter, stamp_of
+from stepwell.skills.routing.scoring import (
+    Profile,
+    Reading,
+    Scorer,
+    TunedRouter,
+    Vectors,
+    stamp_of,
+    unit,
+)
 
 log = structlog.get_logger()
 

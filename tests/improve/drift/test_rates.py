@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.drift import SKILLS, first_false_alarm, runs_to_detect
-from stepwell.improve.drift.dependencies import changed_tools
-from stepwell.improve.drift.rates import Rates
+from stepwell.improve.drift.findings import Rates, changed_tools
 from stepwell.improve.drift.rises import _log_p
 from stepwell.runtime.records import moment
 from stepwell.runtime.runs.drift_samples import EndedRun

@@ -10,10 +10,9 @@ import pytest
 
 from stepwell import ConflictError
 from stepwell.demo import story
-from stepwell.demo.admin_api import serve
-from stepwell.demo.shop import Shop
+from stepwell.demo.shop import Shop, serve
 from stepwell.graphs.drift_sample import DriftSample
-from stepwell.improve.drift import compare
+from stepwell.improve.drift.findings import compare
 from stepwell.runtime.runs.drift_samples import read_drift_samples
 from stepwell.runtime.worker.delivery.event_log import _log_events
 from stepwell.runtime.worker.delivery.lease import Holder, Lease

@@ -5,8 +5,7 @@ import re
 import pytest
 
 from stepwell.demo import story
-from stepwell.demo.admin_api import serve
-from stepwell.demo.shop import Shop
+from stepwell.demo.shop import Shop, serve
 from stepwell.improve.cases import read_cases
 from stepwell.improve.evaluation.running.shelf import Shelf
 from stepwell.memory.knowledge.client import BoundKnowledge

@@ -5,8 +5,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from stepwell.demo.admin_api import serve
-from stepwell.demo.shop import Shop
+from stepwell.demo.shop import Shop, serve
 from tests.support.agents import answer_of, write_agent
 from tests.support.model_server import ModelServer, call
 

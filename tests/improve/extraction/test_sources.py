@@ -11,11 +11,15 @@ from langchain_core.messages import convert_to_messages
 from stepwell import ConflictError, InvalidInputError
 from stepwell.core.settings import load_settings
 from stepwell.improve.extraction.draft import Draft
-from stepwell.improve.extraction.sources.messages import as_recording, entries, last_task
 from stepwell.improve.extraction.sources.runs import read_runs
-from stepwell.improve.extraction.sources.transcripts import read_transcript
+from stepwell.improve.extraction.sources.transcripts import (
+    as_recording,
+    entries,
+    last_task,
+    read_transcript,
+)
 from stepwell.improve.extraction.suggestions import _groups
-from stepwell.improve.extraction.writing.polish import Polisher
+from stepwell.improve.extraction.writing.prose import Polisher
 from stepwell.skills.reading.folder import read_skill
 from tests.support.agents import write_agent
 from tests.support.commands import Command

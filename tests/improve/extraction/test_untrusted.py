@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from stepwell.improve.cases import parse_cases
 from stepwell.improve.extraction.draft import Draft
-from stepwell.improve.extraction.sources.messages import as_recording, entries
+from stepwell.improve.extraction.sources.transcripts import as_recording, entries
 from stepwell.skills.reading.document import parse_document
 from tests.support.recordings import Drafted, talk
 

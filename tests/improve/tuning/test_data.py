@@ -7,9 +7,8 @@ import pytest
 
 from stepwell import ConflictError, InvalidInputError, NotFoundError
 from stepwell.improve.tuning.data.chats import Chat
-from stepwell.improve.tuning.data.lines import read_lines
+from stepwell.improve.tuning.data.examples import is_held_out, read_lines, split
 from stepwell.improve.tuning.data.pairs import Pair, gather_pairs
-from stepwell.improve.tuning.data.split import is_held_out, split
 from stepwell.improve.tuning.judging.replies import agreement, is_valid
 from stepwell.improve.tuning.judging.verdict import Measure
 from stepwell.improve.tuning.training.logistic import best_cut

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from stepwell.improve.tuning.data.split import is_held_out
+from stepwell.improve.tuning.data.examples import is_held_out
 from stepwell.memory.knowledge.messages import LookupRouter, Query
 from stepwell.memory.knowledge.service.lookups import Lookups
 from stepwell.memory.knowledge.service.store import Store
-from stepwell.skills.routing.tuned import TunedRouter
+from stepwell.skills.routing.scoring import TunedRouter
 from tests.support.deployment import Cluster, tenant_of
 from tests.support.skill_folders import document, write
 from tests.support.tuning import jsonl, measures, refusal, tune

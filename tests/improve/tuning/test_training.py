@@ -8,13 +8,12 @@ from pydantic import BaseModel
 
 from stepwell import ConflictError, InvalidInputError
 from stepwell.config.settings import Settings
+from stepwell.improve.tuning.data.examples import is_held_out
 from stepwell.improve.tuning.data.pairs import Pair
-from stepwell.improve.tuning.data.split import is_held_out
 from stepwell.improve.tuning.judging.search import ndcg
 from stepwell.memory.index.backends.edge import EdgeBackend
-from stepwell.memory.index.embedder import Embedder
+from stepwell.memory.index.embedder import Embedder, load_model
 from stepwell.memory.index.index import Index
-from stepwell.memory.index.models import load_model
 from stepwell.memory.knowledge.client import KnowledgeClient
 from stepwell.models.chat_models import open_chat_model
 from stepwell.testing import run_skill

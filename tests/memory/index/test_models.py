@@ -7,8 +7,7 @@ import pytest
 
 from stepwell import InvalidInputError, UnavailableError
 from stepwell.config.settings import Settings
-from stepwell.memory.index.embedder import Embedder
-from stepwell.memory.index.models import load_model
+from stepwell.memory.index.embedder import Embedder, load_model
 from tests.support.memory_service import default_model_folder
 
 

@@ -14,7 +14,7 @@ from stepwell import StepwellError
 from stepwell.memory.knowledge.messages import Document, Query, Write
 from stepwell.memory.knowledge.sections import Section
 from stepwell.memory.knowledge.service.chunking import Chunker
-from stepwell.memory.knowledge.service.reranker import Reranker
+from stepwell.memory.knowledge.service.ranking import Reranker
 from stepwell.memory.knowledge.service.retrieval import Retriever
 from stepwell.memory.knowledge.service.store import Store
 from stepwell.memory.knowledge.service.writing import Writer

@@ -12,10 +12,9 @@ import pytest
 
 from stepwell import UnavailableError
 from stepwell.memory.index.backends.edge import EdgeBackend
-from stepwell.memory.index.embedder import Embedder
+from stepwell.memory.index.embedder import Embedder, load_model
 from stepwell.memory.index.filters import Filter
 from stepwell.memory.index.index import Index
-from stepwell.memory.index.models import load_model
 from stepwell.memory.knowledge.messages import Document, Query, Write
 from stepwell.memory.knowledge.sections import Section
 from stepwell.memory.knowledge.service import writing

@@ -7,8 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from stepwell.demo import story
-from stepwell.demo.admin_api import serve
-from stepwell.demo.shop import Shop
+from stepwell.demo.shop import Shop, serve
 from tests.support.console import chromium
 from tests.support.deployment import PATIENCE, until
 

@@ -55,11 +55,11 @@ def verdict(comparison: Comparison) -> str:
         return "No case changed."
     low, high = comparison.intervals["difference"]
     p = "p < 0.001" if comparison.p_value < 0.001 else f"p = {comparison.p_value:.2g}"
-    doubt = "" if comparison.p_value < SIGNIFICANT else ": too few changes to generalise"
+    caveat = "" if comparison.p_value < SIGNIFICANT else ": too few changes to generalise"
     return (
         f"Of the cases it loses {len(comparison.lost)} and gains {len(comparison.gained)}: "
         f"{comparison.difference * 100:+.0f} points ({low * 100:+.0f} to {high * 100:+.0f}), "
-        f"{p}{doubt}."
+        f"{p}{caveat}."
     )
 
 

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
-from stepwell.core.errors import InvalidInputError, NotFoundError, StepwellError
+from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError, StepwellError
 from stepwell.core.loops import run_on
 from stepwell.core.passages import Passage
 from stepwell.graphs.engine.compiling import CompiledGraph
@@ -20,11 +20,12 @@ from stepwell.graphs.loading.inputs import input_schema
 from stepwell.graphs.step.grants import require_store
 from stepwell.graphs.step.store import UserStore
 from stepwell.improve.cases import Case
-from stepwell.improve.evaluation.running.scratch import Scratch, scratch_tenant
 from stepwell.improve.evaluation.running.shelf import Shelf
 from stepwell.improve.evaluation.running.stand_ins import StandIns
 from stepwell.improve.evaluation.running.variants import Variant, skipping
-from stepwell.memory.facts.client import BoundMemory
+from stepwell.memory.connection import MemoryConnection
+from stepwell.memory.facts.client import BoundMemory, MemoryClient
+from stepwell.memory.facts.messages import Remember
 from stepwell.memory.knowledge.client import BoundKnowledge
 from stepwell.models.chat_models import open_chat_model
 from stepwell.runtime.backend import Tenant
@@ -36,6 +37,75 @@ from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.skills.reading.manifest import Manifest
 from stepwell.testing import doubles
 from stepwell.testing.rehearsal import Rehearsal, SkillResult
+
+_FIELDS = ("text", "kind", "key", "valid_from", "expires_at", "metadata")
+
+
+class Scratch:
+    """A tenant that exists for one case, and holds only that case's memories.
+
+    It stands between the case and the memory service, so that no write lands after the end.
+    """
+
+    def __init__(self, service: MemoryConnection, case: Case) -> None:
+        self.tenant = f"eval-{uuid.uuid4().hex}"
+        self.loop = service.loop
+        self.connection = cast(MemoryConnection, self)
+        self._service, self._case = service, case
+        self._sent: list[asyncio.Task[Any]] = []
+        self._is_open = True
+
+    async def request(self, path: str, body: object = None) -> Any:
+        return await run_on(self.loop, self._send(path, body))
+
+    async def seed(self) -> None:
+        client = MemoryClient(self.connection, self.tenant)
+        for memory in self._case.memories:
+            await client.remember(**_fields(memory), user=self._case.user)
+
+    async def remove(self) -> None:
+        self._is_open = False
+        if not self._sent:
+            return  # A skill without memory must not start the service.
+        await asyncio.gather(*self._sent, return_exceptions=True)
+        await self._service.erase(self.tenant, self._case.user)
+        client = MemoryClient(self._service, self.tenant)
+        for group in self._case.groups:
+            for memory in await client.history(group=group):
+                await client.forget(memory.id, group=group)
+
+    async def _send(self, path: str, body: object) -> Any:
+        if not self._is_open:
+            raise ConflictError("The case is over, and its memories are gone.")
+        self._sent.append(asyncio.create_task(self._service.request(path, body)))
+        return await asyncio.shield(self._sent[-1])
+
+
+@asynccontextmanager
+async def scratch_tenant(service: MemoryConnection, case: Case) -> AsyncIterator[Scratch]:
+    scratch = Scratch(service, case)
+    try:
+        yield scratch
+    finally:
+        removal = asyncio.create_task(scratch.remove())
+        try:
+            await asyncio.shield(removal)
+        finally:
+            await removal  # Ctrl-C may come in the middle of it.
+
+
+def check_memory(memory: str | dict[str, Any], case: Case) -> None:
+    fields = _fields(memory)
+    for unknown in fields.keys() - _FIELDS:
+        raise InvalidInputError(
+            f"A memory has no field {unknown!r:.80}.", f"Use {', '.join(_FIELDS)} or needed."
+        )
+    Remember.of(**fields, tenant="eval", user=case.user)
+
+
+def _fields(memory: str | dict[str, Any]) -> dict[str, Any]:
+    given = {"text": memory} if isinstance(memory, str) else memory
+    return {field: value for field, value in given.items() if field != "needed"}
 
 
 @dataclass(frozen=True)

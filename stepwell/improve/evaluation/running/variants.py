@@ -51,8 +51,8 @@ def removals(given: Sequence[str], steps: Collection[str]) -> list[str]:
 def _check_removal(what: str, steps: Collection[str]) -> None:
     name = what.removeprefix(STEP)
     if name != what and name not in steps:
-        remedy = suggestion(name, steps) or f" Its steps are: {', '.join(steps)}."
-        raise InvalidInputError(f"The skill has no step {name!r:.80} to take away.{remedy}")
+        remedy = suggestion(name, steps).strip() or f"Its steps are: {', '.join(steps)}."
+        raise InvalidInputError(f"The skill has no step {name!r:.80} to take away.", remedy)
     if name == what and what not in MECHANISMS:
         raise InvalidInputError(
             f"{what!r:.80} cannot be taken away.",

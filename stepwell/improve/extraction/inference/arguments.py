@@ -1,21 +1,22 @@
-"""Where each argument comes from: the input, an earlier step, the environment, or nowhere."""
+"""Where each argument comes from: the input, a step, a loop, the environment, or nowhere."""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from stepwell.improve.extraction.inference import flows
+from stepwell.improve.extraction.inference.actions import Column, varying
 from stepwell.improve.extraction.inference.flows import (
     Values,
     is_distinctive,
     is_named_alike,
     varies,
 )
-from stepwell.improve.extraction.paths import Path, key_of, last_name
-from stepwell.improve.extraction.procedure import Input, Source, Value
+from stepwell.improve.extraction.paths import Part, Path, at, key_of, last_name, places
+from stepwell.improve.extraction.procedure import Input, Source, Step, Value
 from stepwell.improve.extraction.sources.recordings import COMMANDS, Recording
-from stepwell.improve.extraction.syntax import Names, annotation, literal, words_of
+from stepwell.improve.extraction.syntax import Names, annotation, literal, reach, words_of
 from stepwell.improve.redaction import SECRET, Redaction, field_kind, is_option
 
 _TOKEN = re.compile(r"(\w(?:[\w.@+-]*\w)?)")
@@ -24,6 +25,9 @@ _COMMAND_LINE = re.compile(r"(?:args|arguments|argv|command|cmd)(?:_\d)?")
 _MOST_SLOTS = 0.7
 _LONGEST_TEMPLATE = 500
 _LONGEST_CONSTANT = 2000
+
+Items = dict[int, list[Any]]
+"""By recording, one value for each call."""
 
 
 class Scope(NamedTuple):
@@ -132,9 +136,9 @@ class Binder:
         if any(list(map(type, line)) != [str] * len(first) for line in values.values()):
             return None
         parts = []
-        for at, before in enumerate(["", *first][:-1]):
+        for place, before in enumerate(["", *first][:-1]):
             label = before.lstrip("-") if is_option(before) else "argument"
-            words = _part(values, at)
+            words = _part(values, place)
             is_number = all(map(_NUMBER.fullmatch, words.values()))
             numbers = {n: json.loads(word) for n, word in words.items() if is_number}
             # A version such as 1.2 is no number, so only an earlier result can make it one.
@@ -152,21 +156,21 @@ class Binder:
         if pieces is None:
             return None
         first = next(iter(pieces.values()))
-        slots = [at for at in range(1, len(first), 2) if self._is_slot(_part(pieces, at))]
+        slots = [place for place in range(1, len(first), 2) if self._is_slot(_part(pieces, place))]
         if len(slots) > _MOST_SLOTS * (len(first) // 2):
             return None
         text, fillers, inputs_before = list(map(_escaped, first)), [], len(self.inputs)
-        for at in slots:
-            label = first[at - 2] if at > 1 and at - 2 not in slots else name
-            filler = self._filler(label, _part(pieces, at), scope)
-            if not (filler or self._constant(label, _part(pieces, at))):
+        for place in slots:
+            label = first[place - 2] if place > 1 and place - 2 not in slots else name
+            filler = self._filler(label, _part(pieces, place), scope)
+            if not (filler or self._constant(label, _part(pieces, place))):
                 if " " not in "".join(first):  # An address or a path is better given whole.
                     del self.inputs[inputs_before:]
                     self._shared = [each for each in self._shared if each in self.inputs]
                     return None
-                filler = self.input(label, _part(pieces, at), scope)
+                filler = self.input(label, _part(pieces, place), scope)
             if filler:
-                text[at] = "{}"
+                text[place] = "{}"
                 fillers.append(filler)
         if not fillers:
             return None
@@ -246,3 +250,58 @@ def _escaped(text: str) -> str:
 
 def _origins(parts: Sequence[Value]) -> str | None:
     return " and ".join(dict.fromkeys(filter(None, (part.origin for part in parts)))) or None
+
+
+def bind_loop(step: Step, column: Column, scope: Scope, binder: Binder, names: Names) -> None:
+    """Gives the step its list, and the arguments that differ from one item to the next."""
+    keys = list(dict.fromkeys(key for action in column.values() for key in varying(action.calls)))
+    wanted = {k: {n: [c.arguments[k] for c in a.calls] for n, a in column.items()} for k in keys}
+    item = names.new("item")
+    for source, path in _lists(scope.sources, wanted[keys[0]]):
+        items = {n: at(source.values[n], path) for n in column}
+        inner = {key: _place_in_each(items, values) for key, values in wanted.items()}
+        found = {key: place for key, place in inner.items() if place is not None}
+        if len(found) == len(keys) and all(
+            binder.is_public(None, path + p) for p in found.values()
+        ):
+            step.for_each = (item, Value(reach(source.code, path), source.origin))
+            step.arguments |= {k: Value(reach(item, p), "each item") for k, p in found.items()}
+            source.read |= {
+                path if Part.KEYS in path else (*path, Part.EACH, *p) for p in found.values()
+            }
+            return
+
+    fields = Names()
+    field_of = {key: fields.new(binder.public(key)) for key in keys}
+    records = {
+        n: [{field_of[key]: call.arguments[key] for key in keys} for call in action.calls]
+        for n, action in column.items()
+    }
+    is_plain = len(keys) == 1
+    given = binder.input(
+        f"{keys[0]}s" if is_plain else "items", wanted[keys[0]] if is_plain else records, scope
+    )
+    step.for_each = (item, given)
+    for key in keys:
+        step.arguments[key] = Value(
+            item if is_plain else reach(item, (field_of[key],)), "each item"
+        )
+
+
+def _lists(sources: Sequence[Source], like: Items) -> Iterator[tuple[Source, Path]]:
+    """The lists that have an item for each call, in every recording."""
+    for source in reversed(sources):
+        for path, _ in places(source.values[next(iter(like))]):
+            if Part.EACH not in path and all(
+                isinstance(found := at(source.values[n], path), list) and len(found) == len(values)
+                for n, values in like.items()
+            ):
+                yield source, path
+
+
+def _place_in_each(items: Items, wanted: Items) -> Path | None:
+    for path, _ in places(next(iter(items.values()))[0]):
+        column = (Part.EACH, *path)
+        if all(key_of(at(items[n], column)) == key_of(values) for n, values in wanted.items()):
+            return path
+    return None

@@ -1,4 +1,4 @@
-"""A test on a value that holds for some recordings and not for the others.
+"""What a draft tests: a value that tells recordings apart, or the words of an error.
 
 With few recordings many tests would do, so only plausible ones count, in order of plausibility.
 """
@@ -8,8 +8,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from stepwell.improve.extraction.paths import MISSING, Part, Path, at, last_name, places
+from stepwell.core.json.tool_results import STDERR
+from stepwell.improve.extraction.paths import MISSING, Part, Path, at, key_of, last_name, places
+from stepwell.improve.extraction.sources.recordings import Call
 from stepwell.improve.extraction.syntax import literal, reach, words_of
+from stepwell.improve.redaction import Redaction
 
 _STATES = {"status", "state", "phase", "kind", "type", "result", "outcome", "tier", "priority"}
 _IDENTIFIERS = {"id", "number", "version", "time", "timestamp", "at", "code", "port"}
@@ -17,6 +20,18 @@ _LABEL = re.compile(r"[^\W\d][\w -]{0,39}")
 _WORD = re.compile(r"[^\W\d_]{4,30}")
 
 IsPublic = Callable[[Any, Path], bool]
+
+_MARK = re.compile(r"\[[a-z]+\]")
+_PLAIN_WORD = r"(?:[^\W\d]+(?:[-'][^\W\d]+)?|[45]\d\d)(?![\w/@-]|\.\w)"
+_PHRASE = re.compile(rf"(?<![\w./:@-]){_PLAIN_WORD}(?: {_PLAIN_WORD}){{0,5}}")
+_SAYS_NOTHING = re.compile(
+    r"(?:(?:error|errors|exception|failed|message|code|status|detail|ok|true|false|null|client"
+    r"|server|http|for|url|the|an?|exit|RuntimeError|ValueError|HTTPStatusError|HTTPError) ?)+",
+    re.IGNORECASE,
+)
+_CLASS = re.compile(r"\w+(?:Error|Exception)")
+_FRAMES = re.compile(r"Traceback \(most recent call last\):(?:\n .*)*")
+_CHARACTERS = 500
 
 
 class Condition(NamedTuple):
@@ -99,3 +114,23 @@ def _roundest(low: float, high: float) -> float:
         if low <= (limit := math.ceil(low / unit) * unit) < high:
             return int(limit)
     return low
+
+
+def phrase_of(call: Call, redaction: Redaction) -> str:
+    """The words by which an error is known again, without what differs each time."""
+    # A script's ordinary output, and a traceback's frames, are the same whatever went wrong.
+    complaint = _FRAMES.split(call.text.rpartition(STDERR)[2])[-1]
+    text = _MARK.sub("|", redaction.text(complaint)[:_CHARACTERS])
+    for word in set(
+        re.findall(r'(?<=")\w[\w .-]*(?="(?!:))', key_of(call.arguments)[:_CHARACTERS])
+    ):
+        text = re.sub(rf"\b{re.escape(word)}\b", "|", text)
+    phrases = [
+        p for p in _PHRASE.findall(text) if not _SAYS_NOTHING.fullmatch(p) and p in call.text
+    ]
+    # An exception's message says more than its class, and several words more than one.
+    return min(
+        phrases,
+        key=lambda p: (bool(_CLASS.fullmatch(p)), " " not in p and "_" not in p),
+        default="",
+    )

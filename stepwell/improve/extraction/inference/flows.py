@@ -52,13 +52,13 @@ def from_result(
     ]
     if not found:
         return None
-    source, path = min(found, key=lambda each: _doubt(name, each[1]))
+    source, path = min(found, key=lambda each: _implausibility(name, each[1]))
     source.read.add(path)
     by_position = BY_POSITION if any(isinstance(part, int) for part in path) else ""
     return Value(reach(source.code, path), source.origin + by_position)
 
 
-def _doubt(name: str, path: Path) -> tuple[int, bool, int]:
+def _implausibility(name: str, path: Path) -> tuple[int, bool, int]:
     positions = sum(isinstance(part, int) for part in path)
     return positions, not is_named_alike(last_name(path), name), path.count(Part.KEYS) + len(path)
 

@@ -4,12 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 
-from stepwell.improve.extraction.inference.alignment import Column, align
-from stepwell.improve.extraction.inference.arguments import Binder, Scope
-from stepwell.improve.extraction.inference.conditions import Condition, separating
-from stepwell.improve.extraction.inference.folding import Action
-from stepwell.improve.extraction.inference.loops import bind_loop
-from stepwell.improve.extraction.inference.phrases import phrase_of
+from stepwell.improve.extraction.inference.actions import Action, Column, align
+from stepwell.improve.extraction.inference.arguments import Binder, Scope, bind_loop
+from stepwell.improve.extraction.inference.conditions import Condition, phrase_of, separating
 from stepwell.improve.extraction.paths import MISSING, key_of
 from stepwell.improve.extraction.procedure import Decision, Fix, Procedure, Source, Step, Value
 from stepwell.improve.extraction.sources.recordings import Call, Recording

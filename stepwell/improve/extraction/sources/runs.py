@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from stepwell.client.app import App
 from stepwell.client.internal.tenant import tenant_of
 from stepwell.core.errors import ConflictError
-from stepwell.improve.extraction.sources.messages import Asked, as_recording, entries, last_task
 from stepwell.improve.extraction.sources.recordings import Recording
+from stepwell.improve.extraction.sources.transcripts import Asked, as_recording, entries, last_task
 from stepwell.runtime.records import Run
 from stepwell.skills.reading.folder import SkillFolder
 

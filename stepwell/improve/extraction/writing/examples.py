@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stepwell.improve.cases import Case, in_turn
-from stepwell.improve.extraction.inference.folding import Action
+from stepwell.improve.extraction.inference.actions import Action
 from stepwell.improve.extraction.inference.infer import Inference
 from stepwell.improve.extraction.paths import pruned
 from stepwell.improve.extraction.procedure import Input

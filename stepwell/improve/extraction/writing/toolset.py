@@ -109,7 +109,7 @@ class Toolset:
         legal = {name: name for name in recorded if name in kept}
         for name in recorded:
             fits = is_name(name) and name[0] != "_" and len(name) <= 64
-            if fits and self._redaction.text(name) == name and names.claim(name):
+            if fits and self._redaction.text(name) == name and names.reserve(name):
                 legal[name] = name
         for name in recorded:
             if name not in legal:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from stepwell.improve.tuning.data.lines import Line
+from stepwell.improve.tuning.data.examples import Line
 
 
 class Message(BaseModel):

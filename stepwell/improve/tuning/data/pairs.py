@@ -10,9 +10,14 @@ from pydantic import StringConstraints
 from stepwell.client.app import App
 from stepwell.client.internal.tenant import tenant_of
 from stepwell.improve.redaction import redact
-from stepwell.improve.tuning.data.lines import Line, read_lines
-from stepwell.improve.tuning.data.skill_cases import live_cases, request_of
-from stepwell.improve.tuning.data.split import split, wording
+from stepwell.improve.tuning.data.examples import (
+    Line,
+    live_cases,
+    read_lines,
+    request_of,
+    split,
+    wording,
+)
 from stepwell.memory.knowledge.ingestion.catalog import Catalog
 from stepwell.memory.knowledge.limits import MAX_QUERY_CHARACTERS
 from stepwell.memory.knowledge.messages import InCollection

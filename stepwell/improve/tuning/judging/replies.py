@@ -6,7 +6,7 @@ from typing import Any
 
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.schemas import misfit
-from stepwell.improve.tuning.data.split import wording
+from stepwell.improve.tuning.data.examples import wording
 from stepwell.improve.tuning.judging.verdict import Measure
 from stepwell.models.json_replies import json_in
 

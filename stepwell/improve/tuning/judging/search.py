@@ -44,10 +44,8 @@ class Search:
         return cls(memory, tenant.backend.settings.model_copy(update=served), address, entries)
 
     def query(self, text: str) -> messages.Query:
-        groups = {entry.readers[0] for entry in self.entries if entry.readers}
-        return messages.Query.of(
-            **dict(self.address), query=text, k=RERANKED, groups=sorted(groups)
-        )
+        groups = sorted({entry.readers[0] for entry in self.entries if entry.readers})
+        return messages.Query.of(**dict(self.address), query=text, k=RERANKED, groups=groups)
 
     async def in_use(self, text: str) -> Ranking:
         return await self._ranked(self.query(text), reranked=True)
@@ -72,9 +70,9 @@ class Search:
 
 
 async def rankings(
-    rank: Callable[[str], Awaitable[Ranking]], pairs: Sequence[Pair], stage: str, progress: Progress
+    rank: Callable[[str], Awaitable[Ranking]], pairs: Sequence[Pair], phase: str, progress: Progress
 ) -> list[Ranking]:
-    return [await rank(pair.query) for pair in tracked(pairs, stage, progress)]
+    return [await rank(pair.query) for pair in tracked(pairs, phase, progress)]
 
 
 def judge_rankings(pairs: Pairs, before: Sequence[Ranking], after: Sequence[Ranking]) -> Verdict:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.skills.routing.scoring import Vectors, one_blas_thread
-from stepwell.skills.routing.tuned import probabilities
+from stepwell.skills.routing.scoring import Vectors, one_blas_thread, probabilities
 
 # Unit vectors lie close together, so the weights must be free to grow large.
 _INVERSE_PENALTY = 30

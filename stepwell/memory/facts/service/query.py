@@ -1,13 +1,92 @@
-"""What a query asks for, beside its words: who spoke, and when."""
+"""What a query asks for, beside its words: who spoke, and when, in English or as an ISO date."""
 
+import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
-from stepwell.memory.facts.service.periods import Period, periods_in
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
+    r"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b\.?"
+)
+_DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?\b"
+_YEAR = r"(?P<year>(?:19|20)\d\d)\b"
+_DATES = [
+    re.compile(rf"\b{pattern}")
+    for pattern in (
+        rf"{_YEAR}-(?P<month>\d\d)(?:-(?P<day>\d\d))?",
+        rf"{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?",
+        rf"{_MONTH} {_DAY}(?:,? ?{_YEAR})?",
+        rf"{_MONTH},? (?:of )?{_YEAR}",
+        rf"(?:in|of|during|last|this|early|late|mid)[ -]{_MONTH}",
+        _YEAR,
+    )
+]
+_UNITS = {"day": 1, "week": 7, "month": 30, "year": 365}
+_COUNTS = ("a", "two", "three", "four", "five", "six")
+_AGO = re.compile(rf"\b(\d{{1,3}}|one|{'|'.join(_COUNTS)}) (day|week|month|year)s? ago\b")
+_LAST = re.compile(r"\b(last|past|this) (week|month|year)(?:end)?\b(?! of| before| in)")
+_A_DAY = timedelta(days=1)
+
+# People speak of a thing a little before it happens, and for longer afterwards.
+_DAYS_BEFORE, _DAYS_AFTER = 2, 7
 
 _ASKS_WHEN = re.compile(r"\bwhen\b(?= (?:did|was|is|will|do|does|were|are)\b)|\bhow long\b", re.I)
+
+
+class Period(NamedTuple):
+    start: datetime
+    end: datetime
+
+    def nearness(self, moment: datetime) -> float:
+        """From 0 to 1: how likely it is that what was said at `moment` concerns this period."""
+        early, late = (self.start - moment) / _A_DAY, (moment - self.end) / _A_DAY
+        telling = 1 if self.end - self.start < 100 * _A_DAY else 0.5
+        return telling * math.exp(-max(0, early / _DAYS_BEFORE, late / _DAYS_AFTER))
+
+
+def periods_in(query: str, now: datetime) -> list[Period]:
+    """What the query's date may mean: one without a year could be in any recent one."""
+    query = query.lower()
+    with suppress(OverflowError):
+        if found := next(filter(None, (date.search(query) for date in _DATES)), None):
+            return _calendar(found.groupdict(), now)
+        return _relative(query, now)
+    return []
+
+
+def _calendar(parts: dict[str, str | None], now: datetime) -> list[Period]:
+    year, name, day = parts.get("year"), parts.get("month"), parts.get("day")
+    month = name and (int(name) if name.isdigit() else _MONTHS.index(name[:3]) + 1)
+    length = _A_DAY * (1 if day else 31 if month else 365)
+    periods = []
+    for each in [int(year)] if year else range(now.year - 9, now.year + 1):
+        with suppress(ValueError):  # Such as the 30th of February.
+            start = datetime(each, int(month or 1), int(day or 1), tzinfo=UTC)
+            periods.append(Period(start, start + length))
+    return periods
+
+
+def _relative(query: str, now: datetime) -> list[Period]:
+    if found := _AGO.search(query):
+        word, unit = found[1].replace("one", "a"), _A_DAY * _UNITS[found[2]]
+        middle = now - unit * (int(word) if word.isdigit() else _COUNTS.index(word) + 1)
+        return [Period(middle - unit / 2, middle + unit / 2)]
+    if found := _LAST.search(query):
+        unit = _A_DAY * _UNITS[found[2]]
+        if found[1] == "last":
+            return [Period(now - unit * 2, now - unit / 4)]
+        return [Period(now - unit, now)]
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    if re.search(r"\b(yesterday|last night)\b", query):
+        return [Period(midnight - _A_DAY, midnight)]
+    if re.search(r"\b(today|this morning)\b", query):
+        return [Period(midnight, now)]
+    return []
 
 
 @dataclass(frozen=True)

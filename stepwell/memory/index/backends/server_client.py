@@ -142,14 +142,14 @@ def _error(status: int, content: bytes) -> UnavailableError:
     cause = f"Qdrant answered {status}: {words[:300].rstrip('. ')}."
     over_limit = _OVER_LIMIT.search(words)
     if over_limit or status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-        error = LimitError(f"{cause} Raise that limit in Qdrant, or in the proxy before it.")
+        error = LimitError(cause, "Raise that limit in Qdrant, or in the proxy before it.")
         error.limit = int(over_limit["limit"]) if over_limit and over_limit["limit"] else None
         return error
     passing = status in _PASSING or (
         status == HTTPStatus.INTERNAL_SERVER_ERROR and _NODE_AWAY.search(words)
     )
     return (OutageError if passing else UnavailableError)(
-        f"{cause} Check its log, STEPWELL_QDRANT_URL and STEPWELL_QDRANT_API_KEY."
+        cause, "Check its log, STEPWELL_QDRANT_URL and STEPWELL_QDRANT_API_KEY."
     )
 
 

@@ -41,10 +41,10 @@ def parse(data: bytes, name: str, form: str) -> Content:
     parser = importlib.import_module(f"{__name__}.{form}")
     try:
         content: Content = parser.parse(data, name)
+    except LimitError as error:
+        raise InvalidInputError(f"{name} {error.cause}", error.remedy) from None
     except StepwellError:
         raise
-    except LimitError as error:
-        raise InvalidInputError(f"{name} {error}") from None
     except Exception as error:
         # A damaged file can make a parser raise anything, and must not stop its neighbours.
         raise InvalidInputError(

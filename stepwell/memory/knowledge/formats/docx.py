@@ -3,6 +3,7 @@
 import io
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,11 +13,14 @@ from docx.oxml.parser import parse_xml
 
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.text import clean_text
-from stepwell.memory.knowledge.formats.docx_numbering import BULLET, Numbering, value_of
-from stepwell.memory.knowledge.formats.markdown import split
-from stepwell.memory.knowledge.formats.markup import escaped, in_cell, raised, repeated
+from stepwell.memory.knowledge.formats.markdown import escaped, in_cell, raised, repeated, split
 from stepwell.memory.knowledge.limits import MAX_UNPACKED_BYTES, MB
 from stepwell.memory.knowledge.sections import Content, Section
+
+_BULLET = "-"
+
+_ROMAN = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
+_LEVELS = 9
 
 # Word wraps an encrypted document in the container of its older format.
 _OLD_CONTAINER = b"\xd0\xcf\x11\xe0"
@@ -30,6 +34,72 @@ _BODY_TEXT = 9  # The outline level that is no heading.
 _MAX_COLUMNS, _DEEPEST_LIST = 63, 8  # Word's own limits.
 
 
+class _Level(NamedTuple):
+    form: str
+    label: str
+    start: int
+
+
+class _Numbering:
+    """The numbers of lists and headings. A file holds only the rules for counting them."""
+
+    def __init__(self, rules: Any) -> None:
+        """`rules` is the root of `numbering.xml`, or None."""
+        shared = {it.get(qn("w:abstractNumId")): it for it in _all(rules, "w:abstractNum")}
+        self._lists = {it.get(qn("w:numId")): it for it in _all(rules, "w:num")}
+        self._levels = {
+            id: {it.get(qn("w:ilvl")): _level(it) for it in _all(rule, "w:lvl")}
+            for id, rule in shared.items()
+        }
+        self._counts: dict[str | None, dict[int, int]] = defaultdict(dict)
+        self._begun: set[tuple[str, int]] = set()
+
+    def next_label(self, list_id: str, depth: int) -> str | None:
+        """Counts a paragraph. Lists with the same rules count on, unless one says to restart."""
+        rule = _value_of(self._lists.get(list_id), "w:abstractNumId")
+        levels, counts = self._levels.get(rule, {}), self._counts[rule]
+        if (level := levels.get(str(depth))) is None or level.form == "none":
+            return None
+        counts[depth] = counts.get(depth, level.start - 1) + 1
+        if (list_id, depth) not in self._begun:
+            self._begun.add((list_id, depth))
+            for override in _all(self._lists[list_id], "w:lvlOverride"):
+                start = _value_of(override, "w:startOverride")
+                if start and override.get(qn("w:ilvl")) == str(depth):
+                    counts[depth] = int(start)
+        for deeper in range(depth + 1, _LEVELS):
+            counts.pop(deeper, None)
+
+        def shown(place: re.Match[str]) -> str:
+            above = levels.get(str(at := int(place[1]) - 1), level)
+            return _written(counts.get(at, above.start), above.form)
+
+        return _BULLET if level.form == "bullet" else re.sub(r"%([1-9])", shown, level.label)
+
+
+def _value_of(parent: Any, *path: str) -> str | None:
+    found = None if parent is None else parent.find("/".join(map(qn, path)))
+    return None if found is None else str(found.get(qn("w:val"), "true"))
+
+
+def _all(parent: Any, tag: str) -> list[Any]:
+    return [] if parent is None else list(parent.iterfind(qn(tag)))
+
+
+def _level(rule: Any) -> _Level:
+    label = (_value_of(rule, "w:lvlText") or "")[:40].strip()
+    return _Level(_value_of(rule, "w:numFmt") or "", label, int(_value_of(rule, "w:start") or 1))
+
+
+def _written(number: int, form: str) -> str:
+    text = str(number)
+    if form.endswith("Letter") and 0 < number <= 26:
+        text = chr(ord("a") + number - 1)
+    elif form.endswith("Roman") and 0 < number < 40:
+        text = "x" * (number // 10) + _ROMAN[number % 10]
+    return text.upper() if form.startswith("upper") else text
+
+
 class _Role(NamedTuple):
     """What a paragraph is, by its own properties or those of its style."""
 
@@ -41,9 +111,9 @@ class _Role(NamedTuple):
 
     def with_own(self, element: Any) -> "_Role":
         return self._replace(
-            outline=value_of(element, "w:pPr", "w:outlineLvl") or self.outline,
-            list_id=value_of(element, "w:pPr", "w:numPr", "w:numId") or self.list_id,
-            depth=value_of(element, "w:pPr", "w:numPr", "w:ilvl") or self.depth,
+            outline=_value_of(element, "w:pPr", "w:outlineLvl") or self.outline,
+            list_id=_value_of(element, "w:pPr", "w:numPr", "w:numId") or self.list_id,
+            depth=_value_of(element, "w:pPr", "w:numPr", "w:ilvl") or self.depth,
         )
 
 
@@ -58,7 +128,7 @@ def parse(data: bytes, name: str) -> Content:
     with zipfile.ZipFile(package) as archive:
         present = {*_NOTES, _NUMBERING}.intersection(archive.namelist())
         parts = {part: parse_xml(archive.read(part)) for part in present}
-    blocks = _blocks(document.element.body, roles, Numbering(parts.get(_NUMBERING)))
+    blocks = _blocks(document.element.body, roles, _Numbering(parts.get(_NUMBERING)))
     sections = split("\n\n".join(blocks))
     for part, title in _NOTES.items():
         if part in parts and (notes := _text(parts[part]).strip()):
@@ -101,7 +171,7 @@ def _role_of(style: Any, ancestors: int = 10) -> _Role:
     return role._replace(is_contents=bool(re.fullmatch(r"toc (?:\d|heading)", name)))
 
 
-def _blocks(body: Any, roles: dict[str, _Role], numbering: Numbering) -> Iterator[str]:
+def _blocks(body: Any, roles: dict[str, _Role], numbering: _Numbering) -> Iterator[str]:
     """The body as Markdown. Below a title, each heading goes one level down."""
     below_title = 0
     for element in _children(body, qn("w:p"), qn("w:tbl")):
@@ -115,7 +185,7 @@ def _blocks(body: Any, roles: dict[str, _Role], numbering: Numbering) -> Iterato
         label = numbering.next_label(role.list_id, depth) if role.list_id else None
         if (outline := int(role.outline or _BODY_TEXT)) < _BODY_TEXT:
             below_title |= outline < 0
-            words = [label, *text.split()] if label and label != BULLET else text.split()
+            words = [label, *text.split()] if label and label != _BULLET else text.split()
             yield f"{'#' * min(outline + 1 + below_title, 6)} {' '.join(words)}"
         else:
             yield (f"{'   ' * depth}{label} " if label else "") + escaped(text)
@@ -126,12 +196,12 @@ def _table(table: Any) -> str:
     rows: list[list[str]] = []
     for row in _children(table, qn("w:tr")):
         above = rows[-1] if rows else []
-        cells = [""] * _count(value_of(row, "w:trPr", "w:gridBefore"))
+        cells = [""] * _count(_value_of(row, "w:trPr", "w:gridBefore"))
         for cell in _children(row, qn("w:tc")):
-            goes_on = value_of(cell, "w:tcPr", "w:vMerge") not in (None, "restart")
+            goes_on = _value_of(cell, "w:tcPr", "w:vMerge") not in (None, "restart")
             is_below = goes_on and len(cells) < len(above)
             cells.append(repeated(above[len(cells)]) if is_below else in_cell(_text(cell)))
-            cells += [""] * (_count(value_of(cell, "w:tcPr", "w:gridSpan")) - 1)
+            cells += [""] * (_count(_value_of(cell, "w:tcPr", "w:gridSpan")) - 1)
         rows.append(cells)
     if len(rows) > 1:
         rows.insert(1, ["---"] * len(rows[0]))
@@ -169,8 +239,8 @@ def _part(element: Any) -> str:
 
 
 def _is_on(run: Any, effect: str) -> bool:
-    return value_of(run, "w:rPr", effect) in ("true", "1", "on")
+    return _value_of(run, "w:rPr", effect) in ("true", "1", "on")
 
 
 def _is_raised(run: Any) -> bool:
-    return value_of(run, "w:rPr", "w:vertAlign") == "superscript"
+    return _value_of(run, "w:rPr", "w:vertAlign") == "superscript"

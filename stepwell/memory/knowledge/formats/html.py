@@ -10,8 +10,7 @@ from bs4 import BeautifulSoup, Tag, UnusualUsageWarning
 from markdownify import ATX, MarkdownConverter
 
 from stepwell.core.text import decode_text
-from stepwell.memory.knowledge.formats.markdown import split
-from stepwell.memory.knowledge.formats.markup import escaped, in_cell, raised, repeated
+from stepwell.memory.knowledge.formats.markdown import escaped, in_cell, raised, repeated, split
 from stepwell.memory.knowledge.limits import MAX_SECTIONS, MAX_TAGS, LimitError
 from stepwell.memory.knowledge.sections import Content
 

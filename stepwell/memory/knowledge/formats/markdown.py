@@ -1,4 +1,4 @@
-"""Markdown, which HTML and DOCX also become on their way in."""
+"""Markdown: reading it, and writing it for HTML and DOCX, which become it on their way in."""
 
 import re
 import tomllib
@@ -29,6 +29,13 @@ _HEADING_MARKUP = (
     re.compile(r"\\([-.!#()\[\]_*+])"),
 )
 _BLOCKS = MarkdownIt("commonmark").enable("table").disable("inline")
+
+_LOOKS_LIKE_STRUCTURE = re.compile(
+    r"^(?=#{1,6} |```|~~~|<(?:[!?]|script|pre|style|textarea)|[-=]+$)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_NUMBER = re.compile(r"[-+\u2212]?\d")
+_REPEATED_CHARACTERS = 200
 
 
 def parse(data: bytes, name: str) -> Content:
@@ -109,3 +116,22 @@ def _fields(lines: str, *, is_toml: bool) -> dict[str, Any] | None:
     except (yaml.YAMLError, ValueError, RuntimeError):  # Too deep a nesting is the last.
         return None
     return fields if isinstance(fields, dict) else None
+
+
+def escaped(text: str) -> str:
+    """No line of it starts a heading, or a block that would hide the headings after it."""
+    return _LOOKS_LIKE_STRUCTURE.sub(r"\\", text)
+
+
+def raised(text: str) -> str:
+    """A superscript. Ten squared is not 102, but 1st is still 1st."""
+    return f"^{text}" if _NUMBER.match(text) else text
+
+
+def in_cell(text: str) -> str:
+    return " ".join(text.split()).replace("|", r"\|")
+
+
+def repeated(text: str) -> str:
+    """What a merged cell says in each later row, since a passage may begin at any row."""
+    return " ".join(text.split())[:_REPEATED_CHARACTERS]

@@ -23,10 +23,17 @@ from stepwell.memory.knowledge.ingestion.folder import (
     source_of,
 )
 from stepwell.memory.knowledge.ingestion.readers import Precedents, declared
-from stepwell.memory.knowledge.ingestion.report import IngestReport, Omission, Progress
 from stepwell.memory.knowledge.ingestion.runbooks import HINT, is_runbook
 from stepwell.memory.knowledge.limits import MAX_TEXT_BYTES, TOO_MUCH_TEXT
-from stepwell.memory.knowledge.messages import Document, Entry, Terms, names
+from stepwell.memory.knowledge.messages import (
+    Document,
+    Entry,
+    IngestReport,
+    Omission,
+    Progress,
+    Terms,
+    names,
+)
 
 _BATCH_DOCUMENTS = 64
 _BATCH_CHARACTERS = 100_000

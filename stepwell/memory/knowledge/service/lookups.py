@@ -9,7 +9,13 @@ from stepwell.core.errors import ConflictError
 from stepwell.core.text import clean_text
 from stepwell.memory.index.embedder import Embedder
 from stepwell.memory.index.filters import HasId, all_of
-from stepwell.memory.knowledge.messages import InCollection, LookupRouter, Query, Skip, space_of
+from stepwell.memory.knowledge.messages import (
+    KeepRouter,
+    LookupRouter,
+    Query,
+    Skip,
+    space_of,
+)
 from stepwell.memory.knowledge.service.store import Store
 
 log = structlog.get_logger()
@@ -30,14 +36,14 @@ class Lookups:
         self._store, self._embedder = store, embedder
         self._reported: set[str] = set()
 
-    async def keep(self, address: InCollection, router: LookupRouter | None) -> None:
-        await self._store.require(address)
-        if router and router.embedder != self._embedder.name:
+    async def keep(self, request: KeepRouter) -> None:
+        await self._store.require(request)
+        if (router := request.router) and router.embedder != self._embedder.name:
             raise ConflictError(
                 "The embedder changed while the router was tuned.", "Tune it again."
             )
         stored = {"router": router.model_dump_json() if router else "", "router_format": FORMAT}
-        await self._store.heads.set_payload(all_of(HasId([space_of(address)])), stored)
+        await self._store.heads.set_payload(all_of(HasId([space_of(request)])), stored)
 
     async def skip(self, query: Query) -> Skip | None:
         """None means look it up, which is also the answer whenever the router cannot be used."""
@@ -46,8 +52,8 @@ class Lookups:
         score = need(router, await self._embedder.embed_query(clean_text(query.query)))
         return Skip(need=score, threshold=router.threshold) if score < router.threshold else None
 
-    async def _router(self, address: InCollection) -> LookupRouter | None:
-        records = await self._store.heads.get([space := space_of(address)])
+    async def _router(self, query: Query) -> LookupRouter | None:
+        records = await self._store.heads.get([space := space_of(query)])
         if not (records and (stored := records[0].payload.get("router"))):
             return None
         if records[0].payload["router_format"] == FORMAT:
@@ -58,7 +64,7 @@ class Lookups:
             self._reported.add(space)
             log.warning(
                 "A router is ignored: it was tuned for another embedder or by a newer Stepwell",
-                collection=address.collection,
+                collection=query.collection,
                 remedy="Run `stepwell tune router --collection` again.",
             )
         return None

@@ -8,7 +8,7 @@ from fastapi import Depends, Request, Response
 from stepwell.client.erasure import counts_of
 from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError, StepwellError
 from stepwell.core.memories import Memory
-from stepwell.memory.facts.browsing import Browsed, browse
+from stepwell.memory.facts.client import Browsed, browse
 from stepwell.server.api.memories import Owner
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console.addresses import url

@@ -2,7 +2,7 @@
 
 from fastapi import Request, Response
 
-from stepwell.improve.drift import compare
+from stepwell.improve.drift.findings import compare
 from stepwell.server.auth.caller import Asking
 from stepwell.server.console.addresses import url
 from stepwell.server.console.picture.diagram import Diagram

@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 
 from stepwell import InvalidInputError
 from stepwell.config.settings import Settings
-from stepwell.memory.erasure import fence_of
+from stepwell.memory.app import fence_of
 from stepwell.memory.facts.client import MemoryClient
 from stepwell.memory.facts.service.extraction import Extractor
 from stepwell.memory.facts.service.ledger import Ledger

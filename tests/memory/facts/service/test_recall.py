@@ -5,8 +5,7 @@ import pytest
 from stepwell import InvalidInputError
 from stepwell.memory.facts.client import MemoryClient
 from stepwell.memory.facts.hints import hint_for
-from stepwell.memory.facts.service.periods import periods_in
-from stepwell.memory.facts.service.query import read_query
+from stepwell.memory.facts.service.query import periods_in, read_query
 
 NOW = datetime(2025, 6, 15, 12, tzinfo=UTC)
 SMALL_TALK = [

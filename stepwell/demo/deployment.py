@@ -13,15 +13,14 @@ from stepwell.config.settings import Settings
 from stepwell.core.errors import UnavailableError
 from stepwell.core.settings import export_dotenv, load_settings
 from stepwell.embedded.control import shut_down_all
-from stepwell.embedded.files import ServiceFiles
-from stepwell.embedded.home import reachable
+from stepwell.embedded.home import ServiceFiles, reachable
 
 _USERS_SETTINGS = ("model", "embedder")  # And those whose names start so.
 _LEASE_SECONDS = 4
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Sandbox:
+class Deployment:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         # Each other setting is given, so that none of the user's can reach their deployment.
@@ -72,20 +71,20 @@ class Sandbox:
 
 
 @contextmanager
-def open_sandbox() -> Iterator[Sandbox]:
+def open_deployment() -> Iterator[Deployment]:
     """It takes over this process's signals: SIGTERM and SIGHUP count as Ctrl-C."""
     export_dotenv()
     for ending in _ENDINGS[1:]:
         if signal.getsignal(ending) is not signal.SIG_IGN:
             signal.signal(ending, _interrupt)
     with tempfile.TemporaryDirectory(prefix="stepwell-demo-") as folder:
-        sandbox = Sandbox(Path(folder))
+        deployment = Deployment(Path(folder))
         try:
-            yield sandbox
+            yield deployment
         finally:
             for ending in _ENDINGS:  # A second Ctrl-C must not cut the tidying short.
                 signal.signal(ending, signal.SIG_IGN)
-            sandbox.stop()
+            deployment.stop()
 
 
 def _interrupt(*details: object) -> None:

@@ -1,7 +1,8 @@
-"""Settings of webhooks."""
+"""Settings of HTTP in both directions: the server, and the webhooks that workers send."""
 
 import base64
 import ipaddress
+import json
 import re
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, SecretStr, field_validator
 from pydantic_settings import NoDecode
 
-from stepwell.config.lists import listed
+from stepwell.config import limits
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -19,6 +20,29 @@ _LABEL = r"[a-z0-9_]([a-z0-9_-]*[a-z0-9_])?"
 # Resolvers read a name that ends in a number, such as 0x7f.1, as an address.
 _NAME = re.compile(rf"({_LABEL}\.)*(?!(\d+|0x[0-9a-f]*)$){_LABEL}")
 _ENTRY = re.compile(r"(?:(https?)://)?(\*\.)?([^:/\[\]]+|\[[0-9a-f:.]+\])(?::(\d{1,5}))?/?")
+
+
+class ServerSettings(BaseModel):
+    cors_origins: Annotated[list[str], NoDecode] = []
+    """The web origins whose pages may call the server, as in `https://chat.example.com`."""
+
+    max_body_bytes: int = Field(4 * limits.MEBIBYTE, ge=1024)
+    """The largest request that the server reads."""
+
+    request_memory_bytes: int = Field(200 * limits.MEBIBYTE, ge=limits.MEBIBYTE)
+    """The memory that one request may take. All of a server's together take a quarter more."""
+
+    requests_per_minute: int = Field(12_000, ge=0)
+    """How many requests each server takes from one key. 0 sets no limit."""
+
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _check_origins(cls, given: Any) -> list[str]:
+        origins = [origin.lower().rstrip("/") for origin in listed(given)]
+        for origin in origins:
+            if not re.fullmatch(r"https?://[a-z0-9.:\[\]-]+", origin):
+                raise ValueError("each should read https://host or http://host:port, with no *")
+        return origins
 
 
 class WebhookSettings(BaseModel):
@@ -116,3 +140,13 @@ def _is_proxy_url(url: str) -> bool:
         return parts.scheme in DEFAULT_PORTS and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
+
+
+def listed(given: Any) -> list[str]:
+    """From a list, a JSON array, or text with commas or spaces between the names."""
+    if isinstance(given, str):
+        is_json = given.lstrip().startswith('["') or given.strip() == "[]"
+        given = json.loads(given) if is_json else given.replace(",", " ").split()
+    if not isinstance(given, list | tuple) or not all(isinstance(name, str) for name in given):
+        raise ValueError("it should be a list of names, with commas between them")
+    return list(given)
