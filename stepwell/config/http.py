@@ -143,7 +143,7 @@ def _is_proxy_url(url: str) -> bool:
 
 
 def listed(given: Any) -> list[str]:
-    """From a list, a JSON array, or text with commas or spaces between the names."""
+    """The names in a list, a JSON array, or text with commas or spaces between them."""
     if isinstance(given, str):
         is_json = given.lstrip().startswith('["') or given.strip() == "[]"
         given = json.loads(given) if is_json else given.replace(",", " ").split()

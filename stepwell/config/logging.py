@@ -54,7 +54,7 @@ def configure_logging(level: str, *, omit: Collection[str] = ()) -> None:
 
 
 def ensure_logging() -> None:
-    """In a program that has not configured structlog, whose default is stdout, divert our lines.
+    """Divert our lines in a program that has not configured structlog, whose default is stdout.
 
     The program's own lines, and its standard-library logging, stay as they are.
     """

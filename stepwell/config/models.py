@@ -27,7 +27,7 @@ class Endpoint(_Table):
 
 
 class Price(_Table):
-    """For a million tokens."""
+    """A model's price for a million tokens."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)

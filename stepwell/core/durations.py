@@ -9,7 +9,7 @@ Duration = timedelta | float
 
 
 def seconds(duration: Duration, what: str) -> float:
-    """A time that has already passed counts as none."""
+    """A duration in seconds. A time that has already passed counts as none."""
     length = duration.total_seconds() if isinstance(duration, timedelta) else duration
     is_number = isinstance(length, int | float) and not isinstance(length, bool)
     if not (is_number and length <= limits.PAUSE_SECONDS):

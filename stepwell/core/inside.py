@@ -11,7 +11,7 @@ _hosts: list[object] = []
 
 @contextmanager
 def hosting() -> Iterator[None]:
-    """While this process loads or runs skills. An effect that no step journals is then a fault."""
+    """Mark that this process loads or runs skills. An effect outside a step is then a fault."""
     _hosts.append(None)
     try:
         yield

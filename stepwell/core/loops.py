@@ -39,7 +39,7 @@ def block_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T
 
 
 def tune_for_serving() -> None:
-    """For a process of ours that has its imports done and will run for long.
+    """Have the collector run seldom, in a process of ours that has its imports and will last.
 
     By default the collector runs every 700 allocations and often walks every imported module,
     which took a fifth of a busy worker's time.

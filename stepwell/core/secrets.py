@@ -71,7 +71,7 @@ def without_secrets(content: bytes) -> bytes:
 
 
 def masked(text: str) -> str:
-    """Without what looks like a secret, or is one of this process's environment."""
+    """The text without what looks like a secret, or is one of this process's environment."""
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST_SECRET and _SECRET_VARIABLE.search(name):
             for form in (value, quote_plus(os.fsencode(value)), quote(os.fsencode(value))):
@@ -80,6 +80,6 @@ def masked(text: str) -> str:
 
 
 def _looks_random(value: str) -> bool:
-    """Names of variables have few digits, and those at the end of a word."""
+    """Whether it is no variable's name. Those have few digits, and at the end of a word."""
     is_mixed = len(set(value)) >= 8 and re.search(r"\d[A-Za-z!@#%^&]", value)
     return bool(is_mixed) and not _PLACEHOLDER.search(value)

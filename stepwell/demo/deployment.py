@@ -72,7 +72,7 @@ class Deployment:
 
 @contextmanager
 def open_deployment() -> Iterator[Deployment]:
-    """It takes over this process's signals: SIGTERM and SIGHUP count as Ctrl-C."""
+    """Open the deployment, and take over the signals: SIGTERM and SIGHUP count as Ctrl-C."""
     export_dotenv()
     for ending in _ENDINGS[1:]:
         if signal.getsignal(ending) is not signal.SIG_IGN:

@@ -49,11 +49,11 @@ class Change(NamedTuple):
 
 
 class MigrationConflictError(Exception):
-    """Its arguments are the message, and the schema that the release needs."""
+    """A release does not fit the schema. Its arguments are the message and the needed schema."""
 
 
 class Shop:
-    """It starts out on the bad release.
+    """The shop, which starts out on the bad release.
 
     It records each change that it is asked for, and filters out no repeats. So if its record has
     none, none was sent.
@@ -131,7 +131,7 @@ def _migrate(database: sqlite3.Connection, wanted: int) -> None:
 
 
 class AdminApi(ThreadingTCPServer):
-    """With `stalls`, it leaves the first health check after a deploy unanswered.
+    """The admin API, on loopback. With `stalls`, it never answers a deploy's first health check.
 
     That holds the worker at one exact point, in the middle of a step, for the demo to kill it.
     """

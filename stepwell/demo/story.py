@@ -95,7 +95,7 @@ class _Follower:
     told: int = 0
 
     async def follow(self, until: Callable[[], bool] = lambda: False) -> Run:
-        """Until the run ends or needs a person, if nothing comes first."""
+        """Tell events until the run ends or needs a person, if `until` does not come first."""
         for _ in range(round(_PATIENCE_SECONDS / _POLL_SECONDS)):
             run = await self.app.runs.get(self.run_id)
             is_over = until() or has_stopped(run.status, run.waiting_on)

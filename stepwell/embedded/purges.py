@@ -28,7 +28,7 @@ class PurgeRequests:
         flush(self._folder.parent)
 
     def pending(self, part: str = "*") -> list[Path]:
-        """List them before a purge begins: it does not cover those that come later."""
+        """The requests so far. List them before a purge begins: it covers no later ones."""
         try:
             return list(self._folder.glob(f"{part}.*"))
         except FileNotFoundError:
@@ -39,7 +39,7 @@ class PurgeRequests:
             request.unlink(missing_ok=True)
 
     def note_progress(self) -> None:
-        """So that whoever waits for the service to stop does not take it for stuck."""
+        """Show that a purge goes on, so that a stopping service is not taken for stuck."""
         os.utime(self._folder)
 
     def has_progressed(self, seconds: float) -> bool:

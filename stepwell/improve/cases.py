@@ -77,7 +77,7 @@ def format_cases(cases: Iterable[Case]) -> bytes:
 
 
 def add_case(path: Path, case: Case) -> None:
-    """In one rename, so that a failure leaves the earlier cases as they were."""
+    """Append a case in one rename, so that a failure leaves the earlier ones as they were."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     with writing(path), _turn_in(target.parent):
@@ -93,7 +93,7 @@ def add_case(path: Path, case: Case) -> None:
 
 @contextmanager
 def _turn_in(folder: Path) -> Iterator[None]:
-    """The lock is on the folder, since a rename puts another file in the place of a locked one."""
+    """Lock a folder. A file's own lock would not do, since a rename puts another in its place."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

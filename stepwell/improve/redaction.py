@@ -121,7 +121,7 @@ class Redaction:
         return value if (cleaned := self.text(str(value))) == str(value) else cleaned
 
     def masked(self, value: Any, field: str = "") -> Any:
-        """For a case, which must still fit its skill: a private number stays a number."""
+        """Redact for a case, which must still fit its skill: a private number stays a number."""
         [redacted] = self.apply({field: value}).values()
         return _retyped(value, redacted)
 
@@ -159,7 +159,7 @@ def _spans(text: str) -> Iterator[tuple[str, int, int]]:
 
 
 def _inner_kind(record: Mapping[Any, Any], key: Any, outer: str | None) -> str | None:
-    """A `name` is personal in a record about a person, whose other fields need not be."""
+    """What a field holds. In a record about a person `name` is personal, but not every field."""
     if outer == SECRET:
         return outer
     name = str(key)
@@ -199,7 +199,7 @@ def _private_values(value: Any, kind: str | None) -> Iterator[tuple[str, str]]:
 
 
 def _embedded_json(text: str) -> Any:
-    """Tool arguments and results are often JSON inside a string."""
+    """The JSON inside a string, as tool arguments and results often are, or else None."""
     if text.lstrip()[:1] not in ("{", "["):
         return None
     try:

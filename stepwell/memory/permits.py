@@ -29,7 +29,7 @@ ERASED = (
 
 
 class Permit(Message):
-    """Its times are by the service's clock."""
+    """A right to write about one user. Its times are by the service's clock."""
 
     subject: str | None
     """The user, as `subject_of` names them."""
@@ -84,7 +84,7 @@ class Writes:
         self._permit: Permit | None = None
 
     def about(self, user: str | None) -> Self:
-        """Those that the same call makes about another user."""
+        """The writes that the same call makes about another user."""
         writes = type(self)(self._connection, self._tenant, user, self._lease)
         writes._began = self._began
         return writes

@@ -57,7 +57,7 @@ class Message(BaseModel):
 
 
 def token_of(settings: MemorySettings) -> str:
-    """Empty if there is none. A token read from a file often ends in a newline."""
+    """The service's token, or nothing. One that was read from a file often ends in a newline."""
     return settings.memory_token.get_secret_value().strip() if settings.memory_token else ""
 
 

@@ -30,7 +30,7 @@ M = TypeVar("M", Counter, Histogram)
 
 
 class Bounded(Generic[M]):
-    """Labels name things in code. A graph that makes up names must still not fill the RAM."""
+    """A metric with a limit on its series, so that a graph that makes up names fills no RAM."""
 
     def __init__(self, metric: M) -> None:
         self._metric: M = metric

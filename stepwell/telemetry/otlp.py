@@ -42,7 +42,7 @@ class Provider(TracerProvider):
         return super().get_tracer(instrumenting_module_name, *args, **more)
 
     def close(self) -> None:
-        """A collector that is away must not hold up a command's exit for long."""
+        """Send the last spans. A collector that is away holds up a command's exit only briefly."""
         sending = threading.Thread(target=self.shutdown, daemon=True)
         try:
             sending.start()

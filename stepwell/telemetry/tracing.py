@@ -41,7 +41,7 @@ _exporting: Provider | None = None
 
 
 def export_if_configured(service: str = "stepwell", *, owns_process: bool = True) -> None:
-    """Where the process is ours, the spans that a skill makes are exported too."""
+    """Export spans if the OTEL_* variables ask. In a process of ours, a skill's own go too."""
     global _exporting
     if _exporting is None and _is_asked_for() and _hosts_provider() is None:
         require_otel_extra()
@@ -53,7 +53,7 @@ def export_if_configured(service: str = "stepwell", *, owns_process: bool = True
 
 
 def export_as_guest() -> None:
-    """In a user's program the variables may be meant for a provider of its own, set up later."""
+    """Export from a user's program, whose variables may be meant for a later provider."""
     try:
         export_if_configured(owns_process=False)
     except InvalidInputError as error:
@@ -72,7 +72,7 @@ def is_on() -> bool:
 
 
 class Span:
-    """While tracing is off, it wraps nothing."""
+    """An OpenTelemetry span. While tracing is off, it wraps nothing."""
 
     def __init__(self, inner: trace.Span | None = None) -> None:
         self.inner = inner
@@ -115,7 +115,7 @@ def start_span(
     parent: str | None = None,
     at: float | None = None,
 ) -> Span:
-    """Under the current span, or the traceparent `parent`. An invalid one starts a trace."""
+    """Start a span under the current one, or under `parent`. An invalid one starts a trace."""
     if (provider := _provider()) is None:
         return _NO_SPAN
     from opentelemetry.trace import SpanKind

@@ -202,7 +202,7 @@ async def test_the_memory_service_joins_the_trace_of_its_caller(stack, own_provi
 
 def test_unconfigured_tracing_imports_nothing():
     code = (
-        "import sys; from stepwell.core import tracing as t; t.export_if_configured()\n"
+        "import sys; from stepwell.telemetry import tracing as t; t.export_if_configured()\n"
         "with t.current(t.start_span('a')): assert not t.current_traceparent()\n"
         "print([name for name in sys.modules if name.startswith('opentelemetry')])"
     )

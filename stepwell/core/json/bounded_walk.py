@@ -19,7 +19,7 @@ class _Converted:
 
 
 class BoundedWalk(ABC):
-    """Counts the bytes of the JSON as it goes, and stops as soon as they pass `limit`.
+    """A walk that counts the bytes of the JSON, and stops as soon as they pass `limit`.
 
     A value that holds another many times over, as YAML's aliases make it, is small in memory and
     vast as text. So what is met again is counted again, and converted once.
@@ -39,7 +39,7 @@ class BoundedWalk(ABC):
             raise self._too_large(self._limit)
 
     def check_room(self, size: int) -> None:
-        """Before making something that will count for at least `size`."""
+        """Raise unless there is room for something that will count for at least `size`."""
         if self.least_bytes + size > self._limit:
             raise self._too_large(self._limit)
 

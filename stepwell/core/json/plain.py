@@ -59,7 +59,7 @@ def json_size(data: object) -> int:
 
 
 def fingerprint(*parts: object) -> str:
-    """The same for equal data in any process, whatever the order of dict keys and sets."""
+    """A digest that equal data shares in any process, whatever the order of keys and sets."""
     canonical = json.dumps(plain(parts), sort_keys=True)
     return hashlib.blake2b(canonical.encode(), digest_size=12).hexdigest()
 
@@ -145,7 +145,7 @@ class _Walk(BoundedWalk):
 
 
 def declared_fields(value: Any) -> dict[str, Any] | None:
-    """Of a pydantic model or a dataclass."""
+    """The fields of a pydantic model or a dataclass, or else None."""
     if isinstance(value, BaseModel):
         # Field by field, since a dump would put sets in an order that differs between processes.
         return dict(BaseModel.__iter__(value))

@@ -16,7 +16,7 @@ _SCRIPT_FAILED = re.compile(r"^\[exit status -?[1-9]\d*\]\Z", re.MULTILINE)
 
 
 def parsed(text: str) -> Any:
-    """Only objects and lists: the text `1.10` is not the number 1.1."""
+    """The JSON object or list in a text, or else the text: `1.10` is not the number 1.1."""
     if text.lstrip()[:1] in ("{", "["):
         is_script = text.endswith(_SCRIPT_SUCCEEDED)
         output = text.removesuffix(_SCRIPT_SUCCEEDED).partition(STDERR)[0] if is_script else text
@@ -26,7 +26,7 @@ def parsed(text: str) -> Any:
 
 
 def error_in(text: str) -> str | None:
-    """Many tools return an error and do not raise it."""
+    """The error in a tool's result, if any. Many tools return one and do not raise it."""
     if prefix := _ERROR.match(text):
         return text[prefix.end() :]
     result = parsed(text)

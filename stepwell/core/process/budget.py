@@ -66,7 +66,7 @@ async def charge(size: int) -> None:
 
 
 async def charge_json(text: bytes, *, paid: int = 0) -> None:
-    """Before `text` is parsed."""
+    """Charge for what `text` will take, before it is parsed."""
     if account.get():
         await charge(await compute(weight, text) - paid)
 
@@ -78,7 +78,7 @@ async def release(down_to: int) -> None:
 
 @asynccontextmanager
 async def refunded() -> AsyncIterator[None]:
-    """For work whose data is let go by its end. After an error, the traceback still holds it."""
+    """Release what the block charged. After an error, the traceback still holds its data."""
     before = held()
     yield
     await release(before)

@@ -22,7 +22,7 @@ def tidy_up() -> None:
 
 
 def exit_despite_threads(code: int | str | None) -> NoReturn:
-    """Python would wait for a sync step that was given up on, perhaps for ever."""
+    """Exit soon. Python would wait for a sync step that was given up on, perhaps for ever."""
     tidy_up()
     backstop = threading.Timer(_EXIT_SECONDS, os._exit, [code if isinstance(code, int) else 0])
     backstop.daemon = True

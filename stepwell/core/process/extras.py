@@ -10,7 +10,7 @@ _OTEL = ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http")
 
 
 def require_tune_extra(purpose: str) -> None:
-    """Imports nothing, so that the refusal comes at once."""
+    """Refuse without the tune extra. It imports nothing, so that the refusal comes at once."""
     if missing := [name for name in _TUNE if find_spec(name) is None]:
         raise InvalidInputError(
             f"{purpose} needs Stepwell's tune extra, and this Python lacks {', '.join(missing)}.",

@@ -40,7 +40,7 @@ def redis_service(settings: Settings) -> LocalService:
 
 
 def _has_loaded(path: Path) -> bool:
-    """Redis listens before it reads its data, and may yet find that damaged."""
+    """Whether Redis has read its data. It listens before that, and may yet find damage."""
     with socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(5)
         try:

@@ -69,7 +69,7 @@ def unknowns(design: Design, situation: Situation) -> list[str]:
 
 
 def cost_of(design: Design, situation: Situation, *, retrains: bool = False) -> Cost | None:
-    """`retrains` if the model is to hold the facts, and so is trained again when they change."""
+    """What a design costs. With `retrains`, it is trained again whenever the facts change."""
     prices, volume = situation.prices, situation.volume
     if prices is None or unknowns(design, situation):
         return None
@@ -128,7 +128,7 @@ def _break_even(one: Cost, other: Cost) -> BreakEven:
 
 
 def _marginal(design: Design, situation: Situation, prices: Prices) -> list[_Term]:
-    """For a million queries."""
+    """The terms of what a million queries cost."""
     read, written = prices.input, prices.output
     if design.tuned:
         read, written = prices.tuned_input or 0, prices.tuned_output or 0

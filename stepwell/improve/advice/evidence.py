@@ -102,7 +102,7 @@ def _problems(report: Report) -> dict[Problem, str]:
 
 
 def _sizes(result: Result, bare: Result | None, *, retrieves: bool) -> dict[str, int]:
-    """Only a run without knowledge tells the query's tokens from those that were retrieved."""
+    """Measured token counts. Only a run without knowledge tells the query's from the retrieved."""
     if not result.tokens:
         return {}
     sizes = {"answer_tokens": round(result.tokens) - _read(result)}

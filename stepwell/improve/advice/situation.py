@@ -37,7 +37,7 @@ class Changes(StrEnum):
 
 
 class Prices(BaseModel):
-    """Of a million tokens, except those for a month. Any currency will do."""
+    """Prices for a million tokens, except those for a month. Any currency will do."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -70,7 +70,7 @@ class Situation(BaseModel):
     answer_tokens: Size = 300
 
     def lacks(self, *fields: str) -> list[str]:
-        """Those that were not given, as the user would give them."""
+        """The fields that were not given, named as the user would give them."""
         prices = dict(self.prices or {})
         return [
             f"the price {field}" if field in Prices.model_fields else option(field)

@@ -102,7 +102,7 @@ class Rates:
         self._families = [_Family(kind, members) for kind, members in by_kind.items() if members]
 
     def findings(self, upto: int | None = None) -> list[Finding]:
-        """As they stood after the first `upto` runs."""
+        """The rises in rates, as they stood after the first `upto` runs."""
         found: list[Finding] = []
         for family in self._families:
             # Failures on one branch leave the successes to the others, which have not changed.
@@ -225,7 +225,7 @@ class Comparison(NamedTuple):
 
 
 async def compare(app: App, skill: str, version: str | None = None) -> Comparison:
-    """The tenant's runs of the live version, or of the one named. Failures come first."""
+    """Find drift in the tenant's runs of a version, by default the live one. Failures are first."""
     chosen = await app.skills.get(skill, version)
     runs = await read_drift_samples(tenant_of(app), chosen.name, chosen.digest)
     findings = [
@@ -239,7 +239,7 @@ async def compare(app: App, skill: str, version: str | None = None) -> Compariso
 async def _with_examples(
     app: App, version: SkillVersion, drift_samples: list[EndedRun], findings: list[Finding]
 ) -> list[Finding]:
-    """A drift sample names no run, but the script that wrote it gave the run the same time."""
+    """Add failed runs to the findings. A drift sample names no run, but has its run's time."""
     if not any(finding.kind == "failures" for finding in findings):
         return findings
     failed_at = {

@@ -36,7 +36,7 @@ class Rise(NamedTuple):
 def find_rises(
     hits: Flags, watched: Flags, level: float, *, focus: int = 0, from_zero: bool = False
 ) -> list[Rise]:
-    """`watched` marks the runs that could have been hits.
+    """The rise of each series that has one. `watched` marks the runs that could have been hits.
 
     The series share `level`, each by its number of hits to the power of `focus`. That is sound
     because Fisher's test is conditional on this number.

@@ -64,7 +64,7 @@ async def capture(app: App, run: Run) -> tuple[Case, list[str]]:
 
 
 async def _logs(tenant: Tenant, run: Run) -> list[list[Event]]:
-    """Its own, and then its descendants', since a case plays them too."""
+    """The events of a run, and then of each descendant, since a case plays them too."""
     logs = [[event async for event in reading.events(tenant, run.id, 0, follow=False)]]
     async for child in reading.find(tenant, {"parent": run.id}, with_output=False):
         logs += await _logs(tenant, child)
@@ -72,7 +72,7 @@ async def _logs(tenant: Tenant, run: Run) -> list[list[Event]]:
 
 
 def _redacted(case: Case, results: _Results, user: str | None) -> Case:
-    """A value gets the same mark wherever it stands, so that the case still holds together."""
+    """The case without private values. Each gets one mark throughout, so the case still fits."""
 
     def field(name: str, result: Any) -> str:
         """`get_token` gives a secret, but `send_email` gives no address."""
@@ -110,7 +110,7 @@ def _effect_results(events: Sequence[Event], steps: Sequence[Step]) -> tuple[_Re
 
 
 def _answers(events: Sequence[Event]) -> list[Any] | dict[str, Any]:
-    """In the order of the questions, which need not be that in which they were answered."""
+    """A run's answers, in the order of their questions and not that in which they were given."""
     given = {e.data["question"]: e.data.get("value") for e in events if e.type == "answer"}
     asked = {
         event.data["id"]: event.data["value"]
@@ -134,7 +134,7 @@ def _steps_taken(steps: Sequence[Step]) -> list[str]:
 
 
 def _lasting(output: Any) -> Any:
-    """Without memories and passages, whose ids and scores differ from one run to the next."""
+    """An output without memories and passages, whose ids and scores differ from run to run."""
 
     def is_context(value: Any) -> bool:
         match value:

@@ -141,7 +141,7 @@ def _skipped(case: Case, trace: Trace) -> Iterator[_Finding]:
 
 
 def _rediscovered(steps: Sequence[Step]) -> Iterator[_Finding]:
-    """By key, so that neither a replay nor a retry counts as a further call."""
+    """Errors that were met twice. Calls are counted by key, so a replay or a retry is none."""
     failures: Counter[tuple[str, str]] = Counter()
     seen = set()
     for at, step in enumerate(steps):
@@ -173,7 +173,7 @@ def _stopped(trace: Trace) -> Iterator[_Finding]:
 
 
 def _well_supplied(case: Case, trace: Trace) -> _Finding:
-    """Only what the case names can be known to have been there."""
+    """The cause when nothing that the case names was missing, which is all that can be known."""
     steps, wanted = trace.steps, [*case.sources, *case.quotes]
     kinds = {search["kind"] for step in steps for search in step.searches}
     if "retrieve" in kinds and not wanted:

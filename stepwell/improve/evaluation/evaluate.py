@@ -109,7 +109,7 @@ async def _bench(app: App, plan: Plan) -> AsyncIterator[Bench]:
 
 
 async def _program(bench: Bench, subject: Subject) -> Program:
-    """Loaded before any case is timed."""
+    """Load a skill's graph, before any case is timed."""
 
     async def load() -> Program:
         async with bench.graph_loop.program(bench.shelf.put(subject.skill)) as program:
@@ -166,7 +166,7 @@ def _judge(name: str, case: Case, trial: Trial) -> CaseResult:
 
 
 def _checked(subject: Subject, cases: Sequence[Case]) -> dict[str, Case]:
-    """By a name of their own. A mistake in the last must not show only after the others ran."""
+    """The cases by unique names, all checked now so that a late mistake does not waste a run."""
     if not cases:
         raise NotFoundError(
             f"Skill {subject.skill.name!r} has no cases.",

@@ -30,7 +30,7 @@ def mismatch(expected: Any, output: Any) -> str | None:
 
 
 def check_expected(expected: Any) -> None:
-    """A misspelt `$contains` would fail for good, and an empty one could never fail."""
+    """Refuse a misspelt `$contains`, which always fails, and an empty one, which never does."""
     if isinstance(expected, str) and not expected.strip():
         raise InvalidInputError(
             "`expected` is an empty text, which every reply has.", "Give words."
@@ -39,7 +39,7 @@ def check_expected(expected: Any) -> None:
 
 
 def has_words(text: str, words: str) -> bool:
-    """Whatever the case and spacing. "safe" is not in "unsafe", nor "40" in "40.5" or "-40"."""
+    """Whether the text has these whole words, in any case and spacing. "40" is not in "40.5"."""
     wanted = folded(words)
     start = next((edge for first, edge, _ in _EDGES if re.match(first, wanted)), "")
     end = next((edge for last, _, edge in _EDGES if re.match(last, wanted[-1:])), "")

@@ -33,7 +33,7 @@ async def about_collections(app: App, manifest: Manifest, cases: Sequence[Case])
 
 
 def check_stand_ins(cases: Mapping[str, Case]) -> None:
-    """Once the cases have run, since a child's or an MCP server's names are known only then."""
+    """Refuse a stand-in for nothing. A child's or a server's names are known only after a run."""
     for name, case in cases.items():
         for unknown in sorted(case.effects.keys() - effect_names):
             raise InvalidInputError(
@@ -44,7 +44,7 @@ def check_stand_ins(cases: Mapping[str, Case]) -> None:
 
 
 def about_names(cases: Sequence[Case], trials: Sequence[Trial], steps: Sequence[str]) -> list[str]:
-    """A misspelt step would be diagnosed as skipped."""
+    """Notes on steps that seem misspelt, which would be diagnosed as skipped."""
     taken = [step for trial in trials for step in trial.trace.steps]
     known = {*steps, *(name for step in taken for name in names_of(step))}
     named = (name for case in cases for name in case.steps)

@@ -101,7 +101,7 @@ class Draft:
         return written | self._toolset.files
 
     def write(self, into: Path) -> Written:
-        """All of it or none, and never over anything."""
+        """Write the skill's folder: all of it or none, and never over anything."""
         target, files = into / self.name, self.files()
         with writing(target, "Give --into a folder that you can write to."):
             into.mkdir(parents=True, exist_ok=True)
@@ -140,7 +140,7 @@ class Draft:
 
 
 def _toml(value: object) -> str:
-    """For printable text and numbers, JSON's notation is TOML's too."""
+    """A printable text or a number in TOML, whose notation for these is JSON's."""
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -23,12 +23,12 @@ _DEPTH = 6
 
 
 def key_of(value: Any) -> str:
-    """Equal for equal data. Unlike `==`, it tells True from 1."""
+    """A text that is equal for equal data. Unlike `==`, it tells True from 1."""
     return json.dumps(value, sort_keys=True, default=id)
 
 
 def places(value: Any) -> Iterator[tuple[Path, Any]]:
-    """Shallow ones first, and no more than a reader could want."""
+    """The places in a value: shallow ones first, and no more than a reader could want."""
     return islice(_places(value), _PLACES)
 
 

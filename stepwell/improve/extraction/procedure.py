@@ -75,7 +75,7 @@ class Fix:
     times: int
 
     def only_waits(self, failed: Step) -> bool:
-        """Nothing was changed before the next try, so it was time that helped."""
+        """Whether nothing was changed before the next try, so that it was time that helped."""
         return (
             not self.steps and self.retry is not None and self.retry.arguments == failed.arguments
         )

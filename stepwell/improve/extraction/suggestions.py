@@ -43,7 +43,7 @@ class Suggestion(BaseModel):
 
 
 async def suggest(app: App, *, least: int, limit: int) -> tuple[list[Suggestion], list[str]]:
-    """Also notes on the work that was left out because routing, which can err, has its skill."""
+    """Work that could be a skill, and notes on what routing, which can err, has a skill for."""
     runs = {r.id: r for r in await app.runs.list(skill=ASSISTANT, status="succeeded", limit=limit)}
     worked = [r for r in recordings_of(runs.values()) if 1 < len(r.calls) <= MOST_CALLS]
     suggestions, notes = [], []
@@ -76,7 +76,7 @@ def _groups(recordings: Sequence[Recording]) -> dict[Outline, list[Recording]]:
 
 
 def _label(call: Call) -> str:
-    """A tool that runs anything is known by what it runs."""
+    """A call's name in an outline. A tool that runs anything is known by what it runs."""
     names = sorted(call.arguments.keys() & COMMANDS - {"code"})
     return " ".join([call.callee, *(str(call.arguments[n]).partition(" ")[0] for n in names[:1])])
 
@@ -87,7 +87,7 @@ def _only_calls_a_skill(group: Sequence[Recording]) -> bool:
 
 
 async def _fitting_skill(app: App, group: Sequence[Recording]) -> str | None:
-    """A skill that the work only calls on, among other things, does not do all of it."""
+    """The skill that does this work. One that the work calls on does not do all of it."""
     called = {call.tool for recording in group for call in recording.calls}
     asked = [each.request[:1000] for each in group if each.request][:_ROUTED]
     routed = [(await app.skills.route(request)).skill for request in asked]

@@ -22,7 +22,7 @@ def literal(value: Any) -> str:
 
 
 def is_name(text: str) -> bool:
-    """Only ASCII, since Python folds other letters together."""
+    """Whether code may use it as a name. Only ASCII is, since Python folds other letters."""
     return text.isascii() and text.isidentifier() and not (keyword.iskeyword(text) or "__" in text)
 
 

@@ -98,7 +98,7 @@ def _examples(
 
 
 def _answering(query: str, source: str, ranking: Ranking, texts: list[str]) -> str:
-    """A pair names a document. Its passage is the one that ranks best, or shares most words."""
+    """The passage of a document that ranks best for the query, or shares most words with it."""
     words = set(wording(query).split())
     ranked = (passage.text for passage in ranking if passage.source == source)
     return next(ranked, None) or max(texts, key=lambda it: len(words & set(wording(it).split())))

@@ -28,7 +28,7 @@ def tune_model(
     settings: Settings,
     progress: Progress,
 ) -> Verdict:
-    """`in_use` is a `provider:model`. Without one, the adapter must beat its own base."""
+    """Train an adapter. It must beat `in_use`, a `provider:model`, or else its own base."""
     base = LocalModel(recipe.source)
     turns = [turn for chat in chats for turn in chat.turns()]
     examples = [example for turn in turns if (example := example_of(turn, base))]

@@ -205,7 +205,7 @@ class BoundMemory:
         provenance: Provenance,
         write_id: str,
     ) -> Memory:
-        """A replay with the same `write_id` changes nothing, and returns the same memory."""
+        """Keep a memory. A replay with the same `write_id` changes nothing, and returns it."""
         if group is not None and group not in self._groups:
             raise GrantError(
                 f"This run is not in the group {group!r}, so it cannot remember for it.",

@@ -14,7 +14,7 @@ MAX_FILE_BYTES = 2**30
 
 
 async def write_lines(path: Path, records: AsyncIterator[Record]) -> int:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Write the records to a file that appears whole or not at all, for its owner only."""
     count = 0
     with writing(path):
         if path.exists() and not path.is_file():
@@ -35,7 +35,7 @@ async def write_lines(path: Path, records: AsyncIterator[Record]) -> int:
 
 
 def read_lines(path: Path) -> list[Record]:
-    """Every line is checked before any is used."""
+    """The records of a file. Every line is checked before any is used."""
     data = read_at_most(path, MAX_FILE_BYTES, "Split it, and import each part.")
     records = []
     for line, place in placed_lines(data, str(path)):

@@ -64,7 +64,7 @@ def owner_id(tenant: str, user: str | None, group: str | None = None) -> str:
 
 
 def memory_id(*parts: str | int | None) -> str:
-    """Short enough to type. It has only to tell apart the memories of one tenant."""
+    """An id that is short enough to type. It has only to tell one tenant's memories apart."""
     return point_id(*parts).replace("-", "")[:16]
 
 
@@ -83,7 +83,7 @@ def place_id(sitting: str, position: int) -> str:
 
 
 def digests_of(speaker: str, text: str, metadata: Mapping[str, Any]) -> tuple[str, str]:
-    """Of a turn's speaker and words, and of those with its metadata."""
+    """Digests of a turn's speaker and words, and of those with its metadata."""
     text = " ".join(text.split())  # A `<context>` block leaves its line ends behind.
     return memory_id(speaker, text), memory_id(speaker, text, json.dumps(metadata, sort_keys=True))
 
@@ -106,7 +106,7 @@ def owned_by(*owners: str) -> Filter:
 
 
 def holding_at(at: int) -> Filter:
-    """Neither yet to come, superseded nor expired."""
+    """The memories that are neither yet to come, superseded nor expired."""
     return all_of(Range("from", lte=at), Range("until", gt=at), Range("expires", gt=at))
 
 

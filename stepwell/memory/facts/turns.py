@@ -108,7 +108,7 @@ def _tail(before: Sequence[str], sent: Sequence[str]) -> Match:
 
 
 def _segments(before: Sequence[str], sent: Sequence[str]) -> list[Match]:
-    """Their common start, often all of one, is not searched."""
+    """The segments that both have. Their common start, often all of one, is not searched."""
     start = _shared(before, sent)
     rest = SequenceMatcher(None, before[start:], sent[start:], autojunk=False)
     later = (Match(a + start, b + start, size) for a, b, size in rest.get_matching_blocks())

@@ -43,7 +43,7 @@ class Label(NamedTuple):
 
     @classmethod
     def read(cls, name: str, stored: Mapping[str, Any]) -> Self:
-        """The format is checked first, since another one may have other fields."""
+        """A stored label. Its format is checked first, since another may have other fields."""
         if "format" not in stored:
             raise ConflictError(
                 f"The collection {name!r} was not made by Stepwell.",
@@ -59,15 +59,15 @@ class Label(NamedTuple):
 
 
 class Backend(Protocol):
-    """A write has reached the disk when it returns."""
+    """A way to run Qdrant. A write has reached the disk when it returns."""
 
     async def names(self) -> list[str]: ...
 
     async def label(self, name: str) -> Label | None:
-        """None if there is no such collection."""
+        """A collection's label, or None if there is no such collection."""
 
     async def create(self, name: str, label: Label, dimensions: int) -> None:
-        """One that exists keeps its label and points."""
+        """Make a collection. One that exists keeps its label and points."""
 
     async def relabel(self, name: str, label: Label) -> None: ...
 
@@ -83,7 +83,7 @@ class Backend(Protocol):
     ) -> None: ...
 
     async def set_vectors(self, name: str, rows: Sequence[Row]) -> None:
-        """Skips points that are gone."""
+        """Set vectors of the points, and skip those that are gone."""
 
     async def set_payload(self, name: str, where: Filter, payload: Payload) -> None: ...
 

@@ -26,7 +26,7 @@ def vector_name(embedder: str) -> str:
 
 
 class Collection:
-    """Made in Qdrant on first use. A write that has returned survives a crash.
+    """A collection, made in Qdrant on first use. A write that has returned survives a crash.
 
     A write to one point is atomic, and nothing larger is. Other replicas of the service may write
     at the same time: settle races with `insert`, `only_if` and filters, not with locks.

@@ -16,7 +16,7 @@ class Equals:
 
 @dataclass(frozen=True)
 class OneOf:
-    """With no values, this matches nothing."""
+    """The field has one of the values. With no values, this matches nothing."""
 
     field: str
     values: Sequence[str] | Sequence[int]
@@ -24,7 +24,7 @@ class OneOf:
 
 @dataclass(frozen=True)
 class Range:
-    """Compares as 64-bit floats. A point without the field never matches."""
+    """The field lies within the bounds, as a 64-bit float. A point without it never matches."""
 
     field: str
     gt: float | None = None

@@ -12,7 +12,7 @@ _REINDEX_SLICE = 64
 
 
 class Index:
-    """Use it from one event loop only: routes must be `async def`."""
+    """The collections and their embedder. It serves one event loop: routes must be `async def`."""
 
     def __init__(self, backend: Backend, embedder: Embedder) -> None:
         self._backend = backend
@@ -20,11 +20,11 @@ class Index:
 
     @classmethod
     def open(cls, settings: Settings) -> "Index":
-        """Blocks while the embedder loads, and on its first use downloads."""
+        """Open the index. It blocks while the embedder loads, and on first use downloads."""
         return cls(_backend(settings), Embedder(load_model(settings.embedder)))
 
     def collection(self, schema: Schema) -> Collection:
-        """A handle to keep. Qdrant is not touched until it is used."""
+        """A collection's handle, to keep. Qdrant is not touched until it is used."""
         return Collection(schema, self._backend, self.embedder)
 
     async def ping(self) -> None:

@@ -161,7 +161,7 @@ class BoundKnowledge:
         budget: int | None = None,
         logs_miss: bool = True,
     ) -> list[Passage]:
-        """`auto` gives a document whole where it fits `budget`, and else its chunks.
+        """Find passages. `auto` gives a document whole where it fits `budget`, or its chunks.
 
         The best passage is always returned. Later ones that would pass `budget` are left out.
         """

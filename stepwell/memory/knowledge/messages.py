@@ -91,7 +91,7 @@ def space_of(address: InCollection) -> str:
 
 
 def key_of(space: str, path: str | None, source: str | None) -> str:
-    """A file is known by its path, and a dict by its id."""
+    """A document's key. A file is known by its path, and a dict by its id."""
     return point_id(space, path, None if path else source)
 
 
@@ -220,7 +220,7 @@ class Miss(BaseModel):
 
 
 def names(groups: Iterable[str]) -> Iterable[str]:
-    """One name given alone is one group, and not one group for each of its letters."""
+    """Names as a list. One that is given alone is one name, and not one for each letter."""
     return [groups] if isinstance(groups, str) else groups
 
 

@@ -21,7 +21,7 @@ class Section(BaseModel):
 
 
 def within_limits(sections: Iterable[Section]) -> list[Section]:
-    """Those that hold text. It stops at the first one too many, so pass them lazily."""
+    """The sections that hold text. It stops at the first one too many, so pass them lazily."""
     kept = []
     size = 0
     for section in sections:

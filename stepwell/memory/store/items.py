@@ -52,7 +52,7 @@ class Items:
         return _found(points[0]) if points else None
 
     async def put(self, request: Put) -> None:
-        """Of two puts under way at once, the first to commit counts as the later one.
+        """Store or delete an item. Of two puts at once, the first to commit counts as the later.
 
         So a put that stalls after the fence has let it pass cannot undo those of a successor.
         """
@@ -80,7 +80,7 @@ class Items:
         await self._points.upsert([Point(id, payload, request.text)], only_if=unchanged)
 
     async def search(self, request: Search) -> list[Found]:
-        """In order of creation; with a query by similarity, and what has no text comes last."""
+        """The matches, oldest first. A query orders by similarity, and puts textless items last."""
         where = _within(request)
         wanted = request.filter and decode(request.filter)
         fields = ["created", "value"] if wanted else ["created"]

@@ -89,7 +89,7 @@ class Report(BaseModel):
 
 
 async def check_skills(path: str | Path | None, inspect: Inspect | None) -> list[Report]:
-    """Without `inspect` no skill's code is run, so one that fails to import goes unseen."""
+    """Check each skill. Without `inspect` no code is run, so a failing import goes unseen."""
     found = find_skills(path)
     rivals = overlaps([one.skill for one in found if one.skill])
     reports = []
@@ -171,7 +171,7 @@ def _no_failure_handling(skill: SkillFolder) -> Iterator[str]:
 
 
 def _is_procedure(instructions: str) -> bool:
-    """Numbered orders, or orders that change something. Advice on style cannot fail."""
+    """Whether it has numbered orders, or ones that change something. Advice cannot fail."""
     statements = _statements(instructions)
     numbered = len(_STEP.findall(instructions)) >= 2 and any(map(_INSTRUCTION.search, statements))
     acts = sum(bool(_ACTION.match(statement)) for statement in statements) >= 2

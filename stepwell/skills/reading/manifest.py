@@ -100,7 +100,7 @@ class Manifest(BaseModel):
 
 
 def access_to(tool: str, manifest: Manifest) -> Access | None:
-    """By its name, or else by the longest glob that fits. Of two as long, "ask" holds."""
+    """A tool's grant: by name, or else by the longest glob. Of two as long, "ask" holds."""
     fitting = [
         (grant == tool, len(grant), access)
         for grant, access in manifest.tools.items()

@@ -132,7 +132,7 @@ def _parse(data: bytes) -> _Configuration:
 
 
 def _manifest(data: bytes | None) -> Manifest:
-    """These graphs expect LangGraph's store, so they have the grant unless it is taken away."""
+    """A project's manifest. Its graphs expect LangGraph's store, and so have it by default."""
     manifest = Manifest() if data is None else parse_manifest(data)
     if "memory" in manifest.model_fields_set:
         return manifest

@@ -11,7 +11,7 @@ _SHOWN = 5
 
 
 def find_secrets(files: Mapping[str, bytes]) -> list[str]:
-    """Where each is, and never what: reports end up in logs."""
+    """Warnings that say where each secret is, and never what: reports end up in logs."""
     found: list[str] = []
     for name, content in files.items():
         try:

@@ -38,7 +38,7 @@ async def changes(home: Path) -> AsyncGenerator[None, None]:
 
 
 def _watch(folders: set[Path]) -> AsyncGenerator[set[tuple[Change, str]], None]:
-    """Folder by folder: a virtual environment would use up the system's watches."""
+    """Watch folder by folder, since a virtual environment would use up the system's watches."""
     return awatch(
         *folders,
         recursive=False,

@@ -85,7 +85,7 @@ class Survey:
 
 
 class Router:
-    """Keep one for as long as the connection. It is usable from any event loop."""
+    """Routes requests, from any event loop. Keep one for as long as the connection."""
 
     def __init__(self, library: Library, memory: MemoryConnection, threshold: float) -> None:
         self._library, self._memory, self._threshold = library, memory, threshold
@@ -165,7 +165,7 @@ class Router:
         return [known[name] for name in self._boundaries]
 
     async def _packed_vectors(self, boundaries: Mapping[str, Boundary]) -> dict[str, bytes]:
-        """From the library where it has them, so that a deployment embeds each skill once."""
+        """The vectors, from the library if it has them, so that each skill is embedded once."""
         stamps = {name: self._stamp(boundary) for name, boundary in boundaries.items()}
         packed = await self._library.vectors(stamps)
         missing = [name for name in boundaries if name not in packed]
@@ -177,13 +177,13 @@ class Router:
         return packed
 
     def _stamp(self, boundary: Boundary) -> bytes:
-        """Covers all that the stored bytes depend on, their format included."""
+        """A digest of all that the stored bytes depend on, their format included."""
         source = json.dumps([_STORED, self._embedder, boundary.texts])
         return hashlib.sha256(source.encode()).digest()
 
 
 def _parts(request: str) -> list[str]:
-    """A pasted log would drown the ask, which as a rule comes before it or after it."""
+    """The parts of a request to route by. A pasted log would drown the ask at either end."""
     if len(request) <= _PART:
         return [request]
     opening, ending = request[:_PART], request[-_PART:]

@@ -77,7 +77,7 @@ class Profile:
 
     @cached_property
     def centres(self) -> Vectors:
-        """With the name, which comes first, and without: not every name means something."""
+        """Its mean vector with the name and without, since not every name means something."""
         unnamed = self.inside[1:] if len(self.inside) > 1 else self.inside
         return unit(np.stack([self.inside.mean(axis=0), unnamed.mean(axis=0)]))
 
@@ -188,7 +188,7 @@ def stamp_of(boundary: Boundary) -> str:
 
 
 def probabilities(weights: Vectors, vectors: Vectors) -> Vectors:
-    """A row of `weights` for each class, with its bias last."""
+    """Each class's probability. `weights` has a row for each, with its bias last."""
     logits = vectors @ weights[:, :-1].T + weights[:, -1]
     powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
@@ -206,7 +206,7 @@ class TunedRouter:
     def rescore(
         self, reading: Reading, current: Mapping[str, str], threshold: float
     ) -> dict[str, float]:
-        """A skill that is new, or whose texts have changed, is scored as if nothing was tuned."""
+        """The corrected scores. A skill that is new, or has changed, keeps its untuned one."""
         scores = dict(reading.scores)
         leader = max(scores, key=scores.__getitem__, default=None)
         if leader and scores[leader] >= threshold and self.stamps.get(leader) != current[leader]:
@@ -227,7 +227,7 @@ class TunedRouter:
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self | None:
-        """None if a newer Stepwell wrote it. Routing works without."""
+        """A stored router, or None if a newer Stepwell wrote it. Routing works without."""
         line, _, numbers = packed.partition(b"\n")
         header = json.loads(line)
         if header.pop("format") != _FORMAT:

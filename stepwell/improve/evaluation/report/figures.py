@@ -45,7 +45,7 @@ def amount(metric: str, value: float | None) -> str:
 
 
 def span(result: Result, metric: str) -> str:
-    """Nothing if there is no interval, or no spread."""
+    """A metric's interval in words. Nothing if there is no interval, or no spread."""
     low, high = result.intervals.get(metric, (0, 0))
     return f"{amount(metric, low)} to {amount(metric, high)}" if low < high else ""
 

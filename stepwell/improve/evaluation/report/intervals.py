@@ -12,14 +12,14 @@ _Z = NormalDist().inv_cdf((1 + _LEVEL) / 2)
 
 
 def wilson(hits: int, total: int) -> Interval:
-    """For a share. Unlike the normal interval, it does not shrink to nothing at 0 or 100%."""
+    """Wilson's interval for a share. Unlike the normal one, it has a width at 0 and 100%."""
     centre = (hits + _Z**2 / 2) / (total + _Z**2)
     half = _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)
     return 0.0 if hits == 0 else centre - half, 1.0 if hits == total else centre + half
 
 
 def around_mean(values: Sequence[float]) -> Interval | None:
-    """Student's, for amounts that cannot be negative. One value has none."""
+    """Student's interval, for amounts that cannot be negative. One value has none."""
     if len(values) < 2:
         return None
     mean, half = fmean(values), _t(len(values) - 1) * stdev(values) / math.sqrt(len(values))
@@ -27,7 +27,7 @@ def around_mean(values: Sequence[float]) -> Interval | None:
 
 
 def paired_difference(before: Sequence[bool], after: Sequence[bool]) -> Interval:
-    """Newcombe's, for the change in a share that was measured twice on the same cases."""
+    """Newcombe's interval for the change in a share, measured twice on the same cases."""
     total, pairs = len(before), Counter(zip(before, after, strict=True))
     old, new = sum(before), sum(after)
     agreement: float = (
@@ -57,7 +57,7 @@ def mcnemar(lost: int, gained: int) -> float:
 
 
 def _t(freedom: int) -> float:
-    """By bisection on the angle, which spares a dependency on SciPy."""
+    """Student's t, by bisection on the angle, which spares a dependency on SciPy."""
     low, high = 0.0, math.pi / 2
     for _ in range(50):
         angle = (low + high) / 2

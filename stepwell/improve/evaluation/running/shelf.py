@@ -35,7 +35,7 @@ class Shelf:
         self._children: dict[tuple[Path | None, str], SkillFolder] = {}
 
     async def find(self, skill: str, version: str | None = None) -> Subject:
-        """A version that is named may be one that waits for review."""
+        """A skill by folder or name. A version that is named may be one that waits for review."""
         if _is_path(skill):
             if version is not None:
                 raise InvalidInputError(
@@ -68,14 +68,14 @@ class Shelf:
         return await self.find(subject.skill.name, which)
 
     async def child(self, parent: Subject, name: str) -> SkillFolder:
-        """Beside its parent's folder, or else the live one. It stays the same for every case."""
+        """The skill beside its parent's folder, or else the live one. Every case gets the same."""
         if (key := (parent.path, name)) not in self._children:
             siblings = parent.path and parent.path.absolute().parent
             self._children[key] = (await self._named(name, siblings)).skill
         return self._children[key]
 
     def put(self, skill: SkillFolder) -> str:
-        """Gives the digest under which `folder` has it."""
+        """Keep a skill, and give the digest under which `folder` has it."""
         self._folders[skill.digest] = skill
         return skill.digest
 

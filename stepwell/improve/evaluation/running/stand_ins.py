@@ -29,7 +29,7 @@ _FORMS = (
 
 
 class StandIns(doubles.StandIns):
-    """Those of one case. Unless `live`, an effect without one is held back, and gives None."""
+    """One case's stand-ins. Unless `live`, an effect without one is held back, and gives None."""
 
     def __init__(self, case: Case, *, live: bool) -> None:
         super().__init__(case.effects | case.functions)
@@ -75,7 +75,7 @@ class StandIns(doubles.StandIns):
 
 
 def check_stand_in(given: Any) -> None:
-    """A misspelt form would otherwise pass for a result."""
+    """Refuse a misspelt form, which would otherwise pass for a result."""
     if given != {LIVE: True}:
         _check_form(given)
 
@@ -110,7 +110,7 @@ def find_function(package: str | None, name: str) -> Callable[..., Any] | None:
 
 @contextmanager
 def functions_replaceable(package: str | None, names: Iterable[str]) -> Iterator[None]:
-    """Each call then asks its own case for a stand-in, so that cases can run side by side."""
+    """Have each call of these ask its own case for a stand-in, so that cases run side by side."""
     found = {name: function for name in names if (function := find_function(package, name))}
     # `from .service import health` leaves a reference in the importing module too.
     places = [
@@ -148,7 +148,7 @@ def _modules(package: str | None) -> list[ModuleType]:
 
 
 def _exception(name: str, arguments: Iterable[Any]) -> Exception:
-    """Of a class that the skill has, or that is loaded already. Nothing is imported."""
+    """An error of a class that the skill has, or that is loaded already. Nothing is imported."""
     attempt = current_attempt("A stand-in")
     module, _, attribute = name.rpartition(".")
     package = f"_stepwell_{attempt.host.run.version}"
@@ -169,7 +169,7 @@ def _exception(name: str, arguments: Iterable[Any]) -> Exception:
 
 
 def _as_declared(value: Any, real: Callable[..., Any]) -> Any:
-    """JSON has no models, dates or tuples, and the step expects what the function declares."""
+    """The value in the type that the function declares: JSON has no models, dates or tuples."""
     with suppress(KeyError, NameError, TypeError, PydanticUserError, ValidationError):
         return TypeAdapter(get_type_hints(real)["return"]).validate_python(value)
     return value

@@ -131,7 +131,7 @@ class Bench:
     timeout: float
 
     async def warm_up(self, manifest: Manifest) -> None:
-        """Or the first case would be timed with the start of a service, and with imports."""
+        """Start services and import modules, so that the first case is not timed with them."""
         backend = self.tenant.backend
         for module in ("jsonschema", "stepwell.skills.routing.router"):
             importlib.import_module(module)
@@ -153,7 +153,7 @@ class Bench:
 
 
 class _Events(doubles.Events):
-    """A step that was taken away leaves no trace, as in a skill that never had it."""
+    """A case's events. A step that was taken away leaves none, as if the skill never had it."""
 
     skipped: frozenset[str] = frozenset()
 

@@ -61,7 +61,7 @@ def _check_removal(what: str, steps: Collection[str]) -> None:
 
 
 def without(what: str, subject: Subject, steps: Sequence[str], runs: Sequence[Trace]) -> Variant:
-    """`runs` are those of the skill as it is."""
+    """The variant with one thing taken away. `runs` are those of the skill as it is."""
     variant = Variant(f"without {what}", subject)
     if what in _SEARCHES:
         _require_search(_SEARCHES[what], runs, f"The {what} was not taken away")
@@ -86,7 +86,7 @@ def scoped(scope: Scope, subject: Subject, runs: Sequence[Trace]) -> Variant:
 
 
 def skipping(graph: CompiledGraph, steps: Collection[str]) -> CompiledGraph:
-    """Those steps do nothing, and their edges are followed."""
+    """The graph in which these steps do nothing, and their edges are followed."""
     nodes = {
         name: node.copy({"bound": RunnableLambda(lambda _: None)}) if name in steps else node
         for name, node in graph.nodes.items()
@@ -95,13 +95,13 @@ def skipping(graph: CompiledGraph, steps: Collection[str]) -> CompiledGraph:
 
 
 def _require_search(kind: str, runs: Sequence[Trace], consequence: str) -> None:
-    """Or every case would be paid for again, and a model's whims would pass for a difference."""
+    """Refuse a variant that changes nothing: it costs, and a model's whims pass for a change."""
     if not any(it["kind"] == kind for run in runs for step in run.steps for it in step.searches):
         raise NothingToChangeError(f"{consequence}: no case came to a {kind}.")
 
 
 def _unusual(steps: Sequence[str], runs: Sequence[Trace]) -> list[str]:
-    """A graph cannot run without steps. It can lose its branches and fixes, and keep its trunk."""
+    """The steps of a graph's branches and fixes. It can lose those, but needs its trunk to run."""
     takers = Counter(
         name
         for trace in runs

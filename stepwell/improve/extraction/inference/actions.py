@@ -50,7 +50,7 @@ def fold(recording: Recording) -> list[Action]:
 
 
 def likeness(one: Call, other: Call) -> float:
-    """From 0 to 1. One tool, such as a shell, may serve many purposes."""
+    """How alike two calls are, from 0 to 1. One tool, such as a shell, may serve many ends."""
     if one.callee != other.callee:
         return 0
     shared = 2 * len(one.words & other.words) / (len(one.words) + len(other.words))
@@ -145,14 +145,14 @@ def _going_through(calls: Sequence[Call]) -> dict[Call, Call | None]:
 
 
 def _has_same_purpose(one: Call, other: Call) -> bool:
-    """Only an argument that is a sentence or a command can change what a tool is for."""
+    """Whether two calls do the same. Only a sentence or a command can change a tool's purpose."""
     values = [*one.arguments.values(), *other.arguments.values()]
     is_general = any(isinstance(value, str) and " " in value for value in values)
     return one.callee == other.callee and (not is_general or likeness(one, other) >= _SAME_PURPOSE)
 
 
 def _was_a_slip(failed: Call, retry: Call) -> bool:
-    """A wrong value is the caller's to correct, unless it is a flag or the error names another."""
+    """Whether the caller gave a wrong value. A flag, or one that the error corrects, is none."""
     changed = [
         k for k, v in failed.arguments.items() if key_of(retry.arguments.get(k)) != key_of(v)
     ]
@@ -168,7 +168,7 @@ Column = dict[int, Action]
 
 
 def align(recordings: Mapping[int, Sequence[Action]]) -> list[Column]:
-    """Longest first, since the others are then mostly parts of it."""
+    """Line recordings up, longest first, since the others are then mostly parts of it."""
     columns: list[Column] = []
     for number in sorted(recordings, key=lambda number: -len(recordings[number])):
         columns = _merged(columns, recordings[number], number)

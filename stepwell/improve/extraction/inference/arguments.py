@@ -68,7 +68,7 @@ class Binder:
         return self._use(self._input_for(name, values), scope)
 
     def _known(self, name: str, values: Values, scope: Scope) -> Value | None:
-        """What the user said comes first: a result that repeats it is not its source."""
+        """A value from the user or a step. The user comes first: a result may only repeat them."""
         if all(value and value == self._recordings[n].user for n, value in values.items()):
             return Value("current_run().user", "the run")
         is_telling = all(map(is_distinctive, values.values()))
@@ -131,7 +131,7 @@ class Binder:
         return None
 
     def _command_line(self, values: Values, scope: Scope) -> Value | None:
-        """Each place has a meaning of its own, which an option before it names."""
+        """A command line, in which each place has a meaning that an option before it names."""
         first = next(iter(values.values()))
         if any(list(map(type, line)) != [str] * len(first) for line in values.values()):
             return None
@@ -222,7 +222,7 @@ class Binder:
         return self._shared[-1]
 
     def new_input(self, name: str, values: Values) -> Input:
-        """One that no other argument takes, so that its absence can have a meaning."""
+        """An input that no other argument takes, so that its absence can have a meaning."""
         public_name = self._names.new(self.public(name))
         self.inputs.append(Input(public_name, name, dict(values), is_required=False))
         return self.inputs[-1]
@@ -235,7 +235,7 @@ class Binder:
 
 
 def _agree(input: Input, values: Values) -> bool:
-    """In the recordings that have both, if there are any."""
+    """Whether an input has these values in the recordings that have both, if there are any."""
     both = input.values.keys() & values.keys()
     return bool(both) and all(key_of(input.values[n]) == key_of(values[n]) for n in both)
 
@@ -253,7 +253,7 @@ def _origins(parts: Sequence[Value]) -> str | None:
 
 
 def bind_loop(step: Step, column: Column, scope: Scope, binder: Binder, names: Names) -> None:
-    """Gives the step its list, and the arguments that differ from one item to the next."""
+    """Give the step its list, and the arguments that differ from one item to the next."""
     keys = list(dict.fromkeys(key for action in column.values() for key in varying(action.calls)))
     wanted = {k: {n: [c.arguments[k] for c in a.calls] for n, a in column.items()} for k in keys}
     item = names.new("item")

@@ -86,7 +86,7 @@ class Inference:
         return separating([values[n] for n in yes], [values[n] for n in no], self._binder.is_public)
 
     def _switch(self, steps: Steps, some: Collection[int]) -> tuple[str, bool]:
-        """Where nothing recorded explains a choice, it is the caller's."""
+        """An input that makes a choice which nothing in the recordings explains."""
         tool = next(step.tool for step in steps if isinstance(step, Step))
         name = self._binder.new_input(f"with {tool}", dict.fromkeys(some, True)).name
         self._binder.notes.append(
@@ -170,7 +170,7 @@ class Inference:
                 self.phrases[action.call] = phrase
 
     def _add_waits(self, step: Step, column: Column) -> None:
-        """For the errors that a loop's items got past by trying again."""
+        """Add a wait for each error that a loop's items got past by trying again."""
         met_in = defaultdict(set)
         for n, action in column.items():
             for call in filter(None, action.hiccups.values()):
@@ -184,7 +184,7 @@ class Inference:
             self._binder.notes += [] if phrase else [_ANY_ERROR]
 
     def _by_phrase(self, failed: Column) -> dict[str, Column]:
-        """In the order in which they are tested: the most particular first."""
+        """The failures by their words, in the order of testing: the most particular first."""
         own = {phrase_of(action.call, self._redaction) for action in failed.values()}
         groups: dict[str, Column] = {
             phrase: {} for phrase in sorted(own, key=lambda p: (-len(p), p))

@@ -29,7 +29,7 @@ class Call:
 
     @property
     def callee(self) -> str:
-        """Each script is a tool of its own."""
+        """What was called. Each script is a tool of its own."""
         return f"{self.tool} {self.arguments.get('path')}" if self.tool == SCRIPTS else self.tool
 
     @cached_property

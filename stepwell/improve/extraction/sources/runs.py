@@ -28,7 +28,7 @@ async def read_runs(app: App, ids: Sequence[str]) -> tuple[list[Recording], Skil
 
 
 def recordings_of(newest_first: Iterable[Run]) -> list[Recording]:
-    """A run's output is its thread so far, so work that took several turns is in the last one."""
+    """A recording for each task. An output is a thread, so its last run has all of a task."""
     recordings, seen = [], set()
     for run in newest_first:
         messages = run.output.get("messages") if isinstance(run.output, dict) else None

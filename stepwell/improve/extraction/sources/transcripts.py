@@ -60,7 +60,7 @@ def entries(messages: Iterable[Any]) -> list[Entry]:
 
 
 def last_task(conversation: Sequence[Entry]) -> Sequence[Entry]:
-    """From the user's last message that was no answer to a question of the assistant's."""
+    """The entries from the user's last message that was no answer to the assistant."""
     starts = (
         at
         for at, entry in enumerate(conversation)
@@ -70,7 +70,7 @@ def last_task(conversation: Sequence[Entry]) -> Sequence[Entry]:
 
 
 def as_recording(conversation: Sequence[Entry], source: str, user: str | None = None) -> Recording:
-    """Calls are in the order in which they were asked for. One without a result is left out."""
+    """A conversation's calls, in the order of asking. One without a result is left out."""
     said: list[str] = []
     calls: dict[int, Call] = {}
     waiting: dict[str, list[tuple[int, Asked, bool]]] = {}
@@ -92,7 +92,7 @@ def as_recording(conversation: Sequence[Entry], source: str, user: str | None = 
 
 
 def _follows_question(conversation: Sequence[Entry], at: int) -> bool:
-    """One about the work in hand. "Anything else?" is answered with a new request."""
+    """Whether a question about the work came before. "Anything else?" invites a new request."""
     line = _line_before(conversation, at)
     return "?" in line and not _INVITES.search(line)
 
@@ -208,7 +208,7 @@ def _values(text: str, name: str) -> list[Any]:
 
 
 def _conversations(values: list[Any]) -> list[list[Any]]:
-    """Messages that stand side by side are one conversation."""
+    """The conversations in a file. Messages that stand side by side are one."""
     found, loose = [], []
     for value in values:
         match value:

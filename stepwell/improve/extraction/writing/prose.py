@@ -128,7 +128,7 @@ def _fix(step: Step, fix: Fix) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Recorded text stays inside its code span, on its line."""
+    """Recorded text as a code span, which it cannot leave, on one line."""
     flat = "".join(c if c.isprintable() and c != "`" else " " for c in text)
     return f"`{flat if len(flat) <= 120 else flat[:117] + '...'}`"
 
@@ -151,7 +151,7 @@ class Polisher:
         self._model = open_chat_model(settings.model, settings, retries=2)
 
     async def polish(self, prose: Prose, tools: Iterable[str]) -> Prose:
-        """Raises `UnavailableError` if the model gives nothing usable."""
+        """The prose reworded. Raises `UnavailableError` if the model gives nothing usable."""
         prompt = [("system", _POLISHING), ("user", json.dumps(dict(prose)))]
         try:
             reply = await self._model.ainvoke(prompt)

@@ -27,7 +27,7 @@ _STUBS_HEADER = b'"""The tools that the recordings called."""\n'
 
 
 class Toolset:
-    """`origin` is the agent that was recorded. `module` takes the place of its `tools.py`."""
+    """A draft's tools. `origin` is the recorded agent, and `module` replaces its `tools.py`."""
 
     def __init__(
         self, origin: SkillFolder | None, module: bytes | None, redaction: Redaction
@@ -83,7 +83,7 @@ class Toolset:
         return bool(grants)
 
     def _grant(self, grant: str, calls: Iterable[Call], default: Access) -> None:
-        """What a person had to agree to still waits for one."""
+        """Grant a tool. What a person had to agree to still waits for one."""
         was_confirmed = any(call.was_confirmed for call in calls)
         self.grants[grant] = "ask" if was_confirmed else access_to(grant, self.manifest) or default
 
@@ -105,7 +105,7 @@ class Toolset:
     def _legal(
         self, recorded: Sequence[str], names: Names, fallback: str, kept: Collection[str] = ()
     ) -> dict[str, str]:
-        """Each stays as it is if it can. Those that can are placed first."""
+        """A legal name for each recorded one. Those that can stay as they are get theirs first."""
         legal = {name: name for name in recorded if name in kept}
         for name in recorded:
             fits = is_name(name) and name[0] != "_" and len(name) <= 64

@@ -80,7 +80,7 @@ async def approved_chats(app: App, skill: str, named: Sequence[str]) -> Export:
 
 
 def says_yes(answer: GivenAnswer) -> bool:
-    """An edit is no yes, and nor is a default that a deadline chose."""
+    """Whether an answer approves. An edit does not, nor a default that a deadline chose."""
     approves = isinstance(answer.value, dict) and answer.value.get("action") == "approve"
     return not answer.timed_out and (answer.value is True or approves)
 
@@ -92,7 +92,7 @@ class _Source:
     instructions: dict[str, str | None] = field(default_factory=dict)
 
     async def chats_of(self, run: Run) -> list[Chat] | None:
-        """None if the run is not approved."""
+        """A run's chats, or None if it is not approved."""
         request = await reading.read_request(self.tenant, run)
         events = [event async for event in reading.events(self.tenant, run.id, 0, follow=False)]
         trace = assemble(run, request["input"], events)
@@ -105,7 +105,7 @@ class _Source:
         return [chat for draft in drafts if (chat := draft.redacted(redaction))]
 
     async def _conversation(self, run: Run) -> list["_Draft"]:
-        """An agent's output is its thread, of which the last turn is this run's."""
+        """An agent's chat. Its output is its thread, of which the last turn is this run's."""
         if run.version not in self.instructions:
             folder = await self.tenant.backend.library.folder(run.version)
             is_agent = "graph.py" not in folder.files and not folder.project
@@ -135,7 +135,7 @@ class _Draft:
 
 
 def _recorded_calls(events: Sequence[Event]) -> Iterator[_Draft]:
-    """Of attempts that did not fail. A replayed step asks again, and the first reply was shown."""
+    """The model calls of attempts that did not fail. Of a replay's, the first reply was shown."""
     pending: defaultdict[str | None, list[Event]] = defaultdict(list)
     prompts = set()
     for event in events:
@@ -167,7 +167,7 @@ def _bare(message: Any) -> Any:
 
 
 def _redacted(message: dict[str, Any], redaction: Redaction) -> dict[str, Any]:
-    """Field by field, so that a user whose id is `tool` leaves roles and names as they are."""
+    """A message redacted field by field, so that a user named `tool` leaves roles as they are."""
 
     def clean(text: str) -> str:
         return redaction.text(text).encode(errors="replace").decode()

@@ -88,12 +88,12 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def wording(text: str) -> str:
-    """The same for texts that differ only in case, spacing or punctuation."""
+    """A key that is the same for texts that differ only in case, spacing or punctuation."""
     return " ".join(re.findall(r"\w+", text.casefold())) or text.strip()
 
 
 def is_held_out(text: str) -> bool:
-    """By the text alone. As data grows, no model is ever scored on what it was trained on."""
+    """Whether a case is held out. Its text decides, so more data never moves it to training."""
     digest = hashlib.sha256(wording(text).encode(errors="replace")).digest()
     return int.from_bytes(digest[:4]) < _HELD_OUT * 2**32
 

@@ -47,7 +47,7 @@ class Pairs:
 
 
 async def split_pairs(app: App, collection: str, files: Sequence[Path]) -> Pairs:
-    """Of the queries that have an answer."""
+    """The queries that have an answer, split for training and scoring."""
     pairs, notes = await gather_pairs(app, collection, files)
     answered = [pair for pair in pairs if pair.sources]
     remedy = " ".join([*notes, MORE_PAIRS])

@@ -16,7 +16,7 @@ Schema = dict[str, Any] | None
 def compare_replies(
     approved: Sequence[str], before: Sequence[str], after: Sequence[str], schema: Schema
 ) -> list[Measure]:
-    """Validity does not decide: a model that always says the same valid thing is no better."""
+    """Agreement and validity. The first decides, since one valid reply to all is no better."""
 
     def agreements(replies: Sequence[str]) -> list[float]:
         return [agreement(*pair, schema) for pair in zip(replies, approved, strict=True)]
@@ -40,7 +40,7 @@ def structure_of(text: str) -> dict[str, Any] | list[Any] | None:
 
 
 def is_valid(reply: str, approved: str, schema: Schema) -> bool:
-    """It fits the schema. Without one, it has the fields of the approved reply and no others."""
+    """Whether a reply fits the schema, or without one has just the approved reply's fields."""
     given, wanted = structure_of(reply), structure_of(approved)
     if given is None:
         return False
@@ -52,7 +52,7 @@ def is_valid(reply: str, approved: str, schema: Schema) -> bool:
 
 
 def agreement(reply: str, approved: str, schema: Schema) -> float:
-    """From 0 to 1: the share of fields that are right, or for prose the overlap of words (F1)."""
+    """The share of fields that are right, or for prose the overlap of words (F1)."""
     given, wanted = structure_of(reply), structure_of(approved)
     if wanted is None:
         ours, theirs = (Counter(wording(text).split()) for text in (reply, approved))

@@ -26,7 +26,7 @@ _DEFAULT_K = 5
 
 @dataclass(frozen=True)
 class Search:
-    """It reads as a member of every group, and logs no miss."""
+    """A collection's search, which reads as a member of every group and logs no miss."""
 
     memory: MemoryConnection
     settings: Settings
@@ -91,7 +91,7 @@ def judge_rankings(pairs: Pairs, before: Sequence[Ranking], after: Sequence[Rank
 
 
 def ndcg(ranking: Ranking, pair: Pair) -> float:
-    """Over documents, each at the place of its best passage."""
+    """nDCG over documents, each at the place of its best passage."""
     gains = [1 / math.log2(rank + 2) for rank in range(_RANKS)]
     documents = dict.fromkeys(passage.source for passage in ranking)
     found = sum(gain for gain, it in zip(gains, documents, strict=False) if it in pair.sources)

@@ -20,7 +20,7 @@ class Estimate(BaseModel):
 
     @classmethod
     def of(cls, values: Sequence[float], kinds: Sequence[bool] | None = None) -> Self:
-        """With `kinds`, each kind of case counts the same however rare it is."""
+        """The estimate for a sample. With `kinds`, each kind counts the same however rare it is."""
         sample, draw = np.asarray(values, dtype=float), np.random.default_rng(0)
         parts = [sample[np.equal(kinds, it)] for it in sorted(set(kinds))] if kinds else [sample]
         means = [

@@ -38,7 +38,7 @@ class Encoder:
         ).to(DEVICE)
 
     def export(self, folder: Path) -> None:
-        """In 8 bits like the default embedder, since the service runs it on the CPU."""
+        """Write it as ONNX, in 8 bits like the default embedder, since it runs on the CPU."""
         sample = self.inputs(["a query", "a passage, which is longer"]).to("cpu")
         names = [name for name in _INPUTS if name in sample]
         full = folder / "full.onnx"
@@ -82,7 +82,7 @@ class _FirstOutput(torch.nn.Module):  # type: ignore[misc]
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Their advice is for whoever writes an export. That this one works is scored afterwards."""
+    """Mute the exporter's advice, which is for its programmer. The export is scored afterwards."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):

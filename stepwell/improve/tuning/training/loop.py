@@ -18,7 +18,7 @@ _LONGEST_GRADIENT = 1.0
 
 
 def seeded() -> random.Random:
-    """The same data and recipe give the same model. Call it before any weight is made."""
+    """Seed torch, so that a recipe always gives the same model. Call it before making weights."""
     torch.manual_seed(0)
     return random.Random(0)
 

@@ -28,7 +28,7 @@ class Example:
 
 
 def example_of(turn: Turn, model: LocalModel) -> Example | None:
-    """None if it is too long, or the model's chat template cannot show the reply."""
+    """A turn as tokens. None if it is too long, or the chat template cannot show the reply."""
     prompt = model.render(turn.prompt, turn.tools, for_reply=True)
     whole = model.render([*turn.prompt, turn.reply], turn.tools, for_reply=False)
     reply = whole.removeprefix(prompt)
@@ -45,7 +45,7 @@ def example_of(turn: Turn, model: LocalModel) -> Example | None:
 def train_adapter(
     model: LocalModel, examples: Sequence[Example], recipe: Recipe, folder: Path, progress: Progress
 ) -> None:
-    """`model` is changed, and of no further use."""
+    """Train an adapter into `folder`. `model` is changed, and of no further use."""
     seeded()
     config = LoraConfig(
         task_type="CAUSAL_LM", r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear"

@@ -46,7 +46,7 @@ class Recipe:
                 yield Path(scratch, "model")
 
     def adopt(self, draft: Path, verdict: Verdict) -> None:
-        """In one rename, so that `out` is either absent or whole and better."""
+        """Move a better model to `out` in one rename, so that it is either absent or whole."""
         if verdict.adopted:
             made = {"base": self.base, "epochs": self.epochs, "learning_rate": self.learning_rate}
             write_record(draft, made | verdict.model_dump())

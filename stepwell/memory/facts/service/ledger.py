@@ -60,7 +60,7 @@ class Ledger:
         return memory
 
     async def footprints(self, request: Footprints) -> list[Footprint]:
-        """In the order of writing. Read in this order, none is missed while it is forgotten."""
+        """The turns' footprints, oldest first. Live ones are read first, so none is missed."""
         owner = owner_id(request.tenant, request.user)
         if request.ids is None:
             said = all_of(owned_by(owner), Equals("conversation", request.conversation))
@@ -186,7 +186,7 @@ class Ledger:
         return [point async for point in self.points.scroll(alike)]
 
     async def _amend(self, stored: Point, again: Point) -> None:
-        """The same text is one memory, which takes on what was said about it last."""
+        """Update a memory that is said again: the same text is one, and the last word holds."""
         old, new = stored.payload, again.payload
         amended: dict[str, Any] = {
             "from": min(old["from"], new["from"]),
@@ -198,7 +198,7 @@ class Ledger:
             await self.points.set_payload(all_of(HasId([stored.id])), changes)
 
     async def _read(self, request: Remember, record: Record) -> Memory:
-        """As it is stored now, or as it was written if it has been forgotten since."""
+        """A memory as it is stored now, or as it was written if it has been forgotten since."""
         stored = await self.points.get([to_point(request.tenant, record).id])
         return (to_record(stored[0]) if stored else record).memory()
 

@@ -43,7 +43,7 @@ class Period(NamedTuple):
     end: datetime
 
     def nearness(self, moment: datetime) -> float:
-        """From 0 to 1: how likely it is that what was said at `moment` concerns this period."""
+        """How likely it is, from 0 to 1, that what was said at `moment` concerns this period."""
         early, late = (self.start - moment) / _A_DAY, (moment - self.end) / _A_DAY
         telling = 1 if self.end - self.start < 100 * _A_DAY else 0.5
         return telling * math.exp(-max(0, early / _DAYS_BEFORE, late / _DAYS_AFTER))

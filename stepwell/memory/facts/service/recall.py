@@ -106,7 +106,7 @@ def _matches(scores: Mapping[str, Scores], depth: int) -> dict[str, float]:
 def _rank(
     query: Query, points: Sequence[Point], match: Mapping[str, float]
 ) -> list[tuple[Point, float]]:
-    """With scores from 0 to 1, the best first and, among equals, the newest."""
+    """The points with scores from 0 to 1, the best first and, among equals, the newest."""
     sittings: dict[str, dict[int, tuple[float, bool]]] = {}
     for point in points:
         if "sitting" in point.payload and match.get(point.id):

@@ -15,7 +15,7 @@ _FIELDS = ("slot", "from", "until", "written")
 
 
 def _in_order(versions: Iterable[Point]) -> list[Point]:
-    """Of two that start together, the one written later is the correction."""
+    """The versions by their start. Of two that start together, the later write corrects."""
     return sorted(versions, key=lambda it: (it.payload["from"], it.payload["written"], it.id))
 
 

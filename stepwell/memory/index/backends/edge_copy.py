@@ -39,14 +39,14 @@ def dimensions_in(folder: Path) -> dict[str, int]:
 
 
 class ShardCopy:
-    """Each point that it has is at all times the same as the original's."""
+    """A copy in the making, each of whose points is at all times the same as the original's."""
 
     def __init__(self, original: edge.EdgeShard, shard: edge.EdgeShard) -> None:
         self._original, self._shard = original, shard
         self._failure: Exception | None = None
 
     async def fill(self, on_progress: Callable[[], None]) -> None:
-        """When it returns the copy is whole and on disk, until the caller next waits."""
+        """Copy every point. The copy is then whole and on disk, until the caller next waits."""
         for field, index in self._original.info().payload_schema.items():
             kind: Any = index.params or index.data_type
             self._shard.update(UpdateOperation.create_field_index(field, kind))

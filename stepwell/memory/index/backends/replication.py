@@ -20,7 +20,7 @@ _COPIES = 3
 
 
 async def replication_factor(client: AsyncQdrantClient) -> int | None:
-    """For a new collection. None leaves it to the server."""
+    """How many copies a new collection gets. None leaves it to the server."""
     nodes = len(await _peers(client))
     return min(nodes, _COPIES) if nodes > 1 else None
 

@@ -55,7 +55,7 @@ class _Numbering:
         self._begun: set[tuple[str, int]] = set()
 
     def next_label(self, list_id: str, depth: int) -> str | None:
-        """Counts a paragraph. Lists with the same rules count on, unless one says to restart."""
+        """Count a paragraph. Lists with the same rules count on, unless one says to restart."""
         rule = _value_of(self._lists.get(list_id), "w:abstractNumId")
         levels, counts = self._levels.get(rule, {}), self._counts[rule]
         if (level := levels.get(str(depth))) is None or level.form == "none":
@@ -159,7 +159,7 @@ def _unpack(data: bytes, name: str) -> io.BytesIO:
 
 
 def _role_of(style: Any, ancestors: int = 10) -> _Role:
-    """Styles inherit, and a damaged file may do so in a circle."""
+    """The role that a style gives. Styles inherit, and a damaged file may do so in a circle."""
     base = getattr(style, "base_style", None)
     role = _role_of(base, ancestors - 1) if base is not None and ancestors else _Role()
     name = (style.name or "").lower()
@@ -192,7 +192,7 @@ def _blocks(body: Any, roles: dict[str, _Role], numbering: _Numbering) -> Iterat
 
 
 def _table(table: Any) -> str:
-    """Merged cells keep their columns, so that each value stays under its name."""
+    """A table as Markdown. Merged cells keep their columns, so each value stays under its name."""
     rows: list[list[str]] = []
     for row in _children(table, qn("w:tr")):
         above = rows[-1] if rows else []
@@ -213,7 +213,7 @@ def _count(columns: str | None) -> int:
 
 
 def _children(parent: Any, *tags: str) -> Iterator[Any]:
-    """Also those inside content controls and tracked insertions, which python-docx passes over."""
+    """The children, with those in content controls and insertions, which python-docx omits."""
     for child in parent:
         if child.tag in tags:
             yield child

@@ -80,7 +80,7 @@ def parse(data: bytes, name: str) -> Content:
 
 
 def _tame(page: Tag) -> None:
-    """Tags that were never closed nest deeper than the converter can go. Their words are kept."""
+    """Flatten what nests deeper than the converter can go, as unclosed tags do, to its words."""
     level = [page]
     for _ in range(_MAX_DEPTH):
         level = [child for parent in level for child in parent.children if isinstance(child, Tag)]
@@ -92,7 +92,7 @@ def _tame(page: Tag) -> None:
 
 
 def _straighten(page: BeautifulSoup, table: Tag, copies: Iterator[int]) -> None:
-    """A table that only lays out a page becomes blocks. In any other, each row becomes whole."""
+    """Turn a table that only lays out a page into blocks. In any other, make each row whole."""
     groups = [table, *table.find_all(("thead", "tbody", "tfoot"), recursive=False)]
     rows = [row for group in groups for row in group.find_all("tr", recursive=False)]
     cells = [row.find_all(("td", "th"), recursive=False) for row in rows]

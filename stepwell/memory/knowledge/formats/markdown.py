@@ -57,7 +57,7 @@ def parse(data: bytes, name: str) -> Content:
 
 
 def front_matter(text: str, name: str) -> dict[str, Any] | None:
-    """Its fields, if it has any that can be read. Readers that cannot be read are an error."""
+    """The fields of a text's front matter, if any can be read. Unreadable readers are an error."""
     front = _FRONT_MATTER.match(text)
     fields = _fields(front[2], is_toml=front[1] == "+++") if front else None
     if fields is None and _READERS.match(text):
@@ -94,7 +94,7 @@ def split(text: str, title: str | None = None) -> list[Section]:
 
 
 def _words(heading: str) -> str:
-    """As a reader would cite it: without its pictures, addresses, bold and anchor."""
+    """A heading as a reader would cite it: without its pictures, addresses, bold and anchor."""
     heading = heading[:2000]
     for markup in _HEADING_MARKUP:
         heading = markup.sub(r"\1", heading)
@@ -119,7 +119,7 @@ def _fields(lines: str, *, is_toml: bool) -> dict[str, Any] | None:
 
 
 def escaped(text: str) -> str:
-    """No line of it starts a heading, or a block that would hide the headings after it."""
+    """Text in which no line starts a heading, or a block that would hide the headings after it."""
     return _LOOKS_LIKE_STRUCTURE.sub(r"\\", text)
 
 

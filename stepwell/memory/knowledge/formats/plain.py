@@ -15,7 +15,7 @@ def parse(data: bytes, name: str) -> Content:
 
 
 def read_text(data: bytes, name: str) -> str:
-    """Too much is refused here, before a parser spends minutes on it."""
+    """A file's text. Too much is refused here, before a parser spends minutes on it."""
     text = decode_text(data, name)
     if len(text) > MAX_TEXT_BYTES:
         raise LimitError(TOO_MUCH_TEXT)

@@ -53,7 +53,7 @@ def _unwrapped(value: Any) -> list[Any]:
 
 
 def _noting(records: Iterator[Any], fields: list[dict[str, Any]]) -> Iterator[Any]:
-    """A record may give its readers as a dict does, beside its text."""
+    """Pass the records on, and note the readers that one gives beside its text, as a dict may."""
     for record in records:
         if isinstance(record, dict) and record.get("readers") is not None:
             fields.append({"readers": record["readers"]})

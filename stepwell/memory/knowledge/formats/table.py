@@ -76,7 +76,7 @@ def _fit(text: str, delimiter: str) -> tuple[int, int]:
 
 
 def _check_quotes(text: str, delimiter: str, name: str) -> None:
-    """A quote that is never closed would swallow the rows after it without a word."""
+    """Refuse a quote that is never closed, which would swallow the rows after it in silence."""
     if '"' not in text:
         return
     trimmed = re.sub(r'" +', '"', text)
@@ -127,7 +127,7 @@ def _is_remark(row: Row, below: Row) -> bool:
 
 
 def _is_data(row: Row, below: Row) -> bool:
-    """Each of its numbers and dates stands above another of that form. Years may name columns."""
+    """Whether its numbers and dates each stand above one of that form. Years may be names."""
     pairs = [pair for pair in zip(row, below, strict=False) if _NUMERIC.fullmatch(pair[0])]
     alike = all(_form(cell) == _form(under) for cell, under in pairs)
     return alike and not all(_YEAR.fullmatch(cell) for cell, _ in pairs)

@@ -58,11 +58,11 @@ class Precedents:
         self._adopt(self._copies_of_subfolders(files))
 
     def earlier_version(self, document: Document) -> Entry | None:
-        """One that was removed counts too."""
+        """The stored version of a document. One that was removed counts too."""
         return self._by_key.get(key_of(self._space, document.path, document.source))
 
     def readers_of(self, document: Document) -> Readers:
-        """Its earlier version's. For a new file, those that its forerunners have in common."""
+        """The readers of its earlier version, or those that a new file's forerunners share."""
         if earlier := self.earlier_version(document):
             return earlier.readers
         if document.path is None or not self._is_restricted:
@@ -72,7 +72,7 @@ class Precedents:
         return common(*(entry.readers for entry in forerunners), self._readers_of_text(document))
 
     def _copies_of_folders(self, folder: Path, files: Sequence[Path]) -> _Places:
-        """A folder that has most of the paths of one that was ingested is that one."""
+        """Places in a folder that has most of the paths of an ingested one, and so is that one."""
         sizes = Counter(entry.folder for entry in self._entries if entry.folder)
         if folder in map(path_at, sizes):
             return
@@ -83,7 +83,7 @@ class Precedents:
                 yield folder / entry.source, entry
 
     def _copies_of_subfolders(self, files: Sequence[Path]) -> _Places:
-        """So is a new folder at any depth that has most of the file names of a restricted one."""
+        """Places in a new folder at any depth that has most of a restricted one's file names."""
         new: defaultdict[Path, set[str]] = defaultdict(set)
         for path in files:
             if not self._within.get(path.parent):
@@ -115,18 +115,18 @@ class Precedents:
             self._below[parent].append(entry)
 
     def _neighbours(self, path: Path) -> Sequence[Entry]:
-        """In the nearest folder that has any. Those that name their own readers say the least."""
+        """The files of the nearest folder that has any. Those that name readers say the least."""
         for parent in path.parents:
             if near := self._within.get(parent) or self._below.get(parent):
                 return [entry for entry in near if not entry.names_readers] or near
         return ()
 
     def _namesakes(self, document: Document) -> Sequence[Entry]:
-        """A file that is ingested alone may be a new copy of a stored one."""
+        """The stored documents of which a file that is ingested alone may be a new copy."""
         return () if document.folder else self._named.get(document.source, ())
 
     def _readers_of_text(self, document: Document) -> Readers:
-        """A file that is renamed, copied or linked to is for those who can read its text now."""
+        """Those who can read this text now. A renamed, copied or linked file is for them."""
         twins = self._twins.get(document.digest(), ())
         if not twins or any(entry.readers is None for entry in twins):
             return None

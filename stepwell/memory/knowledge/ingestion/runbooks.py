@@ -22,7 +22,7 @@ _STEP_CHARACTERS = 600
 
 
 def is_runbook(document: Document) -> bool:
-    """Numbered steps, and two of three signs: its name, commands, and what to do on failure."""
+    """Whether it has numbered steps, and two of: a runbook's name, commands, and fixes."""
     headings = {section.heading or "" for section in document.sections}
     named = any(map(_CALLS_ITSELF_ONE.search, [document.source, *headings]))
     if not named and _FOR_DEVELOPERS.search(document.source):

@@ -91,7 +91,7 @@ class Chunker:
 
 
 def _columns(table: re.Match[str]) -> str:
-    """Its first row alone: the rule below that costs a token for each dash."""
+    """A table's first row alone: the rule below that costs a token for each dash."""
     return table[1]
 
 

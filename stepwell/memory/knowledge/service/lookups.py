@@ -24,13 +24,13 @@ FORMAT = 1
 
 
 def need(router: LookupRouter, vector: Sequence[float]) -> float:
-    """From 0 to 1: how much the query resembles those that needed the collection."""
+    """How much the query resembles those that needed the collection, from 0 to 1."""
     logit = sum(weight * value for weight, value in zip(router.weights, vector, strict=True))
     return (1 + math.tanh((logit / (math.hypot(*vector) or 1) + router.bias) / 2)) / 2
 
 
 class Lookups:
-    """A router lies in its collection's own record, and so is removed and backed up with it."""
+    """The tuned routers. Each lies in its collection's record, and goes or is backed up with it."""
 
     def __init__(self, store: Store, embedder: Embedder) -> None:
         self._store, self._embedder = store, embedder
@@ -46,7 +46,7 @@ class Lookups:
         await self._store.heads.set_payload(all_of(HasId([space_of(request)])), stored)
 
     async def skip(self, query: Query) -> Skip | None:
-        """None means look it up, which is also the answer whenever the router cannot be used."""
+        """Why a lookup is needless. None if it is needed, or if the router cannot be used."""
         if (router := await self._router(query)) is None:
             return None
         score = need(router, await self._embedder.embed_query(clean_text(query.query)))

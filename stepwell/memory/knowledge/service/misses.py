@@ -72,7 +72,7 @@ class MissLog:
         return sorted(misses, key=lambda miss: -miss.count)
 
     async def resolve(self, request: Resolve) -> int:
-        """The answer is kept on the misses themselves, so it expires and is erased with them."""
+        """Note a miss's answer on the miss itself, so that both expire and are erased together."""
         asked = all_of(_of_collection(request), Equals("query", _kept(request.query)))
         if not (count := await self._points.count(asked)):
             raise NotFoundError(
@@ -105,7 +105,7 @@ def _of_collection(address: InCollection) -> Filter:
 
 
 def _groups(vectors: list[list[float]], collections: list[str]) -> list[list[int]]:
-    """In order, each query that is still alone gathers those of its meaning and collection."""
+    """Queries by meaning and collection. In order, each that is still alone gathers its like."""
     if not vectors:
         return []
     unit = np.array(vectors) / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -63,7 +63,7 @@ class Reranker:
     """A cross-encoder, which reads the query and a passage together."""
 
     def __init__(self, setting: str) -> None:
-        """Blocks while the model loads, and on its first use downloads."""
+        """Load the model. It blocks meanwhile, and on first use downloads."""
         from fastembed.rerank.cross_encoder import TextCrossEncoder
 
         folder = Path(setting)
