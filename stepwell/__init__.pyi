@@ -57,11 +57,11 @@ from .graphs.step.nodes import recall_node as recall_node
 from .graphs.step.nodes import retrieve_node as retrieve_node
 from .memory.facts.client import MemoryClient as MemoryClient
 from .memory.knowledge.client import KnowledgeClient as KnowledgeClient
-from .memory.knowledge.ingestion.report import IngestReport as IngestReport
-from .memory.knowledge.ingestion.report import Omission as Omission
 from .memory.knowledge.messages import CollectionSummary as CollectionSummary
 from .memory.knowledge.messages import DocumentSummary as DocumentSummary
+from .memory.knowledge.messages import IngestReport as IngestReport
 from .memory.knowledge.messages import Miss as Miss
+from .memory.knowledge.messages import Omission as Omission
 from .runtime.records import Checkpoint as Checkpoint
 from .runtime.records import Event as Event
 from .runtime.records import Question as Question

@@ -39,8 +39,8 @@ class ServerSettings(BaseModel):
     @classmethod
     def _check_origins(cls, given: Any) -> list[str]:
         origins = [origin.lower().rstrip("/") for origin in listed(given)]
-        for origin in origins:
-            if not re.fullmatch(r"https?://[a-z0-9.:\[\]-]+", origin):
+        for each in origins:
+            if not re.fullmatch(r"https?://[a-z0-9.:\[\]-]+", each):
                 raise ValueError("each should read https://host or http://host:port, with no *")
         return origins
 

@@ -12,9 +12,8 @@ from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.process.extras import require_tune_extra
 from stepwell.models.json_replies import json_in
-from stepwell.models.tuned_folders import check_format
+from stepwell.models.tuned_folders import check_format, require_tune_extra
 
 if TYPE_CHECKING:
     from stepwell.models.local_model import LocalModel

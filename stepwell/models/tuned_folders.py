@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from stepwell.core.errors import ConflictError
+from stepwell.core.errors import ConflictError, InvalidInputError
 
 _RECORD = "tuning.json"
 _FORMAT = 1
+_TUNE = ("torch", "transformers", "peft", "onnx")
 
 
 def write_record(folder: Path, fields: Mapping[str, Any]) -> None:
@@ -26,4 +28,13 @@ def check_format(folder: Path) -> None:
             f"The model in {folder} was tuned in format {found!r:.20}, and this Stepwell reads "
             f"format {_FORMAT}.",
             "Upgrade Stepwell, or tune it again.",
+        )
+
+
+def require_tune_extra(purpose: str) -> None:
+    """Refuse without the tune extra. It imports nothing, so that the refusal comes at once."""
+    if missing := [name for name in _TUNE if find_spec(name) is None]:
+        raise InvalidInputError(
+            f"{purpose} needs Stepwell's tune extra, and this Python lacks {', '.join(missing)}.",
+            "In a clone of Stepwell, run  pip install '.[tune]'  or  make install-tune.",
         )

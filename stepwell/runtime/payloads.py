@@ -3,7 +3,7 @@
 from typing import Any
 
 from stepwell.core.errors import InvalidInputError, NotFoundError
-from stepwell.core.json.json_text import from_json, to_json
+from stepwell.core.json.plain import from_json, to_json
 from stepwell.core.process import budget
 from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace

@@ -17,7 +17,6 @@ import structlog
 
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.process import exiting
-from stepwell.core.process.extras import require_otel_extra
 
 if TYPE_CHECKING:
     from opentelemetry import trace
@@ -44,9 +43,14 @@ def export_if_configured(service: str = "stepwell", *, owns_process: bool = True
     """Export spans if the OTEL_* variables ask. In a process of ours, a skill's own go too."""
     global _exporting
     if _exporting is None and _is_asked_for() and _hosts_provider() is None:
-        require_otel_extra()
-        from stepwell.telemetry.otlp import open_provider
-
+        try:
+            from stepwell.telemetry.otlp import open_provider
+        except ModuleNotFoundError:
+            raise InvalidInputError(
+                "An OTEL_* variable asks for traces, which need Stepwell's otel extra.",
+                "In a clone of Stepwell, run  pip install '.[otel]'  or else set "
+                "OTEL_TRACES_EXPORTER=none.",
+            ) from None
         _exporting = open_provider(service, is_global=owns_process)
         atexit.register(finish_exporting)
         exiting.chores.append(finish_exporting)

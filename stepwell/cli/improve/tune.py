@@ -14,7 +14,7 @@ import typer
 from stepwell.cli.connecting import publish_project, settings_for_skills, with_app
 from stepwell.cli.shared import AsJson, err, out, parse_json, print_table, report, say, warn
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.process.extras import require_tune_extra
+from stepwell.models.tuned_folders import require_tune_extra
 
 if TYPE_CHECKING:
     from stepwell.client.internal.app import InternalApp

@@ -1,1 +1,1 @@
-"""The process that we run in: its user, sockets, memory, packages and exit."""
+"""The process that we run in: its user, sockets, memory and exit."""

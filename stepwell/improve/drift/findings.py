@@ -237,16 +237,12 @@ async def compare(app: App, skill: str, version: str | None = None) -> Compariso
 
 
 async def _with_examples(
-    app: App, version: SkillVersion, drift_samples: list[EndedRun], findings: list[Finding]
+    app: App, version: SkillVersion, samples: list[EndedRun], findings: list[Finding]
 ) -> list[Finding]:
     """Add failed runs to the findings. A drift sample names no run, but has its run's time."""
     if not any(finding.kind == "failures" for finding in findings):
         return findings
-    failed_at = {
-        drift_sample.at: drift_sample.last_step
-        for drift_sample in drift_samples
-        if drift_sample.failed
-    }
+    failed_at = {sample.at: sample.last_step for sample in samples if sample.failed}
     failed = await app.runs.list(skill=version.name, status="failed", limit=20)
 
     def examples(finding: Finding) -> list[str]:

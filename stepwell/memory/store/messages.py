@@ -15,7 +15,7 @@ from uuid import UUID
 from pydantic import Field
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.core.json.bounded_walk import BoundedWalk
+from stepwell.core.json.plain import BoundedWalk
 from stepwell.memory.wire import Message, Name
 
 MAX_VALUE_CHARACTERS = 4 * 2**20

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from stepwell.core.json.json_text import to_json
+from stepwell.core.json.plain import to_json
 from stepwell.core.process import budget
 from stepwell.runtime.serialization.encryption import Cipher
 from stepwell.runtime.serialization.pieces import HOLE, Piece, concatenate, seal, unseal_one

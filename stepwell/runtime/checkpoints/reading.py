@@ -6,7 +6,7 @@ from typing import Any, cast
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
 
 from stepwell.core.errors import SkillError
-from stepwell.core.json.json_text import from_json
+from stepwell.core.json.plain import from_json
 from stepwell.core.process import budget
 from stepwell.runtime.checkpoints import transcripts
 from stepwell.runtime.checkpoints.configs import config_of

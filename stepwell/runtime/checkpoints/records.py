@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from langgraph.checkpoint.base import CheckpointMetadata, writes_sort_key
 
-from stepwell.core.json.json_text import from_json, to_json
+from stepwell.core.json.plain import from_json, to_json
 from stepwell.db.keys import decode, encode
 from stepwell.graphs.private_api.names import NULL_TASK_ID
 from stepwell.runtime.serialization.pieces import Piece, seal, unseal

@@ -8,7 +8,7 @@ sweeping need to know nothing of transcripts.
 from typing import Any
 
 from stepwell.core.errors import ConflictError
-from stepwell.core.json.json_text import from_json, to_json
+from stepwell.core.json.plain import from_json, to_json
 from stepwell.db.keys import decode, encode
 from stepwell.graphs.private_api.names import (
     Transcript,

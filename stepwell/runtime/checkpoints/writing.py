@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import (
 )
 
 from stepwell.core.errors import SkillError
-from stepwell.core.json.json_text import to_json
+from stepwell.core.json.plain import to_json
 from stepwell.graphs.private_api.names import TranscriptRef, TranscriptWrite
 from stepwell.runtime.checkpoints import scripts, transcripts
 from stepwell.runtime.checkpoints.configs import config_of, place_in

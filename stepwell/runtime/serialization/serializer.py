@@ -14,8 +14,7 @@ from pydantic import ValidationError
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, SkillError
-from stepwell.core.json.bounded_walk import BoundedWalk
-from stepwell.core.json.json_text import from_json, to_json
+from stepwell.core.json.plain import BoundedWalk, from_json, to_json
 from stepwell.core.secrets import masked
 from stepwell.runtime.serialization.classes import (
     BUILT_IN,

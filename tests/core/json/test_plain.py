@@ -9,7 +9,14 @@ from jsonschema import Draft202012Validator
 
 from stepwell import InvalidInputError
 from stepwell.core.json.metadata import contains
-from stepwell.core.json.plain import fingerprint, json_size, plain, strictly_plain
+from stepwell.core.json.plain import (
+    fingerprint,
+    from_json,
+    json_size,
+    plain,
+    strictly_plain,
+    to_json,
+)
 from stepwell.core.json.schemas import misfit
 
 SCALARS = st.none() | st.booleans() | st.integers(0, 2) | st.sampled_from([1.0, 0.5, "", "1", "é"])
@@ -92,3 +99,26 @@ def test_long_list_of_objects_is_checked_for_repeats_without_comparing_all_pairs
 def test_filter_that_would_compare_all_pairs_of_two_long_lists_is_refused():
     with pytest.raises(InvalidInputError, match="comparisons"):
         contains({"a": [0] * 100_000 + [1]}, {"a": [1] * 100_000})
+
+
+texts = st.text(st.characters(codec=None, exclude_categories=()))
+data = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | texts,
+    lambda inner: st.lists(inner) | st.dictionaries(texts, inner),
+    max_leaves=8,
+)
+
+
+@given(data)
+def test_plain_data_comes_back_as_it_was(value):
+    assert repr(from_json(to_json(value))) == repr(value)
+
+
+@pytest.mark.parametrize("value", ["\ud800", 10**400, json.loads("[" * 300 + "]" * 300)])
+def test_what_strains_an_encoder_comes_back_too(value):
+    assert from_json(to_json(value)) == value
+
+
+@given(texts)
+def test_text_is_spelt_the_same_beside_a_surrogate_which_takes_the_other_encoder(text):
+    assert to_json([text, "\ud800"]).startswith(to_json([text])[:-1])

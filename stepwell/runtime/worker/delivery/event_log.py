@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from stepwell.core.errors import FencedError, InvalidInputError
-from stepwell.core.json.json_text import to_json
+from stepwell.core.json.plain import to_json
 from stepwell.core.loops import run_on, running_loop
 from stepwell.db.keys import encode
 from stepwell.db.scripts import Verbatim, script
