@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stepwell.improve.tuning.data.examples import is_held_out
-from stepwell.memory.knowledge.messages import LookupRouter, Query
+from stepwell.memory.knowledge.messages import KeepRouter, LookupRouter, Query
 from stepwell.memory.knowledge.service.lookups import Lookups
 from stepwell.memory.knowledge.service.store import Store
 from stepwell.skills.routing.scoring import TunedRouter
@@ -123,7 +123,7 @@ async def test_lookup_router_of_another_embedder_skips_nothing(index, monkeypatc
     lookups, weights = Lookups(store, index.embedder), [0] * index.embedder.dimensions
     await store.create(query)
     router = LookupRouter(embedder=index.embedder.name, weights=weights, bias=0, threshold=0.9)
-    await lookups.keep(query, router)
+    await lookups.keep(KeepRouter(tenant="t", collection="c", router=router))
     assert (await lookups.skip(query)).need == 0.5
     monkeypatch.setattr(index.embedder, "name", "another")
     assert await lookups.skip(query) is None
