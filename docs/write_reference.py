@@ -147,6 +147,8 @@ def _hint(field: griffe.Attribute) -> griffe.Expr | str | None:
         return initializer.parameters[str(field.value)].annotation
     if _is_call(field):
         return field.value.function
+    if isinstance(field.value, str):  # A constant, such as an error's code.
+        return f"Literal[{field.value}]"
     return field.value if field.parent.is_module else "Any"
 
 
