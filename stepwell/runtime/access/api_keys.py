@@ -35,7 +35,7 @@ class _Stored(Record):
 
 
 class KeyTable:
-    """A revoked key stays on record, so that revoking the last one does not open the server."""
+    """The API keys. A revoked one stays, so that revoking the last does not open the server."""
 
     def __init__(self, backend: Backend) -> None:
         self._execute = backend.database.execute

@@ -29,6 +29,11 @@ local function editor_key(thread)
   return base .. 'run:' .. thread .. ':editor'
 end
 
+-- The id of the run whose turn it is, or else of the last that had one.
+local function current_run(thread)
+  return redis.call('LINDEX', thread_key(thread, 'line'), 0) or redis.call('HGET', thread_key(thread), 'last_run')
+end
+
 -- One table for each run, so that every function sees what the others have changed.
 local loaded = {}
 local function load(id)

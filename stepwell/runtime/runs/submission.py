@@ -169,8 +169,7 @@ async def submit(
                 submission.if_busy,
                 delay,
                 pack(submission.webhook) if submission.webhook else None,
-                schedule[0],
-                schedule[1],
+                *schedule,
             )
         except RefusalError as refusal:
             raise ConflictError(_explain(refusal, submission.thread, idempotency_key)) from None

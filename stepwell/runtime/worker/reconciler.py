@@ -33,7 +33,7 @@ _PRUNING_SECONDS = 60
 
 
 class Reconciler:
-    """It visits a tenant when something falls due, and all of them once a lease to be sure.
+    """The job that visits a tenant when something falls due, and all once a lease to be sure.
 
     Each visit is a task of its own, so a tenant whose shard is down holds up no other.
     """

@@ -110,10 +110,8 @@ class Segments:
         return next((run[-1] for run in await self.of_runs(thread)), None)
 
     async def newest_first(self, thread: str) -> AsyncIterator[Segment]:
-        execute, index = (
-            self._tenant.backend.database.execute,
-            self._tenant.keys.key("thread", thread, "runs"),
-        )
+        execute = self._tenant.backend.database.execute
+        index = self._tenant.keys.key("thread", thread, "runs")
         bound = "+inf"
         while page := await execute(
             "ZREVRANGEBYSCORE", index, bound, "-inf", "WITHSCORES", "LIMIT", 0, _RUNS_A_PAGE
@@ -126,10 +124,8 @@ class Segments:
 
     async def follow(self, thread: str, order: int, number: int) -> AsyncGenerator[Segment, None]:
         """Each segment from that one on, as it begins, for as long as the thread exists."""
-        execute, key = (
-            self._tenant.backend.database.execute,
-            self._tenant.keys.key("thread", thread),
-        )
+        execute = self._tenant.backend.database.execute
+        key = self._tenant.keys.key("thread", thread)
         with self._tenant.backend.notifications.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
             while await execute("EXISTS", key):
                 ids = await execute("ZRANGEBYSCORE", f"{key}:runs", order, "+inf", "LIMIT", 0, 2)

@@ -9,8 +9,7 @@ if run.status ~= 'failed' and not run.held then return refuse('not_failed', run.
 if not may_move(run, move) then return refuse('moved_on') end
 
 if not run.held then
-  local later = redis.call('LINDEX', thread_key(run.thread, 'line'), 0)
-    or redis.call('HGET', thread_key(run.thread), 'last_run')
+  local later = current_run(run.thread)
   if later ~= run.id then return refuse('overtaken', later) end
   if redis.call('HGET', thread_key(run.thread), 'abandoned') == run.id
       or redis.call('EXISTS', editor_key(run.thread)) == 1 then

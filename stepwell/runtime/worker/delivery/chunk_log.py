@@ -16,7 +16,7 @@ from stepwell.runtime.worker.delivery.lease import Lease
 
 
 class ChunkLog:
-    """No checkpoint is stored before the chunks that led to it, so a crash loses none.
+    """A run's streamed chunks. Each is stored before the next checkpoint, so a crash loses none.
 
     A replay from that checkpoint streams some again, and those that the log has are left out.
     """

@@ -27,10 +27,11 @@ _Writer = asyncio.Task[Exception | None]
 
 
 class EventLog:
-    """The graphs' loop writes what is emitted there, so a step's end travels with its writes.
+    """One delivery's events, on their way to the run's log.
 
-    The worker's own loop writes the rest, and whatever a blocked graphs' loop is sitting on. Events
-    are numbered, and the script passes over those that it has, so the two need not take turns.
+    The graphs' loop writes what is emitted there, so a step's end travels with its writes. The
+    worker's own loop writes the rest, and whatever a blocked graphs' loop is sitting on. Events are
+    numbered, and the script passes over those that it has, so the two need not take turns.
     """
 
     def __init__(

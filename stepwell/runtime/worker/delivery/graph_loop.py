@@ -38,7 +38,7 @@ class _Loaded:
 
 
 class GraphLoop:
-    """A version's `lifespan` opens before its first run, and closes once it has been idle."""
+    """The loop and its loaded versions. A `lifespan` opens at first use, and closes when idle."""
 
     def __init__(self, backend: Backend, library: Folders | None = None) -> None:
         self._library = library or backend.library

@@ -15,7 +15,7 @@ from stepwell.runtime.worker.delivery.lease import Lease
 
 
 class RedisJournal:
-    """Read once, when the run is taken: only its holder writes to it."""
+    """A run's journal, read once when the run is taken: only its holder writes to it."""
 
     def __init__(self, lease: Lease, answers: dict[str, Answer]) -> None:
         self.answers = answers

@@ -37,6 +37,8 @@ class Holder(NamedTuple):
 
 @dataclass(frozen=True)
 class Lease:
+    """A run that this worker has taken, with all that `lua/take.lua` read of it."""
+
     tenant: Tenant
     token: str
     record: RunRecord

@@ -1,10 +1,7 @@
 #!lua flags=no-writes
 --include ../../../lua/run.lua
 local thread, ids = arguments()
-if #ids == 0 then
-  ids[1] = redis.call('LINDEX', thread_key(thread, 'line'), 0)
-    or redis.call('HGET', thread_key(thread), 'last_run') or nil
-end
+if #ids == 0 then ids[1] = current_run(thread) or nil end
 
 local found = {}
 for _, id in ipairs(ids) do

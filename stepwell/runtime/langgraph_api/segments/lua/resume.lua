@@ -13,14 +13,12 @@ for _, answer in ipairs(answers) do
     return refuse('moved_on')
   end
 end
-local is_next = redis.call('LINDEX', thread_key(run.thread, 'line'), 0)
-  or redis.call('HGET', thread_key(run.thread), 'last_run')
 local can_go_on = run.status == 'failed' or waiting_on(run) == 'person'
 if run.status == 'failed' and redis.call('HGET', thread_key(run.thread), 'abandoned') == run.id then
   return refuse('abandoned')
 end
 if redis.call('EXISTS', editor_key(run.thread)) == 1 then return refuse('being_edited') end
-if is_next ~= run.id or not can_go_on or redis.call('LLEN', segments_key(run)) ~= seen then
+if current_run(run.thread) ~= run.id or not can_go_on or redis.call('LLEN', segments_key(run)) ~= seen then
   return refuse('moved_on')
 end
 
