@@ -253,7 +253,9 @@ def test_a_wrong_variable_is_named_and_not_repeated(asked_for, monkeypatch, name
 
 
 def without_the_extra():
-    sys.modules["opentelemetry.exporter.otlp.proto.http"] = None
+    """The process is forked from one that may have imported the exporter already."""
+    sys.modules.pop("stepwell.telemetry.otlp", None)
+    sys.modules["opentelemetry.exporter.otlp.proto.http.trace_exporter"] = None
 
 
 async def test_without_the_extra_a_command_says_what_to_install(stack):
