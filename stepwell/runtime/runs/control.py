@@ -138,7 +138,7 @@ def _open_question(run: Run, question_id: str | None) -> Question:
             "Name one with question=, or --question.",
         )
     if run.waiting_on == "operator":
-        raise ConflictError(_refusal(run.id, "held"))
+        raise _refusal(run.id, "held")
     if run.questions:
         raise ConflictError(
             f"Question {question_id!r:.80} of run {run.id} is not open, and may have been answered "
@@ -162,23 +162,36 @@ async def _changed(tenant: Tenant, run_id: str, change: Awaitable[Snapshot]) -> 
     except RefusalError as refusal:
         if refusal.reason == "missing":
             raise reading.no_such_run(tenant, run_id) from None
-        raise ConflictError(_refusal(run_id, refusal.reason, refusal.detail)) from None
+        raise _refusal(run_id, refusal.reason, refusal.detail) from None
 
 
-def _refusal(run_id: str, reason: str, detail: str = "") -> str:
-    causes = {
-        "held": "came back from a backup and is held. Check what it did since, then release it "
-        "with `stepwell runs retry`.",
-        "not_open": "no longer has that question open: someone else answered, or its deadline "
-        "passed. `stepwell runs show` gives its present state.",
-        "moved_on": "went on while the new version was being checked, so nothing was changed. "
-        "Try again.",
-        "ended": f"has already {detail}, so there is nothing to cancel.",
-        "not_failed": f"has the status {detail}, and only a failed run can be retried. "
-        "`stepwell runs fork` starts a new run from any of its checkpoints.",
-        "edited": "cannot be retried, since its thread's state was changed from another "
-        "checkpoint, or is being changed. `stepwell runs fork` goes on from its own state.",
-        "overtaken": f"cannot be retried, since run {detail} came after it on its thread. "
-        "`stepwell runs fork` goes on from its state on a new thread.",
-    }
-    return f"Run {run_id} {causes[reason]}"
+def _refusal(run_id: str, reason: str, detail: str = "") -> ConflictError:
+    cause, remedy = {
+        "held": (
+            "came back from a backup and is held",
+            "Check what it did since, then release it with `stepwell runs retry`.",
+        ),
+        "not_open": (
+            "no longer has that question open: someone else answered, or its deadline passed",
+            "`stepwell runs show` gives its present state.",
+        ),
+        "moved_on": (
+            "went on while the new version was being checked, so nothing was changed",
+            "Try again.",
+        ),
+        "ended": (f"has already {detail}, so there is nothing to cancel", ""),
+        "not_failed": (
+            f"has the status {detail}, and only a failed run can be retried",
+            "`stepwell runs fork` starts a new run from any of its checkpoints.",
+        ),
+        "edited": (
+            "cannot be retried, since its thread's state was changed from another checkpoint, or "
+            "is being changed",
+            "`stepwell runs fork` goes on from its own state.",
+        ),
+        "overtaken": (
+            f"cannot be retried, since run {detail} came after it on its thread",
+            "`stepwell runs fork` goes on from its state on a new thread.",
+        ),
+    }[reason]
+    return ConflictError(f"Run {run_id} {cause}.", remedy)

@@ -172,7 +172,7 @@ async def submit(
                 *schedule,
             )
         except RefusalError as refusal:
-            raise ConflictError(_explain(refusal, submission.thread, idempotency_key)) from None
+            raise ConflictError(*_explain(refusal, submission.thread, idempotency_key)) from None
     return await reading.as_run(tenant, stored)
 
 
@@ -202,28 +202,29 @@ async def _first_with_key(tenant: Tenant, idempotency: dict[str, str]) -> Run | 
     return stored.run if stored and is_same else None
 
 
-def _explain(refusal: RefusalError, thread: str | None, key: str | None) -> str:
+def _explain(refusal: RefusalError, thread: str | None, key: str | None) -> tuple[str, str]:
     match refusal.reason:
         case "key_reused":
             return (
-                f"The idempotency key {key!r} was used for another request. "
-                "Send the same request again, or use a new key."
+                f"The idempotency key {key!r} was used for another request.",
+                "Send the same request again, or use a new key.",
             )
         case "schedule_changed":
-            return "The schedule was changed or deleted as it fired."
+            return "The schedule was changed or deleted as it fired.", ""
         case "other_user":
-            return f"Thread {thread!r} belongs to another user. Choose another thread id."
+            return f"Thread {thread!r} belongs to another user.", "Choose another thread id."
         case "unknown_outcome":
             return (
                 f"Thread {thread!r} waits in run {refusal.detail}, which may have made a change "
-                "that nobody has confirmed. Answer that run or cancel it, then send this again."
+                "that nobody has confirmed.",
+                "Answer that run or cancel it, then send this again.",
             )
         case "other_skill":
             skill = decode(refusal.detail)
-            return f"Thread {thread!r} belongs to skill {skill!r}. Choose another thread id."
+            return f"Thread {thread!r} belongs to skill {skill!r}.", "Choose another thread id."
     return (
-        f"Thread {thread!r} is busy with run {refusal.detail}. "
-        "Wait for it or cancel it, or submit with if_busy='enqueue'."
+        f"Thread {thread!r} is busy with run {refusal.detail}.",
+        "Wait for it or cancel it, or submit with if_busy='enqueue'.",
     )
 
 

@@ -132,6 +132,8 @@ def _add(step: Step, event: Event) -> None:
         step.seconds = (event.at - step.started_at).total_seconds()
         step.update, step.error = data.get("update"), data.get("error")
         step.cached = "cached" in data
+    elif "omitted" in data:  # Too large to store.
+        return
     elif event.type == "remember":
         step.remembered += data["memories"]
     elif event.type == "lookup_skipped":

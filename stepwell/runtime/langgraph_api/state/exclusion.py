@@ -20,10 +20,15 @@ from stepwell.runtime.runs.threads import no_such_thread
 _LEASE_SECONDS = 30
 _PATIENCE_SECONDS = 5
 _REFUSALS = {
-    "busy": "has a run that is queued or running. Wait until it stops, or cancel it.",
-    "held": "has a run that came back from a backup. Release it with `stepwell runs retry`.",
-    "being_edited": "is being changed by another request. Try again.",
+    "busy": ("a run that is queued or running", "Wait until it stops, or cancel it."),
+    "held": ("a run that came back from a backup", "Release it with `stepwell runs retry`."),
+    "being_edited": ("another request that is changing it", "Try again."),
 }
+
+
+def _refusal(thread: Summary, reason: str) -> ConflictError:
+    obstacle, remedy = _REFUSALS[reason]
+    return ConflictError(f"Thread {thread.id!r} has {obstacle}.", remedy)
 
 
 @dataclass
@@ -50,7 +55,7 @@ class Turn:
         try:
             await _announce_edit(self.tenant, self.thread.id, self.fence.epoch, plan, self.question)
         except RefusalError:
-            raise ConflictError(f"Thread {self.thread.id!r} {_REFUSALS['busy']}") from None
+            raise _refusal(self.thread, "busy") from None
 
 
 @asynccontextmanager
@@ -88,7 +93,7 @@ async def _begin(tenant: Tenant, thread: Summary, skill: str, epoch: int) -> Non
             if refusal.reason == "missing":
                 raise no_such_thread(tenant, thread.id) from None
             if refusal.reason != "being_edited" or time.monotonic() > give_up:
-                raise ConflictError(f"Thread {thread.id!r} {_REFUSALS[refusal.reason]}") from None
+                raise _refusal(thread, refusal.reason) from None
         await asyncio.sleep(0.02)
 
 
