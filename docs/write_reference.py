@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import griffe
@@ -21,7 +22,6 @@ from stepwell.config.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 MARK = "<!-- `make reference` writes the rest of this page from the code. -->\n"
-PUBLIC_MODULES = ("stepwell", "stepwell.testing")
 SETTINGS_TITLES = {
     "Settings": "Runs and services",
     "ServerSettings": "The HTTP server",
@@ -69,27 +69,37 @@ def settings() -> Iterator[str]:
 
 
 def python() -> Iterator[str]:
-    exported = {
-        module: [_find(f"{module}.{name}") for name in _find(module).exports]
-        for module in PUBLIC_MODULES
-    }
-    everything = [item for items in exported.values() for item in items]
-    count = len(everything)
-    for item in everything:  # The list grows as it is read.
-        for part in (item, *_members(item)):
-            everything += [used for used in _types_in(part) if used not in everything]
-    reached = sorted(everything[count:], key=lambda item: item.name)
-
-    sections = {f"`{module}`": items for module, items in exported.items()}
-    sections["Classes that these lead to"] = [item for item in reached if item.is_class]
-    for title, items in sections.items():
+    exported, for_tests = _exports("stepwell"), _exports("stepwell.testing")
+    sections = {title: [] for title in ("Functions", "Clients", "Data", "Errors")}
+    for item in exported:
+        sections[_section_of(item)].append(item)
+    for title, items in (sections | {"`stepwell.testing`": for_tests}).items():
         yield f"## {title}"
         yield ", ".join(map(_link, items))
         for item in items:
             yield from _entry(item, f"### `{item.name}`")
+
+    reached = [*exported, *for_tests]
+    for item in reached:  # The list grows as it is read.
+        for part in (item, *_members(item)):
+            reached += [used for used in _types_in(part) if used not in reached]
+    aliases = sorted((f"`{it.name}`", f"`{it.value}`") for it in reached if it.is_attribute)
     yield "## Type aliases"
-    aliases = [item for item in reached if not item.is_class]
-    yield _table(("Name", "Stands for"), [(f"`{it.name}`", f"`{it.value}`") for it in aliases])
+    yield _table(("Name", "Stands for"), aliases)
+
+
+def _exports(module: str) -> list[griffe.Object]:
+    found = (_find(f"{module}.{name}") for name in import_module(module).__all__)
+    return [item for item in found if not item.is_module]
+
+
+def _section_of(item: griffe.Object) -> str:
+    if item.is_function:
+        return "Functions"
+    if item.name.endswith("Error"):
+        return "Errors"
+    is_client = item.name.startswith("Sync") or any("async" in it.labels for it in _members(item))
+    return "Clients" if is_client else "Data"
 
 
 def _entry(item: griffe.Object, heading: str) -> Iterator[str]:
@@ -114,7 +124,8 @@ def _signature(function: griffe.Function) -> str:
 
 
 def _members(item: griffe.Object) -> list[griffe.Object]:
-    if not item.is_class:
+    # The members of these are those of the async classes, and the settings, which have a page.
+    if not item.is_class or item.name.startswith("Sync") or item.name == "ConnectSettings":
         return []
     members = [_resolved(it) for name, it in item.all_members.items() if not name.startswith("_")]
     return [member for member in members if member.name != "model_config"]
@@ -137,6 +148,8 @@ def _hint(field: griffe.Attribute) -> griffe.Expr | str | None:
         return initializer.parameters[str(field.value)].annotation
     if _is_call(field):
         return field.value.function
+    if isinstance(field.value, str):  # A constant, such as an error's code.
+        return f"Literal[{field.value}]"
     return field.value if field.parent.is_module else "Any"
 
 

@@ -16,6 +16,7 @@ pytest_plugins = [
     "tests.support.model_server",
     "tests.support.agents",
     "tests.support.server",
+    "tests.support.s3_server",
 ]
 
 # Thousands of modules are imported here, and each full collection walks them all.

@@ -3,11 +3,11 @@
 import asyncio
 import builtins
 from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
+from stepwell.core.arguments import checked_choice, checked_count, optional_name
 from stepwell.core.durations import Duration, seconds
 from stepwell.core.errors import ConflictError, InvalidInputError, WaitTimeoutError
-from stepwell.runtime.arguments import checked_choice, checked_count, optional_name
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Event, IfBusy, Record, Run, Status, has_stopped
 from stepwell.runtime.runs import control, reading, trace
@@ -37,13 +37,13 @@ class Runs:
     async def submit(
         self,
         skill: str,
-        input: Any = None,
+        input: object = None,
         *,
         user: str | None = None,
         thread: str | None = None,
         groups: Iterable[str] | None = None,
-        context: Any = None,
-        config: Mapping[str, Any] | None = None,
+        context: object = None,
+        config: Mapping[str, object] | None = None,
         version: str | None = None,
         idempotency_key: str | None = None,
         if_busy: IfBusy = "enqueue",
@@ -90,15 +90,13 @@ class Runs:
             async with asyncio.timeout(limit):
                 return await reading.wait(self._tenant, run_id)
         except TimeoutError:
-            run, fields = await reading.read(self._tenant, run_id)
+            run, record = await reading.read(self._tenant, run_id)
         if has_stopped(run.status, run.waiting_on):
             return run
         state = f"waiting on a {run.waiting_on}" if run.waiting_on else run.status
         remedy = "It goes on, so wait again or cancel it."
-        if not await self._tenant.backend.fleet.serves(fields["queue"]):
-            remedy = (
-                f"No worker serves its queue: start `stepwell worker --queue {fields['queue']}`."
-            )
+        if not await self._tenant.backend.fleet.serves(record.queue):
+            remedy = f"No worker serves its queue: start `stepwell worker --queue {record.queue}`."
         raise WaitTimeoutError(f"Run {run_id} is still {state} after {limit:g} s.", remedy)
 
     async def list(
@@ -135,7 +133,7 @@ class Runs:
     async def resume(
         self,
         run_id: str,
-        answer: Any = None,
+        answer: object = None,
         *,
         question: str | None = None,
         by: str | None = None,
@@ -170,7 +168,7 @@ class Runs:
         run_id: str,
         checkpoint: str | None = None,
         *,
-        edits: Mapping[str, Any] | None = None,
+        edits: Mapping[str, object] | None = None,
         version: str | None = None,
     ) -> Run:
         """Start a new run on a new thread, from a checkpoint of this run, by default its last.

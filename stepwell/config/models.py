@@ -23,10 +23,11 @@ class Endpoint(_Table):
 
     url: str
     api_key: str | None = None
+    disable_streaming: bool = False
 
 
 class Price(_Table):
-    """For a million tokens."""
+    """A model's price for a million tokens."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
@@ -51,8 +52,8 @@ class ModelSettings(BaseModel):
     """The chat model, as `provider:model`."""
 
     model_endpoints: dict[Name, Endpoint] = Field({}, repr=False)
-    """OpenAI-compatible servers, each with a `url` and perhaps an `api_key`. Their names serve as
-    providers."""
+    """OpenAI-compatible servers, each with a `url` and perhaps an `api_key` or
+    `disable_streaming = true`. Their names serve as providers."""
 
     model_prices: dict[str, Price] = {}
     """By `provider:model`, the `input` and `output` price of a million tokens."""

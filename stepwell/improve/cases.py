@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from stepwell.core.errors import ConflictError, InvalidInputError
-from stepwell.core.files import placed_lines, read_at_most
+from stepwell.core.files import placed_lines, read_at_most, writing
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.text import decode_text
 from stepwell.runtime.runs.trace import Step
@@ -77,28 +77,23 @@ def format_cases(cases: Iterable[Case]) -> bytes:
 
 
 def add_case(path: Path, case: Case) -> None:
-    """In one rename, so that a failure leaves the earlier cases as they were."""
+    """Append a case in one rename, so that a failure leaves the earlier ones as they were."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        with _turn_in(target.parent):
-            earlier = target.read_bytes() if target.exists() else b""
-            if case.name and any(it.name == case.name for it in parse_cases(earlier, str(path))):
-                raise ConflictError(f"{path} has {case.name!r} already.", "Delete that line first.")
-            kept = f"{decode_text(earlier, str(path)).rstrip()}\n".lstrip()
-            draft.write_bytes(kept.encode() + format_cases([case]))
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-    except OSError as error:
-        raise InvalidInputError(
-            f"Cannot write {path}: {error.strerror}.", "Check the path."
-        ) from None
+    with writing(path), _turn_in(target.parent):
+        earlier = target.read_bytes() if target.exists() else b""
+        if case.name and any(it.name == case.name for it in parse_cases(earlier, str(path))):
+            raise ConflictError(f"{path} has {case.name!r} already.", "Delete that line first.")
+        kept = f"{decode_text(earlier, str(path)).rstrip()}\n".lstrip()
+        draft.write_bytes(kept.encode() + format_cases([case]))
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
 
 
 @contextmanager
 def _turn_in(folder: Path) -> Iterator[None]:
-    """The lock is on the folder, since a rename puts another file in the place of a locked one."""
+    """Lock a folder. A file's own lock would not do, since a rename puts another in its place."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -144,25 +139,25 @@ def _parse(line: str, place: str) -> Case:
     try:
         return Case.model_validate(strictly_plain(json.loads(line), "It", MAX_BYTES))
     except ValidationError as error:
-        fault = _explain(error.errors()[0])
+        cause, remedy = _explain(error.errors()[0])
     except InvalidInputError as error:
-        fault = str(error)
+        cause, remedy = error.cause, error.remedy
     except (ValueError, RecursionError) as error:
-        fault = f"It is not JSON ({getattr(error, 'msg', 'too large')}). {_SHAPE}"
-    raise InvalidInputError(f"{place}: {fault}")
+        cause, remedy = f"It is not JSON ({getattr(error, 'msg', 'too large')}).", _SHAPE
+    raise InvalidInputError(f"{place}: {cause}", remedy)
 
 
 _SHAPE = 'Write one case on each line, as in {"input": {...}, "expected": {...}}.'
 
 
-def _explain(fault: ErrorDetails) -> str:
+def _explain(fault: ErrorDetails) -> tuple[str, str]:
     if not fault["loc"]:
-        return f"It is no case. {_SHAPE}"
+        return "It is no case.", _SHAPE
     field = str(fault["loc"][0])
     if fault["type"] == "missing":
-        return f"The case has no {field!r}. {_SHAPE}"
+        return f"The case has no {field!r}.", _SHAPE
     if fault["type"] == "extra_forbidden":
         known = Case.model_fields
-        remedy = suggestion(field, known) or f" The fields are: {', '.join(known)}."
-        return f"Unknown field {field!r:.80}.{remedy}"
-    return f"{field!r} {fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.80}."
+        remedy = suggestion(field, known).strip() or f"The fields are: {', '.join(known)}."
+        return f"Unknown field {field!r:.80}.", remedy
+    return f"{field!r} {fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.80}.", ""

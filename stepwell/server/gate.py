@@ -10,7 +10,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stepwell.config.server import ServerSettings
+from stepwell.config.http import ServerSettings
 from stepwell.core.errors import StepwellError, UnavailableError
 from stepwell.core.process import budget
 from stepwell.core.process.budget import OverBudgetError
@@ -34,6 +34,8 @@ _BYTES_A_WRITE = 64 * 1024
 
 
 class Gate:
+    """The middleware that admits a request, and bounds its body and its memory."""
+
     def __init__(
         self, app: ASGIApp, access: Access, revocations: Revocations, settings: ServerSettings
     ) -> None:

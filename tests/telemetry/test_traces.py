@@ -202,7 +202,7 @@ async def test_the_memory_service_joins_the_trace_of_its_caller(stack, own_provi
 
 def test_unconfigured_tracing_imports_nothing():
     code = (
-        "import sys; from stepwell.core import tracing as t; t.export_if_configured()\n"
+        "import sys; from stepwell.telemetry import tracing as t; t.export_if_configured()\n"
         "with t.current(t.start_span('a')): assert not t.current_traceparent()\n"
         "print([name for name in sys.modules if name.startswith('opentelemetry')])"
     )
@@ -253,7 +253,9 @@ def test_a_wrong_variable_is_named_and_not_repeated(asked_for, monkeypatch, name
 
 
 def without_the_extra():
-    sys.modules["opentelemetry.exporter.otlp.proto.http"] = None
+    """The process is forked from one that may have imported the exporter already."""
+    sys.modules.pop("stepwell.telemetry.otlp", None)
+    sys.modules["opentelemetry.exporter.otlp.proto.http.trace_exporter"] = None
 
 
 async def test_without_the_extra_a_command_says_what_to_install(stack):

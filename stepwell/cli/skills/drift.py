@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import typer
 
 from stepwell.cli.connecting import with_app
-from stepwell.cli.shared import AsJson, out, print_table, printable, report
+from stepwell.cli.shared import AsJson, out, print_table, printable, report, say
 from stepwell.cli.skills.skills import Name, Version
 from stepwell.skills.reading.names import short
 
 if TYPE_CHECKING:
-    from stepwell.improve.drift import Comparison
+    from stepwell.improve.drift.findings import Comparison
 
 commands = typer.Typer()
 
@@ -20,7 +20,7 @@ commands = typer.Typer()
 @commands.command()
 def drift(name: Name, version: Version = None, as_json: AsJson = False) -> None:
     """Say at which steps a version's recent runs differ from its earlier ones."""
-    from stepwell.improve.drift import compare
+    from stepwell.improve.drift.findings import compare
 
     comparison = with_app(lambda app: compare(app, name, version))
     report(comparison.findings, as_json, lambda _: _show(comparison))
@@ -42,4 +42,4 @@ def _show(comparison: Comparison) -> None:
     for finding in findings:
         if finding.runs:
             advice = f"A failure at {finding.step}: `stepwell runs trace {finding.runs[0]}`"
-            out.print(printable(advice), soft_wrap=True)
+            say(advice)

@@ -1,10 +1,10 @@
 """The runtime's value types that the client takes and gives, and pure functions of them.
 
-Nothing here has a connection or a tenant: that would be a way round the client.
+Add nothing that reaches Redis without the client. This imports LangGraph, so the CLI imports it
+only for its type checker.
 """
 
 from stepwell.runtime.access.api_keys import ApiKey
-from stepwell.runtime.arguments import checked_choice, checked_groups, checked_name
 from stepwell.runtime.fleet.registry import Backlog, LiveWorker
 from stepwell.runtime.langgraph_api.assistants import ASSISTANT_ID, Assistant, Choices, default_id
 from stepwell.runtime.langgraph_api.segments.log import Entry, Stop

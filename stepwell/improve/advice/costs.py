@@ -69,16 +69,16 @@ def unknowns(design: Design, situation: Situation) -> list[str]:
 
 
 def cost_of(design: Design, situation: Situation, *, retrains: bool = False) -> Cost | None:
-    """`retrains` if the model is to hold the facts, and so is trained again when they change."""
+    """What a design costs. With `retrains`, it is trained again whenever the facts change."""
     prices, volume = situation.prices, situation.volume
     if prices is None or unknowns(design, situation):
         return None
     each = _marginal(design, situation, prices)
-    standing = _fixed(design, situation, prices, retrains=retrains)
-    marginal, fixed = sum(term.value for term in each), sum(term.value for term in standing)
+    recurring = _fixed(design, situation, prices, retrains=retrains)
+    marginal, fixed = sum(term.value for term in each), sum(term.value for term in recurring)
     lines = [f"a query: ({_sum(each)}) / 1,000,000 = {number(marginal / _MILLION)}"]
     marginal /= _MILLION
-    lines += [f"fixed: {_sum(standing)} = {number(fixed)} a month"] if standing else []
+    lines += [f"fixed: {_sum(recurring)} = {number(fixed)} a month"] if recurring else []
     monthly = None if volume is None else fixed + volume * marginal
     if volume and monthly is not None:
         lines += [
@@ -128,7 +128,7 @@ def _break_even(one: Cost, other: Cost) -> BreakEven:
 
 
 def _marginal(design: Design, situation: Situation, prices: Prices) -> list[_Term]:
-    """For a million queries."""
+    """The terms of what a million queries cost."""
     read, written = prices.input, prices.output
     if design.tuned:
         read, written = prices.tuned_input or 0, prices.tuned_output or 0

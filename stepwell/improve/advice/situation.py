@@ -37,7 +37,7 @@ class Changes(StrEnum):
 
 
 class Prices(BaseModel):
-    """Of a million tokens, except those for a month. Any currency will do."""
+    """Prices for a million tokens, except those for a month. Any currency will do."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -70,7 +70,7 @@ class Situation(BaseModel):
     answer_tokens: Size = 300
 
     def lacks(self, *fields: str) -> list[str]:
-        """Those that were not given, as the user would give them."""
+        """The fields that were not given, named as the user would give them."""
         prices = dict(self.prices or {})
         return [
             f"the price {field}" if field in Prices.model_fields else option(field)
@@ -87,8 +87,8 @@ def situation_of(given: Mapping[str, Any]) -> Situation:
     name, *inner = map(str, fault["loc"])
     known = Prices.model_fields
     if fault["type"] == "extra_forbidden":
-        remedy = suggestion(inner[0], known) or f" The prices are: {', '.join(known)}."
-        raise InvalidInputError(f"--prices has no {inner[0]!r:.80}.{remedy}")
+        remedy = suggestion(inner[0], known).strip() or f"The prices are: {', '.join(known)}."
+        raise InvalidInputError(f"--prices has no {inner[0]!r:.80}.", remedy)
     if fault["type"] in ("missing", "model_type"):
         raise InvalidInputError(
             """Give --prices for a million tokens, at least as '{"input": 1, "output": 4}'."""

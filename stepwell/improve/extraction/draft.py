@@ -9,8 +9,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from stepwell.core.errors import ConflictError, InvalidInputError, UnavailableError
+from stepwell.core.files import writing
 from stepwell.improve.cases import EVALS, format_cases
-from stepwell.improve.extraction.inference.folding import fold
+from stepwell.improve.extraction.inference.actions import fold
 from stepwell.improve.extraction.inference.infer import Inference
 from stepwell.improve.extraction.procedure import all_steps
 from stepwell.improve.extraction.sources.recordings import (
@@ -22,7 +23,7 @@ from stepwell.improve.extraction.sources.recordings import (
 from stepwell.improve.extraction.writing import prose
 from stepwell.improve.extraction.writing.code import render_graph
 from stepwell.improve.extraction.writing.examples import cases_of
-from stepwell.improve.extraction.writing.polish import Polisher, Prose
+from stepwell.improve.extraction.writing.prose import Polisher, Prose
 from stepwell.improve.extraction.writing.toolset import Toolset
 from stepwell.skills.reading.document import DOCUMENT, render_document
 from stepwell.skills.reading.folder import SkillFolder
@@ -100,9 +101,9 @@ class Draft:
         return written | self._toolset.files
 
     def write(self, into: Path) -> Written:
-        """All of it or none, and never over anything."""
+        """Write the skill's folder: all of it or none, and never over anything."""
         target, files = into / self.name, self.files()
-        try:
+        with writing(target, "Give --into a folder that you can write to."):
             into.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(target):
                 raise ConflictError(
@@ -111,16 +112,10 @@ class Draft:
                 )
             with tempfile.TemporaryDirectory(prefix=".draft-", dir=into) as staging:
                 for name, content in files.items():
-                    (path := Path(staging, self.name, name)).parent.mkdir(
-                        parents=True, exist_ok=True
-                    )
+                    path = Path(staging, self.name, name)
+                    path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_bytes(content)
                 Path(staging, self.name).rename(target)  # It fails if files have come meanwhile.
-        except OSError as error:
-            raise InvalidInputError(
-                f"Cannot write {storable(str(target))}: {error.strerror}.",
-                "Give --into a folder that you can write to.",
-            ) from None
         return Written(
             name=self.name,
             path=storable(str(target)),
@@ -147,7 +142,7 @@ class Draft:
 
 
 def _toml(value: object) -> str:
-    """For printable text and numbers, JSON's notation is TOML's too."""
+    """A printable text or a number in TOML, whose notation for these is JSON's."""
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -14,18 +14,18 @@ import torch
 from transformers import AutoModel
 from transformers.utils import cached_file
 
+from stepwell.improve.tuning.data.examples import wording
 from stepwell.improve.tuning.data.pairs import Pair, Pairs
-from stepwell.improve.tuning.data.split import wording
 from stepwell.improve.tuning.judging.search import Ranking, Search, judge_rankings, rankings
 from stepwell.improve.tuning.judging.verdict import Verdict
 from stepwell.improve.tuning.progress import Progress, batches, tracked
 from stepwell.improve.tuning.training.encoders import Encoder
 from stepwell.improve.tuning.training.loop import train
 from stepwell.improve.tuning.training.recipe import Recipe
+from stepwell.memory.index.embedder import POOLING
 from stepwell.memory.index.index import Index
-from stepwell.memory.index.models import POOLING
 from stepwell.memory.index.points import Point
-from stepwell.memory.knowledge.service.reranker import Reranker
+from stepwell.memory.knowledge.service.ranking import Reranker
 from stepwell.memory.knowledge.service.retrieval import Retriever
 from stepwell.memory.knowledge.service.store import Store
 
@@ -98,7 +98,7 @@ def _examples(
 
 
 def _answering(query: str, source: str, ranking: Ranking, texts: list[str]) -> str:
-    """A pair names a document. Its passage is the one that ranks best, or shares most words."""
+    """The passage of a document that ranks best for the query, or shares most words with it."""
     words = set(wording(query).split())
     ranked = (passage.text for passage in ranking if passage.source == source)
     return next(ranked, None) or max(texts, key=lambda it: len(words & set(wording(it).split())))

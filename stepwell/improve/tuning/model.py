@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError, UnavailableError
 from stepwell.improve.tuning.data.chats import Chat
-from stepwell.improve.tuning.data.split import split
+from stepwell.improve.tuning.data.examples import split
 from stepwell.improve.tuning.judging.replies import Schema, compare_replies
 from stepwell.improve.tuning.judging.verdict import Verdict
 from stepwell.improve.tuning.progress import Progress, batches, tracked
@@ -28,7 +28,7 @@ def tune_model(
     settings: Settings,
     progress: Progress,
 ) -> Verdict:
-    """`in_use` is a `provider:model`. Without one, the adapter must beat its own base."""
+    """Train an adapter. It must beat `in_use`, a `provider:model`, or else its own base."""
     base = LocalModel(recipe.source)
     turns = [turn for chat in chats for turn in chat.turns()]
     examples = [example for turn in turns if (example := example_of(turn, base))]
@@ -55,8 +55,8 @@ def tune_model(
         del base
         after = _local_replies(LocalModel.with_adapter(draft), scored, _AFTER, progress)
         approved = [example.turn.reply["content"] for example in scored]
-        verdict = Verdict.of(
-            compare_replies(approved, before, after, schema),
+        verdict = Verdict(
+            measures=compare_replies(approved, before, after, schema),
             against=in_use or recipe.base,
             trained_on=len(training),
             held_out=len(scored),
@@ -67,12 +67,12 @@ def tune_model(
 
 
 def _local_replies(
-    model: LocalModel, examples: Sequence[Example], stage: str, progress: Progress
+    model: LocalModel, examples: Sequence[Example], phase: str, progress: Progress
 ) -> list[str]:
     # An untuned model may never stop, and a reply far longer than any approved one is no good.
     room = 2 * max(len(example.reply) for example in examples) + 16
     replies = []
-    for batch in tracked(batches(examples, _BATCH), stage, progress):
+    for batch in tracked(batches(examples, _BATCH), phase, progress):
         texts = (model.render(it.turn.prompt, it.turn.tools, for_reply=True) for it in batch)
         replies += [each.text for each in model.complete([*map(model.encode, texts)], room)]
     return replies
@@ -86,7 +86,8 @@ def _replies_in_use(
         return _local_replies(model.load(), examples, _BEFORE, progress)
     try:
         prompts = (example.turn.prompt for example in tracked(examples, _BEFORE, progress))
-        return [model.invoke(prompt, stream=True).text for prompt in prompts]  # As a step does.
+        streams = not model.disable_streaming  # As in a step.
+        return [model.invoke(prompt, stream=streams).text for prompt in prompts]
     except Exception as error:  # Each provider has error classes of its own.
         raise UnavailableError(
             f"The model in use, {name}, could not be scored: {str(error).rstrip('.'):.300}.",

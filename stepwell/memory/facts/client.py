@@ -4,15 +4,14 @@ import asyncio
 import builtins
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import structlog
 
 from stepwell.core.errors import GrantError
-from stepwell.core.memories import Memory, MemoryKind, Provenance
+from stepwell.core.memories import Memory, MemoryKind, Moment, Provenance, TurnDict
 from stepwell.memory.connection import MemoryConnection
 from stepwell.memory.facts import messages
 from stepwell.memory.facts.hints import hint_for
@@ -23,9 +22,6 @@ from stepwell.memory.permits import Lease, Writes
 from stepwell.memory.wire import ErasedError
 
 log = structlog.get_logger()
-
-Moment = datetime | str
-"""A datetime, a date or ISO 8601 text. Without a time zone it is UTC."""
 
 
 class MemoryClient:
@@ -47,7 +43,7 @@ class MemoryClient:
         key: str | None = None,
         valid_from: Moment | None = None,
         expires_at: Moment | None = None,
-        metadata: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, object] | None = None,
     ) -> Memory:
         """Keep something about either a `user` or a `group`. Give exactly one of the two.
 
@@ -67,7 +63,7 @@ class MemoryClient:
         return await _remember(Writes(self._connection, self._tenant, user), request)
 
     async def remember_turns(
-        self, turns: Iterable[Mapping[str, Any]], *, user: str, conversation: str
+        self, turns: Iterable[TurnDict | Mapping[str, object]], *, user: str, conversation: str
     ) -> builtins.list[Memory]:
         """Keep the turns of a conversation, each as a memory of the kind `episode`.
 
@@ -204,12 +200,12 @@ class BoundMemory:
         key: str | None = None,
         valid_from: Moment | None = None,
         expires_at: Moment | None = None,
-        metadata: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, object] | None = None,
         group: str | None = None,
         provenance: Provenance,
         write_id: str,
     ) -> Memory:
-        """A replay with the same `write_id` changes nothing, and returns the same memory."""
+        """Keep a memory. A replay with the same `write_id` changes nothing, and returns it."""
         if group is not None and group not in self._groups:
             raise GrantError(
                 f"This run is not in the group {group!r}, so it cannot remember for it.",
@@ -233,7 +229,7 @@ class BoundMemory:
 
     async def remember_turns(
         self,
-        turns: Iterable[Mapping[str, Any]],
+        turns: Iterable[Mapping[str, object]],
         *,
         conversation: str,
         provenance: Provenance,
@@ -273,3 +269,21 @@ async def _remember_turns(
         request = dict(whole) | {"turns": turns[at : at + MAX_BATCH]}
         memories += [Memory(**it) for it in await writes.send(_path("turns"), request)]
     return memories
+
+
+class Browsed(NamedTuple):
+    memories: list[Memory]
+    """Past and present, the newest first."""
+    is_whole: bool
+
+
+async def browse(connection: MemoryConnection, most: int, **wanted: Any) -> Browsed:
+    """About `most` memories of a `Listing`, for a page to show. Which ones is left to chance."""
+    request = messages.Listing.of(**wanted, with_past=True)
+    records: list[Record] = []
+    while True:
+        page, request.start = await connection.request(_path("list"), request)
+        records += (Record(**fields) for fields in page)
+        if request.start is None or len(records) >= most:
+            records.sort(key=lambda record: (record.valid_from, record.written_at), reverse=True)
+            return Browsed([record.memory() for record in records], request.start is None)

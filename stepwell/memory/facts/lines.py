@@ -7,16 +7,16 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from stepwell.core.errors import ConflictError, InvalidInputError
-from stepwell.core.files import placed_lines, read_at_most
+from stepwell.core.files import placed_lines, read_at_most, writing
 from stepwell.memory.facts.messages import Record
 
 MAX_FILE_BYTES = 2**30
 
 
 async def write_lines(path: Path, records: AsyncIterator[Record]) -> int:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Write the records to a file that appears whole or not at all, for its owner only."""
     count = 0
-    try:
+    with writing(path):
         if path.exists() and not path.is_file():
             raise InvalidInputError(f"{path} is not a file.", "Name one, such as memories.jsonl.")
         target = Path(os.path.realpath(path))  # A link stays a link.
@@ -31,15 +31,11 @@ async def write_lines(path: Path, records: AsyncIterator[Record]) -> int:
                 Path(draft.name).replace(target)
             finally:
                 Path(draft.name).unlink(missing_ok=True)
-    except OSError as error:
-        raise InvalidInputError(
-            f"Cannot write {path}: {error.strerror}.", "Check the path."
-        ) from None
     return count
 
 
 def read_lines(path: Path) -> list[Record]:
-    """Every line is checked before any is used."""
+    """The records of a file. Every line is checked before any is used."""
     data = read_at_most(path, MAX_FILE_BYTES, "Split it, and import each part.")
     records = []
     for line, place in placed_lines(data, str(path)):
@@ -47,8 +43,8 @@ def read_lines(path: Path) -> list[Record]:
             records.append(_record(line, place))
         except (ValueError, RecursionError) as error:
             raise InvalidInputError(
-                f"{place}: {str(error).rstrip('.')}. Nothing was imported; "
-                "correct the line and import the file again."
+                f"{place}: {str(error).rstrip('.')}.",
+                "Nothing was imported; correct the line and import the file again.",
             ) from None
     return records
 
@@ -59,8 +55,8 @@ def _record(line: str, place: str) -> Record:
         raise ValueError('a line must be an object, as in {"user": "u1", "text": "Likes tea"}')
     if (found := fields.get("format", 1)) != 1:
         raise ConflictError(
-            f"{place} is in format {found!r:.20}, and this Stepwell reads format 1. "
-            "Nothing was imported; upgrade Stepwell."
+            f"{place} is in format {found!r:.20}, and this Stepwell reads format 1.",
+            "Nothing was imported; upgrade Stepwell.",
         )
     fields.pop("score", None)  # What `recall --json` prints can be imported too.
     return Record.of(**fields)

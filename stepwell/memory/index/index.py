@@ -4,16 +4,15 @@ from stepwell.config.settings import Settings
 from stepwell.memory.index.backend import WORDS, Backend, Row
 from stepwell.memory.index.backends.edge import EdgeBackend
 from stepwell.memory.index.collection import TEXT, Collection, vector_name
-from stepwell.memory.index.embedder import Embedder
+from stepwell.memory.index.embedder import Embedder, load_model
 from stepwell.memory.index.filters import Filter, HasVector
-from stepwell.memory.index.models import load_model
 from stepwell.memory.index.points import Schema
 
 _REINDEX_SLICE = 64
 
 
 class Index:
-    """Use it from one event loop only: routes must be `async def`."""
+    """The collections and their embedder. It serves one event loop: routes must be `async def`."""
 
     def __init__(self, backend: Backend, embedder: Embedder) -> None:
         self._backend = backend
@@ -21,11 +20,11 @@ class Index:
 
     @classmethod
     def open(cls, settings: Settings) -> "Index":
-        """Blocks while the embedder loads, and on its first use downloads."""
+        """Open the index. It blocks while the embedder loads, and on first use downloads."""
         return cls(_backend(settings), Embedder(load_model(settings.embedder)))
 
     def collection(self, schema: Schema) -> Collection:
-        """A handle to keep. Qdrant is not touched until it is used."""
+        """A collection's handle, to keep. Qdrant is not touched until it is used."""
         return Collection(schema, self._backend, self.embedder)
 
     async def ping(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import httpx
 
-from stepwell.config.webhooks import DEFAULT_PORTS, WebhookSettings, origin
+from stepwell.config.http import DEFAULT_PORTS, WebhookSettings, origin
 from stepwell.core.addresses import IPAddress, is_public, is_spelt_by, unwrapped
 from stepwell.core.errors import InvalidInputError
 

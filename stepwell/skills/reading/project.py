@@ -52,7 +52,9 @@ class Project:
                     if file.suffix == ".py"
                 }
             )
-        except (SkillError, InvalidInputError, OSError) as error:
+        except (SkillError, InvalidInputError) as error:
+            raise SkillError(f"Project at {path}: {error.cause}", error.remedy) from None
+        except OSError as error:
             raise SkillError(f"Project at {path}: {error}") from None
 
     @property
@@ -124,13 +126,13 @@ def _parse(data: bytes) -> _Configuration:
     except (ValueError, RecursionError) as error:
         cause = str(error)
     raise SkillError(
-        f"{PROJECT} is unreadable ({cause}). "
-        'It should hold  {"graphs": {"NAME": "./path/to/file.py:variable"}}.'
+        f"{PROJECT} is unreadable ({cause}).",
+        'It should hold  {"graphs": {"NAME": "./path/to/file.py:variable"}}.',
     )
 
 
 def _manifest(data: bytes | None) -> Manifest:
-    """These graphs expect LangGraph's store, so they have the grant unless it is taken away."""
+    """A project's manifest. Its graphs expect LangGraph's store, and so have it by default."""
     manifest = Manifest() if data is None else parse_manifest(data)
     if "memory" in manifest.model_fields_set:
         return manifest

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -18,8 +18,15 @@ from stepwell.memory.connection import MemoryConnection
 from stepwell.skills.library.store import Library
 from stepwell.skills.reading.names import ASSISTANT
 from stepwell.skills.routing.boundary import Boundary
-from stepwell.skills.routing.scoring import Profile, Scorer, Vectors, unit
-from stepwell.skills.routing.tuned import Reading, TunedRouter, stamp_of
+from stepwell.skills.routing.scoring import (
+    Profile,
+    Reading,
+    Scorer,
+    TunedRouter,
+    Vectors,
+    stamp_of,
+    unit,
+)
 
 log = structlog.get_logger()
 
@@ -58,8 +65,8 @@ class Survey:
     def stamps(self) -> dict[str, str]:
         return {name: stamp_of(profile.boundary) for name, profile in self.profiles.items()}
 
-    def admits(self, among: Collection[str], request: Vectors, name: str) -> bool:
-        return name in among and not self.profiles[name].rules_out(request)
+    def admits(self, request: Vectors, name: str) -> bool:
+        return name in self.profiles and not self.profiles[name].rules_out(request)
 
     def choose(self, readings: Sequence[Reading], tuned: TunedRouter | None) -> Route:
         scored: list[tuple[str, float]] = []
@@ -78,7 +85,7 @@ class Survey:
 
 
 class Router:
-    """Keep one for as long as the connection. It is usable from any event loop."""
+    """Routes requests, from any event loop. Keep one for as long as the connection."""
 
     def __init__(self, library: Library, memory: MemoryConnection, threshold: float) -> None:
         self._library, self._memory, self._threshold = library, memory, threshold
@@ -88,22 +95,22 @@ class Router:
         self._profiles: dict[str, Profile] = {}
         self._survey: Survey | None = None
 
-    async def route(self, text: str, *, exclude: Collection[str] = ()) -> Route:
+    async def route(self, text: str) -> Route:
         if not isinstance(text, str) or not text.strip():
             raise InvalidInputError("There is no request to route.", "Give it as text.")
         survey = await self.survey()
-        return survey.choose(await self.read(survey, text, exclude), survey.tuned)
+        return survey.choose(await self.read(survey, text), survey.tuned)
 
-    async def read(self, survey: Survey, text: str, exclude: Collection[str] = ()) -> list[Reading]:
+    async def read(self, survey: Survey, text: str) -> list[Reading]:
         if survey.scorer is None:
             return []
-        parts, among = _parts(text.strip()), survey.profiles.keys() - exclude
+        parts = _parts(text.strip())
         vectors = await self._memory.embed(parts)
         return [
             Reading(
                 request := unit(np.asarray(vector, dtype=np.float32)),
-                survey.scorer.scores(part, vector, among),
-                partial(survey.admits, among, request),
+                survey.scorer.scores(part, vector),
+                partial(survey.admits, request),
             )
             for part, vector in zip(parts, vectors, strict=True)
         ]
@@ -158,7 +165,7 @@ class Router:
         return [known[name] for name in self._boundaries]
 
     async def _packed_vectors(self, boundaries: Mapping[str, Boundary]) -> dict[str, bytes]:
-        """From the library where it has them, so that a deployment embeds each skill once."""
+        """The vectors, from the library if it has them, so that each skill is embedded once."""
         stamps = {name: self._stamp(boundary) for name, boundary in boundaries.items()}
         packed = await self._library.vectors(stamps)
         missing = [name for name in boundaries if name not in packed]
@@ -170,13 +177,13 @@ class Router:
         return packed
 
     def _stamp(self, boundary: Boundary) -> bytes:
-        """Covers all that the stored bytes depend on, their format included."""
+        """A digest of all that the stored bytes depend on, their format included."""
         source = json.dumps([_STORED, self._embedder, boundary.texts])
         return hashlib.sha256(source.encode()).digest()
 
 
 def _parts(request: str) -> list[str]:
-    """A pasted log would drown the ask, which as a rule comes before it or after it."""
+    """The parts of a request to route by. A pasted log would drown the ask at either end."""
     if len(request) <= _PART:
         return [request]
     opening, ending = request[:_PART], request[-_PART:]

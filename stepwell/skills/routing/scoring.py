@@ -1,17 +1,21 @@
-"""How well a request fits each skill. Nothing is trained, so a new skill counts at once.
+"""How well a request fits each skill. Nothing need be trained, so a new skill counts at once.
 
 Similarity to the centre of a skill's texts makes a shortlist. Kernel ridge regression over the
-shortlist's texts then tells near neighbours apart. A score is the mean of the two.
+shortlist's texts then tells near neighbours apart. A score is the mean of the two. A classifier
+that `stepwell tune router` trained may then correct it.
 """
 
+import hashlib
+import json
 import math
 import re
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +46,11 @@ _LEAST_COHESION, _USUAL_COHESION, _COHESION_POWER = 0.25, 0.52, 0.35
 _blas = ThreadpoolController()
 _blas_lock = threading.Lock()
 
+# Of a tuned router.
+_FORMAT = 1
+_STORED = "<f4"
+_NOMINEES = 3
+
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
@@ -68,7 +77,7 @@ class Profile:
 
     @cached_property
     def centres(self) -> Vectors:
-        """With the name, which comes first, and without: not every name means something."""
+        """Its mean vector with the name and without, since not every name means something."""
         unnamed = self.inside[1:] if len(self.inside) > 1 else self.inside
         return unit(np.stack([self.inside.mean(axis=0), unnamed.mean(axis=0)]))
 
@@ -93,21 +102,17 @@ class Scorer:
         self._profiles = profiles
         self._centres = np.stack([profile.centres for profile in profiles])
 
-    def scores(
-        self, text: str, vector: Sequence[float], among: Collection[str]
-    ) -> dict[str, float]:
+    def scores(self, text: str, vector: Sequence[float]) -> dict[str, float]:
         """The shortlist, best first. A skill that a counter-example rules out scores 0."""
         with one_blas_thread():
-            return self._scores(text, unit(np.asarray(vector, dtype=np.float32)), among)
+            return self._scores(text, unit(np.asarray(vector, dtype=np.float32)))
 
-    def _scores(self, text: str, request: Vectors, among: Collection[str]) -> dict[str, float]:
+    def _scores(self, text: str, request: Vectors) -> dict[str, float]:
         closeness = (self._centres @ request).max(axis=1)
         ruled_out: dict[str, float] = {}
         shortlist: list[tuple[Profile, float]] = []
         for at in np.argsort(-closeness, kind="stable"):
             profile = self._profiles[at]
-            if profile.name not in among:
-                continue
             if profile.rules_out(request):
                 ruled_out[profile.name] = 0.0
                 continue
@@ -116,7 +121,7 @@ class Scorer:
                 break
         shares = _shares(text, request, [profile for profile, _ in shortlist]) if shortlist else []
         scores = [
-            ((near + share) / 2 / _bar(profile, len(among)), profile.name)
+            ((near + share) / 2 / _bar(profile, len(self._profiles)), profile.name)
             for (profile, near), share in zip(shortlist, shares, strict=True)
         ]
         ranked = sorted(scores, key=lambda score: -score[0])
@@ -166,3 +171,66 @@ def _overlap(wordings: Sequence[set[str]]) -> Vectors:
         row[present] = 1
     weighted = unit(counts * (1 + np.log(len(rows) / counts.sum(axis=0))))
     return weighted @ weighted.T
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the untuned router makes of one part of a request."""
+
+    vector: Vectors
+    scores: Mapping[str, float]
+    admits: Callable[[str], bool]
+    """Whether a skill is live, and not ruled out by a counter-example."""
+
+
+def stamp_of(boundary: Boundary) -> str:
+    return hashlib.sha256(json.dumps([boundary.inside, boundary.outside]).encode()).hexdigest()[:16]
+
+
+def probabilities(weights: Vectors, vectors: Vectors) -> Vectors:
+    """Each class's probability. `weights` has a row for each, with its bias last."""
+    logits = vectors @ weights[:, :-1].T + weights[:, -1]
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class TunedRouter:
+    embedder: str
+    stamps: Mapping[str, str]
+    """The skills in the order of `weights`, each as it then was. The last row is for no skill."""
+    weights: Vectors
+    scale: float
+    """Brings the best point at which to decline to `route_threshold`."""
+
+    def rescore(
+        self, reading: Reading, current: Mapping[str, str], threshold: float
+    ) -> dict[str, float]:
+        """The corrected scores. A skill that is new, or has changed, keeps its untuned one."""
+        scores = dict(reading.scores)
+        leader = max(scores, key=scores.__getitem__, default=None)
+        if leader and scores[leader] >= threshold and self.stamps.get(leader) != current[leader]:
+            return scores  # The classifier would hand the request to some skill that it knows.
+        shares = dict(zip(self.stamps, probabilities(self.weights, reading.vector), strict=False))
+        nominees = sorted(shares, key=lambda name: -shares[name])[:_NOMINEES]
+        for name in dict.fromkeys([*scores, *nominees]):
+            if name in shares and self.stamps[name] == current.get(name) and reading.admits(name):
+                blended = (scores.get(name, 0) + float(shares[name])) / 2
+                # Squeezed and not clipped past 1, or the best few would tie.
+                scores[name] = round(blended * self.scale / (1 + blended * (self.scale - 1)), 4)
+        return scores
+
+    def pack(self) -> bytes:
+        header = {"format": _FORMAT, "embedder": self.embedder, "scale": self.scale}
+        described = json.dumps(header | {"stamps": self.stamps})
+        return f"{described}\n".encode() + self.weights.astype(_STORED).tobytes()
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self | None:
+        """A stored router, or None if a newer Stepwell wrote it. Routing works without."""
+        line, _, numbers = packed.partition(b"\n")
+        header = json.loads(line)
+        if header.pop("format") != _FORMAT:
+            return None
+        weights = np.frombuffer(numbers, _STORED).reshape(len(header["stamps"]) + 1, -1)
+        return cls(weights=weights, **header)

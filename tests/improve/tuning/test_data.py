@@ -7,9 +7,8 @@ import pytest
 
 from stepwell import ConflictError, InvalidInputError, NotFoundError
 from stepwell.improve.tuning.data.chats import Chat
-from stepwell.improve.tuning.data.lines import read_lines
+from stepwell.improve.tuning.data.examples import is_held_out, read_lines, split
 from stepwell.improve.tuning.data.pairs import Pair, gather_pairs
-from stepwell.improve.tuning.data.split import is_held_out, split
 from stepwell.improve.tuning.judging.replies import agreement, is_valid
 from stepwell.improve.tuning.judging.verdict import Measure
 from stepwell.improve.tuning.training.logistic import best_cut
@@ -146,10 +145,8 @@ async def test_missing_extra_is_named_with_the_remedy(command, stack, monkeypatc
 
 
 def test_routers_the_export_and_chat_models_import_no_torch():
-    modules = "improve.tuning.skill_router improve.tuning.lookup_router improve.tuning.approved"
-    imports = ", ".join(
-        f"stepwell.{it}" for it in [*modules.split(), "cli.main", "models.adapter_chat"]
-    )
+    modules = [f"improve.tuning.{it}" for it in ("skill_router", "lookup_router", "data.approved")]
+    imports = ", ".join(f"stepwell.{it}" for it in [*modules, "cli.main", "models.adapter_chat"])
     code = f"import sys, {imports}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

@@ -4,12 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 
-from stepwell.improve.extraction.inference.alignment import Column, align
-from stepwell.improve.extraction.inference.arguments import Binder, Scope
-from stepwell.improve.extraction.inference.conditions import Condition, separating
-from stepwell.improve.extraction.inference.folding import Action
-from stepwell.improve.extraction.inference.loops import bind_loop
-from stepwell.improve.extraction.inference.phrases import phrase_of
+from stepwell.improve.extraction.inference.actions import Action, Column, align
+from stepwell.improve.extraction.inference.arguments import Binder, Scope, bind_loop
+from stepwell.improve.extraction.inference.conditions import Condition, phrase_of, separating
 from stepwell.improve.extraction.paths import MISSING, key_of
 from stepwell.improve.extraction.procedure import Decision, Fix, Procedure, Source, Step, Value
 from stepwell.improve.extraction.sources.recordings import Call, Recording
@@ -89,7 +86,7 @@ class Inference:
         return separating([values[n] for n in yes], [values[n] for n in no], self._binder.is_public)
 
     def _switch(self, steps: Steps, some: Collection[int]) -> tuple[str, bool]:
-        """Where nothing recorded explains a choice, it is the caller's."""
+        """An input that makes a choice which nothing in the recordings explains."""
         tool = next(step.tool for step in steps if isinstance(step, Step))
         name = self._binder.new_input(f"with {tool}", dict.fromkeys(some, True)).name
         self._binder.notes.append(
@@ -173,7 +170,7 @@ class Inference:
                 self.phrases[action.call] = phrase
 
     def _add_waits(self, step: Step, column: Column) -> None:
-        """For the errors that a loop's items got past by trying again."""
+        """Add a wait for each error that a loop's items got past by trying again."""
         met_in = defaultdict(set)
         for n, action in column.items():
             for call in filter(None, action.hiccups.values()):
@@ -187,7 +184,7 @@ class Inference:
             self._binder.notes += [] if phrase else [_ANY_ERROR]
 
     def _by_phrase(self, failed: Column) -> dict[str, Column]:
-        """In the order in which they are tested: the most particular first."""
+        """The failures by their words, in the order of testing: the most particular first."""
         own = {phrase_of(action.call, self._redaction) for action in failed.values()}
         groups: dict[str, Column] = {
             phrase: {} for phrase in sorted(own, key=lambda p: (-len(p), p))

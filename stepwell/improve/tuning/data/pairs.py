@@ -10,9 +10,14 @@ from pydantic import StringConstraints
 from stepwell.client.app import App
 from stepwell.client.internal.tenant import tenant_of
 from stepwell.improve.redaction import redact
-from stepwell.improve.tuning.data.lines import Line, read_lines
-from stepwell.improve.tuning.data.skill_cases import live_cases, request_of
-from stepwell.improve.tuning.data.split import split, wording
+from stepwell.improve.tuning.data.examples import (
+    Line,
+    live_cases,
+    read_lines,
+    request_of,
+    split,
+    wording,
+)
 from stepwell.memory.knowledge.ingestion.catalog import Catalog
 from stepwell.memory.knowledge.limits import MAX_QUERY_CHARACTERS
 from stepwell.memory.knowledge.messages import InCollection
@@ -42,7 +47,7 @@ class Pairs:
 
 
 async def split_pairs(app: App, collection: str, files: Sequence[Path]) -> Pairs:
-    """Of the queries that have an answer."""
+    """The queries that have an answer, split for training and scoring."""
     pairs, notes = await gather_pairs(app, collection, files)
     answered = [pair for pair in pairs if pair.sources]
     remedy = " ".join([*notes, MORE_PAIRS])
@@ -73,12 +78,10 @@ async def gather_pairs(
             first = merged.get(key := wording(pair.query), pair)
             sources |= known.intersection(first.sources)
             merged[key] = Pair(query=first.query, sources=sorted(sources))
-    notes = (
-        [
+    notes = []
+    if unknown:
+        notes.append(
             f"Sources that {collection!r} lacks were left out: {len(unknown):,}, such as "
             f"{unknown[0]!r:.120}. `stepwell knowledge list COLLECTION` shows those that it has."
-        ]
-        if unknown
-        else []
-    )
+        )
     return [merged[key] for key in sorted(merged)], notes

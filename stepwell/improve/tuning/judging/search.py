@@ -26,7 +26,7 @@ _DEFAULT_K = 5
 
 @dataclass(frozen=True)
 class Search:
-    """It reads as a member of every group, and logs no miss."""
+    """A collection's search, which reads as a member of every group and logs no miss."""
 
     memory: MemoryConnection
     settings: Settings
@@ -43,16 +43,16 @@ class Search:
         served = {"reranker": await memory.request("/v1/knowledge/reranker")}
         return cls(memory, tenant.backend.settings.model_copy(update=served), address, entries)
 
-    def query(self, text: str, k: int = RERANKED) -> messages.Query:
-        groups = {entry.readers[0] for entry in self.entries if entry.readers}
-        return messages.Query.of(**dict(self.address), query=text, k=k, groups=sorted(groups))
+    def query(self, text: str) -> messages.Query:
+        groups = sorted({entry.readers[0] for entry in self.entries if entry.readers})
+        return messages.Query.of(**dict(self.address), query=text, k=RERANKED, groups=groups)
 
     async def in_use(self, text: str) -> Ranking:
         return await self._ranked(self.query(text), reranked=True)
 
-    async def candidates(self, text: str, k: int = RERANKED) -> Ranking:
+    async def candidates(self, text: str) -> Ranking:
         """What a reranker would be given."""
-        return await self._ranked(self.query(text, k), reranked=False)
+        return await self._ranked(self.query(text), reranked=False)
 
     async def points(self, kind: Literal["heads", "chunks"]) -> AsyncIterator[Point]:
         request = messages.PointsQuery(**dict(self.address), kind=kind)
@@ -70,9 +70,9 @@ class Search:
 
 
 async def rankings(
-    rank: Callable[[str], Awaitable[Ranking]], pairs: Sequence[Pair], stage: str, progress: Progress
+    rank: Callable[[str], Awaitable[Ranking]], pairs: Sequence[Pair], phase: str, progress: Progress
 ) -> list[Ranking]:
-    return [await rank(pair.query) for pair in tracked(pairs, stage, progress)]
+    return [await rank(pair.query) for pair in tracked(pairs, phase, progress)]
 
 
 def judge_rankings(pairs: Pairs, before: Sequence[Ranking], after: Sequence[Ranking]) -> Verdict:
@@ -81,8 +81,8 @@ def judge_rankings(pairs: Pairs, before: Sequence[Ranking], after: Sequence[Rank
         Measure.of(name, list(map(score, before, held_out)), list(map(score, after, held_out)))
         for name, score in (("nDCG@10", ndcg), ("hit rate", hit))
     ]
-    return Verdict.of(
-        measures,
+    return Verdict(
+        measures=measures,
         against="the retrieval in use",
         trained_on=len(pairs.training),
         held_out=len(held_out),
@@ -91,7 +91,7 @@ def judge_rankings(pairs: Pairs, before: Sequence[Ranking], after: Sequence[Rank
 
 
 def ndcg(ranking: Ranking, pair: Pair) -> float:
-    """Over documents, each at the place of its best passage."""
+    """nDCG over documents, each at the place of its best passage."""
     gains = [1 / math.log2(rank + 2) for rank in range(_RANKS)]
     documents = dict.fromkeys(passage.source for passage in ranking)
     found = sum(gain for gain, it in zip(gains, documents, strict=False) if it in pair.sources)

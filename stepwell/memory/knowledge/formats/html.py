@@ -10,8 +10,7 @@ from bs4 import BeautifulSoup, Tag, UnusualUsageWarning
 from markdownify import ATX, MarkdownConverter
 
 from stepwell.core.text import decode_text
-from stepwell.memory.knowledge.formats.markdown import split
-from stepwell.memory.knowledge.formats.markup import escaped, in_cell, raised, repeated
+from stepwell.memory.knowledge.formats.markdown import escaped, in_cell, raised, repeated, split
 from stepwell.memory.knowledge.limits import MAX_SECTIONS, MAX_TAGS, LimitError
 from stepwell.memory.knowledge.sections import Content
 
@@ -81,7 +80,7 @@ def parse(data: bytes, name: str) -> Content:
 
 
 def _tame(page: Tag) -> None:
-    """Tags that were never closed nest deeper than the converter can go. Their words are kept."""
+    """Flatten what nests deeper than the converter can go, as unclosed tags do, to its words."""
     level = [page]
     for _ in range(_MAX_DEPTH):
         level = [child for parent in level for child in parent.children if isinstance(child, Tag)]
@@ -93,7 +92,7 @@ def _tame(page: Tag) -> None:
 
 
 def _straighten(page: BeautifulSoup, table: Tag, copies: Iterator[int]) -> None:
-    """A table that only lays out a page becomes blocks. In any other, each row becomes whole."""
+    """Turn a table that only lays out a page into blocks. In any other, make each row whole."""
     groups = [table, *table.find_all(("thead", "tbody", "tfoot"), recursive=False)]
     rows = [row for group in groups for row in group.find_all("tr", recursive=False)]
     cells = [row.find_all(("td", "th"), recursive=False) for row in rows]

@@ -13,12 +13,7 @@ from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.server.auth.caller import Caller
-from stepwell.server.langgraph.runs.views import (
-    INTERRUPT,
-    as_error,
-    interrupts_of,
-    with_interrupts,
-)
+from stepwell.server.langgraph.snapshots import INTERRUPT, as_error, interrupts_of, with_interrupts
 
 Event = tuple[str, Any]
 
@@ -56,7 +51,7 @@ Show = Callable[[Part], bytes]
 
 
 class Parts:
-    """For one reader. What it gives is bytes, so that it holds no values while it waits."""
+    """One reader's stream of a segment. It gives bytes, so it holds no values while it waits."""
 
     def __init__(
         self, caller: Caller, segment: Segment, recorded: Collection[str], wanted: Collection[str]
