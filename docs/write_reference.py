@@ -26,6 +26,7 @@ SETTINGS_TITLES = {
     "Settings": "Runs and services",
     "ServerSettings": "The HTTP server",
     "WebhookSettings": "Webhooks",
+    "FileSettings": "Files",
     "MemorySettings": "The memory service",
     "KnowledgeSettings": "Knowledge",
     "LibrarySettings": "The library",

@@ -31,6 +31,10 @@ class ConnectSettings(TypedDict, total=False):
     request_memory_bytes: int
     requests_per_minute: int
 
+    blob_url: str | None
+    workspace_bytes: int
+    workspace_files: int
+
     webhook_hosts: Sequence[str]
     webhook_networks: Sequence[str]
     webhook_secret: SecretStr | str | None

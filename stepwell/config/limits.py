@@ -30,6 +30,10 @@ METADATA_BYTES = 64 * 1024
 METADATA_KEYS = 100
 """The metadata of a thread, an assistant or a schedule."""
 
+PATH_BYTES = 1024
+PATH_DEPTH = 64
+"""A path in a workspace."""
+
 GROUPS = 1000
 """Groups of one run."""
 

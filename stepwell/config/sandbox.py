@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ByteSize, Field, field_validator
 from pydantic_settings import NoDecode
 
-from stepwell.config.lists import listed
+from stepwell.config.http import listed
 
 
 class SandboxSettings(BaseModel):

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, SecretStr, field_validator
 from pydantic_core import to_jsonable_python
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from stepwell.config.files import FileSettings
 from stepwell.config.http import ServerSettings, WebhookSettings
 from stepwell.config.models import ModelSettings
 from stepwell.config.sandbox import SandboxSettings
@@ -70,6 +71,7 @@ class LibrarySettings(BaseModel):
 class Settings(
     ServerSettings,
     WebhookSettings,
+    FileSettings,
     MemorySettings,
     KnowledgeSettings,
     LibrarySettings,

@@ -15,9 +15,9 @@ from typing import IO, Literal, cast
 
 from pydantic import BaseModel, ValidationError
 
+from stepwell.blobs.storage import flush
 from stepwell.core.errors import InvalidInputError
 from stepwell.embedded import sparse
-from stepwell.embedded.swap import flush
 
 Store = Literal["redis", "memory"]
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from stepwell.embedded.swap import flush
+from stepwell.blobs.storage import flush
 
 _IDLE_FACTOR = 9
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 1800

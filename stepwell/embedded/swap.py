@@ -4,10 +4,10 @@ Renaming the staged folder to `pending` decides the swap. If a crash follows, wh
 needs a store finishes it.
 """
 
-import os
 import time
 from pathlib import Path
 
+from stepwell.blobs.storage import flush
 from stepwell.embedded import locks
 from stepwell.embedded.home import FOLDER
 
@@ -43,15 +43,6 @@ def finish_swap(home: Path) -> None:
         if pending.exists():
             (pending / _ASIDE).unlink(missing_ok=True)
             pending.rmdir()
-
-
-def flush(path: Path) -> None:
-    """Have a file, or the list of a folder's files, survive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _pending(home: Path) -> Path:

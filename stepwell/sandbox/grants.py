@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
-from stepwell.config.webhooks import DEFAULT_PORTS, origin
+from stepwell.config.http import DEFAULT_PORTS, origin
 from stepwell.core.addresses import IPAddress, is_public, is_spelt_by
 from stepwell.core.errors import InvalidInputError
 

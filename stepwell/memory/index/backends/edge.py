@@ -22,9 +22,9 @@ import numpy as np
 import qdrant_edge as edge
 from qdrant_edge import UpdateOperation
 
+from stepwell.blobs.storage import flush
 from stepwell.core.errors import ConflictError, UnavailableError
 from stepwell.embedded.purges import PurgeRequests
-from stepwell.embedded.swap import flush
 from stepwell.memory.index import filters
 from stepwell.memory.index.backend import Label, Payload, Row, Sparse, Vector
 from stepwell.memory.index.backends.edge_copy import ShardCopy, create_shard, dimensions_in
