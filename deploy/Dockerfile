@@ -14,9 +14,9 @@ FROM python:3.11-slim-bookworm
 # The sandbox for commands and scripts. docs/guides/sandbox.md says what a container must allow it.
 RUN apt-get update && apt-get install --yes --no-install-recommends bubblewrap \
     && rm -r /var/lib/apt/lists/*
-# The folder exists so that a volume mounted there belongs to this user.
+# The folders exist so that a volume mounted there belongs to this user.
 RUN useradd --uid 10001 --user-group --create-home stepwell \
-    && install --directory --owner stepwell --group stepwell /home/stepwell/.cache
+    && install --directory --owner stepwell --group stepwell /home/stepwell/.cache /home/stepwell/blobs
 COPY --from=build /opt/stepwell /opt/stepwell
 ENV PATH=/opt/stepwell/bin:$PATH PYTHONUNBUFFERED=1
 # By number, so that Kubernetes can tell that it is not root.

@@ -13,6 +13,9 @@ x-stepwell: &stepwell
     STEPWELL_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/guides/deploy.md}@redis:6379/0
     STEPWELL_MEMORY_URL: http://memory:7700
     STEPWELL_MEMORY_TOKEN: ${MEMORY_TOKEN:?see docs/guides/deploy.md}
+    # The contents of files. On several machines, name a bucket here in place of the volume.
+    STEPWELL_BLOB_URL: ${BLOB_URL:-file:///home/stepwell/blobs}
+  volumes: ["blobs:/home/stepwell/blobs"]
   depends_on:
     redis: {condition: service_healthy}
     memory: {condition: service_healthy}
@@ -121,3 +124,4 @@ volumes:
   qdrant:
   qdrant-snapshots:
   models:
+  blobs:

@@ -4,6 +4,7 @@ from . import testing as testing
 from .client.app import App as App
 from .client.app import connect as connect
 from .client.blocking import SyncApp as SyncApp
+from .client.blocking import SyncFiles as SyncFiles
 from .client.blocking import SyncKnowledgeClient as SyncKnowledgeClient
 from .client.blocking import SyncMemoryClient as SyncMemoryClient
 from .client.blocking import SyncRuns as SyncRuns
@@ -12,6 +13,7 @@ from .client.blocking import SyncSkills as SyncSkills
 from .client.blocking import SyncThreads as SyncThreads
 from .client.blocking import connect_sync as connect_sync
 from .client.erasure import Erased as Erased
+from .client.files import Files as Files
 from .client.runs import Moves as Moves
 from .client.runs import Runs as Runs
 from .client.schedules import Schedules as Schedules
@@ -55,6 +57,7 @@ from .graphs.step.context_block import ContextBlock as ContextBlock
 from .graphs.step.models import chat_model as chat_model
 from .graphs.step.nodes import recall_node as recall_node
 from .graphs.step.nodes import retrieve_node as retrieve_node
+from .graphs.step.workspace import workspace as workspace
 from .memory.facts.client import MemoryClient as MemoryClient
 from .memory.knowledge.client import KnowledgeClient as KnowledgeClient
 from .memory.knowledge.messages import CollectionSummary as CollectionSummary
@@ -64,6 +67,7 @@ from .memory.knowledge.messages import Miss as Miss
 from .memory.knowledge.messages import Omission as Omission
 from .runtime.records import Checkpoint as Checkpoint
 from .runtime.records import Event as Event
+from .runtime.records import File as File
 from .runtime.records import Question as Question
 from .runtime.records import Run as Run
 from .runtime.records import Thread as Thread

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Unpack
 
 from stepwell.client.erasure import Erased, erase
+from stepwell.client.files import Files
 from stepwell.client.runs import Runs
 from stepwell.client.schedules import Schedules
 from stepwell.client.settings import ConnectSettings
@@ -37,6 +38,8 @@ class App:
         """Starts, follows, answers and repairs runs."""
         self.threads = Threads(tenant)
         """Reads and deletes threads."""
+        self.files = Files(tenant)
+        """Puts files into the workspaces of threads, and gets them out."""
         self.schedules = Schedules(tenant)
         """Submits runs by the clock."""
 
@@ -62,7 +65,7 @@ class App:
         return Skills(self._backend.settings, self._backend.database, self._backend.memory)
 
     async def erase(self, *, user: str) -> Erased:
-        """Stop a user's runs, and delete their threads, schedules and memories.
+        """Stop a user's runs, and delete their threads, files, schedules and memories.
 
         If it raises, part of the data may remain. It is safe to call again.
         """

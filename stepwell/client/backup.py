@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel
 from redis import RedisError
 
+from stepwell.blobs.store import EMBEDDED_FOLDER
 from stepwell.client import purging
 from stepwell.config.settings import Settings
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
@@ -55,6 +56,8 @@ def back_up(settings: Settings, file: Path) -> Backup:
             # State first, so that no run in the copy has written a memory that the copy lacks.
             for store in stores:
                 _COPIERS[store](settings, copies / store)
+            if (copies / EMBEDDED_FOLDER).exists():
+                stores.append("blobs")
             archive.write(copies, stores, file.resolve())
         size = file.stat().st_size
     return Backup(file=file.absolute(), size=size, stores=stores, left_out=list(outside.values()))
@@ -73,6 +76,8 @@ def restore(settings: Settings, file: Path) -> Restore:
             finish_swap(home)
             manifest = archive.read(file, into=staged)
             held = _hold_runs(settings, staged) if "redis" in stores else 0
+            if "redis" in stores and (home / EMBEDDED_FOLDER).exists():
+                (staged / EMBEDDED_FOLDER).mkdir(mode=0o700, exist_ok=True)  # They go with it.
             for store in _COPIERS:
                 stack.enter_context(stopped(home, store))
             replaced = swap_in(home, staged)
@@ -86,6 +91,10 @@ def _outside_stores(settings: Settings) -> dict[Store, str]:
         outside["redis"] = (
             "Runs and skills are in the Redis at STEPWELL_REDIS_URL: "
             "use its own snapshots, such as `redis-cli --rdb FILE`."
+        )
+    if settings.blob_url:
+        outside["blobs"] = (
+            "The contents of files are in the store at STEPWELL_BLOB_URL: copy it after Redis."
         )
     if settings.qdrant_url:
         outside["memory"] = (
@@ -138,7 +147,24 @@ def _workspace(home: Path) -> Iterator[Path]:
 
 def _copy_redis(settings: Settings, target: Path) -> None:
     purging.purge_state(settings)  # Until then its file holds what was deleted or erased.
+    # Before, for a thread that is deleted meanwhile, and after, for a file that is added.
+    _link_blobs(settings, target.with_name(EMBEDDED_FOLDER))
     append_log.copy(settings.home / "redis", target)
+    _link_blobs(settings, target.with_name(EMBEDDED_FOLDER))
+
+
+def _link_blobs(settings: Settings, target: Path) -> None:
+    """A blob never changes, so a hard link is as good as a copy."""
+    source = settings.home / EMBEDDED_FOLDER
+    for namespace in [] if settings.blob_url else list(source.glob("*")):
+        with suppress(FileNotFoundError):  # Its thread was just deleted.
+            for blob in namespace.glob("[!.]*"):
+                copy = target / blob.relative_to(source)
+                copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with suppress(OSError):
+                    copy.hardlink_to(blob)
+                if not copy.exists():
+                    shutil.copy(blob, copy)
 
 
 def _copy_memory(settings: Settings, target: Path) -> None:

@@ -10,6 +10,7 @@ from types import AsyncGeneratorType
 from typing import Concatenate, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from stepwell.client.app import App, connect
+from stepwell.client.files import Files
 from stepwell.client.runs import Runs
 from stepwell.client.schedules import Schedules
 from stepwell.client.settings import ConnectSettings
@@ -126,6 +127,17 @@ class SyncThreads(_Blocking[Threads]):
     delete = _blocks(Threads.delete)
 
 
+class SyncFiles(_Blocking[Files]):
+    """`Files` with methods that block: `app.files` of `connect_sync()`."""
+
+    put = _blocks(Files.put)
+    get = _blocks(Files.get)
+    stream = _iterates(Files.stream)
+    download = _blocks(Files.download)
+    list = _blocks(Files.list)
+    delete = _blocks(Files.delete)
+
+
 class SyncSchedules(_Blocking[Schedules]):
     """`Schedules` with methods that block: `app.schedules` of `connect_sync()`."""
 
@@ -187,6 +199,8 @@ class SyncApp(_Blocking[App]):
         """Starts, follows, answers and repairs runs."""
         self.threads = SyncThreads(app.threads, thread)
         """Reads and deletes threads."""
+        self.files = SyncFiles(app.files, thread)
+        """Puts files into the workspaces of threads, and gets them out."""
         self.schedules = SyncSchedules(app.schedules, thread)
         """Submits runs by the clock."""
         self.memory = SyncMemoryClient(app.memory, thread)

@@ -3,24 +3,33 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from stepwell.config.settings import Settings
 from stepwell.core.arguments import checked_name
-from stepwell.core.errors import ConflictError, StepwellError, UnavailableError, describe
+from stepwell.core.errors import (
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    StepwellError,
+    UnavailableError,
+    describe,
+)
 from stepwell.embedded import locks
 from stepwell.embedded.home import FOLDER
 from stepwell.embedded.purges import PurgeRequests
 from stepwell.memory.wire import MAX_NAME_CHARACTERS
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.files import namespaces
 from stepwell.runtime.langgraph_api.assistants import Assistants
 from stepwell.runtime.records import Record
-from stepwell.runtime.runs import threads
+from stepwell.runtime.runs import files, threads
 from stepwell.runtime.schedules import schedules
 
 _THREADS_AT_ONCE = 50
 _ROUNDS = 10
 
-_IN_REDIS = "schedules, assistants, threads and runs"
+_IN_REDIS = "schedules, assistants, threads, runs and files"
 _IN_MEMORY = "memories, store items and logged queries"
 
 _LEFT_ALONE = (
@@ -31,6 +40,9 @@ _LEFT_ALONE = (
 _PURGE_REDIS = (
     "Redis keeps the deleted bytes in its files. Run BGREWRITEAOF, and BGSAVE if it takes "
     "snapshots, on the primary and on each replica. Then delete its older snapshots."
+)
+_PURGE_BLOBS = (
+    "If the blob store keeps versions or snapshots of what is deleted, have it drop them."
 )
 _PURGE_QDRANT = (
     "The Qdrant server keeps the deleted bytes in its log and segments until it rewrites them. "
@@ -60,6 +72,8 @@ class Erased(Record):
     """How many of those runs had not ended."""
     checkpoints: int = 0
     """How many checkpoints were deleted."""
+    files: int = 0
+    """How many files were deleted, not counting their earlier versions."""
     events: int = 0
     """How many events were deleted."""
 
@@ -124,6 +138,7 @@ class _Erasure:
                 outcomes = await asyncio.gather(*map(self._delete, some), return_exceptions=True)
                 for error in filter(None, outcomes):
                     raise error
+            await namespaces.drop_all_deleted(tenant)
         finally:
             # Even with nothing to delete: the file also holds what has expired.
             if self._settings.redis_url is None:
@@ -131,7 +146,12 @@ class _Erasure:
         return counts.total() > before
 
     async def _delete(self, thread: str) -> None:
-        self._counts.update(vars(await threads.delete(self._tenant, thread)), threads=1)
+        count = 0
+        with suppress(InvalidInputError, NotFoundError):  # Erasing needs no encryption key.
+            count = len(await files.list_files(self._tenant, thread))
+        self._counts.update(
+            vars(await threads.delete(self._tenant, thread)), threads=1, files=count
+        )
 
     def account(self, error: Exception) -> str:
         return (
@@ -168,6 +188,8 @@ class _Erasure:
             yield _PURGE_REDIS
         if self._qdrant != "embedded":
             yield _PURGE_QDRANT
+        if self._settings.blob_url:
+            yield _PURGE_BLOBS
         for folder in _old_copies(self._settings):
             yield f"Delete {folder}/ under STEPWELL_HOME, which holds an older copy of the stores."
 

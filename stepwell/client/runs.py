@@ -5,13 +5,14 @@ import builtins
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Literal, get_args
 
+from stepwell.blobs.contents import Content
 from stepwell.core.arguments import checked_choice, checked_count, optional_name
 from stepwell.core.durations import Duration, seconds
 from stepwell.core.errors import ConflictError, InvalidInputError, WaitTimeoutError
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Event, IfBusy, Record, Run, Status, has_stopped
 from stepwell.runtime.runs import control, reading, trace
-from stepwell.runtime.runs.submission import Submission, submit
+from stepwell.runtime.runs.submission import Submission, submit, with_files
 from stepwell.runtime.runs.trace import Trace
 from stepwell.skills.reading.names import canonical
 
@@ -49,6 +50,7 @@ class Runs:
         if_busy: IfBusy = "enqueue",
         delay: Duration | None = None,
         webhook: str | None = None,
+        files: Mapping[str, Content] | None = None,
     ) -> Run:
         """Queue a run of a skill, and return it without waiting for a worker.
 
@@ -56,7 +58,8 @@ class Runs:
         Without a thread it gets a new one. `if_busy` says what to do if the thread has an
         unfinished run. `context` and `config` are LangGraph's. The same request with the same
         `idempotency_key` returns the first run. The `webhook` URL is told when the run ends or
-        needs a person.
+        needs a person. `files` maps paths to contents, as `files.put` takes them, and they appear
+        in the thread's workspace when the run starts.
 
         It raises `NotFoundError` for an unknown skill, `InvalidInputError` for an input that does
         not fit, and `ConflictError` for a rejecting thread or a key that another request used.
@@ -74,7 +77,8 @@ class Runs:
             webhook=webhook,
         )
         wait = 0 if delay is None else seconds(delay, "delay")
-        return await submit(self._tenant, submission, idempotency_key=idempotency_key, delay=wait)
+        async with with_files(self._tenant, submission, files) as complete:
+            return await submit(self._tenant, complete, idempotency_key=idempotency_key, delay=wait)
 
     async def get(self, run_id: str) -> Run:
         """Read a run as it is now."""

@@ -48,6 +48,6 @@ class Threads:
         return await checkpoints(self._tenant, thread_id, version, None, count) if version else []
 
     async def delete(self, thread_id: str) -> None:
-        """Delete a thread with its state and its runs, which are cancelled. Memories stay."""
+        """Delete a thread with its state, files and runs, which are cancelled. Memories stay."""
         await self.get(thread_id)
         await threads.delete(self._tenant, thread_id)

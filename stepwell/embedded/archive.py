@@ -19,7 +19,7 @@ from stepwell.blobs.storage import flush
 from stepwell.core.errors import InvalidInputError
 from stepwell.embedded import sparse
 
-Store = Literal["redis", "memory"]
+Store = Literal["redis", "memory", "blobs"]
 
 FORMAT = 1
 _MANIFEST = "stepwell-backup.json"
@@ -54,7 +54,8 @@ def write(folder: Path, stores: list[Store], file: Path) -> Manifest:
     try:
         with (
             os.fdopen(descriptor, "wb") as raw,
-            tarfile.open(fileobj=raw, mode="w:gz", compresslevel=1) as tar,
+            # Threads share blobs by hard links, which `read` would refuse.
+            tarfile.open(fileobj=raw, mode="w:gz", compresslevel=1, dereference=True) as tar,
         ):
             tar.addfile(entry, io.BytesIO(listing))
             for name, path in paths.items():

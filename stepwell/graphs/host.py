@@ -8,6 +8,8 @@ from typing import Any, Literal, Protocol
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
+from stepwell.blobs.changes import Change
+from stepwell.blobs.store import Blobs
 from stepwell.config.settings import Settings
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
@@ -115,6 +117,10 @@ class Entry:
     """A person let a call with other arguments go ahead in its place."""
     passed: bool = False
     """Calls of other functions may go ahead, even if a replay does not bring this one."""
+    changes: Sequence[str] = ()
+    """For each of its failures and then its result, the id of the step's change of files, or ""."""
+    folder: str = ""
+    """Where the step's workspace was when the call ended, since its result may name that."""
 
     @property
     def key(self) -> str:
@@ -154,6 +160,26 @@ class Journal(Protocol):
 
     async def inherited(self) -> Sequence[Entry]:
         """The entries of the runs before this one on its thread, since the last that succeeded."""
+
+
+class Files(Protocol):
+    """The log of changes to the thread's files. A change's blobs are stored before it is."""
+
+    @property
+    def log(self) -> Sequence[Change]:
+        """As the delivery found it."""
+
+    async def open(self) -> tuple[Sequence[Change], Blobs]:
+        """The log as it is now, and where its blobs are."""
+
+    async def record(self, change: Change, *entries: Entry) -> None:
+        """Store a change and these entries of the journal, all or none."""
+
+    def stage(self, change: Change, task: str, checkpoint: str) -> None:
+        """Have a change stored with the writes of a task, which started from that checkpoint."""
+
+    async def rewind(self, checkpoint: str) -> None:
+        """Go back to the files of an earlier checkpoint, which the run branches from."""
 
 
 @dataclass(frozen=True)
@@ -257,6 +283,23 @@ class QuickSteps(set[str]):
             self.add(step)
 
 
+class FileSteps:
+    """Which steps of one version have used their workspace in this process."""
+
+    _MOST = 1000
+
+    def __init__(self, *, by_default: bool = False) -> None:
+        self._by_default = by_default
+        self._used: dict[str, bool] = {}
+
+    def may_use_files(self, step: str) -> bool:
+        return self._used.get(step, self._by_default)
+
+    def note(self, step: str, has_used: bool) -> None:
+        if len(self._used) < self._MOST:
+            self._used[step] = has_used or self._used.get(step, False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Host:
     run: RunInfo
@@ -276,10 +319,12 @@ class Host:
     """Whether the run's version stands for its code, as a project's does not."""
     restrict: Restrict | None = None
     skills: Skills | None = None
+    files: Files | None = None
     chunks: Chunks | None = None
     usage: Usage = field(default_factory=Usage)
     drift_sample: DriftSample = field(default_factory=DriftSample)
     quick_steps: QuickSteps = field(default_factory=QuickSteps)
+    file_steps: FileSteps = field(default_factory=FileSteps)
     retries: int = 0
     """How often an operator has retried the run."""
     stand_ins: Mapping[str, Callable[..., Any]] = field(default_factory=dict)

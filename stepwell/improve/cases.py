@@ -30,6 +30,8 @@ LIVE = "$live"
 """`{"$live": true}` has the real one called, as for a tool that only calculates."""
 FIRST, AFTER = "$first", "$after"
 """`{"$first": a, "$after": {"migrate": b}}` gives `b` once a call of `migrate` has succeeded."""
+FILES = "$files"
+"""`{"$files": {"out.csv": text}}` in `expected` is about the workspace, and not the output."""
 
 
 class Case(BaseModel):
@@ -56,6 +58,8 @@ class Case(BaseModel):
     """Texts that the retrieved passages should hold, since a document may have many."""
     steps: list[str] = []
     """The steps, tools or effects that the run should come to, in this order."""
+    files: dict[str, str] = {}
+    """For each path in the workspace, the file in the skill's folder that is put there."""
     user: str = "eval-user"
     groups: list[str] = []
     context: Any = None

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +10,8 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
+from stepwell.blobs.changes import Change
+from stepwell.blobs.store import Blobs, BlobStore
 from stepwell.config.settings import Settings
 from stepwell.core.errors import ConflictError
 from stepwell.core.loops import run_on
@@ -40,10 +42,21 @@ class Backend:
         self.queue = Queue(database, self.fleet.keys)
         self.notifications = Notifications(database)
         self.known_payloads = known_parts()
+        self.file_logs: dict[str, Sequence[Change]] = {}
+        """Those of the threads that were read last."""
+        self._blob_store: BlobStore | None = None
 
     @cached_property
     def live_skills(self) -> LiveSkills:
         return LiveSkills(self.library, self.memory, self.settings.route_threshold)
+
+    def require_blob_store(self) -> BlobStore:
+        self._blob_store = self._blob_store or BlobStore.of(self.settings)
+        return self._blob_store
+
+    def blobs(self, namespace: str) -> Blobs:
+        """They wait out an outage for as long as this process waits for Redis."""
+        return Blobs(self.require_blob_store(), namespace, self.database.patience)
 
     def wait_out_outages(self) -> None:
         """For a worker, which has runs to finish and nobody to tell."""

@@ -116,6 +116,19 @@ class Thread(Record):
     """When it last changed."""
 
 
+class File(Record):
+    """A file in a thread's workspace."""
+
+    path: str
+    """Where it is, relative to the workspace."""
+    size: int
+    """How many bytes it has."""
+    digest: str
+    """A name for its content: the SHA-256, or with an encryption key a keyed digest."""
+    executable: bool
+    """Whether it may be run as a program."""
+
+
 class Checkpoint(Record):
     """A thread's state between two steps."""
 

@@ -13,6 +13,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 
+from stepwell.blobs.contents import Content
 from stepwell.config import limits
 from stepwell.config.logging import ensure_logging
 from stepwell.config.settings import Settings
@@ -52,12 +53,14 @@ def run_skill(
     user: str | None = "test-user",
     groups: Iterable[str] = (),
     context: object = None,
+    files: Mapping[str, Content] | None = None,
 ) -> SkillResult:
     """Run the skill in a folder until it ends or the answers run out. Waits take no time.
 
     `answers` are given in order, or by a part of their question. `memories` and `passages` are
     what every recall and retrieval finds. `effects` maps names to results, or to functions to call
     instead; an effect that is not named runs. `model` is a chat model, or a list of its replies.
+    `files` are put into its workspace, which is temporary.
     """
     ensure_logging()
     request = Request(**strictly_plain({"input": input, "context": context}, "The input", 2**62))
@@ -78,7 +81,7 @@ def run_skill(
             groups=groups,
         )
         with hosting():
-            return block_on(graphs.loop, harness.finish(request))
+            return block_on(graphs.loop, harness.finish(request, files))
     finally:
         graphs.close()
         journals.close()
@@ -99,8 +102,8 @@ class _Harness:
     events: doubles.Events = field(default_factory=doubles.Events)
     store: doubles.Store = field(default_factory=doubles.Store)
 
-    async def finish(self, request: Request) -> SkillResult:
-        result = await Rehearsal(self._open, self.answers).play(request)
+    async def finish(self, request: Request, files: object) -> SkillResult:
+        result = await Rehearsal(self._open, self.answers).play(request, files=files)
         calls = [e.data for e in self.events.log if e.type == "effect"]
         return replace(
             result,

@@ -1,7 +1,7 @@
 """Playing a run to its end in this process: answers come from a list, and waits take no time."""
 
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -24,6 +24,7 @@ from stepwell.graphs.host import Answer, Host, Pause
 from stepwell.runtime.records import Question
 from stepwell.runtime.runs import trace
 from stepwell.testing import doubles
+from stepwell.testing.files import TemporaryFiles
 
 _MOST_WAITS = 1000
 
@@ -51,6 +52,8 @@ class SkillResult:
     """Each call of an effect or a tool that was made."""
     remembered: list[Memory] = field(default_factory=list)
     """The memories that the run wrote."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """The files in its workspace at the end, by path."""
 
 
 @dataclass(frozen=True)
@@ -58,24 +61,45 @@ class Rehearsal:
     open: Opener
     answers: doubles.Answers
 
-    async def play(self, request: Request, child: str | None = None, depth: int = 0) -> SkillResult:
+    async def play(
+        self, request: Request, child: str | None = None, depth: int = 0, files: object = None
+    ) -> SkillResult:
         if depth > limits.CHILD_DEPTH:
             return SkillResult("failed", error=f"Runs may call one another {depth - 1} deep.")
         request = replace(request, input={} if request.input is None else request.input)
         journal = doubles.Journal()
         async with self.open(child, request, journal) as (graph, host):
-            for _ in range(_MOST_WAITS):
-                match await Execution(graph, host, request).run():
-                    case Succeeded(output):
-                        return SkillResult("succeeded", output)
-                    case Failed(error):
-                        return SkillResult("failed", error=error)
-                    case Unfinished(refused):
-                        for question in refused:
-                            del journal.answers[question]
-                    case Paused(pauses):
-                        if open_questions := await self._settle(pauses, journal, host, depth):
-                            return SkillResult("waiting", questions=open_questions)
+            with ExitStack() as cleanup:
+                workspace = TemporaryFiles(host, cleanup)
+                if files:
+                    await workspace.put(files)
+                result = await self._finish(
+                    graph, replace(host, files=workspace), request, journal, depth
+                )
+                return replace(
+                    result, files=workspace.contents(is_waiting=result.status == "waiting")
+                )
+
+    async def _finish(
+        self,
+        graph: CompiledGraph,
+        host: Host,
+        request: Request,
+        journal: doubles.Journal,
+        depth: int,
+    ) -> SkillResult:
+        for _ in range(_MOST_WAITS):
+            match await Execution(graph, host, request).run():
+                case Succeeded(output):
+                    return SkillResult("succeeded", output)
+                case Failed(error):
+                    return SkillResult("failed", error=error)
+                case Unfinished(refused):
+                    for question in refused:
+                        del journal.answers[question]
+                case Paused(pauses):
+                    if open_questions := await self._settle(pauses, journal, host, depth):
+                        return SkillResult("waiting", questions=open_questions)
         return SkillResult("failed", error=f"The run waited {_MOST_WAITS:,} times and did not end.")
 
     async def _settle(

@@ -1,12 +1,15 @@
 """Checks of what a deployment stands on."""
 
 import asyncio
+import io
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import aclosing
 
 from pydantic import BaseModel, computed_field
 
+from stepwell.blobs.store import Blobs, BlobStore, in_thread
 from stepwell.client.doctor.findings import (
     ANSWER_SECONDS,
     EMBEDDED_REMEDY,
@@ -41,10 +44,12 @@ class Diagnosis(BaseModel):
 
 
 async def diagnose(settings: Settings) -> Diagnosis:
-    redis, memory = await asyncio.gather(check_redis(settings), check_memory(settings))
+    redis, memory, blobs = await asyncio.gather(
+        check_redis(settings), check_memory(settings), check_blobs(settings)
+    )
     others = [*_check_disk(settings), check_model(settings), *check_webhooks(settings)]
     sandbox = await check_sandbox(settings)
-    return Diagnosis(checks=[*redis, memory, *others, sandbox, *_check_variables()])
+    return Diagnosis(checks=[*redis, memory, blobs, *others, sandbox, *_check_variables()])
 
 
 async def check_memory(settings: Settings) -> Check:
@@ -71,6 +76,34 @@ async def check_memory(settings: Settings) -> Check:
         )
     place = without_credentials(url) if url else f"embedded in {settings.home}"
     return ok("memory service", f"{place}; Qdrant {health['qdrant']}; {health['embedder']}")
+
+
+async def check_blobs(settings: Settings) -> Check:
+    """Write, read, copy, list and delete a small blob, in namespaces of its own."""
+
+    def probe() -> str:
+        store = BlobStore.of(settings)
+        first, second = (Blobs(store, f"doctor-{uuid.uuid4().hex}") for _ in range(2))
+        digest = first.put(io.BytesIO(b"probe"), 5).digest
+        try:
+            second.copy_from(first.namespace, [digest])
+            b"".join(second.read(digest))
+        finally:
+            first.drop()
+            second.drop()
+        return store.storage.place
+
+    if settings.blob_url is None and settings.redis_url:
+        return ok("blob store", "None is set. Skills that use files need STEPWELL_BLOB_URL.")
+    if settings.blob_url is None:
+        return ok("blob store", f"embedded in {settings.home}")
+    remedy = "Start the store, or correct STEPWELL_BLOB_URL."
+    try:
+        return ok("blob store", await asyncio.wait_for(in_thread(probe), ANSWER_SECONDS))
+    except TimeoutError:
+        return failed("blob store", f"No answer in {ANSWER_SECONDS} seconds.", remedy)
+    except StepwellError as error:
+        return failed("blob store", error.cause, remedy)
 
 
 def check_model(settings: Settings) -> Check:

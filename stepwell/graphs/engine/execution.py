@@ -9,6 +9,7 @@ from langgraph.errors import GraphDrained, GraphRecursionError, NodeTimeoutError
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
+from stepwell.blobs.store import in_thread
 from stepwell.core.errors import FencedError, StepwellError, describe
 from stepwell.core.inside import inside_step
 from stepwell.core.json.plain import plain
@@ -114,7 +115,11 @@ class Execution:
                 raise
             return Unfinished()
         finally:
-            await self._steps.bodies.settle()
+            try:
+                await self._steps.bodies.settle()
+            finally:
+                if self._progress.workspaces.is_open:
+                    await asyncio.shield(in_thread(self._progress.workspaces.close))
 
     async def _supervised(self) -> Outcome:
         tasks.supervisor.set(self._steps)
@@ -142,6 +147,8 @@ class Execution:
     async def _advance(self) -> Outcome:
         run, request, resume_options = self._host.run, self._request, self._request.resume_options
         saved, place = await resume_options.starting_point(self._host)
+        if "checkpoint_id" in place:
+            await self._progress.workspaces.rewind(place["checkpoint_id"])
         if self._host.chunks:
             await self._host.chunks.replay_from(saved.checkpoint["id"] if saved else None)
         marks: dict[str, Any] = dict(saved.metadata) if saved else {}

@@ -32,6 +32,7 @@ from stepwell.graphs.engine.caching import StepCache
 from stepwell.graphs.engine.hooks import StepHooks, give_up, prepare_retry, wind_up
 from stepwell.graphs.engine.stopped_runs import StoppedRound
 from stepwell.graphs.host import ACTING, Pause, StepRef
+from stepwell.graphs.journal import files
 from stepwell.graphs.journal.attempt import (
     Attempt,
     Progress,
@@ -128,11 +129,13 @@ class Steps:
                     return task.returned
                 try:
                     result = task.invoke(prepared)
-                except Exception:
+                except Exception as error:
                     block_on(loop, wind_up(attempt, has_failed=True))
+                    files.end_step(attempt, error)
                     raise
                 if attempt.pauses:
                     block_on(loop, wind_up(attempt))
+                files.end_step(attempt)
                 if attempt.lookups is not None:
                     block_on(loop, self._cache.keep(attempt))
                 return result
@@ -228,12 +231,15 @@ class Steps:
     async def _run_body(
         self, attempt: Attempt, runner: asyncio.Task[Any] | None, config: RunnableConfig
     ) -> Any:
+        await files.fill_in_advance(attempt)
         try:
             result = await self.bodies.run(attempt, attempt.task, runner, config)
         except Exception as error:
             await wind_up(attempt, has_failed=not isinstance(error, NodeTimeoutError))
+            await files.aend_step(attempt, error)
             raise
         await wind_up(attempt)
+        await files.aend_step(attempt)
         await self._cache.keep(attempt)
         return result
 
@@ -289,6 +295,7 @@ class Steps:
 
     def _finished(self, attempt: Attempt, task: Task) -> None:
         attempt.close()
+        files.stage_result(attempt)
         if not attempt.unlogged_start:
             marks = {"cached": True} if task.is_cached else {}
             attempt.emit("step_finished", **_logged(task.update()), **marks)

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
+from stepwell.blobs.listing import Difference
 from stepwell.core.errors import SkillError, StepwellError
 from stepwell.core.json.plain import fingerprint
 from stepwell.core.loops import block_on, running_loop
 from stepwell.graphs.host import CallKind, Entry, Host, Pause, RunInfo, StepRef
 from stepwell.graphs.journal.identity import Viewpoint
 from stepwell.graphs.journal.matching import Calls
+from stepwell.graphs.journal.working_copy import StepFiles, Workspaces
 from stepwell.graphs.private_api.calls import AnyFuture
 from stepwell.graphs.private_api.tasks import Task
 from stepwell.graphs.slots import StepSlots
@@ -45,6 +47,9 @@ class Progress:
     starts_again: bool = False
     """Whether a step has paused for a question that has turned out to be needless."""
     is_traced: bool = field(default_factory=tracing.is_on)
+
+    def __post_init__(self) -> None:
+        self.workspaces = Workspaces(self.host)
 
 
 class Footprint(NamedTuple):
@@ -76,6 +81,8 @@ class CallFrame:
     """Whether it may be made again, also with other arguments."""
     hands_off = False
     """Whether it is a tool whose arguments name the agent that does its work."""
+    shares_folder = False
+    """Whether it is a task or a subgraph that was given a path in its caller's workspace."""
 
     def __init__(self, attempt: "Attempt") -> None:
         self.attempt = attempt
@@ -84,6 +91,8 @@ class CallFrame:
         """What it has written to state other than by returning it."""
         self.pause: Pause | None = None
         """What something inside it has paused for."""
+        self.files: Difference = {}
+        """What has been saved of the step's files while it ran."""
 
     async def enter_inner(self, call: "CallFrame") -> None:
         """Be told of a call inside this one, before it begins."""
@@ -138,6 +147,20 @@ class Attempt:
         """Those that it has called, or that a step below it left behind."""
         self.lookups: list[Lookup] | None = None
         """Its own and those of the steps below it, for as long as its result may be cached."""
+        self.task_calls: dict[object, CallFrame] = {}
+        """By LangGraph's number, the calls of its `@task`s."""
+        self.origin: CallFrame | None = _origin(task, parent) if parent else None
+        """The parent's call of a task or a subgraph that this step belongs to."""
+        has_own_folder = self.is_saved and self.origin and not self.origin.shares_folder
+        self._lender = None if has_own_folder else parent
+        self.files: StepFiles = StepFiles(parent.files.lock) if parent else StepFiles()
+        if self._lender:
+            self.files.paths = self._lender.files.paths
+
+    @property
+    def folder_owner(self) -> "Attempt":
+        """The step whose folder it works in: itself, or one that it is inside."""
+        return self._lender.folder_owner if self._lender else self
 
     @cached_property
     def slots(self) -> StepSlots:
@@ -151,7 +174,7 @@ class Attempt:
             return replace(
                 self.parent.viewpoint, unsaved={**self.parent.viewpoint.unsaved, **unsaved}
             )
-        return Viewpoint(self.host.run.version, self.task.configurable, unsaved)
+        return Viewpoint(self.host.run.version, self.task.configurable, unsaved, self.files.paths)
 
     @property
     def has_finished(self) -> bool:
@@ -274,7 +297,18 @@ active: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
 enclosing_call: ContextVar[CallFrame | None] = ContextVar("enclosing_call", default=None)
 running_effect: ContextVar[str | None] = ContextVar("effect", default=None)
 """The key of the `@effect` that the caller is inside. All that it does is part of that call."""
+driven_subgraph: ContextVar[CallFrame | None] = ContextVar("driven_subgraph", default=None)
+"""The call of the subgraph that this branch last let run."""
 _halted: ContextVar[tuple[Attempt, Pause] | None] = ContextVar("halted", default=None)
+
+
+def _origin(task: Task, parent: Attempt) -> CallFrame | None:
+    if task.is_call:
+        return parent.task_calls.get(task.call_number)
+    call = driven_subgraph.get()
+    while call and call.attempt is not parent:
+        call = call.attempt.origin
+    return call
 
 
 def is_saved(task: Task, parent: Attempt | None, host: Host) -> bool:

@@ -16,7 +16,7 @@ from stepwell.core.json.plain import strictly_plain
 from stepwell.core.loops import block_on, run_on
 from stepwell.core.secrets import masked
 from stepwell.graphs.host import Entry
-from stepwell.graphs.journal import failures, unknown_outcomes
+from stepwell.graphs.journal import failures, files, unknown_outcomes
 from stepwell.graphs.journal.attempt import enclosing_call, running_effect
 from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.evidence import Evidence, evidence_in
@@ -108,9 +108,11 @@ class EffectCall(Call):
             return await self._accept(done)
         entry, met = self.entry, self.attempt.calls.failures_met
         if met[self.key] < len(entry.failures):
+            await files.replay_outcome(self, entry, met[self.key])
             met[self.key] += 1
             return failures.restore(entry.failures[met[self.key] - 1], self.attempt.host)
         if entry.state == "done":
+            await files.replay_outcome(self, entry, len(entry.failures))
             return entry
         if self._is_unknown(entry) and (done := unknown_outcomes.check_outcome(self)):
             return await self._accept(done)
@@ -128,6 +130,7 @@ class EffectCall(Call):
 
     def _intent(self, **changes: Any) -> Entry:
         cause = self.entry.cause if self.entry.failures else ""  # Else it has been decided on.
+        changes["changes"] = self.entry.changes[: len(self.entry.failures)]
         return self.changed(cause=cause, is_repeatable=self.is_repeatable, **changes)
 
     def _replay(self, recorded: Entry | Exception) -> Any:
@@ -138,7 +141,8 @@ class EffectCall(Call):
         self._trace("replayed")
         if recorded.writes:
             self.attempt.write(self._serializer.loads_typed(recorded.writes))
-        return self._serializer.loads_typed(recorded.result) if recorded.result else None
+        result = self._serializer.loads_typed(recorded.result) if recorded.result else None
+        return files.relocated(result, recorded.folder, self.attempt) if recorded.folder else result
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -188,7 +192,8 @@ class EffectCall(Call):
         except StepwellError as error:
             await self._without_result(error)
         else:
-            await self.journal.write(self.changed(state="done", result=stored, writes=writes))
+            done = self.changed(state="done", result=stored, writes=writes)
+            await files.journal_outcome(self, done, len(done.failures))
         self._trace("done", **self._if_recorded(result=self._as_recorded(result)))
         if self.outer:
             await self.outer.leave_inner(self)
@@ -230,7 +235,7 @@ class EffectCall(Call):
             retries=host.retries,
             cause=failures.as_cause(self._described(error)) if may_have_acted else entry.cause,
         )
-        await self.journal.write(failed)
+        await files.journal_outcome(self, failed, len(entry.failures))
         self.reach(error)
         self._trace_failure(error)
 

@@ -11,7 +11,7 @@ import re
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date, time, timedelta
@@ -67,8 +67,9 @@ _Sightings = dict[int, _Sighting]
 
 _lasting: _Sightings = {}
 """Of the objects that no checkpoint holds, and that may outlive a step."""
-_nodes: dict[int, tuple[str, bool, object]] = {}
-"""By the id of a graph's node: its digest, whether it is opaque, and a weak reference."""
+_nodes: dict[int, tuple[str, bool, int, object]] = {}
+"""By the id of a graph's node: its digest, whether it is opaque, its count of paths in a
+workspace, and a weak reference."""
 _counting = threading.Lock()
 
 
@@ -90,6 +91,8 @@ class Viewpoint:
 
     `...` stands for any value.
     """
+    folders: Sequence[str] = ()
+    """The path of its workspace, if it has one. A replay has another."""
     sightings: _Sightings = field(default_factory=dict)
     large: dict[tuple[int, int], str] = field(default_factory=dict)
     """The digests of long lists and dicts, which a loop hands to one call after another."""
@@ -105,6 +108,8 @@ class Identity:
         self.digest = walk.digest(values)
         self.opaque = walk.opaque
         """The objects that could not be read in full."""
+        self.names_workspace = walk.workspace_paths > 0
+        """Whether any of the values holds a path in the step's workspace."""
         self._seen = walk.seen
 
     @contextmanager
@@ -146,6 +151,7 @@ class _Walk:
         self.opaque: list[object] = []
         self.seen: dict[int, _Seen] = {}
         self._known: dict[int, tuple[object, str]] = {}
+        self.workspace_paths = 0
         self._depth = 0
         self._is_pickling = False
         self._in_library_closure = False
@@ -153,7 +159,8 @@ class _Walk:
     def digest(self, value: Any) -> str:
         kind = type(value)
         if kind is str:
-            return f"'{len(value)}'{value}"
+            text = self._portable(value) if self._viewpoint.folders else value
+            return f"'{len(text)}'{text}"
         if value is None or kind is bool or kind is float:
             return repr(value)
         if kind is int:
@@ -174,6 +181,13 @@ class _Walk:
             del self._known[id(value)]
         self._known[id(value)] = value, digest
         return digest
+
+    def _portable(self, text: str) -> str:
+        for folder in self._viewpoint.folders:
+            if folder in text:
+                self.workspace_paths += 1
+                text = text.replace(folder, "\0workspace")
+        return text
 
     @cached_property
     def _names(self) -> dict[int, str]:
@@ -209,8 +223,11 @@ class _Walk:
             key = id(value), hash(marshal.dumps(value, 2))
         except ValueError:  # It holds more than plain data.
             return self._compound(value)
-        known = self._viewpoint.large
-        return known.get(key) or known.setdefault(key, self._compound(value))
+        known, paths = self._viewpoint.large, self.workspace_paths
+        digest = known.get(key) or self._compound(value)
+        if self.workspace_paths == paths:  # Or the next call would miss that it has any.
+            known[key] = digest
+        return digest
 
     def _compound(self, value: Any) -> str:
         if isinstance(value, list | tuple | deque):
@@ -338,9 +355,10 @@ class _Walk:
             if id(node.bound) not in _nodes:
                 walk = _Walk(self._viewpoint, with_ids=False)
                 walk._known = {key: it for key, it in self._known.items() if it[1] == "itself"}
-                read = walk.digest(node.bound), bool(walk.opaque)
+                read = walk.digest(node.bound), bool(walk.opaque), walk.workspace_paths
                 _nodes.setdefault(id(node.bound), (*read, _forgotten_by(_nodes, node.bound)))
-            digest, is_opaque, _ = _nodes[id(node.bound)]
+            digest, is_opaque, paths, _ = _nodes[id(node.bound)]
+            self.workspace_paths += paths
             digests += [name, digest]
             self.opaque += [source] * is_opaque
         return _hashed("graph", digests)
@@ -354,7 +372,7 @@ class _Walk:
                 raise
         finally:
             self._is_pickling = was_pickling
-        text = repr(value)
+        text = self._portable(repr(value))
         return _hashed(self._outline(value, kind), ["" if " at 0x" in text else text])
 
     def _outline(self, value: object, kind: str) -> str:

@@ -69,6 +69,11 @@ class Task:
         return checkpoints.get("")
 
     @property
+    def checkpoint(self) -> str:
+        """The id of the checkpoint of its own graph that it starts from."""
+        return str(self._loop.checkpoint["id"])
+
+    @property
     def round(self) -> int:
         """The number of its superstep, counted over the thread."""
         return int(self._loop.step)

@@ -34,15 +34,17 @@ async def prune(thread: Thread, strategy: str) -> None:
     newest = max((place.id for place in latest), default=None)
     abandoned = {place for place in await thread.orphans() if newest is None or place.id < newest}
     await thread.remove(lineage, (lineage.records.keys() - latest - needed) | abandoned)
+    await thread.prune_files()
 
 
 async def drop_history(thread: Thread, *, has_journals: bool) -> None:
     """Keep only what the next run starts from. Unlike `prune`, it drops finished subgraphs."""
     lineage = await thread.lineage()
-    if (found := await thread.read("", None)) is None:
-        return
-    kept = lineage.state_at(found[0].place, with_edits=has_journals)
-    await thread.remove(lineage, (lineage.records.keys() | (await thread.orphans()).keys()) - kept)
+    if found := await thread.read("", None):
+        kept = lineage.state_at(found[0].place, with_edits=has_journals)
+        stored = lineage.records.keys() | (await thread.orphans()).keys()
+        await thread.remove(lineage, stored - kept)
+    await thread.prune_files()
 
 
 async def delete_runs(thread: Thread, runs: Collection[str]) -> None:
@@ -70,4 +72,5 @@ async def delete_runs(thread: Thread, runs: Collection[str]) -> None:
     for place, batches in (await thread.orphans()).items():
         if all(chosen(batch.run) for batch in batches):
             doomed.add(place)
+    await thread.roll_back_files(runs)
     await thread.remove(lineage, doomed, strays)

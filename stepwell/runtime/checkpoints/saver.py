@@ -33,6 +33,7 @@ from stepwell.graphs.host import PEEK
 from stepwell.graphs.private_api.names import Transcript, TranscriptRef
 from stepwell.runtime.checkpoints import editing, reading, scripts, transcripts, writing
 from stepwell.runtime.checkpoints.configs import place_in, thread_in
+from stepwell.runtime.checkpoints.outbox import Outbox
 from stepwell.runtime.checkpoints.thread import Bounds, Seen, Thread
 from stepwell.runtime.fence import UNFENCED, Fence
 from stepwell.runtime.serialization.serializer import StateSerializer
@@ -94,6 +95,7 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         """Awaited with the namespace and id of each checkpoint, before it is stored."""
         self.before_writes: Callable[[], Coroutine[Any, Any, None]] | None = None
         """Awaited before a task's writes are stored."""
+        self.outbox = Outbox()
         self._thread = lru_cache(_THREADS_REMEMBERED)(self._new_thread)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -145,7 +147,8 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         thread = self._thread(thread_in(config))
         if self.before_put:
             await self._await(self.before_put(place_in(config).namespace, checkpoint["id"]))
-        return await writing.put(thread, config, checkpoint, metadata, new_versions)
+        with self.outbox.sending(thread.id, place_in(config).id) as changes:
+            return await writing.put(thread, config, checkpoint, metadata, new_versions, changes)
 
     async def aput_writes(
         self,
@@ -157,7 +160,8 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         thread = self._thread(thread_in(config))
         if self.before_writes:
             await self._await(self.before_writes())
-        await writing.put_writes(thread, config, writes, task_id, task_path)
+        with self.outbox.sending(thread.id, task_id) as changes:
+            await writing.put_writes(thread, config, writes, task_id, task_path, changes)
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self._thread(thread_id).delete()

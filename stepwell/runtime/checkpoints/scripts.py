@@ -29,6 +29,7 @@ async def put_checkpoint(
     id: Name,
     parent: Name,
     checkpoint: bytes,
+    changes: bytes,
     relied_on: bytes,
     parts: Iterable[Part],
 ) -> bool: ...
@@ -41,6 +42,7 @@ async def put_writes(
     fence: Fence,
     place: str,
     batch: bytes,
+    changes: bytes,
     relied_on: bytes,
     parts: Iterable[Part],
 ) -> bool: ...
@@ -97,6 +99,16 @@ async def remove(
 
     An heir is the place that becomes the latest of its namespace if the latest is removed.
     """
+
+
+@script
+async def roll_back_files(redis: Sender, thread: Name, fence: Fence, runs: Iterable[str]) -> None:
+    """Undo what these runs did to the thread's files."""
+
+
+@script
+async def prune_files(redis: Sender, thread: Name, fence: Fence) -> None:
+    """Have a worker drop the earlier versions of the thread's files."""
 
 
 @script

@@ -157,6 +157,12 @@ class Thread:
             heirs = list(map(str, lineage.latest(lineage.records.keys() - places)))
             await scripts.remove(self.redis, self.id, self.fence, heirs, fields)
 
+    async def roll_back_files(self, runs: Collection[str]) -> None:
+        await scripts.roll_back_files(self.redis, self.id, self.fence, runs)
+
+    async def prune_files(self) -> None:
+        await scripts.prune_files(self.redis, self.id, self.fence)
+
     async def delete(self) -> None:
         await scripts.delete(self.redis, self.id, self.fence)
 

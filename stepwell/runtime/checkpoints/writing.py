@@ -29,6 +29,7 @@ async def put(
     checkpoint: Checkpoint,
     metadata: CheckpointMetadata,
     new_versions: ChannelVersions,
+    changes: bytes,
 ) -> RunnableConfig:
     parent = place_in(config)
     place = Place(parent.namespace, checkpoint["id"])
@@ -52,7 +53,7 @@ async def put(
             else:
                 values[channel] = splitter.split(*_encode(thread, channel, given[channel]))
         record = Record(place, parent.id or None, fields, metadata, values, heads)
-        stored = (*place, parent.id, record.pack(thread.serializer), *splitter.arguments())
+        stored = (*place, parent.id, record.pack(thread.serializer), changes, *splitter.arguments())
         put = scripts.put_checkpoint(thread.redis, thread.id, thread.fence, *stored)
         if await thread.write(splitter, put):
             thread.seen.tips[place.namespace] = Tip(place.id, versions, values, entries)
@@ -60,7 +61,12 @@ async def put(
 
 
 async def put_writes(
-    thread: Thread, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
+    thread: Thread,
+    config: RunnableConfig,
+    writes: Sequence[tuple[str, Any]],
+    task: str,
+    path: str,
+    changes: bytes,
 ) -> None:
     encoded = [(channel, _encode(thread, channel, value)) for channel, value in writes]
     run = config.get("metadata", {}).get("run_id") or config["configurable"].get("run_id")
@@ -71,7 +77,7 @@ async def put_writes(
             for index, (channel, value) in enumerate(encoded)
         }
         batch = Batch(task, path, run and str(run), slots).pack(thread.serializer)
-        stored = (str(place_in(config)), batch, *splitter.arguments())
+        stored = (str(place_in(config)), batch, changes, *splitter.arguments())
         put = scripts.put_writes(thread.redis, thread.id, thread.fence, *stored)
         if await thread.write(splitter, put):
             return

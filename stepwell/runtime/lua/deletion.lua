@@ -1,3 +1,4 @@
+--include blobs.lua
 --include lifecycle.lua
 --include ../checkpoints/lua/lib/thread_keys.lua
 
@@ -6,6 +7,7 @@ local RUN_PARTS = {'data', 'events', 'journal', 'answers', 'questions', 'scopes'
 
 local function delete_thread_record(thread)
   local user = redis.call('HGET', thread_key(thread), 'user')
+  drop_blobs(namespace_of(thread))
   set_labels(thread, '')
   redis.call('DEL', editor_key(thread))
   for _, index in ipairs({base .. 'threads:updated', base .. 'threads:due', NAMED, unpack(thread_indexes_of(user))}) do
@@ -22,7 +24,7 @@ local function is_named(thread)
 end
 
 local function has_state(thread)
-  return redis.call('EXISTS', thread_keys(thread).checkpoints) == 1
+  return redis.call('EXISTS', thread_keys(thread).checkpoints, thread_keys(thread).files) > 0
 end
 
 -- A thread goes with its last run, unless there is a reason to keep it. See expiry.lua.
@@ -45,6 +47,7 @@ local function delete_run(run)
   end
   if run.idempotency_key then redis.call('DEL', base .. 'idempotency:' .. run.idempotency_key) end
   forget_webhooks(run)
+  drop_blobs(run.upload)
   for _, segment in ipairs(redis.call('LRANGE', segments_key(run), 0, -1)) do
     redis.call('HDEL', segment_index(run.thread), header_of(segment).id)
   end

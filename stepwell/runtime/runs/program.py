@@ -9,7 +9,7 @@ from stepwell.graphs.engine.compiling import compile_skill
 from stepwell.graphs.engine.execution import Request
 from stepwell.graphs.engine.patches import install_patches
 from stepwell.graphs.engine.resume_options import ResumeOptions
-from stepwell.graphs.host import QuickSteps
+from stepwell.graphs.host import FileSteps, QuickSteps
 from stepwell.graphs.loading.importing import LoadedSkill, load
 from stepwell.graphs.loading.inputs import needs_nothing
 from stepwell.runtime.backend import Tenant
@@ -26,6 +26,8 @@ class Program:
         self.skill = skill
         self.graph = compile_skill(skill)
         self.quick_steps = QuickSteps()
+        sources = (data for name, data in skill.folder.files.items() if name.endswith(".py"))
+        self.file_steps = FileSteps(by_default=any(b"workspace" in data for data in sources))
         self._classes = schema_types(self.graph).union(skill.project_classes())
 
     def request(self, stored: Mapping[str, Any]) -> Request:

@@ -30,6 +30,8 @@ class RunRecord(BaseModel):
     fingerprint: str | None = None
     """The digest of its request, if that had an idempotency key."""
     traceparent: str | None = None
+    upload: str | None = None
+    """The namespace of the files that it was submitted with, until its thread has them."""
     created: int
     updated: int
     woken: int | None = None

@@ -1,11 +1,12 @@
 """Checking a request for a run, and storing it."""
 
 import uuid
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager
+from dataclasses import dataclass, replace
 from typing import Any, Self, get_args
 
+from stepwell.blobs import contents
 from stepwell.config import limits
 from stepwell.core.arguments import checked_choice, checked_groups, checked_name, optional_name
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
@@ -15,6 +16,7 @@ from stepwell.core.process import budget
 from stepwell.db.keys import decode, encode
 from stepwell.db.scripts import Duration, Name, script
 from stepwell.runtime.backend import RefusalError, Tenant
+from stepwell.runtime.files import namespaces
 from stepwell.runtime.live_skills import provide_assistant
 from stepwell.runtime.records import IfBusy, Run
 from stepwell.runtime.runs import reading
@@ -53,6 +55,8 @@ class Submission:
     """Whether a run ahead of it that waits for an answer is cancelled, as LangGraph's API does."""
     is_temporary: bool = False
     """Whether the run and its thread are deleted soon after it ends."""
+    upload: str | None = None
+    """The namespace that holds the contents of the request's `files`."""
 
     @classmethod
     def of(
@@ -111,7 +115,7 @@ class Submission:
 
     def fields(self, run_id: str, version: SkillVersion) -> dict[str, str]:
         names = {"skill": version.name, "thread": self.thread or run_id, "user": self.user}
-        names["assistant"] = self.assistant
+        names |= {"assistant": self.assistant, "upload": self.upload}
         encoded = {field: encode(name) for field, name in names.items() if name}
         flags = {"supersedes": self.supersedes, "temporary": self.is_temporary}
         raised = {field: "1" for field, is_set in flags.items() if is_set}
@@ -124,6 +128,23 @@ def version_fields(version: SkillVersion) -> dict[str, str]:
     fields = {"version": version.digest, "queue": version.manifest.queue}
     limit = version.manifest.concurrency
     return fields | ({"concurrency": str(limit)} if limit else {})
+
+
+@asynccontextmanager
+async def with_files(
+    tenant: Tenant, submission: Submission, files: object
+) -> AsyncIterator[Submission]:
+    """Upload a run's files. Submit inside the block: they are deleted unless a new run has them."""
+    settings = tenant.backend.settings
+    if not (given := contents.checked_files({} if files is None else files, settings)):
+        yield submission
+        return
+    async with namespaces.uploading(tenant) as blobs:
+        nodes = await contents.store_all(given, blobs, settings)
+        request = submission.request | {
+            "files": {path: list(nodes[path]) for path in sorted(nodes)}
+        }
+        yield replace(submission, request=request, upload=blobs.namespace)
 
 
 async def submit(
@@ -208,6 +229,11 @@ def _explain(refusal: RefusalError, thread: str | None, key: str | None) -> tupl
             return (
                 f"The idempotency key {key!r} was used for another request.",
                 "Send the same request again, or use a new key.",
+            )
+        case "upload_expired":
+            return (
+                "The run's files took over a day to upload, and were deleted.",
+                "Submit it again.",
             )
         case "schedule_changed":
             return "The schedule was changed or deleted as it fired.", ""

@@ -9,6 +9,7 @@ from stepwell.core.errors import NotFoundError
 from stepwell.db.keys import decode, encode
 from stepwell.db.scripts import Name, script
 from stepwell.runtime.backend import RefusalError, Tenant
+from stepwell.runtime.files import namespaces
 from stepwell.runtime.records import Thread, moment
 
 
@@ -65,13 +66,17 @@ async def delete(tenant: Tenant, thread_id: str) -> Deleted:
     stopped_runs = 0
     while True:
         try:
-            stopped, *counts = await _delete_thread(tenant, thread_id, time.monotonic() > patience)
-            return Deleted(stopped_runs + stopped, *counts)
+            found = await _delete_thread(tenant, thread_id, time.monotonic() > patience)
+            stopped, runs, events, checkpoints, dropped = found
+            await namespaces.drop_soon(tenant, dropped)
+            return Deleted(stopped_runs + stopped, runs, events, checkpoints)
         except RefusalError as winding_down:
             stopped_runs += int(winding_down.detail)
         await asyncio.sleep(0.05)
 
 
 @script
-async def _delete_thread(tenant: Tenant, thread: Name, force: bool) -> tuple[int, int, int, int]:
-    """Gives the fields of `Deleted`."""
+async def _delete_thread(
+    tenant: Tenant, thread: Name, force: bool
+) -> tuple[int, int, int, int, list[str]]:
+    """Gives the fields of `Deleted`, and the namespaces of its blobs."""

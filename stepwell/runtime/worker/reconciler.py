@@ -15,6 +15,7 @@ from stepwell.db.keys import decode
 from stepwell.db.scripts import Duration, Name, Verbatim, script
 from stepwell.runtime.backend import Backend, Tenant, in_plain_words
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
+from stepwell.runtime.files import namespaces
 from stepwell.runtime.langgraph_api.state.exclusion import editor_fence, end_edit
 from stepwell.runtime.schedules import schedules
 from stepwell.runtime.serialization.serializer import StateSerializer
@@ -50,6 +51,7 @@ class Reconciler:
         self._next_sweep = 0.0
         self._visits: dict[str, float] = {}
         self._visiting: set[str] = set()
+        self._sweeping: set[str] = set()
         self._complaints: set[tuple[str, str]] = set()
         self._forget_complaints_at = 0.0
 
@@ -77,7 +79,7 @@ class Reconciler:
             some = due[at : at + _TENANTS_AT_ONCE]
             self._visiting.update(some)
             await asyncio.wait(
-                [visits.create_task(self._visit(name)) for name in some], timeout=tick
+                [visits.create_task(self._visit(name, visits)) for name in some], timeout=tick
             )
 
     def _on_news(self, message: bytes | None) -> None:
@@ -90,21 +92,21 @@ class Reconciler:
     def _expect(self, tenant: str, seconds: float) -> None:
         self._visits[tenant] = min(self._visits.get(tenant, math.inf), time.monotonic() + seconds)
 
-    async def _visit(self, name: str) -> None:
+    async def _visit(self, name: str, tasks: asyncio.TaskGroup) -> None:
         del self._visits[name]
         tenant = Tenant(self._backend, name)
         try:
             with self._put_off_on_error(tenant):
-                while await self._attend(tenant):
+                while await self._attend(tenant, tasks):
                     pass
         finally:
             self._visiting.discard(name)
 
-    async def _attend(self, tenant: Tenant) -> bool:
+    async def _attend(self, tenant: Tenant, tasks: asyncio.TaskGroup) -> bool:
         """Gives whether more is due at once."""
         now, *times = await _peek(tenant.partition, self._retention, self._thread_retention)
         self._note_reply()
-        run, expiry, schedule, webhook = (math.inf if at is None else at for at in times)
+        run, expiry, schedule, webhook, blobs = (math.inf if at is None else at for at in times)
         has_more = False
         if min(run, expiry) <= now:
             with self._put_off_on_error(tenant):
@@ -117,8 +119,22 @@ class Reconciler:
             with self._put_off_on_error(tenant):
                 await schedules.fire_due(tenant, now)
                 schedule = now
-        self._expect(tenant.name, (min(run, expiry, schedule, webhook) - now) / 1000)
+        if blobs <= now:
+            blobs = math.inf
+            if tenant.name not in self._sweeping:
+                self._sweeping.add(tenant.name)
+                tasks.create_task(self._sweep_blobs(tenant))
+        self._expect(tenant.name, (min(run, expiry, schedule, webhook, blobs) - now) / 1000)
         return has_more
+
+    async def _sweep_blobs(self, tenant: Tenant) -> None:
+        """Beside the visits, so that a slow blob store delays no takeover."""
+        try:
+            with self._put_off_on_error(tenant):
+                await namespaces.sweep(tenant)
+                self._expect(tenant.name, 0)
+        finally:
+            self._sweeping.discard(tenant.name)
 
     @contextmanager
     def _put_off_on_error(self, tenant: Tenant) -> Iterator[None]:
@@ -173,8 +189,8 @@ class Reconciler:
 @script
 async def _peek(
     tenant: Partition, retention: int, thread_retention: int | None
-) -> tuple[int, int | None, int | None, int | None, int | None]:
-    """The time, then when a run, an expiry, a schedule and a webhook next fall due."""
+) -> tuple[int, int | None, int | None, int | None, int | None, int | None]:
+    """The time, then when a run, an expiry, a schedule, a webhook and blobs next fall due."""
 
 
 @script

@@ -9,6 +9,7 @@ from functools import partial
 import structlog
 from redis.exceptions import RedisError
 
+from stepwell.blobs.folder import remove_orphans
 from stepwell.core.errors import UnavailableError
 from stepwell.graphs.engine.patches import install_patches
 from stepwell.runtime.access import readers
@@ -86,6 +87,7 @@ class Worker:
         upkeep = [_keep_running(self._leases.keep), _keep_running(self._heartbeat)]
         log.info("worker started", worker=name, queues=self._queues, concurrency=self._concurrency)
         try:
+            await asyncio.to_thread(remove_orphans)
             await self._draining.wait()
             await _end(intake)
             await self._hand_over()

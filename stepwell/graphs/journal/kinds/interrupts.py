@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from stepwell.core.json.plain import fingerprint, plain
 from stepwell.core.json.schemas import misfit
 from stepwell.graphs.host import Answer, Entry, Pause
-from stepwell.graphs.journal import format_1, unknown_outcomes
+from stepwell.graphs.journal import files, format_1, unknown_outcomes
 from stepwell.graphs.journal.attempt import Attempt, running_effect
 from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.identity import Identity
@@ -45,6 +45,7 @@ def answer_to(attempt: Attempt, asked: Interruption) -> Any:
         attempt.emit("answer_refused", question=id, next=id, error=fault)
         attempt.progress.refused.append(id)
         attempt.pause(question)
+    files.pass_pause(attempt, id)
     if call.recorded and call.recorded.state != "done":
         attempt.unwritten.append(call.changed(state="done"))
     call.reach()
@@ -84,6 +85,8 @@ def stop_at_breakpoint(
     questions = [breakpoint_at(place, steps) for place in checkpoints]
     if not any(question.id in attempt.host.journal.answers for question in questions):
         attempt.pause(questions[0])
+    for question in questions:
+        files.pass_pause(attempt, question.id)
 
 
 def breakpoint_at(checkpoint: str, steps: list[str]) -> Pause:

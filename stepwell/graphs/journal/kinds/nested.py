@@ -19,8 +19,8 @@ from langgraph.pregel import Pregel
 from stepwell.core.json.plain import fingerprint
 from stepwell.core.loops import block_on, run_on
 from stepwell.graphs.host import CallKind
-from stepwell.graphs.journal import failures, unknown_outcomes
-from stepwell.graphs.journal.attempt import Attempt
+from stepwell.graphs.journal import failures, files, unknown_outcomes
+from stepwell.graphs.journal.attempt import Attempt, driven_subgraph
 from stepwell.graphs.journal.branches import current_branch
 from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.identity import Identity, Variables
@@ -72,6 +72,7 @@ class NestedCall(Call):
         arguments: Any,
     ) -> None:
         super().__init__(attempt, kind, function, identity, name=name, arguments=arguments)
+        self.shares_folder = identity.names_workspace
         self.refuse_after_pause()
         self.reach()
         self.complete()
@@ -95,6 +96,8 @@ class NestedCall(Call):
             await self.journal.write(
                 self.changed(state="done", calls=entry.calls + 1, number=number)
             )
+        else:
+            await files.replay_inner_steps(self)
         return self.entry.number
 
 
@@ -123,6 +126,7 @@ class TaskCall(NestedCall):
     async def _admit(self) -> int:
         number = await super()._admit()
         self.attempt.on_task_error[number] = self._fail
+        self.attempt.task_calls[number] = self
         if self.entry.failures:
             self._old_error = failures.restore(self.entry.failures[-1], self.attempt.host)
             self.reach(self._old_error)
@@ -195,6 +199,7 @@ class SubgraphCall(NestedCall):
 
     @contextmanager
     def _running(self) -> Iterator[None]:
+        driven_subgraph.set(self)
         try:
             with self.in_flight(), self.identity.in_use():
                 yield
@@ -210,6 +215,7 @@ class SubgraphCall(NestedCall):
         del in_flight[self]
         yield
         in_flight[self] = None
+        driven_subgraph.set(self)
 
 
 def _scattered(*parts: object) -> int:

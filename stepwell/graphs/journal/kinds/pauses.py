@@ -17,7 +17,7 @@ from stepwell.core.json.plain import fingerprint, strictly_plain
 from stepwell.core.json.schemas import check_schema
 from stepwell.core.loops import run_on
 from stepwell.graphs.host import Entry, Pause
-from stepwell.graphs.journal import format_1, unknown_outcomes
+from stepwell.graphs.journal import files, format_1, unknown_outcomes
 from stepwell.graphs.journal.attempt import Attempt, current_attempt, running_effect
 from stepwell.graphs.journal.calls import Call
 from stepwell.graphs.journal.identity import Identity
@@ -70,6 +70,7 @@ def ask(
         if answer is None:
             step = attempt.step.name
             attempt.pause(Pause(question_id, "ask", attempt.scope, step, value, json_schema, limit))
+        files.pass_pause(attempt, question_id)
         if answer.source == "deadline":
             if default is not _NO_DEFAULT:
                 return default
@@ -118,6 +119,7 @@ def pause_for(duration: Duration) -> None:
     if (key := timer.entry.key) not in timer.journal.answers:
         attempt.unwritten += [] if timer.recorded else [timer.entry]
         attempt.pause(Pause(key, "timer", attempt.scope, attempt.step.name, seconds=length))
+    files.pass_pause(attempt, key)
 
 
 async def call_skill(name: str, input: object) -> Any:
@@ -145,7 +147,9 @@ async def call_skill(name: str, input: object) -> Any:
     # When an operator retries this run, a child that failed is retried with it.
     keys = [f"{child}-{retry}" for retry in range(attempt.host.retries + 1)]
     answers = [call.journal.answers.get(key) for key in keys]
-    for answer in answers:
+    for key, answer in zip(keys, answers, strict=True):
+        if answer:
+            files.pass_pause(attempt, key)
         if answer and answer.source == "succeeded":
             call.complete()
             return answer.value

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, cast
 
@@ -19,7 +19,7 @@ from stepwell.graphs.host import Host, RunInfo, StepRef
 from stepwell.graphs.loading.inputs import input_schema
 from stepwell.graphs.step.grants import require_store
 from stepwell.graphs.step.store import UserStore
-from stepwell.improve.cases import Case
+from stepwell.improve.cases import FILES, Case
 from stepwell.improve.evaluation.running.shelf import Shelf
 from stepwell.improve.evaluation.running.stand_ins import StandIns
 from stepwell.improve.evaluation.running.variants import Variant, skipping
@@ -195,7 +195,8 @@ class _Play:
         started, limit = time.perf_counter(), self.bench.timeout
         try:
             async with asyncio.timeout(limit):
-                result = await run_on(self.bench.graph_loop.loop, rehearsal.play(request))
+                playing = rehearsal.play(request, files=self._files())
+                result = self._with_files(await run_on(self.bench.graph_loop.loop, playing))
         except TimeoutError:
             result = SkillResult("failed", error=f"It took over {limit:g} s. Raise --timeout.")
         except StepwellError as error:  # The input, an answer or a child does not fit this version.
@@ -205,6 +206,23 @@ class _Play:
         recorded = trace.assemble(self._as_run(result, calls), self.case.input, log)
         held_back = list(dict.fromkeys(self.stand_ins.held_back))
         return Trial(recorded, seconds, calls, held_back, self.stand_ins.used)
+
+    def _files(self) -> dict[str, bytes]:
+        own = self.variant.subject.skill.files
+        for missing in set(self.case.files.values()) - own.keys():
+            raise NotFoundError(
+                f"The case needs the file {missing!r:.80}, which the skill lacks.",
+                "Give its path inside the skill's folder.",
+            )
+        return {path: own[source] for path, source in self.case.files.items()}
+
+    def _with_files(self, result: SkillResult) -> SkillResult:
+        """Add the workspace to the output, as texts, if the case expects anything of it."""
+        if not (isinstance(self.case.expected, dict) and FILES in self.case.expected):
+            return result
+        texts = {path: data.decode(errors="replace") for path, data in result.files.items()}
+        output = result.output if isinstance(result.output, dict) else {}
+        return replace(result, output=output | {FILES: texts})
 
     @asynccontextmanager
     async def _open(

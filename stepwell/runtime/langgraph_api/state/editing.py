@@ -20,6 +20,8 @@ from stepwell.core.json.plain import fingerprint
 from stepwell.core.process import budget
 from stepwell.graphs.private_api.names import INPUT, NULL_TASK_ID
 from stepwell.runtime.backend import Tenant
+from stepwell.runtime.fence import UNFENCED
+from stepwell.runtime.files import namespaces
 from stepwell.runtime.langgraph_api.state import writes
 from stepwell.runtime.langgraph_api.state.edit_checks import AS_NODE, EditChecks, refusal
 from stepwell.runtime.langgraph_api.state.exclusion import Turn, taking_turn
@@ -71,14 +73,16 @@ class StateEditor:
         """The id of a new thread with the same owner, metadata, ttl and history, and no runs."""
         target = str(uuid.uuid4())
         await ThreadRecords(self._tenant).create(target, source.user, source.metadata, source.ttl)
-        if source.skill is None or source.version is None:
-            return target
         try:
-            program = await program_of(self._tenant, source.version)
-            thread = await ThreadIndex(self._tenant).read(target)
-            async with taking_turn(self._tenant, thread, source.skill) as turn:
-                await turn.announce(source.version)
-                await program.checkpointer(self._tenant, turn.fence).acopy_thread(source.id, target)
+            if source.skill and source.version:
+                program = await program_of(self._tenant, source.version)
+                thread = await ThreadIndex(self._tenant).read(target)
+                async with taking_turn(self._tenant, thread, source.skill) as turn:
+                    await turn.announce(source.version)
+                    await program.checkpointer(self._tenant, turn.fence).acopy_thread(
+                        source.id, target
+                    )
+            await namespaces.copy(self._tenant, source.id, target, UNFENCED)
         except BaseException:
             await threads.delete(self._tenant, target)
             raise

@@ -25,4 +25,4 @@ for _, id in ipairs(runs) do
   events = events + redis.call('LLEN', key({id = id}, 'events'))
 end
 delete_thread(thread)
-return reply({stopped, #runs, events, checkpoints})
+return reply({stopped, #runs, events, checkpoints, dropped})

@@ -1,4 +1,5 @@
 #!lua
+--include ../../lua/blobs.lua
 --include ../../lua/giving_way.lua
 --include ../../lua/readers.lua
 -- Without allow-oom: a full Redis takes no new run, and finishes those it has.
@@ -17,6 +18,8 @@ end
 local owner = redis.call('HMGET', thread_key(fields.thread), 'skill', 'user')
 if owner[2] and owner[2] ~= (fields.user or '') then return refuse('other_user') end
 if owner[1] and owner[1] ~= fields.skill then return refuse('other_skill', owner[1]) end
+
+if fields.upload and not redis.call('ZSCORE', CHORES, 'upload ' .. fields.upload) then return refuse('upload_expired') end
 
 local next_id = fields.supersedes and redis.call('LINDEX', thread_key(fields.thread, 'line'), 0)
 local stopped = next_id and has_stopped(load(next_id)) and load(next_id)
@@ -45,6 +48,7 @@ local source = fields.source
 fields.source = nil
 local run = create(fields, request)
 if source then restrict(run.thread, readers_of(source)) end  -- A fork's edits come from there.
+if run.upload then take_upload(run.upload) end
 if webhook then set_webhook(run, webhook) end
 if idempotency then redis.call('SET', idempotency, run.id) end
 enqueue(run)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -32,6 +33,7 @@ from stepwell.runtime.runs.program import Program
 from stepwell.runtime.worker.delivery.cache import RedisCache
 from stepwell.runtime.worker.delivery.chunk_log import ChunkLog
 from stepwell.runtime.worker.delivery.event_log import EventLog
+from stepwell.runtime.worker.delivery.files import RedisFiles
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.runtime.worker.delivery.journal import RedisJournal
 from stepwell.runtime.worker.delivery.lease import Lease, hand_back, retrying
@@ -120,21 +122,23 @@ class Delivery:
             self._request = await Segments(lease.tenant).in_force(lease.record, first)
             await self._permissions.check(self._request["groups"])
             journal = await RedisJournal.read(lease)
-            return await run_on(self._graph_loop.loop, self._perform(journal))
+            with closing(RedisFiles(lease, journal, first.get("files"))) as files:
+                return await run_on(self._graph_loop.loop, self._perform(journal, files))
         except FencedError:  # Also what a cancelled run gets for its next effect.
             return Unfinished()
         except Exception as error:  # noqa: BLE001 - another delivery would only meet it again
             return Failed(describe(error), error)
 
-    async def _perform(self, journal: RedisJournal) -> Outcome:
+    async def _perform(self, journal: RedisJournal, files: RedisFiles) -> Outcome:
         """On the graphs' loop."""
         async with (
             self._graph_loop.program(self.lease.record.version) as loaded,
             loaded.configured(request := loaded.request(self._request)) as program,
         ):
             checkpointer = program.checkpointer(self.lease.tenant, self.lease.fence)
-            await self._prepare_thread(checkpointer)
-            host = self._host(program, checkpointer, journal)
+            checkpointer.outbox = files.outbox
+            await self._prepare_thread(checkpointer, files)
+            host = self._host(program, checkpointer, journal, files)
             self._execution = execution = Execution(program.graph, host, request)
             if self._is_draining or self._stopped.is_set():
                 return Unfinished()
@@ -142,7 +146,7 @@ class Delivery:
                 execution.drain(after_a_step=True)
             return await execution.run()
 
-    async def _prepare_thread(self, checkpointer: RedisCheckpointer) -> None:
+    async def _prepare_thread(self, checkpointer: RedisCheckpointer, files: RedisFiles) -> None:
         lease = self.lease
         if lease.discards:
             await checkpointer.delete_runs(lease.thread, lease.discards)
@@ -151,10 +155,16 @@ class Delivery:
         if origin and not await checkpointer.aget_tuple(
             {"configurable": {"thread_id": lease.thread}}
         ):
+            await files.fork(origin["thread"], origin["checkpoint"])
             await checkpointer.fork(origin["thread"], origin["checkpoint"], lease.thread)
+        await files.begin()
 
     def _host(
-        self, program: Program, checkpointer: RedisCheckpointer, journal: RedisJournal
+        self,
+        program: Program,
+        checkpointer: RedisCheckpointer,
+        journal: RedisJournal,
+        files: RedisFiles,
     ) -> Host:
         lease, backend = self.lease, self.lease.tenant.backend
         tenant, user, groups = lease.tenant.name, lease.record.user, tuple(self._request["groups"])
@@ -167,6 +177,8 @@ class Delivery:
             checkpointer=checkpointer,
             store=UserStore(backend.memory, tenant, user, self._memory_lease, grant=require_store),
             journal=journal,
+            files=files,
+            file_steps=program.file_steps,
             events=self._events,
             slot=self._slot,
             memories=BoundMemory(backend.memory, tenant, user, groups, self._memory_lease),

@@ -37,10 +37,11 @@ class RedisJournal:
     def entries(self, scope: str) -> Mapping[str, Entry]:
         return self._scopes.get(scope, {})
 
-    async def write(self, *entries: Entry) -> None:
-        tenant, is_intent = self._lease.tenant, entries[-1].state == "started"
+    async def write(self, *entries: Entry, change: bytes | None = None) -> None:
+        """`change` is one to the thread's files, which is stored with the entries."""
+        tenant, is_intent = self._lease.tenant, bool(entries) and entries[-1].state == "started"
         packed = [_Packed(entry.id, journals.pack(tenant, entry)) for entry in entries]
-        await _journal(tenant, self._lease.fence, is_intent, packed)
+        await _journal(tenant, self._lease.fence, is_intent, change, packed)
         for entry in entries:
             self._scopes[entry.scope][entry.id] = entry
 
@@ -56,7 +57,7 @@ class _Packed(NamedTuple):
 
 @script
 async def _journal(
-    tenant: Tenant, fence: Fence, is_intent: bool, entries: Iterable[_Packed]
+    tenant: Tenant, fence: Fence, is_intent: bool, change: bytes | None, entries: Iterable[_Packed]
 ) -> None: ...
 
 

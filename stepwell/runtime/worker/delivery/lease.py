@@ -47,6 +47,7 @@ class Lease:
     answers: dict[str, bytes]
     discards: list[str]
     """The runs whose checkpoints must go before this one starts."""
+    has_files: bool
 
     @classmethod
     async def take(
@@ -97,7 +98,7 @@ async def _take(
     channel: str,
     lease: Duration,
     crash_limit: int,
-) -> tuple[Json[RunRecord], bytes, list[bytes], Hash[bytes], list[str]]: ...
+) -> tuple[Json[RunRecord], bytes, list[bytes], Hash[bytes], list[str], bool]: ...
 
 
 @script

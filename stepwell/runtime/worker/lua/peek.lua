@@ -10,4 +10,4 @@ end
 local expiry = math.min(earliest('ended', retention) or math.huge, earliest('threads:due', 0) or math.huge,
                         thread_retention and earliest('threads:named', thread_retention) or math.huge)
 return {now, earliest('due', 0), expiry < math.huge and expiry, earliest('schedules:due', 0),
-        earliest('notices:due', 0)}
+        earliest('notices:due', 0), earliest('blobs:due', 0)}

@@ -8,11 +8,14 @@ local function thread_keys(thread)
     writes = base .. 'writes',           -- place -> n, and '<place> <1..n>' -> a task's writes
     parts = base .. 'parts',             -- digest -> part of a checkpoint or a write
     payloads = base .. 'payloads',       -- digest -> part of a run's input, output or events
+    files = base .. 'files',             -- the changes to its files, oldest first
+    file_positions = base .. 'file_positions', -- a root place, or a change's id -> a count of those
   }
 end
 
--- Every key that holds checkpoints or payloads of the thread.
+-- Every key that holds checkpoints, payloads or files of the thread.
 local function checkpoint_keys(thread)
   local keys = thread_keys(thread)
-  return {keys.checkpoints, keys.order, keys.heads, keys.writes, keys.parts, keys.payloads}
+  return {keys.checkpoints, keys.order, keys.heads, keys.writes, keys.parts, keys.payloads,
+          keys.files, keys.file_positions}
 end

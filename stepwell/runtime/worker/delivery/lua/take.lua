@@ -20,4 +20,5 @@ return reply({
   redis.call('HVALS', key(run, 'journal')),
   redis.call('HGETALL', key(run, 'answers')),
   redis.call('SMEMBERS', thread_key(run.thread, 'discards')),
+  redis.call('EXISTS', thread_key(run.thread, 'files')),
 })

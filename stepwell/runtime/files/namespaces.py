@@ -1,0 +1,156 @@
+"""Filling, replacing and deleting the namespaces that hold threads' blobs.
+
+No single blob is ever deleted, since a writer might be about to list it. `lua/blobs.lua` has the
+chores by which a namespace goes.
+"""
+
+import threading
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+from stepwell.blobs.changes import Change, digests_of, has_unfinished_step
+from stepwell.blobs.listing import digests_in
+from stepwell.blobs.store import Blobs, in_thread
+from stepwell.core.errors import ConflictError, StepwellError
+from stepwell.db.keys import decode
+from stepwell.db.scripts import Name, script
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.fence import Fence
+from stepwell.runtime.files import log
+
+
+@asynccontextmanager
+async def uploading(tenant: Tenant) -> AsyncIterator[Blobs]:
+    """A new namespace, which is deleted afterwards unless a script has given it an owner."""
+    blobs = tenant.backend.blobs(log.new_namespace())
+    await tenant.backend.fleet.add_tenant(tenant.name)
+    await _begin_upload(tenant, blobs.namespace)
+    try:
+        yield blobs
+    finally:
+        with suppress(StepwellError):  # Then it goes when its time is up.
+            if await _end_upload(tenant, blobs.namespace):
+                await drop_soon(tenant, [blobs.namespace])
+
+
+async def copy(
+    tenant: Tenant,
+    source: str,
+    target: str,
+    fence: Fence,
+    checkpoint: str | None = None,
+    abandoned: threading.Event | None = None,
+) -> bool:
+    """Give a new thread the files of another, with their history. False if there are none.
+
+    They are those at `checkpoint`, or else those that go with the checkpoints it was just given.
+    """
+    if not (count := await _count_changes(tenant, source, target, checkpoint)):
+        return False
+    if found := await log.read(tenant, source):
+        blobs = tenant.backend.blobs(await log.give_namespace(tenant, target, fence))
+        blobs = replace(blobs, abandoned=abandoned or blobs.abandoned)
+        await in_thread(blobs.copy_from, found.namespace, digests_of(found.changes[:count]))
+        if await _copy_files(tenant, source, found.namespace, count, target, fence):
+            return True
+    raise ConflictError(f"Thread {source!r} was pruned or deleted as it was copied.", "Try again.")
+
+
+async def sweep(tenant: Tenant) -> None:
+    """Do the chores that are due. One that fails falls due again."""
+    while chore := await _take_chore(tenant):
+        kind, name, *length = chore.split()
+        if kind == "compact":
+            await _compact(tenant, decode(name), int(length[0]))
+        else:
+            await in_thread(_impatient(tenant, name).drop)
+        await _finish_chore(tenant, chore)
+
+
+async def drop_soon(tenant: Tenant, namespaces: Iterable[str]) -> None:
+    """Delete these now if that can be done. Otherwise a worker does it later."""
+    with suppress(StepwellError):
+        for namespace in namespaces:
+            await _drop(tenant, _impatient(tenant, namespace))
+
+
+async def drop_all_deleted(tenant: Tenant) -> None:
+    """Delete the blobs of every thread that has been deleted, or raise."""
+    for namespace in await _find_dropped(tenant):
+        await _drop(tenant, tenant.backend.blobs(namespace))
+
+
+async def _drop(tenant: Tenant, blobs: Blobs) -> None:
+    await in_thread(blobs.drop)
+    await _finish_chore(tenant, f"drop {blobs.namespace}")
+
+
+def _impatient(tenant: Tenant, namespace: str) -> Blobs:
+    return replace(tenant.backend.blobs(namespace), patience=0)
+
+
+async def _compact(tenant: Tenant, thread: str, length: int) -> None:
+    """Make one change of a pruned thread's log, and move the blobs it needs to a new namespace."""
+    found = await log.read(tenant, thread)
+    if not found or not found.namespace or len(found.changes) != length or found.current_run:
+        return
+    listing = found.listing()
+    needed = digests_in(listing.values())
+    if length == 1 and await in_thread(_impatient(tenant, found.namespace).stored) == needed:
+        return
+    async with uploading(tenant) as new:
+        await in_thread(replace(new, patience=0).copy_from, found.namespace, needed)
+        change = log.pack(tenant, Change("put", dict(listing))) if listing else None
+        may_be_retried = has_unfinished_step(found.changes)
+        await _compact_files(
+            tenant, thread, found.namespace, length, may_be_retried, new.namespace, change
+        )
+
+
+@script
+async def _begin_upload(tenant: Tenant, namespace: str) -> None: ...
+
+
+@script
+async def _end_upload(tenant: Tenant, namespace: str) -> bool:
+    """Whether it found no owner, and is to be deleted."""
+
+
+@script
+async def _count_changes(
+    tenant: Tenant, source: Name, target: Name, checkpoint: Name | None
+) -> int:
+    """How many of the source's changes a copy takes."""
+
+
+@script
+async def _copy_files(
+    tenant: Tenant, source: Name, namespace: str, count: int, target: Name, fence: Fence
+) -> bool:
+    """False, with nothing copied, if the source no longer has that namespace."""
+
+
+@script
+async def _find_dropped(tenant: Tenant) -> list[str]: ...
+
+
+@script
+async def _take_chore(tenant: Tenant) -> str | None: ...
+
+
+@script
+async def _finish_chore(tenant: Tenant, chore: str) -> None: ...
+
+
+@script
+async def _compact_files(
+    tenant: Tenant,
+    thread: Name,
+    old: str,
+    length: int,
+    may_be_retried: bool,
+    new: str,
+    change: bytes | None,
+) -> None:
+    """It does nothing if the thread has been used meanwhile, or a run may still need its log."""

@@ -1,0 +1,132 @@
+"""What a client does with a thread's files."""
+
+from collections.abc import AsyncIterator
+
+from stepwell.blobs import contents
+from stepwell.blobs.changes import Change
+from stepwell.blobs.listing import (
+    FOLDER,
+    Difference,
+    Listing,
+    Node,
+    apply,
+    check_listing,
+    checked_path,
+    folders_above,
+)
+from stepwell.blobs.store import in_thread
+from stepwell.core.arguments import checked_name, optional_name
+from stepwell.core.errors import ConflictError, NotFoundError
+from stepwell.db.scripts import Duration, Name, script
+from stepwell.runtime.backend import RefusalError, Tenant
+from stepwell.runtime.files import log
+from stepwell.runtime.files.log import Log
+from stepwell.runtime.records import File
+from stepwell.runtime.runs.threads import no_such_thread
+
+
+async def _read(tenant: Tenant, thread: str) -> Log:
+    if found := await log.read(tenant, checked_name(thread, "thread")):
+        return found
+    raise no_such_thread(tenant, thread)
+
+
+def _as_file(path: str, node: Node) -> File:
+    return File(path=path, size=node.size, digest=node.content, executable=node.is_executable)
+
+
+async def list_files(tenant: Tenant, thread: str) -> list[File]:
+    listing = (await _read(tenant, thread)).listing()
+    return [_as_file(path, node) for path, node in sorted(listing.items()) if node.kind == "file"]
+
+
+async def open_file(tenant: Tenant, thread: str, path: str) -> tuple[File, AsyncIterator[bytes]]:
+    """A file and its content in chunks, which a later change of that path does not affect."""
+    path, found = checked_path(path), await _read(tenant, thread)
+    node = _node_at(found.listing(), thread, path)
+    if node.kind != "file":
+        raise NotFoundError(
+            f"{path!r} in thread {thread!r} is a {node.kind}.", "List the files, and name one."
+        )
+    content = tenant.backend.blobs(found.namespace).read(node.content)
+
+    async def chunks() -> AsyncIterator[bytes]:
+        while chunk := await in_thread(lambda: next(content, b"")):
+            yield chunk
+
+    return _as_file(path, node), chunks()
+
+
+def _node_at(listing: Listing, thread: str, path: str) -> Node:
+    if path not in listing:
+        raise NotFoundError(f"Thread {thread!r} has no file {path!r}.", "List its files.")
+    return listing[path]
+
+
+async def put(
+    tenant: Tenant, thread: str, path: str, content: object, user: str | None, executable: bool
+) -> File:
+    checked_name(thread, "thread")
+    path, user, backend = checked_path(path), optional_name(user, "user"), tenant.backend
+    backend.require_blob_store()
+    async with contents.opened(content, backend.settings) as (file, size):
+        await backend.fleet.add_tenant(tenant.name)
+        while True:
+            try:
+                await _open_for_files(tenant, thread, user, log.new_namespace(), _lifetime(tenant))
+            except RefusalError:
+                raise ConflictError(
+                    f"Thread {thread!r} belongs to another user.", "Choose another thread id."
+                ) from None
+            found = await log.read(tenant, thread)
+            if not (found and found.namespace):  # It was deleted or pruned just now.
+                continue
+            _check_fit(tenant, found.listing(), path, size)
+            blob = await in_thread(found.blobs(tenant).put, file, size)
+            node = Node("file", *blob, bool(executable))
+            if await _append(tenant, thread, found, {path: node}):
+                return _as_file(path, node)
+
+
+def _check_fit(tenant: Tenant, listing: Listing, path: str, size: int) -> None:
+    blocking = [folder for folder in folders_above(path) if listing.get(folder, FOLDER) != FOLDER]
+    for other in [path] if listing.get(path) == FOLDER else blocking:
+        raise ConflictError(
+            f"{path!r} cannot be a file, since {other!r} is a {listing[other].kind}.",
+            "Delete that first, or choose another path.",
+        )
+    apply(listing, {path: Node("file", size=size)})
+    check_listing(listing, tenant.backend.settings)
+
+
+async def delete(tenant: Tenant, thread: str, path: str) -> None:
+    path = checked_path(path)
+    while True:
+        listing = (found := await _read(tenant, thread)).listing()
+        _node_at(listing, thread, path)
+        doomed: Difference = {it: None for it in listing if f"{it}/".startswith(f"{path}/")}
+        if await _append(tenant, thread, found, doomed):
+            return
+
+
+async def _append(tenant: Tenant, thread: str, found: Log, files: Difference) -> bool:
+    change = log.pack(tenant, Change("put", files))
+    return await _put_files(tenant, thread, found.namespace, change, _lifetime(tenant))
+
+
+def _lifetime(tenant: Tenant) -> float:
+    return tenant.backend.settings.retention_days * 86_400
+
+
+@script
+async def _open_for_files(
+    tenant: Tenant, thread: Name, user: Name | None, proposal: str, lifetime: Duration
+) -> None:
+    """Create the thread if need be, and give it a namespace. It refuses another user's."""
+
+
+@script
+async def _put_files(
+    tenant: Tenant, thread: Name, namespace: str, change: bytes, lifetime: Duration
+) -> bool:
+    """False, with nothing changed, if the thread no longer has that namespace."""

@@ -1,0 +1,91 @@
+"""A thread's files in Redis, for the run that holds the thread."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from stepwell.blobs.changes import Change, listing_of
+from stepwell.blobs.listing import apply, check_listing, digests_in
+from stepwell.blobs.store import Blobs, in_thread
+from stepwell.core.errors import FencedError
+from stepwell.db.scripts import Name, script
+from stepwell.graphs.host import Entry
+from stepwell.runtime.backend import Tenant
+from stepwell.runtime.checkpoints.outbox import Outbox
+from stepwell.runtime.fence import Fence
+from stepwell.runtime.files import log, namespaces
+from stepwell.runtime.files.log import Log
+from stepwell.runtime.worker.delivery.journal import RedisJournal
+from stepwell.runtime.worker.delivery.lease import Lease
+
+
+class RedisFiles:
+    def __init__(
+        self, lease: Lease, journal: RedisJournal, submitted: dict[str, Any] | None
+    ) -> None:
+        self.log: Sequence[Change] = ()
+        self.outbox = Outbox(lease.thread)
+        self._lease, self._tenant, self._journal = lease, lease.tenant, journal
+        self._submitted, self._has_log = submitted or {}, lease.has_files
+        self._blobs: Blobs | None = None
+        self._abandoned = threading.Event()
+
+    async def fork(self, source: str, checkpoint: str) -> None:
+        lease = self._lease
+        self._has_log |= await namespaces.copy(
+            self._tenant, source, lease.thread, lease.fence, checkpoint, self._abandoned
+        )
+
+    async def begin(self) -> None:
+        """Add the files that the run was submitted with, and read the log if there is one."""
+        if upload := self._lease.record.upload:
+            await self._add_submitted(upload)
+        if upload or self._has_log:
+            self.log = (await self._read()).changes
+
+    async def open(self) -> tuple[Sequence[Change], Blobs]:
+        if self._blobs is None:
+            await log.give_namespace(self._tenant, self._lease.thread, self._lease.fence)
+        found = await self._read()
+        blobs = found.blobs(self._tenant)
+        self._blobs = self._blobs or replace(blobs, abandoned=self._abandoned)
+        self._blobs.known.update(blobs.known)
+        return found.changes, self._blobs
+
+    async def record(self, change: Change, *entries: Entry) -> None:
+        await self._journal.write(*entries, change=log.pack(self._tenant, change))
+
+    def stage(self, change: Change, task: str, checkpoint: str) -> None:
+        self.outbox.add(task, checkpoint, log.pack(self._tenant, change))
+
+    async def rewind(self, checkpoint: str) -> None:
+        await _rewind_files(self._tenant, self._lease.fence, checkpoint)
+
+    def close(self) -> None:
+        """Have no thread wait for the blob store any longer."""
+        self._abandoned.set()
+
+    async def _read(self) -> Log:
+        if found := await log.read(self._tenant, self._lease.thread):
+            return found
+        raise FencedError("The run's thread was deleted.")
+
+    async def _add_submitted(self, upload: str) -> None:
+        tenant, files = self._tenant, log.nodes_in(self._submitted)
+        changes, blobs = await self.open()
+        listing = listing_of(changes)
+        apply(listing, files)
+        check_listing(listing, tenant.backend.settings)
+        await in_thread(blobs.copy_from, upload, digests_in(files.values()))
+        change = Change("put", files, run=self._lease.run)
+        await _add_upload(tenant, self._lease.fence, log.pack(tenant, change))
+
+
+@script
+async def _add_upload(tenant: Tenant, fence: Fence, change: bytes) -> None: ...
+
+
+@script
+async def _rewind_files(tenant: Tenant, fence: Fence, checkpoint: Name) -> None:
+    """Once for each run, since its steps may have stored changes before a crash."""
