@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from stepwell.blobs.storage import CHUNK_BYTES
 from stepwell.blobs.store import Blobs, BlobStore
+from stepwell.client.doctor import check_blobs
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError, NotFoundError, UnavailableError
 from tests.support.programs import free_port
@@ -153,6 +154,12 @@ def test_an_s3_outage_differs_from_a_refusal_and_neither_shows_the_secret(s3_ser
         with pytest.raises(InvalidInputError, match="refused") as refusal:
             call()
         assert "hunter2" not in str(refusal.value)
+
+
+async def test_the_doctor_tries_the_store_and_leaves_nothing_there(tmp_path):
+    assert (await check_blobs(Settings(blob_url=str(tmp_path)))).status == "ok"
+    assert not any(tmp_path.iterdir())
+    assert (await check_blobs(Settings(blob_url=str(tmp_path / "absent")))).status == "failed"
 
 
 def test_with_an_outside_redis_there_is_no_default_store(tmp_path):

@@ -57,6 +57,21 @@ async def test_memories_are_backed_up_under_a_live_client_and_restored_elsewhere
         assert [x.text for x in await app.memory.recall("work", user="u1")] == ["Works at Acme"]
 
 
+async def test_files_are_backed_up_also_those_that_two_threads_hold_by_a_hard_link(
+    old, new, tmp_path
+):
+    async with connect(home=old.home) as app:
+        for thread in ("first", "second"):
+            await app.files.put(thread, "in.csv", b"rows")
+        one, other = old.home.glob("blobs/*/*")
+        other.unlink()
+        other.hardlink_to(one)
+        assert "blobs" in (await asyncio.to_thread(back_up, old, tmp_path / "backup")).stores
+    await asyncio.to_thread(restore, new, tmp_path / "backup")
+    async with connect(home=new.home) as app:
+        assert [await app.files.get(it, "in.csv") for it in ("first", "second")] == [b"rows"] * 2
+
+
 def test_backup_under_load_is_of_one_moment_and_has_what_was_acknowledged(old, new, tmp_path):
     done = threading.Event()
 

@@ -9,7 +9,6 @@ from langgraph.errors import GraphDrained, GraphRecursionError, NodeTimeoutError
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from stepwell.blobs.store import in_thread
 from stepwell.core.errors import FencedError, StepwellError, describe
 from stepwell.core.inside import inside_step
 from stepwell.core.json.plain import plain
@@ -118,8 +117,7 @@ class Execution:
             try:
                 await self._steps.bodies.settle()
             finally:
-                if self._progress.workspaces.is_open:
-                    await asyncio.shield(in_thread(self._progress.workspaces.close))
+                await self._progress.workspaces.aclose()
 
     async def _supervised(self) -> Outcome:
         tasks.supervisor.set(self._steps)

@@ -1,5 +1,6 @@
-"""The files that steps work on, on this worker. Every call here blocks."""
+"""The files that steps work on, on this worker. The calls of a working copy block."""
 
+import asyncio
 import itertools
 import threading
 from collections import defaultdict
@@ -11,7 +12,7 @@ from typing import Any
 from stepwell.blobs.changes import Change, in_force
 from stepwell.blobs.folder import Folder, LocalFolders
 from stepwell.blobs.listing import Difference, Listing, apply, difference
-from stepwell.blobs.store import Blobs
+from stepwell.blobs.store import Blobs, in_thread
 from stepwell.core.errors import SkillError
 from stepwell.core.loops import block_on, running_loop
 from stepwell.graphs.host import Files, Host
@@ -75,11 +76,12 @@ class Workspaces:
         assert self._folders
         self._folders.give_back(folder)
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
+        """Remove the folders. A step that runs on in its thread gets no new one."""
         with self.lock:
             self._is_closed = True
         if self._folders:
-            self._folders.close()
+            await asyncio.shield(in_thread(self._folders.close))
 
 
 class WorkingCopy:

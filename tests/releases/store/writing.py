@@ -46,10 +46,12 @@ async def _fill(deployment):
         async with deployment.working():
             facts = await _run_refunds(app)
             await _converse(app, "chat-1", turns=3)
+            await _keep_files(app)
             facts["in_tool"] = await _wait_in_tool(app)
         with_key = deployment.working(encryption_key=_SEALED["encryption_key"])
         async with with_key, deployment.connect(**_SEALED) as sealed:
             await _converse(sealed, "chat-1", turns=1)
+            await _keep_files(sealed)
         await _publish(deployment, "second")
         # No worker is left, so these two are due whenever the store is opened.
         facts["queued"] = (await app.runs.submit("chat", saying("Anyone there?"))).id
@@ -96,6 +98,12 @@ async def _run_refunds(app):
         assert run.status == status, run.error
         facts[status] = run.id
     return facts
+
+
+async def _keep_files(app):
+    for path in ("notes/緑茶.txt", "deleted.txt"):
+        await app.files.put("chat-1", path, path.encode())
+    await app.files.delete("chat-1", "deleted.txt")
 
 
 async def _wait_in_tool(app):
@@ -146,6 +154,8 @@ def _readings(facts):
         yield call("runs.list", settings=settings)
         yield call("threads.list", settings=settings)
         yield call("threads.history", "chat-1", settings=settings)
+        yield call("files.list", "chat-1", settings=settings)
+        yield call("files.get", "chat-1", "notes/緑茶.txt", settings=settings)
     yield call("runs.list", status="waiting", user=_USER, skill="refund")
     yield call("threads.history", facts["waiting"])
     yield call("schedules.list")

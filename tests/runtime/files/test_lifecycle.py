@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from stepwell import InvalidInputError, UnavailableError
+from stepwell.graphs.private_api.tasks import services
 from stepwell.runtime.files import namespaces
 from stepwell.runtime.langgraph_api.state.editing import StateEditor
 from stepwell.runtime.langgraph_api.thread_search import ThreadIndex
+from stepwell.runtime.runs.state_views import program_of
 from stepwell.runtime.runs.submission import Submission, submit
 from tests.support.deployment import until
 from tests.support.workspaces import APPEND, APPENDER, holders, texts
@@ -49,9 +51,19 @@ async def test_a_run_from_an_earlier_checkpoint_goes_back_to_its_files(stack):
     first = await say(stack, skill, "a")
     await say(stack, skill, "b", files={"later": b""})
     again = Submission.of(skill, {}, thread="t")
-    again.request.update(goes_on=True, checkpoint=await before_second_step(stack, first))
+    again.request.update(command=None, checkpoint=await before_second_step(stack, first))
     assert (await stack.wait(await submit(stack.app._tenant, again))).status == "succeeded"
     assert await texts(stack, "t") == {"log": "a."}
+
+
+async def test_an_edit_of_an_earlier_checkpoint_goes_back_to_its_files(stack):
+    run = await say(stack, await stack.publish(APPENDER), "a")
+    tenant, earlier = stack.app._tenant, await before_second_step(stack, run)
+    program = await program_of(tenant, run.version)
+    place = {"thread_id": "t", "checkpoint_ns": "", "checkpoint_id": earlier}
+    lent = services(program.checkpointer(tenant))
+    await program.graph.aupdate_state({"configurable": place | lent}, {"given": "edited"})
+    assert await texts(stack, "t") == {"log": "a"}
 
 
 async def test_a_rollback_undoes_the_runs_files_and_keeps_a_clients(stack):
@@ -169,7 +181,7 @@ def play(moves):
         elif how == "task":
             in_task(name, text).result()
         elif how == "subgraph":
-            inner.invoke({{"given": [["step", name, text], ["pause", name, text], ["effect", name, text]]}})
+            inner.invoke({{"given": [[each, name, text] for each in ("step", "pause", "effect")]}})
         else:
             (in_effect if how == "effect" else do)(name, text)
 
