@@ -83,6 +83,8 @@ class Processes:
             r"(?<=[@/])(redis|memory)(?=:\d)|0\.0\.0\.0", "127.0.0.1", json.dumps(services)
         )
         text = re.sub(rf'({"|".join(self.ports)})(?=["/])', lambda port: self.ports[port[1]], text)
+        (blobs := folder / "blobs").mkdir()
+        text = text.replace(services["worker"]["volumes"][0]["target"], str(blobs))
         self._services = json.loads(text)
         self._services["memory"]["environment"]["STEPWELL_QDRANT_URL"] = qdrant.url
         qdrant.api_key = services["qdrant"]["environment"]["QDRANT__SERVICE__API_KEY"]

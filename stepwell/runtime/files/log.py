@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import MISSING, fields
 from typing import Any, NamedTuple
 
-from stepwell.blobs.changes import Change, digests_of, listing_of
+from stepwell.blobs.changes import Change, listing_of
 from stepwell.blobs.listing import Listing, Node
-from stepwell.blobs.store import Blobs
 from stepwell.core.errors import ConflictError
 from stepwell.core.json.plain import from_json, to_json
 from stepwell.db.scripts import Name, script
@@ -30,11 +29,6 @@ class Log(NamedTuple):
     def listing(self) -> Listing:
         """The files that a client sees."""
         return listing_of(self.changes, drafts_of=self.current_run)
-
-    def blobs(self, tenant: Tenant) -> Blobs:
-        blobs = tenant.backend.blobs(self.namespace)
-        blobs.known.update(digests_of(self.changes))
-        return blobs
 
 
 def pack(tenant: Tenant, change: Change) -> bytes:

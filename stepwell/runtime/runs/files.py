@@ -82,7 +82,8 @@ async def put(
             if not (found and found.namespace):  # It was deleted or pruned just now.
                 continue
             _check_fit(tenant, found.listing(), path, size)
-            blob = await in_thread(found.blobs(tenant).put, file, size)
+            # Also if the thread has had this content, so that a put mends a damaged blob.
+            blob = await in_thread(backend.blobs(found.namespace).put, file, size)
             node = Node("file", *blob, bool(executable))
             if await _append(tenant, thread, found, {path: node}):
                 return _as_file(path, node)

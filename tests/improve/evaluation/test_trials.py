@@ -254,3 +254,17 @@ async def test_tool_runs_where_the_case_stands_in_for_the_effect_inside_it(lab):
     """
     case = {"expected": {"result": "FAKE"}, "effects": {"transfer": "fake"}}
     assert (await lab.measure(write_skill(lab.folder / "pays", source), case)).accuracy == 1
+
+
+async def test_a_case_puts_files_into_a_workspace_and_checks_what_is_there_after(lab):
+    source = """
+    def shout(state):
+        (workspace() / "out.txt").write_text((workspace() / "in.txt").read_text().upper())
+    """
+    skill = write_skill(lab.folder / "shouts", source)
+    (skill / "sample.txt").write_text("rows")
+    cases = [
+        {"files": {"in.txt": "sample.txt"}, "expected": {"$files": {"out.txt": text}}}
+        for text in ("ROWS", "other")
+    ]
+    assert (await lab.measure(skill, *cases)).accuracy == 0.5

@@ -41,6 +41,8 @@ def stored(redis_server, keys):
                 key.decode().removeprefix(keys.base): b"".join(
                     client.zrange(key, 0, -1)
                     if client.type(key) == b"zset"
+                    else client.lrange(key, 0, -1)
+                    if client.type(key) == b"list"
                     else map(b"".join, sorted(client.hgetall(key).items()))
                 )
                 for key in client.scan_iter(f"{keys.base}*", 1000)

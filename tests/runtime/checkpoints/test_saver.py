@@ -1,4 +1,5 @@
 import asyncio
+import struct
 import threading
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from stepwell.db.keys import Keyspace
 from stepwell.db.scripts import Script
 from stepwell.graphs.host import PEEK
 from stepwell.runtime import checkpoints
+from stepwell.runtime.checkpoints.outbox import Outbox
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.payloads import Payloads
 from stepwell.runtime.serialization.encryption import Cipher
@@ -87,11 +89,30 @@ async def test_any_text_names_a_thread_or_a_namespace(saver):
     assert listed == {*names, "shared"}
 
 
+async def with_change(saver):
+    """The latest checkpoint of thread t, from which a step has just changed a file."""
+    latest, saver.outbox = await saver.aget_tuple(on("t")), Outbox("t")
+    change = struct.pack(">32sI", b"id", 6) + b"change"
+    saver.outbox.add("task", latest.checkpoint["id"], change)
+    return latest.config
+
+
+async def test_a_steps_files_are_stored_once_also_if_the_next_checkpoint_overtakes_its_writes(
+    database, keys, saver
+):
+    await say(chat(saver), "t", 1)
+    key = keys.key("thread", "t", "files")
+    await put(saver, await with_change(saver), {})
+    assert await database.execute("LRANGE", key, 0, -1) == [b"change"]
+    await saver.aput_writes(await with_change(saver), [("a", 1)], "task")
+    assert await database.execute("LRANGE", key, 0, -1) == [b"change"]
+
+
 async def test_checkpoint_keys_are_all_that_a_thread_leaves(
     database, keys, saver, stored, tmp_path
 ):
     await say(chat(saver, nested=True), "t", 1)
-    await put(saver, (await saver.aget_tuple(on("t"))).config, {}, id="0")
+    await put(saver, await with_change(saver), {}, id="0")
     await Payloads(database, keys, Cipher(None)).put("t", text(1, 9000), Fence("", 0))
     library = Path(checkpoints.__file__).parent / "lua/lib/thread_keys.lua"
     (path := tmp_path / "keys.lua").write_text(f"--include {library}\nreturn checkpoint_keys('t')")

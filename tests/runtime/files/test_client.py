@@ -78,6 +78,17 @@ async def test_the_limits_count_the_whole_workspace_and_stop_an_endless_stream(o
             await stack.app.files.put("t", path, content)
 
 
+async def test_a_damaged_blob_is_not_served_and_another_put_mends_it(stack, tmp_path):
+    files, data = stack.app.files, os.urandom(9)
+    await files.put("t", "a", data)
+    holders(stack, data)[0].write_bytes(b"other")
+    with pytest.raises(InvalidInputError, match="put the file again"):
+        await files.download("t", "a", tmp_path / "out")
+    assert not any(tmp_path.iterdir())
+    await files.put("t", "a", data)
+    assert await files.get("t", "a") == data
+
+
 async def test_puts_at_the_same_time_are_all_kept(stack):
     await asyncio.gather(*(stack.app.files.put("t", f"{n}", b"%d" % n) for n in range(20)))
     assert await texts(stack, "t") == {str(n): str(n) for n in range(20)}

@@ -168,6 +168,21 @@ async def step(state):
     assert await texts(stack, "t") == {"log": "a"}
 
 
+async def test_an_async_step_that_waits_for_its_files_holds_up_no_other_run(stack):
+    await stack.app.files.put("t", "log", b"a")
+    [worker], blobs = stack.cluster.workers, Path(stack.cluster.settings["blob_url"])
+    waits = worker.stderr.count("waiting for the blob store")
+    away = blobs.rename(blobs.with_name(f"away-{time.time_ns()}"))
+    try:
+        run = await stack.submit(f"{APPEND}\nasync def step(state): append('log', 'b')", thread="t")
+        await until(lambda: worker.stderr.count("waiting for the blob store") > waits, "the wait")
+        assert (await stack.run("async def step(state): pass")).status == "succeeded"
+    finally:
+        away.rename(blobs)
+    assert (await stack.wait(run)).status == "succeeded"
+    assert await texts(stack, "t") == {"log": "ab"}
+
+
 MODELLED = f"""{APPEND}
 def do(name, text):
     append(name, text) if text else (workspace() / name).unlink(missing_ok=True)

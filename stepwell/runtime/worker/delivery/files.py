@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from stepwell.blobs.changes import Change, listing_of
+from stepwell.blobs.changes import Change, digests_of, listing_of
 from stepwell.blobs.listing import apply, check_listing, digests_in
 from stepwell.blobs.store import Blobs, in_thread
 from stepwell.core.errors import FencedError
@@ -45,13 +45,15 @@ class RedisFiles:
             self.log = (await self._read()).changes
 
     async def open(self) -> tuple[Sequence[Change], Blobs]:
+        tenant, lease = self._tenant, self._lease
         if self._blobs is None:
-            await log.give_namespace(self._tenant, self._lease.thread, self._lease.fence)
-        found = await self._read()
-        blobs = found.blobs(self._tenant)
-        self._blobs = self._blobs or replace(blobs, abandoned=self._abandoned)
-        self._blobs.known.update(blobs.known)
-        return found.changes, self._blobs
+            blobs = tenant.backend.blobs(
+                await log.give_namespace(tenant, lease.thread, lease.fence)
+            )
+            self._blobs = self._blobs or replace(blobs, abandoned=self._abandoned)
+        changes = (await self._read()).changes
+        self._blobs.known.update(digests_of(changes))
+        return changes, self._blobs
 
     async def record(self, change: Change, *entries: Entry) -> None:
         await self._journal.write(*entries, change=log.pack(self._tenant, change))
