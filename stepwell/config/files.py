@@ -2,14 +2,14 @@
 
 from urllib.parse import parse_qs, urlsplit
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, ByteSize, Field, field_validator
 
 
 class FileSettings(BaseModel):
     blob_url: str | None = Field(None, repr=False)
     """The shared folder or `s3://` bucket for files' contents. Unset, they go under `home`."""
 
-    workspace_bytes: int = Field(2 * 1024**3, ge=1)
+    workspace_bytes: ByteSize = Field(ByteSize(2 << 30), ge=1, lt=1 << 60)
     """How many bytes the files of one thread may hold together."""
 
     workspace_files: int = Field(20_000, ge=1)

@@ -25,12 +25,6 @@ class SandboxSettings(BaseModel):
     sandbox_output_bytes: ByteSize = Field(ByteSize(256 << 20), ge=1)
     """How much a command may write to stdout and stderr together."""
 
-    workspace_bytes: ByteSize = Field(ByteSize(2 << 30), ge=1, lt=1 << 60)
-    """How large the files of one workspace may be together."""
-
-    workspace_files: int = Field(100_000, ge=1)
-    """How many files, folders and links one workspace may hold."""
-
     @field_validator("sandbox_paths", mode="before")
     @classmethod
     def _check_paths(cls, given: Any) -> list[str]:
