@@ -8,7 +8,7 @@ from typing import Literal, get_args, get_origin, get_type_hints
 
 import griffe
 import pytest
-from pydantic import SecretStr
+from pydantic import ByteSize, SecretStr
 
 import stepwell
 import stepwell.testing
@@ -79,6 +79,8 @@ def test_argument_of_connect_has_the_type_of_its_setting(name):
         assert all(Settings(**{name: choice}) for choice in get_args(argument))
     elif get_origin(setting) is dict:
         assert argument == Mapping[str, Mapping[str, object]]
+    elif setting is ByteSize:
+        assert argument == int | str
     elif setting in (Path, SecretStr | None):
         assert argument == setting | str
     else:

@@ -32,7 +32,7 @@ class ConnectSettings(TypedDict, total=False):
     requests_per_minute: int
 
     blob_url: str | None
-    workspace_bytes: int
+    workspace_bytes: int | str
     workspace_files: int
 
     webhook_hosts: Sequence[str]
@@ -65,3 +65,9 @@ class ConnectSettings(TypedDict, total=False):
     model_retries: int
     history_tokens: int
     mcp_servers: Mapping[str, Mapping[str, object]]
+
+    sandbox: Literal["bubblewrap", "none"]
+    sandbox_paths: Sequence[str]
+    sandbox_memory_bytes: int | str
+    sandbox_processes: int
+    sandbox_output_bytes: int | str
