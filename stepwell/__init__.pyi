@@ -37,7 +37,7 @@ from .core.traced import SkippedLookup as SkippedLookup
 from .core.traced import TracedCall as TracedCall
 from .core.traced import TracedMemory as TracedMemory
 from .core.traced import TracedPassage as TracedPassage
-from .graphs.agent.direct import call_tool as call_tool
+from .graphs.agent.calls import call_tool as call_tool
 from .graphs.host import RunInfo as RunInfo
 from .graphs.journal.attempt import blocking as blocking
 from .graphs.journal.attempt import current_run as current_run
@@ -46,15 +46,15 @@ from .graphs.journal.kinds.effects import effect_key as effect_key
 from .graphs.journal.kinds.pauses import ask as ask
 from .graphs.journal.kinds.pauses import call_skill as call_skill
 from .graphs.journal.kinds.pauses import pause_for as pause_for
-from .graphs.step.context import build_context as build_context
 from .graphs.step.context import recall as recall
+from .graphs.step.context import recall_node as recall_node
 from .graphs.step.context import remember as remember
 from .graphs.step.context import remember_turns as remember_turns
 from .graphs.step.context import retrieve as retrieve
+from .graphs.step.context import retrieve_node as retrieve_node
 from .graphs.step.context_block import ContextBlock as ContextBlock
+from .graphs.step.context_block import build_context as build_context
 from .graphs.step.models import chat_model as chat_model
-from .graphs.step.nodes import recall_node as recall_node
-from .graphs.step.nodes import retrieve_node as retrieve_node
 from .memory.facts.client import MemoryClient as MemoryClient
 from .memory.knowledge.client import KnowledgeClient as KnowledgeClient
 from .memory.knowledge.messages import CollectionSummary as CollectionSummary

@@ -1,5 +1,7 @@
 """The chat model `adapter:FOLDER`: what `stepwell tune model` trained, run in the worker."""
 
+import json
+import re
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +14,6 @@ from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.models.json_replies import json_in
 from stepwell.models.tuned_folders import check_format, require_tune_extra
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ _MAX_TOKENS = 1024
 
 _loaded: dict[Path, "LocalModel"] = {}
 _loading = threading.Lock()
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
 class AdapterChatModel(BaseChatModel):
@@ -87,3 +90,14 @@ class AdapterChatModel(BaseChatModel):
             },
         )
         return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def json_in(reply: str) -> Any:
+    """The reply must be JSON and no more, but for a code fence. Unfinished JSON is not mended."""
+    fenced = _FENCED.fullmatch(reply.strip())
+    try:
+        return json.loads(fenced[1] if fenced else reply)
+    except (ValueError, RecursionError):
+        raise InvalidInputError(
+            f"The model's reply is not JSON: {reply!r:.200}.", "Train it on more examples."
+        ) from None

@@ -1,19 +1,22 @@
-"""A language model in this process, with or without a LoRA adapter. It needs the tune extra."""
+"""Hugging Face models in this process, with or without a LoRA adapter. It needs the tune extra."""
 
 import json
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
+import transformers
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from stepwell.core.errors import InvalidInputError
-from stepwell.models.pretrained import DEVICE, explaining_load, load_pretrained
 
 Messages = Sequence[Mapping[str, Any]]
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class Completion(NamedTuple):
@@ -90,3 +93,25 @@ class LocalModel:
         end = next((at for at, token in enumerate(tokens) if token in self._ends), len(tokens))
         text = self.tokenizer.decode(tokens[:end], skip_special_tokens=True)
         return Completion(text, end, is_whole=end < len(tokens))
+
+
+def load_pretrained(kind: Any, name: str, **options: Any) -> tuple[Any, Any]:
+    """A model of one of transformers' `Auto` kinds, and its tokenizer. None of its code is run."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with explaining_load(name):
+        model = kind.from_pretrained(name, dtype=torch.float32, trust_remote_code=False, **options)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    return model.to(DEVICE), tokenizer
+
+
+@contextmanager
+def explaining_load(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub, safetensors and transformers share no base class.
+        cause = str(error).partition("\n")[0].rstrip(". ")
+        raise InvalidInputError(
+            f"The model {name} could not be loaded: {cause:.300}.",
+            "Name a model on Hugging Face, which its first use must reach, or a folder with one.",
+        ) from error

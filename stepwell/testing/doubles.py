@@ -14,15 +14,12 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.store.base import Op, PutOp, Result
-from langgraph.store.memory import InMemoryStore
 
 from stepwell.core.errors import GrantError, InvalidInputError
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
 from stepwell.graphs.host import Answer, Entry, GiveBack, Pause, StepRef
 from stepwell.graphs.journal.kinds.effects import effect_names
-from stepwell.graphs.step.grants import require_store
 from stepwell.memory.facts.messages import Conversation, Footprint, Recall, Remember
 from stepwell.memory.facts.records import digests_of
 from stepwell.memory.facts.turns import Sending
@@ -97,17 +94,6 @@ class Slot:
 class Checkpointer(InMemorySaver):
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
         return self
-
-
-class Store(InMemoryStore):
-    def batch(self, ops: Iterable[Op]) -> list[Result]:
-        granted = list(ops)
-        for op in granted:
-            require_store("write" if isinstance(op, PutOp) else "read")
-        return super().batch(granted)
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return self.batch(ops)
 
 
 class StandIns(dict[str, Any]):

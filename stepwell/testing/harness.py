@@ -5,39 +5,76 @@ import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
+from langgraph.store.memory import InMemoryStore
 
 from stepwell.config import limits
 from stepwell.config.logging import ensure_logging
-from stepwell.config.settings import Settings
 from stepwell.core.arguments import checked_groups, optional_name
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.inside import hosting
 from stepwell.core.json.plain import strictly_plain
+from stepwell.core.json.schemas import misfit
 from stepwell.core.loops import LoopThread, block_on
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
 from stepwell.core.settings import load_settings
+from stepwell.core.traced import CallDict
 from stepwell.graphs.engine.compiling import CompiledGraph
-from stepwell.graphs.engine.execution import Request
-from stepwell.graphs.host import Host, RunInfo
+from stepwell.graphs.engine.execution import (
+    Execution,
+    Failed,
+    Paused,
+    Request,
+    Succeeded,
+    Unfinished,
+)
+from stepwell.graphs.host import Answer, Host, Pause, RunInfo
 from stepwell.graphs.loading.inputs import context_shape, input_schema
+from stepwell.runtime.records import Question
 from stepwell.runtime.runs import trace
-from stepwell.runtime.runs.program import Program, load_program
+from stepwell.runtime.runs.program import load_program
 from stepwell.runtime.runs.submission import check_context, check_input
 from stepwell.runtime.serialization.encryption import Cipher
 from stepwell.skills.reading.finding import find_skills
 from stepwell.skills.reading.folder import read_skill
 from stepwell.testing import doubles
-from stepwell.testing.rehearsal import Rehearsal, SkillResult
+
+_MOST_WAITS = 1000
+
+Opener = Callable[
+    [str | None, Request, doubles.Journal], AbstractAsyncContextManager[tuple[CompiledGraph, Host]]
+]
+"""Prepares a run of the skill under test, or of the child with the given name."""
 
 Passages = Iterable[str | Passage | Mapping[str, object]]
+
+
+@dataclass(frozen=True)
+class SkillResult:
+    """What a skill did in `run_skill`."""
+
+    status: Literal["succeeded", "failed", "waiting"]
+    """How the run ended. It is still waiting if the answers ran out."""
+    output: Any = None
+    """The graph's output as JSON, if the run succeeded."""
+    error: str | None = None
+    """Why the run failed, if it did."""
+    questions: list[Question] = field(default_factory=list)
+    """The questions that were left open when the answers ran out."""
+    steps: list[trace.Step] = field(default_factory=list)
+    """Each attempt at a step, as in a trace."""
+    effects: list[CallDict] = field(default_factory=list)
+    """Each call of an effect or a tool that was made."""
+    remembered: list[Memory] = field(default_factory=list)
+    """The memories that the run wrote."""
 
 
 def run_skill(
@@ -65,99 +102,128 @@ def run_skill(
     graphs, journals = LoopThread("graphs"), LoopThread("journals")
     graphs.loop.set_default_executor(ThreadPoolExecutor(limits.THREADS))
     try:
-        harness = _Harness(
-            folder=Path(path),
+        events, memory = doubles.Events(), doubles.Memories(memories, user, groups)
+        new_host = partial(
+            Host,
             settings=load_settings(),
             loop=journals.loop,
-            answers=doubles.Answers(answers),
-            memories=doubles.Memories(memories, user, groups),
+            store=InMemoryStore(),
+            events=events,
+            slot=doubles.Slot(),
+            memories=memory,
             knowledge=doubles.Knowledge(passages),
             stand_ins=_stand_ins(effects or {}),
-            model=doubles.chat_model(model),
-            user=user,
-            groups=groups,
+            chat_model=doubles.chat_model(model),
+            skips_waits=True,
         )
+        opener = partial(_open, Path(path), user, groups, new_host)
         with hosting():
-            return block_on(graphs.loop, harness.finish(request))
+            rehearsal = Rehearsal(opener, doubles.Answers(answers))
+            result = block_on(graphs.loop, rehearsal.play(request))
     finally:
         graphs.close()
         journals.close()
+    made = [
+        CallDict(name=event.data["name"], arguments=event.data["arguments"])
+        for event in events.log
+        if event.type == "effect" and event.data["state"] == "started"
+    ]
+    steps = trace.steps_of(events.log)
+    return replace(result, steps=steps, effects=made, remembered=memory.remembered)
 
 
-@dataclass
-class _Harness:
-    folder: Path
-    settings: Settings
-    loop: asyncio.AbstractEventLoop
+@dataclass(frozen=True)
+class Rehearsal:
+    """Plays a run to its end in this process. Answers come from a list, and waits take no time."""
+
+    open: Opener
     answers: doubles.Answers
-    memories: doubles.Memories
-    knowledge: doubles.Knowledge
-    stand_ins: dict[str, Callable[..., Any]]
-    model: Any
-    user: str | None
-    groups: tuple[str, ...]
-    events: doubles.Events = field(default_factory=doubles.Events)
-    store: doubles.Store = field(default_factory=doubles.Store)
 
-    async def finish(self, request: Request) -> SkillResult:
-        result = await Rehearsal(self._open, self.answers).play(request)
-        calls = [e.data for e in self.events.log if e.type == "effect"]
-        return replace(
-            result,
-            steps=trace.steps_of(self.events.log),
-            effects=[
-                {"name": call["name"], "arguments": call["arguments"]}
-                for call in calls
-                if call["state"] == "started"
-            ],
-            remembered=self.memories.remembered,
+    async def play(self, request: Request, child: str | None = None, depth: int = 0) -> SkillResult:
+        if depth > limits.CHILD_DEPTH:
+            return SkillResult("failed", error=f"Runs may call one another {depth - 1} deep.")
+        request = replace(request, input={} if request.input is None else request.input)
+        journal = doubles.Journal()
+        async with self.open(child, request, journal) as (graph, host):
+            for _ in range(_MOST_WAITS):
+                match await Execution(graph, host, request).run():
+                    case Succeeded(output):
+                        return SkillResult("succeeded", output)
+                    case Failed(error):
+                        return SkillResult("failed", error=error)
+                    case Unfinished(refused):
+                        for question in refused:
+                            del journal.answers[question]
+                    case Paused(pauses):
+                        if open_questions := await self._settle(pauses, journal, host, depth):
+                            return SkillResult("waiting", questions=open_questions)
+        return SkillResult("failed", error=f"The run waited {_MOST_WAITS:,} times and did not end.")
+
+    async def _settle(
+        self, pauses: list[Pause], journal: doubles.Journal, host: Host, depth: int
+    ) -> list[Question]:
+        """Answer what can be answered. If that is nothing, give the open questions."""
+        known, left = len(journal.answers), []
+        for pause in pauses:
+            if pause.kind == "child":
+                call = pause.value
+                child = await self.play(Request(call["input"]), call["skill"], depth + 1)
+                left += child.questions
+                if child.status != "waiting":
+                    journal.answers[pause.id] = Answer(child.status, child.error or child.output)
+            elif pause.kind != "timer" and (given := self.answers.take(pause.value)):
+                journal.answers[pause.id] = Answer("person", _checked(given[0], pause))
+            elif pause.seconds is not None:
+                journal.answers[pause.id] = Answer("deadline")
+            else:
+                left.append(doubles.as_question(pause, host.run.id))
+        return left if len(journal.answers) == known else []
+
+
+def _checked(answer: Any, pause: Pause) -> Any:
+    value = strictly_plain(answer, "The answer", limits.INPUT_BYTES)
+    if fault := misfit(value, pause.schema):
+        raise InvalidInputError(
+            f"The answer to {pause.value!r:.200} does not fit: {fault}.", "Correct it in `answers`."
         )
+    return value
 
-    @asynccontextmanager
-    async def _open(
-        self, child: str | None, request: Request, journal: doubles.Journal
-    ) -> AsyncIterator[tuple[CompiledGraph, Host]]:
-        folder = self.folder if child is None else await self._sibling(child)
-        loaded = await asyncio.to_thread(load_program, read_skill(folder))
-        if loaded.skill.folder.manifest.memory != "none" and self.user is None:
-            raise InvalidInputError(f"{folder} has a memory grant, so its runs need a user=.")
-        async with AsyncExitStack() as stack:
-            program = await stack.enter_async_context(loaded.configured(request))
-            name = program.skill.folder.name
-            check_input(request.input, name, input_schema(program.graph))
-            check_context(request.context, name, context_shape(program.graph))
-            if program.skill.lifespan:
-                await stack.enter_async_context(program.skill.lifespan())
-            yield program.graph, self._host(program, journal)
 
-    async def _sibling(self, name: str) -> Path:
-        siblings = self.folder.absolute().parent
-        for found in await asyncio.to_thread(find_skills, siblings):
-            if found.name == name:
-                return Path(found.place)
-        raise NotFoundError(f"There is no skill {name!r} in {siblings}.", "Put it there.")
+@asynccontextmanager
+async def _open(
+    path: Path,
+    user: str | None,
+    groups: tuple[str, ...],
+    new_host: Callable[..., Host],
+    child: str | None,
+    request: Request,
+    journal: doubles.Journal,
+) -> AsyncIterator[tuple[CompiledGraph, Host]]:
+    path = path if child is None else await _sibling(path, child)
+    loaded = await asyncio.to_thread(load_program, read_skill(path))
+    folder, run = loaded.skill.folder, str(uuid.uuid4())
+    if folder.manifest.memory != "none" and user is None:
+        raise InvalidInputError(f"{path} has a memory grant, so its runs need a user=.")
+    async with loaded.configured(request) as program:
+        check_input(request.input, folder.name, input_schema(program.graph))
+        check_context(request.context, folder.name, context_shape(program.graph))
+        async with program.skill.lifespan() if program.skill.lifespan else nullcontext():
+            host = new_host(
+                run=RunInfo(run, doubles.TENANT, user, groups, run, folder.name, folder.digest),
+                manifest=folder.manifest,
+                checkpointer=doubles.Checkpointer(serde=program.serializer(Cipher(None))),
+                journal=journal,
+                cache=doubles.Cache(),
+            )
+            yield program.graph, host
 
-    def _host(self, program: Program, journal: doubles.Journal) -> Host:
-        folder, run = program.skill.folder, str(uuid.uuid4())
-        return Host(
-            run=RunInfo(
-                run, doubles.TENANT, self.user, self.groups, run, folder.name, folder.digest
-            ),
-            manifest=folder.manifest,
-            settings=self.settings,
-            loop=self.loop,
-            checkpointer=doubles.Checkpointer(serde=program.serializer(Cipher(None))),
-            store=self.store,
-            journal=journal,
-            events=self.events,
-            slot=doubles.Slot(),
-            memories=self.memories,
-            knowledge=self.knowledge,
-            cache=doubles.Cache(),
-            stand_ins=self.stand_ins,
-            chat_model=self.model,
-            skips_waits=True,
-        )
+
+async def _sibling(path: Path, name: str) -> Path:
+    siblings = path.absolute().parent
+    for found in await asyncio.to_thread(find_skills, siblings):
+        if found.name == name:
+            return Path(found.place)
+    raise NotFoundError(f"There is no skill {name!r} in {siblings}.", "Put it there.")
 
 
 def _stand_ins(effects: Mapping[str, Any]) -> dict[str, Callable[..., Any]]:

@@ -110,7 +110,7 @@ class Race:
     async def shown(self, user):
         """All that requests give for a user."""
         app, word = self.app, self.words[user]
-        store = UserStore(self.stack.backend.memory, self.stack.tenant, user, grant=lambda _: None)
+        store = UserStore(self.stack.backend.memory, self.stack.tenant, user)
         queries = {
             query for it in await app.knowledge.misses() for query in (it.query, *it.similar)
         }

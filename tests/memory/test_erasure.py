@@ -11,7 +11,7 @@ async def test_erasing_one_user_removes_all_of_theirs_and_costs_the_others_nothi
     people = [("t", "a"), ("t", "b"), ("other tenant", "a")]
 
     def store_of(tenant, user):
-        return UserStore(memory_connection, tenant, user, grant=lambda _: None)
+        return UserStore(memory_connection, tenant, user)
 
     async def held(tenant, user):
         misses = await KnowledgeClient(memory_connection, tenant).misses()

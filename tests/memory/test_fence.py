@@ -57,7 +57,7 @@ class Lease:
 
 
 def store_of(connection, lease=None, user="ada"):
-    return UserStore(connection, "t", user, lease, grant=lambda _: None)
+    return UserStore(connection, "t", user, lease)
 
 
 async def held(connection, user="ada"):

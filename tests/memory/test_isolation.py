@@ -69,7 +69,7 @@ async def test_no_store_item_crosses_users_or_tenants(memory_connection):
     chance, kept = random.Random(4), defaultdict(dict)
 
     def store_of(tenant, user):
-        return UserStore(memory_connection, tenant, user, grant=lambda _: None)
+        return UserStore(memory_connection, tenant, user)
 
     for step, (tenant, name, forged) in enumerate(callers(chance, 120)):
         user = chance.choice([name, name, None])

@@ -67,7 +67,7 @@ async def test_sigkill_loses_no_acknowledged_write_and_clients_ride_it_out(tmp_p
     with MemoryService(tmp_path) as service:
         async with connected(service.url, patience=120) as connection:
             memory = MemoryClient(connection, "t")
-            store = UserStore(connection, "t", "u", grant=lambda _: None)
+            store = UserStore(connection, "t", "u")
             writers = asyncio.gather(*(write(memory, user) for user in "abc"))
             for _ in range(2):
                 await more_writes()

@@ -1,48 +1,68 @@
-"""One call of a tool: its approval, and what the model is told of it."""
+"""One call of a granted tool, by the agent's model or by a graph: its approval and its result."""
 
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp
 
-from stepwell.core.errors import FencedError, GrantError, SkillError, UnavailableError, describe
-from stepwell.core.json.tool_results import error_in
+from stepwell.core.errors import (
+    FencedError,
+    GrantError,
+    SkillError,
+    ToolError,
+    UnavailableError,
+    describe,
+)
+from stepwell.core.json.plain import plain
+from stepwell.core.json.schemas import misfit
+from stepwell.core.json.tool_results import error_in, parsed
 from stepwell.core.secrets import masked
 from stepwell.graphs.agent.tools.activation import Offer
-from stepwell.graphs.agent.tools.tool import Arguments, Tool, as_text
-from stepwell.graphs.journal.attempt import Attempt
+from stepwell.graphs.agent.tools.tool import Arguments, Tool, as_text, result_limit
+from stepwell.graphs.agent.tools.toolbox import Toolbox
+from stepwell.graphs.journal.attempt import Attempt, current_attempt
 from stepwell.graphs.journal.effect_calls import tool_call_id
 from stepwell.graphs.journal.kinds.pauses import ask
+from stepwell.graphs.loading.importing import LoadedSkill
+from stepwell.skills.reading.names import suggestion
 
 # These are for an operator to mend. A model could only try to talk its way round them.
-NOT_THE_TOOLS_FAULT = (GraphBubbleUp, FencedError, GrantError, SkillError, UnavailableError)
+_NOT_THE_TOOLS_FAULT = (GraphBubbleUp, FencedError, GrantError, SkillError, UnavailableError)
 _CHOICES = (
     'Answer {"action": "approve"}, {"action": "edit", "arguments": {...}} or '
     '{"action": "reject", "reason": "..."}.'
 )
 
+_GAP = re.compile(r"\n\[\.\.\. cut from [\d,]+ (?:characters|bytes) \.\.\.\]\n")
+
+_open: dict[tuple[asyncio.AbstractEventLoop, str], list[Toolbox]] = defaultdict(list)
+"""By loop and version, the toolboxes whose lifespans are open."""
+
 
 async def perform(attempt: Attempt, tool: Tool, call: ToolCall) -> dict[str, Any]:
-    """The step's update."""
+    """Make a call that the model has asked for, and give the step's update."""
     drift_sample = attempt.host.drift_sample
     attempt.sampled_as = step = f"{attempt.step.name}/{tool.name}"  # Its steps are all alike.
     drift_sample.ran(step)
     drift_sample.relied_on(step, tool.parameters)
     arguments, preface = call["args"], ""
-    if tool.needs_approval(arguments):
-        verdict = verdict_on(tool, arguments)
-        if verdict["action"] == "reject":
-            refusal = (
-                f"A person rejected this call, and it was not made. {verdict.get('reason', '')}"
-            )
-            return {"messages": [result_of(call, refusal.strip(), failed=True)]}
-        if verdict["action"] == "edit":
-            arguments = verdict["arguments"]
-            preface = f"A person changed the arguments to {as_text(arguments)}. The result:\n"
+    verdict = _verdict_on(tool, arguments)
+    if verdict["action"] == "reject":
+        refusal = f"A person rejected this call, and it was not made. {verdict.get('reason', '')}"
+        return {"messages": [result_of(call, refusal.strip(), failed=True)]}
+    if verdict["action"] == "edit":
+        arguments = verdict["arguments"]
+        preface = f"A person changed the arguments to {as_text(arguments)}. The result:\n"
     tool_call_id.set(call["id"])  # In the step's own context.
     try:
         result = await tool.call(**arguments)
-    except NOT_THE_TOOLS_FAULT:
+    except _NOT_THE_TOOLS_FAULT:
         raise
     except Exception as error:  # noqa: BLE001 - the skill's instructions say what to do about it
         told = f"{preface}Error: {masked(describe(error))}"
@@ -61,7 +81,9 @@ def result_of(call: ToolCall, text: str, *, failed: bool = False, **details: Any
     )
 
 
-def verdict_on(tool: Tool, given: Arguments) -> dict[str, Any]:
+def _verdict_on(tool: Tool, given: Arguments) -> dict[str, Any]:
+    if not tool.needs_approval(given):
+        return {"action": "approve"}
     question = {
         "tool": tool.name,
         "arguments": given,
@@ -85,3 +107,66 @@ def verdict_on(tool: Tool, given: Arguments) -> dict[str, Any]:
     }
     answer = ask(question, schema=schema)
     return answer if isinstance(answer, dict) else {"action": "approve" if answer else "reject"}
+
+
+def with_tools(skill: LoadedSkill) -> LoadedSkill:
+    """A graph skill that may `call_tool` what an agent would have under the same grants."""
+    toolbox = Toolbox(skill)
+
+    @asynccontextmanager
+    async def lifespan() -> AsyncIterator[None]:
+        key = (asyncio.get_running_loop(), skill.folder.digest)
+        async with skill.lifespan() if skill.lifespan else nullcontext(), toolbox.lifespan():
+            _open[key].append(toolbox)
+            try:
+                yield
+            finally:
+                _open[key].remove(toolbox)
+                if not _open[key]:
+                    del _open[key]
+
+    return replace(skill, lifespan=lifespan)
+
+
+async def call_tool(name: str, /, **arguments: object) -> Any:
+    """Call a tool that `skill.toml` grants, as an effect, after approval if the grant asks for it.
+
+    It gives the result's text, or the JSON object or list that this holds. A tool that raises, or
+    returns `Error: ...` or an object with an `error`, raises `ToolError`. So does a failed script.
+    """
+    attempt = current_attempt("call_tool()")
+    host, arguments = attempt.host, plain(arguments)
+    toolboxes = _open.get((attempt.progress.loop, host.run.version))
+    skills = [g.removeprefix("skills/") for g in host.manifest.tools if g.startswith("skills/")]
+    tools = await toolboxes[0].tools(attempt, skills) if toolboxes else {}
+    if (tool := tools.get(name)) is None:
+        raise attempt.error(
+            f"it is granted no tool {name!r}.{suggestion(name, tools)}",
+            "Add it under [tools] in skill.toml and publish again.",
+            GrantError,
+        )
+    step = attempt.sampled_as.removesuffix(f"/{name}")  # The step may be named for its tool.
+    host.drift_sample.relied_on(f"{step}/{name}", tool.parameters)
+    if fault := misfit(arguments, tool.checkable_parameters):
+        raise attempt.error(
+            f"the arguments do not fit the tool {name!r}: {fault}.", "Correct them."
+        )
+    verdict = _verdict_on(tool, arguments)
+    if verdict["action"] == "reject":
+        reason = verdict.get("reason", "")
+        raise attempt.error(f"a person rejected the call of {name!r}. {reason}".strip())
+    arguments = verdict.get("arguments", arguments)
+    try:
+        text = as_text(await tool.call(**arguments), result_limit())
+    except _NOT_THE_TOOLS_FAULT:
+        raise
+    except Exception as error:
+        raise ToolError(describe(error)) from error
+    if (failure := error_in(text)) is not None:
+        raise ToolError(failure, parsed(failure))
+    if len(text) > result_limit() // 16 and _GAP.search(text):
+        raise attempt.error(
+            f"the tool {name!r} was called, and its result was too long to keep whole.",
+            "Have it return less, such as one page.",
+        )
+    return parsed(text)

@@ -8,8 +8,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCal
 from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.types import Command, Send
 
-from stepwell.graphs.agent.calls import perform, result_of
-from stepwell.graphs.agent.direct import with_tools
+from stepwell.graphs.agent.calls import perform, result_of, with_tools
 from stepwell.graphs.agent.history import History, Summary
 from stepwell.graphs.agent.replies import MALFORMED, Reply, reply_to, unfit
 from stepwell.graphs.agent.tools import activation

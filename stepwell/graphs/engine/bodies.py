@@ -1,23 +1,33 @@
-"""A step's own code, in a task of its own: a cancellation must wait for its effects in flight."""
+"""A step's body, which is its own code: running it, hooking its calls, and awaiting them."""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import structlog
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt, NodeTimeoutError
+from langgraph.pregel import Pregel
 
-from stepwell.graphs.journal.attempt import Attempt, Progress, interruption
+from stepwell.core.errors import StepwellError
+from stepwell.graphs.engine import retries
+from stepwell.graphs.journal import unknown_outcomes
+from stepwell.graphs.journal.attempt import Attempt, CallFrame, Progress, active, interruption
+from stepwell.graphs.journal.kinds import interrupts
+from stepwell.graphs.journal.kinds.nested import Numbering, SubgraphCall, TaskCall
+from stepwell.graphs.private_api.calls import Interruption
 from stepwell.graphs.private_api.tasks import Task
 
 log = structlog.get_logger()
 
 EFFECT_PATIENCE_SECONDS = 60
+_SIBLING_PATIENCE_SECONDS = 600
 
 
 class Bodies:
+    """Gives each body a task of its own: a cancellation must wait for its effects in flight."""
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._host = progress.host
@@ -65,13 +75,12 @@ class Bodies:
         ending.add_done_callback(self._winding_down.discard)
 
     async def effects_ended(self, is_of: Callable[[Attempt], bool]) -> None:
-        deadline = time.monotonic() + EFFECT_PATIENCE_SECONDS
-        in_flight = self._progress.in_flight
-        while any(call.is_acting and is_of(call.attempt) for call in in_flight.copy()):
-            if time.monotonic() > deadline:
-                log.warning("gave up waiting for an effect, whose outcome stays unknown")
-                return
-            await asyncio.sleep(0.01)
+        def is_acting() -> bool:
+            calls = self._progress.in_flight.copy()
+            return any(call.is_acting and is_of(call.attempt) for call in calls)
+
+        if not await _wait_while(is_acting, EFFECT_PATIENCE_SECONDS):
+            log.warning("gave up waiting for an effect, whose outcome stays unknown")
 
 
 async def _body(attempt: Attempt, task: Task, config: RunnableConfig) -> Any:
@@ -84,3 +93,105 @@ async def _body(attempt: Attempt, task: Task, config: RunnableConfig) -> Any:
         if attempt.pauses and group.split(GraphInterrupt)[1] is None:
             raise interruption(list(attempt.pauses.values())) from None
         raise
+
+
+class StepHooks:
+    """Where what LangGraph does for one attempt meets the journal."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._numberings: dict[str, Numbering] = {}
+        self.takes_answers = attempt.takes_answers
+        self.saves_every_step = not attempt.host.journal.is_format_1
+
+    def may_write(self, writes: Sequence[tuple[str, Any]]) -> bool:
+        """A call that writes to state by itself must do so on a replay too."""
+        for call in self._attempt.enclosing_calls():
+            if call.attempt is self._attempt:
+                call.writes += writes
+        return self._attempt.is_open
+
+    def answer_to(self, asked: Interruption) -> Any:
+        return interrupts.answer_to(self._attempt, asked)
+
+    def stop_at_breakpoint(self, checkpoints: list[str], steps: list[str], input: Any) -> None:
+        interrupts.stop_at_breakpoint(self._attempt, checkpoints, steps, input)
+
+    def next_number(self, kind: Any) -> int:
+        """For a call that leaves nothing to find again."""
+        return self._numbering(kind).unused()
+
+    def task_call(self, function: Any, input: Any) -> TaskCall | None:
+        attempt = self._attempt
+        if self._is_own_call("A @task") and attempt.is_saved:
+            return TaskCall(attempt, self._numbering("task"), function, input)
+        return None
+
+    def subgraph_call(
+        self, graph: Pregel[Any, Any, Any, Any], given: tuple[Any, ...], *, is_nested: bool
+    ) -> SubgraphCall | None:
+        attempt = self._attempt
+        if not self._is_own_call("A subgraph"):
+            return None
+        is_saved = is_nested and attempt.is_saved and graph.checkpointer is not False
+        numbering = self._numbering("subgraph") if is_nested else Numbering(attempt, "subgraph")
+        return SubgraphCall(attempt, numbering, graph, given if is_saved else None)
+
+    def _is_own_call(self, what: str) -> bool:
+        """Not that of a step below, which was lent this one's config and may not run again."""
+        attempt = self._attempt
+        if attempt.has_finished or active.get() is not attempt:
+            return False
+        attempt.require_open(what)
+        return True
+
+    def _numbering(self, kind: Any) -> Numbering:
+        return self._numberings.get(kind) or self._numberings.setdefault(
+            kind, Numbering(self._attempt, kind)
+        )
+
+
+async def wind_up(attempt: Attempt, *, has_failed: bool = False) -> None:
+    """Once a step's code has ended: let what it began get far enough, and settle what to ask."""
+    while attempt.unscheduled:
+        await asyncio.sleep(0.001)
+    if attempt.pauses or has_failed:
+        await _wait_while(lambda: any(not call.is_repeatable for call in _in_flight(attempt)))
+    if attempt.overtaking:
+        await unknown_outcomes.clear_overtaken(attempt)
+    if attempt.interrupts:
+        await interrupts.show_one(attempt)
+
+
+async def prepare_retry(attempt: Attempt) -> None:
+    """A task or a subgraph that still ran would share its checkpoints with the next attempt's."""
+    await _wait_while(
+        lambda: (
+            any(isinstance(call, SubgraphCall) for call in _in_flight(attempt))
+            or not all(task.done() for task in attempt.tasks)
+        )
+    )
+    await retries.before_next_try(attempt)
+
+
+async def give_up(attempt: Attempt, error: Exception, *, has_policies: bool) -> None:
+    """For a step inside another, which may go on from its error. Its replay must fail too."""
+    if has_policies:
+        await retries.after_last_try(attempt)
+    record = attempt.parent and attempt.parent.on_task_error.get(attempt.task.call_number)
+    if record and not isinstance(error, StepwellError):  # Such as an outage, or a spent budget.
+        await record(error)
+
+
+def _in_flight(attempt: Attempt) -> list[CallFrame]:
+    return [call for call in attempt.progress.in_flight.copy() if call.attempt is attempt]
+
+
+async def _wait_while(
+    condition: Callable[[], bool], patience: float = _SIBLING_PATIENCE_SECONDS
+) -> bool:
+    """False if the condition outlasted the patience."""
+    deadline = time.monotonic() + patience
+    while (holds := condition()) and time.monotonic() < deadline:
+        await asyncio.sleep(0.005)
+    return not holds

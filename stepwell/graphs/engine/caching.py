@@ -7,32 +7,21 @@ used, so it never shows a memory that was forgotten or a passage that may no lon
 
 import os
 import time
-from collections.abc import Iterable
 from typing import Any
 
 import structlog
 from langgraph.constants import START
-from langgraph.store.base import (
-    BaseStore,
-    GetOp,
-    ListNamespacesOp,
-    MatchCondition,
-    Op,
-    PutOp,
-    Result,
-    SearchOp,
-)
 
 from stepwell.core.errors import InvalidInputError, NotFoundError, SkillError
 from stepwell.core.json.plain import fingerprint
 from stepwell.graphs.host import Host
-from stepwell.graphs.journal.attempt import Attempt, current_attempt
+from stepwell.graphs.journal.attempt import Attempt
 from stepwell.graphs.step import context
+from stepwell.graphs.step.store import StepStore
 
 log = structlog.get_logger()
 
 _IMPORTED = time.time_ns()
-_READS: dict[str, Any] = {kind.__name__: kind for kind in (GetOp, SearchOp, ListNamespacesOp)}
 
 
 class StepCache:
@@ -107,40 +96,4 @@ async def _look_up(attempt: Attempt, kind: str, arguments: dict[str, Any]) -> No
     elif kind == "retrieve":
         await context.retrieve(**arguments)
     else:
-        if conditions := arguments.get("match_conditions"):
-            arguments["match_conditions"] = tuple(MatchCondition(*each) for each in conditions)
-        await WatchedStore(attempt.host.store).abatch([_READS[kind](**arguments)])
-
-
-class WatchedStore(BaseStore):
-    """`runtime.store`, whose reads count among a step's lookups."""
-
-    def __init__(self, store: BaseStore) -> None:
-        self._store = store
-        self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
-
-    def batch(self, ops: Iterable[Op]) -> list[Result]:
-        ops = list(ops)
-        with _asking().looking_up():
-            return _noted(ops, self._store.batch(ops))
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        ops = list(ops)
-        with _asking().looking_up():
-            return _noted(ops, await self._store.abatch(ops))
-
-
-def _asking() -> Attempt:
-    return current_attempt("runtime.store", may_have_ended=True)
-
-
-def _noted(ops: list[Op], results: list[Result]) -> list[Result]:
-    for op, result in zip(ops, results, strict=True):
-        if not isinstance(op, PutOp):
-            arguments = op._asdict()
-            if conditions := arguments.get("match_conditions"):
-                arguments["match_conditions"] = list(map(list, conditions))
-            items: list[Any] = result if isinstance(result, list) else [result]
-            found = ((it.namespace, it.key, it.value) if hasattr(it, "key") else it for it in items)
-            _asking().note_lookup(type(op).__name__, arguments, found)
-    return results
+        await StepStore(attempt.host.store).read_again(kind, arguments)

@@ -10,7 +10,7 @@ from langgraph.pregel import Pregel
 from stepwell.core.errors import SkillError
 from stepwell.graphs.agent.graph import with_graph
 from stepwell.graphs.loading.importing import LoadedSkill, blaming
-from stepwell.graphs.step.nodes import ContextNode
+from stepwell.graphs.step.context import ContextNode
 
 CompiledGraph = Pregel[Any, Any, Any, Any]
 

@@ -16,7 +16,7 @@ from stepwell.core.loops import run_on
 from stepwell.core.secrets import masked
 from stepwell.graphs.drift_sample import source_line
 from stepwell.graphs.engine import retries
-from stepwell.graphs.engine.caching import StepCache, WatchedStore
+from stepwell.graphs.engine.caching import StepCache
 from stepwell.graphs.engine.compiling import CompiledGraph, context_keys
 from stepwell.graphs.engine.resume_options import ResumeOptions
 from stepwell.graphs.engine.steps import Steps
@@ -27,9 +27,9 @@ from stepwell.graphs.journal.attempt import Progress, failed_step
 from stepwell.graphs.journal.branches import watch_tasks
 from stepwell.graphs.journal.kinds.interrupts import breakpoint_at
 from stepwell.graphs.private_api import tasks
-from stepwell.graphs.private_api.amendments import amendments_in
-from stepwell.graphs.private_api.checkpoints import pending_steps
+from stepwell.graphs.private_api.checkpoints import amendments_in, pending_steps
 from stepwell.graphs.step.model_events import ModelEvents
+from stepwell.graphs.step.store import StepStore
 
 _FIRST_STEP = "stepwell_first_step"
 _ENTRIES_A_WRITE = 1000
@@ -228,7 +228,7 @@ class Execution:
     def _config(self, first_step: int, place: dict[str, str]) -> RunnableConfig:
         host, given = self._host, self._request.config or {}
         streaming = self._streaming
-        store = WatchedStore(host.store)
+        store = StepStore(host.store)
         runtime: Runtime[Any] = Runtime(store=store, stream_writer=streaming.write_custom)
         config: Any = {
             **given,
@@ -263,16 +263,13 @@ class Execution:
         if not (before or after):
             return None
         state = await self._graph.aget_state(config)
-        last = await self._graph.aget_state(self._at(state.parent_config, config))
+        parent = config["configurable"] | (state.parent_config or {}).get("configurable", {})
+        last = await self._graph.aget_state({"configurable": parent})
         stops = any(before == "*" or task.name in before for task in state.tasks) or (
             state.tasks and any(after == "*" or task.name in after for task in last.tasks)
         )
         question = await self._next_steps_question(config) if stops else None
         return question if question and question.id not in self._host.journal.answers else None
-
-    @staticmethod
-    def _at(checkpoint: RunnableConfig | None, config: RunnableConfig) -> RunnableConfig:
-        return {"configurable": config["configurable"] | (checkpoint or {}).get("configurable", {})}
 
     async def _next_steps_question(self, config: RunnableConfig) -> Pause:
         state = await self._graph.aget_state(config)

@@ -27,9 +27,8 @@ from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableEr
 from stepwell.core.json.plain import json_size, plain
 from stepwell.core.loops import block_on, run_on
 from stepwell.core.secrets import masked
-from stepwell.graphs.engine.bodies import Bodies
+from stepwell.graphs.engine.bodies import Bodies, StepHooks, give_up, prepare_retry, wind_up
 from stepwell.graphs.engine.caching import StepCache
-from stepwell.graphs.engine.hooks import StepHooks, give_up, prepare_retry, wind_up
 from stepwell.graphs.engine.stopped_runs import StoppedRound
 from stepwell.graphs.host import ACTING, Pause, StepRef
 from stepwell.graphs.journal.attempt import (
@@ -168,22 +167,25 @@ class Steps:
         """Whoever handles a step's timeout would take its effect for one that did not happen."""
         await self.bodies.effects_ended(lambda caller: caller.scope == scope)
         if questions := self._cut_off(scope):
-            self._progress.pauses.update(questions)
-            if parent:
-                _pass_up(questions, parent)
-            else:
-                self.has_paused = True
+            self._pass_up(questions, parent)
             raise interruption(list(questions.values()))
+
+    def _pass_up(self, pauses: dict[str, Pause], parent: Attempt | None) -> None:
+        self._progress.pauses.update(pauses)
+        if parent:
+            parent.pauses.update(pauses)
+            for pause in pauses.values():
+                parent.halt(pause)
+        else:
+            self.has_paused = True
 
     def _cut_off(self, scope: str) -> dict[str, Pause]:
         questions = list(self._progress.cut_off.values())
         return {question.id: question for question in questions if question.scope == scope}
 
-    async def _stop_when_idle(self, caller: Attempt | None) -> None:
+    async def _stop_when_idle(self, caller: Attempt) -> None:
         """Drain inside a step, which could catch an exception and take it for a failure."""
-        while caller:
-            self._working.discard(caller)
-            caller = caller.parent
+        self._working -= set(caller.lineage())
         while self._working:
             await asyncio.sleep(0.01)
         self._stop()
@@ -298,11 +300,7 @@ class Steps:
 
     def _stopped(self, attempt: Attempt, error: BaseException) -> None:
         if isinstance(error, GraphInterrupt):
-            if attempt.parent:
-                _pass_up(attempt.pauses, attempt.parent)
-            else:
-                self.has_paused = True
-            self._progress.pauses.update(attempt.pauses)
+            self._pass_up(attempt.pauses, attempt.parent)
             self._progress.unwritten += attempt.unwritten
             # Such as those of a RemoteGraph.
             for interrupt in error.args[0] if attempt.is_saved else ():
@@ -315,22 +313,19 @@ class Steps:
             attempt.emit("step_failed", error=masked(describe(error)))
 
     def _policies(self, task: Task) -> Policies:
-        policies = self._declared_policies(task)
+        policies, retries = task.policies, self._host.manifest.retries
+        if retries and not policies:
+            may_pass = partial(_may_pass, _path(task, active.get()))
+            policies = [RetryPolicy(max_attempts=retries + 1, retry_on=may_pass)]
         if self._host.skips_waits:
             return [policy._replace(initial_interval=0, jitter=False) for policy in policies]
         return policies
 
-    def _declared_policies(self, task: Task) -> Policies:
-        if task.policies or not self._host.manifest.retries:
-            return task.policies
-        name = _path(task, active.get())
 
-        def may_pass(error: Exception) -> bool:
-            # An error from a nested step has already had its retries.
-            is_ours = isinstance(error, StepwellError) and not isinstance(error, UnavailableError)
-            return failed_step(error) == name and not is_ours
-
-        return (RetryPolicy(max_attempts=self._host.manifest.retries + 1, retry_on=may_pass),)
+def _may_pass(step: str, error: Exception) -> bool:
+    # An error from a nested step has already had its retries.
+    is_ours = isinstance(error, StepwellError) and not isinstance(error, UnavailableError)
+    return failed_step(error) == step and not is_ours
 
 
 @contextmanager
@@ -364,12 +359,6 @@ def _handing_up(tries: list[Attempt]) -> Iterator[None]:
     finally:
         for last in tries:
             last.hand_up_trail()
-
-
-def _pass_up(pauses: dict[str, Pause], parent: Attempt) -> None:
-    parent.pauses.update(pauses)
-    for pause in pauses.values():
-        parent.halt(pause)
 
 
 def _is_partway(attempt: Attempt) -> bool:

@@ -172,9 +172,6 @@ class Attempt:
             yield call
             call = call.outer
 
-    def is_within(self, other: "Attempt") -> bool:
-        return any(each is other for each in self.lineage())
-
     def close(self, ended_by: BaseException | None = None) -> None:
         self.is_open, self.ended_by = False, ended_by
         if self.parent and (ended_by is not None or not self.is_saved):

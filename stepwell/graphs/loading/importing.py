@@ -33,8 +33,12 @@ from langgraph.pregel import Pregel
 from stepwell.core.errors import SkillError, StepwellError
 from stepwell.core.inside import hosting
 from stepwell.core.process import exiting
-from stepwell.graphs.loading.factories import FactoryRuntime, build
-from stepwell.graphs.loading.projects import classes_of, import_project_module
+from stepwell.graphs.loading.projects import (
+    FactoryRuntime,
+    build,
+    classes_of,
+    import_project_module,
+)
 from stepwell.skills.reading.folder import ProjectGraph, SkillFolder
 from stepwell.skills.reading.names import storable
 from stepwell.skills.reading.source import GRAPH
@@ -69,17 +73,15 @@ class LoadedSkill:
         """The classes of a project, which has no `package` to know them by."""
         return classes_of(self.folder.project) if self.folder.project else []
 
-    def configured(
-        self, config: RunnableConfig, *, context: Any = None
-    ) -> AbstractAsyncContextManager[Self]:
-        """The skill for one run: a factory builds its graph anew from what the run was given."""
-        return self._built(config, FactoryRuntime(context, for_run=True))
-
     @asynccontextmanager
-    async def _built(self, config: RunnableConfig, runtime: FactoryRuntime) -> AsyncIterator[Self]:
+    async def configured(
+        self, config: RunnableConfig, *, context: Any = None, for_run: bool = True
+    ) -> AsyncIterator[Self]:
+        """The skill for one run: a factory builds its graph anew from what the run was given."""
         if self.factory is None:
             yield self
             return
+        runtime = FactoryRuntime(context, for_run)
         async with AsyncExitStack() as stack:
             with blaming(self.folder.name, self.root, "failed to build its graph"):
                 graph = await build(self.factory, {"configurable": {}, **config}, runtime, stack)
@@ -210,7 +212,7 @@ def _load_project(folder: SkillFolder, project: ProjectGraph) -> LoadedSkill:
     skill = replace(skill, factory=exported)
 
     async def unconfigured() -> LoadedSkill:
-        async with skill._built({}, FactoryRuntime()) as built:
+        async with skill.configured({}, for_run=False) as built:
             return built
 
     # In a thread of its own, since this one may be running an event loop.

@@ -98,10 +98,7 @@ def update_schema(
 
 def described(schema: Any) -> dict[str, Any] | None:
     """The JSON Schema of a state, an output or a context, as far as it has one."""
-    try:
-        return None if schema is None else _json_schema(_portable(schema))
-    except _NO_SCHEMA:
-        return None
+    return None if schema is None else _json_schema(_portable(schema))
 
 
 def needs_nothing(schema: Any) -> bool:

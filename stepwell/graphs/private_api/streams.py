@@ -8,23 +8,19 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 
-from stepwell.graphs.private_api.names import (
-    StreamMessagesHandler,
-    StreamToolCallHandler,
-    graph_namespace,
-)
+from stepwell.graphs.private_api import names
 
 
 def handlers(
     stream: Callable[[Any], None], modes: Set[str], *, subgraphs: bool
 ) -> list[BaseCallbackHandler]:
     """Each claims to take subgraphs, since a graph drops any other that it is handed."""
-    messages = StreamMessagesHandler if subgraphs else _TopLevelMessages
-    kinds: dict[str, Any] = {"messages": messages, "tools": StreamToolCallHandler}
+    messages = names.StreamMessagesHandler if subgraphs else _TopLevelMessages
+    kinds: dict[str, Any] = {"messages": messages, "tools": names.StreamToolCallHandler}
     return [kind(stream, True) for mode, kind in kinds.items() if mode in modes]
 
 
-class _TopLevelMessages(StreamMessagesHandler):
+class _TopLevelMessages(names.StreamMessagesHandler):
     """It must not see a subgraph's messages, or it would not send them when the subgraph ends."""
 
     def on_chat_model_start(self, *arguments: Any, **details: Any) -> None:
@@ -38,4 +34,4 @@ class _TopLevelMessages(StreamMessagesHandler):
 
 def _is_nested(details: dict[str, Any]) -> bool:
     metadata = details.get("metadata") or {}
-    return "langgraph_checkpoint_ns" in metadata and bool(graph_namespace(metadata))
+    return "langgraph_checkpoint_ns" in metadata and bool(names.graph_namespace(metadata))

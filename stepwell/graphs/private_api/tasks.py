@@ -19,17 +19,8 @@ from langgraph.constants import END
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy
 
-from stepwell.graphs.private_api import names
-from stepwell.graphs.private_api.amendments import (
-    REDUCING,
-    amendments_in,
-    as_overwrite,
-    previewed,
-    rehearse,
-    stacked,
-)
+from stepwell.graphs.private_api import checkpoints, names
 from stepwell.graphs.private_api.calls import AnyFuture, Hooks, Write, hold_breakpoints, hook_into
-from stepwell.graphs.private_api.checkpoints import pending_steps
 from stepwell.graphs.private_api.names import AsyncPregelLoop, ChannelWrite, PregelLoop
 from stepwell.graphs.private_api.nodes import call_node
 from stepwell.graphs.private_api.patching import Patch, unpatched
@@ -61,12 +52,12 @@ class Task:
     @property
     def namespace(self) -> str:
         """The same whenever this task runs again from the same checkpoint."""
-        return str(self._task.config["configurable"]["checkpoint_ns"])
+        return str(self.configurable["checkpoint_ns"])
 
     @property
     def root_checkpoint(self) -> str | None:
-        checkpoints: dict[str, str] = self._task.config["configurable"]["checkpoint_map"]
-        return checkpoints.get("")
+        by_namespace: dict[str, str] = self.configurable["checkpoint_map"]
+        return by_namespace.get("")
 
     @property
     def round(self) -> int:
@@ -296,16 +287,16 @@ def _first(loop: PregelLoop, **options: Any) -> Any:
 def _is_left_midway(loop: PregelLoop) -> bool:
     """Whether its input is about to take the place of steps that never finished."""
     resumes = loop.config["configurable"].get(names.CONFIG_KEY_RESUMING)
-    return not resumes and bool(pending_steps(loop.checkpoint))
+    return not resumes and bool(checkpoints.pending_steps(loop.checkpoint))
 
 
 def _answer_open_calls(loop: Any, supervisor: Supervisor) -> None:
-    edits = amendments_in(loop.checkpoint_pending_writes)
+    edits = checkpoints.amendments_in(loop.checkpoint_pending_writes)
     for key, channel in loop.channels.items():
-        if isinstance(channel, REDUCING) and channel.is_available():
-            thread = previewed(channel, [value for name, value in edits if name == key])
+        if isinstance(channel, checkpoints.REDUCING) and channel.is_available():
+            thread = checkpoints.previewed(channel, [value for name, value in edits if name == key])
             new = loop.input.get(key, [])
-            if not isinstance(thread, list) or as_overwrite(new):
+            if not isinstance(thread, list) or checkpoints.as_overwrite(new):
                 continue
             if results := supervisor.missing_results(thread, new):
                 loop.input = loop.input | {key: results + (new if isinstance(new, list) else [new])}
@@ -315,8 +306,8 @@ def _stack_update(loop: PregelLoop, command: Command[Any]) -> None:
     """Have a command's update carry those that the checkpoint has had, and replace them."""
     pending = loop.checkpoint_pending_writes
     if update := command._update_as_tuples():
-        writes = stacked(loop.specs, amendments_in(pending), update)
-        rehearse(loop.channels, writes)
+        writes = checkpoints.stacked(loop.specs, checkpoints.amendments_in(pending), update)
+        checkpoints.rehearse(loop.channels, writes)
         loop.checkpoint_pending_writes = [w for w in pending if w[0] != names.NULL_TASK_ID]
         loop.input = replace(command, update=writes)
 

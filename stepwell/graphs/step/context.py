@@ -1,22 +1,26 @@
 """How a step reaches memory and knowledge: always as the run's user, and within its grants."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
+
+from langchain_core.runnables import Runnable, RunnableConfig
 
 from stepwell.config import limits
 from stepwell.core.errors import GrantError
 from stepwell.core.json.plain import check_size, fingerprint
+from stepwell.core.loops import block_on
 from stepwell.core.memories import Memory, MemoryKind, Provenance, TurnDict
 from stepwell.core.passages import Passage
-from stepwell.graphs.journal.attempt import Attempt, active, current_attempt
+from stepwell.graphs.journal.attempt import Attempt, current_attempt
 from stepwell.graphs.journal.observing import observed
-from stepwell.graphs.step.context_block import ContextBlock, Turn, assemble
-from stepwell.graphs.step.grants import require_collection, require_memory
+from stepwell.graphs.step.context_block import TRACED_CHARACTERS, ContextBlock, cite
 
 Scope = Literal["chunks", "documents", "auto"]
-
-TRACED_CHARACTERS = 2000
+Query = str | Callable[[Any], str]
+Filter = Mapping[str, object] | Callable[[Any], Mapping[str, object] | None] | None
 
 
 async def recall(
@@ -34,7 +38,7 @@ async def recall(
         span.set({"stepwell.found": len(memories)})
     await _restrict(attempt, [[memory.group] for memory in memories if memory.group])
     attempt.note_lookup("recall", {"query": query, **options}, map(_without_score, memories))
-    attempt.trace("recall", query=query[:TRACED_CHARACTERS], memories=list(map(_cite, memories)))
+    attempt.trace("recall", query=query[:TRACED_CHARACTERS], memories=list(map(cite, memories)))
     return memories
 
 
@@ -68,7 +72,7 @@ async def remember(
         write_id=fingerprint(attempt.call_key("remember", text, kind, key, group)),
     )
     await _restrict(attempt, [[memory.group]] if memory.group else [])
-    attempt.trace("remember", memories=[_cite(memory)])
+    attempt.trace("remember", memories=[cite(memory)])
     return memory
 
 
@@ -89,7 +93,7 @@ async def remember_turns(
         provenance=_provenance(attempt),
         write_id=fingerprint(attempt.call_key("remember_turns", said, conversation)),
     )
-    attempt.trace("remember", memories=list(map(_cite, memories)))
+    attempt.trace("remember", memories=list(map(cite, memories)))
     return memories
 
 
@@ -108,7 +112,7 @@ async def retrieve(
     collection that the skill is not granted raises `GrantError`.
     """
     attempt = current_attempt("retrieve()")
-    require_collection(attempt, collection)
+    _require_collection(attempt, collection)
     options = {"k": k, "where": where, "scope": scope, "budget": budget}
     with observed(f"retrieve {collection}") as span, attempt.looking_up():
         passages = await attempt.host.knowledge.retrieve(collection, query, **options)
@@ -117,41 +121,73 @@ async def retrieve(
     asked = {"collection": collection, "query": query, **options}
     attempt.note_lookup("retrieve", asked, map(_without_score, passages))
     attempt.host.drift_sample.read(attempt.sampled_as, collection, passages)
-    attempt.trace("retrieve", query=query[:TRACED_CHARACTERS], passages=list(map(_cite, passages)))
+    attempt.trace("retrieve", query=query[:TRACED_CHARACTERS], passages=list(map(cite, passages)))
     return passages
 
 
-async def skips_lookup(collection: str, query: str) -> bool:
+@dataclass(eq=False)
+class ContextNode(Runnable[Any, dict[str, Any]]):
+    """What it writes belongs to one run: the runtime empties `into` before the thread's next."""
+
+    name: str | None
+    into: str
+    fetch: Callable[[Any], Awaitable[list[Any]]]
+
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> dict[str, Any]:
+        return {self.into: await self.fetch(input)}
+
+    def invoke(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> dict[str, Any]:
+        return block_on(current_attempt(f"The node {self.name}").host.loop, self.ainvoke(input))
+
+
+def recall_node(
+    *, query: Query, into: str, k: int = 5, kind: MemoryKind | None = None
+) -> Runnable[Any, dict[str, Any]]:
+    """Make a node that puts the result of `recall()` under the state key `into`.
+
+    `query` is a text, or a function that makes one from the state.
+    """
+    return ContextNode("recall", into, lambda state: recall(_of(query, state), k=k, kind=kind))
+
+
+def retrieve_node(
+    collection: str,
+    *,
+    query: Query,
+    into: str,
+    k: int = 5,
+    where: Filter = None,
+    scope: Scope = "chunks",
+    budget: int | None = None,
+    skippable: bool = False,
+) -> Runnable[Any, dict[str, Any]]:
+    """Make a node that puts the result of `retrieve()` under the state key `into`.
+
+    `query` and `where` may be functions of the state. If `skippable`, it puts an empty list there
+    when the collection's tuned router sees no need to search.
+    """
+
+    async def fetch(state: Any) -> list[Any]:
+        text, conditions = _of(query, state), _of(where, state)
+        if skippable and await _skips_lookup(collection, text):
+            return []
+        return await retrieve(collection, text, k=k, where=conditions, scope=scope, budget=budget)
+
+    return ContextNode("retrieve", into, fetch)
+
+
+async def _skips_lookup(collection: str, query: str) -> bool:
     """Whether the collection's tuned router finds the query needless. The trace then says so."""
     attempt = current_attempt("retrieve()")
-    require_collection(attempt, collection)
+    _require_collection(attempt, collection)
     if why := await attempt.host.knowledge.skip(collection, query):
         cut = query[:TRACED_CHARACTERS]
         attempt.trace("lookup_skipped", collection=collection, query=cut, **why)
     return bool(why)
-
-
-def build_context(
-    *,
-    memories: Iterable[Memory] = (),
-    passages: Iterable[Passage] = (),
-    turns: Iterable[Turn] = (),
-    budget: int = 4000,
-) -> ContextBlock:
-    """Put memories, passages and recent turns into one text for a prompt, within `budget` tokens.
-
-    What does not fit is left out, and shows in the trace.
-    """
-    block = assemble(memories=memories, passages=passages, turns=turns, budget=budget)
-    if attempt := active.get():
-        cited = block.citations.values()
-        attempt.trace(
-            "context",
-            memories=[_cite(item) for item in cited if isinstance(item, Memory)],
-            passages=[_cite(item) for item in cited if isinstance(item, Passage)],
-            dropped=block.dropped,
-        )
-    return block
 
 
 async def _restrict(attempt: Attempt, choices: list[list[str]]) -> None:
@@ -186,7 +222,22 @@ def _without_score(item: Memory | Passage) -> dict[str, Any]:
     return item.model_dump(exclude={"score"})
 
 
-def _cite(item: Memory | Passage) -> dict[str, Any]:
-    fields = {"id", "kind", "key", "group", "collection", "source", "heading", "page", "score"}
-    cited = item.model_dump(mode="json", include=fields, exclude_none=True)
-    return cited | {"text": item.text[:TRACED_CHARACTERS]}
+def _of(option: Any, state: Any) -> Any:
+    return option(state) if callable(option) else option
+
+
+def require_memory(attempt: Attempt, access: Literal["read", "write"]) -> None:
+    if attempt.host.manifest.memory not in (access, "write"):
+        raise _refusal(attempt, f"no grant to {access} memory", f'memory = "{access}"')
+
+
+def _require_collection(attempt: Attempt, collection: str) -> None:
+    granted = attempt.host.manifest.knowledge
+    if collection not in granted:
+        line = f"knowledge = {json.dumps([*granted, collection], ensure_ascii=False)}"
+        raise _refusal(attempt, f"no grant for collection {collection!r}", line)
+
+
+def _refusal(attempt: Attempt, cause: str, line: str) -> Exception:
+    manifest = f"skills/{attempt.host.run.skill}/skill.toml"
+    return attempt.error(f"{cause}.", f"Add  {line}  to {manifest} and publish again.", GrantError)

@@ -1,4 +1,4 @@
-"""Logs what chat models stream and what they use, and holds a run to its budget."""
+"""Logs what chat models stream, use and cost, and holds a run to its budget."""
 
 import json
 import threading
@@ -14,20 +14,22 @@ from langchain_core.outputs import LLMResult
 from langgraph.constants import TAG_NOSTREAM
 
 from stepwell.config import limits
+from stepwell.config.settings import Settings
 from stepwell.core.json.plain import json_size, plain
 from stepwell.core.text import estimate_tokens
 from stepwell.graphs.journal.attempt import Attempt, active
 from stepwell.graphs.journal.kinds.replies import REPLAYED
-from stepwell.graphs.journal.observing import end_failed_call, observe_reply, start_model_span
 from stepwell.graphs.private_api.tools_and_models import TokenListener
-from stepwell.graphs.step.model_retries import MODEL_NAME
-from stepwell.graphs.step.prices import cost_of
-from stepwell.telemetry.tracing import Span
+from stepwell.graphs.step.models import MODEL_NAME
+from stepwell.models.chat_models import endpoint_url
+from stepwell.telemetry import metrics
+from stepwell.telemetry.tracing import Span, start_span
 
 log = structlog.get_logger()
 
 _TOKENS_A_MESSAGE = 4
 _NOTHING = UsageMetadata(input_tokens=0, output_tokens=0, total_tokens=0)
+_tokens = metrics.counters("tokens", "Tokens of chat models.", "skill", "model", "direction")
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ class ModelEvents(TokenListener):
             model = _model_name(metadata)
             _check_budget(attempt, model)
             tools = (details.get("invocation_params") or {}).get("tools")
-            self._requests[run_id] = _Request(model, messages[0], tools, start_model_span(model))
+            attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": model}
+            span = start_span(f"chat {model}", attributes, kind="CLIENT")
+            self._requests[run_id] = _Request(model, messages[0], tools, span)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
         attempt = active.get()
@@ -71,7 +75,9 @@ class ModelEvents(TokenListener):
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
         if request := self._requests.pop(run_id, None):
-            end_failed_call(request.span, error)
+            if isinstance(error, Exception):  # Else it was cancelled, or its reader had had enough.
+                request.span.fail(error)
+            request.span.end()
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **details: Any) -> None:
         attempt, request = active.get(), self._requests.pop(run_id, None)
@@ -81,7 +87,11 @@ class ModelEvents(TokenListener):
         reported = getattr(reply, "usage_metadata", None) or _NOTHING
         usage = reported if reported["total_tokens"] else _estimated(request, reply)
         host = attempt.host
-        observe_reply(request.span, host.run.skill, request.model, usage)
+        used = {"input": usage["input_tokens"], "output": usage["output_tokens"]}
+        for direction, tokens in used.items():
+            _tokens.labels(host.run.skill, request.model, direction).inc(max(tokens, 0))
+            request.span.set({f"gen_ai.usage.{direction}_tokens": tokens})
+        request.span.end()
         cost = cost_of(request.model, usage, host.settings)
         if cost is None and host.chat_model is None:
             _warn_of_no_price(request.model)
@@ -163,3 +173,30 @@ def _how_to_price(model: str) -> str:
         f"Add  model_prices.{json.dumps(model)} = {{input = 0.25, output = 2.0}}  to "
         "stepwell.toml, with the prices of a million tokens."
     )
+
+
+def cost_of(model: str, usage: UsageMetadata, settings: Settings) -> float | None:
+    """By the deployment's own price, or else the list price in US dollars, if there is one."""
+    read, written = usage["input_tokens"], usage["output_tokens"]
+    if price := settings.model_prices.get(model):
+        return (read * price.input + written * price.output) / 1e6
+
+    from genai_prices import Usage, calc_price
+
+    details = usage.get("input_token_details", {})
+    from_cache = min(details.get("cache_read") or 0, read)
+    tokens = Usage(
+        input_tokens=read,
+        output_tokens=written,
+        cache_read_tokens=from_cache,
+        cache_write_tokens=min(details.get("cache_creation") or 0, read - from_cache),
+    )
+    provider, _, name = model.partition(":")
+    try:
+        # The same model has another price on another server.
+        if url := endpoint_url(model, settings):
+            return float(calc_price(tokens, name, provider_api_url=url).total_price)
+        seller = provider if name else None
+        return float(calc_price(tokens, name or model, provider_id=seller).total_price)
+    except LookupError:
+        return None

@@ -1,9 +1,9 @@
-"""`runtime.store`: LangGraph's store on the memory service, inside one user's space."""
+"""LangGraph's store: as a step sees it, and as the memory service keeps it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from langgraph.store.base import (
     BaseStore,
@@ -24,47 +24,84 @@ from stepwell.core.errors import InvalidInputError
 from stepwell.core.loops import block_on
 from stepwell.core.process import budget
 from stepwell.core.text import clean_text
+from stepwell.graphs.journal.attempt import Attempt, current_attempt
+from stepwell.graphs.step.context import require_memory
 from stepwell.memory.connection import MemoryConnection
 from stepwell.memory.permits import Lease, Writes
 from stepwell.memory.store import messages
 from stepwell.memory.store.messages import decode, encode
 
 _INDEXED_CHARACTERS = 8000
+_READS: dict[str, Any] = {kind.__name__: kind for kind in (GetOp, SearchOp, ListNamespacesOp)}
+
+
+class StepStore(BaseStore):
+    """`runtime.store`. It outlives the run, so it needs the memory grant. A read is a lookup."""
+
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+        self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        with _asking().looking_up():
+            ops = _granted(ops)
+            return _noted(ops, self._store.batch(ops))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        with _asking().looking_up():
+            ops = _granted(ops)
+            return _noted(ops, await self._store.abatch(ops))
+
+    async def read_again(self, kind: str, arguments: dict[str, Any]) -> None:
+        """Repeat a read that was noted among a step's lookups."""
+        if conditions := arguments.get("match_conditions"):
+            arguments["match_conditions"] = tuple(MatchCondition(*each) for each in conditions)
+        await self.abatch([_READS[kind](**arguments)])
+
+
+def _granted(ops: Iterable[Op]) -> list[Op]:
+    ops = list(ops)
+    for op in ops:
+        attempt = current_attempt("runtime.store")
+        require_memory(attempt, "write" if isinstance(op, PutOp) else "read")
+    return ops
+
+
+def _asking() -> Attempt:
+    return current_attempt("runtime.store", may_have_ended=True)
+
+
+def _noted(ops: list[Op], results: list[Result]) -> list[Result]:
+    for op, result in zip(ops, results, strict=True):
+        if not isinstance(op, PutOp):
+            arguments = op._asdict()
+            if conditions := arguments.get("match_conditions"):
+                arguments["match_conditions"] = list(map(list, conditions))
+            items: list[Any] = result if isinstance(result, list) else [result]
+            found = ((it.namespace, it.key, it.value) if hasattr(it, "key") else it for it in items)
+            _asking().note_lookup(type(op).__name__, arguments, found)
+    return results
 
 
 class UserStore(BaseStore):
-    """`grant` is called before every operation, and raises if the step may not do it."""
+    """LangGraph's store on the memory service, inside one user's space."""
 
     supports_ttl = True
 
     def __init__(
-        self,
-        connection: MemoryConnection,
-        tenant: str,
-        user: str | None,
-        lease: Lease | None = None,
-        *,
-        grant: Callable[[Literal["read", "write"]], None],
+        self, service: MemoryConnection, tenant: str, user: str | None, lease: Lease | None = None
     ) -> None:
-        self._connection, self._grant = connection, grant
+        self._connection = service
         self._space = {"tenant": tenant, "user": user}
-        self._writes = partial(Writes, connection, tenant, user, lease)
+        self._writes = partial(Writes, service, tenant, user, lease)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        return block_on(self._connection.loop, self._run(self._admit(ops)))
+        return block_on(self._connection.loop, self.abatch(ops))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await self._run(self._admit(ops))
-
-    def _admit(self, ops: Iterable[Op]) -> list[Op]:
-        """In the caller's own thread, where `grant` can tell which step is asking."""
-        admitted = list(ops)
-        for op in admitted:
-            self._grant("write" if isinstance(op, PutOp) else "read")
+        ops = list(ops)
+        for op in ops:
             validate_op_namespace(op)
-        return admitted
-
-    async def _run(self, ops: list[Op]) -> list[Result]:
         # As in LangGraph's own stores, the reads of a batch do not see its writes.
         writes = self._writes()
         puts = [self._put_request(op) for op in ops if isinstance(op, PutOp)]

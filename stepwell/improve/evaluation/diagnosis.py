@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from stepwell.graphs.step.context import TRACED_CHARACTERS
+from stepwell.graphs.step.context_block import TRACED_CHARACTERS
 from stepwell.improve.cases import Case, tool_messages
 from stepwell.improve.evaluation.matching import folded, has_words, shown
 from stepwell.improve.evaluation.report.results import Cause, Diagnosis

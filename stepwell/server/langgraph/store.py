@@ -93,7 +93,7 @@ async def list_namespaces(caller: Asking, body: NamespaceSearch) -> Json:
 async def _perform(caller: Caller, op: Op) -> Any:
     app = caller.app
     # Grants bind skills. A caller's own items are theirs to read and write.
-    store = UserStore(app.memory_service, app.tenant, caller.user, grant=lambda access: None)
+    store = UserStore(app.memory_service, app.tenant, caller.user)
     try:
         return (await store.abatch([op]))[0]
     except InvalidNamespaceError as error:

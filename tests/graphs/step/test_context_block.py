@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage
 
-from stepwell import InvalidInputError, Memory, Passage
-from stepwell.graphs.step.context_block import assemble
+from stepwell import InvalidInputError, Memory, Passage, build_context
 
 
 def passage(text, score=0.5, source="a.md", **fields):
@@ -19,7 +18,7 @@ def cited(block):
 
 
 def test_items_are_numbered_labelled_and_quoted():
-    block = assemble(
+    block = build_context(
         passages=[passage("Thirty days.\nNo fee.", heading="Refunds", page=2)],
         memories=[Memory(id="m", text="Likes email", kind="preference")],
         turns=[HumanMessage("Hi"), {"role": "assistant", "content": "Hello"}],
@@ -43,12 +42,12 @@ def test_items_are_numbered_labelled_and_quoted():
 
 
 def test_the_strongest_stand_at_the_start_and_the_end():
-    block = assemble(passages=[passage(f"p{n}", n / 10) for n in (2, 5, 1, 4, 3)], budget=500)
+    block = build_context(passages=[passage(f"p{n}", n / 10) for n in (2, 5, 1, 4, 3)], budget=500)
     assert cited(block) == ["p5", "p3", "p1", "p2", "p4"]
 
 
 def test_what_does_not_fit_is_reported_and_leaves_room_for_the_rest():
-    block = assemble(passages=[passage("word " * 500, 0.9), passage("short", 0.1)], budget=80)
+    block = build_context(passages=[passage("word " * 500, 0.9), passage("short", 0.1)], budget=80)
     assert cited(block) == ["short"]
     assert [(d["source"], d["reason"]) for d in json.loads(json.dumps(block.dropped))] == [
         ("a.md", "budget")
@@ -57,12 +56,14 @@ def test_what_does_not_fit_is_reported_and_leaves_room_for_the_rest():
 
 def test_many_passages_do_not_crowd_out_memories():
     passages = [passage(f"passage number {n}", 0.9) for n in range(50)]
-    block = assemble(passages=passages, memories=[Memory(id="m", text="M", score=0.1)], budget=90)
+    block = build_context(
+        passages=passages, memories=[Memory(id="m", text="M", score=0.1)], budget=90
+    )
     assert "M" in cited(block)
 
 
 def test_repeated_text_appears_once():
-    block = assemble(
+    block = build_context(
         passages=[passage("No fee.", 0.9), passage("Thirty days. No fee."), passage("no  FEE.")],
         memories=[Memory(id="m", text="I moved")],
         turns=[{"speaker": "Ann", "text": "I moved"}, AIMessage("Noted")],
@@ -75,20 +76,20 @@ def test_repeated_text_appears_once():
 
 def test_a_text_inside_its_opposite_is_no_duplicate():
     memories = [Memory(id="1", text="never call me"), Memory(id="2", text="call me")]
-    assert len(assemble(memories=memories, budget=200).citations) == 2
+    assert len(build_context(memories=memories, budget=200).citations) == 2
 
 
 def test_the_latest_turns_are_kept_without_a_gap():
     turns = [HumanMessage(text) for text in ("old", "long " * 200, "yes", "yes")]
-    block = assemble(turns=turns, budget=100)
+    block = build_context(turns=turns, budget=100)
     assert re.findall(r"\| (\w+)", block.text) == ["yes", "yes"]
 
 
 def test_a_useless_budget_or_turn_is_refused():
     with pytest.raises(InvalidInputError, match="at least"):
-        assemble(budget=3)
+        build_context(budget=3)
     with pytest.raises(InvalidInputError, match="Turn 0"):
-        assemble(turns=["hello"], budget=100)
+        build_context(turns=["hello"], budget=100)
 
 
 pieces = [
@@ -107,7 +108,7 @@ hostile = st.lists(st.sampled_from(pieces) | st.text(max_size=4), max_size=6).ma
 
 @given(st.lists(st.tuples(hostile, hostile), max_size=12), st.integers(40, 600))
 def test_data_never_forges_the_frame_or_breaks_the_budget(texts, budget):
-    block = assemble(
+    block = build_context(
         passages=[passage(text, source=name, heading=name) for text, name in texts],
         memories=[Memory(id=name, text=name + text) for text, name in texts],
         turns=[{"role": name, "content": text} for text, name in texts],

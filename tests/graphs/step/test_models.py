@@ -8,7 +8,7 @@ import pytest
 from stepwell import InvalidInputError
 from stepwell.config.settings import Settings
 from stepwell.core.settings import load_settings
-from stepwell.graphs.step.prices import cost_of
+from stepwell.graphs.step.model_events import cost_of
 from stepwell.testing import doubles, run_skill
 from tests.support.agents import HELLO, answer_of, write_agent
 from tests.support.deployment import write_skill

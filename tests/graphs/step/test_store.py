@@ -12,15 +12,17 @@ from langgraph.runtime import get_runtime
 from langgraph.store.base import GetOp, PutOp
 from langgraph.store.memory import InMemoryStore
 
-from stepwell import GrantError, InvalidInputError
+from stepwell import InvalidInputError
 from stepwell.graphs.step.store import UserStore
 from stepwell.memory.index.filters import Filter
 from stepwell.memory.store.items import ITEMS, Items
+from stepwell.testing import run_skill
+from tests.support.deployment import write_skill
 
 
 @pytest.fixture
 def store(memory_connection):
-    return UserStore(memory_connection, "t", "u", grant=lambda _: None)
+    return UserStore(memory_connection, "t", "u")
 
 
 def keys(items):
@@ -148,18 +150,23 @@ async def test_an_item_expires_unless_a_read_refreshes_it(store, index, monkeypa
     assert await index.collection(ITEMS).count(Filter()) == 1
 
 
-async def test_each_operation_needs_its_grant(memory_connection):
-    def read_only(access):
-        if access == "write":
-            raise GrantError("no")
-
-    store = UserStore(memory_connection, "t", "u", grant=read_only)
-    for write in (store.aput(("n",), "k", {}), store.adelete(("n",), "k")):
-        with pytest.raises(GrantError):
-            await write
-    with pytest.raises(GrantError):
-        await asyncio.to_thread(store.put, ("n",), "k", {})
-    assert await store.aget(("n",), "k") is None
+@pytest.mark.parametrize(
+    ("grant", "operation", "lacks"),
+    [
+        ("none", "await runtime.store.aget(('n',), 'k')", "read"),
+        ("read", "await runtime.store.aput(('n',), 'k', {})", "write"),
+        ("read", "await runtime.store.adelete(('n',), 'k')", "write"),
+        ("read", "runtime.store.put(('n',), 'k', {})", "write"),
+        ("read", "assert await runtime.store.aget(('n',), 'k') is None", None),
+    ],
+)
+def test_each_operation_needs_its_grant(tmp_path, grant, operation, lacks):
+    source = f"async def work(state, runtime): {operation}"
+    result = run_skill(write_skill(tmp_path / "skill", source, f'memory = "{grant}"'))
+    if lacks:
+        assert f"no grant to {lacks} memory" in result.error
+    else:
+        assert result.status == "succeeded"
 
 
 async def test_a_sync_graph_uses_it_as_its_runtime_store(store):

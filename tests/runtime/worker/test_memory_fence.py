@@ -69,7 +69,7 @@ async def held(stack):
 
 
 def store_of(stack):
-    return UserStore(stack.backend.memory, stack.tenant, "ada", grant=lambda _: None)
+    return UserStore(stack.backend.memory, stack.tenant, "ada")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import get_args
 from stepwell.core.memories import MemoryKind
 from stepwell.graphs.agent.tools.tool import Arguments, Call, Tool, as_effect, object_of
 from stepwell.graphs.step import context
+from stepwell.graphs.step.context_block import build_context
 from stepwell.skills.reading.manifest import Manifest, access_to
 
 LOOKUPS = ("recall", "retrieve")
@@ -17,7 +18,7 @@ _NOTHING = "Nothing was found."
 async def recall(query: str) -> str:
     """Search what is remembered about the user from earlier conversations."""
     found = await context.recall(query)
-    return context.build_context(memories=found, budget=_BLOCK_TOKENS).text if found else _NOTHING
+    return build_context(memories=found, budget=_BLOCK_TOKENS).text if found else _NOTHING
 
 
 async def remember(text: str, kind: MemoryKind = "fact", key: str | None = None) -> str:
@@ -30,7 +31,7 @@ async def remember(text: str, kind: MemoryKind = "fact", key: str | None = None)
 async def retrieve(collection: str, query: str) -> str:
     """Search a collection of documents."""
     found = await context.retrieve(collection, query)
-    return context.build_context(passages=found, budget=_BLOCK_TOKENS).text if found else _NOTHING
+    return build_context(passages=found, budget=_BLOCK_TOKENS).text if found else _NOTHING
 
 
 def lookup_tools(manifest: Manifest) -> list[Tool]:

@@ -2,22 +2,27 @@
 
 import asyncio
 import importlib
+import inspect
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from stepwell.core.errors import SkillError
 from stepwell.graphs.agent.tools.activation import find_skill_tool, live_versions, skill_tool
-from stepwell.graphs.agent.tools.functions import function_tools
 from stepwell.graphs.agent.tools.lookups import lookup_tools
 from stepwell.graphs.agent.tools.references import reference_tools
 from stepwell.graphs.agent.tools.scripts import runnable_scripts, script_tools
-from stepwell.graphs.agent.tools.tool import Tool
+from stepwell.graphs.agent.tools.tool import Tool, as_effect, tool_name
 from stepwell.graphs.journal.attempt import Attempt
-from stepwell.graphs.loading.importing import LoadedSkill
-from stepwell.skills.reading.manifest import MANIFEST
+from stepwell.graphs.journal.kinds.known_tools import is_marked, nature_of
+from stepwell.graphs.loading.importing import LoadedSkill, blaming
+from stepwell.skills.reading.manifest import MANIFEST, access_to
 from stepwell.skills.reading.names import suggestion
 from stepwell.skills.reading.source import TOOLS
 
@@ -31,7 +36,7 @@ IDLE_CONNECTIONS = 32
 class Toolbox:
     def __init__(self, skill: LoadedSkill) -> None:
         folder = skill.folder
-        functions, lookups = function_tools(skill), lookup_tools(folder.manifest)
+        functions, lookups = _function_tools(skill), lookup_tools(folder.manifest)
         _check_grants(skill, [*functions, *runnable_scripts(folder), *(t.name for t in lookups)])
         self._own = [*reference_tools(folder), *script_tools(folder), *lookups, *functions.values()]
         grants = [name.split("/") for name in folder.manifest.tools]
@@ -94,3 +99,58 @@ def _check_grants(skill: LoadedSkill, tools: list[str]) -> None:
                 f"in {TOOLS} and no script.{suggestion(grant, tools)}",
                 "Correct or remove the line.",
             )
+
+
+def _function_tools(skill: LoadedSkill) -> dict[str, Tool]:
+    """The granted functions of its `tools.py`, by the name that they are granted under."""
+    if TOOLS not in skill.folder.entry_modules:
+        return {}
+    tools = {}
+    for name, found in _public(skill.module("tools")):
+        if access := access_to(name, skill.folder.manifest):
+            with blaming(skill.folder.name, skill.root, f"cannot offer the tool {name!r}"):
+                tools[name] = _function_tool(name, found, skill.folder.name, asks=access == "ask")
+    return tools
+
+
+def _public(module: ModuleType) -> Iterator[tuple[str, Any]]:
+    """A function that the module only imports is not the skill's to offer."""
+    for name, value in vars(module).items():
+        if name.startswith("_"):
+            continue
+        if isinstance(value, BaseTool):
+            yield value.name, value
+        elif inspect.isfunction(value) and value.__module__ == module.__name__:
+            yield name, value
+
+
+def _function_tool(name: str, found: Any, skill: str, *, asks: bool) -> Tool:
+    tool = found if isinstance(found, BaseTool) else _structured(name, found)
+    spec = convert_to_openai_tool(tool)["function"]
+    declared = getattr(tool.args_schema, "model_fields", {})
+    if injected := declared.keys() - tool.args.keys():
+        raise SkillError(
+            f"Skill {skill!r}: the tool {tool.name!r} wants {min(injected)!r} injected.",
+            "Remove that parameter; stepwell.current_run() gives the run's user.",
+        )
+
+    async def call(**arguments: Any) -> Any:
+        return await tool.ainvoke(arguments)
+
+    # Effects do not nest, and one that is marked already says whether it is idempotent.
+    is_safe = nature_of(tool, None) == "repeatable"
+    return Tool(
+        tool_name(tool.name),
+        spec.get("description", ""),
+        # Or else a misspelt `dry_run` would be dropped without a word.
+        {"additionalProperties": False} | spec["parameters"],
+        call if is_marked(tool) else as_effect(tool.name, call, idempotent=is_safe),
+        lambda _: asks,
+    )
+
+
+def _structured(name: str, function: Any) -> BaseTool:
+    """Named as it is granted: under `__name__`, an alias would replace a tool that asks."""
+    body = "coroutine" if inspect.iscoroutinefunction(function) else "func"
+    description = inspect.getdoc(function) or name
+    return StructuredTool.from_function(**{body: function}, name=name, description=description)

@@ -128,10 +128,8 @@ async def call_skill(name: str, input: object) -> Any:
     """
     attempt = _pausing("call_skill()")
     data = strictly_plain(input, f"The input for skill {name!r}", limits.INPUT_BYTES)
-    call = Call(
-        *(attempt, "child", f"skill {name!r}", Identity(attempt.viewpoint, data)),
-        arguments=data,
-    )
+    identity = Identity(attempt.viewpoint, data)
+    call = Call(attempt, "child", f"skill {name!r}", identity, arguments=data)
     format_1.adopt_entry(call, "child", name, data)
     call.refuse_after_pause()
     # Most calls have nothing to wait for, and those of a `gather` must all pause together.

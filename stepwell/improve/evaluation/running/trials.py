@@ -17,7 +17,6 @@ from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.engine.execution import Request
 from stepwell.graphs.host import Host, RunInfo, StepRef
 from stepwell.graphs.loading.inputs import input_schema
-from stepwell.graphs.step.grants import require_store
 from stepwell.graphs.step.store import UserStore
 from stepwell.improve.cases import Case
 from stepwell.improve.evaluation.running.shelf import Shelf
@@ -36,7 +35,7 @@ from stepwell.runtime.serialization.encryption import Cipher
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.skills.reading.manifest import Manifest
 from stepwell.testing import doubles
-from stepwell.testing.rehearsal import Rehearsal, SkillResult
+from stepwell.testing.harness import Rehearsal, SkillResult
 
 _FIELDS = ("text", "kind", "key", "valid_from", "expires_at", "metadata")
 
@@ -226,7 +225,7 @@ class _Play:
                 settings=backend.settings,
                 loop=scratch.loop,
                 checkpointer=doubles.Checkpointer(serde=program.serializer(Cipher(None))),
-                store=UserStore(scratch.connection, scratch.tenant, case.user, grant=require_store),
+                store=UserStore(scratch.connection, scratch.tenant, case.user),
                 journal=journal,
                 events=self.events,
                 slot=doubles.Slot(),

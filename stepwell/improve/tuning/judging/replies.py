@@ -8,7 +8,7 @@ from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.schemas import misfit
 from stepwell.improve.tuning.data.examples import wording
 from stepwell.improve.tuning.judging.verdict import Measure
-from stepwell.models.json_replies import json_in
+from stepwell.models.adapter_chat import json_in
 
 Schema = dict[str, Any] | None
 

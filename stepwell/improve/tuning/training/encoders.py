@@ -13,7 +13,7 @@ from onnxruntime.quantization import quantize_dynamic
 
 from stepwell.core.errors import InvalidInputError
 from stepwell.improve.tuning.training.loop import seeded
-from stepwell.models.pretrained import DEVICE, load_pretrained
+from stepwell.models.local_model import DEVICE, load_pretrained
 
 _WINDOW = 512
 # The start of a passage says what it is about, and the cost of training grows with the rest.

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 
 from stepwell.core.errors import SkillError
 from stepwell.graphs.engine.stopped_runs import StoppedRound
-from stepwell.graphs.private_api.amendments import Writes
+from stepwell.graphs.private_api.checkpoints import Writes
 from stepwell.graphs.private_api.names import ROOT
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api.state import writes

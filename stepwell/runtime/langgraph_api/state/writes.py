@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from stepwell.core.errors import InvalidInputError, StepwellError, describe
 from stepwell.core.json.schemas import misfit
 from stepwell.graphs.loading.inputs import update_schema
-from stepwell.graphs.private_api.amendments import (
+from stepwell.graphs.private_api.checkpoints import (
     Writes,
     amendments_in,
     as_overwrite,

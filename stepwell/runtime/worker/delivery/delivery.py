@@ -22,7 +22,6 @@ from stepwell.graphs.engine.execution import (
 )
 from stepwell.graphs.host import Host, QuickSteps, RunInfo, Slot, Usage
 from stepwell.graphs.journal.attempt import failed_step
-from stepwell.graphs.step.grants import require_store
 from stepwell.graphs.step.store import UserStore
 from stepwell.memory.facts.client import BoundMemory
 from stepwell.memory.knowledge.client import BoundKnowledge
@@ -165,7 +164,7 @@ class Delivery:
             settings=backend.settings,
             loop=backend.database.loop,
             checkpointer=checkpointer,
-            store=UserStore(backend.memory, tenant, user, self._memory_lease, grant=require_store),
+            store=UserStore(backend.memory, tenant, user, self._memory_lease),
             journal=journal,
             events=self._events,
             slot=self._slot,

@@ -89,7 +89,7 @@ async def use_memory(connection, user):
 
 
 async def use_store(connection, user):
-    store = UserStore(connection, user, user, grant=lambda _: None)
+    store = UserStore(connection, user, user)
     for n in range(8):
         await store.aput(("notes",), str(n), {"text": f"Note {n}", f"odd.key{n}": n}, ttl=5)
     assert len(await store.asearch(("notes",), query="note", refresh_ttl=True)) == 8
