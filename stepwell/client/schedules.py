@@ -9,8 +9,7 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import IfBusy
 from stepwell.runtime.runs.submission import Submission
 from stepwell.runtime.schedules import schedules
-from stepwell.runtime.schedules.schedules import Schedule
-from stepwell.runtime.schedules.timetables import Timetable
+from stepwell.runtime.schedules.schedules import Schedule, Timetable
 
 
 class Schedules:

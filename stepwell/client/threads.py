@@ -6,7 +6,7 @@ from contextlib import suppress
 from stepwell.core.arguments import checked_count, optional_name
 from stepwell.core.errors import NotFoundError
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api.thread_search import ThreadIndex
+from stepwell.runtime.langgraph_api.thread_records import ThreadIndex
 from stepwell.runtime.records import Checkpoint, Thread
 from stepwell.runtime.runs import reading, threads
 

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -36,6 +36,12 @@ def block_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T
         return future.result()
     finally:
         future.cancel()  # Ctrl-C in this thread must not leave the work running in the other.
+
+
+async def cancel_all(tasks: Iterable[asyncio.Task[Any] | None]) -> None:
+    """Cancel the tasks, and wait until they have ended."""
+    if pending := [task for task in tasks if task and task.cancel()]:
+        await asyncio.wait(pending)
 
 
 def tune_for_serving() -> None:

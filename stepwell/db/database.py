@@ -1,4 +1,4 @@
-"""The connection to Redis."""
+"""The connection to Redis, and what it does on an error: wait for it to pass, or tell a person."""
 
 import asyncio
 import math
@@ -12,16 +12,14 @@ import structlog
 from redis import exceptions
 from redis.asyncio import Redis
 
-from stepwell.core.errors import FencedError, UnavailableError
+from stepwell.core.errors import FencedError, UnavailableError, UnreachableError
 from stepwell.core.loops import block_on, run_on, running_loop
 from stepwell.core.process import budget
-from stepwell.db import refusals
-from stepwell.db.address import Address, Server
 from stepwell.db.keys import Keyspace
-from stepwell.db.pipeline import Pipeline
+from stepwell.db.pipeline import CannotWaitError, Pipeline, ReplicasAwayError
 from stepwell.db.safety import Inspector, LoneServerError, Requirements, UnsafeError
 from stepwell.db.scripts import Argument, Script, script
-from stepwell.db.topology import Topology
+from stepwell.db.topology import Address, Server, Topology, without_credentials
 
 log = structlog.get_logger()
 
@@ -29,6 +27,25 @@ T = TypeVar("T")
 
 _PROBE_SECONDS = 1
 _CHECK_SECONDS = 2
+
+# ASK is waited out too: while a slot is being moved, a script would find half of its keys.
+_OUTAGES = (
+    *(exceptions.ConnectionError, exceptions.TimeoutError, exceptions.InvalidResponse),
+    *(exceptions.ReadOnlyError, exceptions.AskError, exceptions.TryAgainError),
+    *(exceptions.ClusterDownError, ReplicasAwayError),
+)
+# redis-py has no class for these. With each, what it says of the server, and the remedy.
+_PASSING_REPLIES = {
+    "BUSY ": ("is held up by a long script", "Wait for that, or end it with `SCRIPT KILL`."),
+    "MISCONF ": ("cannot write to its disk", "Make room there, and read its log."),
+    "NOREPLICAS ": ("has fewer replicas than its `min-replicas-to-write`", "Bring one back."),
+    "UNBLOCKED ": ("has become a replica", "Check that STEPWELL_REDIS_URL leads to the primary."),
+    "WAIT cannot be used with replica": ("is a replica", "Set STEPWELL_REDIS_URL to the primary."),
+    "max number of clients": ("has too many clients", "Raise its `maxclients`."),
+}
+_CHECK_IT = "Check that it runs and that STEPWELL_REDIS_URL is right; `stepwell doctor` tests it."
+# How Redis 7.0, and later ones, say NOPERM from inside a script.
+_DENIALS_IN_SCRIPTS = ("The user executing the script", "ACL failure in script")
 
 
 class Database:
@@ -101,7 +118,7 @@ class Database:
         except (TimeoutError, LoneServerError):
             pass
         except exceptions.RedisError as error:
-            if isinstance(error, UnsafeError) or refusals.is_denial(error):
+            if isinstance(error, UnsafeError) or _is_denial(error):
                 raise self._explained(error) from None
 
     def block(self, work: Coroutine[Any, Any, T]) -> T:
@@ -176,9 +193,11 @@ class Database:
             raise FencedError("This worker no longer holds the run.") from None
         if isinstance(error, exceptions.AskError) and self._address.kind != "cluster":
             raise self._explained(error) from None
-        if refusals.may_pass(error, is_worker=self.patience == math.inf):
+        if _may_pass(error, is_worker=self.patience == math.inf):
             return
-        if refusals.is_of_the_server(error):
+        # The server's state or settings are the cause of these, and not the command.
+        is_lasting = isinstance(error, exceptions.OutOfMemoryError | UnsafeError)
+        if is_lasting or _may_pass(error, is_worker=True):
             raise self._explained(error) from None
         raise error
 
@@ -198,7 +217,15 @@ class Database:
             log.info("Redis is back")
 
     def _explained(self, error: exceptions.RedisError) -> UnavailableError:
-        return refusals.explained(error, self.url, self._requirements)
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return UnavailableError(
+                "Redis is full, so nothing was written.",
+                "Raise its maxmemory, lower STEPWELL_RETENTION_DAYS or delete old threads, then "
+                "try again.",
+            )
+        state, remedy = _state(error, self.url, self._requirements)
+        kind = UnreachableError if remedy == _CHECK_IT else UnavailableError
+        return kind(f"Redis at {without_credentials(self.url)} {state}.", remedy)
 
 
 class Partition:
@@ -217,3 +244,48 @@ class Partition:
 
 async def _close(pipelines: dict[Server, Pipeline]) -> None:
     await asyncio.gather(*(pipeline.aclose() for pipeline in pipelines.values()))
+
+
+def _is_denial(error: exceptions.RedisError) -> bool:
+    """Whether the user lacks a permission."""
+    is_inside = str(error).startswith(_DENIALS_IN_SCRIPTS)
+    return is_inside or isinstance(error, exceptions.NoPermissionError)
+
+
+def _may_pass(error: exceptions.RedisError, *, is_worker: bool) -> bool:
+    """Whether the command is to be sent again. Only a worker waits for an operator to act."""
+    if _is_denial(error) or isinstance(error, exceptions.AuthenticationError | CannotWaitError):
+        return is_worker
+    if isinstance(error, LoneServerError):
+        return not is_worker  # Its new work is a schedule's, and other timers wait behind that.
+    return isinstance(error, _OUTAGES) or str(error).startswith(tuple(_PASSING_REPLIES))
+
+
+def _state(
+    error: exceptions.RedisError, url: str, requirements: Requirements | None
+) -> tuple[str, str]:
+    if isinstance(error, UnsafeError):
+        return str(error), "To take runs on it all the same, set STEPWELL_ALLOW_UNSAFE_REDIS=1."
+    if _is_denial(error):
+        acl = requirements.acl if requirements else "~PREFIX:* &PREFIX:* +@all"
+        return f"denies its user what Stepwell needs ({error})", f"Run `ACL SETUSER NAME {acl}`."
+    if isinstance(error, ReplicasAwayError):
+        return (
+            f"lacks a replica: {error}, so a failover could lose it",
+            "Bring the replica back, or if it is gone for good, lower STEPWELL_REDIS_REPLICAS "
+            "(to 0 if none is left).",
+        )
+    if isinstance(error, CannotWaitError):
+        return (
+            f"refuses to wait for its replicas ({error}), so a failover could lose runs",
+            "Grant its user `+wait`, or accept that with STEPWELL_REDIS_REPLICAS=0.",
+        )
+    for code, (state, remedy) in _PASSING_REPLIES.items():
+        if str(error).startswith(code):
+            return f"answers {code.split()[0]}: it {state}" if code.isupper() else state, remedy
+    cause = f"cannot be reached ({error})"
+    if isinstance(error, exceptions.AuthenticationError):
+        cause = f"refused the credentials ({error})"
+    elif isinstance(error, exceptions.AskError) and "+cluster://" not in url:
+        cause = "is a Cluster, whose URL begins redis+cluster://"
+    return cause, _CHECK_IT

@@ -13,6 +13,7 @@ import hiredis
 from redis import exceptions
 from redis.asyncio import Connection
 
+from stepwell.core.loops import cancel_all
 from stepwell.db.safety import Verdict
 from stepwell.db.scripts import Argument
 
@@ -77,8 +78,7 @@ class Pipeline:
         return call.reply
 
     async def aclose(self) -> None:
-        if self._session and self._session.cancel():
-            await asyncio.wait([self._session])
+        await cancel_all([self._session])
 
     async def _serve(self) -> None:
         """Until the connection fails, which fails every call that is under way."""

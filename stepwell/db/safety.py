@@ -13,10 +13,9 @@ from redis import exceptions
 from redis.asyncio import Connection, Redis
 
 from stepwell.config.settings import Settings
-from stepwell.db.address import Server
 from stepwell.db.keys import Keyspace
 from stepwell.db.scripts import Argument, Script, script
-from stepwell.db.topology import Topology, ask
+from stepwell.db.topology import Server, Topology, ask
 
 Info = Mapping[str, Any]
 

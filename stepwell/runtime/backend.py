@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -109,6 +109,13 @@ class Tenant:
         backend = self.backend
         return Payloads(backend.database, self.keys, backend.cipher, backend.known_payloads)
 
+    def execute(self, *command: Argument) -> Awaitable[Any]:
+        return self.backend.database.execute(*command)
+
+    async def has(self, *key: str) -> bool:
+        """Whether it has the key with these parts."""
+        return bool(await self.execute("EXISTS", self.keys.key(*key)))
+
     async def call(self, script: Script, /, *arguments: Argument) -> Any:
         """Send a script that uses `lua/run.lua`, and wake a worker for each run it made ready."""
         try:
@@ -127,3 +134,10 @@ class Tenant:
     def _wakeup(self, fields: list[bytes]) -> Wakeup:
         run, queue, skill, concurrency, ticket = (field.decode() for field in fields)
         return Wakeup(self.name, run, queue, decode(skill), int(concurrency or 0) or None, ticket)
+
+
+class PerTenant:
+    """The base of a class that reads or changes one kind of a tenant's data."""
+
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant

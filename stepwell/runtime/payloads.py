@@ -1,5 +1,9 @@
-"""Run inputs, outputs and event data: plain JSON, whose big values are stored once per thread."""
+"""Run inputs, outputs and event data: plain JSON, whose big values are stored once per thread.
 
+A *record* frames one: a line of JSON that scripts can read, then the payload.
+"""
+
+import json
 from typing import Any
 
 from stepwell.core.errors import InvalidInputError, NotFoundError
@@ -68,3 +72,12 @@ def _checked_json(value: Any) -> bytes:
             f"The value cannot be stored as JSON: {error}.",
             "Use only dicts, lists, strings, numbers, booleans and None.",
         ) from None
+
+
+def join_record(header: dict[str, Any], payload: bytes) -> bytes:
+    return json.dumps(header).encode() + b"\n" + payload
+
+
+def split_record(record: bytes) -> tuple[dict[str, Any], bytes]:
+    header, _, payload = record.partition(b"\n")
+    return json.loads(header), payload

@@ -7,9 +7,9 @@ from redis.crc import key_slot
 
 import stepwell
 from stepwell import InvalidInputError, UnavailableError
-from stepwell.db.address import Address, without_credentials
 from stepwell.db.database import Database
 from stepwell.db.keys import Keyspace
+from stepwell.db.topology import Address, without_credentials
 from tests.support.deployment import tenant_of
 from tests.support.redis_groups import RedisCluster, RedisSentinel, ask
 

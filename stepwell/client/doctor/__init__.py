@@ -22,7 +22,7 @@ from stepwell.client.doctor.redis import check_redis
 from stepwell.config.settings import Settings
 from stepwell.core.errors import StepwellError
 from stepwell.core.settings import misspelt_variables
-from stepwell.db.address import without_credentials
+from stepwell.db.topology import without_credentials
 from stepwell.memory.connection import MemoryConnection
 from stepwell.models.chat_models import open_chat_model
 

@@ -19,7 +19,6 @@ from stepwell.client.doctor.findings import (
 )
 from stepwell.config.settings import Settings
 from stepwell.core.errors import StepwellError
-from stepwell.db.address import Address, Server, without_credentials
 from stepwell.db.database import Database
 from stepwell.db.keys import Keyspace
 from stepwell.db.safety import (
@@ -29,7 +28,7 @@ from stepwell.db.safety import (
     evicts_our_keys,
     online_replicas,
 )
-from stepwell.db.topology import Topology
+from stepwell.db.topology import Address, Server, Topology, without_credentials
 from stepwell.embedded.redis.program import OLDEST_VERSION
 from stepwell.embedded.redis.server import redis_service
 

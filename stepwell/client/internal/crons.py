@@ -7,8 +7,7 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Owns
 from stepwell.runtime.runs.submission import Submission
 from stepwell.runtime.schedules import schedules
-from stepwell.runtime.schedules.schedules import Definition
-from stepwell.runtime.schedules.timetables import Timetable
+from stepwell.runtime.schedules.schedules import Definition, Timetable
 
 
 class Crons:

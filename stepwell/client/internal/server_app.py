@@ -20,12 +20,11 @@ from stepwell.runtime.langgraph_api.segments.log import SegmentLog
 from stepwell.runtime.langgraph_api.segments.segments import Segments
 from stepwell.runtime.langgraph_api.state.editing import StateEditor
 from stepwell.runtime.langgraph_api.state.reading import StateReader
-from stepwell.runtime.langgraph_api.thread_records import ThreadRecords
-from stepwell.runtime.langgraph_api.thread_search import Summary, ThreadIndex
+from stepwell.runtime.langgraph_api.thread_records import Summary, ThreadIndex, ThreadRecords
 from stepwell.runtime.metrics import deployment_metrics
 from stepwell.runtime.records import Owns, Thread
 from stepwell.runtime.runs import threads
-from stepwell.runtime.runs.skimming import Skimmer
+from stepwell.runtime.runs.reading import Skimmer
 
 _DELETIONS_AT_ONCE = 50
 

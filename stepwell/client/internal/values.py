@@ -9,13 +9,11 @@ from stepwell.runtime.fleet.registry import Backlog, LiveWorker
 from stepwell.runtime.langgraph_api.assistants import ASSISTANT_ID, Assistant, Choices, default_id
 from stepwell.runtime.langgraph_api.segments.log import Entry, Stop
 from stepwell.runtime.langgraph_api.segments.segments import Segment, SegmentStatus, no_such_segment
-from stepwell.runtime.langgraph_api.thread_search import SortBy, Summary, ThreadStatus, Wanted
+from stepwell.runtime.langgraph_api.thread_records import SortBy, Summary, ThreadStatus, Wanted
 from stepwell.runtime.records import Event, IfBusy, Question, Run, Status, Thread, moment
 from stepwell.runtime.runs.chunks import CHUNK, MessageUnpacker, has_more
-from stepwell.runtime.runs.program import Program
-from stepwell.runtime.runs.skimming import Header
-from stepwell.runtime.runs.state_views import View, no_such_checkpoint
+from stepwell.runtime.runs.program import Program, View, no_such_checkpoint
+from stepwell.runtime.runs.reading import Header
 from stepwell.runtime.runs.submission import Submission, is_reserved
 from stepwell.runtime.runs.trace import Step, Trace, steps_of
-from stepwell.runtime.schedules.schedules import Definition, Schedule
-from stepwell.runtime.schedules.timetables import Timetable
+from stepwell.runtime.schedules.schedules import Definition, Schedule, Timetable

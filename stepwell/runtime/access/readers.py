@@ -41,7 +41,7 @@ async def check(
 ) -> None:
     """Raise a `GrantError` unless these groups may read the thread that existed at that time."""
     key = tenant.keys.key("thread", thread)
-    created, conditions = await tenant.backend.database.execute("HMGET", key, "created", "readers")
+    created, conditions = await tenant.execute("HMGET", key, "created", "readers")
     if created is None or (existed_at and moment(created) > existed_at):
         raise no_such_thread(tenant, thread)  # Its restrictions went with it.
     for condition in (conditions or b"").decode().split():
@@ -66,7 +66,7 @@ async def restrict_threads_of_format_1(backend: Backend) -> None:
 
 async def _restrict_all(tenant: Tenant) -> bool:
     index, after, is_complete = tenant.keys.key("runs"), "-inf", True
-    while page := await tenant.backend.database.execute(
+    while page := await tenant.execute(
         "ZRANGEBYSCORE", index, after, "+inf", "WITHSCORES", "LIMIT", 0, _RUNS_AT_ONCE
     ):
         runs = (run.decode() for run in page[::2])
@@ -77,7 +77,7 @@ async def _restrict_all(tenant: Tenant) -> bool:
 
 async def _restrict_if_old(tenant: Tenant, run: str) -> bool:
     """False if the run cannot be read, as under another encryption key."""
-    execute, key = tenant.backend.database.execute, tenant.keys.key("run", run)
+    execute, key = tenant.execute, tenant.keys.key("run", run)
     try:
         is_old = await execute("HGET", key, "format") == b"1"
         if is_old and (request := await execute("HGET", f"{key}:data", "request")):

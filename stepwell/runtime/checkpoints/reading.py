@@ -9,9 +9,8 @@ from stepwell.core.errors import SkillError
 from stepwell.core.json.plain import from_json
 from stepwell.core.process import budget
 from stepwell.runtime.checkpoints import transcripts
-from stepwell.runtime.checkpoints.configs import config_of
 from stepwell.runtime.checkpoints.parts import Parts
-from stepwell.runtime.checkpoints.records import Place, Record, Write
+from stepwell.runtime.checkpoints.records import Place, Record, Write, config_of
 from stepwell.runtime.checkpoints.thread import Bounds, Thread, Tip
 from stepwell.runtime.serialization.pieces import Piece
 

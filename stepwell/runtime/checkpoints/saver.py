@@ -32,7 +32,7 @@ from stepwell.db.scripts import Argument, Script
 from stepwell.graphs.host import PEEK
 from stepwell.graphs.private_api.names import Transcript, TranscriptRef
 from stepwell.runtime.checkpoints import editing, reading, scripts, transcripts, writing
-from stepwell.runtime.checkpoints.configs import place_in, thread_in
+from stepwell.runtime.checkpoints.records import place_in, thread_in
 from stepwell.runtime.checkpoints.thread import Bounds, Seen, Thread
 from stepwell.runtime.fence import UNFENCED, Fence
 from stepwell.runtime.serialization.serializer import StateSerializer

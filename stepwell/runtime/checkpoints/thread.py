@@ -11,9 +11,8 @@ from stepwell.core.process import budget
 from stepwell.db.keys import encode
 from stepwell.db.scripts import Sender
 from stepwell.runtime.checkpoints import scripts
-from stepwell.runtime.checkpoints.lineage import Lineage
 from stepwell.runtime.checkpoints.parts import Parts, Splitter
-from stepwell.runtime.checkpoints.records import Batch, Place, Record
+from stepwell.runtime.checkpoints.records import Batch, Lineage, Place, Record
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.serialization.pieces import Piece
 from stepwell.runtime.serialization.serializer import StateSerializer

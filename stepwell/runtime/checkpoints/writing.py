@@ -16,8 +16,7 @@ from stepwell.core.errors import SkillError
 from stepwell.core.json.plain import to_json
 from stepwell.graphs.private_api.names import TranscriptRef, TranscriptWrite
 from stepwell.runtime.checkpoints import scripts, transcripts
-from stepwell.runtime.checkpoints.configs import config_of, place_in
-from stepwell.runtime.checkpoints.records import Batch, Place, Record
+from stepwell.runtime.checkpoints.records import Batch, Place, Record, config_of, place_in
 from stepwell.runtime.checkpoints.thread import Thread, Tip
 from stepwell.runtime.serialization.pieces import Piece
 from stepwell.runtime.serialization.serializer import Encoded

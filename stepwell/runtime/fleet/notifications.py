@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from redis.asyncio.client import PubSub
 from redis.exceptions import RedisError
 
+from stepwell.core.loops import cancel_all
 from stepwell.db.database import Database
 
 Listener = Callable[[bytes | None], object]
@@ -56,8 +57,7 @@ class Notifications:
             yield news
 
     async def aclose(self) -> None:
-        if self._task and self._task.cancel():
-            await asyncio.wait([self._task])
+        await cancel_all([self._task])
 
     async def _stay_connected(self) -> None:
         while True:

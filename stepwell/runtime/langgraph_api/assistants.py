@@ -14,9 +14,9 @@ from stepwell.core.json.metadata import checked_metadata
 from stepwell.core.json.plain import strictly_plain
 from stepwell.db.keys import decode
 from stepwell.db.scripts import Name, script
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.framing import split_record
+from stepwell.runtime.backend import PerTenant, Tenant
 from stepwell.runtime.live_skills import provide_assistant
+from stepwell.runtime.payloads import split_record
 from stepwell.runtime.records import Owns, Record, moment
 from stepwell.runtime.runs.submission import Submission
 from stepwell.skills.library.version import SkillVersion
@@ -86,11 +86,8 @@ def no_such_assistant(assistant_id: str) -> NotFoundError:
     )
 
 
-class Assistants:
+class Assistants(PerTenant):
     """A tenant's assistants: the stored ones, and each skill's default."""
-
-    def __init__(self, tenant: Tenant) -> None:
-        self._tenant = tenant
 
     async def read(self, assistant_id: str) -> Assistant | None:
         if not (found := await _read_assistant(self._tenant, assistant_id)):
@@ -149,7 +146,7 @@ class Assistants:
         """Of those of these users, or with None of everyone's."""
         indexes = [self._tenant.keys.key("assistants", "user", user or "") for user in users or ()]
         everyones = self._tenant.keys.key("assistants")
-        found = await self._tenant.backend.database.execute("SUNION", *indexes or [everyones])
+        found = await self._tenant.execute("SUNION", *indexes or [everyones])
         return sorted(decode(each.decode()) for each in found)
 
     async def version(self, assistant: Assistant, number: int) -> Assistant | None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stepwell.runtime.framing import split_record
+from stepwell.runtime.payloads import split_record
 
 CHUNK = "chunk."
 
@@ -24,13 +24,11 @@ class MessagePacker:
     def __init__(self) -> None:
         self._open: dict[str, dict[str, Any]] = {}
 
-    def is_open(self, message: dict[str, Any]) -> bool:
+    def changes(self, message: dict[str, Any]) -> dict[str, Any] | None:
+        """The fields that differ from the last chunk of this message. None if it must go whole."""
         previous = self._open.get(message.get("id", ""))
-        return previous is not None and previous.keys() == message.keys()
-
-    def pack(self, message: dict[str, Any]) -> dict[str, Any]:
-        """The fields that differ from the last chunk of this message, which must be open."""
-        previous = self._open[message["id"]]
+        if previous is None or previous.keys() != message.keys():
+            return None
         return {key: value for key, value in message.items() if previous[key] != value}
 
     def note(self, message: dict[str, Any]) -> None:

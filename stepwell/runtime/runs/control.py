@@ -16,8 +16,7 @@ from stepwell.db.scripts import Name, script
 from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.records import Question, Run
 from stepwell.runtime.runs import reading
-from stepwell.runtime.runs.reading import Stored
-from stepwell.runtime.runs.record import Snapshot
+from stepwell.runtime.runs.reading import Snapshot, Stored
 from stepwell.runtime.runs.submission import Submission, submit, version_fields
 
 _Move = dict[str, str]

@@ -26,7 +26,7 @@ class EndedRun(NamedTuple):
 async def read_drift_samples(tenant: Tenant, skill: str, version: str) -> list[EndedRun]:
     """Oldest first."""
     key = tenant.keys.key("tallies", skill, version)
-    return list(map(_parse, await tenant.backend.database.execute("LRANGE", key, 0, -1)))
+    return list(map(_parse, await tenant.execute("LRANGE", key, 0, -1)))
 
 
 def _parse(line: bytes) -> EndedRun:

@@ -1,7 +1,6 @@
 """A run's checkpoints, and whether another version of its skill can go on from one."""
 
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from langgraph.types import StateSnapshot
@@ -15,9 +14,8 @@ from stepwell.graphs.engine.stopped_runs import entries_of
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Checkpoint, Run
 from stepwell.runtime.runs import journals, reading
-from stepwell.runtime.runs.program import Program
-from stepwell.runtime.runs.skimming import Skimmer
-from stepwell.runtime.runs.state_views import View, checkpoint_id, viewing
+from stepwell.runtime.runs.program import Program, View, checkpoint_id, viewing
+from stepwell.runtime.runs.reading import Skimmer
 from stepwell.runtime.runs.submission import Submission
 from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.names import short
@@ -42,10 +40,11 @@ async def checkpoints(
 async def check_move(tenant: Tenant, run: Run, target: SkillVersion) -> None:
     """Raise unless `target` can go on from where the run stands."""
     request = await reading.read_request(tenant, run)
-    if not await _has_checkpoints(tenant, run):
+    # Asked first, since a run may have failed because its version cannot be imported.
+    if not await tenant.has("thread", run.thread, "checkpoints"):
         Submission(run.skill, request, run.user).check(target)
         return
-    async with _viewing(tenant, run, run.version) as old:
+    async with viewing(tenant, run.thread, run.version, run.id) as old:
         checkpoint = await _last_of(old, run)
         if checkpoint is None:
             Submission(run.skill, request, run.user).check(target)
@@ -58,7 +57,7 @@ async def fork_point(
     """The checkpoint that a fork starts from: the one named, or else the run's last."""
     if checkpoint and "/" in checkpoint:
         raise _partway(run, checkpoint.partition("/")[0])
-    async with _viewing(tenant, run, run.version) as old:
+    async with viewing(tenant, run.thread, run.version, run.id) as old:
         is_named, checkpoint = bool(checkpoint), checkpoint or await _last_of(old, run)
         if checkpoint is None:
             raise ConflictError(f"Run {run.id} has no checkpoint yet.", "Submit a new run instead.")
@@ -71,7 +70,7 @@ async def fork_point(
             )
         await _check_fit(tenant, run, old, checkpoint, target)
     if edits is not None:
-        async with _viewing(tenant, run, target.digest) as new:
+        async with viewing(tenant, run.thread, target.digest, run.id) as new:
             await budget.compute(_check_edits, edits, new.program, target)
     return checkpoint
 
@@ -98,20 +97,10 @@ async def _has_finished_inner_effects(
     return any(header.task in inner for header in finished)
 
 
-def _viewing(tenant: Tenant, run: Run, digest: str) -> AbstractAsyncContextManager[View]:
-    return viewing(tenant, run.thread, digest, run.id)
-
-
 async def _last_of(view: View, run: Run) -> str | None:
     async for state in view.history(filter={"run_id": run.id}, limit=1):
         return checkpoint_id(state)
     return None
-
-
-async def _has_checkpoints(tenant: Tenant, run: Run) -> bool:
-    """Asked first, since a run may have failed because its version cannot be imported."""
-    key = tenant.keys.key("thread", run.thread, "checkpoints")
-    return bool(await tenant.backend.database.execute("EXISTS", key))
 
 
 async def _check_fit(
@@ -120,7 +109,7 @@ async def _check_fit(
     if target.digest == run.version:
         return
     before = await old.state(checkpoint)
-    async with _viewing(tenant, run, target.digest) as new:
+    async with viewing(tenant, run.thread, target.digest, run.id) as new:
         try:
             fault = next(_differences(before, await new.state(checkpoint)), None)
         except SkillError as error:

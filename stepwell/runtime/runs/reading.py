@@ -1,21 +1,77 @@
 """Reading runs and their events."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, Json
 
 from stepwell.core.arguments import checked_name
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.db.keys import decode, encode
 from stepwell.db.scripts import Name, script
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.framing import split_record
-from stepwell.runtime.records import Event, Question, Run, has_stopped, moment
+from stepwell.runtime.backend import PerTenant, Tenant
+from stepwell.runtime.payloads import split_record
+from stepwell.runtime.records import Event, Question, Run, Status, has_stopped, moment
 from stepwell.runtime.runs.chunks import is_chunk
-from stepwell.runtime.runs.record import RunRecord, Snapshot
 
 _RUNS_A_PAGE = 100
 _EVENTS_A_PAGE = 500
+
+_EVENTS_A_CALL = 5000
+"""Redis serves nobody else during a script, and this many take it a few milliseconds."""
+
+
+class RunRecord(BaseModel):
+    """A run's hash, with the fields that Python reads. Times are in milliseconds."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+    id: str
+    format: int
+    order: int
+    """Its place among the tenant's runs."""
+    status: Status
+    skill: Name
+    version: str
+    queue: str
+    thread: Name
+    user: Name | None = None
+    assistant: Name | None = None
+    parent: str | None = None
+    depth: int = 0
+    api_key: str | None = None
+    fingerprint: str | None = None
+    """The digest of its request, if that had an idempotency key."""
+    traceparent: str | None = None
+    created: int
+    updated: int
+    woken: int | None = None
+    taken: int = 0
+    epoch: int
+    ticket: int
+    """How often it has been ready for a worker."""
+    crashes: int
+    """How many workers it has lost since it last finished a step."""
+    retries: int
+    resumed: int | None = None
+    """The number of the last segment that came with options of its own."""
+    seconds: float
+    tokens: int = 0
+    cost: float = 0
+    drift_sample: str | None = Field(None, alias="tally")
+    temporary: bool = False
+    rolled_back: bool = False
+
+
+class Snapshot(NamedTuple):
+    """A run at one moment, from `snapshot` in `runtime/lua/run.lua`."""
+
+    record: Json[RunRecord]
+    waiting_on: str | None
+    output: bytes | None
+    error: bytes | None
+    questions: list[bytes]
 
 
 class Stored(NamedTuple):
@@ -169,3 +225,57 @@ async def as_event(tenant: Tenant, thread: str, position: int, record: bytes) ->
     data = header | (await tenant.payloads.get(thread, payload) if payload else {})
     step = data.pop("step", step)
     return Event(id=position, type=kind, at=moment(at), step=step, task=task, data=data)
+
+
+class Header(NamedTuple):
+    """An event, without what it holds of users' content."""
+
+    id: int
+    type: str
+    step: str
+    task: str | None
+    fields: dict[str, Any]
+    """What scripts wrote, and for a step's start its `version` and `checkpoint`."""
+
+
+class Skimmer(PerTenant):
+    """Reads a long log in two passes: the headers of all events, then the data of a few."""
+
+    async def headers(self, run: Run, *types: str, last: int | None = None) -> list[Header]:
+        """Those of these types, in the whole log or among its `last` events."""
+        found = []
+        after: int | None = -last if last else 0
+        while after is not None:
+            if not (page := await _skim_events(self._tenant, run.id, after, _EVENTS_A_CALL, types)):
+                raise no_such_run(self._tenant, run.id)
+            after, kept = page
+            for id, record in kept:
+                fields, start = split_record(record)
+                if start:
+                    fields |= await self._tenant.payloads.get(run.thread, start)
+                step = decode(fields.get("step", ""))
+                found.append(Header(id, fields["type"], step, fields.get("task"), fields))
+        return found
+
+    async def events(self, run: Run, ids: Sequence[int]) -> list[Event]:
+        events: list[Event] = []
+        for at in range(0, len(ids), _EVENTS_A_CALL):
+            some = ids[at : at + _EVENTS_A_CALL]
+            if (found := await _pick_events(self._tenant, run.id, some)) is None:
+                raise no_such_run(self._tenant, run.id)
+            records = zip(some, found, strict=True)
+            events += await asyncio.gather(
+                *(as_event(self._tenant, run.thread, id, record) for id, record in records)
+            )
+        return events
+
+
+@script
+async def _skim_events(
+    tenant: Tenant, run_id: Name, after: int, count: int, types: Iterable[str]
+) -> tuple[int | None, list[tuple[int, bytes]]] | None:
+    """The next page's `after`, and each event with its id. A negative one counts from the end."""
+
+
+@script
+async def _pick_events(tenant: Tenant, run_id: Name, ids: Iterable[int]) -> list[bytes] | None: ...

@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self, get_args
 
@@ -18,7 +17,7 @@ from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.live_skills import provide_assistant
 from stepwell.runtime.records import IfBusy, Run
 from stepwell.runtime.runs import reading
-from stepwell.runtime.runs.record import Snapshot
+from stepwell.runtime.runs.reading import Snapshot
 from stepwell.runtime.runs.webhook_targets import Target
 from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.names import ASSISTANT, canonical
@@ -160,7 +159,8 @@ async def submit(
     if origin := submission.request.get("origin"):
         sender["source"] = encode(origin["thread"])
     pack = tenant.payloads.pack
-    with _submit_span(tenant, version.name, run_id):
+    about = span_attributes(tenant, version.name, run_id)
+    with tracing.current(tracing.start_span(f"submit {version.name}", about, kind="PRODUCER")):
         try:
             stored = await _submit(
                 tenant,
@@ -189,43 +189,38 @@ async def _submit(
 ) -> Snapshot: ...
 
 
-def _submit_span(tenant: Tenant, skill: str, run_id: str) -> AbstractContextManager[tracing.Span]:
-    run = {"stepwell.run": run_id, "stepwell.skill": skill, "stepwell.tenant": tenant.name}
-    return tracing.current(tracing.start_span(f"submit {skill}", run, kind="PRODUCER"))
+def span_attributes(tenant: Tenant, skill: str, run_id: str) -> tracing.Attributes:
+    return {"stepwell.run": run_id, "stepwell.skill": skill, "stepwell.tenant": tenant.name}
 
 
 async def _first_with_key(tenant: Tenant, idempotency: dict[str, str]) -> Run | None:
     key = f"{tenant.keys.base}idempotency:{idempotency['idempotency_key']}"
-    run_id = await tenant.backend.database.execute("GET", key)
+    run_id = await tenant.execute("GET", key)
     stored = await reading.read(tenant, run_id.decode()) if run_id else None
     is_same = stored and stored.record.fingerprint == idempotency["fingerprint"]
     return stored.run if stored and is_same else None
 
 
 def _explain(refusal: RefusalError, thread: str | None, key: str | None) -> tuple[str, str]:
-    match refusal.reason:
-        case "key_reused":
-            return (
-                f"The idempotency key {key!r} was used for another request.",
-                "Send the same request again, or use a new key.",
-            )
-        case "schedule_changed":
-            return "The schedule was changed or deleted as it fired.", ""
-        case "other_user":
-            return f"Thread {thread!r} belongs to another user.", "Choose another thread id."
-        case "unknown_outcome":
-            return (
-                f"Thread {thread!r} waits in run {refusal.detail}, which may have made a change "
-                "that nobody has confirmed.",
-                "Answer that run or cancel it, then send this again.",
-            )
-        case "other_skill":
-            skill = decode(refusal.detail)
-            return f"Thread {thread!r} belongs to skill {skill!r}.", "Choose another thread id."
-    return (
-        f"Thread {thread!r} is busy with run {refusal.detail}.",
-        "Wait for it or cancel it, or submit with if_busy='enqueue'.",
-    )
+    detail, another = decode(refusal.detail), "Choose another thread id."
+    return {
+        "key_reused": (
+            f"The idempotency key {key!r} was used for another request.",
+            "Send the same request again, or use a new key.",
+        ),
+        "schedule_changed": ("The schedule was changed or deleted as it fired.", ""),
+        "other_user": (f"Thread {thread!r} belongs to another user.", another),
+        "other_skill": (f"Thread {thread!r} belongs to skill {detail!r}.", another),
+        "unknown_outcome": (
+            f"Thread {thread!r} waits in run {detail}, which may have made a change that nobody "
+            "has confirmed.",
+            "Answer that run or cancel it, then send this again.",
+        ),
+        "busy": (
+            f"Thread {thread!r} is busy with run {detail}.",
+            "Wait for it or cancel it, or submit with if_busy='enqueue'.",
+        ),
+    }[refusal.reason]
 
 
 def check_input(input: Any, skill: str, schema: dict[str, Any] | None) -> None:

@@ -7,8 +7,10 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import structlog
+from cronsim import CronSim, CronSimError
 
 from stepwell.core.arguments import checked_name
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
@@ -17,18 +19,57 @@ from stepwell.db.keys import decode
 from stepwell.db.scripts import Name, script
 from stepwell.runtime.access.api_keys import ApiKey, KeyTable
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.framing import join_record, split_record
 from stepwell.runtime.langgraph_api import assistants
 from stepwell.runtime.langgraph_api.assistants import Assistants
+from stepwell.runtime.payloads import join_record, split_record
 from stepwell.runtime.records import Record, moment
 from stepwell.runtime.runs.submission import Submission, submit
-from stepwell.runtime.schedules.timetables import Timetable
 from stepwell.skills.reading.names import canonical
 
 log = structlog.get_logger()
 
 _FORMAT = 1
 _A_PAGE = 100
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """When a schedule fires. Times are milliseconds of Redis's clock."""
+
+    cron: str
+    timezone: str = "UTC"
+    end: int | None = None
+    enabled: bool = True
+
+    def check(self, now: int) -> None:
+        checked_name(self.cron, "cron")
+        if self._next_match(now) is None:
+            raise InvalidInputError(
+                f"The cron expression {self.cron!r} never fires.", "Correct its days."
+            )
+
+    def next_after(self, time: int) -> int | None:
+        match = self._next_match(time) if self.enabled else None
+        return match if match and (self.end is None or match <= self.end) else None
+
+    def _next_match(self, after: int) -> int | None:
+        try:
+            zone = ZoneInfo(self.timezone)
+        except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
+            raise InvalidInputError(
+                f"There is no time zone {self.timezone!r:.80}.",
+                "Give an IANA name, such as 'Europe/Berlin'.",
+            ) from None
+        try:
+            times = CronSim(self.cron, moment(after).astimezone(zone))
+        except CronSimError as error:
+            raise InvalidInputError(
+                f"{self.cron!r} is not a cron expression: {str(error).lower()}.",
+                "Give minute, hour, day of the month, month and day of the week, as in '0 9 * * "
+                "mon-fri'.",
+            ) from None
+        # In the hour that repeats in autumn, the next match on the clock can lie in the past.
+        return next((at for time in times if (at := int(time.timestamp() * 1000)) > after), None)
 
 
 class Schedule(Record):
@@ -255,7 +296,7 @@ async def _list_schedules(tenant: Partition, ids: Iterable[bytes]) -> list[bytes
 
 
 async def _headers(tenant: Tenant) -> AsyncIterator[tuple[str, dict[str, Any]]]:
-    names = await tenant.backend.database.execute("HKEYS", tenant.keys.key("schedules"))
+    names = await tenant.execute("HKEYS", tenant.keys.key("schedules"))
     while names:
         headers = await _list_schedules(tenant.partition, names[:_A_PAGE])
         for name, header in zip(names, headers, strict=False):

@@ -25,10 +25,7 @@ from stepwell.runtime.serialization.classes import (
 )
 from stepwell.runtime.serialization.encryption import Cipher
 from stepwell.runtime.serialization.pieces import FORMAT
-from stepwell.runtime.serialization.schemas import schema_types
 from stepwell.runtime.serialization.values import ARRAY, ARRAY_SCALAR, Form
-
-__all__ = ["Encoded", "StateSerializer", "schema_types"]
 
 MAX_BYTES = limits.VALUE_BYTES
 MAX_DEPTH = 128

@@ -1,21 +1,30 @@
 """A worker's sending of webhooks, beside its runs and in no slot of theirs."""
 
 import asyncio
+import json
 import random
 from collections import Counter
+from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import structlog
 
+from stepwell.config import limits
 from stepwell.core.errors import StepwellError
+from stepwell.core.loops import cancel_all
+from stepwell.db.scripts import Duration, script
 from stepwell.runtime.backend import Backend, Tenant
+from stepwell.runtime.records import moment
+from stepwell.runtime.runs import reading
+from stepwell.runtime.runs.reading import Snapshot
 from stepwell.runtime.runs.webhook_targets import Target
-from stepwell.runtime.webhooks.pending import PendingWebhook, State, take_due
 from stepwell.runtime.webhooks.sender import NO_SECRET, Sender
 from stepwell.telemetry import metrics
 
 log = structlog.get_logger()
+State = Literal["delivered", "retrying", "abandoned"]
+
 
 _AT_ONCE = 128
 _AT_ONCE_A_TENANT = 32
@@ -26,6 +35,69 @@ _JITTER = 0.1
 _PARTING_SECONDS = 5
 
 _attempts = metrics.counters("webhook_attempts", "Attempts to send a webhook.", "outcome")
+
+
+@dataclass(frozen=True)
+class PendingWebhook:
+    """One thing to tell a run's URL, leased for one attempt."""
+
+    tenant: Tenant
+    run: str
+    id: str
+    attempt: int
+    leased_until: int
+    kind: str
+    at: int
+    packed_url: bytes
+    snapshot: Snapshot
+
+    async def body(self) -> bytes:
+        """The same bytes for every attempt."""
+        run = (await reading.as_run(self.tenant, self.snapshot)).model_dump(mode="json")
+        body = self._body_of(run, is_abridged=False)
+        if len(body) <= limits.WEBHOOK_BYTES:
+            return body
+        # A receiver that refuses so large a body would never hear of the run at all.
+        return self._body_of(run | {"output": None, "error": None, "questions": []}, True)
+
+    async def settle(self, state: State, pause: float | None, details: dict[str, Any]) -> None:
+        packed = self.tenant.payloads.pack(details)
+        await _settle_webhook(
+            self.tenant, self.run, self.id, self.leased_until, state, pause, packed
+        )
+
+    def _body_of(self, run: dict[str, Any], is_abridged: bool) -> bytes:
+        body = {
+            "type": f"run.{self.kind}",
+            "timestamp": moment(self.at).isoformat(timespec="milliseconds"),
+            "tenant": self.tenant.name,
+            "abridged": is_abridged,
+            "data": run,
+        }
+        return json.dumps(body, separators=(",", ":")).encode()
+
+
+async def take_due(tenant: Tenant, most: int, lease: float) -> list[PendingWebhook]:
+    return [PendingWebhook(tenant, *row) for row in await _take_webhooks(tenant, most, lease)]
+
+
+@script
+async def _take_webhooks(
+    tenant: Tenant, most: int, lease: Duration
+) -> list[tuple[str, str, int, int, str, int, bytes, Snapshot]]: ...
+
+
+@script
+async def _settle_webhook(
+    tenant: Tenant,
+    run_id: str,
+    id: str,
+    leased_until: int,
+    state: State,
+    pause: Duration | None,
+    details: bytes,
+) -> None:
+    """Record how an attempt went. With no pause, it was the last."""
 
 
 class Dispatcher:
@@ -55,8 +127,7 @@ class Dispatcher:
         """What is cut off here falls due again when its lease ends."""
         if self._sending:
             await asyncio.wait(self._sending, timeout=_PARTING_SECONDS)
-        if cut_off := [task for task in self._sending if task.cancel()]:
-            await asyncio.wait(cut_off)
+        await cancel_all(self._sending)
         self._sender.close()
 
     async def _deliver(self, webhook: PendingWebhook) -> None:
@@ -70,7 +141,7 @@ class Dispatcher:
     async def _attempt(self, webhook: PendingWebhook) -> dict[str, Any]:
         details: dict[str, Any] = {"kind": f"run.{webhook.kind}", "code": None, "error": None}
         try:
-            target = Target.of(await webhook.url())
+            target = Target.of(await webhook.tenant.payloads.get("", webhook.packed_url))
             async with self._reading:  # One output at a time is in RAM, however large.
                 body = await webhook.body()
             code = await self._sender.post(target, webhook.id, body)

@@ -1,14 +1,17 @@
-"""One signed POST, to an address that was checked.
+"""One POST to an address that was checked, signed as in Standard Webhooks (standardwebhooks.com).
 
 It goes through httpx's bare transport, which follows no redirect, keeps no cookie, takes no proxy
 from the environment and logs no URL.
 """
 
 import asyncio
+import base64
+import hmac
 import ipaddress
 import socket
 import ssl
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -17,7 +20,6 @@ import httpx
 from stepwell.config.http import WebhookSettings, signing_keys
 from stepwell.core.errors import InvalidInputError, UnavailableError
 from stepwell.runtime.runs.webhook_targets import Target
-from stepwell.runtime.webhooks.signing import signed_headers
 
 NO_SECRET = (
     "Webhooks cannot be signed, so none is sent.",
@@ -115,3 +117,14 @@ def _tls_context() -> ssl.SSLContext:
         raise InvalidInputError(
             f"The certificates cannot be read: {error}.", "Check SSL_CERT_FILE on the workers."
         ) from None
+
+
+def signed_headers(webhook_id: str, at: int, body: bytes, keys: Iterable[bytes]) -> dict[str, str]:
+    """One signature for each key, so that a receiver may know the old secret or the new."""
+    content = f"{webhook_id}.{at}.".encode() + body
+    digests = (base64.b64encode(hmac.digest(key, content, "sha256")).decode() for key in keys)
+    return {
+        "webhook-id": webhook_id,
+        "webhook-timestamp": str(at),
+        "webhook-signature": " ".join(f"v1,{digest}" for digest in digests),
+    }

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import structlog
 
 from stepwell.core.errors import describe
+from stepwell.core.loops import cancel_all
 from stepwell.db.scripts import Duration, script
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fleet.queue import Wakeup
@@ -45,7 +46,30 @@ class Leases:
         self.holder = Holder(name, channel, backend.settings.lease_seconds, crash_limit)
         self._deliveries: dict[str, Delivery] = {}
         self._renewing: set[Tenant] = set()
+        self._overdue: dict[asyncio.Task[None], str] = {}
+        """The takes that nobody waits for any more, and their tenants."""
         self._is_draining = False
+
+    async def take(self, wakeup: Wakeup) -> Taken | None:
+        """None if the tenant's server does not answer, or has yet to answer an earlier take.
+
+        So a tenant whose shard is down cannot fill a worker's slots.
+        """
+        if wakeup.tenant in self._overdue.values():
+            return None
+        tenant = Tenant(self._backend, wakeup.tenant)
+        taking = asyncio.create_task(Lease.take(tenant, wakeup.run, self.holder))
+        try:
+            await asyncio.wait([taking], timeout=_PATIENCE_SECONDS)
+        except asyncio.CancelledError:
+            taking.cancel()
+            raise
+        if taking.done():
+            return taking.result()
+        overdue = asyncio.create_task(_hand_back(taking))
+        self._overdue[overdue] = wakeup.tenant
+        overdue.add_done_callback(self._overdue.pop)
+        return None
 
     async def deliver(self, delivery: Delivery) -> None:
         self._deliveries[delivery.lease.token] = delivery
@@ -100,36 +124,8 @@ class Leases:
         if delivery := self._deliveries.get(token):
             delivery.stop()
 
-
-class Taker:
-    """Takes runs, without letting a tenant whose shard is down fill a worker's slots."""
-
-    def __init__(self, backend: Backend, holder: Holder) -> None:
-        self._backend, self._holder = backend, holder
-        self._overdue: dict[asyncio.Task[None], str] = {}
-        """The takes that nobody waits for any more, and their tenants."""
-
-    async def take(self, wakeup: Wakeup) -> Taken | None:
-        """None if the tenant's server does not answer, or has yet to answer an earlier take."""
-        if wakeup.tenant in self._overdue.values():
-            return None
-        tenant = Tenant(self._backend, wakeup.tenant)
-        taking = asyncio.create_task(Lease.take(tenant, wakeup.run, self._holder))
-        try:
-            await asyncio.wait([taking], timeout=_PATIENCE_SECONDS)
-        except asyncio.CancelledError:
-            taking.cancel()
-            raise
-        if taking.done():
-            return taking.result()
-        overdue = asyncio.create_task(_hand_back(taking))
-        self._overdue[overdue] = wakeup.tenant
-        overdue.add_done_callback(self._overdue.pop)
-        return None
-
     async def aclose(self) -> None:
-        if pending := [task for task in self._overdue if task.cancel()]:
-            await asyncio.wait(pending)
+        await cancel_all(self._overdue)
 
 
 async def _hand_back(taking: asyncio.Task[Taken]) -> None:

@@ -56,7 +56,7 @@ class _Pulse:
 class _Probes:
     def __init__(self, backend: Backend, worker: Worker) -> None:
         self._backend, self._worker = backend, worker
-        self._queue, self._graphs = _Pulse(backend.database.loop), _Pulse(worker.graphs_loop)
+        self._queue, self._graphs = _Pulse(backend.database.loop), _Pulse(worker.graph_loop.loop)
 
     def answer(self, path: str) -> _Answer:
         match path:

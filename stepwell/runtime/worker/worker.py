@@ -10,6 +10,7 @@ import structlog
 from redis.exceptions import RedisError
 
 from stepwell.core.errors import UnavailableError
+from stepwell.core.loops import cancel_all
 from stepwell.graphs.engine.patches import install_patches
 from stepwell.runtime.access import readers
 from stepwell.runtime.backend import Backend, Tenant
@@ -19,7 +20,7 @@ from stepwell.runtime.webhooks.dispatcher import Dispatcher
 from stepwell.runtime.worker.delivery.delivery import RELEASE_SECONDS, Delivery
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
 from stepwell.runtime.worker.delivery.lease import Lease
-from stepwell.runtime.worker.leases import RENEWALS_A_LEASE, Leases, Taker
+from stepwell.runtime.worker.leases import RENEWALS_A_LEASE, Leases
 from stepwell.runtime.worker.quarantine import Quarantine
 from stepwell.runtime.worker.reconciler import Reconciler
 from stepwell.runtime.worker.slots import WorkerSlot, WorkerSlots
@@ -39,13 +40,12 @@ class Worker:
         """One that is not `listed` is about to leave again, so nobody should count on it."""
         install_patches()  # On a LangGraph that is refused, it must take no run.
         self._backend, self._settings = backend, backend.settings
-        self._queues, self._concurrency, self._listed = list(queues), concurrency, listed
+        self._queues, self.concurrency, self._listed = list(queues), concurrency, listed
         self._slots = WorkerSlots(backend, concurrency)
         self._leases = Leases(backend, max(self._settings.max_deliveries - _DELIVERIES_ALONE, 1))
-        self._taker = Taker(backend, self._leases.holder)
         self._quarantine = Quarantine(backend)
         self._dispatcher = Dispatcher(backend)
-        self._graph_loop = GraphLoop(backend)
+        self.graph_loop = GraphLoop(backend)
         self._runs: set[asyncio.Task[None]] = set()
         self._has_free_slot = asyncio.Event()
         self._draining = asyncio.Event()
@@ -56,16 +56,8 @@ class Worker:
         return len(self._runs)
 
     @property
-    def concurrency(self) -> int:
-        return self._concurrency
-
-    @property
     def is_draining(self) -> bool:
         return self._draining.is_set()
-
-    @property
-    def graphs_loop(self) -> asyncio.AbstractEventLoop:
-        return self._graph_loop.loop
 
     def drain(self) -> None:
         """Take no more runs, and hand over each one at the end of its step, or else at once."""
@@ -84,10 +76,10 @@ class Worker:
         reconciler = Reconciler(self._backend, self._slots.skill_slots, self._dispatcher)
         intake.append(_keep_running(partial(self._reconcile, reconciler)))
         upkeep = [_keep_running(self._leases.keep), _keep_running(self._heartbeat)]
-        log.info("worker started", worker=name, queues=self._queues, concurrency=self._concurrency)
+        log.info("worker started", worker=name, queues=self._queues, concurrency=self.concurrency)
         try:
             await self._draining.wait()
-            await _end(intake)
+            await cancel_all(intake)
             await self._hand_over()
             if not self._listed and self._settings.webhook_hosts:
                 # Perhaps no worker comes after this one, to tell of the run that it has ended.
@@ -95,10 +87,10 @@ class Worker:
         finally:
             # From here on an outage is not waited out: the leases will hand over what is left.
             self._backend.database.patience = 0
-            await _end([*intake, *upkeep, *self._runs])
-            await self._taker.aclose()
+            await cancel_all([*intake, *upkeep, *self._runs])
+            await self._leases.aclose()
             await self._dispatcher.aclose()
-            await self._graph_loop.aclose()
+            await self.graph_loop.aclose()
         with suppress(UnavailableError):
             await self._backend.fleet.heartbeat(name, "", 0)
         log.info("worker stopped", worker=name)
@@ -129,10 +121,10 @@ class Worker:
             await asyncio.sleep(_RECONNECT_SECONDS)
 
     async def _free_slots(self) -> int:
-        while len(self._runs) >= self._concurrency:
+        while len(self._runs) >= self.concurrency:
             self._has_free_slot.clear()
             await self._has_free_slot.wait()
-        return self._concurrency - len(self._runs)
+        return self.concurrency - len(self._runs)
 
     async def _admit(self, wakeup: Wakeup) -> None:
         try:
@@ -152,13 +144,13 @@ class Worker:
         try:
             if self._draining.is_set():
                 return await self._pass_on(wakeup)
-            if (lease := await self._taker.take(wakeup)) is None:
+            if (lease := await self._leases.take(wakeup)) is None:
                 return None  # Its message comes back after a lease.
             async with asyncio.TaskGroup() as meanwhile:
                 # Only now, so that the message comes back if this worker dies before the take.
                 meanwhile.create_task(self._backend.queue.acknowledge(wakeup))
                 if isinstance(lease, Lease):
-                    await self._leases.deliver(Delivery(lease, self._graph_loop, slot))
+                    await self._leases.deliver(Delivery(lease, self.graph_loop, slot))
                 elif lease == "suspect":
                     await self._quarantine.deliver(wakeup)
         except Exception:
@@ -182,7 +174,7 @@ class Worker:
                 details = LiveWorker(
                     name=holder.worker,
                     queues=[] if self._draining.is_set() else self._queues,
-                    concurrency=self._concurrency,
+                    concurrency=self.concurrency,
                     runs=len(self._runs),
                     started_at=self._started_at,
                 )
@@ -202,8 +194,3 @@ def _keep_running(job: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
             await asyncio.sleep(_RESTART_SECONDS)
 
     return asyncio.create_task(repeat())
-
-
-async def _end(tasks: list[asyncio.Task[None]]) -> None:
-    if pending := [task for task in tasks if task.cancel()]:
-        await asyncio.wait(pending)

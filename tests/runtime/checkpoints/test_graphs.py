@@ -17,7 +17,7 @@ from langgraph.types import Command, Overwrite, Send, interrupt
 from pydantic import BaseModel, field_validator
 
 from stepwell import SkillError
-from stepwell.runtime.serialization.serializer import schema_types
+from stepwell.runtime.serialization.classes import schema_types
 from tests.runtime.checkpoints.graphs import CHANNELS, chat, conversation, heard, on, say, text
 
 

@@ -24,7 +24,7 @@ from hypothesis.stateful import (
 from redis import ResponseError
 
 from stepwell.db.keys import Keyspace
-from stepwell.runtime.framing import split_record
+from stepwell.runtime.payloads import split_record
 from tests.chaos.model import ENDED, LEASE, MAX_CRASHES, RETENTION, WAIT, Model, Run
 from tests.support.redis_server import RedisServer
 from tests.support.scripts import all_scripts

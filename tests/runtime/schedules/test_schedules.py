@@ -7,7 +7,7 @@ import pytest
 
 from stepwell import InvalidInputError, NotFoundError
 from stepwell.runtime.schedules import schedules
-from stepwell.runtime.schedules.timetables import Timetable
+from stepwell.runtime.schedules.schedules import Timetable
 from tests.support.deployment import until
 
 YEARLY = "0 0 1 1 *"

@@ -10,7 +10,7 @@ from langgraph.func import entrypoint
 from langgraph.graph import START, StateGraph
 from pydantic import BaseModel
 
-from stepwell.runtime.serialization.serializer import schema_types
+from stepwell.runtime.serialization.classes import schema_types
 
 if TYPE_CHECKING:
     from decimal import Decimal

@@ -3,7 +3,7 @@
 import signal
 
 from stepwell.embedded.control import shut_down_all
-from stepwell.runtime.webhooks.pending import take_due
+from stepwell.runtime.webhooks.dispatcher import take_due
 from tests.support.commands import Command
 from tests.support.deployment import Cluster, write_skill
 from tests.support.receiver import outcomes

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from stepwell.graphs.step.store import UserStore
+from stepwell.runtime.worker.delivery.host import _extend_lease
 from stepwell.runtime.worker.delivery.lease import Holder, Lease
-from stepwell.runtime.worker.delivery.memory_lease import _extend_lease
 from stepwell.runtime.worker.leases import Held, renew
 from tests.support.deployment import until
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from stepwell.client.internal.keys import ApiKeys
-from stepwell.runtime.framing import join_record, split_record
+from stepwell.runtime.payloads import join_record, split_record
 from stepwell.runtime.schedules import schedules
 from tests.support.sdk_skills import skill
 

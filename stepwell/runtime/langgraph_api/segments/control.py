@@ -14,12 +14,12 @@ from stepwell.core.json.plain import strictly_plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
 from stepwell.db.scripts import Duration, Verbatim, script
-from stepwell.runtime.backend import RefusalError, Tenant
+from stepwell.runtime.backend import PerTenant, RefusalError, Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.langgraph_api import thread_records
 from stepwell.runtime.langgraph_api.segments.segments import Segment, Segments
 from stepwell.runtime.records import Question
-from stepwell.runtime.runs.state_views import no_such_checkpoint
+from stepwell.runtime.runs.program import no_such_checkpoint
 from stepwell.runtime.runs.submission import Submission, submit
 from stepwell.runtime.serialization.serializer import StateSerializer
 
@@ -27,18 +27,14 @@ CancelAction = Literal["interrupt", "rollback", "abandon"]
 """The last is for a reader who has left, and spares a run that has stopped for an answer."""
 
 
-class SegmentControl:
+class SegmentControl(PerTenant):
     """Begins, cancels and deletes the segments of a tenant's runs."""
-
-    def __init__(self, tenant: Tenant) -> None:
-        self._tenant = tenant
 
     async def resumed_with(self, thread: str, idempotency_key: str) -> Segment | None:
         return await Segments(self._tenant).find(thread, _segment_id(thread, idempotency_key))
 
     async def is_key_of_a_run(self, idempotency_key: str) -> bool:
-        key = self._tenant.keys.key("idempotency", idempotency_key)
-        return bool(await self._tenant.backend.database.execute("EXISTS", key))
+        return await self._tenant.has("idempotency", idempotency_key)
 
     async def checkpoint_id(self, thread: str, named: str | None) -> str | None:
         """The one named, which must exist, or else the thread's latest."""
@@ -122,7 +118,7 @@ class SegmentControl:
         """Until no worker is winding its run down."""
         key = self._tenant.keys.key("run", segment.run)
         with self._tenant.backend.notifications.watching(key) as news:
-            while await self._tenant.backend.database.execute("HEXISTS", key, "holder"):
+            while await self._tenant.execute("HEXISTS", key, "holder"):
                 await news()
 
     async def delete(self, segment: Segment) -> None:
@@ -141,7 +137,7 @@ class SegmentControl:
     async def _remove_checkpoints(self, segment: Segment) -> None:
         await self._checkpointer().delete_runs(segment.thread, [segment.run])
         discards = self._tenant.keys.key("thread", segment.thread, "discards")
-        await self._tenant.backend.database.execute("SREM", discards, segment.run)
+        await self._tenant.execute("SREM", discards, segment.run)
 
     def _checkpointer(self) -> RedisCheckpointer:
         """For what needs no state decoded, and so none of the skill's classes."""

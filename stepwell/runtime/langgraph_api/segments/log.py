@@ -9,19 +9,19 @@ from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.db.keys import decode
 from stepwell.db.scripts import script
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.framing import split_record
+from stepwell.runtime.backend import PerTenant, Tenant
 from stepwell.runtime.langgraph_api.segments.segments import (
     IDLE_RECHECK_SECONDS,
     Segment,
     Segments,
     no_such_segment,
 )
+from stepwell.runtime.payloads import split_record
 from stepwell.runtime.records import Question
 from stepwell.runtime.runs import chunks, reading
+from stepwell.runtime.runs.program import viewing
 
 _EVENTS_A_PAGE = 100
-_EVENTS_A_LOOK_BACK = 100
 
 
 class Entry(NamedTuple):
@@ -44,11 +44,8 @@ class Stop:
     questions: tuple[Question, ...] = ()
 
 
-class SegmentLog:
+class SegmentLog(PerTenant):
     """Reads what segments logged, and waits for them to stop."""
-
-    def __init__(self, tenant: Tenant) -> None:
-        self._tenant = tenant
 
     async def follow(self, segment: Segment) -> AsyncGenerator[deque[Entry], None]:
         """In pages, from its start to its stop. Redis holds the log, so a slow reader costs one."""
@@ -76,9 +73,9 @@ class SegmentLog:
 
     async def backwards(self, run: str, start: int, end: int | None) -> AsyncIterator[Entry]:
         key = self._tenant.keys.key("run", run, "events")
-        end = await self._tenant.backend.database.execute("LLEN", key) if end is None else end
+        end = await self._tenant.execute("LLEN", key) if end is None else end
         while end > start:
-            first = max(start, end - _EVENTS_A_LOOK_BACK)
+            first = max(start, end - _EVENTS_A_PAGE)
             records = await self._tenant.partition.read_key("LRANGE", key, [first, end - 1])
             page = list(enumerate(records, first + 1))
             for position, record in reversed(page):
@@ -111,7 +108,6 @@ class SegmentLog:
 
     async def stored_state(self, segment: Segment) -> tuple[Any, Any]:
         """The same, from the last checkpoint of its run. This imports the skill here."""
-        from stepwell.runtime.runs.state_views import viewing
 
         async def read() -> tuple[Any, Any]:
             async with viewing(
@@ -156,7 +152,7 @@ class SegmentLog:
                 questions.append(await reading.as_question(self._tenant, asked, packed))
         questions.reverse()
         children = self._tenant.keys.key("run", run, "children")
-        for child in await self._tenant.backend.database.execute("ZRANGE", children, 0, -1):
+        for child in await self._tenant.execute("ZRANGE", children, 0, -1):
             questions += await self._open_at(child.decode(), time)
         return questions
 

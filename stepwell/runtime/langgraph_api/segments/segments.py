@@ -11,11 +11,11 @@ from stepwell.core.arguments import checked_name
 from stepwell.core.errors import NotFoundError
 from stepwell.core.process import budget
 from stepwell.db.scripts import Name, script
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.framing import split_record
+from stepwell.runtime.backend import PerTenant, Tenant
 from stepwell.runtime.langgraph_api.assistants import default_id
+from stepwell.runtime.payloads import split_record
 from stepwell.runtime.records import ENDED, has_stopped
-from stepwell.runtime.runs.record import RunRecord
+from stepwell.runtime.runs.reading import RunRecord
 
 SegmentStatus = Literal["pending", "running", "success", "error", "interrupted"]
 
@@ -85,11 +85,8 @@ def no_such_segment(thread: str, segment_id: str) -> NotFoundError:
     )
 
 
-class Segments:
+class Segments(PerTenant):
     """Reads the segments of a tenant's runs."""
-
-    def __init__(self, tenant: Tenant) -> None:
-        self._tenant = tenant
 
     async def of_runs(self, thread: str, *ids: str) -> list[list[Segment]]:
         """All the segments, in order, of each run that these ids of runs or segments name."""
@@ -110,7 +107,7 @@ class Segments:
         return next((run[-1] for run in await self.of_runs(thread)), None)
 
     async def newest_first(self, thread: str) -> AsyncIterator[Segment]:
-        execute = self._tenant.backend.database.execute
+        execute = self._tenant.execute
         index = self._tenant.keys.key("thread", thread, "runs")
         bound = "+inf"
         while page := await execute(
@@ -124,7 +121,7 @@ class Segments:
 
     async def follow(self, thread: str, order: int, number: int) -> AsyncGenerator[Segment, None]:
         """Each segment from that one on, as it begins, for as long as the thread exists."""
-        execute = self._tenant.backend.database.execute
+        execute = self._tenant.execute
         key = self._tenant.keys.key("thread", thread)
         with self._tenant.backend.notifications.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
             while await execute("EXISTS", key):

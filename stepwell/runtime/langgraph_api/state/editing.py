@@ -3,41 +3,48 @@
 A step's id comes from its checkpoint, and names its journal and its questions. So where a step
 has begun, values are *amended*: added to that checkpoint, as `Command(update=...)` would add them.
 LangGraph's own update, which makes a new checkpoint and chooses the next steps afresh, serves an
-idle thread, and the *moves* that `edit_checks.py` allows.
+idle thread, and the *moves* that `EditChecks` allows.
 """
 
 import uuid
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import EphemeralValue
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import END
-from langgraph.types import Command, StateUpdate
+from langgraph.types import Command, PregelTask, StateSnapshot, StateUpdate
 
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.json.plain import fingerprint
 from stepwell.core.process import budget
+from stepwell.graphs.engine.stopped_runs import entries_of
+from stepwell.graphs.host import Entry
 from stepwell.graphs.private_api.names import INPUT, NULL_TASK_ID
-from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api.state import writes
-from stepwell.runtime.langgraph_api.state.edit_checks import AS_NODE, EditChecks, refusal
+from stepwell.runtime.backend import PerTenant, Tenant
 from stepwell.runtime.langgraph_api.state.exclusion import Turn, taking_turn
-from stepwell.runtime.langgraph_api.thread_records import ThreadRecords
-from stepwell.runtime.langgraph_api.thread_search import Summary, ThreadIndex
+from stepwell.runtime.langgraph_api.state.reading import (
+    amendment_of,
+    as_bad_input,
+    check_values,
+    earlier_amendment,
+)
+from stepwell.runtime.langgraph_api.thread_records import Summary, ThreadIndex, ThreadRecords
 from stepwell.runtime.live_skills import provide_assistant
 from stepwell.runtime.records import Run
-from stepwell.runtime.runs import reading, threads
-from stepwell.runtime.runs.state_views import View, no_such_checkpoint, program_of, viewing
+from stepwell.runtime.runs import journals, reading, threads
+from stepwell.runtime.runs.program import View, no_such_checkpoint, program_of, viewing
 from stepwell.runtime.runs.submission import is_reserved
 from stepwell.skills.reading.names import ASSISTANT, canonical
 
+AS_NODE = "stepwell_as_node"
+"""In the metadata of a checkpoint that an update made: the step that it stood for."""
 
-class StateEditor:
+
+class StateEditor(PerTenant):
     """Updates, copies and prunes the state of a tenant's threads."""
-
-    def __init__(self, tenant: Tenant) -> None:
-        self._tenant = tenant
 
     async def update(
         self,
@@ -108,11 +115,10 @@ class StateEditor:
 
     async def _roll_back(self, view: View) -> None:
         """What the thread's next run would do first. Done later, it would undercut the edit."""
-        execute = self._tenant.backend.database.execute
         key = self._tenant.keys.key("thread", view.thread, "discards")
-        if runs := await execute("SMEMBERS", key):
+        if runs := await self._tenant.execute("SMEMBERS", key):
             await view.checkpointer.delete_runs(view.thread, [run.decode() for run in runs])
-            await execute("SREM", key, *runs)
+            await self._tenant.execute("SREM", key, *runs)
 
 
 class _Edit:
@@ -140,7 +146,7 @@ class _Edit:
         return await self._branch(saved, supersteps, {})
 
     def _check(self, values: Any, as_node: str | None) -> None:
-        writes.check_values(self._view, values)
+        check_values(self._view, values)
         steps = self._view.graph.nodes
         if as_node not in (None, INPUT, *steps) and (as_node, values) != (END, None):
             raise InvalidInputError(
@@ -161,9 +167,8 @@ class _Edit:
 
     async def _has_begun(self, run: Run, latest: CheckpointTuple) -> bool:
         """A run that goes on from another's checkpoint can stop before it has one of its own."""
-        journal = self._tenant.keys.key("run", run.id, "journal")
         is_own = run.status != "failed" or latest.metadata.get("run_id") == run.id
-        return is_own or bool(await self._tenant.backend.database.execute("EXISTS", journal))
+        return is_own or await self._tenant.has("run", run.id, "journal")
 
     async def _within(
         self, run: Run, saved: CheckpointTuple, update: StateUpdate
@@ -181,7 +186,7 @@ class _Edit:
         return changed
 
     async def _move(self, run: Run, saved: CheckpointTuple, update: StateUpdate) -> RunnableConfig:
-        if saved.metadata.get("run_id") != run.id and writes.earlier_amendment(saved):
+        if saved.metadata.get("run_id") != run.id and earlier_amendment(saved):
             raise refusal(run, "with as_node its own update would be applied a second time")
         # The run knows its own checkpoints by these.
         marks = {key: value for key, value in saved.metadata.items() if is_reserved(key)}
@@ -194,7 +199,7 @@ class _Edit:
 
     async def _amend(self, run: Run, saved: CheckpointTuple, values: Any) -> RunnableConfig:
         config: RunnableConfig = {**saved.config, "metadata": {"run_id": run.id}}
-        amendment = await writes.amendment(self._view, saved, values)
+        amendment = await amendment_of(self._view, saved, values)
         await self._view.checkpointer.aput_writes(config, amendment, NULL_TASK_ID)
         return saved.config
 
@@ -208,12 +213,12 @@ class _Edit:
         config = view.at(saved and saved.checkpoint["id"]) | {"metadata": marks}
         first = supersteps[0][0]
         if len(supersteps) == len(supersteps[0]) == 1 and first.as_node != END:
-            amendment = await writes.amendment(view, saved, first.values)
+            amendment = await amendment_of(view, saved, first.values)
             # LangGraph's update would leave out what was amended before.
-            if writes.earlier_amendment(saved):
+            if earlier_amendment(saved):
                 carried: Any = Command(update=amendment)
                 supersteps = [[StateUpdate(carried, first.as_node)]]
-        with writes.as_bad_input():
+        with as_bad_input():
             return await view.graph.abulk_update_state(config, supersteps)
 
     async def _ask_to_go_on(self, changed: RunnableConfig) -> None:
@@ -222,3 +227,81 @@ class _Edit:
         if steps:
             self._turn.wait_before(steps)
             self._turn.change["question"] = fingerprint(changed["configurable"]["checkpoint_id"])
+
+
+@dataclass(frozen=True)
+class EditChecks:
+    """Where an unfinished run stands, and which updates may give it other next steps."""
+
+    run: Run
+    view: View
+    tasks: tuple[PregelTask, ...]
+    last_steps: set[str]
+    """Those that led to `tasks`."""
+    effects: list[Entry]
+    """The run's calls that a step would repeat if it started afresh."""
+    awaits_children: bool
+
+    @classmethod
+    async def of(cls, tenant: Tenant, run: Run, view: View) -> Self:
+        entries = await journals.of_run(tenant, run.thread, run.id)
+        effects = [entry for entry in entries if entry.has_effect]
+        state = await view.state(None)
+        awaits_children = await tenant.has("run", run.id, "awaited")
+        last_steps = await _last_steps(view, state)
+        return cls(run, view, state.tasks, last_steps, effects, awaits_children)
+
+    @property
+    def router(self) -> str | None:
+        """At a breakpoint: the step whose conditional edge chose the next, and can choose again."""
+        at_breakpoint = {question.kind for question in self.run.questions} == {"breakpoint"}
+        has_begun = any(self.has_effects(task) or _is_partway(task) for task in self.tasks)
+        if not at_breakpoint or has_begun or self.view.namespace or len(self.last_steps) != 1:
+            return None
+        [step] = self.last_steps
+        graph: Any = self.view.graph
+        return step if graph.builder.branches.get(step) else None
+
+    def check_move(self, as_node: str) -> None:
+        if self.view.namespace:
+            raise refusal(self.run, "as_node cannot be used inside a subgraph")
+        if self.awaits_children or self.run.waiting_on == "timer":
+            raise refusal(self.run, "as_node cannot end its wait for a timer or another run")
+        if as_node == END:
+            return
+        for task in filter(self.has_effects, self.tasks):
+            if not (len(self.tasks) == 1 and as_node == task.name and self._can_be_skipped(task)):
+                cause = f"step {task.name!r} would start afresh and repeat its effects"
+                raise refusal(self.run, cause)
+        if self.effects and as_node not in self.last_steps | {task.name for task in self.tasks}:
+            raise refusal(self.run, f"going on from {as_node!r} could repeat its effects")
+
+    def has_effects(self, task: PregelTask) -> bool:
+        return bool(entries_of(task, self.effects))
+
+    def _can_be_skipped(self, task: PregelTask) -> bool:
+        """A step after a join, or a deferred one, stays due even if an update stands in for it."""
+        graph = self.view.graph
+        triggers = graph.nodes[task.name].triggers
+        return all(isinstance(graph.channels[name], EphemeralValue) for name in triggers)
+
+
+def refusal(run: Run, cause: str) -> ConflictError:
+    other = "submit a new run" if run.status == "failed" else "cancel the run first"
+    return ConflictError(
+        f"Run {run.id} is unfinished on thread {run.thread!r}, and {cause}.",
+        f"Update the latest state without as_node, or {other}.",
+    )
+
+
+async def _last_steps(view: View, state: StateSnapshot) -> set[str]:
+    metadata: dict[str, Any] = dict(state.metadata or {})
+    if metadata.get("source") != "loop" or state.parent_config is None:
+        return {metadata[AS_NODE]} if AS_NODE in metadata else set()
+    parent = await view.state(state.parent_config["configurable"]["checkpoint_id"], subgraphs=False)
+    return {task.name for task in parent.tasks}
+
+
+def _is_partway(task: PregelTask) -> bool:
+    """Whether it is a subgraph that has stopped inside."""
+    return isinstance(task.state, StateSnapshot) and task.state.metadata is not None

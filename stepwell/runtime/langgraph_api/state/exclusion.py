@@ -14,7 +14,7 @@ from stepwell.db.scripts import Duration, Name, Verbatim, script
 from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.langgraph_api import thread_records
-from stepwell.runtime.langgraph_api.thread_search import Summary, ThreadIndex
+from stepwell.runtime.langgraph_api.thread_records import Summary, ThreadIndex
 from stepwell.runtime.runs.threads import no_such_thread
 
 _LEASE_SECONDS = 30

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -10,6 +12,7 @@ from redis.exceptions import RedisError
 
 from stepwell.core.errors import FencedError, StepwellError, UnavailableError, describe
 from stepwell.core.loops import run_on
+from stepwell.db.scripts import script
 from stepwell.graphs.drift_sample import DriftSample
 from stepwell.graphs.engine.bodies import EFFECT_PATIENCE_SECONDS
 from stepwell.graphs.engine.execution import (
@@ -25,19 +28,19 @@ from stepwell.graphs.journal.attempt import failed_step
 from stepwell.graphs.step.store import UserStore
 from stepwell.memory.facts.client import BoundMemory
 from stepwell.memory.knowledge.client import BoundKnowledge
+from stepwell.runtime.backend import Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
+from stepwell.runtime.fence import Fence
 from stepwell.runtime.langgraph_api.segments.segments import Segments
 from stepwell.runtime.runs.program import Program
-from stepwell.runtime.worker.delivery.cache import RedisCache
-from stepwell.runtime.worker.delivery.chunk_log import ChunkLog
-from stepwell.runtime.worker.delivery.event_log import EventLog
+from stepwell.runtime.runs.submission import span_attributes
+from stepwell.runtime.worker.delivery.event_log import ChunkLog, EventLog
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
+from stepwell.runtime.worker.delivery.host import MemoryLease, Permissions, RedisCache
 from stepwell.runtime.worker.delivery.journal import RedisJournal
 from stepwell.runtime.worker.delivery.lease import Lease, hand_back, retrying
-from stepwell.runtime.worker.delivery.memory_lease import MemoryLease
-from stepwell.runtime.worker.delivery.observing import note_outcome, observed_delivery
 from stepwell.runtime.worker.delivery.parking import park
-from stepwell.runtime.worker.delivery.permissions import Permissions
+from stepwell.telemetry import metrics, tracing
 
 log = structlog.get_logger()
 
@@ -46,6 +49,10 @@ _AGAIN_SECONDS = 0.5
 
 RELEASE_SECONDS = EFFECT_PATIENCE_SECONDS + 5
 """How long a delivery that was told to stop may take to release its run."""
+
+_OUTCOMES = {Succeeded: "succeeded", Failed: "failed", Paused: "waiting", Unfinished: "released"}
+
+_waits = metrics.timings("queue_wait_seconds", "Time from ready to taken.", "queue")
 
 
 class Delivery:
@@ -84,8 +91,8 @@ class Delivery:
         ):
             log.info("run taken", tenant=lease.tenant.name, epoch=lease.fence.epoch)
             try:
-                async with observed_delivery(lease) as span:
-                    note_outcome(span, await self._conclude(await self._outcome()))
+                async with _observed(lease) as span:
+                    _note_outcome(span, await self._conclude(await self._outcome()))
             except FencedError:
                 log.warning("run lost: it was taken over or deleted, or a first try released it")
 
@@ -147,9 +154,7 @@ class Delivery:
             await checkpointer.delete_runs(lease.thread, lease.discards)
             await lease.forget_discards()
         origin = self._request.get("origin")
-        if origin and not await checkpointer.aget_tuple(
-            {"configurable": {"thread_id": lease.thread}}
-        ):
+        if origin and not await checkpointer.find_id(lease.thread, None):
             await checkpointer.fork(origin["thread"], origin["checkpoint"], lease.thread)
 
     def _host(
@@ -238,3 +243,44 @@ class Delivery:
             case Unfinished(refused):
                 await hand_back(self.lease.tenant, self.lease.fence, refused)
                 log.info("run released")
+
+
+@asynccontextmanager
+async def _observed(lease: Lease) -> AsyncIterator[tracing.Span]:
+    """Record the spans and metrics of a run's wait in the queue, and of its stay on a worker."""
+    record = lease.record
+    queue, taken, ready = record.queue, record.taken / 1000, (record.woken or record.taken) / 1000
+    _waits.labels(queue).observe(taken - ready)
+    if not tracing.is_on():
+        yield tracing.Span()
+        return
+    run = span_attributes(lease.tenant, record.skill, lease.run)
+    parent = record.traceparent or await _submit_span(lease, run)
+    tracing.start_span(f"queue {queue}", run, parent=parent, at=ready).end(at=taken)
+    span = tracing.start_span(f"deliver {record.skill}", run, kind="CONSUMER", parent=parent)
+    span.set({"stepwell.version": record.version, "stepwell.takeover": record.crashes > 0})
+    with tracing.current(span):
+        yield span
+
+
+def _note_outcome(span: tracing.Span, outcome: Outcome) -> None:
+    span.set({"stepwell.outcome": _OUTCOMES[type(outcome)]})
+    if isinstance(outcome, Failed):
+        span.fail(outcome.cause or "SkillError")
+
+
+async def _submit_span(lease: Lease, run: tracing.Attributes) -> str:
+    """For a producer that does not trace, so that the run's deliveries still make one trace."""
+    created = lease.record.created / 1000
+    span = tracing.start_span(
+        f"submit {lease.record.skill}", run, kind="PRODUCER", parent="", at=created
+    )
+    span.end(at=created)
+    traceparent = span.traceparent or ""
+    await _begin_trace(lease.tenant, lease.fence, traceparent)
+    return traceparent
+
+
+@script
+async def _begin_trace(tenant: Tenant, fence: Fence, traceparent: str) -> None:
+    """Store the span that the run's later deliveries go on from."""

@@ -8,9 +8,9 @@ from stepwell.db.scripts import script
 from stepwell.graphs.host import Answer, Entry
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.fence import Fence
-from stepwell.runtime.framing import split_record
+from stepwell.runtime.payloads import split_record
 from stepwell.runtime.runs import journals, reading
-from stepwell.runtime.runs.skimming import Skimmer
+from stepwell.runtime.runs.reading import Skimmer
 from stepwell.runtime.worker.delivery.lease import Lease
 
 

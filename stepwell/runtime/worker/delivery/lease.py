@@ -17,7 +17,7 @@ from stepwell.db.scripts import Duration, Hash, script
 from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.records import Status
-from stepwell.runtime.runs.record import RunRecord
+from stepwell.runtime.runs.reading import RunRecord
 
 log = structlog.get_logger()
 
@@ -85,7 +85,7 @@ class Lease:
 
     async def forget_discards(self) -> None:
         key = self.tenant.keys.key("thread", self.thread, "discards")
-        await self.tenant.backend.database.execute("SREM", key, *self.discards)
+        await self.tenant.execute("SREM", key, *self.discards)
 
 
 @script

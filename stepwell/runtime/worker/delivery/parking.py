@@ -64,10 +64,7 @@ async def _child(
 ) -> tuple[dict[str, str], dict[str, Any]]:
     family = {"parent": lease.run, "depth": str(lease.record.depth + 1)}
     # After a crash or a retry the child is there already, whatever became of its skill since.
-    exists = lease.tenant.backend.database.execute(
-        "EXISTS", lease.tenant.keys.key("run", call["run"])
-    )
-    if await exists:
+    if await lease.tenant.has("run", call["run"]):
         return {"id": call["run"]}, {}
     if int(family["depth"]) > limits.CHILD_DEPTH:
         raise InvalidInputError(

@@ -6,8 +6,8 @@ import pytest
 
 from stepwell import ConflictError
 from stepwell.runtime.langgraph_api.state import exclusion
-from stepwell.runtime.langgraph_api.thread_search import ThreadIndex
-from stepwell.runtime.runs.state_views import program_of
+from stepwell.runtime.langgraph_api.thread_records import ThreadIndex
+from stepwell.runtime.runs.program import program_of
 from tests.support.sdk_skills import ran, refused, skill
 
 

@@ -3,10 +3,9 @@ import hashlib
 
 import pytest
 
-from stepwell.runtime.langgraph_api import assistants, thread_records, thread_search
+from stepwell.runtime.langgraph_api import assistants, thread_records
 from stepwell.runtime.langgraph_api.assistants import Assistants
-from stepwell.runtime.langgraph_api.thread_records import ThreadRecords
-from stepwell.runtime.langgraph_api.thread_search import ThreadIndex
+from stepwell.runtime.langgraph_api.thread_records import ThreadIndex, ThreadRecords, Wanted
 from tests.support.deployment import until
 from tests.support.sdk_skills import ran, refused, skill
 
@@ -121,7 +120,7 @@ async def test_search_gives_the_fields_and_paths_asked_for(served):
 
 async def test_a_search_of_a_large_tenant_reads_only_what_fills_its_page(stack, monkeypatch):
     tenant, pages = stack.app._tenant, []
-    monkeypatch.setattr(thread_search, "_A_PAGE", 5)
+    monkeypatch.setattr(thread_records, "_A_PAGE", 5)
     for number in range(40):
         await ThreadRecords(tenant).create(f"t{number}", f"u{number % 20}", {"n": number})
     await ThreadRecords(tenant).update("t3", "u3", {})
@@ -132,12 +131,12 @@ async def test_a_search_of_a_large_tenant_reads_only_what_fills_its_page(stack, 
         return await call(self, script, *arguments)
 
     monkeypatch.setattr(type(tenant), "call", counting)
-    everyones = thread_search.Wanted(None, of_anyone=True)
+    everyones = Wanted(None, of_anyone=True)
     for wanted, sort, first in [
         (everyones, "created_at", "t39"),
         (everyones, "updated_at", "t3"),
-        (thread_search.Wanted(None, of_anyone=True, metadata={"n": 0}), "created_at", "t0"),
-        (thread_search.Wanted("u1"), "updated_at", "t21"),
+        (Wanted(None, of_anyone=True, metadata={"n": 0}), "created_at", "t0"),
+        (Wanted("u1"), "updated_at", "t21"),
     ]:
         pages.clear()
         assert (await anext(ThreadIndex(tenant).find(wanted, sort))).id == first
@@ -295,7 +294,7 @@ async def test_metadata_and_assistants_are_encrypted_and_still_found(own_stack):
         "a", "ann", assistants.Choices(skill="s", name="secret", context=note)
     )
 
-    assert await ThreadIndex(tenant).count(thread_search.Wanted("ann", metadata=note)) == 1
+    assert await ThreadIndex(tenant).count(Wanted("ann", metadata=note)) == 1
     for key in ("thread:t", "assistant:a"):
         stored = await stack.backend.database.execute("HVALS", tenant.keys.base + key)
         assert stored and not any(b"secret" in value for value in stored)
