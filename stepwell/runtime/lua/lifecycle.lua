@@ -1,4 +1,3 @@
---include run.lua
 --include thread.lua
 --include webhooks.lua
 -- The changes that several transitions share.
@@ -45,6 +44,18 @@ local function close_pause(run, id)
   redis.call('HDEL', key(run, 'questions'), id)
   redis.call('HDEL', key(run, 'scopes'), id)
   redis.call('ZREM', key(run, 'deadlines'), id)
+end
+
+local function drop_questions(run)
+  redis.call('DEL', key(run, 'questions'), key(run, 'scopes'), key(run, 'deadlines'))
+end
+
+-- For a run whose state is edited, so that the steps it was waiting in are gone.
+local function wait_at_breakpoint(run, id, question)
+  drop_questions(run)
+  local header = {id = id, run = run.id, kind = 'breakpoint', asked = now, position = 0}
+  redis.call('HSET', key(run, 'questions'), id, record(header, question))
+  redis.call('HSET', key(run, 'scopes'), id, id)
 end
 
 local function settle(run, id, header, payload)
@@ -165,4 +176,14 @@ local function create(fields, request)
   redis.call('RPUSH', thread_key(run.thread, 'line'), run.id)
   redis.pcall('PUBLISH', thread_key(run.thread), '')
   return run
+end
+
+-- How each delivery ends. Gives nothing if the run was cancelled meanwhile, and so has ended.
+local function release(fence)
+  require_epoch(fence)
+  local run = load(fence.run)
+  drop_holder(run)
+  set(run, {crashes = 0, seconds = run.seconds + (now - run.taken) / 1000})
+  if not ENDED[run.status] then return run end
+  leave_thread(run)
 end

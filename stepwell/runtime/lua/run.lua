@@ -3,7 +3,6 @@
 --include fence.lua
 --include ready.lua
 --include record.lua
---include segments.lua
 -- Reading and changing one run. docs/reference/formats.md lists its keys.
 -- PUBLISH goes through pcall: listeners look again anyway, and a refusal must not cut a change in two.
 
@@ -88,6 +87,34 @@ end
 local function has_stopped(run)
   local reason = waiting_on(run)
   return ENDED[run.status] or reason == 'person' or reason == 'operator'
+end
+
+-- A segment is a run's way from a submit or a resume to its next stop. The first has the run's id
+-- and no record, so a run that never stops midway stores nothing here.
+local function segments_key(run)
+  return key(run, 'stretches')
+end
+
+-- From the id of each later segment to its run.
+local function segment_index(thread)
+  return thread_key(thread, 'stretches')
+end
+
+local function as_uuid(text)
+  return string.format('%s-%s-5%s-8%s-%s', string.match(redis.sha1hex(text), '(........)(....)(...)(...)(............)'))
+end
+
+-- Gives its number. A script begins at most one for a run, whichever of its steps comes first.
+local begun = {}
+local function begin_segment(run, header, options)
+  if begun[run.id] then return end
+  begun[run.id] = true
+  header.start = redis.call('LLEN', key(run, 'events'))
+  header.id = header.id or as_uuid(run.id .. ' ' .. header.start .. ' ' .. micros)
+  header.at, header.after, header.stopped = now, run.status, tonumber(run.updated)
+  redis.call('HSET', segment_index(run.thread), header.id, run.id)
+  redis.pcall('PUBLISH', thread_key(run.thread), '')
+  return redis.call('RPUSH', segments_key(run), record(header, options))
 end
 
 -- Whoever waits for a run must hear of the questions of its descendants too.

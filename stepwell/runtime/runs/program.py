@@ -72,6 +72,12 @@ class Program:
         return RedisCheckpointer(tenant.backend.database, tenant.keys, serializer, fence=fence)
 
 
+def bare_checkpointer(tenant: Tenant, fence: Fence = UNFENCED) -> RedisCheckpointer:
+    """A checkpointer for what needs no state decoded, and so none of a skill's classes."""
+    serializer = StateSerializer(tenant.backend.cipher)
+    return RedisCheckpointer(tenant.backend.database, tenant.keys, serializer, fence=fence)
+
+
 def load_program(folder: SkillFolder) -> Program:
     """It blocks while the skill's modules run."""
     install_patches()

@@ -14,10 +14,9 @@ from stepwell.db.database import Partition
 from stepwell.db.keys import decode
 from stepwell.db.scripts import Duration, Name, Verbatim, script
 from stepwell.runtime.backend import Backend, Tenant, in_plain_words
-from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.langgraph_api.state.exclusion import editor_fence, end_edit
+from stepwell.runtime.runs.program import bare_checkpointer
 from stepwell.runtime.schedules import schedules
-from stepwell.runtime.serialization.serializer import StateSerializer
 from stepwell.runtime.webhooks.dispatcher import Dispatcher
 from stepwell.runtime.worker.slots import SkillSlots
 
@@ -200,9 +199,7 @@ async def _prune(tenant: Tenant, thread: str) -> None:
     if not (begun := await _begin_pruning(tenant, thread, epoch, _PRUNING_SECONDS)):
         return
     updated, has_journals, rolled_back = begun
-    backend, fence, change = tenant.backend, editor_fence(thread, epoch), {}
-    serializer = StateSerializer(backend.cipher)
-    checkpointer = RedisCheckpointer(backend.database, tenant.keys, serializer, fence=fence)
+    checkpointer, change = bare_checkpointer(tenant, editor_fence(thread, epoch)), {}
     try:
         if rolled_back:  # Or their state would be taken for the latest.
             await checkpointer.delete_runs(thread, rolled_back)

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
---include ../../lua/thread_status.lua
+--include ../../lua/thread.lua
 --include ../../lua/readers.lua
 -- One page of an index, or the threads that are named: those that match, each with its sort key.
 local wanted, sort, index, direction, after, page = arguments()

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
---include ../../lua/thread_status.lua
+--include ../../lua/thread.lua
 local threads = arguments()
 local NAMES = {'user', 'skill', 'assistant', 'version', 'created', 'updated', 'ttl', 'last_run'}
 

@@ -15,13 +15,11 @@ from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
 from stepwell.db.scripts import Duration, Verbatim, script
 from stepwell.runtime.backend import PerTenant, RefusalError, Tenant
-from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.langgraph_api import thread_records
 from stepwell.runtime.langgraph_api.segments.segments import Segment, Segments
 from stepwell.runtime.records import Question
-from stepwell.runtime.runs.program import no_such_checkpoint
+from stepwell.runtime.runs.program import bare_checkpointer, no_such_checkpoint
 from stepwell.runtime.runs.submission import Submission, submit
-from stepwell.runtime.serialization.serializer import StateSerializer
 
 CancelAction = Literal["interrupt", "rollback", "abandon"]
 """The last is for a reader who has left, and spares a run that has stopped for an answer."""
@@ -38,7 +36,8 @@ class SegmentControl(PerTenant):
 
     async def checkpoint_id(self, thread: str, named: str | None) -> str | None:
         """The one named, which must exist, or else the thread's latest."""
-        found = await self._checkpointer().find_id(thread, optional_name(named, "checkpoint id"))
+        named = optional_name(named, "checkpoint id")
+        found = await bare_checkpointer(self._tenant).find_id(thread, named)
         if named and not found:
             raise no_such_checkpoint(thread, named)
         return found
@@ -135,14 +134,9 @@ class SegmentControl(PerTenant):
             await _delete_segment(self._tenant, segment.run, None, None)
 
     async def _remove_checkpoints(self, segment: Segment) -> None:
-        await self._checkpointer().delete_runs(segment.thread, [segment.run])
+        await bare_checkpointer(self._tenant).delete_runs(segment.thread, [segment.run])
         discards = self._tenant.keys.key("thread", segment.thread, "discards")
         await self._tenant.execute("SREM", discards, segment.run)
-
-    def _checkpointer(self) -> RedisCheckpointer:
-        """For what needs no state decoded, and so none of the skill's classes."""
-        serializer = StateSerializer(self._tenant.backend.cipher)
-        return RedisCheckpointer(self._tenant.backend.database, self._tenant.keys, serializer)
 
 
 def _fit(question: Question, value: Any) -> Any:

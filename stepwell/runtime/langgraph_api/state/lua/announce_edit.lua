@@ -1,6 +1,5 @@
 #!lua flags=allow-oom
---include ../../../lua/thread.lua
---include ../../../lua/breakpoint.lua
+--include ../../../lua/lifecycle.lua
 -- Comes before an edit's first write, and makes it safe for the editor to die after any of them.
 local thread, epoch, plan, question = arguments()
 require_epoch({run = thread .. ':editor', epoch = epoch})

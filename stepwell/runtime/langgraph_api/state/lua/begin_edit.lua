@@ -1,5 +1,5 @@
 #!lua
---include ../../../lua/thread_status.lua
+--include ../../../lua/thread.lua
 -- Takes a thread's state for a writer that is no run. No worker takes its runs meanwhile.
 local thread, user, skill, epoch, lease = arguments()
 

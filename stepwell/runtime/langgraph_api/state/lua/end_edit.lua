@@ -1,6 +1,5 @@
 #!lua flags=allow-oom
 --include ../../../lua/lifecycle.lua
---include ../../../lua/breakpoint.lua
 -- Gives a thread back to its runs. `change` says what the edit did to one of them, if anything.
 local thread, epoch, change, question = arguments()
 

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
---include ../../../lua/release.lua
+--include ../../../lua/lifecycle.lua
 --include ../../../lua/drift_sample.lua
 local fence, status, result, drift_sample = arguments()
 

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
---include ../../../lua/release.lua
+--include ../../../lua/lifecycle.lua
 local fence, refused_answers = arguments()
 local run = release(fence)
 if run then

@@ -1,5 +1,4 @@
 #!lua flags=allow-oom
---include ../../../lua/release.lua
 --include ../../../lua/giving_way.lua
 local fence, pauses = arguments()
 local run = release(fence)
