@@ -24,6 +24,7 @@ from tenacity import AsyncRetrying, RetryCallState, Retrying, retry_if_exception
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError, UnavailableError, describe
 from stepwell.core.loops import block_on
+from stepwell.core.secrets import masked
 from stepwell.graphs.host import Host
 from stepwell.graphs.journal.attempt import current_attempt
 from stepwell.models.chat_models import HOW_TO_SET, open_chat_model
@@ -123,7 +124,7 @@ def _policy(model: BaseChatModel) -> dict[str, Any]:
     attempt = current_attempt("The chat model")
 
     def report(state: RetryCallState) -> None:
-        error, seconds = describe(_error(state)), state.upcoming_sleep
+        error, seconds = masked(describe(_error(state))), state.upcoming_sleep
         attempt.emit("model_retry", model=_name(model), error=error, seconds=seconds)
 
     return {
@@ -163,7 +164,7 @@ def _explained(model: BaseChatModel) -> Iterator[None]:
     attempt = current_attempt("The chat model")
 
     def fault(cause: str, error: Exception) -> str:
-        return f"the model {_name(model)} {cause} ({describe(error):.500})."
+        return f"the model {_name(model)} {cause} ({masked(describe(error)):.500})."
 
     try:
         yield

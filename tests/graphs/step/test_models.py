@@ -230,6 +230,13 @@ async def test_worker_waits_as_long_as_a_429_asks_and_streams_the_reply(chat_sta
     assert (used.data["model"], used.data["priced"], run.tokens) == (MODEL, False, 120)
 
 
+async def test_key_that_a_server_echoes_stays_out_of_the_event_of_a_retry(chat_stack):
+    key = "sk-" + "a1B2c3D4" * 4
+    chat_stack.model.script(Refusal(429, f"Too many requests with {key}"), "Hello")
+    [retry] = await chat_stack.events(await chat_stack.run(TALK), "model_retry")
+    assert "Too many requests with [secret]" in retry.data["error"]
+
+
 async def test_two_workers_share_one_rate_limit(model, own_stack):
     rate, calls = 10, 8
     prices = {MODEL: {"input": 1000, "output": 0}}
