@@ -174,11 +174,8 @@ class Events(Protocol):
 class Chunks(Protocol):
     """Where LangGraph's own stream goes, for a run whose client asked for it."""
 
-    @property
-    def modes(self) -> frozenset[str]: ...
-
-    @property
-    def subgraphs(self) -> bool: ...
+    modes: frozenset[str]
+    subgraphs: bool
 
     async def replay_from(self, checkpoint: str | None) -> None:
         """Be told where this delivery starts, before it streams anything."""

@@ -214,9 +214,8 @@ def chat_model(given: Any) -> Any:
         return given
     if isinstance(given, list | tuple):
         with suppress(AttributeError, ValueError):
-            return _Scripted(
-                replies=deque(AIMessage(r) if isinstance(r, str) else r for r in given)
-            )
+            replies = deque(AIMessage(r) if isinstance(r, str) else r for r in given)
+            return _Scripted(replies=replies)
     raise InvalidInputError(
         f"model is {given!r:.80}.",
         "Give a chat model, or a list of its replies as texts or AIMessages. To use "

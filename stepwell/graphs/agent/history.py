@@ -52,9 +52,8 @@ class History:
     @classmethod
     def of(cls, thread: Sequence[BaseMessage], summary: Summary | None) -> Self:
         thread = [_sendable(message) for message in thread]
-        rules: list[BaseMessage] = list(
-            {m.text: m for m in thread if isinstance(m, SystemMessage)}.values()
-        )
+        by_text = {m.text: m for m in thread if isinstance(m, SystemMessage)}
+        rules: list[BaseMessage] = list(by_text.values())
         messages = list(_expired([m for m in thread if not isinstance(m, SystemMessage)]))
         ids = [message.id for message in messages]
         if summary is None or summary["through"] not in ids:

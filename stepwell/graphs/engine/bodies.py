@@ -146,9 +146,8 @@ class StepHooks:
         return True
 
     def _numbering(self, kind: Any) -> Numbering:
-        return self._numberings.get(kind) or self._numberings.setdefault(
-            kind, Numbering(self._attempt, kind)
-        )
+        known = self._numberings.get(kind)
+        return known or self._numberings.setdefault(kind, Numbering(self._attempt, kind))
 
 
 async def wind_up(attempt: Attempt, *, has_failed: bool = False) -> None:

@@ -18,9 +18,8 @@ from stepwell.graphs.drift_sample import source_line
 from stepwell.graphs.engine import retries
 from stepwell.graphs.engine.caching import StepCache
 from stepwell.graphs.engine.compiling import CompiledGraph, context_keys
-from stepwell.graphs.engine.resume_options import ResumeOptions
+from stepwell.graphs.engine.resuming import ResumeOptions, StoppedRound
 from stepwell.graphs.engine.steps import Steps
-from stepwell.graphs.engine.stopped_runs import StoppedRound
 from stepwell.graphs.engine.streaming import Streaming
 from stepwell.graphs.host import Host, Pause
 from stepwell.graphs.journal.attempt import Progress, failed_step
@@ -200,7 +199,7 @@ class Execution:
             await self._journal_pauses()
             if self._progress.refused or self._progress.starts_again:
                 return Unfinished(tuple(self._progress.refused))
-            self._streaming.note_pause(root.values, keys)
+            self._streaming.note_pause(root.values)
             return Paused(pauses or [await self._next_steps_question(config)])
         if not root.has_ended:
             return self._unheard_pause()

@@ -29,7 +29,7 @@ from stepwell.core.loops import block_on, run_on
 from stepwell.core.secrets import masked
 from stepwell.graphs.engine.bodies import Bodies, StepHooks, give_up, prepare_retry, wind_up
 from stepwell.graphs.engine.caching import StepCache
-from stepwell.graphs.engine.stopped_runs import StoppedRound
+from stepwell.graphs.engine.resuming import StoppedRound
 from stepwell.graphs.host import ACTING, Pause, StepRef
 from stepwell.graphs.journal.attempt import (
     Attempt,

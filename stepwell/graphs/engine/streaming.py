@@ -1,6 +1,5 @@
 """Passing on what LangGraph streams, at the moment that it does and so in its own order."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -60,11 +59,10 @@ class Streaming:
                 *namespace, _ = get_config()["configurable"]["checkpoint_ns"].split("|")
                 self((tuple(namespace), "custom", value))
 
-    def note_pause(self, values: Any, output_keys: str | Sequence[str]) -> None:
+    def note_pause(self, values: Any) -> None:
+        keys = self._graph.output_channels
         if self._chunks:
-            self._chunks.note_pause(
-                values, None if isinstance(output_keys, str) else list(output_keys)
-            )
+            self._chunks.note_pause(values, None if isinstance(keys, str) else list(keys))
 
     async def run(self, input: Any, config: RunnableConfig, **options: Any) -> None:
         """The graph's own stream is asked for nothing, since every chunk comes to `__call__`."""

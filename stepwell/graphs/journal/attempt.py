@@ -148,9 +148,8 @@ class Attempt:
     def viewpoint(self) -> Viewpoint:
         unsaved = self.task.unsaved_state
         if self.parent and not self.is_saved:
-            return replace(
-                self.parent.viewpoint, unsaved={**self.parent.viewpoint.unsaved, **unsaved}
-            )
+            outer = self.parent.viewpoint
+            return replace(outer, unsaved={**outer.unsaved, **unsaved})
         return Viewpoint(self.host.run.version, self.task.configurable, unsaved)
 
     @property

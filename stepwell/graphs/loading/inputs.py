@@ -54,9 +54,7 @@ def context_shape(graph: Pregel[Any, Any, Any, Any]) -> dict[str, Any] | None:
     if not dataclasses.is_dataclass(kind) or is_pydantic_dataclass(kind):
         return None
     parameters = inspect.signature(kind).parameters.values()
-    named = [
-        each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-    ]
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     required = {each.name: each.default is each.empty for each in named}
     return _shape(required, is_closed=len(named) == len(parameters))
 
@@ -229,7 +227,5 @@ def _rebuilt_class(kind: Any, within: tuple[Any, ...]) -> Any:
 def _typed_dict(name: str, fields: Fields) -> Any:
     create: Any = typing_extensions.TypedDict
     optional: Any = NotRequired
-    return create(
-        name,
-        {key: hint if required else optional[hint] for key, (hint, required) in fields.items()},
-    )
+    hints = {key: hint if required else optional[hint] for key, (hint, required) in fields.items()}
+    return create(name, hints)

@@ -151,9 +151,8 @@ def _call_task(
 
     async def aschedule(caller: Any, _: int, details: Any) -> Any:
         try:
-            return await loop.aaccept_push(
-                caller, await call.anumber() if call else number, details
-            )
+            place = await call.anumber() if call else number
+            return await loop.aaccept_push(caller, place, details)
         finally:
             if call:
                 call.scheduled()

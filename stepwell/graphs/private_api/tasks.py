@@ -10,6 +10,7 @@ import concurrent.futures
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
@@ -193,12 +194,9 @@ class Task:
         return unpatched[_arun](self._as(attempt), policies, False, self._configurable)
 
     def _as(self, attempt: Callable[[RunnableConfig], Any]) -> PregelExecutableTask:
-        return replace(self._task, proc=_Body(attempt))  # type: ignore[arg-type]
-
-
-class _Body:
-    def __init__(self, attempt: Callable[[RunnableConfig], Any]) -> None:
-        self.invoke = self.ainvoke = lambda _input, config: attempt(config)
+        body: Any = SimpleNamespace()
+        body.invoke = body.ainvoke = lambda _input, config: attempt(config)
+        return replace(self._task, proc=body)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable
 
 from stepwell.config import limits
 from stepwell.core.errors import GrantError
@@ -133,14 +133,10 @@ class ContextNode(Runnable[Any, dict[str, Any]]):
     into: str
     fetch: Callable[[Any], Awaitable[list[Any]]]
 
-    async def ainvoke(
-        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> dict[str, Any]:
+    async def ainvoke(self, input: Any, config: object = None, **kwargs: Any) -> dict[str, Any]:
         return {self.into: await self.fetch(input)}
 
-    def invoke(
-        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> dict[str, Any]:
+    def invoke(self, input: Any, config: object = None, **kwargs: Any) -> dict[str, Any]:
         return block_on(current_attempt(f"The node {self.name}").host.loop, self.ainvoke(input))
 
 

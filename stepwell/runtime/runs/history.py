@@ -10,7 +10,7 @@ from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.json.plain import plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
-from stepwell.graphs.engine.stopped_runs import entries_of
+from stepwell.graphs.engine.resuming import entries_of
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Checkpoint, Run
 from stepwell.runtime.runs import journals, reading

@@ -14,7 +14,7 @@ from stepwell.graphs.agent.graph import with_graph
 from stepwell.graphs.engine.compiling import CompiledGraph, compile_skill
 from stepwell.graphs.engine.execution import Request
 from stepwell.graphs.engine.patches import install_patches
-from stepwell.graphs.engine.resume_options import ResumeOptions
+from stepwell.graphs.engine.resuming import ResumeOptions
 from stepwell.graphs.host import QuickSteps
 from stepwell.graphs.loading.importing import LoadedSkill, blaming, load
 from stepwell.graphs.loading.inputs import needs_nothing

@@ -131,10 +131,7 @@ class _Reply(Call):
             return None
         messages, (infos, output) = recorded
         generations = [
-            [
-                ChatGeneration(message=it, generation_info=info)
-                for it, info in zip(*row, strict=True)
-            ]
+            [ChatGeneration(message=m, generation_info=info) for m, info in zip(*row, strict=True)]
             for row in zip(messages, infos, strict=True)
         ]
         return LLMResult(generations=generations, llm_output=output)

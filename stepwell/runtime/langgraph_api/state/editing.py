@@ -20,7 +20,7 @@ from langgraph.types import Command, PregelTask, StateSnapshot, StateUpdate
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.core.json.plain import fingerprint
 from stepwell.core.process import budget
-from stepwell.graphs.engine.stopped_runs import entries_of
+from stepwell.graphs.engine.resuming import entries_of
 from stepwell.graphs.host import Entry
 from stepwell.graphs.private_api.names import INPUT, NULL_TASK_ID
 from stepwell.runtime.backend import PerTenant, Tenant

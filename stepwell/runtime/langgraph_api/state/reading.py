@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from stepwell.core.errors import InvalidInputError, SkillError, StepwellError, describe
 from stepwell.core.json.schemas import misfit
-from stepwell.graphs.engine.stopped_runs import StoppedRound
+from stepwell.graphs.engine.resuming import StoppedRound
 from stepwell.graphs.loading.inputs import update_schema
 from stepwell.graphs.private_api.checkpoints import (
     Writes,

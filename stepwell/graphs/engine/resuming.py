@@ -1,23 +1,101 @@
-"""What a cancelled or failed run leaves half done for the next one on its thread."""
+"""How a run takes up its thread: where it is told to go on, and what the last run left undone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.pregel import Pregel
-from langgraph.types import PregelTask
+from langgraph.types import Command, PregelTask, Send
 
-from stepwell.core.errors import ConflictError, StepwellError, describe
+from stepwell.core.errors import (
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    StepwellError,
+    describe,
+)
 from stepwell.core.secrets import masked
-from stepwell.graphs.host import Entry, Host
+from stepwell.graphs.engine.compiling import CompiledGraph
+from stepwell.graphs.host import PEEK, Entry, Host
 from stepwell.graphs.journal import failures
 from stepwell.graphs.journal.kinds.tools import NO_RESULT, as_message
+from stepwell.graphs.private_api import checkpoints
+
+_SEGMENT = "stepwell_stretch"
+
+Breakpoints = Literal["*"] | list[str] | None
 
 _CANCELLED = "The call was cancelled, and no result was recorded."
 _CUT_OFF = "The call was cancelled while it ran. It may or may not have taken place."
+
+
+@dataclass(frozen=True)
+class ResumeOptions:
+    """What LangGraph's API may add to a request: where to start and stop, and what to change."""
+
+    goes_on: bool = False
+    """Whether the run takes up the thread's pending steps, instead of starting with input."""
+    checkpoint: str | None = None
+    command: Mapping[str, Any] | None = None
+    """Its `update` and `goto`, if any. Every resume has one."""
+    segment: str = ""
+    """The id of the segment that brought the command."""
+    interrupt_before: Breakpoints = None
+    interrupt_after: Breakpoints = None
+
+    @classmethod
+    def of(cls, request: Mapping[str, Any]) -> Self:
+        return cls(**{key: request[key] for key in cls.__dataclass_fields__ if key in request})
+
+    @property
+    def marks(self) -> dict[str, str]:
+        """For the metadata of each checkpoint that comes after the command."""
+        return {} if self.command is None else {_SEGMENT: self.segment}
+
+    async def starting_point(self, host: Host) -> tuple[CheckpointTuple | None, dict[str, str]]:
+        """The thread's latest checkpoint, or an earlier one that the run has yet to branch from."""
+        place = {"thread_id": host.run.thread}
+        latest = await host.checkpointer.aget_tuple({"configurable": place | {PEEK: "yes"}})
+        if self.checkpoint is None or (latest and self._is_past_start(latest, host.run.id)):
+            return latest, place
+        place["checkpoint_id"] = self.checkpoint
+        if earlier := await host.checkpointer.aget_tuple({"configurable": place}):
+            return earlier, place
+        raise NotFoundError(
+            f"Thread {host.run.thread!r} has no checkpoint {self.checkpoint!r:.80}.",
+            "Choose one from its history.",
+        )
+
+    def _is_past_start(self, latest: CheckpointTuple, run: str) -> bool:
+        return self.checkpoint == latest.checkpoint["id"] or latest.metadata.get("run_id") == run
+
+    def is_new_at(self, saved: CheckpointTuple) -> bool:
+        """Whether the thread stands where it did when the command was given."""
+        return self.command is not None and dict(saved.metadata).get(_SEGMENT) != self.segment
+
+    def as_input(self, graph: CompiledGraph, saved: CheckpointTuple | None) -> Command[Any] | None:
+        """The command, unless an earlier delivery has applied it."""
+        if not self.command:
+            return None
+        if saved and (not self.is_new_at(saved) or checkpoints.has_mark(saved, self.segment)):
+            return None
+        update = [(key, value) for key, value in self.command.get("update", ())]
+        for key, _ in update:
+            # LangGraph would drop it with a warning in the worker's log.
+            if key not in graph.stream_channels_list:
+                raise InvalidInputError(
+                    f"The command updates {key!r:.80}, which is no key of the state. "
+                    f"Its keys are: {', '.join(graph.stream_channels_list)}."
+                )
+        goto = [
+            to if isinstance(to, str) else Send(to["node"], to["input"])
+            for to in self.command.get("goto", ())
+        ]
+        return Command(update=[*update, checkpoints.mark(self.segment)], goto=goto)
 
 
 def entries_of(task: PregelTask, entries: Iterable[Entry]) -> list[Entry]:
