@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
+from stepwell.core.secrets import masked
+
 
 class StepwellError(Exception):
     """The base of every error that Stepwell raises. Its text is its cause and then its remedy."""
@@ -93,8 +95,8 @@ def reason(finding: Mapping[str, Any]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One line for a person: our own message, or another error's class and text."""
+    """One line for a person: our message, or another error's class and text, without secrets."""
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(describe, error.exceptions[:5]))
     text = str(error) if isinstance(error, StepwellError) else f"{type(error).__name__}: {error}"
-    return text[:4000].removesuffix(": ")
+    return masked(text[:30_000])[:4000].removesuffix(": ")  # A secret may lie across the cut.

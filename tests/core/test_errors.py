@@ -4,7 +4,7 @@ import pytest
 
 import stepwell
 from stepwell import NotFoundError, SkillError, StepwellError
-from stepwell.core.errors import WaitTimeoutError
+from stepwell.core.errors import WaitTimeoutError, describe
 
 KINDS = [getattr(stepwell, name) for name in stepwell.__all__ if name.endswith("Error")]
 
@@ -35,3 +35,13 @@ async def test_error_of_the_memory_service_reaches_the_client_with_its_fields(st
     assert "'absent'" in raised.value.cause
     assert "ingest" in raised.value.remedy.lower()
     assert raised.value.remedy not in raised.value.cause
+
+
+@pytest.mark.parametrize("before", [10, 3975])
+def test_description_holds_no_part_of_a_secret(before, monkeypatch):
+    monkeypatch.setenv("BANK_API_KEY", "correct-horse-battery-staple")
+
+    described = describe(OSError("." * before + " correct-horse-battery-staple was refused"))
+
+    assert "[secret]" in described
+    assert "correct" not in described

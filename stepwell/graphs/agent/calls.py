@@ -22,7 +22,6 @@ from stepwell.core.errors import (
 from stepwell.core.json.plain import plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.json.tool_results import error_in, parsed
-from stepwell.core.secrets import masked
 from stepwell.graphs.agent.tools.activation import Offer
 from stepwell.graphs.agent.tools.tool import Arguments, Tool, as_text, result_limit
 from stepwell.graphs.agent.tools.toolbox import Toolbox
@@ -65,7 +64,7 @@ async def perform(attempt: Attempt, tool: Tool, call: ToolCall) -> dict[str, Any
     except _NOT_THE_TOOLS_FAULT:
         raise
     except Exception as error:  # noqa: BLE001 - the skill's instructions say what to do about it
-        told = f"{preface}Error: {masked(describe(error))}"
+        told = f"{preface}Error: {describe(error)}"
         return {"messages": [result_of(call, told, failed=True)]}
     if isinstance(result, str) and error_in(result) is not None:
         drift_sample.met(step, None)

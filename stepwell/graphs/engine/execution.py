@@ -13,7 +13,6 @@ from stepwell.core.errors import FencedError, StepwellError, describe
 from stepwell.core.inside import inside_step
 from stepwell.core.json.plain import plain
 from stepwell.core.loops import run_on
-from stepwell.core.secrets import masked
 from stepwell.graphs.drift_sample import source_line
 from stepwell.graphs.engine import retries
 from stepwell.graphs.engine.caching import StepCache
@@ -286,7 +285,7 @@ class Execution:
                 )
             return self._past_limit("took more steps than it may", "max_steps")
         skill = f"Skill {self._host.run.skill!r}"
-        message = masked(describe(error))
+        message = describe(error)
         if not (isinstance(error, StepwellError) and message.startswith(skill)):
             place = (f", step {step!r}" if step else "") + source_line(error)
             message = f"{skill}{place}: {message}"

@@ -18,7 +18,6 @@ from stepwell.core.errors import (
     StepwellError,
     describe,
 )
-from stepwell.core.secrets import masked
 from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.host import PEEK, Entry, Host
 from stepwell.graphs.journal import failures
@@ -171,7 +170,7 @@ class StoppedRound:
                     loaded = host.checkpointer.serde.loads_typed(result) if result else NO_RESULT
                     return as_message(loaded, id, name)
                 case [Entry(state="failed", failures=[*_, last])]:
-                    text = f"Error: {masked(describe(failures.restore(last, host)))}"
+                    text = f"Error: {describe(failures.restore(last, host))}"
         return ToolMessage(text, tool_call_id=id, name=name, status="error")
 
 

@@ -26,7 +26,6 @@ from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError, describe
 from stepwell.core.json.plain import json_size, plain
 from stepwell.core.loops import block_on, run_on
-from stepwell.core.secrets import masked
 from stepwell.graphs.engine.bodies import Bodies, StepHooks, give_up, prepare_retry, wind_up
 from stepwell.graphs.engine.caching import StepCache
 from stepwell.graphs.engine.resuming import StoppedRound
@@ -310,7 +309,7 @@ class Steps:
             if attempt.sign(error):
                 self._host.drift_sample.met(attempt.sampled_as, error)
                 log.warning("step failed", error=describe(error))
-            attempt.emit("step_failed", error=masked(describe(error)))
+            attempt.emit("step_failed", error=describe(error))
 
     def _policies(self, task: Task) -> Policies:
         policies, retries = task.policies, self._host.manifest.retries

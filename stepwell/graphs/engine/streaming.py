@@ -10,7 +10,6 @@ from langgraph.config import get_config
 from stepwell.config import limits
 from stepwell.core.errors import SkillError, describe
 from stepwell.core.json.plain import strictly_plain
-from stepwell.core.secrets import masked
 from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.host import Chunks
 from stepwell.graphs.journal.attempt import active
@@ -39,7 +38,7 @@ class Streaming:
         if mode in ("values", "updates") and isinstance(data, dict) and names.INTERRUPT in data:
             return
         if mode == "tasks" and isinstance(data.get("error"), BaseException):
-            data = data | {"error": masked(describe(data["error"]))}
+            data = data | {"error": describe(data["error"])}
         if attempt := active.get():
             attempt.has_trace = True  # A step that has finished is not replayed.
         chunks.write(namespace, mode, data, attempt.step.id if attempt else None)

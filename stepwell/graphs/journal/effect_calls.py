@@ -14,7 +14,6 @@ from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, StepwellError, describe
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.loops import block_on, run_on
-from stepwell.core.secrets import masked
 from stepwell.graphs.host import Entry
 from stepwell.graphs.journal import failures, unknown_outcomes
 from stepwell.graphs.journal.attempt import enclosing_call, running_effect
@@ -235,7 +234,7 @@ class EffectCall(Call):
         self._trace_failure(error)
 
     def _described(self, error: Exception) -> str:
-        return masked(describe(error))
+        return describe(error)
 
     def _trace_failure(self, error: Exception) -> None:
         raised = self._if_recorded(raised=[unversioned(type(error)), *error.args])

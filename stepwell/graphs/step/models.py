@@ -164,7 +164,7 @@ def _explained(model: BaseChatModel) -> Iterator[None]:
     attempt = current_attempt("The chat model")
 
     def fault(cause: str, error: Exception) -> str:
-        return f"the model {_name(model)} {cause} ({masked(describe(error)):.500})."
+        return f"the model {_name(model)} {cause} ({describe(error):.500})."
 
     try:
         yield

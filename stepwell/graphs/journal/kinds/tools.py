@@ -21,7 +21,6 @@ from langgraph.types import Command
 from pydantic import ValidationError
 
 from stepwell.core.errors import StepwellError, describe
-from stepwell.core.secrets import masked
 from stepwell.graphs.host import Entry
 from stepwell.graphs.journal.attempt import Attempt, CallFrame, active, failed_step, running_effect
 from stepwell.graphs.journal.branches import in_submitting_step
@@ -152,7 +151,7 @@ class ToolCall(EffectCall):
     def _described(self, error: Exception) -> str:
         """An agent may keep an error's text from its user, who can read the trace."""
         is_recorded = self.attempt.host.manifest.record_effects
-        return masked(describe(error)) if is_recorded else type(error).__name__
+        return describe(error) if is_recorded else type(error).__name__
 
     def _evidence(self, error: Exception) -> Evidence:
         if isinstance(error, ValidationError) and not self._request.is_valid():
