@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+CONCURRENCY = 32
+"""How many steps a command's worker runs at once, by default."""
+
 
 def settings_for_skills() -> Settings:
     """Load the settings, and export the rest of .env, such as a model's API key."""

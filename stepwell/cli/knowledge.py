@@ -1,8 +1,8 @@
 """`stepwell knowledge`: the documents that runs can retrieve from."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
@@ -24,10 +24,7 @@ from stepwell.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from stepwell.core.passages import Passage
-    from stepwell.memory.knowledge.client import KnowledgeClient
-    from stepwell.memory.knowledge.messages import IngestReport, Progress
-
-T = TypeVar("T")
+    from stepwell.memory.knowledge import messages
 
 _SKIPPED_SHOWN = 10
 
@@ -51,8 +48,8 @@ def ingest(
     """Bring a collection in line with a folder or a file. Only what changed is embedded."""
     fields = parse_json("--metadata", metadata)
     with _progress_bar() as progress:
-        result = _call(
-            lambda knowledge: knowledge.ingest(
+        result = with_app(
+            lambda app: app.knowledge.ingest(
                 path,
                 collection,
                 readers=readers or None,
@@ -79,7 +76,9 @@ def retrieve(
 ) -> None:
     """Show the passages that best answer a query."""
     wanted = parse_json("--where", where)
-    passages = _call(lambda it: it.retrieve(collection, query, k=k, where=wanted, groups=groups))
+    passages = with_app(
+        lambda app: app.knowledge.retrieve(collection, query, k=k, where=wanted, groups=groups)
+    )
     report(passages, as_json, _show_passages)
 
 
@@ -89,25 +88,9 @@ def list_(
 ) -> None:
     """List the collections, or the documents of one."""
     if collection is None:
-        report(
-            _call(lambda knowledge: knowledge.list()),
-            as_json,
-            lambda collections: print_table(
-                ("collection", "documents", "passages"),
-                ((each.name, each.documents, each.passages) for each in collections),
-                "No collections. `stepwell knowledge ingest` makes one.",
-            ),
-        )
-        return
-    report(
-        _call(lambda knowledge: knowledge.list(collection)),
-        as_json,
-        lambda documents: print_table(
-            ("source", "passages", "readers"),
-            ((each.source, each.passages, _readers(each.readers)) for each in documents),
-            "No documents.",
-        ),
-    )
+        report(with_app(lambda app: app.knowledge.list()), as_json, _show_collections)
+    else:
+        report(with_app(lambda app: app.knowledge.list(collection)), as_json, _show_documents)
 
 
 @commands.command()
@@ -120,9 +103,10 @@ def remove(
     """Remove a document, or a whole collection."""
     if (source is None) != everything:
         raise InvalidInputError("Name a document to remove, or pass --all, and not both.")
-    removed = _call(
-        lambda it: it.remove_all(collection) if source is None else it.remove(collection, source)
-    )
+    if source is None:
+        removed = with_app(lambda app: app.knowledge.remove_all(collection))
+    else:
+        removed = with_app(lambda app: app.knowledge.remove(collection, source))
     report({"removed": removed}, as_json, f"{removed} removed.")
 
 
@@ -131,15 +115,7 @@ def misses(
     collection: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False
 ) -> None:
     """Show the queries that found nothing good, grouped by meaning."""
-    report(
-        _call(lambda knowledge: knowledge.misses(collection)),
-        as_json,
-        lambda groups: print_table(
-            ("times", "collection", "query", "also asked as"),
-            ((it.count, it.collection, it.query, "\n".join(it.similar[:3])) for it in groups),
-            "No misses.",
-        ),
-    )
+    report(with_app(lambda app: app.knowledge.misses(collection)), as_json, _show_misses)
 
 
 @commands.command()
@@ -152,16 +128,12 @@ def resolve(
     as_json: AsJson = False,
 ) -> None:
     """Take a miss off the list by naming its answer, which `stepwell tune` then learns from."""
-    count = _call(lambda knowledge: knowledge.resolve(collection, query, sources=sources))
+    count = with_app(lambda app: app.knowledge.resolve(collection, query, sources=sources))
     report({"resolved": count}, as_json, f"Misses resolved: {count}.")
 
 
-def _call(action: Callable[["KnowledgeClient"], Awaitable[T]]) -> T:
-    return with_app(lambda app: action(app.knowledge))
-
-
 @contextmanager
-def _progress_bar() -> Iterator["Progress"]:
+def _progress_bar() -> Iterator["messages.Progress"]:
     """A bar on a terminal. In a log, a line for each batch that leaves more to do."""
     from rich import progress
 
@@ -180,7 +152,7 @@ def _progress_bar() -> Iterator["Progress"]:
         yield advance
 
 
-def _show_ingestion(result: "IngestReport") -> None:
+def _show_ingestion(result: "messages.IngestReport") -> None:
     say(
         f"{result.collection}: {result.added} added, {result.updated} updated, "
         f"{result.unchanged} unchanged, {result.removed} removed, {len(result.failed)} failed. "
@@ -190,7 +162,7 @@ def _show_ingestion(result: "IngestReport") -> None:
     if (more := len(result.skipped) - _SKIPPED_SHOWN) > 0:
         lines.append(f"Skipped {more} more, which --json lists.")
     for line in (*lines, *result.notes):
-        out.print(printable(line), style="dim", soft_wrap=True)
+        say(line, "dim")
 
 
 def _show_passages(passages: list["Passage"]) -> None:
@@ -199,9 +171,25 @@ def _show_passages(passages: list["Passage"]) -> None:
         citation = printable(", ".join(str(part) for part in place if part))
         title = (f"[{number}] {citation}", COLOURS["knowledge"])
         out.print(Text.assemble(title, (f"  {passage.score:.2f}", "dim")), soft_wrap=True)
-        out.print(printable(passage.text), end="\n\n", soft_wrap=True)
+        say(f"{passage.text}\n")
     if not passages:
         out.print("Nothing was found.")
+
+
+def _show_collections(collections: list["messages.CollectionSummary"]) -> None:
+    rows = ((each.name, each.documents, each.passages) for each in collections)
+    empty = "No collections. `stepwell knowledge ingest` makes one."
+    print_table(("collection", "documents", "passages"), rows, empty)
+
+
+def _show_documents(documents: list["messages.DocumentSummary"]) -> None:
+    rows = ((each.source, each.passages, _readers(each.readers)) for each in documents)
+    print_table(("source", "passages", "readers"), rows, "No documents.")
+
+
+def _show_misses(misses: list["messages.Miss"]) -> None:
+    rows = ((it.count, it.collection, it.query, "\n".join(it.similar[:3])) for it in misses)
+    print_table(("times", "collection", "query", "also asked as"), rows, "No misses.")
 
 
 def _readers(readers: list[str] | None) -> str:

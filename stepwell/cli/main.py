@@ -1,43 +1,79 @@
-"""The tree of commands, and how any of them ends."""
+"""The tree of commands, how `--help` shows it, and how any command ends."""
 
 import io
+import re
 import sys
+from collections.abc import Iterator
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from stepwell.cli import demo, init, knowledge, memory
-from stepwell.cli.contents import Contents
 from stepwell.cli.improve import advise, evaluate, tune
 from stepwell.cli.runs import run, runs, schedules
-from stepwell.cli.services import keys, operations, serve, worker
+from stepwell.cli.services import keys, operations, serve
 from stepwell.cli.shared import warn
-from stepwell.cli.skills import drift, extraction, skills
+from stepwell.cli.skills import recordings, skills
 from stepwell.config.logging import configure_logging
 from stepwell.core.errors import StepwellError
 from stepwell.core.process.exiting import exit_despite_threads
 
+_SECTIONS = {
+    "Start here": ("demo", "init", "dev"),
+    "Run skills": ("run", "runs", "schedules"),
+    "Skills, knowledge and memory": ("skills", "knowledge", "memory", "erase"),
+    "Improve": ("eval", "advise", "tune"),
+    "Operate": ("worker", "serve", "keys", "doctor", "backup", "restore", "down"),
+}
+
+
+class Contents(TyperGroup):
+    """The commands by what one has come to do, and each option's form."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        listed: dict[str, Any] = {}
+        for section, names in _SECTIONS.items():
+            for name in names:
+                listed[name] = self.commands[name]
+                listed[name].rich_help_panel = section
+        self.commands = listed | dict(self.commands)
+        for command in _with_descendants(self):
+            for parameter in command.get_params(command.context_class(command)):
+                _label(parameter)
+
+
+def _with_descendants(command: Any) -> Iterator[Any]:
+    yield command
+    for child in getattr(command, "commands", {}).values():
+        yield from _with_descendants(child)
+
+
+def _label(parameter: Any) -> None:
+    """Typer shows Python's types, but a flag takes no `<bool>`, and a repeated option no list."""
+    if parameter.param_type_name == "argument":  # Typer adds its own brackets and dots.
+        parameter.metavar = (parameter.metavar or parameter.name.upper()).strip("[].")
+    elif parameter.is_flag:
+        parameter.metavar = ""
+    elif parameter.multiple and parameter.metavar is None:
+        parameter.metavar = re.sub(r"list\[(.*)\]", r"\1", parameter.display_type(None)).lower()
+
+
 app = typer.Typer(
     cls=Contents, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-app.add_typer(demo.commands)
-app.add_typer(init.commands)
-app.add_typer(run.commands)
-app.add_typer(worker.commands)
-app.add_typer(serve.commands)
-app.add_typer(evaluate.commands)
-app.add_typer(advise.commands)
-app.add_typer(operations.commands)
+for _module in (demo, init, run, serve, evaluate, advise, operations):
+    app.add_typer(_module.commands)
 app.add_typer(runs.commands, name="runs")
 app.add_typer(schedules.commands, name="schedules")
 app.add_typer(keys.commands, name="keys")
 app.add_typer(memory.commands, name="memory")
 app.add_typer(knowledge.commands, name="knowledge")
 app.add_typer(skills.commands, name="skills")
-skills.commands.add_typer(extraction.commands)
-skills.commands.add_typer(drift.commands)
 app.add_typer(tune.commands, name="tune")
+skills.commands.add_typer(recordings.commands)
 
 
 def _show_version(wanted: bool) -> None:

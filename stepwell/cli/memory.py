@@ -70,7 +70,7 @@ def remember(
             metadata=parsed,
         )
     )
-    report(kept, as_json, lambda it: out.print(f"Remembered {it.id}."))
+    report(kept, as_json, f"Remembered {kept.id}.")
 
 
 @commands.command()

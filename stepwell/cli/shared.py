@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 from pydantic_core import to_jsonable_python
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -34,6 +35,10 @@ def say(text: object, style: str | None = None) -> None:
 def warn(text: object, style: str | None = None) -> None:
     """Like `say`, on stderr."""
     err.print(printable(text), style=style, soft_wrap=True)
+
+
+def print_indented(text: object, indent: int = 2) -> None:
+    out.print(Padding(_as_text(text), (0, 0, 0, indent), expand=False))
 
 
 def print_json(value: object) -> None:
@@ -66,11 +71,11 @@ def print_table(
     for column in columns:
         table.add_column(column, overflow="fold", no_wrap=column in whole)
     for row in rows:
-        table.add_row(*map(_cell, row))
+        table.add_row(*map(_as_text, row))
     out.print(table if table.row_count else empty)
 
 
-def _cell(value: object) -> Text:
+def _as_text(value: object) -> Text:
     return value if isinstance(value, Text) else Text("" if value is None else printable(value))
 
 

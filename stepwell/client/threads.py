@@ -25,11 +25,9 @@ class Threads:
         self, *, user: str | None = None, limit: int = 100, before: str | None = None
     ) -> builtins.list[Thread]:
         """List threads, newest first. For the next page, pass the last one's id as `before`."""
-        count = checked_count(limit, "limit", least=1)
+        count, owner = checked_count(limit, "limit", least=1), optional_name(user, "user")
         found = []
-        for thread_id in await threads.ids(
-            self._tenant, optional_name(user, "user"), count, before
-        ):
+        for thread_id in await threads.ids(self._tenant, owner, count, before):
             with suppress(NotFoundError):  # It expired just now.
                 found.append(await self.get(thread_id))
         return found

@@ -15,18 +15,11 @@ from starlette.middleware.cors import CORSMiddleware
 from stepwell.client.internal.server_app import ServerApp
 from stepwell.server import api, console, langgraph, mcp, status
 from stepwell.server.auth.access import Access
-from stepwell.server.auth.revocation import Revocations
-from stepwell.server.gate import Gate
-from stepwell.server.http.refusals import refusal
+from stepwell.server.gate import Gate, Revocations
+from stepwell.server.http.routing import refusal
 from stepwell.telemetry.http import NO_FASTAPI_TELEMETRY, ObservedRequests
 
-_ROUTERS = [
-    status.router,
-    *api.ROUTERS,
-    *langgraph.ROUTERS,
-    mcp.router,
-    console.router,
-]
+_ROUTERS = [status.router, *api.ROUTERS, *langgraph.ROUTERS, mcp.router, console.router]
 
 
 def create_app(client: ServerApp, *, is_on_loopback: bool) -> FastAPI:

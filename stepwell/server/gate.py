@@ -1,7 +1,8 @@
 """What every request passes before any route sees it, or any of its body is read."""
 
 import asyncio
-from contextlib import ExitStack
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from http import HTTPStatus
 
@@ -10,15 +11,15 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from stepwell.client.internal.keys import ApiKeys
 from stepwell.config.http import ServerSettings
 from stepwell.core.errors import StepwellError, UnavailableError
 from stepwell.core.process import budget
 from stepwell.core.process.budget import OverBudgetError
 from stepwell.server.auth.access import Access
 from stepwell.server.auth.caller import Caller
-from stepwell.server.auth.revocation import Revocations
 from stepwell.server.http.memory_budget import MemoryBudget
-from stepwell.server.http.refusals import refusal
+from stepwell.server.http.routing import refusal
 
 log = structlog.get_logger()
 
@@ -31,6 +32,44 @@ CONSOLE = "/console"
 _ANSWER_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _BODYS_PART = 0.45
 _BYTES_A_WRITE = 64 * 1024
+
+
+class Revocations:
+    """The open requests, which end if their key is revoked. A stream could go on for days."""
+
+    def __init__(self, keys: ApiKeys) -> None:
+        self._keys = keys
+        self._open: dict[asyncio.Timeout, Scope] = {}
+
+    @asynccontextmanager
+    async def until_revoked(self, scope: Scope) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(None) as cutoff:
+                self._open[cutoff] = scope
+                yield
+        except TimeoutError:
+            if not cutoff.expired():
+                raise
+            raise HTTPException(
+                HTTPStatus.UNAUTHORIZED, "The API key has been revoked. Use another."
+            ) from None
+        finally:
+            del self._open[cutoff]
+
+    async def enforce(self) -> None:
+        """Until cancelled. It also looks after each reconnection, when news may have been lost."""
+        heard = asyncio.Event()
+        with self._keys.listening(heard.set):
+            while await heard.wait():
+                heard.clear()
+                with suppress(StepwellError):
+                    self._cut({key.id for key in await self._keys.list() if key.revoked_at})
+
+    def _cut(self, revoked: set[str]) -> None:
+        for cutoff, scope in self._open.items():
+            caller = _caller_of(scope)
+            if caller and caller.key and caller.key.id in revoked and not cutoff.expired():
+                cutoff.reschedule(0)
 
 
 class Gate:

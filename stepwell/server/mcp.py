@@ -6,7 +6,7 @@ No tool answers a question: what a skill asks of a person is not for the calling
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -21,9 +21,10 @@ from starlette.types import Receive, Scope, Send
 from stepwell.client.internal.values import Run
 from stepwell.core.errors import InvalidInputError, StepwellError
 from stepwell.core.process import budget
-from stepwell.server.api.skills import LiveSkill, live_skills
+from stepwell.server.api import LiveSkill, live_skills
 from stepwell.server.auth.caller import Caller
-from stepwell.server.http.refusals import explain
+from stepwell.server.http.responses import unless
+from stepwell.server.http.routing import explain
 
 log = structlog.get_logger()
 
@@ -69,16 +70,9 @@ async def _wait_for(caller: Caller, run: Run) -> None:
     """A call holds its arguments meanwhile, so it gives up early if others need that memory."""
     account = budget.account.get()
     assert account is not None
-    waits = [
-        asyncio.create_task(caller.app.runs.wait(run.id)),
-        asyncio.create_task(account.until_in_the_way()),
-    ]
-    try:
-        done, _ = await asyncio.wait(waits, timeout=WAIT_SECONDS, return_when="FIRST_COMPLETED")
-        await asyncio.gather(*done)
-    finally:
-        for each in waits:
-            each.cancel()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(WAIT_SECONDS):
+            await unless(account.until_in_the_way(), caller.app.runs.wait(run.id))
 
 
 async def _run_for(caller: Caller, tool: str, arguments: dict[str, Any]) -> Run:

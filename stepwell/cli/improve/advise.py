@@ -7,10 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.padding import Padding
 from rich.text import Text
 
-from stepwell.cli.shared import COLOURS, AsJson, out, parse_json, print_table, printable, report
+from stepwell.cli.shared import (
+    COLOURS,
+    AsJson,
+    out,
+    parse_json,
+    print_indented,
+    print_table,
+    report,
+)
 from stepwell.improve.advice.situation import Changes, Problem, Situation, situation_of
 
 if TYPE_CHECKING:
@@ -81,7 +88,7 @@ def _show(advice: Advice) -> None:
 def _show_verdicts(verdicts: Iterable[Verdict]) -> None:
     for verdict in verdicts:
         colour = COLOURS.get(_KINDS.get(verdict.mechanism, ""), "bold")
-        _indented(Text.assemble((verdict.mechanism, colour), ": ", " ".join(verdict.reasons)))
+        print_indented(Text.assemble((verdict.mechanism, colour), ": ", " ".join(verdict.reasons)))
 
 
 def _show_costs(advice: Advice) -> None:
@@ -104,8 +111,4 @@ def _section(title: str, lines: list[str]) -> None:
     if lines:
         out.print(f"\n{title}", style="bold")
     for line in lines:
-        _indented(Text(printable(line)))
-
-
-def _indented(text: Text) -> None:
-    out.print(Padding(text, (0, 0, 0, 2), expand=False))
+        print_indented(line)

@@ -6,8 +6,7 @@ import asyncio
 import math
 import os
 import signal
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,7 +15,7 @@ import typer
 from rich.text import Text
 
 from stepwell.cli.connecting import stdout_kept_clean, with_app
-from stepwell.cli.shared import AsJson, err, out, printable, report
+from stepwell.cli.shared import AsJson, err, printable, report, say
 from stepwell.config.logging import configure_logging
 from stepwell.core.errors import ConflictError, InvalidInputError
 from stepwell.skills.reading.names import short, storable
@@ -151,7 +150,12 @@ def passing_version(name: str, version: str | None, cases: Path | None, threshol
 
 
 def _evaluated(measure: Callable[[InternalApp, Progress], Awaitable[Report]]) -> Report:
-    async def interruptible(app: InternalApp, progress: Progress) -> Report:
+    status = err.status("Starting")
+
+    def progress(label: str, done: int, total: int) -> None:
+        status.update(Text(f"{printable(label)}: {done}/{total}"))
+
+    async def interruptible(app: InternalApp) -> Report:
         configure_logging("error")  # A step that fails is a result, and the report has it.
         loop, work = asyncio.get_running_loop(), asyncio.ensure_future(measure(app, progress))
 
@@ -166,17 +170,11 @@ def _evaluated(measure: Callable[[InternalApp, Progress], Awaitable[Report]]) ->
         return await work
 
     try:
-        with stdout_kept_clean(), _progress() as progress:
-            return with_app(lambda app: interruptible(app, progress))
+        with stdout_kept_clean(), status:
+            return with_app(interruptible)
     except asyncio.CancelledError:
         err.print("The evaluation was stopped, and has left nothing behind.")
         raise typer.Exit(130) from None
-
-
-@contextmanager
-def _progress() -> Iterator[Progress]:
-    with err.status("Starting") as status:
-        yield lambda label, done, total: status.update(Text(f"{printable(label)}: {done}/{total}"))
 
 
 def _show(result: Report) -> None:
@@ -222,4 +220,4 @@ def _show_added(added: dict[str, Any]) -> None:
         "expects the whole output, and `stepwell erase` cannot reach what it says of the user."
     )
     for line in (text, *added["notes"]):
-        out.print(Text(printable(line)), soft_wrap=True)
+        say(line)

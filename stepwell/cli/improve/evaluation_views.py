@@ -3,7 +3,7 @@
 from rich.padding import Padding
 from rich.text import Text
 
-from stepwell.cli.shared import COLOURS, out, print_table, printable, say
+from stepwell.cli.shared import COLOURS, out, print_indented, print_table, printable, say
 from stepwell.improve.evaluation.report import figures
 from stepwell.improve.evaluation.report.results import CaseResult, Cause, Comparison, Report, Result
 from stepwell.skills.reading.names import short
@@ -51,12 +51,12 @@ def _explain(case: CaseResult, indent: int = 0) -> None:
         title = Text.assemble((printable(case.name), "bold"), ": ", _cause(diagnosis.cause))
         out.print(Padding(title, (0 if indent else 1, 0, 0, indent), expand=False))
         for line in (case.fault, *diagnosis.evidence, diagnosis.remedy):
-            _indented(line, indent + 2)
+            print_indented(line, indent + 2)
 
 
 def _show_comparison(comparison: Comparison) -> None:
     say(f"\n{comparison.label}", "bold")
-    _indented(f"{comparison.change} {figures.verdict(comparison)}".strip(), 2)
+    print_indented(f"{comparison.change} {figures.verdict(comparison)}".strip())
     for case in comparison.cases:
         if comparison.lost[:1] == [case.name]:
             _explain(case, indent=2)
@@ -80,7 +80,3 @@ def _outcome(case: CaseResult) -> Text:
 
 def _cause(cause: Cause) -> Text:
     return Text(cause, COLOURS.get(figures.KINDS.get(cause, ""), "red"))
-
-
-def _indented(text: object, indent: int) -> None:
-    out.print(Padding(Text(printable(text)), (0, 0, 0, indent), expand=False))

@@ -27,6 +27,7 @@ commands = typer.Typer(
 )
 
 _LOST_HIT_COST = 10
+_LINES_A_STAGE = 5
 
 Data = Annotated[list[Path] | None, typer.Option(help="JSON Lines to learn from. May be repeated.")]
 Collection = Annotated[str, typer.Option(help="The collection whose queries to learn from.")]
@@ -34,8 +35,6 @@ Out = Annotated[Path, typer.Option("--out", help="A new folder for the model, if
 Base = Annotated[str, typer.Option(help="The model to start from: on Hugging Face, or a folder.")]
 Epochs = Annotated[int, typer.Option(min=1, max=1000, help="Passes over the training data.")]
 LearningRate = Annotated[float, typer.Option(help="The size of the largest training step.")]
-
-_LINES_A_STAGE = 5
 
 
 @commands.command()
@@ -54,11 +53,6 @@ def router(
     """Learn which skill a request is for, or whether a query needs a lookup at all."""
     from stepwell.improve.tuning import lookup_router, skill_router
 
-    async def forget(app: InternalApp) -> None:
-        await (
-            skill_router.reset(app) if collection is None else lookup_router.reset(app, collection)
-        )
-
     async def tune(app: InternalApp) -> Verdict:
         await publish_project(app)
         with _progress_shown() as progress:
@@ -71,7 +65,10 @@ def router(
     if reset:
         if data:
             raise InvalidInputError("--reset trains nothing.", "Give either it or --data.")
-        with_app(forget)
+        if collection is None:
+            with_app(skill_router.reset)
+        else:
+            with_app(lambda app: lookup_router.reset(app, collection))
         report({"reset": True}, as_json, "No tuned router is in use now.")
         return
     user = "Routing" if collection is None else "A retrieve_node with skippable=True"

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwell.cli.connecting import publish_project, stdout_kept_clean, with_app
+from stepwell.cli.connecting import CONCURRENCY, publish_project, stdout_kept_clean, with_app
 from stepwell.cli.runs.views import EventPrinter, show_run
-from stepwell.cli.services.worker import CONCURRENCY
 from stepwell.cli.shared import AsJson, err, parse_json, report, warn
 from stepwell.config.logging import configure_logging
 
@@ -84,7 +83,7 @@ def start_and_follow(
 ) -> None:
     async def work(app: InternalApp) -> Run:
         run = await start(app)
-        return run if detach else await _follow(app, run, shows_steps=err.is_terminal)
+        return run if detach else await _follow(app, run)
 
     with stdout_kept_clean():
         run = with_app(work)
@@ -117,11 +116,11 @@ async def warning_if_unserved(app: InternalApp, run_id: str) -> AsyncIterator[No
         await asyncio.gather(checking, return_exceptions=True)
 
 
-async def _follow(app: InternalApp, run: Run, *, shows_steps: bool) -> Run:
+async def _follow(app: InternalApp, run: Run) -> Run:
     serving = warning_if_unserved if app.settings.redis_url else _own_worker
     try:
         async with serving(app, run.id):
-            if shows_steps:
+            if err.is_terminal:
                 printer = EventPrinter(err)
                 async for event in app.runs.events(run.id):
                     if event.at >= run.updated_at:

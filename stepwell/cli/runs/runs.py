@@ -169,7 +169,6 @@ def trace(run_id: RunId, as_json: AsJson = False) -> None:
 
 async def _runs(app: InternalApp, version: str | None) -> Runs:
     """`app.runs`, once what `latest` means has been published."""
-
     if version == "latest":
         await publish_project(app)
     return app.runs

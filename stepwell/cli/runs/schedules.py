@@ -61,16 +61,10 @@ def delete(
     report({"deleted": schedule_id}, as_json, f"Deleted schedule {schedule_id}.")
 
 
-def _next(schedule: Schedule) -> str:
-    return f"{schedule.next_at:%F %T}" if schedule.next_at else "never"
-
-
 def _show(schedules: list[Schedule]) -> None:
-    print_table(
-        ["id", "skill", "cron", "time zone", "next (UTC)", "last firing"],
-        [
-            (s.id, s.skill, s.cron, s.timezone, _next(s), s.last_error or s.last_run)
-            for s in schedules
-        ],
-        "No schedules. `stepwell schedules create` adds one.",
-    )
+    rows = []
+    for it in schedules:
+        due = f"{it.next_at:%F %T}" if it.next_at else "never"
+        rows.append((it.id, it.skill, it.cron, it.timezone, due, it.last_error or it.last_run))
+    columns = ["id", "skill", "cron", "time zone", "next (UTC)", "last firing"]
+    print_table(columns, rows, "No schedules. `stepwell schedules create` adds one.")

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import aclosing, suppress
 from typing import Any
 
-from stepwell.cli.services.worker import CONCURRENCY
+from stepwell.cli.connecting import CONCURRENCY
 from stepwell.cli.shared import out, say, warn
 from stepwell.cli.skills.skills import status_line
 from stepwell.client.internal.app import InternalApp

@@ -146,9 +146,8 @@ def approve(
     """Import a version that waits for review, and make it live if its cases meet --threshold."""
     if cases or threshold is not None:
         version = passing_version(name, version, cases, 1 if threshold is None else threshold)
-    report(
-        _ask(lambda skills: skills.approve(name, version, by=by, note=note)), as_json, _show_live
-    )
+    live = _ask(lambda skills: skills.approve(name, version, by=by, note=note))
+    report(live, as_json, f"{live.name} {short(live.digest)} is live")
 
 
 @commands.command()
@@ -156,9 +155,8 @@ def rollback(
     name: Name, version: Version = None, by: By = None, note: Note = None, as_json: AsJson = False
 ) -> None:
     """Make the previous version live, or the one that is named."""
-    report(
-        _ask(lambda skills: skills.rollback(name, version, by=by, note=note)), as_json, _show_live
-    )
+    live = _ask(lambda skills: skills.rollback(name, version, by=by, note=note))
+    report(live, as_json, f"{live.name} {short(live.digest)} is live")
 
 
 @commands.command()
@@ -274,7 +272,3 @@ def _show_difference(difference: Difference) -> None:
         say(f"\n{file.path} ({file.change})", "bold")
         for line in file.patch.split("\n"):
             say(line, _PATCH_STYLES.get(line[:1], ""))
-
-
-def _show_live(version: SkillVersion) -> None:
-    say(f"{version.name} {short(version.digest)} is live")

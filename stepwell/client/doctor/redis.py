@@ -21,13 +21,7 @@ from stepwell.config.settings import Settings
 from stepwell.core.errors import StepwellError
 from stepwell.db.database import Database
 from stepwell.db.keys import Keyspace
-from stepwell.db.safety import (
-    Info,
-    Inspector,
-    Requirements,
-    evicts_our_keys,
-    online_replicas,
-)
+from stepwell.db.safety import Info, Inspector, Requirements, evicts_our_keys, online_replicas
 from stepwell.db.topology import Address, Server, Topology, without_credentials
 from stepwell.embedded.redis.program import OLDEST_VERSION
 from stepwell.embedded.redis.server import redis_service

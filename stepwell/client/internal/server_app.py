@@ -1,7 +1,7 @@
 """The client as the server holds it. Importing it imports LangGraph."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 from typing import Self
 
@@ -9,9 +9,9 @@ from prometheus_client import Metric
 
 from stepwell.client.app import App
 from stepwell.client.internal.app import InternalApp
-from stepwell.client.internal.crons import Crons
 from stepwell.client.internal.keys import Sessions
 from stepwell.client.internal.tenant import tenant_of
+from stepwell.core.process import budget
 from stepwell.runtime.access import readers
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api.assistants import Assistants
@@ -25,6 +25,9 @@ from stepwell.runtime.metrics import deployment_metrics
 from stepwell.runtime.records import Owns, Thread
 from stepwell.runtime.runs import threads
 from stepwell.runtime.runs.reading import Skimmer
+from stepwell.runtime.runs.submission import Submission
+from stepwell.runtime.schedules import schedules
+from stepwell.runtime.schedules.schedules import Definition, Timetable
 
 _DELETIONS_AT_ONCE = 50
 
@@ -78,3 +81,45 @@ class ServerApp(InternalApp):
         for at in range(0, len(names), _DELETIONS_AT_ONCE):
             some = names[at : at + _DELETIONS_AT_ONCE]
             await asyncio.gather(*(threads.delete(self._tenant, name) for name in some))
+
+
+class Crons:
+    """Schedules as LangGraph's API has them. Only those whose user passes `owns` are in reach."""
+
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
+
+    async def create(self, id: str, submission: Submission, timetable: Timetable) -> Definition:
+        return await schedules.create(self._tenant, id, submission, timetable)
+
+    async def ids(self, owns: Owns) -> list[str]:
+        return await schedules.ids(self._tenant, owns)
+
+    async def read(self, cron_id: str, owns: Owns) -> Definition | None:
+        found = await schedules.read(self._tenant, cron_id)
+        return found if found and owns(found.submission.user) else None
+
+    async def update(
+        self, old: Definition, submission: Submission, timetable: Timetable, *, keeps_keys: bool
+    ) -> Definition | None:
+        """None if it has changed since it was read. It then fires for the app's own API key.
+
+        With `keeps_keys`, also for the keys that it had, apart from admins' and revoked ones.
+        """
+        kept = await schedules.keys_of(self._tenant, old) if keeps_keys else []
+        digests = [key.digest for key in kept if key.role != "admin" and not key.revoked_at]
+        keys = list(dict.fromkeys(filter(None, [*digests, self._tenant.api_key])))
+        return await schedules.update(self._tenant, old, submission, timetable, keys)
+
+    async def disable(self, old: Definition, timetable: Timetable) -> Definition | None:
+        """Like `update`, for a timetable that only stops it, and so takes nothing over."""
+        return await schedules.update(self._tenant, old, old.submission, timetable, old.api_keys)
+
+    async def delete_where(self, owns: Owns, doomed: Callable[[Submission], bool]) -> None:
+        async def delete_if_doomed(cron_id: str) -> None:
+            if (cron := await self.read(cron_id, owns)) and doomed(cron.submission):
+                await schedules.delete(self._tenant, cron_id)
+
+        for cron_id in await self.ids(owns):
+            async with budget.refunded():
+                await delete_if_doomed(cron_id)

@@ -3,16 +3,7 @@
 from fastapi import APIRouter, Depends
 
 from stepwell.server.console import sign_in
-from stepwell.server.console.pages import (
-    inbox,
-    knowledge,
-    memory,
-    missing,
-    run,
-    runs,
-    skills,
-    workers,
-)
+from stepwell.server.console.pages import inbox, knowledge, memory, missing, runs, skills, workers
 from stepwell.server.console.rendering import page_router, static_file
 from stepwell.server.console.session import admit
 
@@ -21,6 +12,5 @@ _assets = page_router("/static")
 _assets.add_api_route("/{name}", static_file)
 router.include_router(_assets)
 router.include_router(sign_in.router)
-# In order: `runs` has /runs/new, which `run` would take for an id, and `missing` takes the rest.
-for _page in (inbox, runs, run, memory, knowledge, skills, workers, missing):
+for _page in (inbox, runs, memory, knowledge, skills, workers, missing):  # The last takes the rest.
     router.include_router(_page.router, dependencies=[Depends(admit)])

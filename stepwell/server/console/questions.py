@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from stepwell.client.internal.values import Event, Question
+from stepwell.client.internal.server_app import ServerApp
+from stepwell.client.internal.values import Event, Question, Run
 from stepwell.core.errors import InvalidInputError
 from stepwell.server.console.forms import Field, form_for, value_of
+from stepwell.server.console.timeline import latest
 
 _HEADLINES = ("question", "message", "prompt", "description", "title")
 _EDITABLE_CHARACTERS = 20_000
+_QUESTIONS_A_RUN = 10
 
 
 class Choice(NamedTuple):
@@ -40,6 +43,19 @@ class Prompt:
                     return {"action": action}
                 return {"action": action, detail.name: value_of(detail, typed)}
         raise InvalidInputError("No choice was made.", "Pick one, and send it again.")
+
+
+class Asked(NamedTuple):
+    question: Question
+    prompt: Prompt
+    refusal: str | None
+    """Why the step did not take the last answer, and asks again."""
+
+
+async def prompts(app: ServerApp, run: Run, questions: list[Question]) -> list[Asked]:
+    events = await latest(app, run, _QUESTIONS_A_RUN, "answer_refused") if questions else []
+    refusals = {event.data.get("next"): event.data["error"] for event in events}
+    return [Asked(it, prompt_for(it), refusals.get(it.id)) for it in questions[:_QUESTIONS_A_RUN]]
 
 
 def prompt_for(question: Question) -> Prompt:

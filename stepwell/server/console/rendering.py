@@ -3,8 +3,10 @@
 Everything is escaped: no template marks a value as safe.
 """
 
+import asyncio
 import hashlib
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import AbstractContextManager
 from functools import cache
 from http import HTTPStatus
 from pathlib import Path
@@ -22,7 +24,8 @@ from stepwell.server.console import session, wording
 from stepwell.server.console.addresses import highlighting, url
 from stepwell.server.console.questions import headline
 from stepwell.server.gate import CONSOLE
-from stepwell.server.http.refusals import explain
+from stepwell.server.http.responses import EventStream
+from stepwell.server.http.routing import explain
 
 # An address names one of these, and never the words, which a link could otherwise dictate.
 _NOTICES = {
@@ -45,6 +48,7 @@ _POLICY = {
 }
 
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_LEAST_GAP_SECONDS = 0.25
 
 
 def page_router(prefix: str = "") -> APIRouter:
@@ -88,6 +92,24 @@ def page(
 
 def go_to(address: str) -> Response:
     return RedirectResponse(address, HTTPStatus.SEE_OTHER)
+
+
+def changes(listening: Callable[[Callable[[], None]], AbstractContextManager[None]]) -> Response:
+    """A stream that tells an open page to fetch itself again, as the caller whom it is.
+
+    It carries nothing else, so it shows nothing to a session that has ended since.
+    """
+
+    async def stream() -> AsyncGenerator[bytes, None]:
+        changed = asyncio.Event()
+        changed.set()  # Anything may have happened since the page was rendered.
+        with listening(changed.set):
+            while await changed.wait():
+                changed.clear()
+                yield b"data: changed\n\n"
+                await asyncio.sleep(_LEAST_GAP_SECONDS)
+
+    return EventStream(stream(), {})
 
 
 async def static_file(name: str) -> Response:

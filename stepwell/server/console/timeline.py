@@ -11,6 +11,7 @@ from stepwell.core.traced import TracedMemory, TracedPassage
 from stepwell.server.console import wording
 
 _ENDINGS = {"step_finished": "finished", "step_failed": "failed", "step_paused": "paused"}
+_RECENT_EVENTS = 1000
 _RECENT_LOOKUPS = 6
 _READ_AT_ONCE = 10
 _KINDS = {"recall": "memory", "remember": "memory", "retrieve": "knowledge"}
@@ -70,6 +71,11 @@ async def entries_of(app: ServerApp, run: Run) -> list[Entry]:
             if header.type in _ENDINGS:
                 step.status, step.ended_by = _ENDINGS[header.type], header.id
     return entries
+
+
+async def latest(app: ServerApp, run: Run, most: int, *types: str) -> list[Event]:
+    found = await app.skimmer.headers(run, *types, last=_RECENT_EVENTS)
+    return await app.skimmer.events(run, [header.id for header in found[-most:]])
 
 
 async def read(app: ServerApp, run: Run, entries: Sequence[Entry]) -> list[Shown]:

@@ -6,6 +6,8 @@ again, so some request can always go on.
 """
 
 import asyncio
+import ctypes
+import gc
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
@@ -16,13 +18,15 @@ from stepwell.core.errors import UnavailableError
 from stepwell.core.loops import run_on
 from stepwell.core.process import budget
 from stepwell.core.process.budget import SMALL_BYTES, OverBudgetError
-from stepwell.server.http import allocator
 
 TURN_SECONDS = 20.0
 """How long a request may keep the turn once another waits for it."""
 
 WAIT_SECONDS = 60.0
 """How long one waits for memory. By then its client has most likely left."""
+
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+_OWN_MAPPING_BYTES = 1_000_000
 
 
 class MemoryBudget:
@@ -70,7 +74,7 @@ class MemoryBudget:
         self._uncollected, share.let_go = self._uncollected + share.let_go, 0
         if self._uncollected > self.most // 2:
             self._uncollected = 0
-            allocator.return_freed_memory()
+            _return_freed_memory()
         if share.is_covered.is_set() and not self._cover(share):
             share.is_covered.clear()
             self._waiting.setdefault(share.user, []).append(share)
@@ -177,3 +181,17 @@ class Share:
                     f"The request waited {WAIT_SECONDS:g} s behind other large ones.",
                     "Try again, and send fewer at once.",
                 ) from None
+
+
+def tune_allocator() -> None:
+    """Have glibc give freed memory back. It would keep each thread's peak, and those add up."""
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(_M_ARENA_MAX, 1)
+        set_option(_M_MMAP_THRESHOLD, _OWN_MAPPING_BYTES)
+
+
+def _return_freed_memory() -> None:
+    """Python's collector goes by the number of objects, and would leave large garbage for long."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

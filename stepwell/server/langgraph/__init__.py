@@ -1,18 +1,9 @@
 """The API that LangGraph's SDKs speak."""
 
-from stepwell.server.langgraph import assistants, crons, graphs, store
+from stepwell.server.langgraph import assistants, crons, store
 from stepwell.server.langgraph.runs import runs, streams
-from stepwell.server.langgraph.threads import search, states, stream, threads
+from stepwell.server.langgraph.threads import states, stream, threads
 
 ROUTERS = [
-    assistants.router,
-    graphs.router,
-    threads.router,
-    search.router,
-    states.router,
-    crons.router,
-    runs.router,
-    streams.router,
-    stream.router,
-    store.router,
+    each.router for each in (assistants, threads, states, crons, runs, streams, stream, store)
 ]

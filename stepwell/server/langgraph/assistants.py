@@ -1,34 +1,32 @@
-"""The SDK's `assistants`: each live skill's default, and the assistants that clients make."""
+"""The SDK's `assistants`: each live skill's default, those that clients make, and their graphs."""
 
 import uuid
 from collections.abc import Awaitable, Callable
-from http import HTTPStatus
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from fastapi import Query
+from langgraph.graph import StateGraph
 from pydantic import Field
 
-from stepwell.client.internal.values import ASSISTANT_ID, Assistant, Choices, Wanted
+from stepwell.client.internal.values import ASSISTANT_ID, Assistant, Choices, Program, Wanted
 from stepwell.config import limits
 from stepwell.core.errors import ConflictError, GrantError, NotFoundError
 from stepwell.core.json.metadata import matches
+from stepwell.core.json.plain import plain
+from stepwell.core.process import budget
+from stepwell.graphs.loading.importing import blaming
+from stepwell.graphs.loading.inputs import described, input_schema
 from stepwell.server.auth.caller import Asking, Caller
-from stepwell.server.http.json_list import Add, JsonList
+from stepwell.server.http.responses import Add, Json, JsonList, encoded
 from stepwell.server.http.routing import Body, api_router
-from stepwell.server.langgraph.listing import (
-    MOST_SELECTED,
-    Json,
-    Page,
-    Search,
-    Shown,
-    SortedPage,
-    encoded,
-)
+from stepwell.server.langgraph.listing import MOST_SELECTED, Page, Search, Shown, SortedPage
 from stepwell.skills.reading.names import canonical
 
 router = api_router("/assistants", "assistants")
 
 _SortBy = Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"]
 _Field = Literal[_SortBy, "description", "config", "context", "metadata", "version"]
+_Depth = Annotated[str, Query(pattern=r"^([Tt]rue|[Ff]alse|[0-9]{1,2})$")]
 
 
 class AssistantChange(Body):
@@ -138,7 +136,7 @@ async def list_versions(caller: Asking, assistant_id: str, body: VersionSearch) 
     return JsonList(fill)
 
 
-@router.delete("/{assistant_id}", status_code=HTTPStatus.NO_CONTENT)
+@router.delete("/{assistant_id}", status_code=204)
 async def delete_assistant(caller: Asking, assistant_id: str, delete_threads: bool = False) -> None:
     """Its crons go with it. Of threads and crons, only the caller's own are deleted."""
     assistant = await _changeable(caller, assistant_id)
@@ -148,6 +146,43 @@ async def delete_assistant(caller: Asking, assistant_id: str, delete_threads: bo
         found = caller.app.thread_index.find(wanted)
         await caller.app.delete_threads({thread.id: thread.user async for thread in found})
     await caller.app.assistants.delete(assistant.id, assistant.user)
+
+
+@router.get("/{assistant_id}/graph")
+async def get_graph(caller: Asking, assistant_id: str, xray: _Depth = "false") -> Json:
+    """`xray` opens the subgraphs: all of them, or so many levels."""
+    depth = int(xray) if xray.isdigit() else xray.lower() == "true"
+    return await _describe(
+        caller, assistant_id, lambda program: program.graph.get_graph(xray=depth).to_json()
+    )
+
+
+@router.get("/{assistant_id}/schemas")
+async def get_schemas(caller: Asking, assistant_id: str) -> Json:
+    return await _describe(caller, assistant_id, lambda program: _schemas(program, program.graph))
+
+
+@router.get("/{assistant_id}/subgraphs")
+async def list_subgraphs(caller: Asking, assistant_id: str, recurse: bool = False) -> Json:
+    return await _describe(caller, assistant_id, lambda program: _subgraphs(program, recurse))
+
+
+@router.get("/{assistant_id}/subgraphs/{namespace}")
+async def get_subgraph(
+    caller: Asking, assistant_id: str, namespace: str, recurse: bool = False
+) -> Json:
+    def chosen(program: Program) -> Shown:
+        everything = _subgraphs(program, recurse=True)
+        if namespace not in everything:
+            known = ", ".join(everything) or "none"
+            raise NotFoundError(f"There is no subgraph {namespace!r:.140}. The skill has: {known}.")
+        return {
+            name: schemas
+            for name, schemas in everything.items()
+            if name == namespace or (recurse and name.startswith(f"{namespace}|"))
+        }
+
+    return await _describe(caller, assistant_id, chosen)
 
 
 async def _search(caller: Caller, wanted: AssistantFilter) -> Search:
@@ -203,4 +238,41 @@ def _shown(caller: Caller, assistant: Assistant) -> Shown:
         "version": assistant.version,
         "created_at": assistant.created_at,
         "updated_at": assistant.updated_at,
+    }
+
+
+async def _describe(caller: Caller, assistant_id: str, tell: Callable[[Program], Shown]) -> Json:
+    """What `tell` says of the skill's live graph, as the assistant configures it."""
+
+    async def work() -> Json:
+        assistant = await caller.assistant(assistant_id)
+        live = await caller.app.library.resolve(assistant.skill)
+        loaded = await caller.app.state_reader.program(live.digest)
+        request = {"input": None, "config": assistant.config, "context": assistant.context or None}
+        async with loaded.configured(loaded.request(request)) as program:
+            skill = program.skill
+            with blaming(skill.folder.name, skill.root, "cannot be described"):
+                return Json(plain(tell(program)))
+
+    return await budget.aside(work())
+
+
+def _subgraphs(program: Program, recurse: bool) -> Shown:
+    found = program.graph.get_subgraphs(recurse=recurse)
+    return {name: _schemas(program, subgraph) for name, subgraph in found}
+
+
+def _schemas(program: Program, graph: Any) -> Shown:
+    builder = getattr(graph, "builder", None)
+    has_state = isinstance(builder, StateGraph)
+    is_local = hasattr(graph, "channels")  # A `RemoteGraph` can be a subgraph too.
+    context = described(graph.context_schema) if is_local else None
+    output = graph.builder.output_schema if has_state else is_local and graph.OutputType
+    return {
+        "graph_id": program.skill.folder.name,
+        "input_schema": input_schema(graph) if is_local else None,
+        "output_schema": described(output or None),
+        "state_schema": described(graph.builder.state_schema) if has_state else None,
+        "config_schema": context,
+        "context_schema": context,
     }

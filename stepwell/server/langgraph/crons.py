@@ -3,7 +3,6 @@
 import uuid
 from dataclasses import replace
 from datetime import UTC, datetime
-from http import HTTPStatus
 from typing import Any, Literal
 
 from pydantic import Field
@@ -12,10 +11,9 @@ from stepwell.client.internal.values import Definition, Submission, Timetable, d
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.json.metadata import checked_metadata
 from stepwell.server.auth.caller import Asking, Caller
-from stepwell.server.http.json_list import JsonList
-from stepwell.server.http.refusals import unsupported
-from stepwell.server.http.routing import Body, api_router
-from stepwell.server.langgraph.listing import MOST_SELECTED, Json, Search, Shown, SortedPage
+from stepwell.server.http.responses import Json, JsonList
+from stepwell.server.http.routing import Body, api_router, unsupported
+from stepwell.server.langgraph.listing import MOST_SELECTED, Search, Shown, SortedPage
 from stepwell.server.langgraph.runs.options import RunOptions
 from stepwell.skills.reading.names import canonical
 
@@ -108,7 +106,7 @@ async def update_cron(caller: Asking, cron_id: str, body: CronChange) -> Json:
             return Json(_shown(new))
 
 
-@router.delete("/runs/crons/{cron_id}", status_code=HTTPStatus.NO_CONTENT)
+@router.delete("/runs/crons/{cron_id}", status_code=204)
 async def delete_cron(caller: Asking, cron_id: str) -> None:
     """The runs that it has submitted go on."""
     await caller.app.schedules.delete((await _own(caller, cron_id)).id)

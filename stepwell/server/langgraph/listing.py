@@ -1,17 +1,14 @@
 """What the searches have in common: pages, sorting, chosen fields, and answers in plain JSON."""
 
-import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, Literal
 
-from fastapi import Response
 from pydantic import Field
 
 from stepwell.core.json.metadata import matches
 from stepwell.core.process import budget
-from stepwell.server.http.json_list import JsonList
+from stepwell.server.http.responses import JsonList, encoded
 from stepwell.server.http.routing import Body
 
 MOST = 1000
@@ -30,20 +27,6 @@ class Page(Body):
 
 class SortedPage(Page):
     sort_order: Literal["asc", "desc"] | None = None
-
-
-class Json(Response):
-    """A JSON answer, of data that is plain already."""
-
-    media_type = "application/json"
-
-    def render(self, content: Any) -> bytes:
-        return encoded(content)
-
-
-def encoded(content: Any) -> bytes:
-    """Its text is ASCII, since state may hold half a surrogate."""
-    return json.dumps(content, default=datetime.isoformat, separators=(",", ":")).encode()
 
 
 def selected(shown: Shown, fields: Sequence[str] | None) -> Shown:

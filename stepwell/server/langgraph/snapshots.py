@@ -14,8 +14,8 @@ from stepwell.core.errors import ConflictError, NotFoundError, SkillError
 from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.core.process.budget import OverBudgetError
+from stepwell.server.http.responses import as_json
 from stepwell.server.langgraph.listing import Shown
-from stepwell.server.langgraph.live import as_json
 
 INTERRUPT = "__interrupt__"
 

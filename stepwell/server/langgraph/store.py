@@ -1,6 +1,5 @@
 """The SDK's `store`: what a step's `runtime.store` reaches, inside the caller's user."""
 
-from http import HTTPStatus
 from typing import Annotated, Any, Literal
 
 from langgraph.store.base import (
@@ -20,8 +19,9 @@ from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.graphs.step.store import UserStore
 from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.http.responses import Json
 from stepwell.server.http.routing import Body, api_router
-from stepwell.server.langgraph.listing import MOST, Json, Page
+from stepwell.server.langgraph.listing import MOST, Page
 
 router = api_router("/store", "store")
 
@@ -55,7 +55,7 @@ class NamespaceSearch(Page):
     limit: int = Field(100, ge=1, le=MOST)
 
 
-@router.put("/items", status_code=HTTPStatus.NO_CONTENT)
+@router.put("/items", status_code=204)
 async def put_item(caller: Asking, body: NewItem) -> None:
     await _perform(caller, PutOp(body.namespace, body.key, body.value, body.index, body.ttl))
 
@@ -67,7 +67,7 @@ async def get_item(caller: Asking, namespace: str, key: str, refresh_ttl: bool =
     return Json(item and plain(item.dict()))
 
 
-@router.delete("/items", status_code=HTTPStatus.NO_CONTENT)
+@router.delete("/items", status_code=204)
 async def delete_item(caller: Asking, body: ItemAddress) -> None:
     await _perform(caller, PutOp(body.namespace, body.key, None))
 
@@ -82,10 +82,7 @@ async def search_items(caller: Asking, body: ItemSearch) -> Json:
 
 @router.post("/namespaces")
 async def list_namespaces(caller: Asking, body: NamespaceSearch) -> Json:
-    ends = (
-        MatchCondition("prefix", body.prefix or ()),
-        MatchCondition("suffix", body.suffix or ()),
-    )
+    ends = MatchCondition("prefix", body.prefix or ()), MatchCondition("suffix", body.suffix or ())
     op = ListNamespacesOp(ends, body.max_depth, body.limit, body.offset)
     return Json({"namespaces": await _perform(caller, op)})
 

@@ -11,7 +11,7 @@ from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.server.http import memory_budget
 from stepwell.server.http.memory_budget import MemoryBudget
-from stepwell.server.langgraph.listing import encoded
+from stepwell.server.http.responses import encoded
 
 MB = 2**20
 

@@ -5,33 +5,23 @@ from typing import Any, NamedTuple
 
 from fastapi import Request, Response
 
-from stepwell.client.internal.server_app import ServerApp
-from stepwell.client.internal.values import Event, Question, Run
+from stepwell.client.internal.values import Question, Run
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
 from stepwell.server.auth.caller import Asking, Caller
-from stepwell.server.console import live, wording
+from stepwell.server.console import timeline, wording
 from stepwell.server.console.addresses import url
 from stepwell.server.console.pages.runs import list_runs
 from stepwell.server.console.pages.workers import glance
-from stepwell.server.console.questions import Prompt, prompt_for
-from stepwell.server.console.rendering import go_to, page, page_router
+from stepwell.server.console.questions import Asked, prompt_for, prompts
+from stepwell.server.console.rendering import changes, go_to, page, page_router
 from stepwell.server.console.session import Form
 
 router = page_router()
 
-_QUESTIONS_A_RUN = 10
 _RUNS_A_PAGE = 15
-_RECENT_EVENTS = 1000
 _RECENT_LOOKUPS = 4
-
-
-class Asked(NamedTuple):
-    question: Question
-    prompt: Prompt
-    refusal: str | None
-    """Why the step did not take the last answer, and asks again."""
 
 
 class Waiting(NamedTuple):
@@ -63,7 +53,7 @@ async def inbox(request: Request, caller: Asking, before: str = "", run: str = "
 
 @router.get("/changes")
 async def inbox_changes(caller: Asking) -> Response:
-    return live.changes(partial(caller.app.runs.listening_for_questions, caller.owns))
+    return changes(partial(caller.app.runs.listening_for_questions, caller.owns))
 
 
 @router.get("/runs/{run_id}/questions")
@@ -98,17 +88,6 @@ async def answer(
     return go_to(url("runs", run.id, done="answered"))
 
 
-async def prompts(app: ServerApp, run: Run, questions: list[Question]) -> list[Asked]:
-    events = await _latest(app, run, _QUESTIONS_A_RUN, "answer_refused") if questions else []
-    refusals = {event.data.get("next"): event.data["error"] for event in events}
-    return [Asked(it, prompt_for(it), refusals.get(it.id)) for it in questions[:_QUESTIONS_A_RUN]]
-
-
-async def _latest(app: ServerApp, run: Run, most: int, *types: str) -> list[Event]:
-    found = await app.skimmer.headers(run, *types, last=_RECENT_EVENTS)
-    return await app.skimmer.events(run, [header.id for header in found[-most:]])
-
-
 def _answer_to(question: Question, form: dict[str, str]) -> Any:
     """The runtime checks it too, but then quotes the schema, for which the form stands here."""
     value = prompt_for(question).answer(form)
@@ -131,7 +110,7 @@ async def _waiting(caller: Caller, run: Run, questions: list[Question]) -> Waiti
     try:
         async with budget.refunded():
             input = wording.outline((await caller.app.runs.request(run))["input"])
-        events = await _latest(caller.app, run, _RECENT_LOOKUPS, "recall", "retrieve")
+        events = await timeline.latest(caller.app, run, _RECENT_LOOKUPS, "recall", "retrieve")
         shown = await prompts(caller.app, run, questions)
     except NotFoundError:  # It was deleted just now, which is no reason to hide the others.
         return None

@@ -9,7 +9,7 @@ from stepwell.client.erasure import counts_of
 from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError, StepwellError
 from stepwell.core.memories import Memory
 from stepwell.memory.facts.client import Browsed, browse
-from stepwell.server.api.memories import Owner
+from stepwell.server.api import Owner
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console.addresses import url
 from stepwell.server.console.pages.runs import list_runs
@@ -105,10 +105,9 @@ async def plan_erasure(request: Request, owner: Whose) -> Response:
 @router.post("/erase")
 async def erase(request: Request, caller: Asking, owner: Whose, form: Form) -> Response:
     user = _user(owner)
-    if form.get("confirmation", "").split() != user.split():
-        mistyped = InvalidInputError("Nothing was erased.", "Type the user's name as it is shown.")
-        return page(request, "erase.html", refused=mistyped, user=user, erased=None)
     try:
+        if form.get("confirmation", "").split() != user.split():
+            raise InvalidInputError("Nothing was erased.", "Type the user's name as it is shown.")
         erased = await caller.app.erase(user=user)
     except StepwellError as error:
         return page(request, "erase.html", refused=error, user=user, erased=None)

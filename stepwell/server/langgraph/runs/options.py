@@ -12,8 +12,7 @@ from stepwell.core.json.plain import strictly_plain
 from stepwell.core.process import budget
 from stepwell.graphs.private_api.names import REMOTE_ANSWERS, REMOTE_RESUMING
 from stepwell.server.auth.caller import Caller
-from stepwell.server.http.refusals import unsupported
-from stepwell.server.http.routing import Body
+from stepwell.server.http.routing import Body, unsupported
 
 AsList = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
@@ -180,13 +179,9 @@ class RunRequest(RunOptions):
 
     def _extras(self) -> dict[str, Any]:
         command = self.command or Command()
-        resume_options = {
-            "update": list(command.update.items())
-            if isinstance(command.update, dict)
-            else command.update,
-            "goto": [to if isinstance(to, str) else to.model_dump() for to in command.goto or ()],
-        }
-        given = {name: value for name, value in resume_options.items() if value}
+        update = [*command.update.items()] if isinstance(command.update, dict) else command.update
+        goto = [to if isinstance(to, str) else to.model_dump() for to in command.goto or ()]
+        given = {name: value for name, value in (("update", update), ("goto", goto)) if value}
         return super()._extras() | {"command": given or None, "checkpoint": self.starting_point}
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from http import HTTPStatus
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
@@ -14,10 +13,9 @@ from stepwell.client.internal.values import Segment, SegmentStatus, moment, no_s
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
 from stepwell.core.process import budget
 from stepwell.server.auth.caller import Asking, Caller
-from stepwell.server.http.json_list import JsonList
+from stepwell.server.http.responses import JsonList, as_json
 from stepwell.server.http.routing import Body, api_router
 from stepwell.server.langgraph.listing import selected
-from stepwell.server.langgraph.live import as_json
 from stepwell.server.langgraph.runs.options import RunRequest
 from stepwell.server.langgraph.runs.starting import Start
 from stepwell.server.langgraph.snapshots import RunField, as_run
@@ -28,7 +26,6 @@ IdempotencyKey = Annotated[str | None, Header()]
 Action = Literal["interrupt", "rollback"]
 
 _MOST_AT_ONCE = 1000
-_NOTHING = HTTPStatus.NO_CONTENT
 
 
 class BatchedRun(RunRequest):
@@ -117,13 +114,13 @@ async def get_run(caller: Asking, thread_id: str, run_id: str) -> dict[str, Any]
     return await as_run(caller.app, await open_segment(caller, thread_id, run_id))
 
 
-@router.delete("/threads/{thread_id}/runs/{run_id}", status_code=_NOTHING)
+@router.delete("/threads/{thread_id}/runs/{run_id}", status_code=204)
 async def delete_run(caller: Asking, thread_id: str, run_id: str) -> None:
     """Delete a run that has stopped. The thread keeps its state."""
     await caller.app.segment_control.delete(await _owned_segment(caller, thread_id, run_id))
 
 
-@router.post("/threads/{thread_id}/runs/{run_id}/cancel", status_code=_NOTHING)
+@router.post("/threads/{thread_id}/runs/{run_id}/cancel", status_code=204)
 async def cancel_run(
     caller: Asking, thread_id: str, run_id: str, wait: bool = False, action: Action = "interrupt"
 ) -> None:
@@ -137,7 +134,7 @@ async def cancel_run(
         await caller.app.segment_control.until_released(segment)
 
 
-@router.post("/runs/cancel", status_code=_NOTHING)
+@router.post("/runs/cancel", status_code=204)
 async def cancel_runs(caller: Asking, body: Cancellation, action: Action = "interrupt") -> None:
     """Stop these runs of a thread, or all of the caller's with a status. Ended runs are spared."""
     if body.thread_id is not None:

@@ -46,6 +46,10 @@ def place_in(last_event_id: str | None, numbers: int = 2) -> tuple[int, ...] | N
     return tuple(map(int, last_event_id.split("-")))
 
 
+def id_of(place: tuple[int, ...]) -> str:
+    return "-".join(map(str, place))
+
+
 Show = Callable[[Part], bytes]
 """A part as it is sent, or nothing if the reader does not want it."""
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlencode
 
 from fastapi import Header, Query
@@ -13,12 +13,12 @@ from stepwell.client.internal.values import Segment
 from stepwell.core.errors import GrantError, InvalidInputError, NotFoundError, SkillError
 from stepwell.core.process import budget
 from stepwell.server.auth.caller import Asking, Caller
+from stepwell.server.http.responses import EventStream, LateJson, as_event, as_json
 from stepwell.server.http.routing import api_router
-from stepwell.server.langgraph.live import EventStream, LateJson, as_event, as_json
 from stepwell.server.langgraph.runs.options import RunRequest, StreamMode
 from stepwell.server.langgraph.runs.runs import IdempotencyKey, open_segment, path_of
 from stepwell.server.langgraph.runs.starting import Start
-from stepwell.server.langgraph.runs.stream_parts import FROM_THE_START, Part, Parts, place_in
+from stepwell.server.langgraph.runs.stream_parts import FROM_THE_START, Part, Parts, id_of, place_in
 from stepwell.server.langgraph.snapshots import as_error, with_interrupts
 
 router = api_router("", "runs")
@@ -131,7 +131,7 @@ async def _start_stream(
 
 def _stream(app: ServerApp, parts: Parts, seen: tuple[int, ...], *, cancels: bool) -> EventStream:
     def show(part: Part) -> bytes:
-        return as_event(part.event, part.data, "-".join(map(str, part.place)))
+        return as_event(part.event, part.data, id_of(part.place))
 
     async def events() -> AsyncGenerator[bytes, None]:
         place = seen
@@ -142,11 +142,10 @@ def _stream(app: ServerApp, parts: Parts, seen: tuple[int, ...], *, cancels: boo
                     yield text
                     del text
         except _UNREADABLE as error:
-            yield as_event("error", as_error(error), "-".join(map(str, place)))
+            yield as_event("error", as_error(error), id_of(place))
         await app.segment_control.discard_if_temporary(parts.segment)
 
-    query = {"stream_mode": sorted(parts.wanted)} | _cancelling(cancels)
-    headers = _headers(parts.segment, f"stream?{urlencode(query, doseq=True)}")
+    headers = _headers(parts.segment, "stream", cancels, stream_mode=sorted(parts.wanted))
     return EventStream(events(), headers, _abandoning(app, parts.segment) if cancels else None)
 
 
@@ -170,16 +169,16 @@ def _result(caller: Caller, segment: Segment, *, cancels: bool) -> LateJson:
             yield as_json({"__error__": as_error(error)})
         await app.segment_control.discard_if_temporary(segment)
 
-    headers = _headers(segment, f"join?{urlencode(_cancelling(cancels))}".removesuffix("?"))
+    headers = _headers(segment, "join", cancels)
     return LateJson(result(), headers, _abandoning(app, segment) if cancels else None)
 
 
-def _headers(segment: Segment, way_back: str) -> dict[str, str]:
-    return {"content-location": path_of(segment), "location": f"{path_of(segment)}/{way_back}"}
-
-
-def _cancelling(cancels: bool) -> dict[str, Any]:
-    return {"cancel_on_disconnect": "true"} if cancels else {}
+def _headers(segment: Segment, route: str, cancels: bool, **query: object) -> dict[str, str]:
+    """They name the run, and the route on which a client that is cut off comes back."""
+    if cancels:
+        query["cancel_on_disconnect"] = "true"
+    way_back = f"{path_of(segment)}/{route}?{urlencode(query, doseq=True)}".removesuffix("?")
+    return {"content-location": path_of(segment), "location": way_back}
 
 
 def _abandoning(app: ServerApp, segment: Segment) -> Callable[[], Awaitable[bool]]:

@@ -12,9 +12,9 @@ from stepwell.client.internal.values import Summary, View, no_such_checkpoint
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.process import budget
 from stepwell.server.auth.caller import Asking, Caller
-from stepwell.server.http.json_list import Add, JsonList
+from stepwell.server.http.responses import Add, Json, JsonList, encoded
 from stepwell.server.http.routing import Body, api_router
-from stepwell.server.langgraph.listing import MOST, MOST_SELECTED, Json, Shown, encoded
+from stepwell.server.langgraph.listing import MOST, MOST_SELECTED, Shown
 from stepwell.server.langgraph.runs.options import Place
 from stepwell.server.langgraph.snapshots import OpenQuestions, shown_place, shown_state
 from stepwell.server.langgraph.threads.threads import open_thread
@@ -146,10 +146,8 @@ async def _viewing(
 ) -> AsyncIterator[tuple[View, OpenQuestions]]:
     async with caller.app.state_reader.as_last_run(thread, version) as root:
         with root.blaming("cannot show its state"):
-            yield (
-                root.inside(place.checkpoint_ns),
-                await OpenQuestions.of(caller.app, thread, root),
-            )
+            view = root.inside(place.checkpoint_ns)
+            yield view, await OpenQuestions.of(caller.app, thread, root)
 
 
 def _within(thread: Summary, place: Place | None) -> Place:

@@ -13,10 +13,16 @@ from stepwell.core.errors import NotFoundError, SkillError
 from stepwell.core.process import budget
 from stepwell.core.process.budget import OverBudgetError
 from stepwell.server.auth.caller import Asking, Caller
-from stepwell.server.http.refusals import unsupported
-from stepwell.server.http.routing import api_router
-from stepwell.server.langgraph.live import EventStream, as_event
-from stepwell.server.langgraph.runs.stream_parts import FROM_THE_START, Event, Part, Parts, place_in
+from stepwell.server.http.responses import EventStream, as_event
+from stepwell.server.http.routing import api_router, unsupported
+from stepwell.server.langgraph.runs.stream_parts import (
+    FROM_THE_START,
+    Event,
+    Part,
+    Parts,
+    id_of,
+    place_in,
+)
 from stepwell.server.langgraph.runs.streams import LastEventId
 from stepwell.server.langgraph.snapshots import as_error
 
@@ -56,7 +62,7 @@ async def _events(
     caller: Caller, thread: str, modes: Set[str], seen: tuple[int, ...]
 ) -> AsyncGenerator[bytes, None]:
     # So that a reader who is cut off before the first event can still say where it was.
-    yield f"id: {_as_id(seen)}\n\n".encode()
+    yield f"id: {id_of(seen)}\n\n".encode()
     async with aclosing(caller.app.segments.follow(thread, *seen[:2])) as following:
         async for segment in following:
             with suppress(NotFoundError):  # It was deleted, and the thread goes on.
@@ -75,7 +81,7 @@ async def _events_of(
 
     def show(part: Part) -> bytes:
         place = (segment.order, segment.number, *part.place)
-        return as_event(part.event, part.data, _as_id(place)) if place > seen else b""
+        return as_event(part.event, part.data, id_of(place)) if place > seen else b""
 
     def show_if_wanted(part: Part) -> bytes:
         is_wanted = has_lifecycle if part.event == "metadata" else "run_modes" in modes
@@ -108,7 +114,3 @@ async def _state_update(app: ServerApp, stop: Stop) -> Event:
     except (OverBudgetError, SkillError) as error:
         return "error", as_error(error)
     return "state_update", {"values": values}
-
-
-def _as_id(place: tuple[int, ...]) -> str:
-    return "-".join(map(str, place))

@@ -2,16 +2,16 @@
 
 import asyncio
 
-from stepwell.server.langgraph import live
+from stepwell.server.http import responses
 
 
 async def test_idle_stream_sends_heartbeats_until_its_reader_leaves(monkeypatch):
-    monkeypatch.setattr(live, "HEARTBEAT_SECONDS", 0.001)
+    monkeypatch.setattr(responses, "HEARTBEAT_SECONDS", 0.001)
     sent, has_beaten, is_closed = [], asyncio.Event(), asyncio.Event()
 
     async def events():
         try:
-            yield live.as_event("values|a\nb", "\ud800é\n", "1-1")
+            yield responses.as_event("values|a\nb", "\ud800é\n", "1-1")
             await asyncio.Future()
         finally:
             is_closed.set()
@@ -25,7 +25,7 @@ async def test_idle_stream_sends_heartbeats_until_its_reader_leaves(monkeypatch)
         await has_beaten.wait()
         return {"type": "http.disconnect"}
 
-    await live.EventStream(events(), {})({}, receive, send)
+    await responses.EventStream(events(), {})({}, receive, send)
     await is_closed.wait()
 
     assert sent[1].decode() == 'event: values|a b\ndata: "?é\\n"\nid: 1-1\n\n'
@@ -48,6 +48,6 @@ async def test_reader_who_takes_nothing_has_nothing_more_read_for_them():
         await is_stuck.wait()
         return {"type": "http.disconnect"}
 
-    await live.EventStream(events(), {})({}, receive, send)
+    await responses.EventStream(events(), {})({}, receive, send)
 
     assert read == [0]

@@ -1,4 +1,4 @@
-"""`stepwell skills suggest` and `stepwell skills extract`."""
+"""`stepwell skills suggest`, `extract` and `drift`: what recorded runs say about skills."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stepwell.cli.connecting import settings_for_skills, with_app
-from stepwell.cli.shared import AsJson, report, say, warn
+from stepwell.cli.shared import AsJson, out, print_table, printable, report, say, warn
+from stepwell.cli.skills.skills import Name, Version
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.files import read_at_most
+from stepwell.skills.reading.names import short
 
 if TYPE_CHECKING:
+    from stepwell.improve.drift.findings import Comparison
     from stepwell.improve.extraction.draft import Written
     from stepwell.improve.extraction.suggestions import Suggestion
 
@@ -74,6 +77,15 @@ def extract(
     report(draft.write(into), as_json, _show_draft)
 
 
+@commands.command()
+def drift(name: Name, version: Version = None, as_json: AsJson = False) -> None:
+    """Say at which steps a version's recent runs differ from its earlier ones."""
+    from stepwell.improve.drift.findings import compare
+
+    comparison = with_app(lambda app: compare(app, name, version))
+    report(comparison.findings, as_json, lambda _: _show_drift(comparison))
+
+
 def _show_suggestions(suggestions: list[Suggestion]) -> None:
     if not suggestions:
         say("No work with tools recurs in the assistant's runs without a skill for it.")
@@ -93,3 +105,21 @@ def _show_draft(draft: Written) -> None:
     say("It is not published. Read it, since redaction can miss a name, and then:")
     for command in ("skills check", "eval", "skills publish"):
         say(f"  stepwell {command} {shlex.quote(draft.path)}")
+
+
+def _show_drift(comparison: Comparison) -> None:
+    from stepwell.improve.drift.rises import LEAST_EARLIER
+
+    version, runs, findings = comparison
+    too_few = f", and rates need more than {LEAST_EARLIER}" if runs <= LEAST_EARLIER else ""
+    ended = f"{runs:,} ended run{'s' * (runs != 1)}"
+    out.print(printable(f"{version.name} {short(version.digest)}: {ended}{too_few}."))
+    print_table(
+        ["step", "kind", "since", "evidence"],
+        ([f.step, f.kind, f"{f.since.astimezone():%Y-%m-%d %H:%M}", f.evidence] for f in findings),
+        empty="No drift.",
+        whole=["kind"],
+    )
+    for finding in findings:
+        if finding.runs:
+            say(f"A failure at {finding.step}: `stepwell runs trace {finding.runs[0]}`")
