@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 
 from stepwell.cli import demo, init, knowledge, memory
 from stepwell.cli.improve import advise, evaluate, tune
-from stepwell.cli.runs import run, runs, schedules
+from stepwell.cli.runs import runs, schedules
 from stepwell.cli.services import keys, operations, serve
 from stepwell.cli.shared import warn
 from stepwell.cli.skills import recordings, skills
@@ -64,8 +64,9 @@ def _label(parameter: Any) -> None:
 app = typer.Typer(
     cls=Contents, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-for _module in (demo, init, run, serve, evaluate, advise, operations):
+for _module in (demo, init, serve, evaluate, advise, operations):
     app.add_typer(_module.commands)
+app.add_typer(runs.run_command)
 app.add_typer(runs.commands, name="runs")
 app.add_typer(schedules.commands, name="schedules")
 app.add_typer(keys.commands, name="keys")

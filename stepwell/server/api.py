@@ -270,16 +270,6 @@ class Routing(Body):
 
 @_skills.get("")
 async def list_skills(caller: Asking) -> list[LiveSkill]:
-    return await live_skills(caller)
-
-
-@_skills.post("/route")
-async def route(caller: Asking, body: Routing) -> Route:
-    """The skill that fits a request, if any does."""
-    return await caller.app.skills.route(body.text)
-
-
-async def live_skills(caller: Caller) -> list[LiveSkill]:
     return [
         LiveSkill(
             name=skill.name,
@@ -290,3 +280,9 @@ async def live_skills(caller: Caller) -> list[LiveSkill]:
         for skill in await caller.app.skills.list()
         if skill.status == "live"
     ]
+
+
+@_skills.post("/route")
+async def route(caller: Asking, body: Routing) -> Route:
+    """The skill that fits a request, if any does."""
+    return await caller.app.skills.route(body.text)

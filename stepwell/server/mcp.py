@@ -21,7 +21,7 @@ from starlette.types import Receive, Scope, Send
 from stepwell.client.internal.values import Run
 from stepwell.core.errors import InvalidInputError, StepwellError
 from stepwell.core.process import budget
-from stepwell.server.api import LiveSkill, live_skills
+from stepwell.server.api import LiveSkill, list_skills
 from stepwell.server.auth.caller import Caller
 from stepwell.server.http.responses import unless
 from stepwell.server.http.routing import explain
@@ -46,7 +46,7 @@ _Context = ServerRequestContext[Any, Any]
 
 
 async def _list_tools(context: _Context, _: object) -> types.ListToolsResult:
-    skills = await live_skills(_caller_of(context))
+    skills = await list_skills(_caller_of(context))
     return types.ListToolsResult(tools=[*map(_as_tool, skills), _RESULT_TOOL])
 
 

@@ -16,7 +16,7 @@ _forks.set_forkserver_preload(
     [
         *("jsonschema", "stepwell.cli.main", "stepwell.client.app"),
         *("stepwell.graphs.journal.kinds.pauses", "stepwell.runtime.worker.worker", __name__),
-        "stepwell.server.serving",
+        "stepwell.server.app",
         "stepwell.improve.evaluation.evaluate",
     ]
 )

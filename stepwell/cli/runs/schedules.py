@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stepwell.cli.connecting import publish_project, with_app
-from stepwell.cli.runs.run import Context, Groups, IfBusy, Input, Skill, Thread, User, Webhook
+from stepwell.cli.runs.runs import Context, Groups, IfBusy, Input, Skill, Thread, User, Webhook
 from stepwell.cli.shared import AsJson, parse_json, print_table, report
 
 if TYPE_CHECKING:

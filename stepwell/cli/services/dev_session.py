@@ -15,7 +15,7 @@ from stepwell.client.skills import Skills
 from stepwell.core.errors import NotFoundError, SkillError
 from stepwell.graphs.engine.patches import install_patches
 from stepwell.graphs.loading.importing import load
-from stepwell.server.serving import Server
+from stepwell.server.app import Server
 from stepwell.skills.library.publishing import Publication, PublishError
 from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.finding import SKILLS, local_skills

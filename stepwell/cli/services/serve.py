@@ -91,8 +91,8 @@ def serve(host: Host = HOST, port: Port = PORT) -> None:
 
 
 async def _serve(app: InternalApp, host: str, port: int) -> None:
+    from stepwell.server.app import Server
     from stepwell.server.http.memory_budget import tune_allocator
-    from stepwell.server.serving import Server
 
     tune_allocator()
     configure_logging(app.settings.log_level)
@@ -127,7 +127,7 @@ async def _develop(
 ) -> socket.socket | None:
     """Gives the socket, if a new process should take it over."""
     from stepwell.cli.services.dev_session import DevSession
-    from stepwell.server.serving import Server
+    from stepwell.server.app import Server
 
     configure_logging(app.settings.log_level)
     if inherited is None:

@@ -2,8 +2,7 @@
 
 from stepwell.server.langgraph import assistants, crons, store
 from stepwell.server.langgraph.runs import runs, streams
-from stepwell.server.langgraph.threads import states, stream, threads
+from stepwell.server.langgraph.threads import states, threads
 
-ROUTERS = [
-    each.router for each in (assistants, threads, states, crons, runs, streams, stream, store)
-]
+ROUTERS = [each.router for each in (assistants, threads, states, crons, runs, streams)]
+ROUTERS += [streams.thread_router, store.router]

@@ -14,7 +14,7 @@ from stepwell.client.internal.values import Run, Status
 from stepwell.core.arguments import checked_choice
 from stepwell.core.errors import NotFoundError, StepwellError
 from stepwell.core.process import budget
-from stepwell.server.api import live_skills
+from stepwell.server.api import list_skills
 from stepwell.server.auth.caller import Asking, Caller
 from stepwell.server.console import timeline
 from stepwell.server.console.addresses import url
@@ -88,7 +88,7 @@ async def runs(
         wanted=wanted,
         before=before,
         statuses=get_args(Status),
-        skills=await live_skills(caller),
+        skills=await list_skills(caller),
         glance=await glance(caller),
     )
 
@@ -96,7 +96,7 @@ async def runs(
 @router.get("/new")  # Ahead of the routes that would take it for an id.
 async def new_run(request: Request, caller: Asking, skill: str = "", raw: bool = False) -> Response:
     if not skill:
-        return page(request, "choose_skill.html", skills=await live_skills(caller))
+        return page(request, "choose_skill.html", skills=await list_skills(caller))
     return _start_page(request, await caller.app.library.resolve(skill), raw)
 
 

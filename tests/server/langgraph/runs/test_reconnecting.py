@@ -7,7 +7,7 @@ from contextlib import aclosing
 import httpx
 import pytest
 
-import stepwell.server.serving
+import stepwell.server.app
 from tests.support.deployment import until
 from tests.support.programs import free_port
 from tests.support.server import serving, start_server
@@ -100,7 +100,7 @@ async def test_stream_misses_and_repeats_nothing_when_the_worker_is_killed(own_s
 
 
 def with_short_shutdown():
-    stepwell.server.serving._SHUTDOWN_SECONDS = 0.1
+    stepwell.server.app._SHUTDOWN_SECONDS = 0.1
 
 
 async def test_server_that_stops_cancels_no_run_and_another_takes_its_reader(served):
