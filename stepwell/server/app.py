@@ -1,11 +1,10 @@
 """The server: its routes behind its gate, on a socket."""
 
 import asyncio
-import contextlib
 import logging
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, Self
@@ -77,7 +76,7 @@ def _is_no_cut_stream(record: logging.LogRecord) -> bool:
 
 
 class _Uvicorn(uvicorn.Server):
-    @contextlib.contextmanager
+    @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Signals are the command's, which may have a worker to stop as well."""
         yield

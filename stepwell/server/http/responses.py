@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, ClassVar, Self, TypeVar
 
 from starlette.responses import JSONResponse, Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from stepwell.core.loops import run_on
 from stepwell.core.process import budget
@@ -70,7 +70,8 @@ class JsonList(JSONResponse):
             if has_begun:
                 await scope["state"]["caller"].check_opened()
             else:
-                await send(_start_of(self))
+                headers = self.raw_headers
+                await send({"type": "http.response.start", "status": 200, "headers": headers})
                 has_begun = True
             await send({"type": "http.response.body", "body": unsent, "more_body": has_more})
             unsent.clear()
@@ -111,7 +112,7 @@ class _Live(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await budget.release(0)  # The request's body has been let go.
-        await send(_start_of(self))
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         if await unless(_disconnection(receive), self._send_all(send)):
             await send({"type": "http.response.body"})
         elif self._on_disconnect:
@@ -178,7 +179,3 @@ async def unless(interruption: Coroutine[Any, Any, None], work: Coroutine[Any, A
 async def _disconnection(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-
-
-def _start_of(response: Response) -> Message:
-    return {"type": "http.response.start", "status": 200, "headers": response.raw_headers}
