@@ -24,7 +24,6 @@ from tenacity import AsyncRetrying, RetryCallState, Retrying, retry_if_exception
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError, UnavailableError, describe
 from stepwell.core.loops import block_on
-from stepwell.core.secrets import masked
 from stepwell.graphs.host import Host
 from stepwell.graphs.journal.attempt import current_attempt
 from stepwell.models.chat_models import HOW_TO_SET, open_chat_model
@@ -124,7 +123,7 @@ def _policy(model: BaseChatModel) -> dict[str, Any]:
     attempt = current_attempt("The chat model")
 
     def report(state: RetryCallState) -> None:
-        error, seconds = masked(describe(_error(state))), state.upcoming_sleep
+        error, seconds = describe(_error(state)), state.upcoming_sleep
         attempt.emit("model_retry", model=_name(model), error=error, seconds=seconds)
 
     return {

@@ -36,6 +36,7 @@ class Publication(BaseModel):
 class PublishError(SkillError):
     """Some skills were refused by `publish`. The others were published."""
 
+    code = "not_published"
     results: list[Publication]
     """What became of each skill, refused or not."""
 
