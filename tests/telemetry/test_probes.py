@@ -110,7 +110,7 @@ async def test_while_redis_hangs_processes_are_live_and_say_that_they_are_not_re
 async def test_the_memory_service_says_that_it_is_not_ready_while_qdrant_hangs(
     embedder, monkeypatch
 ):
-    monkeypatch.setattr("stepwell.memory.app._PROBE_SECONDS", 0.1)
+    monkeypatch.setattr("stepwell.memory.routes._PROBE_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
         client = AsyncQdrantClient(url, timeout=3600, check_compatibility=False)
