@@ -26,14 +26,24 @@ _PRIVATE_KEY = re.compile(
     r"(?:.{0,20000}?-----END [A-Z ]+-----|[\s\w+/=\\:,-]*)"
 )
 _URL_PASSWORD = re.compile(r"://[^\s:/@]{0,100}:([^\s/@]{1,200})@(localhost|127\.0\.0\.1)?")
-_ANNOUNCED = re.compile(
-    r"(?:(?:password|passwd|passphrase|secret|token|(?:api|access|secret)[_ -]?key)[\"']? ?[:=] ?"
-    r"|(?:(?:my|the) password is|\bbearer|authorization: ?basic) (?![a-z]+\b)"
-    r"|--(?:password|token|secret|api-key) |\bcurl .{0,500}?(?:-u|--user) [\"']?[^\s:]{1,100}:)"
-    r"[\"'`]?([^\s\"'`&,;\[]{3,})",
+_LITERAL = r"[\w+/=!@#%^&*-]{10,200}"
+_ASSIGNMENT = re.compile(
+    r"(?:(?:password|passwd|secret|token|(?:api|access|secret)[_ -]?key)[\"']? ?[:=] ?|bearer )"
+    rf"[\"'`]?({_LITERAL})(?![\w.(\[])",
     re.IGNORECASE,
 )
-_LITERAL = re.compile(r"[\w+/=!@#%^&*-]{10,200}(?![\w.(\[])")
+# Where a secret would stand. They are searched for apart, since one match may lie across another.
+_PLACES = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?s)(-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]+-----|\Z))",
+        r"\bcurl .{0,500}?(?:-u|--user) [\"']?[^\s:]{1,100}:([^\s\"']+)",
+        r"(?i)\b(?:bearer|authorization: ?basic) (?![a-z]+\b)([\w.~+/=-]{8,})",
+        r"(?i)(?:(?:password|passwd|passphrase|secret|api[_ -]?key|[_?&-]token)[\"']? ?[:=] ?"
+        r"|(?:my|the) password is (?![a-z]+\b)|--(?:password|token|secret|api-key) )"
+        r"[\"'`]?([^\s\"'`&,;\[]{3,})",
+    )
+]
 _PLACEHOLDER = re.compile(
     r"[$<{*]|%s|\.\.\.|x{5}|0{8}|your|example|change|placeholder|dummy|sample|redacted"
     r"|^(?:my|db)?[_-]?(?:pass(?:word)?|secret|token|postgres)\d*$",
@@ -55,10 +65,11 @@ def secret_spans(text: str, *, possible: bool = False) -> Iterator[tuple[str, in
     for match in _URL_PASSWORD.finditer(text):
         if possible or not (len(match[1]) < 6 or match[2] or _PLACEHOLDER.search(match[1])):
             yield "a password in a URL", *match.span(1)
-    for match in _ANNOUNCED.finditer(text):
-        if (literal := _LITERAL.match(text, match.start(1))) and _looks_random(literal[0]):
-            yield "a password or key", *literal.span()
-        if possible:
+    for match in _ASSIGNMENT.finditer(text):
+        if _looks_random(match[1]):
+            yield "a password or key", *match.span(1)
+    for match in (match for pattern in _PLACES for match in pattern.finditer(text)):
+        if possible or (re.fullmatch(_LITERAL, match[1]) and _looks_random(match[1])):
             yield "a password or key", *match.span(1)
 
 

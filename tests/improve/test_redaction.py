@@ -16,6 +16,8 @@ KEY = "-----BEGIN RSA " + "PRIVATE KEY-----\nMIIEow\nIBAAKC\n-----END RSA PRIVAT
         ("postgres://app:hunter2@localhost/db", "postgres://app:[secret]@localhost/db"),
         ("password=hunter2, please", "password=[secret], please"),
         ("Authorization: Bearer abc123.def456", "Authorization: Bearer [secret]"),
+        ("curl -u bob:p4ss&w;rd -s", "curl -u bob:[secret] -s"),
+        ("see " + KEY[:38].replace("\n", "\n> "), "see [secret]"),
         ("write to a.b+c@example.org.", "write to [email]."),
         ("call +44 20 7946 0958 or (202) 555-0143", "call [phone] or [phone]"),
         ("card 4111 1111 1111 1111", "card [card]"),
@@ -23,7 +25,7 @@ KEY = "-----BEGIN RSA " + "PRIVATE KEY-----\nMIIEow\nIBAAKC\n-----END RSA PRIVAT
         ("from 203.0.113.9.", "from [ip]."),
         ("in /home/someone/app", "in /home/[personal]/app"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_private_value_is_known_by_its_shape(text, expected):
     assert redact(text) == expected
@@ -36,8 +38,9 @@ def test_a_private_value_is_known_by_its_shape(text, expected):
         "Order 4111111111111112 costs 1299.50; see http://127.0.0.1:8000/a and pkg@1.2.3",
         "The password is wrong, and the bearer token expired. max_tokens=100",
         '{"name":  "deploy", "next_page_token": "abc", "ok": true, "users": 5}',
+        "Unexpected token: EOF after token = lexer.next(), with Bearer $TOKEN",
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_ordinary_text_is_left_as_it_is(text):
     assert redact(text) == text

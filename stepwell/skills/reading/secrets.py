@@ -16,8 +16,8 @@ def find_secrets(files: Mapping[str, bytes]) -> list[str]:
     for name, content in files.items():
         try:
             text = decode_text(content, name)
-        except InvalidInputError:
-            continue
+        except InvalidInputError:  # A key is ASCII, whatever the encoding around it.
+            text = "" if b"\0" in content else content.decode("latin-1")
         lines: dict[int, str] = {}
         for kind, at, _ in secret_spans(text):
             lines.setdefault(text.count("\n", 0, at) + 1, kind)

@@ -91,6 +91,14 @@ async def test_secret_is_located_but_never_repeated(tmp_path, skills, secret):
     assert (await skills.publish(tmp_path))[0].warnings == [warning]
 
 
+async def test_secret_is_located_in_a_file_whose_encoding_cannot_be_told(tmp_path):
+    notes = "10 m³ at 5°C ±2\nAKIA".encode("cp1252") + b"Q7RT5KD3MZ8PL2XC\n"
+    write(tmp_path / "a", {"SKILL.md": document("a", WHEN), "notes.txt": notes})
+    [report] = await check_skills(tmp_path, None)
+    [warning] = report.warnings
+    assert warning.startswith("Secret: notes.txt, line 2")
+
+
 async def test_overlapping_boundaries_name_each_other(tmp_path):
     files = {
         "refund/SKILL.md": document("refund", "Use when a customer wants a refund for an order."),
