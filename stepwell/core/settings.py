@@ -15,6 +15,7 @@ from typing import Any
 from dotenv.main import resolve_variables
 from dotenv.parser import parse_stream
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_settings import (
     DotEnvSettingsSource,
     EnvSettingsSource,
@@ -44,7 +45,23 @@ class _TomlSource(TomlConfigSettingsSource):
             ) from None
 
 
-class _DotenvSource(DotEnvSettingsSource):
+class _VariableSource(EnvSettingsSource):
+    place = "the environment"
+
+    # The library's own error names neither the variable nor where it was set.
+    def decode_complex_value(self, field_name: str, field: FieldInfo, value: Any) -> Any:
+        try:
+            return super().decode_complex_value(field_name, field, value)
+        except ValueError:
+            raise InvalidInputError(
+                f"{variable_name(field_name)} in {self.place} is not valid JSON.",
+                'Write a list as ["a", "b"] and a table as {"a": 1}.',
+            ) from None
+
+
+class _DotenvSource(DotEnvSettingsSource, _VariableSource):
+    place = str(_DOTENV)
+
     def _read_env_file(self, file_path: Path) -> Mapping[str, str]:
         return {name.lower(): text for name, text in _read_dotenv().items() if text}
 
@@ -54,7 +71,7 @@ def load_settings(**overrides: object) -> Settings:
     sources: dict[str, PydanticBaseSettingsSource] = {
         "{name} in stepwell.toml": _TomlSource(Settings, _TOML),
         "{variable} in .env": _DotenvSource(Settings, _DOTENV, dotenv_filtering="only_existing"),
-        "{variable} in the environment": EnvSettingsSource(Settings),
+        "{variable} in the environment": _VariableSource(Settings),
         "The argument {name}": InitSettingsSource(Settings, _known(overrides, "The argument {}")),
     }
     given, origins = {}, {}
@@ -62,10 +79,7 @@ def load_settings(**overrides: object) -> Settings:
         try:
             values = source()
         except SettingsError as error:
-            raise InvalidInputError(
-                f"{place.format(variable='A variable')} is not valid JSON: {error}.",
-                'Write a list as ["a", "b"] and a table as {"a": 1}.',
-            ) from None
+            raise (error.__cause__ or error) from None
         for name, value in values.items():
             given[name], origins[name] = (
                 value,

@@ -134,3 +134,15 @@ def test_exporting_dotenv_adds_other_programs_variables_and_replaces_none():
 def test_misspelt_variable_is_found_but_an_unrelated_one_is_not():
     os.environ.update(STEPWELL_REDIS_ULR="x", STEPWELL_SERVICE_PORT="1", STEPWELL_TENANT="a")
     assert misspelt_variables() == {"STEPWELL_REDIS_ULR": "STEPWELL_REDIS_URL"}
+
+
+def test_malformed_json_is_refused_with_its_variable_and_its_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STEPWELL_MODEL_PRICES", "{")
+    with pytest.raises(InvalidInputError, match=r"^STEPWELL_MODEL_PRICES in the environment"):
+        load_settings()
+
+    (tmp_path / ".env").write_text("STEPWELL_MCP_SERVERS=tickets")
+    with pytest.raises(InvalidInputError) as refusal:
+        load_settings()
+    assert refusal.value.cause == "STEPWELL_MCP_SERVERS in .env is not valid JSON."
