@@ -14,14 +14,14 @@ from collections import Counter
 from contextlib import AsyncExitStack
 
 import psutil
-from langchain_core.language_models import BaseChatModel
-from langchain_core.tools import BaseTool
 
 from bench.deployment import Deployment, in_memory
 from bench.footprint import bytes_by_kind, print_kinds
 from bench.processes import PATIENCE, Processes
 from stepwell.__main__ import main as stepwell_command
+from stepwell.graphs.engine.patches import install_patches
 from stepwell.graphs.journal.kinds import replies, tools
+from stepwell.graphs.private_api.patching import unpatched
 
 TURN = ["human", "ai", "tool", "tool", "ai"]
 BLOCK = 10
@@ -31,9 +31,9 @@ WINDOW = 30
 
 
 def work_without_journaling():
-    BaseTool.run, BaseTool.arun = tools._plain_run, tools._plain_arun
-    for method in ("generate", "agenerate", "stream", "astream"):
-        setattr(BaseChatModel, method, getattr(replies, f"_plain_{method}"))
+    install_patches()
+    for patch in (*tools.PATCHES, *replies.PATCHES):
+        setattr(patch.owner, patch.name, unpatched[patch.wrapper])
     stepwell_command()
 
 
