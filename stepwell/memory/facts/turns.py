@@ -88,15 +88,15 @@ class Sending:
 
 
 def _blocks(before: Sequence[str], sent: Sequence[str]) -> list[Match]:
-    """The segments that both have. What follows the last stored turns is new, whatever it says."""
+    """The sequences that both have. What follows the last stored turns is new, whatever it says."""
     tail = _tail(before, sent)
     if not _is_no_chance(tail, len(before)):
-        return _segments(before, sent)
-    return [*_segments(before[: tail.a], sent[: tail.b]), tail]
+        return _sequences(before, sent)
+    return [*_sequences(before[: tail.a], sent[: tail.b]), tail]
 
 
 def _tail(before: Sequence[str], sent: Sequence[str]) -> Match:
-    """The first of the longest segments that end as the stored conversation does."""
+    """The first of the longest sequences that end as the stored conversation does."""
     best = Match(len(before), 0, 0)
     for end in range(len(sent), 0, -1):
         if end < best.size:
@@ -107,8 +107,8 @@ def _tail(before: Sequence[str], sent: Sequence[str]) -> Match:
     return best
 
 
-def _segments(before: Sequence[str], sent: Sequence[str]) -> list[Match]:
-    """The segments that both have. Their common start, often all of one, is not searched."""
+def _sequences(before: Sequence[str], sent: Sequence[str]) -> list[Match]:
+    """The sequences that both have. Their common start, often all of one, is not searched."""
     start = _shared(before, sent)
     rest = SequenceMatcher(None, before[start:], sent[start:], autojunk=False)
     later = (Match(a + start, b + start, size) for a, b, size in rest.get_matching_blocks())
