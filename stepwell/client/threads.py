@@ -6,7 +6,7 @@ from contextlib import suppress
 from stepwell.core.arguments import checked_count, optional_name
 from stepwell.core.errors import NotFoundError
 from stepwell.runtime.backend import Tenant
-from stepwell.runtime.langgraph_api.thread_search import ThreadIndex
+from stepwell.runtime.langgraph_api.thread_records import ThreadIndex
 from stepwell.runtime.records import Checkpoint, Thread
 from stepwell.runtime.runs import reading, threads
 
@@ -25,11 +25,9 @@ class Threads:
         self, *, user: str | None = None, limit: int = 100, before: str | None = None
     ) -> builtins.list[Thread]:
         """List threads, newest first. For the next page, pass the last one's id as `before`."""
-        count = checked_count(limit, "limit", least=1)
+        count, owner = checked_count(limit, "limit", least=1), optional_name(user, "user")
         found = []
-        for thread_id in await threads.ids(
-            self._tenant, optional_name(user, "user"), count, before
-        ):
+        for thread_id in await threads.ids(self._tenant, owner, count, before):
             with suppress(NotFoundError):  # It expired just now.
                 found.append(await self.get(thread_id))
         return found

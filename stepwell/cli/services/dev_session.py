@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import aclosing, suppress
 from typing import Any
 
-from stepwell.cli.services.worker import CONCURRENCY
+from stepwell.cli.connecting import CONCURRENCY
 from stepwell.cli.shared import out, say, warn
 from stepwell.cli.skills.skills import status_line
 from stepwell.client.internal.app import InternalApp
@@ -15,7 +15,7 @@ from stepwell.client.skills import Skills
 from stepwell.core.errors import NotFoundError, SkillError
 from stepwell.graphs.engine.patches import install_patches
 from stepwell.graphs.loading.importing import load
-from stepwell.server.serving import Server
+from stepwell.server.app import Server
 from stepwell.skills.library.publishing import Publication, PublishError
 from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.finding import SKILLS, local_skills

@@ -13,23 +13,21 @@ from stepwell.core.errors import FencedError, StepwellError, describe
 from stepwell.core.inside import inside_step
 from stepwell.core.json.plain import plain
 from stepwell.core.loops import run_on
-from stepwell.core.secrets import masked
 from stepwell.graphs.drift_sample import source_line
 from stepwell.graphs.engine import retries
-from stepwell.graphs.engine.caching import StepCache, WatchedStore
+from stepwell.graphs.engine.caching import StepCache
 from stepwell.graphs.engine.compiling import CompiledGraph, context_keys
-from stepwell.graphs.engine.resume_options import ResumeOptions
+from stepwell.graphs.engine.resuming import ResumeOptions, StoppedRound
 from stepwell.graphs.engine.steps import Steps
-from stepwell.graphs.engine.stopped_runs import StoppedRound
 from stepwell.graphs.engine.streaming import Streaming
 from stepwell.graphs.host import Host, Pause
 from stepwell.graphs.journal.attempt import Progress, failed_step
 from stepwell.graphs.journal.branches import watch_tasks
 from stepwell.graphs.journal.kinds.interrupts import breakpoint_at
 from stepwell.graphs.private_api import tasks
-from stepwell.graphs.private_api.amendments import amendments_in
-from stepwell.graphs.private_api.checkpoints import pending_steps
+from stepwell.graphs.private_api.checkpoints import amendments_in, pending_steps
 from stepwell.graphs.step.model_events import ModelEvents
+from stepwell.graphs.step.store import StepStore
 
 _FIRST_STEP = "stepwell_first_step"
 _ENTRIES_A_WRITE = 1000
@@ -205,7 +203,7 @@ class Execution:
             await self._journal_pauses()
             if self._progress.refused or self._progress.starts_again:
                 return Unfinished(tuple(self._progress.refused))
-            self._streaming.note_pause(root.values, keys)
+            self._streaming.note_pause(root.values)
             return Paused(pauses or [await self._next_steps_question(config)])
         if not root.has_ended:
             return self._unheard_pause()
@@ -233,7 +231,7 @@ class Execution:
     def _config(self, first_step: int, place: dict[str, str]) -> RunnableConfig:
         host, given = self._host, self._request.config or {}
         streaming = self._streaming
-        store = WatchedStore(host.store)
+        store = StepStore(host.store)
         runtime: Runtime[Any] = Runtime(store=store, stream_writer=streaming.write_custom)
         config: Any = {
             **given,
@@ -268,16 +266,13 @@ class Execution:
         if not (before or after):
             return None
         state = await self._graph.aget_state(config)
-        last = await self._graph.aget_state(self._at(state.parent_config, config))
+        parent = config["configurable"] | (state.parent_config or {}).get("configurable", {})
+        last = await self._graph.aget_state({"configurable": parent})
         stops = any(before == "*" or task.name in before for task in state.tasks) or (
             state.tasks and any(after == "*" or task.name in after for task in last.tasks)
         )
         question = await self._next_steps_question(config) if stops else None
         return question if question and question.id not in self._host.journal.answers else None
-
-    @staticmethod
-    def _at(checkpoint: RunnableConfig | None, config: RunnableConfig) -> RunnableConfig:
-        return {"configurable": config["configurable"] | (checkpoint or {}).get("configurable", {})}
 
     async def _next_steps_question(self, config: RunnableConfig) -> Pause:
         state = await self._graph.aget_state(config)
@@ -295,7 +290,7 @@ class Execution:
                 )
             return self._past_limit("took more steps than it may", "max_steps")
         skill = f"Skill {self._host.run.skill!r}"
-        message = masked(describe(error))
+        message = describe(error)
         if not (isinstance(error, StepwellError) and message.startswith(skill)):
             place = (f", step {step!r}" if step else "") + source_line(error)
             message = f"{skill}{place}: {message}"

@@ -1,6 +1,5 @@
 """Passing on what LangGraph streams, at the moment that it does and so in its own order."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -11,7 +10,6 @@ from langgraph.config import get_config
 from stepwell.config import limits
 from stepwell.core.errors import SkillError, describe
 from stepwell.core.json.plain import strictly_plain
-from stepwell.core.secrets import masked
 from stepwell.graphs.engine.compiling import CompiledGraph
 from stepwell.graphs.host import Chunks
 from stepwell.graphs.journal.attempt import active
@@ -40,7 +38,7 @@ class Streaming:
         if mode in ("values", "updates") and isinstance(data, dict) and names.INTERRUPT in data:
             return
         if mode == "tasks" and isinstance(data.get("error"), BaseException):
-            data = data | {"error": masked(describe(data["error"]))}
+            data = data | {"error": describe(data["error"])}
         if attempt := active.get():
             attempt.has_trace = True  # A step that has finished is not replayed.
         chunks.write(namespace, mode, data, attempt.step.id if attempt else None)
@@ -60,11 +58,10 @@ class Streaming:
                 *namespace, _ = get_config()["configurable"]["checkpoint_ns"].split("|")
                 self((tuple(namespace), "custom", value))
 
-    def note_pause(self, values: Any, output_keys: str | Sequence[str]) -> None:
+    def note_pause(self, values: Any) -> None:
+        keys = self._graph.output_channels
         if self._chunks:
-            self._chunks.note_pause(
-                values, None if isinstance(output_keys, str) else list(output_keys)
-            )
+            self._chunks.note_pause(values, None if isinstance(keys, str) else list(keys))
 
     async def run(self, input: Any, config: RunnableConfig, **options: Any) -> None:
         """The graph's own stream is asked for nothing, since every chunk comes to `__call__`."""

@@ -171,9 +171,8 @@ class Attempt:
     def viewpoint(self) -> Viewpoint:
         unsaved = self.task.unsaved_state
         if self.parent and not self.is_saved:
-            return replace(
-                self.parent.viewpoint, unsaved={**self.parent.viewpoint.unsaved, **unsaved}
-            )
+            outer = self.parent.viewpoint
+            return replace(outer, unsaved={**outer.unsaved, **unsaved})
         return Viewpoint(self.host.run.version, self.task.configurable, unsaved, self.files.paths)
 
     @property
@@ -194,9 +193,6 @@ class Attempt:
         while call:
             yield call
             call = call.outer
-
-    def is_within(self, other: "Attempt") -> bool:
-        return any(each is other for each in self.lineage())
 
     def close(self, ended_by: BaseException | None = None) -> None:
         self.is_open, self.ended_by = False, ended_by

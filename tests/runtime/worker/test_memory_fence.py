@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from stepwell.graphs.step.store import UserStore
+from stepwell.runtime.worker.delivery.host import _extend_lease
 from stepwell.runtime.worker.delivery.lease import Holder, Lease
-from stepwell.runtime.worker.delivery.memory_lease import _extend_lease
 from stepwell.runtime.worker.leases import Held, renew
 from tests.support.deployment import until
 
@@ -69,7 +69,7 @@ async def held(stack):
 
 
 def store_of(stack):
-    return UserStore(stack.backend.memory, stack.tenant, "ada", grant=lambda _: None)
+    return UserStore(stack.backend.memory, stack.tenant, "ada")
 
 
 @pytest.mark.parametrize(
