@@ -13,7 +13,7 @@ from stepwell.blobs.listing import Listing, Node, apply, check_listing, check_ro
 from stepwell.blobs.storage import CHUNK_BYTES
 from stepwell.blobs.store import Blobs, in_thread
 from stepwell.config.files import FileSettings
-from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.core.errors import InvalidInputError, NotFoundError, UnavailableError
 
 Content = bytes | os.PathLike[str] | IO[bytes] | AsyncIterable[bytes]
 
@@ -33,9 +33,9 @@ async def opened(content: object, settings: FileSettings) -> AsyncIterator[tuple
                 file = stack.enter_context(tempfile.TemporaryFile())
                 async for chunk in _chunks(content):
                     check_room(1, file.tell() + len(chunk), settings)
-                    await in_thread(file.write, chunk)
+                    await in_thread(_spool, file, chunk)
         except OSError as error:
-            if error.filename is None:  # It is the stream's own, or that of a full disk.
+            if error.filename is None:  # It is the stream's own.
                 raise
             raise NotFoundError(
                 f"Cannot read {error.filename!r}: {error.strerror}.", "Check the path."
@@ -43,6 +43,16 @@ async def opened(content: object, settings: FileSettings) -> AsyncIterator[tuple
         size = file.seek(0, os.SEEK_END)
         check_room(1, size, settings)
         yield file, size
+
+
+def _spool(file: IO[bytes], chunk: bytes) -> None:
+    try:
+        file.write(chunk)
+    except OSError as error:
+        raise UnavailableError(
+            f"The temporary folder cannot hold the file: {error.strerror}.",
+            "Make room there, or set TMPDIR to a larger one.",
+        ) from None
 
 
 def _is_whole_file(file: io.BufferedReader) -> bool:

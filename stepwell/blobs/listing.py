@@ -12,6 +12,10 @@ from stepwell.core.errors import InvalidInputError
 _NAME_BYTES = 255
 
 
+class WorkspaceFullError(InvalidInputError):
+    """The workspace would be past a limit."""
+
+
 class Node(NamedTuple):
     """A file, a folder or a link."""
 
@@ -121,12 +125,12 @@ def check_length(path: str) -> None:
 def check_room(count: int, size: int, settings: FileSettings) -> None:
     """Refuse a workspace with that many paths and bytes, if either is past its limit."""
     if count > settings.workspace_files:
-        raise InvalidInputError(
+        raise WorkspaceFullError(
             f"The workspace is past its limit of {settings.workspace_files:,} files and folders.",
             "Delete some, or raise STEPWELL_WORKSPACE_FILES.",
         )
     if size > settings.workspace_bytes:
-        raise InvalidInputError(
+        raise WorkspaceFullError(
             f"The workspace is past its limit of {settings.workspace_bytes:,} bytes.",
             "Delete some files, or raise STEPWELL_WORKSPACE_BYTES.",
         )

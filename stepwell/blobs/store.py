@@ -33,6 +33,10 @@ _TRANSFERS_AT_ONCE = 8
 _threads = ThreadPoolExecutor(64, "blobs")
 
 
+class NoBlobStoreError(InvalidInputError):
+    """The deployment has no place for files."""
+
+
 @dataclass(frozen=True)
 class BlobStore:
     storage: Storage
@@ -46,7 +50,7 @@ class BlobStore:
 def _storage(settings: Settings) -> Storage:
     url = settings.blob_url
     if url is None and settings.redis_url:
-        raise InvalidInputError(
+        raise NoBlobStoreError(
             "Files need a blob store that every worker reaches, and with an outside Redis there is "
             "none by default.",
             "Set STEPWELL_BLOB_URL, on every client, server and worker, to a shared folder "

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stepwell.blobs.contents import Content
 from stepwell.blobs.store import in_thread
+from stepwell.core.arguments import optional_name
 from stepwell.core.files import writing
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import File
@@ -39,6 +40,7 @@ class Files:
         three are streamed. A thread that does not exist is created, and belongs to `user`. It
         raises `ConflictError` if `user` is given and the thread is not theirs.
         """
+        user = optional_name(user, "user")
         return await files.put(self._tenant, thread, path, content, user, executable)
 
     async def get(self, thread: str, path: str) -> bytes:

@@ -20,7 +20,7 @@ from stepwell.client.internal.server_app import ServerApp
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.process.listening import listen, url_of
 from stepwell.memory.guard import is_loopback
-from stepwell.server import api, console, langgraph, mcp, status
+from stepwell.server import api, console, files, langgraph, mcp, status
 from stepwell.server.auth.access import Access
 from stepwell.server.gate import Gate, Revocations
 from stepwell.server.http.routing import refusal
@@ -29,7 +29,14 @@ from stepwell.telemetry.http import NO_FASTAPI_TELEMETRY, ObservedRequests
 _SHUTDOWN_SECONDS = 3
 """How long requests may go on after `stop`. A stream that is cut resumes on another server."""
 
-_ROUTERS = [status.router, *api.ROUTERS, *langgraph.ROUTERS, mcp.router, console.router]
+_ROUTERS = [
+    status.router,
+    *api.ROUTERS,
+    files.router,
+    *langgraph.ROUTERS,
+    mcp.router,
+    console.router,
+]
 
 
 class Server:
@@ -110,7 +117,13 @@ def create_app(client: ServerApp, *, is_on_loopback: bool) -> FastAPI:
         allow_origins=settings.cors_origins,
         allow_methods=["*"],
         allow_headers=["*"],
-        expose_headers=["content-location", "location", "retry-after", "x-pagination-next"],
+        expose_headers=[
+            "content-disposition",
+            "content-location",
+            "location",
+            "retry-after",
+            "x-pagination-next",
+        ],
     )
     app.add_middleware(ObservedRequests)
     return app

@@ -1,6 +1,7 @@
 """What every request passes before any route sees it, or any of its body is read."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -28,6 +29,9 @@ PROBES = ("/ok", "/livez", "/readyz")
 
 CONSOLE = "/console"
 """It admits its own callers, who have a cookie in place of a header."""
+
+_FILE = re.compile(r"/v1/threads/[^/]+/files/")
+"""Its route streams what is put, and bounds it by the workspace's limit."""
 
 _ANSWER_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _BODYS_PART = 0.45
@@ -107,8 +111,10 @@ class Gate:
             if not (path in PROBES or path == CONSOLE or path.startswith(f"{CONSOLE}/")):
                 state["caller"] = await self._access.admit(scope)
                 stack.enter_context(self._access.open_request(state["caller"]))
-            self._check_size(int(headers.get("content-length", 0)))
-            await self._app(scope, partial(self._receive_whole, receive), send)
+            if not (scope["method"] == "PUT" and _FILE.match(path)):
+                self._check_size(int(headers.get("content-length", 0)))
+                receive = partial(self._receive_whole, receive)
+            await self._app(scope, receive, send)
 
     async def _receive_whole(self, receive: Receive) -> Message:
         """The body in one piece, once there is room for it and for the values that it holds."""

@@ -11,6 +11,7 @@ OPEN = {
     *("GET /console/sign-in", "POST /console/sign-in", "POST /console/sign-out"),
     "GET /console/static/{name}",
 }
+CREATES_ITS_THREAD = "PUT /v1/threads/{thread_id}/files/{path}"
 ASKS = """
 def confirm(state):
     return {"result": ask(f"Keep {state.get('given')}?")}
@@ -39,6 +40,8 @@ async def belongings(served):
     assistant = await sdk.assistants.create(skill, name=SECRET, metadata=private)
     thread = (await sdk.threads.create(metadata=private))["thread_id"]
     await sdk.runs.wait(thread, skill, input={"given": SECRET}, metadata=private)
+    await app.files.put(thread, "notes/first", SECRET.encode())
+    await app.files.put(thread, SECRET, b"")
     cron = await sdk.crons.create_for_thread(thread, skill, schedule="0 0 29 2 *", metadata=private)
     await sdk.store.put_item(["notes"], "first", private | {"text": "tea"})
     await sdk.store.put_item([SECRET], "first", {})
@@ -89,6 +92,7 @@ async def belongings(served):
         "status": "all",
         "delete_threads": True,
         "rest": "any",
+        "path": "notes/first",
     }
 
 
@@ -107,6 +111,7 @@ async def what_is_stored(stack):
     return [
         runs,
         await app.threads.history(runs[0].thread),
+        await app.files.list(runs[0].thread),
         [schedule for schedule in await app.schedules.list() if schedule.user == "owner"],
         await app.memory.history(user="owner"),
         await app.memory.history(group="owners"),
@@ -136,7 +141,7 @@ async def try_every_route(served, routes, things, values, holder):
 
     # These come first: later requests give another tenant things of its own under the same ids.
     for route in routes:
-        if "_id}" in route.path:
+        if "_id}" in route.path and not ("tenant" in holder and str(route) == CREATES_ITS_THREAD):
             status, text = await ask(route, route.requests(values)[0])
             assert status == 404 or "Name one in the header" in text, (holder, route, text)
     for route in routes:
@@ -146,15 +151,15 @@ async def try_every_route(served, routes, things, values, holder):
             assert "tenant" in holder or not unasked, (holder, request)
 
 
-async def test_no_route_shows_or_changes_what_is_someone_elses(own_stack, memory_url):
-    stack = await own_stack(memory_url=memory_url, lease_seconds=10)
+async def test_no_route_shows_or_changes_what_is_someone_elses(own_stack, memory_url, tmp_path):
+    stack = await own_stack(memory_url=memory_url, blob_url=str(tmp_path), lease_seconds=10)
     stack.worker()
     routes = [route for route in routes_of(stack.app) if "/sign-" not in route.path]
     async with serving(stack, start_server(stack.cluster)) as served:
         things, values = await belongings(served)
         seen = await what_the_owner_sees(served, routes, values)
         # So the requests are well made, and a route that checked nothing would show the secret.
-        assert sum(SECRET in text for _, text in seen.values()) >= 25
+        assert sum(SECRET in text for _, text in seen.values()) >= 28
         stored = await what_is_stored(stack)
 
         for holder in [
@@ -168,5 +173,7 @@ async def test_no_route_shows_or_changes_what_is_someone_elses(own_stack, memory
         assert await what_is_stored(stack) == stored
         for route, (status, text) in (await what_the_owner_sees(served, routes, values)).items():
             assert (SECRET in text) == (SECRET in seen[route][1]), route
-            if route.startswith(("GET /threads", "GET /assistants", "GET /store")):
+            if route.startswith(
+                ("GET /threads", "GET /assistants", "GET /store", "GET /v1/threads")
+            ):
                 assert (status, text) == seen[route], route

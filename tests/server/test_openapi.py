@@ -17,7 +17,8 @@ NEVER_ENDS = "^/threads/[^/]+/stream$"
 
 
 async def test_generated_requests_get_no_server_error(own_stack, memory_url, tmp_path):
-    stack = await own_stack(memory_url=memory_url, requests_per_minute=0, lease_seconds=10)
+    stores = {"memory_url": memory_url, "blob_url": str(tmp_path)}
+    stack = await own_stack(**stores, requests_per_minute=0, lease_seconds=10)
     stack.worker()
     run = await stack.run("def step(state):\n    return {'result': 1}", user="u1")
     await stack.app.knowledge.ingest([{"id": "a", "text": "Some words."}], "c")

@@ -187,7 +187,8 @@ async def tenant_of(cluster, tenant=None):
 @pytest.fixture(scope="session")
 def shared_cluster(redis_server, memory_url, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
-    cluster = Cluster(folder, redis_url=redis_server.url, memory_url=memory_url)
+    blobs = str(tmp_path_factory.mktemp("blobs"))
+    cluster = Cluster(folder, redis_url=redis_server.url, memory_url=memory_url, blob_url=blobs)
     cluster.worker()
     yield cluster
     cluster.close()

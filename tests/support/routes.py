@@ -1,5 +1,6 @@
 """The server's own table of routes, and requests made from it."""
 
+import re
 from typing import NamedTuple, get_args
 
 from fastapi.dependencies.utils import get_flat_params
@@ -40,7 +41,7 @@ class Route(NamedTuple):
 def routes_of(client):
     app = create_app(ServerApp.of(client), is_on_loopback=True)
     return [
-        Route(method, route.path.replace(":path}", "}"), _query(route), *_body(route))
+        Route(method, re.sub(r":\w+}", "}", route.path), _query(route), *_body(route))
         for route in iter_route_contexts(app.routes)
         for method in sorted(route.methods - {"HEAD"})
     ]

@@ -1,7 +1,7 @@
 """The client as the server holds it. Importing it imports LangGraph."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from datetime import datetime
 from typing import Self
 
@@ -22,8 +22,8 @@ from stepwell.runtime.langgraph_api.state.editing import StateEditor
 from stepwell.runtime.langgraph_api.state.reading import StateReader
 from stepwell.runtime.langgraph_api.thread_records import Summary, ThreadIndex, ThreadRecords
 from stepwell.runtime.metrics import deployment_metrics
-from stepwell.runtime.records import Owns, Thread
-from stepwell.runtime.runs import threads
+from stepwell.runtime.records import File, Owns, Thread
+from stepwell.runtime.runs import files, threads
 from stepwell.runtime.runs.reading import Skimmer
 from stepwell.runtime.runs.submission import Submission
 from stepwell.runtime.schedules import schedules
@@ -42,6 +42,7 @@ class ServerApp(InternalApp):
         self.state_reader, self.state_editor = StateReader(tenant), StateEditor(tenant)
         self.segments, self.segment_log = Segments(tenant), SegmentLog(tenant)
         self.segment_control, self.skimmer = SegmentControl(tenant), Skimmer(tenant)
+        self.transfers = Transfers(tenant)
         self.sessions, self.memory_service = Sessions(tenant.backend), tenant.backend.memory
 
     @classmethod
@@ -81,6 +82,29 @@ class ServerApp(InternalApp):
         for at in range(0, len(names), _DELETIONS_AT_ONCE):
             some = names[at : at + _DELETIONS_AT_ONCE]
             await asyncio.gather(*(threads.delete(self._tenant, name) for name in some))
+
+
+class Transfers:
+    """What the server needs of files, beyond `app.files`."""
+
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
+
+    async def check_fit(self, thread: str, path: str, size: int) -> None:
+        """Refuse an upload that cannot succeed, before any of it is read."""
+        await files.check_fit(self._tenant, thread, path, size)
+
+    async def upload(
+        self, thread: str, path: str, content: AsyncIterator[bytes], owner: str | None
+    ) -> File:
+        """To a new thread or one of `owner`, who is nobody if None. Any other does not exist."""
+        try:
+            return await files.put(self._tenant, thread, path, content, owner or "", False)
+        except files.OtherUserError:
+            raise threads.no_such_thread(self._tenant, thread) from None
+
+    async def download(self, thread: str, path: str) -> tuple[File, AsyncIterator[bytes]]:
+        return await files.open_file(self._tenant, thread, path)
 
 
 class Crons:

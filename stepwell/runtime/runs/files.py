@@ -15,7 +15,7 @@ from stepwell.blobs.listing import (
     folders_above,
 )
 from stepwell.blobs.store import in_thread
-from stepwell.core.arguments import checked_name, optional_name
+from stepwell.core.arguments import checked_name
 from stepwell.core.errors import ConflictError, NotFoundError
 from stepwell.db.scripts import Duration, Name, script
 from stepwell.runtime.backend import RefusalError, Tenant
@@ -23,6 +23,10 @@ from stepwell.runtime.files import log
 from stepwell.runtime.files.log import Log
 from stepwell.runtime.records import File
 from stepwell.runtime.runs.threads import no_such_thread
+
+
+class OtherUserError(ConflictError):
+    """The thread belongs to another user."""
 
 
 async def _read(tenant: Tenant, thread: str) -> Log:
@@ -66,20 +70,24 @@ def _node_at(listing: Listing, thread: str, path: str) -> Node:
 async def put(
     tenant: Tenant, thread: str, path: str, content: object, user: str | None, executable: bool
 ) -> File:
+    """The thread must belong to `user`: with "" to nobody, and with None to anyone."""
     checked_name(thread, "thread")
-    path, user, backend = checked_path(path), optional_name(user, "user"), tenant.backend
+    path, backend = checked_path(path), tenant.backend
     backend.require_blob_store()
     async with contents.opened(content, backend.settings) as (file, size):
         await backend.fleet.add_tenant(tenant.name)
         while True:
             try:
-                await _open_for_files(tenant, thread, user, log.new_namespace(), _lifetime(tenant))
+                proposal = log.new_namespace()
+                namespace = await _open_for_files(
+                    tenant, thread, user, user is None, proposal, _lifetime(tenant)
+                )
             except RefusalError:
-                raise ConflictError(
+                raise OtherUserError(
                     f"Thread {thread!r} belongs to another user.", "Choose another thread id."
                 ) from None
             found = await log.read(tenant, thread)
-            if not (found and found.namespace):  # It was deleted or pruned just now.
+            if not found or found.namespace != namespace:  # It was deleted or pruned just now.
                 continue
             _check_fit(tenant, found.listing(), path, size)
             # Also if the thread has had this content, so that a put mends a damaged blob.
@@ -87,6 +95,12 @@ async def put(
             node = Node("file", *blob, bool(executable))
             if await _append(tenant, thread, found, {path: node}):
                 return _as_file(path, node)
+
+
+async def check_fit(tenant: Tenant, thread: str, path: str, size: int) -> None:
+    """Raise what `put` would for a file of that size, as the workspace is now."""
+    found = await log.read(tenant, checked_name(thread, "thread"))
+    _check_fit(tenant, found.listing() if found else {}, checked_path(path), size)
 
 
 def _check_fit(tenant: Tenant, listing: Listing, path: str, size: int) -> None:
@@ -121,9 +135,14 @@ def _lifetime(tenant: Tenant) -> float:
 
 @script
 async def _open_for_files(
-    tenant: Tenant, thread: Name, user: Name | None, proposal: str, lifetime: Duration
-) -> None:
-    """Create the thread if need be, and give it a namespace. It refuses another user's."""
+    tenant: Tenant,
+    thread: Name,
+    user: Name | None,
+    is_anyones: bool,
+    proposal: str,
+    lifetime: Duration,
+) -> str:
+    """Create the thread if need be, and give its namespace. It refuses another user's."""
 
 
 @script

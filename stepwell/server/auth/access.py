@@ -80,21 +80,21 @@ class Access:
         return Caller(app, key, user, tuple(groups or ()), is_admin)
 
     @contextmanager
-    def open_request(self, caller: Caller) -> Iterator[None]:
+    def open_request(self, caller: Caller, weight: int = 1) -> Iterator[None]:
         """Each takes some memory however small it is, and a stream stays open for days."""
         user = (caller.app.tenant, caller.user)
         is_limited = caller.key is not None and caller.key.role == "user"
-        if is_limited and self._open[user] >= OPEN_REQUESTS:
+        if is_limited and self._open[user] + weight > OPEN_REQUESTS:
             raise HTTPException(
                 HTTPStatus.TOO_MANY_REQUESTS,
                 f"This user has {OPEN_REQUESTS} requests open. Close some, or use a service key.",
                 {"retry-after": "1"},
             )
-        self._open[user] += 1
+        self._open[user] += weight
         try:
             yield
         finally:
-            self._open[user] -= 1
+            self._open[user] -= weight
             if not self._open[user]:
                 del self._open[user]
 

@@ -66,7 +66,8 @@ class _PageRoute(APIRoute):
                 response = page(request, "refused.html", refused=error)
                 if isinstance(error, HTTPException):
                     response.headers.update(error.headers or {})
-            response.headers.update(_POLICY)
+            for name, value in _POLICY.items():
+                response.headers.setdefault(name, value)  # A download has a stricter policy.
             session.send_if_changed(request, response)
             return response
 

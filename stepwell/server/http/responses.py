@@ -1,11 +1,21 @@
-"""Answers in JSON, and those that are sent while they are made: long lists and streams."""
+"""Answers in JSON, and those that are sent while they are made: long lists, streams and files."""
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Mapping
+import re
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Mapping,
+)
 from contextlib import aclosing
 from datetime import datetime
 from typing import Any, ClassVar, Self, TypeVar
+from urllib.parse import quote
 
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
@@ -150,6 +160,42 @@ class EventStream(_Live):
 
 class LateJson(_Live, JSONResponse):
     heartbeat = b"\n"
+
+
+class Download(Response):
+    """A file that a browser saves and never renders, since a model or a command may have made it.
+
+    An error in the first chunk is a refusal as usual. A later one breaks the connection short of
+    the length that was promised.
+    """
+
+    media_type = "application/octet-stream"
+
+    def __init__(self, name: str, size: int, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks = chunks
+        self.status_code, self.background = 200, None
+        plain = re.sub(r"[^A-Za-z0-9 ._-]", "_", name)
+        names = f"filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}"
+        self.init_headers(
+            {
+                "content-length": str(size),
+                "content-disposition": f"attachment; {names}",
+                "content-security-policy": "sandbox; default-src 'none'",
+                "x-accel-buffering": "no",
+            }
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_all() -> None:
+            chunk = await anext(self._chunks, b"")
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            while chunk:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                chunk = await anext(self._chunks, b"")
+            await send({"type": "http.response.body"})
+
+        await budget.release(0)  # A slow reader must not keep what the thread's listing took.
+        await unless(_disconnection(receive), send_all())
 
 
 def as_json(data: Any) -> bytes:

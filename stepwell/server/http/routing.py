@@ -17,12 +17,14 @@ from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
+from stepwell.blobs.listing import WorkspaceFullError
 from stepwell.core import errors
 
 _MOST_FIELDS = 100
 """No body has so many, so some that are unknown stay to be refused."""
 
 _STATUSES: dict[type[errors.StepwellError], HTTPStatus] = {
+    WorkspaceFullError: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     errors.InvalidInputError: HTTPStatus.UNPROCESSABLE_ENTITY,
     errors.GrantError: HTTPStatus.FORBIDDEN,
     errors.NotFoundError: HTTPStatus.NOT_FOUND,

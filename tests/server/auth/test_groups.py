@@ -167,6 +167,7 @@ async def test_no_route_shows_a_restricted_thread_to_its_own_user_without_the_gr
     stack, skill = served.stack, await finder(served.stack)
     run = await stack.runs.submit(skill, {"given": "ask"}, user="ana", groups=["legal"])
     run, [checkpoint, *_] = await stack.wait(run), await stack.threads.history(run.thread)
+    files = [await stack.app.files.put(run.thread, it, SECRET.encode()) for it in ("1", SECRET)]
     values = defaultdict(lambda: "1", run_id=run.id, thread_id=run.thread, thread=run.thread)
     values |= {"assistant_id": skill, "skill": skill, "checkpoint_id": checkpoint.id, "event": 3}
     values |= {"question": run.questions[0].id, "ids": [run.thread], "if_exists": "do_nothing"}
@@ -184,10 +185,13 @@ async def test_no_route_shows_a_restricted_thread_to_its_own_user_without_the_gr
                 request["data"] = {"token": token}
         return [each["url"] for each in requests if SECRET in (await send(http, each))[1]]
 
-    assert len(set(await showing(["legal"], reading))) >= 12
+    assert len(set(await showing(["legal"], reading))) >= 15
     spared = [it for it in routes if it.method != "DELETE" and not it.path.endswith("cancel")]
     assert await showing(["ops"], spared) == []
     assert await stack.runs.get(run.id) == run
+    http = await served.http(user="ana", groups=["ops"])
+    assert (await http.delete(f"/v1/threads/{run.thread}/files/1")).status_code == 403
+    assert await stack.app.files.list(run.thread) == files
 
 
 async def test_thread_that_release_0_1_0_left_needs_all_the_groups_of_its_runs(own_stack):

@@ -25,6 +25,7 @@ from stepwell.server.console.picture.drawing import draw
 from stepwell.server.console.questions import prompts
 from stepwell.server.console.rendering import changes, go_to, page, page_router
 from stepwell.server.console.session import Form
+from stepwell.server.files import download
 from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.names import canonical
 
@@ -33,6 +34,7 @@ router = page_router("/runs")
 _RUNS_A_PAGE = 30
 _ENTRIES_A_PAGE = 30
 _CHILDREN = 5
+_FILES = 50
 
 _EDITS = Field(
     "edits",
@@ -139,6 +141,7 @@ async def show_run(request: Request, caller: Asking, run_id: str, part: int = 0)
     part = part if 0 < part < parts else parts
     # The last part is filled up from the one before, so that it never shows one entry alone.
     first = max(0, min((part - 1) * _ENTRIES_A_PAGE, len(entries) - _ENTRIES_A_PAGE))
+    files = await app.files.list(run.thread)
     return page(
         request,
         "run.html",
@@ -152,8 +155,15 @@ async def show_run(request: Request, caller: Asking, run_id: str, part: int = 0)
         steps=len({attempt.header.task for attempt in attempts}),
         takeovers=sum(entry.header.fields.get("reason") == "worker lost" for entry in entries),
         children=await list_runs(caller, {"parent": run.id}, _CHILDREN),
+        files=files[:_FILES],
+        more_files=len(files[_FILES:]),
         unserved_queue=await app.runs.unserved_queue(run.id) if run.status == "queued" else None,
     )
+
+
+@router.get("/{run_id}/file")
+async def download_file(request: Request, caller: Asking, run_id: str, path: str = "") -> Response:
+    return await download(request, caller, (await caller.run(run_id)).thread, path)
 
 
 @router.get("/{run_id}/changes")
