@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from stepwell.cli.connecting import CONCURRENCY, publish_project, stdout_kept_clean, with_app
+from stepwell.cli.runs.files import local_files, show_summary
 from stepwell.cli.runs.views import EventPrinter, show_moves, show_run, show_runs, show_trace
 from stepwell.cli.shared import AsJson, err, out, parse_json, print_json, report, say, warn
 from stepwell.config.logging import configure_logging
+from stepwell.core.errors import NotFoundError
 
 if TYPE_CHECKING:
     from stepwell.client.internal.app import InternalApp
-    from stepwell.client.internal.values import Run
+    from stepwell.client.internal.values import File, Run
     from stepwell.client.runs import Runs
 
 run_command = typer.Typer()
@@ -49,6 +52,14 @@ _CHECK_SECONDS = 1
 def run(
     skill: Skill,
     input: Input = None,
+    files: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--file",
+            metavar="PATH",
+            help="A file or a folder for its workspace. It may be repeated.",
+        ),
+    ] = None,
     user: User = None,
     groups: Groups = None,
     thread: Thread = None,
@@ -65,6 +76,7 @@ def run(
 ) -> None:
     """Submit a run, and follow it until it ends or needs a person."""
     given = {"input": parse_json("--input", input), "context": parse_json("--context", context)}
+    given["files"] = local_files(files or [])
 
     async def submit(app: InternalApp) -> Run:
         await publish_project(app, needed=skill)
@@ -237,17 +249,22 @@ async def _runs(app: InternalApp, version: str | None) -> Runs:
 def _start_and_follow(
     start: Callable[[InternalApp], Awaitable[Run]], *, detach: bool, as_json: bool
 ) -> None:
-    async def work(app: InternalApp) -> Run:
+    async def work(app: InternalApp) -> tuple[Run, list[File]]:
         run = await start(app)
-        return run if detach else await _follow(app, run)
+        if not detach:
+            run = await _follow(app, run)
+            with suppress(NotFoundError):  # The thread has just been deleted.
+                return run, await app.files.list(run.thread)
+        return run, []
 
     with stdout_kept_clean():
-        run = with_app(work)
-    _conclude(run, as_json)
+        run, files = with_app(work)
+    _conclude(run, as_json, files)
 
 
-def _conclude(run: Run, as_json: bool) -> None:
+def _conclude(run: Run, as_json: bool, files: Sequence[File] = ()) -> None:
     report(run, as_json, show_run)
+    show_summary(run.thread, files, warn if as_json else say)
     if run.status in ("failed", "cancelled"):
         remedy = (
             f"Once that is mended, `stepwell runs retry {run.id}` goes on from there. "
