@@ -3,11 +3,13 @@
 State keeps every message. Only the prompt is shortened, and the instructions are no part of that.
 """
 
+import base64
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Self, TypedDict
+from itertools import accumulate, chain, repeat
+from typing import Any, Self, TypedDict
 
 from langchain_core.messages import (
     AIMessage,
@@ -21,7 +23,8 @@ from langgraph.constants import TAG_NOSTREAM
 
 from stepwell.graphs.agent.calls import result_of
 from stepwell.graphs.agent.tools.lookups import LOOKUPS
-from stepwell.graphs.agent.tools.tool import clipped, sendable
+from stepwell.graphs.agent.tools.tool import RESULT_CHARACTERS, clipped, sendable
+from stepwell.graphs.attachments import PATHS, Attachment, attachment_in
 from stepwell.graphs.step.model_events import tokens_in
 from stepwell.graphs.step.models import chat_model
 
@@ -32,6 +35,18 @@ _SUMMARISE = (
 )
 _NO_RESULT = "Its run ended before a result was recorded. The call may or may not have been made."
 _EXPIRED = "This was looked up for an earlier turn. Look it up again if you need it."
+
+# The formats that all the large providers take, known by their first bytes as they know them.
+_SHOWN = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+    "application/pdf": rb"\W{0,1024}%PDF-",
+}
+_SENT_AS_GIVEN = ("audio", "video", "input_audio")
+"""Whoever sends one of these has chosen a model that takes it."""
+_PROVIDERS_OPTIONS = ("detail", "cache_control", "citations", "title", "context")
 
 
 class Summary(TypedDict):
@@ -73,7 +88,8 @@ class History:
 
     def prompt(self, instructions: str) -> list[BaseMessage]:
         # Many chat templates refuse two messages of one role in a row.
-        messages = [SystemMessage(instructions), *self.rules, *self.conversation()]
+        messages: list[BaseMessage] = [SystemMessage(instructions), *self.rules]
+        messages += map(_with_attachments_explained, self.conversation())
         return list(merge_message_runs(messages, chunk_separator="\n\n"))
 
     def excess(self, budget: int) -> int:
@@ -116,6 +132,56 @@ def _sendable(message: BaseMessage) -> BaseMessage:
     return message
 
 
+def _with_attachments_explained(message: BaseMessage) -> BaseMessage:
+    """A block that a provider refuses would fail every later turn of its thread too."""
+    if not isinstance(message, HumanMessage) or isinstance(message.content, str):
+        return message
+    content: list[Any] = []
+    paths = chain(message.response_metadata.get(PATHS, ()), repeat(None))
+    for block, path in zip(message.content, paths, strict=False):
+        attachment = attachment_in(block)
+        content += _explained(block, attachment, path) if attachment else [block]
+    return message.model_copy(update={"content": content})
+
+
+def _explained(block: Any, attachment: Attachment, path: str | None) -> list[dict[str, Any]]:
+    shown = block if block.get("type") in _SENT_AS_GIVEN else _as_shown(attachment)
+    if shown and not path:
+        return [shown]
+    note = _saved_as(path) if path else f"The user attached {attachment.name!r}."
+    if attachment.content is None:
+        note += " It is damaged, and cannot be read."
+    elif not shown:
+        note += " You cannot be shown a file of its kind."
+    return [{"type": "text", "text": f"[{note}]"}, *filter(None, [shown])]
+
+
+def _saved_as(path: str) -> str:
+    return f"The user attached a file, which is in the workspace as {path!r}."
+
+
+def _as_shown(attachment: Attachment) -> dict[str, Any] | None:
+    """As LangChain's standard block, which each provider's package translates."""
+    content, fields = attachment.content or b"", attachment.fields
+    if media_type := next((it for it in _SHOWN if re.match(_SHOWN[it], content)), None):
+        is_image = media_type.startswith("image/")
+        extras = {key: fields[key] for key in _PROVIDERS_OPTIONS if key in fields}
+        return {
+            "type": "image" if is_image else "file",
+            "base64": base64.b64encode(content).decode(),
+            "mime_type": media_type,
+            "extras": extras if is_image else extras | {"filename": attachment.name},
+        }
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return None
+    if not text.strip() or "\0" in text:
+        return None
+    whole = attachment.came_as_text
+    return {"type": "text", "text": text if whole else clipped(text, RESULT_CHARACTERS)}
+
+
 def _last_request(messages: Sequence[BaseMessage]) -> int:
     humans = (at for at, message in enumerate(messages) if isinstance(message, HumanMessage))
     return max(humans, default=len(messages))
@@ -151,5 +217,6 @@ def _transcribed(message: BaseMessage) -> str:
         f"calls {call['name']} {json.dumps(call['args'], ensure_ascii=False)}"
         for call in getattr(message, "tool_calls", ())
     ]
+    saved = map(_saved_as, filter(None, message.response_metadata.get(PATHS, ())))
     speaker = "user" if isinstance(message, HumanMessage) else "assistant"
-    return "\n".join(f"{speaker}: {line}" for line in (message.text, *calls) if line)
+    return "\n".join(f"{speaker}: {line}" for line in (message.text, *saved, *calls) if line)

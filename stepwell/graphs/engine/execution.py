@@ -15,6 +15,7 @@ from stepwell.core.json.plain import plain
 from stepwell.core.loops import run_on
 from stepwell.graphs.drift_sample import source_line
 from stepwell.graphs.engine import retries
+from stepwell.graphs.engine.attaching import save_attachments
 from stepwell.graphs.engine.caching import StepCache
 from stepwell.graphs.engine.compiling import CompiledGraph, context_keys
 from stepwell.graphs.engine.resuming import ResumeOptions, StoppedRound
@@ -185,7 +186,7 @@ class Execution:
     async def _stream(self, input: Any, config: RunnableConfig) -> Outcome:
         keys, resume_options = self._graph.output_channels, self._request.resume_options
         await self._streaming.run(
-            input,
+            await save_attachments(input, self._graph, self._progress),
             config,
             context=self._request.context,
             # A stream shows the whole state, as it does outside a run.
