@@ -203,3 +203,16 @@ async def test_path_is_known_on_later_turns_and_to_the_summary(own_stack, model,
     prompts = [model.prompt(at) for at in range(len(model.requests))]
     assert "as 's.xlsx'" in prompts[1]
     assert "as 's.xlsx'" in next(it for it in prompts if "Bring the summary" in it)
+
+
+async def test_skill_that_is_handed_the_turn_gets_the_attachments_too(chat_stack):
+    stack, request = chat_stack, "Add up the columns of a spreadsheet."
+    await stack.publish_folder(write_agent(stack.folder, name="sums", description=request))
+    stack.model.script("42")
+    message = {"role": "user", "content": [{"type": "text", "text": request}, file("s.csv", b"1")]}
+
+    run = await stack.wait(await stack.runs.submit("assistant", {"messages": [message]}))
+
+    [child] = await stack.runs.list(parent=run.id)
+    assert (answer_of(run), await texts(stack, child.thread)) == ("42", {"s.csv": "1"})
+    assert "as 's.csv'" in stack.model.prompt()

@@ -25,6 +25,7 @@ def answer_of(run):
 def chat_cluster(redis_server, memory_url, tmp_path_factory):
     with ModelServer() as server:
         services = {"redis_url": redis_server.url, "memory_url": memory_url}
+        services["blob_url"] = str(tmp_path_factory.mktemp("blobs"))
         cluster = Cluster(tmp_path_factory.mktemp("chat"), **services, **server.settings)
         cluster.model = server
         cluster.worker()

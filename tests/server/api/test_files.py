@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote, urlsplit
 import httpx
 import pytest
 
+from stepwell.client.internal.server_app import ServerApp
 from stepwell.core.errors import NotFoundError
 from stepwell.runtime.access import readers
 from stepwell.server import files
@@ -95,6 +96,13 @@ async def test_upload_does_not_land_in_a_thread_that_another_made_meanwhile(serv
 
     assert await upload.send(b"his") == 404
     assert await texts(served.stack, "t") == {"a": "hers"}
+
+
+@pytest.mark.parametrize("owner", ["ben", None])
+async def test_redis_checks_the_owner_once_more_as_an_upload_lands(stack, owner):
+    await stack.app.files.put("t", "a", b"hers", user="ana")
+    with pytest.raises(NotFoundError):
+        await ServerApp.of(stack.app).transfers.upload("t", "a", b"his", owner)
 
 
 async def test_upload_does_not_land_in_a_thread_that_was_restricted_meanwhile(served, ana):
