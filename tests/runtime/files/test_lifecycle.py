@@ -6,13 +6,13 @@ import time
 from pathlib import Path
 
 import pytest
-from stepwell.runtime.runs.state_views import program_of
 
 from stepwell import InvalidInputError, UnavailableError
 from stepwell.graphs.private_api.tasks import services
 from stepwell.runtime.files import namespaces
 from stepwell.runtime.langgraph_api.state.editing import StateEditor
 from stepwell.runtime.langgraph_api.thread_records import ThreadIndex
+from stepwell.runtime.runs.program import program_of
 from stepwell.runtime.runs.submission import Submission, submit
 from tests.support.deployment import until
 from tests.support.workspaces import APPEND, APPENDER, holders, texts
