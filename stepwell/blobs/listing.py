@@ -10,6 +10,7 @@ from stepwell.config.files import FileSettings
 from stepwell.core.errors import InvalidInputError
 
 _NAME_BYTES = 255
+_MOST_LINKS = 40
 
 
 class WorkspaceFullError(InvalidInputError):
@@ -80,6 +81,27 @@ def folders_above(path: str) -> Iterator[str]:
     """The nearest first."""
     while path := path.rpartition("/")[0]:
         yield path
+
+
+def followed(path: str, listing: Listing) -> str | None:
+    """Where a path leads through the listing's links. None if that is outside, or nowhere."""
+    check_length(path)
+    reached: list[str] = []
+    ahead, links = [path], 0
+    while ahead:
+        name = ahead.pop()
+        if name.startswith("/") or links > _MOST_LINKS or (name == ".." and not reached):
+            return None
+        if "/" in name:
+            ahead += reversed(name.split("/"))
+        elif name == "..":
+            reached.pop()
+        elif (node := listing.get("/".join([*reached, name]))) and node.kind == "link":
+            ahead.append(node.content)
+            links += 1
+        elif name not in ("", "."):
+            reached.append(name)
+    return "/".join(reached)
 
 
 def beside(path: str, node: Node) -> str:

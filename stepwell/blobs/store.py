@@ -26,6 +26,13 @@ U = TypeVar("U")
 Arguments = TypeVarTuple("Arguments")
 
 EMBEDDED_FOLDER = "blobs"
+NO_STORE = (
+    "Files need a blob store that every worker reaches, and with an outside Redis there is none by "
+    "default.",
+    "Set STEPWELL_BLOB_URL, on every client, server and worker, to a shared folder (file:///path) "
+    "or a bucket (s3://bucket/prefix).",
+)
+"""A cause and its remedy."""
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 2
 _TRANSFERS_AT_ONCE = 8
@@ -47,15 +54,14 @@ class BlobStore:
         return cls(_storage(settings), Sealer(settings.encryption_key))
 
 
+def has_store(settings: Settings) -> bool:
+    return bool(settings.blob_url or not settings.redis_url)
+
+
 def _storage(settings: Settings) -> Storage:
     url = settings.blob_url
-    if url is None and settings.redis_url:
-        raise NoBlobStoreError(
-            "Files need a blob store that every worker reaches, and with an outside Redis there is "
-            "none by default.",
-            "Set STEPWELL_BLOB_URL, on every client, server and worker, to a shared folder "
-            "(file:///path) or a bucket (s3://bucket/prefix).",
-        )
+    if not has_store(settings):
+        raise NoBlobStoreError(*NO_STORE)
     if url is None:
         return FolderStorage(settings.home.absolute() / EMBEDDED_FOLDER)
     if url.startswith("s3://"):

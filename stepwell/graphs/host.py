@@ -169,6 +169,10 @@ class Files(Protocol):
     def log(self) -> Sequence[Change]:
         """As the delivery found it."""
 
+    @property
+    def has_store(self) -> bool:
+        """Whether there is a blob store. Without one, `open` raises."""
+
     async def open(self) -> tuple[Sequence[Change], Blobs]:
         """The log as it is now, and where its blobs are."""
 

@@ -15,6 +15,8 @@ from stepwell.graphs.host import Entry, Host
 
 
 class TemporaryFiles:
+    has_store = True
+
     def __init__(self, host: Host, cleanup: ExitStack) -> None:
         self._host, self._cleanup = host, cleanup
         self.log: list[Change] = []

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
@@ -23,6 +23,7 @@ from stepwell.core.json.plain import plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.json.tool_results import error_in, parsed
 from stepwell.graphs.agent.tools.activation import Offer
+from stepwell.graphs.agent.tools.images import Picture
 from stepwell.graphs.agent.tools.tool import Arguments, Tool, as_text, result_limit
 from stepwell.graphs.agent.tools.toolbox import Toolbox
 from stepwell.graphs.journal.attempt import Attempt, current_attempt
@@ -70,6 +71,8 @@ async def perform(attempt: Attempt, tool: Tool, call: ToolCall) -> dict[str, Any
         drift_sample.met(step, None)
     if isinstance(result, Offer):
         return {"messages": [result_of(call, str(result))], "offered": result.skills}
+    if isinstance(result, Picture):
+        return {"messages": [result_of(call, f"{preface}{result}", artifact=asdict(result))]}
     return {"messages": [result_of(call, preface + as_text(result))]}
 
 

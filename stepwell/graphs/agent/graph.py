@@ -1,20 +1,23 @@
 """The loop: the model replies, each of its tool calls is a step, and the model goes on."""
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import Annotated, Any, NotRequired, TypedDict
 
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
 from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.types import Command, Send
 
+from stepwell.graphs.agent import file_prompts
 from stepwell.graphs.agent.calls import perform, result_of, with_tools
 from stepwell.graphs.agent.history import History, Summary
-from stepwell.graphs.agent.replies import MALFORMED, Reply, reply_to, unfit
+from stepwell.graphs.agent.replies import MALFORMED, Reply, unfit
 from stepwell.graphs.agent.tools import activation
 from stepwell.graphs.agent.tools.toolbox import Toolbox
 from stepwell.graphs.journal.attempt import Attempt, current_attempt
 from stepwell.graphs.loading.importing import LoadedSkill
+from stepwell.skills.reading.folder import SkillFolder
 from stepwell.skills.reading.manifest import access_to
 
 _MALFORMED_ROUNDS = 4
@@ -31,6 +34,10 @@ class State(Conversation):
     """The tokens of history to send, once the model has refused a longer one."""
     offered: Annotated[list[str], activation.latest_offers]
     """The other skills that are tools at present."""
+    inventory: NotRequired[str]
+    """What the workspace held when the turn began."""
+    in_order: NotRequired[list[ToolCall]]
+    """The last reply's calls on files, if it has several. Each waits for the one before it."""
 
 
 class Pending(TypedDict):
@@ -43,10 +50,11 @@ def with_graph(skill: LoadedSkill) -> LoadedSkill:
     if skill.graph is not None:
         return with_tools(skill) if skill.folder.manifest.tools else skill
     toolbox = Toolbox(skill)
-    agent = Agent(skill.folder.instructions or skill.folder.description, toolbox)
+    agent = Agent(skill.folder, toolbox)
     graph = StateGraph(State, input_schema=Conversation, output_schema=Conversation)
     graph.add_node(agent.model, destinations=("tool", "summarise", "model", END))
-    graph.add_node(agent.tool, input_schema=Pending).add_edge("tool", "model")
+    graph.add_node(agent.tool, input_schema=Pending)
+    graph.add_conditional_edges("tool", _after_tool, ["tool", "model"])
     graph.add_node(agent.summarise).add_edge("summarise", "model")
     if toolbox.activates_skills:
         graph.add_node(agent.route, destinations=("activate", "model"))
@@ -56,8 +64,11 @@ def with_graph(skill: LoadedSkill) -> LoadedSkill:
 
 
 class Agent:
-    def __init__(self, instructions: str, toolbox: Toolbox) -> None:
-        self._instructions, self._toolbox = instructions, toolbox
+    def __init__(self, skill: SkillFolder, toolbox: Toolbox) -> None:
+        self._skill, self._toolbox = skill, toolbox
+        self._instructions = skill.instructions or skill.description
+        if toolbox.has_file_tools:
+            self._instructions += f"\n\n{file_prompts.ABOUT_THE_WORKSPACE}"
 
     async def route(self, state: State) -> Command[Any]:
         """A skill that converses takes the turn. Any other waits for the model to fill it in."""
@@ -87,8 +98,13 @@ class Agent:
         if history.excess(_room(state)):
             return Command(goto="summarise")
         tools = await self._toolbox.tools(attempt, state["offered"])
+        on_files = {name for name, tool in tools.items() if tool.uses_files}
+        inventory = state.get("inventory", "")
+        if not isinstance(state["messages"][-1], ToolMessage):
+            inventory = await file_prompts.inventory() if on_files else ""
+        prompt = file_prompts.with_inventory(history.prompt(self._instructions), inventory)
         try:
-            reply = await reply_to(history.prompt(self._instructions), tools)
+            reply = await file_prompts.reply_with_images(prompt, tools, self._skill)
         except ContextOverflowError as error:
             room = max(history.tokens // 2, _LEAST_HISTORY_TOKENS)
             if history.excess(room):
@@ -100,8 +116,14 @@ class Agent:
         _check_progress(attempt, state, reply)
         if any(message.id == reply.message.id for message in state["messages"]):
             reply.message.id = None  # A server that repeats an id must not overwrite a reply.
-        calls = [Send("tool", Pending(call=call, offered=state["offered"])) for call in reply.sound]
-        update = {"messages": [reply.message, *reply.refusals]}
+        in_order = [call for call in reply.sound if call["name"] in on_files]
+        calls = [_send(call, state) for call in reply.sound if call not in in_order[1:]]
+        notes: dict[str, Any] = {
+            "inventory": inventory,
+            "in_order": in_order if in_order[1:] else [],
+        }
+        update = {key: note for key, note in notes.items() if note or state.get(key)}
+        update["messages"] = [reply.message, *reply.refusals]
         return Command(update=update, goto=calls or ("model" if reply.refusals else END))
 
     async def tool(self, state: Pending) -> dict[str, Any]:
@@ -119,6 +141,21 @@ class Agent:
             if room <= _LEAST_HISTORY_TOKENS:
                 raise
             return {"room": max(room // 2, _LEAST_HISTORY_TOKENS)}
+
+
+def _send(call: ToolCall, state: State) -> Send:
+    return Send("tool", Pending(call=call, offered=state["offered"]))
+
+
+async def _after_tool(state: State) -> list[Send | str]:
+    """The model goes on once the calls on files are done. Any others ran beside the first."""
+    results = takewhile(lambda it: isinstance(it, ToolMessage), reversed(state["messages"]))
+    answered = [result.tool_call_id for result in results if isinstance(result, ToolMessage)]
+    in_order = state.get("in_order", [])
+    left = [call for call in in_order if call["id"] not in answered]
+    if not (left and answered):
+        return ["model"]
+    return [_send(left[0], state)] if any(call["id"] == answered[0] for call in in_order) else []
 
 
 def _history(state: State) -> History:

@@ -15,7 +15,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from pydantic import BaseModel
 
 from stepwell.blobs.changes import Change, Kind, listing_of
-from stepwell.blobs.listing import Difference, difference
+from stepwell.blobs.listing import Difference, Listing, difference
 from stepwell.blobs.store import in_thread
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, NotFoundError
@@ -49,15 +49,34 @@ async def fill_in_advance(attempt: Attempt) -> None:
         await in_thread(fill)
 
 
-def check_or_revert(attempt: Attempt) -> None:
-    """If the folder is past a limit, bring back the files of the last finished call, and raise."""
+def listing_now(attempt: Attempt) -> Listing:
+    """The step's files, for which it needs no folder."""
+    with attempt.files.lock:
+        return _used_copy(attempt).now()
+
+
+def change_in_call(attempt: Attempt, files: Difference) -> None:
+    """Change the step's files, to be stored with the result of the call that is being made."""
+    with attempt.files.lock:
+        _used_copy(attempt).change(files)
+        _credit(attempt, attempt.enclosing_call(), files)
+
+
+def begin_command(attempt: Attempt) -> None:
+    """Until it is kept or undone, whatever is saved has the files as they are now."""
     with attempt.files.lock:
         copy = _used_copy(attempt)
-        try:
-            copy.now()
-        except InvalidInputError:
-            copy.revert()
-            raise
+        copy.before_command = copy.now()
+
+
+def keep_command(attempt: Attempt) -> None:
+    with attempt.files.lock:
+        _credit(attempt, attempt.enclosing_call(), _copy(attempt).keep_command())
+
+
+def undo_command(attempt: Attempt) -> None:
+    with attempt.files.lock:
+        _copy(attempt).undo_command()
 
 
 def _copy(attempt: Attempt) -> WorkingCopy:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from stepwell.blobs.changes import Change, in_force
@@ -105,6 +106,8 @@ class WorkingCopy:
         self.folder: Folder | None = None
         self.is_handed_out = False
         """Whether the step's code has the folder, which may have been filled in advance."""
+        self.before_command: Listing | None = None
+        """While a command runs, its files are half-written, so this stands in for the folder."""
         self._put_at = put_at
         self._orders: dict[str, int] = {}
 
@@ -118,10 +121,12 @@ class WorkingCopy:
 
     def release(self) -> None:
         folder, self.folder = self.folder, None
-        if folder:
+        if folder and self.before_command is None:  # Else the command still writes there.
             self._workspaces.give_back(folder)
 
     def now(self) -> Listing:
+        if self.before_command is not None:
+            return dict(self.before_command)
         if self.folder and self.is_handed_out:
             return self.folder.save(self._workspaces.blobs)
         return dict(self.saved)
@@ -131,14 +136,26 @@ class WorkingCopy:
         before, self.saved = self.saved, self.now()
         return difference(before, self.saved)
 
-    def revert(self) -> None:
-        if self.folder:
-            self.folder.restore(self.saved, self._workspaces.blobs)
+    def keep_command(self) -> Difference:
+        """Save what it has left. If that is past a limit this raises, and it can be undone."""
+        before, self.before_command = self.before_command, None
+        try:
+            return self.save()
+        except BaseException:
+            self.before_command = before
+            raise
+
+    def undo_command(self) -> None:
+        if self.folder and self.before_command is not None:
+            self.folder.restore(self.before_command, self._workspaces.blobs)
+        self.before_command = None
 
     def change(self, files: Difference) -> None:
         if self.folder and files:
             self.folder.apply(files, self._workspaces.blobs)
         apply(self.saved, files)
+        if self.before_command is not None:
+            apply(self.before_command, files)
 
     def put_back(self, change: Change) -> Difference:
         """Make a recorded change again. Branches may replay in any order, so newer ones stay."""
@@ -185,3 +202,8 @@ class StepFiles:
     """What the steps inside it had written when they paused."""
     result: Change | None = None
     """What to store with its writes."""
+
+    @cached_property
+    def turn(self) -> asyncio.Lock:
+        """Held by the command or the file tool that is at work in its folder."""
+        return asyncio.Lock()

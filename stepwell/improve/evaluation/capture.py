@@ -15,6 +15,7 @@ from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Event, Run
 from stepwell.runtime.runs import reading
 from stepwell.runtime.runs.trace import Step, steps_of
+from stepwell.skills.reading.manifest import FILE_TOOLS
 
 _AGENTS_STEPS = {"model", "tool", "summarise", "route", "activate"}
 _BUILT_IN_TOOLS = {"recall", "remember", "retrieve", "read_file", "find_skill"}
@@ -105,7 +106,10 @@ def _effect_results(events: Sequence[Event], steps: Sequence[Step]) -> tuple[_Re
     for name, content in (reply for step in steps for reply in tool_replies(step)):
         replies[name].append(content)
     lacking -= replies.keys()
-    left_out = lacking | (replies.keys() & _BUILT_IN_TOOLS)
+    # The tools that wrote the files get stand-ins, so a real `read_file` would not find them.
+    has_workspace = any(name in FILE_TOOLS for name in replies.keys() - {"read_file"})
+    real = _BUILT_IN_TOOLS - {"read_file"} if has_workspace else _BUILT_IN_TOOLS
+    left_out = lacking | (replies.keys() & real)
     return {k: v for k, v in (results | replies).items() if k not in left_out}, sorted(lacking)
 
 

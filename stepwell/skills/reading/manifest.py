@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
@@ -15,6 +16,8 @@ from stepwell.sandbox.grants import Grants
 from stepwell.skills.reading.names import canonical, suggestion
 
 MANIFEST = "skill.toml"
+SHELL = "shell"
+FILE_TOOLS = (SHELL, "list_files", "read_file", "write_file", "edit_file")
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1, lt=2**53)]
@@ -82,7 +85,7 @@ class Manifest(BaseModel):
     """The tools that are safe to call again when a call's outcome is unknown, by name or glob."""
 
     tool_timeout: Positive = 60
-    """How many seconds a script or a tool of an MCP server may take."""
+    """How many seconds a command, a script or a tool of an MCP server may take."""
 
     network: list[str] = []
     """The hosts that its commands and scripts may reach, as in `*.example.org` or `host:8080`."""
@@ -117,6 +120,20 @@ def access_to(tool: str, manifest: Manifest) -> Access | None:
         if _source(grant) == _source(tool) and (grant == tool or fnmatchcase(tool, grant))
     ]
     return max(fitting)[2] if fitting else None
+
+
+def file_access(tool: str, manifest: Manifest, functions: Iterable[str]) -> Access | None:
+    """The grant of one of the `FILE_TOOLS`: by its name, or else the shell's.
+
+    A glob grants none of them, though one that says "ask" holds for those that the shell brings.
+    A grant that names one of the skill's own `functions` is about that function.
+    """
+    named = {name: manifest.tools[name] for name in manifest.tools.keys() - set(functions)}
+    if tool in functions or tool in named:
+        return named.get(tool)
+    if SHELL in named and access_to(tool, manifest) == "ask":
+        return "ask"
+    return named.get(SHELL)
 
 
 def may_repeat(tool: str, manifest: Manifest) -> bool:

@@ -299,12 +299,13 @@ def test_a_step_past_a_limit_fails_and_a_tool_can_take_its_change_back(play, mon
     monkeypatch.setenv("STEPWELL_WORKSPACE_BYTES", "10")
     result = play(
         """
-        from stepwell.graphs.step.workspace import aworkspace, enforce_limits
+        from stepwell.graphs.step.workspace import lent
 
         async def careful(state):
-            append("kept", "x" * 20, await aworkspace())
             try:
-                await enforce_limits()
+                async with lent() as loan:
+                    append("kept", "x" * 20, loan.path)
+                    await loan.keep()
             except InvalidInputError:
                 append("kept", "b")
 

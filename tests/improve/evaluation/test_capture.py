@@ -115,3 +115,11 @@ async def test_plain_tools_results_become_stand_ins(stack):
     """
     case, doubts = await captured(stack, await stack.run(source, input={"messages": "The lamp"}))
     assert (case.effects, doubts) == ({"look_up": "The lamp has shipped"}, [])
+
+
+async def test_run_that_used_its_workspace_keeps_what_it_read_there(lab, chat_stack):
+    agent = write_agent(lab.folder, f'{RECORDS}\n[tools]\nshell = "allow"', {"a.md": "Rules"})
+    chat_stack.model.script(call("shell", command="true"), call("read_file", path="a.md"), "Done")
+    run = await chat_stack.runs.submit(await chat_stack.publish_folder(agent), HELLO)
+    case, _ = await captured(chat_stack, await chat_stack.wait(run))
+    assert case.effects == {"shell": "[exit status 0]", "read_file": "Rules"}

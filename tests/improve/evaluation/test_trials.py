@@ -82,6 +82,16 @@ async def test_agents_function_script_and_mcp_tool_are_held_back(lab):
     assert not ledger.exists()
 
 
+@pytest.mark.parametrize(("network", "held_back"), [("", []), ('"127.0.0.1:1"', ["shell"])])
+async def test_command_runs_unless_it_could_reach_past_its_workspace(lab, network, held_back):
+    agent = write_agent(lab.folder, f'network = [{network}]\n[tools]\nshell = "allow"')
+    calls = [call("write_file", path="a", content="1"), call("shell", command="printf 2 >> a")]
+    lab.model.script(calls, "Done")
+    expected = {"$files": {"a": "1" if held_back else "12"}}
+    [case] = (await lab.measure(agent, {"input": HELLO, "expected": expected})).cases
+    assert (case.passed, case.held_back) == (True, held_back)
+
+
 async def test_case_has_only_its_own_memories_and_leaves_none_and_no_miss(lab):
     await lab.app.knowledge.ingest([{"id": "a", "text": "Trains are paid."}], "policy")
     await lab.app.memory.remember("Real secret", user="ann")

@@ -7,6 +7,7 @@ import pytest
 
 from stepwell.improve.extraction.draft import Draft
 from stepwell.improve.extraction.sources.runs import read_runs
+from stepwell.skills.reading.folder import read_skill
 from tests.support.agents import answer_of, write_agent
 from tests.support.model_server import call
 
@@ -83,3 +84,13 @@ async def test_draft_runs_scripts_mends_their_failure_calls_a_skill_and_remember
     assert [each.text for each in await stack.app.memory.list(user="u2")] == ["I shipped 3.0.1"]
     evaluated = await stack.cli("eval", draft.path, "--json")
     assert evaluated.json["accuracy"] == 1
+
+
+async def test_draft_is_granted_the_shell_that_its_agent_used(chat_stack):
+    stack = chat_stack
+    agent = await stack.publish_folder(write_agent(stack.folder, 'tools = {shell = "allow"}'))
+    stack.model.script(call("shell", command="echo fine"), "Done.")
+    run = await stack.wait(await stack.runs.submit(agent, {"messages": "Check the machine"}))
+    recordings, origin = await read_runs(stack.app, [run.id])
+    draft = read_skill(stack.folder / Draft(recordings, origin=origin).write(stack.folder).name)
+    assert (draft.manifest.tools, "tools.py" in draft.files) == ({"shell": "allow"}, False)

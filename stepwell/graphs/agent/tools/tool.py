@@ -10,6 +10,7 @@ from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.plain import fingerprint, plain
 from stepwell.core.json.schemas import check_schema
+from stepwell.graphs.journal.attempt import current_attempt
 from stepwell.graphs.journal.effect_calls import tool_call_id
 from stepwell.graphs.journal.kinds.effects import Effect, effect_names
 
@@ -31,6 +32,8 @@ class Tool:
     call: Call
     """Takes the arguments by keyword."""
     needs_approval: Callable[[Arguments], bool]
+    uses_files: bool = False
+    """Whether it works on the workspace, so that the order of its calls matters."""
 
     def __post_init__(self) -> None:
         effect_names.add(self.name)
@@ -50,16 +53,31 @@ class Tool:
         return self.parameters
 
 
-def as_effect(name: str, call: Call, *, idempotent: bool, built_in: bool = False) -> Call:
-    async def recorded(**arguments: Any) -> str:
-        return as_text(await call(**arguments), result_limit())
+def as_effect(
+    name: str, call: Call, *, idempotent: bool, built_in: bool = False, as_it_is: bool = False
+) -> Call:
+    """Its result is recorded as a text of limited length, unless it is wanted `as_it_is`."""
+
+    async def recorded(**arguments: Any) -> Any:
+        result = await call(**arguments)
+        return result if as_it_is else as_text(result, result_limit())
 
     vars(recorded)[_BUILT_IN] = built_in
     return Effect(recorded, name, f"tool {name}", idempotent, is_tool=True).acall
 
 
+def in_turn(effect: Call) -> Call:
+    """Calls in one folder take turns, each until its files are saved with its result."""
+
+    async def call(**arguments: Any) -> Any:
+        async with current_attempt("A tool").folder_owner.files.turn:
+            return await effect(**arguments)
+
+    return call
+
+
 def is_built_in(function: object) -> bool:
-    """Whether an effect reaches only memory, knowledge or the library, whatever its name."""
+    """Whether an effect reaches only memory, knowledge, the library or the workspace."""
     return bool(getattr(function, _BUILT_IN, False))
 
 

@@ -6,6 +6,7 @@ import inspect
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -15,14 +16,14 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from stepwell.core.errors import SkillError
 from stepwell.graphs.agent.tools.activation import find_skill_tool, live_versions, skill_tool
+from stepwell.graphs.agent.tools.commands import command_tools, runnable_scripts
+from stepwell.graphs.agent.tools.files import file_tools
 from stepwell.graphs.agent.tools.lookups import lookup_tools
-from stepwell.graphs.agent.tools.references import reference_tools
-from stepwell.graphs.agent.tools.scripts import runnable_scripts, script_tools
 from stepwell.graphs.agent.tools.tool import Tool, as_effect, tool_name
 from stepwell.graphs.journal.attempt import Attempt
 from stepwell.graphs.journal.kinds.known_tools import is_marked, nature_of
 from stepwell.graphs.loading.importing import LoadedSkill, blaming
-from stepwell.skills.reading.manifest import MANIFEST, access_to
+from stepwell.skills.reading.manifest import FILE_TOOLS, MANIFEST, access_to, file_access
 from stepwell.skills.reading.names import suggestion
 from stepwell.skills.reading.source import TOOLS
 
@@ -37,8 +38,12 @@ class Toolbox:
     def __init__(self, skill: LoadedSkill) -> None:
         folder = skill.folder
         functions, lookups = _function_tools(skill), lookup_tools(folder.manifest)
-        _check_grants(skill, [*functions, *runnable_scripts(folder), *(t.name for t in lookups)])
-        self._own = [*reference_tools(folder), *script_tools(folder), *lookups, *functions.values()]
+        on_files = [name for name in FILE_TOOLS if file_access(name, folder.manifest, functions)]
+        names = [*functions, *on_files, *runnable_scripts(folder), *(t.name for t in lookups)]
+        _check_grants(skill, names)
+        self._own = [*file_tools(folder, functions), *command_tools(folder, functions)]
+        self._own += [*lookups, *functions.values()]
+        self.has_file_tools = bool(on_files)
         grants = [name.split("/") for name in folder.manifest.tools]
         self._servers = sorted({parts[1] for parts in grants if parts[:-2] == ["mcp"]})
         self.activates_skills = any(parts[:-1] == ["skills"] for parts in grants)
@@ -96,7 +101,7 @@ def _check_grants(skill: LoadedSkill, tools: list[str]) -> None:
         if is_own and not any(name == grant or fnmatchcase(name, grant) for name in tools):
             raise SkillError(
                 f"Skill {skill.folder.name!r}: {MANIFEST} grants {grant!r}, which is no function "
-                f"in {TOOLS} and no script.{suggestion(grant, tools)}",
+                f"in {TOOLS} and no script.{suggestion(grant, [*tools, *FILE_TOOLS])}",
                 "Correct or remove the line.",
             )
 
@@ -105,11 +110,12 @@ def _function_tools(skill: LoadedSkill) -> dict[str, Tool]:
     """The granted functions of its `tools.py`, by the name that they are granted under."""
     if TOOLS not in skill.folder.entry_modules:
         return {}
-    tools = {}
+    tools, uses_files = {}, b"workspace()" in skill.folder.files[TOOLS]
     for name, found in _public(skill.module("tools")):
         if access := access_to(name, skill.folder.manifest):
             with blaming(skill.folder.name, skill.root, f"cannot offer the tool {name!r}"):
-                tools[name] = _function_tool(name, found, skill.folder.name, asks=access == "ask")
+                tool = _function_tool(name, found, skill.folder.name, asks=access == "ask")
+            tools[name] = replace(tool, uses_files=uses_files)
     return tools
 
 

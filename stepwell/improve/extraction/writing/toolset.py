@@ -16,7 +16,14 @@ from stepwell.improve.extraction.syntax import Names, annotation, is_name
 from stepwell.improve.redaction import Redaction
 from stepwell.skills.reading.document import DOCUMENT
 from stepwell.skills.reading.folder import SkillFolder
-from stepwell.skills.reading.manifest import MANIFEST, Access, Manifest, access_to
+from stepwell.skills.reading.manifest import (
+    FILE_TOOLS,
+    MANIFEST,
+    Access,
+    Manifest,
+    access_to,
+    file_access,
+)
 from stepwell.skills.reading.source import GRAPH, TOOLS, parse
 
 # LangChain and pydantic take parameters of these names for their own.
@@ -62,11 +69,15 @@ class Toolset:
         return [replace(r, calls=[renamed.get(call, call) for call in r.calls]) for r in recordings]
 
     def _grant_borrowed(self, tool: str, calls: list[Call]) -> bool:
-        """Grant it if it is no function: a script, a skill, a server's tool, or memory."""
+        """Grant it if it is no function: a script, a skill, a server's tool, or one of our own."""
         granted, access = self.manifest.tools, partial(access_to, manifest=self.manifest)
         server, _, name = tool.partition("__")
         if tool in self._defined:
             return False
+        if tool in FILE_TOOLS and (own := file_access(tool, self.manifest, self._defined)):
+            self.files = self._own
+            self.grants[tool] = "ask" if any(call.was_confirmed for call in calls) else own
+            return True
         if tool == SCRIPTS and any(path.startswith("scripts/") for path in self._own):
             grants = {str(call.arguments.get("path")) for call in calls} & self._own.keys()
             self.files = self._own

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepwell.blobs.changes import Change, digests_of, listing_of
 from stepwell.blobs.listing import apply, check_listing, digests_in
-from stepwell.blobs.store import Blobs, in_thread
+from stepwell.blobs.store import Blobs, has_store, in_thread
 from stepwell.core.errors import FencedError
 from stepwell.db.scripts import Name, script
 from stepwell.graphs.host import Entry
@@ -25,6 +25,7 @@ class RedisFiles:
         self, lease: Lease, journal: RedisJournal, submitted: dict[str, Any] | None
     ) -> None:
         self.log: Sequence[Change] = ()
+        self.has_store = has_store(lease.tenant.backend.settings)
         self.outbox = Outbox(lease.thread)
         self._lease, self._tenant, self._journal = lease, lease.tenant, journal
         self._submitted, self._has_log = submitted or {}, lease.has_files

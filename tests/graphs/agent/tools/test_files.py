@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stepwell.testing import run_skill
+from stepwell.testing import doubles, run_skill
 from tests.support.agents import HELLO, answer_of, write_agent
 from tests.support.model_server import call
 
@@ -65,13 +65,23 @@ def test_allowed_tools_does_not_spare_a_script_its_approval(model, tmp_path):
     assert run_skill(folder, HELLO).status == "waiting"
 
 
-def test_granted_script_needs_approval_for_a_path_that_leaves_the_skill(use):
+def test_only_with_no_sandbox_does_a_path_that_leads_outside_need_approval(use, monkeypatch):
     outside = ["/data/a.txt", "../a.txt", "data/../../a.txt", "~/a.txt", "--out=/data/a", "-o../a"]
     outside += ["-vo/data/a", "@/data/a", "--body=@../a", "-iFILE:///data/a"]
     inside = ["data/a.txt", "--out=a.txt", "1/2", "wait..."]
-    result = use({"scripts/a.py": ""}, [script("a.py", path) for path in outside + inside])
-    asked = [question.value["arguments"]["arguments"][0] for question in result.questions]
-    assert sorted(asked) == sorted(outside)
+    assert answer_of(use({"scripts/a.sh": ""}, script("a.sh", *outside))) == "Done"
+    monkeypatch.setenv("STEPWELL_SANDBOX", "none")
+    calls = [script("a.sh", path) for path in outside + inside]
+    result = use({"scripts/a.sh": ""}, calls, answers=[False] * len(outside))
+    assert answer_of(result) == "Done"
+    assert [each["arguments"]["arguments"][0] for each in result.effects] == inside
+
+
+def test_run_that_began_with_no_sandbox_still_heeds_its_rejection(use, monkeypatch):
+    monkeypatch.setattr(doubles.Journal, "is_format_1", True)
+    monkeypatch.setattr(doubles.Journal, "format_1_pauses", {}, raising=False)
+    result = use({"scripts/a.sh": ""}, script("a.sh", "/data/a"), answers=[False])
+    assert (answer_of(result), result.effects) == ("Done", [])
 
 
 def test_only_the_skills_scripts_can_be_run(model, use):
@@ -124,12 +134,14 @@ def test_model_is_told_which_limit_stopped_a_script(model, use):
     use({"scripts/a.sh": "truncate -s 3G a"}, script("a.sh"))
     assert model.results() == [
         "[stderr]\nIt was stopped at the limit of 2,147,483,648 bytes in the workspace "
-        "(STEPWELL_WORKSPACE_BYTES).\n[exit status 137]"
+        "(STEPWELL_WORKSPACE_BYTES).\nThe workspace is as it was before the command.\n"
+        "[exit status 137]"
     ]
 
 
-def test_script_past_its_time_is_ended_and_a_person_decides(use):
+def test_script_with_a_network_past_its_time_is_ended_and_a_person_decides(use):
     files = {"scripts/a.sh": "sleep 600 & wait"}
-    result = use(files, script("a.sh"), manifest=f"tool_timeout = 1\n{GRANTED}")
+    manifest = f'tool_timeout = 1\nnetwork = ["127.0.0.1:1"]\n{GRANTED}'
+    result = use(files, script("a.sh"), manifest=manifest)
     assert [question.kind for question in result.questions] == ["unknown_outcome"]
     assert "tool_timeout" in result.steps[-1].effects[0]["error"]
