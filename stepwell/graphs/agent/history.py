@@ -90,7 +90,7 @@ class History:
         # Many chat templates refuse two messages of one role in a row.
         messages: list[BaseMessage] = [SystemMessage(instructions), *self.rules]
         messages += map(_with_attachments_explained, self.conversation())
-        return list(merge_message_runs(messages, chunk_separator="\n\n"))
+        return list(map(_in_blocks, merge_message_runs(messages, chunk_separator="\n\n")))
 
     def excess(self, budget: int) -> int:
         """How many of the oldest messages to summarise next: whole turns, as long as there are."""
@@ -130,6 +130,14 @@ def _sendable(message: BaseMessage) -> BaseMessage:
     if isinstance(text := message.content, str) and text != sendable(text):
         return message.model_copy(update={"content": sendable(text)})
     return message
+
+
+def _in_blocks(message: BaseMessage) -> BaseMessage:
+    """Merging leaves a text bare among blocks, which is not a form of OpenAI's API."""
+    if isinstance(message.content, str):
+        return message
+    blocks = [{"type": "text", "text": it} if isinstance(it, str) else it for it in message.content]
+    return message.model_copy(update={"content": blocks})
 
 
 def _with_attachments_explained(message: BaseMessage) -> BaseMessage:

@@ -134,3 +134,11 @@ async def test_what_was_looked_up_is_not_shown_to_the_model_in_a_later_turn(chat
     assert "Works at Acme" in model.prompt(-2)
     assert "I know" in model.prompt()
     assert "Works at Acme" not in model.prompt()
+
+
+def test_text_that_is_merged_with_blocks_is_sent_as_a_block(model, tmp_path):
+    model.script("Done")
+    blocks = [{"type": "text", "text": "two"}]
+    messages = [{"role": "user", "content": content} for content in ("one", blocks)]
+    run_skill(write_agent(tmp_path), {"messages": messages})
+    assert model.requests[0]["messages"][1]["content"] == [{"type": "text", "text": "one"}, *blocks]
