@@ -28,7 +28,7 @@ from stepwell.graphs.agent.tools.tool import Arguments, Tool, as_text, result_li
 from stepwell.graphs.agent.tools.toolbox import Toolbox
 from stepwell.graphs.journal.attempt import Attempt, current_attempt
 from stepwell.graphs.journal.effect_calls import tool_call_id
-from stepwell.graphs.journal.kinds.pauses import ask
+from stepwell.graphs.journal.kinds.pauses import ask, is_answered
 from stepwell.graphs.loading.importing import LoadedSkill
 from stepwell.skills.reading.names import suggestion
 
@@ -84,7 +84,8 @@ def result_of(call: ToolCall, text: str, *, failed: bool = False, **details: Any
 
 
 def _verdict_on(tool: Tool, given: Arguments) -> dict[str, Any]:
-    if not tool.needs_approval(given):
+    is_needed = tool.needs_approval(given)
+    if not (is_needed or tool.asks_elsewhere(given)):
         return {"action": "approve"}
     question = {
         "tool": tool.name,
@@ -107,6 +108,8 @@ def _verdict_on(tool: Tool, given: Arguments) -> dict[str, Any]:
         # Whoever approves and also gives arguments must not have the model's own run instead.
         "dependentSchemas": {"arguments": {"properties": {"action": {"const": "edit"}}}},
     }
+    if not (is_needed or is_answered(question, schema)):
+        return {"action": "approve"}
     answer = ask(question, schema=schema)
     return answer if isinstance(answer, dict) else {"action": "approve" if answer else "reject"}
 

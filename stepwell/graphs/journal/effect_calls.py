@@ -34,6 +34,8 @@ class EffectCall(Call):
     is_acting = True
     is_idempotent = False
     """Whether it may be made again, with the same key, when its outcome is unknown."""
+    varies: bool = False
+    """Whether that holds for one try only, so that an earlier try is judged by its own record."""
     retry_on: tuple[type[Exception], ...] = ()
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -118,7 +120,8 @@ class EffectCall(Call):
         return None
 
     def _is_unknown(self, entry: Entry) -> bool:
-        return entry.state == "started" and not self.is_idempotent
+        is_safe = entry.is_repeatable if self.varies else self.is_idempotent
+        return entry.state == "started" and not is_safe
 
     def _check_step(self) -> None:
         self.attempt.require_open(f"The effect {self.name}")

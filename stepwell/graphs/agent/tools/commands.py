@@ -81,7 +81,10 @@ def _script_tool(runner: "_Runner", shell: Access | None) -> Tool:
     def needs_approval(given: Arguments) -> bool:
         if (access_to(given["path"], runner.folder.manifest) or shell) != "allow":
             return True
-        return not _is_isolated() and any(map(_leaves_folder, given.get("arguments", ())))
+        return not _is_isolated() and leads_outside(given)
+
+    def leads_outside(given: Arguments) -> bool:
+        return any(map(_leaves_folder, given.get("arguments", ())))
 
     parameters = object_of(
         {"path": {"type": "string", "enum": list(runner.scripts)}},
@@ -92,14 +95,17 @@ def _script_tool(runner: "_Runner", shell: Access | None) -> Tool:
         "an item of its own. It runs in the workspace, where the user's files are, and where the "
         "user gets those that it writes."
     )
-    return Tool("run_script", description, parameters, _journaled(run_script), needs_approval, True)
+    call = _journaled(run_script)
+    return Tool("run_script", description, parameters, call, needs_approval, True, leads_outside)
 
 
 def _journaled(body: Call) -> Call:
     async def call(**arguments: Any) -> Any:
         # Such a command can change only its workspace, which a replay takes back.
         is_contained = _is_isolated() and not _attempt().host.manifest.network
-        effect = as_effect(body.__name__, body, idempotent=is_contained, built_in=is_contained)
+        effect = as_effect(
+            body.__name__, body, idempotent=is_contained, varies=True, built_in=is_contained
+        )
         return await effect(**arguments)
 
     return in_turn(call)

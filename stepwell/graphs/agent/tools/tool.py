@@ -34,6 +34,8 @@ class Tool:
     needs_approval: Callable[[Arguments], bool]
     uses_files: bool = False
     """Whether it works on the workspace, so that the order of its calls matters."""
+    asks_elsewhere: Callable[[Arguments], bool] = lambda _: False
+    """Whether a worker with other settings may have asked for approval."""
 
     def __post_init__(self) -> None:
         effect_names.add(self.name)
@@ -54,7 +56,13 @@ class Tool:
 
 
 def as_effect(
-    name: str, call: Call, *, idempotent: bool, built_in: bool = False, as_it_is: bool = False
+    name: str,
+    call: Call,
+    *,
+    idempotent: bool,
+    varies: bool = False,
+    built_in: bool = False,
+    as_it_is: bool = False,
 ) -> Call:
     """Its result is recorded as a text of limited length, unless it is wanted `as_it_is`."""
 
@@ -63,7 +71,7 @@ def as_effect(
         return result if as_it_is else as_text(result, result_limit())
 
     vars(recorded)[_BUILT_IN] = built_in
-    return Effect(recorded, name, f"tool {name}", idempotent, is_tool=True).acall
+    return Effect(recorded, name, f"tool {name}", idempotent, is_tool=True, varies=varies).acall
 
 
 def in_turn(effect: Call) -> Call:

@@ -104,6 +104,8 @@ class Effect:
     retry_on: tuple[type[Exception], ...] = ()
     is_tool: bool = False
     """Whether it is one of the tools of Stepwell's own agent, which their names tell apart."""
+    varies: bool = False
+    """Whether `idempotent` depends on where the tool runs, and so may differ between tries."""
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         if _is_outside_stepwell():
@@ -142,9 +144,9 @@ class Effect:
         )
         format_1.adopt_entry(call, "effect", self.identity, data)
         call.retry_on = self.retry_on
-        call.is_repeatable = self.is_tool and (
-            self.idempotent or may_repeat(self.name, attempt.host.manifest)
-        )
+        is_declared = self.is_tool and may_repeat(self.name, attempt.host.manifest)
+        call.is_repeatable = is_declared or (self.is_tool and self.idempotent)
+        call.varies = self.varies and not is_declared
         call.is_idempotent = self.idempotent or call.is_repeatable
         return call
 

@@ -13,7 +13,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from stepwell.config import limits
 from stepwell.core.durations import Duration, seconds
-from stepwell.core.json.plain import fingerprint, strictly_plain
+from stepwell.core.json.plain import fingerprint, plain, strictly_plain
 from stepwell.core.json.schemas import check_schema
 from stepwell.core.loops import run_on
 from stepwell.graphs.host import Entry, Pause
@@ -59,7 +59,7 @@ def ask(
     value = strictly_plain(question, "The question", limits.EVENT_BYTES)
     adapter, json_schema = _answer_form(attempt, schema)
     limit = None if timeout is None else seconds(timeout, "ask(timeout=)")
-    call = Call(attempt, "ask", "ask", Identity(attempt.viewpoint, value, json_schema), hint="")
+    call = _asking(attempt, value, json_schema)
     format_1.adopt_ask(call, value, json_schema)
     call.reach()
     key = call.entry.key
@@ -84,6 +84,18 @@ def ask(
             attempt.emit(
                 "answer_refused", question=question_id, next=next_id, error=faults_in(error)
             )
+
+
+def is_answered(question: object, schema: dict[str, Any]) -> bool:
+    """Whether `ask` would find an answer to this, from an earlier run of the step."""
+    attempt = current_attempt("ask()")
+    call = _asking(attempt, plain(question), schema)
+    attempt.calls.release(call.key)
+    return fingerprint(call.entry.key, 0) in call.journal.answers
+
+
+def _asking(attempt: Attempt, value: Any, schema: dict[str, Any] | None) -> Call:
+    return Call(attempt, "ask", "ask", Identity(attempt.viewpoint, value, schema), hint="")
 
 
 def faults_in(error: ValidationError) -> str:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from stepwell.testing import run_skill
 from tests.support.agents import HELLO, INSTRUCTIONS, answer_of, write_agent
-from tests.support.deployment import write_skill
+from tests.support.deployment import until, write_skill
 from tests.support.model_server import Refusal, call
 
 SHELL = '[tools]\nshell = "allow"\n'
@@ -326,3 +326,38 @@ async def test_with_no_blob_store_only_what_keeps_files_is_refused(chat_stack):
     assert writing.startswith("fine\n[stderr]\nThe files that it wrote are lost.")
     for refused in (shell("touch a"), write("a")):
         assert "Set STEPWELL_BLOB_URL" in (await run(refused)).error
+
+
+@pytest.mark.parametrize(("first", "second"), [("none", "bubblewrap"), ("bubblewrap", "none")])
+async def test_how_a_cut_off_command_ran_decides_whether_its_successor_asks(
+    own_stack, model, tmp_path, first, second
+):
+    stack = await own_stack(**model.settings, blob_url=str(tmp_path))
+    (stall := tmp_path / "stall").touch()
+    doomed = stack.worker(sandbox=first, sandbox_paths=[str(stall)])
+    model.script(shell(f"while [ -e {stall} ]; do sleep 0.05; done"), "Done")
+    run = await stack.runs.submit(
+        await stack.publish_folder(write_agent(stack.folder, SHELL)), HELLO
+    )
+    await until(lambda: stack.events(run, "effect"), "the command to start")
+    doomed.kill()
+    stall.unlink()
+    stack.worker(sandbox=second)
+    run = await stack.wait(run)
+    if first == "none":
+        assert [each.kind for each in run.questions] == ["unknown_outcome"]
+        await stack.runs.resume(run.id, {"action": "retry"})
+    assert answer_of(await stack.wait(run)) == "Done"
+
+
+async def test_rejection_holds_on_a_worker_that_would_not_have_asked(own_stack, model):
+    stack = await own_stack(**model.settings)
+    asking = stack.worker(sandbox="none")
+    model.script(call("run_script", path="scripts/a.sh", arguments=["/data"]), "Done")
+    agent = write_agent(stack.folder, SHELL, {"scripts/a.sh": "echo ran"})
+    run = await stack.wait(await stack.runs.submit(await stack.publish_folder(agent), HELLO))
+    asking.kill()
+    stack.worker()
+    await stack.runs.resume(run.id, False)
+    assert answer_of(await stack.wait(run)) == "Done"
+    assert model.results() == ["A person rejected this call, and it was not made."]
