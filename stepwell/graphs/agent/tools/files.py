@@ -6,9 +6,7 @@ version's own bytes, and no path that a model writes is ever opened.
 
 import json
 import posixpath
-import unicodedata
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -16,8 +14,9 @@ from typing import Any
 from stepwell.blobs.listing import FOLDER, Listing, Node, checked_path, followed
 from stepwell.blobs.store import in_thread
 from stepwell.core.errors import InvalidInputError, NotFoundError
-from stepwell.core.text import decode_text, encoding_of
+from stepwell.core.text import decode_text
 from stepwell.graphs.agent.tools import images
+from stepwell.graphs.agent.tools.editing import Edit
 from stepwell.graphs.agent.tools.images import Picture
 from stepwell.graphs.agent.tools.tool import (
     RESULT_CHARACTERS,
@@ -168,10 +167,8 @@ class _Files:
         name = self._writable(path, listing)
         if name not in listing:
             raise _missing(path, name, listing)
-        text, encoding = _exact_text(_content(name, listing[name]), name)
-        old, new = _as_saved(old_text, new_text, text)
-        count = text.count(old)
-        if not count:
+        edit = Edit(_content(name, listing[name]), name, old_text, new_text)
+        if not (count := edit.count):
             raise InvalidInputError(
                 f"{name!r} does not hold old_text.", "Read the file, and copy the text exactly."
             )
@@ -180,9 +177,9 @@ class _Files:
                 f"{name!r} holds old_text {count:,} times.",
                 "Give more of the text around it, or set replace_all.",
             )
-        if len(text) + count * (len(new) - len(old)) > _MOST_BYTES:
+        if listing[name].size + count * (len(new_text) - len(old_text)) > _MOST_BYTES:
             raise _too_large(f"Edited, {name!r}")
-        workspace.write(name, text.replace(old, new).encode(encoding))
+        workspace.write(name, edit.result())
         return f"Replaced it {'once' if count == 1 else f'{count:,} times'} in {name}."
 
     def _find(self, path: str) -> tuple[str, str | None, bytes]:
@@ -240,26 +237,6 @@ def _too_large(what: str) -> InvalidInputError:
         f"{what} is past this tool's limit of {_MOST_BYTES:,} bytes.",
         "Work on it with a script or a command, such as head or sed.",
     )
-
-
-def _exact_text(data: bytes, name: str) -> tuple[str, str]:
-    """The text, and an encoding that gives the same bytes back."""
-    with suppress(UnicodeError):
-        return data.decode(), "utf-8"
-    with suppress(UnicodeError):
-        text = data.decode(encoding := encoding_of(data))
-        if text.encode(encoding) == data:
-            return text, encoding
-    raise InvalidInputError(
-        f"{name!r} is no text that this tool can change without harm.", "Use a command."
-    )
-
-
-def _as_saved(old: str, new: str, text: str) -> tuple[str, str]:
-    """`read_file` shows `\\n` line ends and composed characters, whichever the file has."""
-    if text.count("\r\n") == text.count("\n") > 0 or (old not in text and "\r\n" in text):
-        old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
-    return old if old in text else unicodedata.normalize("NFD", old), new
 
 
 def _page(text: str, offset: int) -> str:
