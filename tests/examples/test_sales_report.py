@@ -2,6 +2,8 @@
 
 import io
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -97,3 +99,15 @@ async def test_report_is_the_same_whether_or_not_a_worker_dies_in_a_command(
 
 def test_skill_is_in_the_agent_skills_format():
     assert skills_ref.validate(SKILL) == []
+
+
+def test_report_opens_on_the_totals_with_no_other_sheet_selected(tmp_path):
+    (tmp_path / "totals.csv").write_text("Region,Euros")
+    workbook = load_workbook(WORKBOOK)
+    workbook.active.sheet_view.tabSelected = True  # As Excel saves it.
+    workbook.save(tmp_path / "in.xlsx")
+    command = [sys.executable, SKILL / "scripts/add_sheet.py", "in.xlsx", "totals.csv", "out.xlsx"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    report = load_workbook(tmp_path / "out.xlsx")
+    selected = {sheet.title for sheet in report if sheet.sheet_view.tabSelected}
+    assert {report.active.title, *selected} == {"Totals"}

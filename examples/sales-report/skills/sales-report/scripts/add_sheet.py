@@ -17,7 +17,9 @@ parser.add_argument("target", type=Path)
 given = parser.parse_args()
 
 workbook = load_workbook(given.workbook)
-sheet = workbook.create_sheet("Totals", 0)
+for other in workbook:  # Excel types into every sheet that is selected.
+    other.sheet_view.tabSelected = False
+sheet = workbook.active = workbook.create_sheet("Totals", 0)
 with given.totals.open(newline="", encoding="utf-8-sig") as file:
     for y, row in enumerate(csv.reader(file), 1):
         for x, text in enumerate(row, 1):
