@@ -8,14 +8,13 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO, NamedTuple, Self, TypeVar, TypeVarTuple
-from urllib.parse import unquote, urlsplit
 
 import structlog
 
 from stepwell.blobs.sealing import Sealer
 from stepwell.blobs.storage import CHUNK_BYTES, FolderStorage, Storage
+from stepwell.config.files import blob_folder
 from stepwell.config.settings import Settings
 from stepwell.core.errors import ConflictError, InvalidInputError, UnavailableError
 
@@ -64,12 +63,11 @@ def _storage(settings: Settings) -> Storage:
         raise NoBlobStoreError(*NO_STORE)
     if url is None:
         return FolderStorage(settings.home.absolute() / EMBEDDED_FOLDER)
-    if url.startswith("s3://"):
-        from stepwell.blobs.s3 import S3Storage
+    if folder := blob_folder(url):
+        return FolderStorage(folder, is_shared=True)
+    from stepwell.blobs.s3 import S3Storage
 
-        return S3Storage(url)
-    path = url if url.startswith("/") else unquote(urlsplit(url).path)
-    return FolderStorage(Path(path), is_shared=True)
+    return S3Storage(url)
 
 
 class Blob(NamedTuple):

@@ -1,6 +1,7 @@
 """Settings of workspaces and the blob store."""
 
-from urllib.parse import parse_qs, urlsplit
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from pydantic import BaseModel, ByteSize, Field, field_validator
 
@@ -24,6 +25,13 @@ class FileSettings(BaseModel):
                 "key:secret@ before the bucket (percent-encoded) and ?endpoint=URL&region=NAME"
             )
         return url or None
+
+
+def blob_folder(url: str | None) -> Path | None:
+    """The shared folder that a blob URL names, if it names one."""
+    if url is None or url.startswith("s3://"):
+        return None
+    return Path(url if url.startswith("/") else unquote(urlsplit(url).path))
 
 
 def _is_blob_url(url: str) -> bool:

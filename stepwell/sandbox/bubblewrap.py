@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+from stepwell.config.files import blob_folder
 from stepwell.config.settings import Settings
 from stepwell.core.errors import UnavailableError
 from stepwell.embedded import conda
@@ -71,6 +72,7 @@ def arguments(workspace: Path, skill: Path, scratch: Path, settings: Settings) -
         found += ["--size", str(settings.sandbox_memory_bytes + 1), "--tmpfs", folder]
     found += ["--dir", HOME, "--symlink", "/tmp", "/var/tmp"]
     project = [Path.cwd(), Path(".env"), Path("stepwell.toml"), settings.home]
+    project += filter(None, [blob_folder(settings.blob_url)])
     others = [workspace.parent, Path(tempfile.gettempdir()), *visible.NOT_PROGRAMS]
     found += _mounts({*visible.readable(), *map(Path, settings.sandbox_paths)}, project + others)
     for name, text in _ETC.items():

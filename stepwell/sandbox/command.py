@@ -1,6 +1,7 @@
 """Running a command in a sandbox, so that nothing of it outlives the call, or the worker."""
 
 import asyncio
+import errno
 import fcntl
 import json
 import os
@@ -107,6 +108,13 @@ async def run(
         supervision = asyncio.create_task(_supervise(launch, plan, environment, stdin, listener))
         try:
             await asyncio.shield(supervision)
+        except OSError as error:
+            if error.errno != errno.E2BIG:
+                raise
+            raise InvalidInputError(
+                "The command is longer than the system allows. On Linux, that is 128 KiB.",
+                "Put long text in a file, and give the command its name.",
+            ) from None
         finally:  # A cancellation returns only when the supervisor has ended the command.
             _stop(control)
             await asyncio.wait([supervision])

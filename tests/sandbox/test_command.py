@@ -214,3 +214,9 @@ async def test_with_no_sandbox_to_be_had_nothing_runs_unless_the_operator_says_s
 async def test_doctor_tries_the_sandbox_and_warns_if_it_is_off():
     assert (await check_sandbox(Settings())).status == "ok"
     assert (await check_sandbox(Settings(sandbox="none"))).status == "warning"
+
+
+async def test_command_that_is_too_long_is_refused_with_a_remedy(shell):
+    with pytest.raises(InvalidInputError, match="Put long text in a file"):
+        await shell(f"cat > a <<END\n{'a' * 3_000_000}\nEND")
+    assert shell.files == []

@@ -25,6 +25,13 @@ async def test_another_threads_files(shell, is_isolated):
     assert ending.output == ("" if is_isolated else "private" * 3)
 
 
+async def test_the_blob_store_in_a_folder_that_commands_see(shell, is_isolated, tmp_path):
+    blob, program = write(tmp_path / "opt/blobs/a"), write(tmp_path / "opt/program", "program")
+    options = {"blob_url": blob.parent.as_uri(), "sandbox_paths": [str(program.parent)]}
+    ending = await shell(f"cat {blob} {program}", **options)
+    assert ending.output == ("program" if is_isolated else "privateprogram")
+
+
 @pytest.mark.parametrize("shown", [None, "opt", "opt/app"])
 async def test_the_projects_settings_and_stepwells_home(
     shell, is_isolated, tmp_path, monkeypatch, shown
