@@ -1,11 +1,13 @@
 """Files in chat messages: how they are read, where they are saved, and what a model is sent."""
 
 import base64
+import io
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from stepwell.blobs.listing import checked_path
 from stepwell.graphs.attachments import attachment_in
@@ -14,7 +16,14 @@ from tests.support.agents import answer_of, write_agent
 from tests.support.deployment import until
 from tests.support.workspaces import texts
 
-PNG, PDF, SHEET = b"\x89PNG\r\n\x1a\n\xfb\xff", b"%PDF-1.7 \xff", b"PK\x03\x04\0\xff"
+
+def picture(size, format):
+    Image.new("RGB", size).save(content := io.BytesIO(), format)
+    return content.getvalue()
+
+
+PNG = picture((1, 1), "PNG") + b"\xfb\xff" * 4  # The two alphabets of base64 differ on these.
+PDF, SHEET = b"%PDF-1.7 \xff", b"PK\x03\x04\0\xff"
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 READS = """
     async def read(state):
@@ -49,7 +58,11 @@ IMAGES = [
     {"type": "input_image", "image_url": AS_PNG},
     {"type": "image", **source(PNG, "image/png")},
     {"type": "image", "mimeType": "image/png", "data": b64(PNG), "metadata": {"name": "image.png"}},
-    {"type": "image", "mime_type": "image/png", "base64": "iVBORw0K\nGgr7_w"},
+    {
+        "type": "image",
+        "mime_type": "image/png",
+        "base64": "\n" + base64.urlsafe_b64encode(PNG).decode().rstrip("="),
+    },
 ]
 DOCUMENTS = [
     {"type": "file", "base64": b64(PDF), "mime_type": "application/pdf", "extras": NAMED},
@@ -216,3 +229,17 @@ async def test_skill_that_is_handed_the_turn_gets_the_attachments_too(chat_stack
     [child] = await stack.runs.list(parent=run.id)
     assert (answer_of(run), await texts(stack, child.thread)) == ("42", {"s.csv": "1"})
     assert "as 's.csv'" in stack.model.prompt()
+
+
+def test_model_gets_a_large_image_scaled_and_is_told_of_a_damaged_one(tmp_path, model):
+    model.script("Seen.")
+    files = {"photo.jpg": picture((9000, 90), "JPEG"), "cut.png": PNG[:40]}
+    message = said(*(file(name, content) for name, content in files.items()))
+
+    result = run_skill(write_agent(tmp_path), {"messages": [message]})
+
+    sent = model.requests[0]["messages"][-1]["content"]
+    [url] = [it["image_url"]["url"] for it in sent if it["type"] != "text"]
+    assert Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).size == (1568, 16)
+    assert "'cut.png' cannot be read as an image" in sent[-1]["text"]
+    assert result.files == files

@@ -102,7 +102,7 @@ class Agent:
         inventory = state.get("inventory", "")
         if not isinstance(state["messages"][-1], ToolMessage):
             inventory = await file_prompts.inventory() if on_files else ""
-        prompt = file_prompts.with_inventory(history.prompt(self._instructions), inventory)
+        prompt = file_prompts.with_inventory(await history.prompt(self._instructions), inventory)
         try:
             reply = await file_prompts.reply_with_images(prompt, tools, self._skill)
         except ContextOverflowError as error:

@@ -21,7 +21,10 @@ from langchain_core.messages import (
 )
 from langgraph.constants import TAG_NOSTREAM
 
+from stepwell.blobs.store import in_thread
+from stepwell.core.errors import InvalidInputError
 from stepwell.graphs.agent.calls import result_of
+from stepwell.graphs.agent.tools import images
 from stepwell.graphs.agent.tools.lookups import LOOKUPS
 from stepwell.graphs.agent.tools.tool import RESULT_CHARACTERS, clipped, sendable
 from stepwell.graphs.attachments import PATHS, Attachment, attachment_in
@@ -36,14 +39,7 @@ _SUMMARISE = (
 _NO_RESULT = "Its run ended before a result was recorded. The call may or may not have been made."
 _EXPIRED = "This was looked up for an earlier turn. Look it up again if you need it."
 
-# The formats that all the large providers take, known by their first bytes as they know them.
-_SHOWN = {
-    "image/png": rb"\x89PNG",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"(?s)RIFF....WEBP",
-    "application/pdf": rb"\W{0,1024}%PDF-",
-}
+_PDF = re.compile(rb"\W{0,1024}%PDF-")
 _SENT_AS_GIVEN = ("audio", "video", "input_audio")
 """Whoever sends one of these has chosen a model that takes it."""
 _PROVIDERS_OPTIONS = ("detail", "cache_control", "citations", "title", "context")
@@ -86,10 +82,12 @@ class History:
         earlier = [HumanMessage(note)] if self.summary else []
         return [*earlier, *self.request, *_paired(self.recent)]
 
-    def prompt(self, instructions: str) -> list[BaseMessage]:
+    async def prompt(self, instructions: str) -> list[BaseMessage]:
         # Many chat templates refuse two messages of one role in a row.
         messages: list[BaseMessage] = [SystemMessage(instructions), *self.rules]
-        messages += map(_with_attachments_explained, self.conversation())
+        for message in self.conversation():
+            has_blocks = isinstance(message, HumanMessage) and isinstance(message.content, list)
+            messages.append(await in_thread(_explained_message, message) if has_blocks else message)
         return list(map(_in_blocks, merge_message_runs(messages, chunk_separator="\n\n")))
 
     def excess(self, budget: int) -> int:
@@ -140,10 +138,8 @@ def _in_blocks(message: BaseMessage) -> BaseMessage:
     return message.model_copy(update={"content": blocks})
 
 
-def _with_attachments_explained(message: BaseMessage) -> BaseMessage:
+def _explained_message(message: BaseMessage) -> BaseMessage:
     """A block that a provider refuses would fail every later turn of its thread too."""
-    if not isinstance(message, HumanMessage) or isinstance(message.content, str):
-        return message
     content: list[Any] = []
     paths = chain(message.response_metadata.get(PATHS, ()), repeat(None))
     for block, path in zip(message.content, paths, strict=False):
@@ -153,10 +149,13 @@ def _with_attachments_explained(message: BaseMessage) -> BaseMessage:
 
 
 def _explained(block: Any, attachment: Attachment, path: str | None) -> list[dict[str, Any]]:
-    shown = block if block.get("type") in _SENT_AS_GIVEN else _as_shown(attachment)
+    note = _saved_as(path) if path else f"The user attached {attachment.name!r}."
+    try:
+        shown = block if block.get("type") in _SENT_AS_GIVEN else _as_shown(attachment)
+    except InvalidInputError as error:
+        return [{"type": "text", "text": f"[{note} {error.cause}]"}]
     if shown and not path:
         return [shown]
-    note = _saved_as(path) if path else f"The user attached {attachment.name!r}."
     if attachment.content is None:
         note += " It is damaged, and cannot be read."
     elif not shown:
@@ -171,8 +170,10 @@ def _saved_as(path: str) -> str:
 def _as_shown(attachment: Attachment) -> dict[str, Any] | None:
     """As LangChain's standard block, which each provider's package translates."""
     content, fields = attachment.content or b"", attachment.fields
-    if media_type := next((it for it in _SHOWN if re.match(_SHOWN[it], content)), None):
-        is_image = media_type.startswith("image/")
+    if (is_image := images.is_image(content)) or _PDF.match(content):
+        media_type = "application/pdf"
+        if is_image:
+            media_type, content = images.for_a_model(content, attachment.name)
         extras = {key: fields[key] for key in _PROVIDERS_OPTIONS if key in fields}
         return {
             "type": "image" if is_image else "file",

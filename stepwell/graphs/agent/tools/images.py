@@ -1,9 +1,11 @@
 """Images that a model reads, at a size that every provider takes."""
 
+import hashlib
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
 from stepwell.core.errors import InvalidInputError, describe
@@ -44,9 +46,13 @@ class Picture:
         return f"{self.path} is an image of {self.width} x {self.height} pixels{scaled}."
 
 
+def is_image(data: bytes) -> bool:
+    return data.startswith(_SIGNATURES) or (data[:4], data[8:12]) == (b"RIFF", b"WEBP")
+
+
 def size_of(data: bytes, name: str) -> tuple[int, int] | None:
     """The width and the height, or None if it is no image. A damaged one raises."""
-    if not (data.startswith(_SIGNATURES) or (data[:4], data[8:12]) == (b"RIFF", b"WEBP")):
+    if not is_image(data):
         return None
     with _decoded(data, name) as image:
         return image.size
@@ -54,9 +60,25 @@ def size_of(data: bytes, name: str) -> tuple[int, int] | None:
 
 def for_a_model(data: bytes, name: str) -> tuple[str, bytes]:
     """A media type and a content. An animation gives its first frame."""
+    kept = _kept(hashlib.sha256(data).digest())
+    if not kept:
+        kept.append(_converted(data, name))
+    return kept[0]
+
+
+@lru_cache(maxsize=32)
+def _kept(digest: bytes) -> list[tuple[str, bytes]]:
+    """Each request of a turn sends the same images. By digest, since an original may be large."""
+    return []
+
+
+def _converted(data: bytes, name: str) -> tuple[str, bytes]:
     from PIL import Image
 
     with _decoded(data, name) as image:
+        is_small = len(data) <= _BYTES and max(image.size) <= _SIDE
+        if is_small and image.format in ("PNG", "JPEG") and _is_plain(image):
+            return f"image/{image.format.lower()}", data
         if image.mode == "I;16":  # Converting it would cut off all but the darkest greys.
             image = image.point(lambda value: value / 257)
         small = image.convert("RGBA").resize(_fitted(*image.size))
@@ -67,6 +89,14 @@ def for_a_model(data: bytes, name: str) -> tuple[str, bytes]:
         if content.tell() <= _BYTES:
             break
     return f"image/{format}", content.getvalue()
+
+
+def _is_plain(image: "Image") -> bool:
+    """Whether every provider sees in the file what we do."""
+    is_turned = "exif" in image.info
+    is_animated = getattr(image, "is_animated", False)
+    is_opaque = image.mode in ("1", "L", "P", "RGB") and "transparency" not in image.info
+    return is_opaque and not (is_turned or is_animated)
 
 
 @contextmanager
