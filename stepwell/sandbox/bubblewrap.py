@@ -71,10 +71,12 @@ def arguments(workspace: Path, skill: Path, scratch: Path, settings: Settings) -
         # One byte more, so that a full one is past the limit and is reported as such.
         found += ["--size", str(settings.sandbox_memory_bytes + 1), "--tmpfs", folder]
     found += ["--dir", HOME, "--symlink", "/tmp", "/var/tmp"]
-    project = [Path.cwd(), Path(".env"), Path("stepwell.toml"), settings.home]
-    project += filter(None, [blob_folder(settings.blob_url)])
-    others = [workspace.parent, Path(tempfile.gettempdir()), *visible.NOT_PROGRAMS]
-    found += _mounts({*visible.readable(), *map(Path, settings.sandbox_paths)}, project + others)
+    # These hold keys and other threads' files, so not even naming one of them shows it.
+    secrets = [Path(".env"), Path("stepwell.toml"), settings.home, Path(tempfile.gettempdir())]
+    secrets += filter(None, [workspace.parent, blob_folder(settings.blob_url)])
+    named = {Path(path) for path in settings.sandbox_paths}
+    named -= {path for path in named for secret in secrets if path.resolve() == secret.resolve()}
+    found += _mounts(visible.readable() | named, [*secrets, Path.cwd(), *visible.NOT_PROGRAMS])
     for name, text in _ETC.items():
         (scratch / name).write_text(text)
         found += ["--ro-bind", str(scratch / name), f"/etc/{name}"]

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -30,6 +31,15 @@ async def test_the_blob_store_in_a_folder_that_commands_see(shell, is_isolated, 
     options = {"blob_url": blob.parent.as_uri(), "sandbox_paths": [str(program.parent)]}
     ending = await shell(f"cat {blob} {program}", **options)
     assert ending.output == ("program" if is_isolated else "privateprogram")
+
+
+async def test_the_folder_of_other_workspaces_even_if_it_is_named(
+    shell, is_isolated, tmp_path, monkeypatch
+):
+    other = write(tmp_path / "temporary/stepwell-workspaces-other/a.txt")
+    monkeypatch.setattr(tempfile, "tempdir", str(other.parents[1]))
+    ending = await shell(f"cat {other}", sandbox_paths=[tempfile.gettempdir()])
+    assert ending.output == ("" if is_isolated else "private")
 
 
 @pytest.mark.parametrize("shown", [None, "opt", "opt/app"])
