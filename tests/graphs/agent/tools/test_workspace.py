@@ -310,8 +310,9 @@ def test_nothing_of_a_running_command_is_saved_with_another_call(tmp_path):
     assert result.files == {"own": b"1"}
 
 
-async def test_with_no_blob_store_only_what_keeps_files_is_refused(chat_stack):
-    stack, model = chat_stack, chat_stack.model
+async def test_with_no_blob_store_only_what_keeps_files_is_refused(own_stack, model):
+    stack = await own_stack(**model.settings)
+    stack.worker()
     own = {"scripts/a.sh": "echo fine", "scripts/b.sh": "echo fine; touch scratch"}
     name = await stack.publish_folder(write_agent(stack.folder, SHELL, own))
 
