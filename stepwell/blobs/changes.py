@@ -35,6 +35,10 @@ class Change:
     """The position up to which it has been given the puts of clients."""
     order: int = 0
     """Its place among the changes of its run, which may be stored in another order."""
+    since: int = 0
+    """For a call during which others were saved, the `order` at which it began."""
+    folder: str = ""
+    """For a call, the scope of the inner step in whose folder it worked."""
     retries: int = 0
     """How often an operator had retried the run by then."""
     call: str = ""

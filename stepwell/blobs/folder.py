@@ -7,7 +7,9 @@ import errno
 import fcntl
 import os
 import posixpath
+import signal
 import stat
+import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
@@ -118,10 +120,23 @@ class Folder:
         self._hashed: dict[str, tuple[_Signature, Node]] = {}
         path.mkdir(mode=0o700)
 
-    def save(self, blobs: Blobs) -> Listing:
-        """What it holds now. The contents are stored, and only changed files are read."""
+    def save(self, blobs: Blobs, unfinished: set[str] | None = None) -> Listing:
+        """What it holds now. The contents are stored, and only changed files are read.
+
+        Given `unfinished`, it leaves out the files that are being written, and names them there.
+        """
         with self._root() as root:
-            return self._scan(root, blobs.put)
+            return self._scan(root, blobs.put, unfinished)
+
+    def changed_from(self, listing: Listing, blobs: Blobs) -> set[str]:
+        """The paths at which it differs from `listing`. Nothing is stored."""
+        stored, unfinished = dict(self._hashed), set[str]()
+        try:
+            with self._root() as root:
+                present = self._scan(root, blobs.identify, unfinished)
+        finally:
+            self._hashed = stored
+        return difference(listing, present).keys() | unfinished
 
     def restore(self, listing: Listing, blobs: Blobs) -> None:
         """Make it hold `listing` and nothing else, as a new folder would."""
@@ -163,7 +178,12 @@ class Folder:
             ) from None
 
     def _scan(
-        self, root: int, store: Callable[[IO[bytes], int], Blob], *, drops_oddities: bool = False
+        self,
+        root: int,
+        store: Callable[[IO[bytes], int], Blob],
+        unfinished: set[str] | None = None,
+        *,
+        drops_oddities: bool = False,
     ) -> Listing:
         now, listing, size = _clock(root), {}, 0
         changed: dict[str, int] = {}
@@ -179,7 +199,7 @@ class Folder:
                     changed[path] = found.st_size
             check_room(len(listing) + len(changed), size, self._settings)
         self._hashed = {path: known for path, known in self._hashed.items() if path in listing}
-        results = side_by_side(lambda file: _read(root, *file, store), changed.items())
+        results = side_by_side(lambda file: _read(root, *file, store, unfinished), changed.items())
         for path, result in zip(changed, results, strict=True):
             if result:
                 listing[path] = result[0]
@@ -257,7 +277,11 @@ def _link(path: str, folder: int) -> Iterator[tuple[str, Node]]:
 
 
 def _read(
-    root: int, path: str, size: int, store: Callable[[IO[bytes], int], Blob]
+    root: int,
+    path: str,
+    size: int,
+    store: Callable[[IO[bytes], int], Blob],
+    unfinished: set[str] | None,
 ) -> tuple[Node, os.stat_result] | None:
     """Only the `size` bytes that were counted against the limit. None if it is no file any more."""
     parent, name = posixpath.split(path)
@@ -268,8 +292,27 @@ def _read(
         open(descriptor, "rb", buffering=0, closefd=False) as file,
     ):
         found = os.fstat(descriptor)
-        return Node("file", *store(file, size), bool(found.st_mode & stat.S_IXUSR)), found
+        if unfinished is not None and (found.st_size != size or _has_writer(descriptor)):
+            unfinished.add(path)
+            return None
+        node = Node("file", *store(file, size), bool(found.st_mode & stat.S_IXUSR))
+        if unfinished is None or _signature(os.fstat(descriptor)) == _signature(found):
+            return node, found
+        unfinished.add(path)
     return None
+
+
+def _has_writer(descriptor: int) -> bool:
+    """Whether any process has the file open for writing, in which case Linux grants no lease."""
+    if sys.platform == "linux":
+        try:
+            # An open() in this instant sends a signal, and the default one would end the process.
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        except OSError as error:
+            return error.errno == errno.EAGAIN
+    return False
 
 
 def _delete(root: int, path: str) -> None:

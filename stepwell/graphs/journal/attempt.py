@@ -83,6 +83,8 @@ class CallFrame:
     """Whether it is a tool whose arguments name the agent that does its work."""
     shares_folder = False
     """Whether it is a task or a subgraph that was given a path in its caller's workspace."""
+    began = 0
+    """Where it began in the order of the changes to files, if it works in its step's folder."""
 
     def __init__(self, attempt: "Attempt") -> None:
         self.attempt = attempt
@@ -156,6 +158,8 @@ class Attempt:
         self.files: StepFiles = StepFiles(parent.files.lock) if parent else StepFiles()
         if self._lender:
             self.files.paths = self._lender.files.paths
+            self.files.at_work = self._lender.files.at_work
+            self.files.at_work.add(self)
 
     @property
     def folder_owner(self) -> "Attempt":
@@ -196,6 +200,7 @@ class Attempt:
 
     def close(self, ended_by: BaseException | None = None) -> None:
         self.is_open, self.ended_by = False, ended_by
+        self.files.at_work.discard(self)
         if self.parent and (ended_by is not None or not self.is_saved):
             self.parent.tasks += self.tasks
 

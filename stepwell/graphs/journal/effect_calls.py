@@ -93,6 +93,7 @@ class EffectCall(Call):
             await self.outer.enter_inner(self)
         recorded = await self._recorded_outcome()
         if recorded is None:
+            await files.before_call(self)
             self._check_step()
             await self._start()
         elif self.outer:
@@ -149,6 +150,7 @@ class EffectCall(Call):
     @contextmanager
     def _running(self) -> Iterator[None]:
         token = enclosing_call.set(self)
+        self.attempt.files.at_work.add(self)
         try:
             with self._body(), observed(f"effect {self.name}"), self.identity.in_use():
                 yield
@@ -156,6 +158,7 @@ class EffectCall(Call):
             self._cut_off()
             raise
         finally:
+            self.attempt.files.at_work.discard(self)
             enclosing_call.reset(token)
 
     @contextmanager

@@ -71,7 +71,8 @@ def begin_command(attempt: Attempt) -> None:
 
 def keep_command(attempt: Attempt) -> None:
     with attempt.files.lock:
-        _credit(attempt, attempt.enclosing_call(), _copy(attempt).keep_command())
+        call = attempt.enclosing_call()
+        _credit(attempt, call, _copy(attempt).keep_command(is_shared=_has_company(attempt, call)))
 
 
 def undo_command(attempt: Attempt) -> None:
@@ -134,6 +135,19 @@ def _new_change(
     )
 
 
+def _call_change(call: CallFrame, kind: Kind, files: Difference, /, **more: Any) -> Change:
+    owner, copy = call.attempt.folder_owner, _copy(call.attempt)
+    since, folder = _since(call), owner.scope if owner.parent else ""
+    change = _new_change(call.attempt, kind, files, copy, since=since, folder=folder, **more)
+    copy.last_order = change.order
+    return change
+
+
+def _since(call: CallFrame) -> int:
+    """Whatever ended in the call's folder while it ran may have saved some of its files."""
+    return call.began if _copy(call.attempt).last_order > call.began else 0
+
+
 def _record(attempt: Attempt, change: Change, *entries: Entry) -> None:
     workspaces = attempt.progress.workspaces
     workspaces.changes[change.step][change.id] = change
@@ -152,6 +166,33 @@ def _credit(attempt: Attempt, call: CallFrame | None, files: Difference) -> None
         call = each.origin
 
 
+async def before_call(call: CallFrame) -> None:
+    """For a call that is about to work in its step's folder."""
+    files = call.attempt.folder_owner.files
+    call.began = next(call.attempt.progress.workspaces.orders)
+
+    def note() -> None:
+        # The call may be the one that brings the folder back within a limit.
+        with files.lock, suppress(InvalidInputError):
+            if files.copy:
+                files.copy.note_unsaved()
+
+    if files.paths:
+        await in_thread(note)
+
+
+def _has_company(attempt: Attempt, call: CallFrame | None) -> bool:
+    """Whether anything is at work in the folder, other than what this call or step is part of."""
+    others = attempt.files.at_work.copy()
+    for each in attempt.lineage():
+        while call:
+            others.discard(call)
+            call = call.outer
+        others.discard(each)
+        call = each.origin
+    return bool(others)
+
+
 async def journal_outcome(call: CallFrame, entry: Entry, turn: int) -> None:
     """Journal how a call ended, with the step's files. `turn` counts its earlier failures."""
     attempt = call.attempt
@@ -160,14 +201,16 @@ async def journal_outcome(call: CallFrame, entry: Entry, turn: int) -> None:
     def save(copy: WorkingCopy) -> Entry | None:
         """Gives the entry, if there is no change to store with it."""
         with attempt.files.lock:
-            _credit(attempt, call, copy.save())
+            _credit(attempt, call, copy.save(is_shared=_has_company(attempt, call)))
+            if entry.state == "failed":
+                copy.unlisted.update(call.files)
             ended = dataclasses.replace(entry, folder="".join(attempt.files.paths))
             # Even with no files, a change tells a replay which of the clients' puts the step had.
             is_first = not (call.is_repeatable or _recorded(attempt))
-            if not (call.files or is_first or copy.seen > copy.start):
+            if not (call.files or _since(call) or is_first or copy.seen > copy.start):
                 return ended
             kind: Kind = "failure" if entry.state == "failed" else "call"
-            change = _new_change(attempt, kind, call.files, copy)
+            change = _call_change(call, kind, call.files)
             changes = [*[*entry.changes, *[""] * turn][:turn], change.id]
             _record(attempt, change, dataclasses.replace(ended, changes=changes))
             return None
@@ -204,11 +247,22 @@ async def _put_back(call: CallFrame, is_its: Callable[[Change], bool]) -> None:
 
     def put_back() -> None:
         with attempt.files.lock:
-            for change in sorted(changes, key=lambda change: change.order):
-                _credit(attempt, call, _used_copy(attempt).put_back(change))
+            copy = _used_copy(attempt)
+            changes = {it.order: it for it in _saved_during(own, recorded, copy.replayed)}
+            for _, change in sorted((changes | {it.order: it for it in own}).items()):
+                _credit(attempt, call, copy.put_back(change))
 
-    if changes := list(filter(is_its, _recorded(attempt))):
+    recorded = _recorded(attempt)
+    if own := list(filter(is_its, recorded)):
         await in_thread(put_back)
+
+
+def _saved_during(own: list[Change], recorded: list[Change], skipped: set[str]) -> Iterator[Change]:
+    for change in (it for it in own if it.since):
+        for other in recorded:
+            is_beside = other.kind in ("call", "failure") and other.folder == change.folder
+            if is_beside and change.since < other.order < change.order and other.id not in skipped:
+                yield other
 
 
 def relocated(value: Any, old: str, attempt: Attempt, depth: int = limits.NESTING) -> Any:
@@ -325,7 +379,8 @@ def _hand_up(attempt: Attempt) -> Change | None:
     own, callers = _copy(attempt), _copy(attempt.parent)
     if own is callers:
         attempt.forgo_caching()
-        _credit(attempt, None, own.save())
+        attempt.files.at_work.discard(attempt)
+        _credit(attempt, None, own.save(is_shared=_has_company(attempt, None)))
         files = attempt.files.written
     else:
         files = difference(own.base, own.now())
@@ -336,9 +391,9 @@ def _hand_up(attempt: Attempt) -> Change | None:
         )
         callers.change(files)
         _credit(attempt.parent, attempt.origin, files)
-    if not (files or callers.seen > callers.start):
+    if not (files or _since(attempt.origin) or callers.seen > callers.start):
         return None
-    return _new_change(attempt, "call", files, callers, call=_tag(attempt.origin))
+    return _call_change(attempt.origin, "call", files, call=_tag(attempt.origin))
 
 
 def _refuse_clash(attempt: Attempt, paths: list[str]) -> None:

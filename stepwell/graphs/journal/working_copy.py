@@ -108,8 +108,16 @@ class WorkingCopy:
         """Whether the step's code has the folder, which may have been filled in advance."""
         self.before_command: Listing | None = None
         """While a command runs, its files are half-written, so this stands in for the folder."""
+        self.last_order = 0
+        """Of the last change that a call has saved."""
+        self.replayed: set[str] = set()
+        """The ids of the changes that were put back."""
         self._put_at = put_at
         self._orders: dict[str, int] = {}
+        self._touched: set[str] = set()
+        """The paths that the next save gives, even if they are back as they were last saved."""
+        self.unlisted: set[str] = set()
+        """The paths that were saved with a failed call, and so only for a replay."""
 
     def branch(self) -> "WorkingCopy":
         """For a step inside this one."""
@@ -124,23 +132,36 @@ class WorkingCopy:
         if folder and self.before_command is None:  # Else the command still writes there.
             self._workspaces.give_back(folder)
 
-    def now(self) -> Listing:
+    def now(self, unfinished: set[str] | None = None) -> Listing:
         if self.before_command is not None:
             return dict(self.before_command)
         if self.folder and self.is_handed_out:
-            return self.folder.save(self._workspaces.blobs)
+            return self.folder.save(self._workspaces.blobs, unfinished)
         return dict(self.saved)
 
-    def save(self) -> Difference:
-        """What has changed since it was last saved."""
-        before, self.saved = self.saved, self.now()
-        return difference(before, self.saved)
+    def note_unsaved(self) -> None:
+        """A call begins. It may undo what the step has changed, which a replay changes again."""
+        self._touched |= self.unlisted
+        self.unlisted.clear()
+        if self.folder and self.before_command is None:
+            self._touched |= self.folder.changed_from(self.saved, self._workspaces.blobs)
 
-    def keep_command(self) -> Difference:
+    def save(self, *, is_shared: bool) -> Difference:
+        """What has changed since it was last saved.
+
+        While it `is_shared` with others at work, a file that is being written waits for their save.
+        """
+        before, unfinished = self.saved, set[str]()
+        now = self.now(unfinished if is_shared else None)
+        self.saved = now | {path: before[path] for path in unfinished & before.keys()}
+        touched, self._touched = self._touched - unfinished, self._touched & unfinished
+        return difference(before, self.saved) | {path: self.saved.get(path) for path in touched}
+
+    def keep_command(self, *, is_shared: bool) -> Difference:
         """Save what it has left. If that is past a limit this raises, and it can be undone."""
         before, self.before_command = self.before_command, None
         try:
-            return self.save()
+            return self.save(is_shared=is_shared)
         except BaseException:
             self.before_command = before
             raise
@@ -160,6 +181,7 @@ class WorkingCopy:
     def put_back(self, change: Change) -> Difference:
         """Make a recorded change again. Branches may replay in any order, so newer ones stay."""
         self.catch_up(change.seen)
+        self.replayed.add(change.id)
         files = {
             path: node
             for path, node in change.files.items()
@@ -167,6 +189,8 @@ class WorkingCopy:
             and self._put_at.get(path, -1) < change.seen
         }
         self._orders |= dict.fromkeys(files, change.order)
+        if change.kind == "failure":
+            self.unlisted.update(files)
         self.change(files)
         return files
 
@@ -193,6 +217,8 @@ class StepFiles:
     """Shared by a top-level step and all the steps inside it."""
     paths: list[str] = field(default_factory=list)
     """The path of its folder, once its code has one. Steps that share a folder share the list."""
+    at_work: set[object] = field(default_factory=set)
+    """The calls and inner steps whose code is running in its folder. Shared as `paths` is."""
     copy: WorkingCopy | None = None
     is_used: bool = False
     """Whether it, or a step inside it, has used files."""

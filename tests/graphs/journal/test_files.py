@@ -1,5 +1,7 @@
 """What a step finds in its workspace, across replays, retries and the steps inside it."""
 
+import sys
+
 import pytest
 
 from stepwell.testing import run_skill
@@ -122,6 +124,124 @@ def test_a_failed_attempt_leaves_nothing_but_what_its_effects_did(play):
         "retries = 2",
     )
     assert result.files == {"log": b"1", "fetched": b"E"}
+
+
+@pytest.mark.parametrize("kind", ["effect", "task"])
+def test_a_replay_keeps_what_a_call_undid_of_its_steps_own_changes(play, kind):
+    result = play(
+        f"""
+        @{kind}
+        async def build(folder):
+            (folder / "scratch").unlink()
+            (folder / "out").write_text("built")
+
+        async def step(state):
+            append("scratch", "x")
+            (workspace() / "out").unlink()
+            await build(workspace())
+            ask("go on?")
+        """,
+        files={"out": b"built"},
+        answers=[True],
+    )
+    assert (result.status, result.files) == ("succeeded", {"out": b"built"})
+
+
+@pytest.mark.parametrize("between", ["pass", "ask('go on?')"])
+def test_a_failed_run_keeps_what_was_written_before_a_call_that_raised(play, between):
+    result = play(
+        f"""
+        @effect
+        def send(works):
+            assert works
+
+        def step(state):
+            append("report", "whole")
+            try:
+                send(False)
+            except AssertionError:
+                {between}
+            send(True)
+            raise KeyError
+        """,
+        answers=[True] * (between != "pass"),
+    )
+    assert (result.status, result.files) == ("failed", {"report": b"whole"})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells who is writing a file.")
+@pytest.mark.parametrize("kind", ["effect", "task"])
+@pytest.mark.parametrize(("end", "log"), [("raise KeyError", b"old "), ("pass", b"old half rest")])
+def test_a_call_does_not_save_the_file_that_another_is_writing(play, kind, end, log):
+    result = play(
+        f"""
+        begun, saved = asyncio.Event(), asyncio.Event()
+
+        @{kind}
+        async def slow(folder):
+            with (folder / "log").open("ab", buffering=0) as file:
+                file.write(b"half")
+                begun.set()
+                await saved.wait()
+                {end}
+                file.write(b" rest")
+
+        @{kind}
+        async def quick(folder):
+            await begun.wait()
+            append("quick", "done", folder)
+
+        async def step(state):
+            writing = asyncio.ensure_future(slow(workspace()))
+            await quick(workspace())
+            saved.set()
+            await writing
+            ask("go on?")
+        """,
+        files={"log": b"old "},
+        answers=[True] * (end == "pass"),
+    )
+    assert result.files == {"log": log, "quick": b"done"}
+
+
+@pytest.mark.parametrize("kind", ["effect", "task"])
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_replayed_call_brings_its_file_that_another_call_had_saved(play, kind, fails):
+    result = play(
+        f"""
+        written, saved = asyncio.Event(), asyncio.Event()
+
+        @{kind}
+        async def slow(folder):
+            append("made", "whole", folder)
+            written.set()
+            await saved.wait()
+
+        @effect(retry_on=(ConnectionError,))
+        async def quick():
+            if {fails} and len(tries) == 1:
+                raise ConnectionError
+
+        async def first():
+            await slow(workspace())
+            return read("made")
+
+        async def step(state):
+            tries.append(1)
+            making = asyncio.ensure_future(first())
+            await (written.wait() if len(tries) == 1 else making)
+            try:
+                await quick()
+            finally:
+                saved.set()
+                await making
+            ask("go on?")
+            return {{"result": making.result()}}
+        """,
+        "retries = 1",
+        answers=[True],
+    )
+    assert (result.error, result.files) == (None, {"made": b"whole"})
 
 
 PARALLEL = """

@@ -98,6 +98,8 @@ class NestedCall(Call):
             )
         else:
             await files.replay_inner_steps(self)
+        if self.shares_folder:
+            await files.before_call(self)
         return self.entry.number
 
 
