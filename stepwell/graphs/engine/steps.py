@@ -125,6 +125,7 @@ class Steps:
                 tries.append(attempt)
                 if self._cache.applies_to(attempt) and block_on(loop, self._cache.take(attempt)):
                     return task.returned
+                files.begin_step(attempt)
                 try:
                     result = task.invoke(prepared)
                 except Exception as error:
@@ -232,7 +233,7 @@ class Steps:
     async def _run_body(
         self, attempt: Attempt, runner: asyncio.Task[Any] | None, config: RunnableConfig
     ) -> Any:
-        await files.fill_in_advance(attempt)
+        await files.abegin_step(attempt)
         try:
             result = await self.bodies.run(attempt, attempt.task, runner, config)
         except Exception as error:

@@ -167,6 +167,15 @@ class Attempt:
         return self._lender.folder_owner if self._lender else self
 
     @cached_property
+    def node_call(self) -> CallFrame | None:
+        """For a step that is a subgraph, what stands for the call of it, which no journal has."""
+        if not self.task.is_subgraph:
+            return None
+        call = CallFrame(self)
+        call.key, call.kind = "", "subgraph"
+        return call
+
+    @cached_property
     def slots(self) -> StepSlots:
         """The worker slots that this step's subgraphs and tasks share. Created on first use."""
         return StepSlots(self.host.slot)
@@ -309,7 +318,7 @@ def _origin(task: Task, parent: Attempt) -> CallFrame | None:
     call = driven_subgraph.get()
     while call and call.attempt is not parent:
         call = call.attempt.origin
-    return call
+    return call or parent.node_call
 
 
 def is_saved(task: Task, parent: Attempt | None, host: Host) -> bool:

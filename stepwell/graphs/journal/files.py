@@ -36,16 +36,26 @@ def folder_of(attempt: Attempt) -> Path:
     return Path(attempt.files.paths[0])
 
 
-async def fill_in_advance(attempt: Attempt) -> None:
+def begin_step(attempt: Attempt) -> None:
+    if attempt.progress.workspaces.changes and attempt.node_call:
+        block_on(attempt.host.loop, replay_inner_steps(attempt.node_call))
+
+
+async def abegin_step(attempt: Attempt) -> None:
+    workspaces = attempt.progress.workspaces
+    if workspaces.log or workspaces.is_open:
+        call = attempt.node_call
+        await (replay_inner_steps(call) if call else _fill_in_advance(attempt))
+
+
+async def _fill_in_advance(attempt: Attempt) -> None:
     """An async step that asks for its folder blocks the loop, so the wait is better spent here."""
 
     def fill() -> None:
         with attempt.files.lock, suppress(InvalidInputError, NotFoundError):  # The step meets it.
             _copy(attempt).fill()
 
-    workspaces = attempt.progress.workspaces
-    has_files = workspaces.log or workspaces.is_open
-    if has_files and attempt.host.file_steps.may_use_files(attempt.step.name):
+    if attempt.host.file_steps.may_use_files(attempt.step.name):
         await in_thread(fill)
 
 
@@ -100,7 +110,7 @@ def _from_log(top: Attempt) -> WorkingCopy:
     workspaces, recorded = top.progress.workspaces, _recorded(top)
     log = workspaces.read()
     start = next((it.start for it in recorded if it.retries == top.host.retries), len(log))
-    missed = range(min((it.seen for it in recorded), default=start), start)
+    missed = range(min((it.seen for it in _of_any_run(top)), default=start), start)
     put_at = {path: at for at in missed if log[at].kind == "put" for path in log[at].files}
     listing = listing_of(log[:start], without_round=top.task.root_checkpoint)
     return WorkingCopy(workspaces, listing, start, start, put_at)
@@ -111,10 +121,14 @@ def _top(attempt: Attempt) -> Attempt:
     return top
 
 
+def _of_any_run(attempt: Attempt) -> list[Change]:
+    """The changes under the attempt's top-level step, which an earlier run may have stopped in."""
+    return list(attempt.progress.workspaces.changes.get(_top(attempt).step.id, {}).values())
+
+
 def _recorded(attempt: Attempt) -> list[Change]:
-    """The changes that this run has made under the attempt's top-level step."""
-    changes = attempt.progress.workspaces.changes.get(_top(attempt).step.id, {})
-    return [change for change in list(changes.values()) if change.run == attempt.host.run.id]
+    """Those that this run has made."""
+    return [change for change in _of_any_run(attempt) if change.run == attempt.host.run.id]
 
 
 def _new_change(
@@ -237,9 +251,9 @@ async def replay_inner_steps(call: CallFrame) -> None:
 
 
 def _tag(call: CallFrame) -> str:
-    """A call that is made afresh keeps its key, and gets another number."""
+    """As LangGraph knows the call, also in a later run. One that is made afresh gets another."""
     entry = call.attempt.calls.entries.get(call.key)
-    return f"{call.key}/{entry and entry.number}"
+    return f"{call.attempt.scope}/{call.kind}/{entry and entry.number}"
 
 
 async def _put_back(call: CallFrame, is_its: Callable[[Change], bool]) -> None:
@@ -252,7 +266,7 @@ async def _put_back(call: CallFrame, is_its: Callable[[Change], bool]) -> None:
             for _, change in sorted((changes | {it.order: it for it in own}).items()):
                 _credit(attempt, call, copy.put_back(change))
 
-    recorded = _recorded(attempt)
+    recorded = _of_any_run(attempt)
     if own := list(filter(is_its, recorded)):
         await in_thread(put_back)
 

@@ -17,6 +17,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, UntrackedValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import END
+from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy
 
@@ -87,6 +88,11 @@ class Task:
     def is_call(self) -> bool:
         """Whether it is a `@task`, whose function means the same wherever it is called."""
         return self._task.path[0] == names.PUSH and self._task.path[-1] is True
+
+    @property
+    def is_subgraph(self) -> bool:
+        """Whether its node is a graph, as opposed to a function that may call one."""
+        return isinstance(getattr(self._task.proc, "steps", [self._task.proc])[0], Pregel)
 
     @property
     def cache_key(self) -> tuple[Any, ...] | None:

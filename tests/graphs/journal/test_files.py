@@ -264,6 +264,13 @@ def test_a_parallel_step_does_not_save_anothers_half_written_file(play):
     assert play(PARALLEL.format(slow="raise KeyError")).files == {"quick": b"done"}
 
 
+def test_the_parallel_steps_of_a_subgraph_as_a_node_work_apart_too(play):
+    outer = """
+        graph = StateGraph(State).add_node("inner", graph.compile()).add_edge(START, "inner")
+    """
+    assert play(PARALLEL.format(slow="raise KeyError") + outer).files == {"quick": b"done"}
+
+
 def test_parallel_steps_that_change_one_path_fail_the_run_unless_they_agree(play):
     result = play(PARALLEL.format(slow="append('quick', 'other')"))
     assert "changed 'quick' in the workspace, and so did a step that ran beside it" in result.error
@@ -299,6 +306,39 @@ def test_a_subgraph_and_its_caller_see_each_others_files_across_pauses(play, che
         answers=[1, 2],
     )
     assert (result.error, result.files) == (None, {"log": b"1ab2"})
+
+
+@pytest.mark.parametrize("outermost", ["middle", "chain(calls)"])
+def test_a_subgraph_as_a_node_keeps_its_files_across_a_pause_and_a_retry(play, outermost):
+    result = play(
+        f"""
+        def one(state):
+            append("log", "a")
+
+        def two(state):
+            append("log", "b")
+            ask("go on?")
+
+        def three(state):
+            append("log", "c")
+            tries.append(1)
+            if len(tries) == 1:
+                raise ConnectionError
+
+        def around(inner):
+            return StateGraph(State).add_node("inner", inner).add_edge(START, "inner").compile()
+
+        middle = around(around(chain(one, two, three).compile()))
+
+        def calls(state):
+            middle.invoke({{}})
+
+        graph = {outermost}
+        """,
+        "retries = 1",
+        answers=[True],
+    )
+    assert (result.error, result.files) == (None, {"log": b"abc"})
 
 
 def test_a_subgraph_as_a_node_keeps_its_files_when_it_leaves_by_a_command(play):

@@ -230,3 +230,29 @@ async def test_a_workspace_behaves_as_one_plain_folder_would(stack, seed):
             if how != "pause":
                 do(name, text)
         assert (run.status, await texts(stack, "t")) == ("succeeded", model), moves
+
+
+NESTED = f"""{APPEND}
+def one(state):
+    append("log", "a")
+    append("notes", "a")
+
+def two(state):
+    append("log", "b")
+    if not os.path.exists(state["given"]):
+        ask("go on?")
+
+inner = StateGraph(State).add_sequence([one, two]).add_edge(START, "one").compile()
+graph = StateGraph(State).add_node("inner", inner).add_edge(START, "inner")
+"""
+
+
+async def test_a_run_that_goes_on_in_a_cancelled_subgraph_has_its_files(stack, tmp_path):
+    skill = await stack.publish(NESTED)
+    await stack.wait(await stack.runs.cancel((await say(stack, skill, str(tmp_path / "x"))).id))
+    (tmp_path / "x").touch()
+    await stack.app.files.put("t", "notes", b"corrected")
+    again = Submission.of(skill, {}, thread="t")
+    again.request.update(command=None)
+    run = await stack.wait(await submit(stack.app._tenant, again))
+    assert (run.error, await texts(stack, "t")) == (None, {"log": "ab", "notes": "corrected"})

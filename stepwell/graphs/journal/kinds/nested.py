@@ -96,8 +96,7 @@ class NestedCall(Call):
             await self.journal.write(
                 self.changed(state="done", calls=entry.calls + 1, number=number)
             )
-        else:
-            await files.replay_inner_steps(self)
+        await files.replay_inner_steps(self)  # A call that is new to this run may have some too.
         if self.shares_folder:
             await files.before_call(self)
         return self.entry.number
