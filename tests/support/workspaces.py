@@ -1,6 +1,7 @@
 """Looking at threads' files, and at the blobs behind them."""
 
 import tempfile
+from glob import glob
 from pathlib import Path
 
 APPEND = """
@@ -28,7 +29,8 @@ async def texts(stack, thread):
 def holders(stack, content):
     """The blobs of an unencrypted folder store that have this content."""
     found = []
-    for blob in Path(stack.cluster.settings["blob_url"]).glob("*/[!.]*"):
+    # Path.glob raises if a worker sweeps a folder meanwhile.
+    for blob in map(Path, glob(f"{stack.cluster.settings['blob_url']}/*/*")):  # noqa: PTH207
         try:
             found += [blob] if blob.read_bytes() == content else []
         except FileNotFoundError:

@@ -354,7 +354,7 @@ def _draft(attempt: Attempt) -> None:
     files, copy = attempt.files, attempt.files.copy
     if not files.is_used:
         return
-    own = difference(copy.base if attempt.parent else copy.saved, copy.now()) if copy else {}
+    own = copy.draft() if copy else {}
     if attempt.parent:
         attempt.parent.files.drafted |= own | files.drafted
         if copy:
@@ -399,10 +399,13 @@ def _hand_up(attempt: Attempt) -> Change | None:
     else:
         files = difference(own.base, own.now())
         callers.catch_up(own.seen)
-        theirs = callers.now() if files else {}
+        theirs = callers.now() if files or own.altered else {}
         _refuse_clash(
             attempt, [p for p in files if theirs.get(p) not in (own.base.get(p), files[p])]
         )
+        # Its calls' versions of these would otherwise count until the top-level step ends.
+        undone = (p for p in own.altered - files.keys() if theirs.get(p) == own.base.get(p))
+        files |= {path: theirs.get(path) for path in undone}
         callers.change(files)
         _credit(attempt.parent, attempt.origin, files)
     if not (files or _since(attempt.origin) or callers.seen > callers.start):

@@ -108,6 +108,8 @@ class WorkingCopy:
         """Whether the step's code has the folder, which may have been filled in advance."""
         self.before_command: Listing | None = None
         """While a command runs, its files are half-written, so this stands in for the folder."""
+        self.altered: set[str] = set()
+        """The paths that were ever saved here, of which clients may be shown an older version."""
         self.last_order = 0
         """Of the last change that a call has saved."""
         self.replayed: set[str] = set()
@@ -155,7 +157,14 @@ class WorkingCopy:
         now = self.now(unfinished if is_shared else None)
         self.saved = now | {path: before[path] for path in unfinished & before.keys()}
         touched, self._touched = self._touched - unfinished, self._touched & unfinished
-        return difference(before, self.saved) | {path: self.saved.get(path) for path in touched}
+        files = difference(before, self.saved) | {path: self.saved.get(path) for path in touched}
+        self.altered.update(files)
+        return files
+
+    def draft(self) -> Difference:
+        """All that the step has done so far, also where it has put a file back as it was."""
+        now = self.now()
+        return difference(self.base, now) | {path: now.get(path) for path in self.altered}
 
     def keep_command(self, *, is_shared: bool) -> Difference:
         """Save what it has left. If that is past a limit this raises, and it can be undone."""
@@ -175,6 +184,7 @@ class WorkingCopy:
         if self.folder and files:
             self.folder.apply(files, self._workspaces.blobs)
         apply(self.saved, files)
+        self.altered.update(files)
         if self.before_command is not None:
             apply(self.before_command, files)
 

@@ -424,6 +424,30 @@ def test_a_waiting_step_shows_what_it_and_its_subgraph_have_written(play):
     assert (result.status, result.files) == ("waiting", {"draft": b"12", "notes": b"n"})
 
 
+@pytest.mark.parametrize("pausing", ["one", "two"])
+def test_a_file_that_a_subgraphs_step_made_in_a_call_and_deleted_is_not_shown(play, pausing):
+    result = play(
+        f"""
+        @effect
+        def fetch():
+            append("scratch", "x")
+
+        def one(state):
+            fetch()
+            (workspace() / "scratch").unlink()
+            if {pausing} is one:
+                ask("go on?")
+
+        def two(state):
+            ask("go on?")
+
+        inner = chain(one, two).compile()
+        graph = StateGraph(State).add_node("inner", inner).add_edge(START, "inner")
+        """
+    )
+    assert (result.status, result.files) == ("waiting", {})
+
+
 def test_a_step_that_used_files_is_not_served_from_the_cache(play):
     result = play(
         """
