@@ -33,7 +33,7 @@ KEYS = Keyspace.of_tenant("test", "model")
 PAUSES = {"ask": ("ask", False), "ask-until": ("ask", True), "timer": ("timer", True)}
 RELEASES = ("finish", "hand_back", "park")
 LATE_WRITES = [
-    ("journal", 0, "effect", "late"),
+    ("journal", 0, "", "effect", "late"),
     ("log_events", 0, 0, 0),
     ("call_child", "late", "", "error"),
     ("finish", "failed", "late"),
@@ -180,7 +180,7 @@ class Transitions(RuleBasedStateMachine):
     @rule(index=picks)
     def begin_an_effect(self, index):
         lease = pick(self.live_leases(), index)
-        outcome, _ = self.call("journal", *lease[:2], 1, "effect", "entry")
+        outcome, _ = self.call("journal", *lease[:2], 1, "", "effect", "entry")
         assert outcome == ("ok" if self.model.runs[lease.run].status == "running" else "fenced")
         event = json.dumps({"type": "step_started", "step": "step", "task": "task"})
         assert self.call("log_events", *lease[:2], self.model.now, 0, 0, "", event, "")[0] == "ok"
