@@ -99,4 +99,4 @@ def describe(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(describe, error.exceptions[:5]))
     text = str(error) if isinstance(error, StepwellError) else f"{type(error).__name__}: {error}"
-    return masked(text[:30_000])[:4000].removesuffix(": ")  # A secret may lie across the cut.
+    return masked(text, 4000).removesuffix(": ")

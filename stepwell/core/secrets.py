@@ -51,7 +51,7 @@ _PLACEHOLDER = re.compile(
 )
 _FILLER = re.compile(r"(.)\1{9}|your", re.IGNORECASE)
 _SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
-_SHORTEST_SECRET = 8
+_SHORTEST_SECRET, _LONGEST_SECRET = 8, 26_000
 
 
 def secret_spans(text: str, *, possible: bool = False) -> Iterator[tuple[str, int, int]]:
@@ -81,13 +81,17 @@ def without_secrets(content: bytes) -> bytes:
     return text.encode("latin-1")
 
 
-def masked(text: str) -> str:
-    """The text without what looks like a secret, or is one of this process's environment."""
+def masked(text: str, most: int | None = None) -> str:
+    """The text without what looks like a secret, or is one of this process's environment.
+
+    It is cut to `most` characters afterwards, since a secret may lie across the cut.
+    """
+    text = text[: most and most + _LONGEST_SECRET]
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST_SECRET and _SECRET_VARIABLE.search(name):
             for form in (value, quote_plus(os.fsencode(value)), quote(os.fsencode(value))):
                 text = text.replace(form, "[secret]")
-    return without_secrets(text.encode(errors="replace")).decode(errors="replace")
+    return without_secrets(text.encode(errors="replace")).decode(errors="replace")[:most]
 
 
 def _looks_random(value: str) -> bool:

@@ -194,7 +194,7 @@ def _as_built_in(value: Any) -> Any:
 def _describe(error: BaseException) -> str:
     """An error as text, as LangGraph expects it back. This must not fail, whatever it holds."""
     try:
-        return masked(repr(error)[:_ERROR_CHARACTERS])
+        return masked(repr(error), _ERROR_CHARACTERS)
     except Exception:  # noqa: BLE001  # The error being stored is the one that matters.
         return f"{type(error).__name__}()"
 

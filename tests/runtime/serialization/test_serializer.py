@@ -311,3 +311,11 @@ def test_class_of_ours_is_read_whichever_module_it_was_stored_from(module):
 
     assert earlier != stored
     assert ours.loads_typed((kind, earlier)) == question
+
+
+def test_stored_error_holds_no_part_of_a_secret_that_lies_across_its_cut(monkeypatch):
+    monkeypatch.setenv("BANK_API_KEY", "correct-horse-battery-staple")
+
+    stored = round_trip(OSError("." * 9975 + " correct-horse-battery-staple"))
+
+    assert stored.endswith(" [secret]')")
