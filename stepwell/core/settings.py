@@ -81,10 +81,8 @@ def load_settings(**overrides: object) -> Settings:
         except SettingsError as error:
             raise (error.__cause__ or error) from None
         for name, value in values.items():
-            given[name], origins[name] = (
-                value,
-                place.format(name=name, variable=variable_name(name)),
-            )
+            given[name] = value
+            origins[name] = place.format(name=name, variable=variable_name(name))
     try:
         return Settings(**given)
     except ValidationError as error:
@@ -136,7 +134,9 @@ def expand(text: str, subject: str) -> str:
 
 
 def _known(values: dict[str, Any], origin: str) -> dict[str, Any]:
-    for name in values.keys() - Settings.model_fields:
+    for name in values:
+        if name in Settings.model_fields:
+            continue
         if meant := _closest_setting(name, cutoff=0.6):
             remedy = f"Did you mean {meant}?"
         else:
