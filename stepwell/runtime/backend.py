@@ -113,6 +113,11 @@ class Tenant:
     def keys(self) -> Keyspace:
         return Keyspace.of_tenant(self.backend.settings.prefix, self.name)
 
+    @property
+    def retention(self) -> int:
+        """How long ended runs and threads without state are kept, in milliseconds."""
+        return math.ceil(self.backend.settings.retention_days * 86_400_000)
+
     @cached_property
     def partition(self) -> Partition:
         return Partition(self.backend.database, self.keys)

@@ -262,7 +262,7 @@ class ThreadRecords(PerTenant):
             seen=seen,
             metadata=self._tenant.payloads.pack(checked),
             labels=" ".join(_labels(self._tenant, checked).values()),
-            lifetime=retention(self._tenant),
+            lifetime=self._tenant.retention,
             ttl=None if ttl is None else math.ceil(ttl * 1000),
         )
 
@@ -276,11 +276,6 @@ def _labels(tenant: Tenant, metadata: Mapping[str, Any]) -> dict[str, str]:
     }
     digest = tenant.backend.cipher.digest
     return {key: digest(json.dumps(pair).encode()).hex() for key, pair in pairs.items()}
-
-
-def retention(tenant: Tenant) -> int:
-    """In milliseconds."""
-    return math.ceil(tenant.backend.settings.retention_days * 86_400_000)
 
 
 @script

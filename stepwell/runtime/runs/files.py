@@ -17,7 +17,7 @@ from stepwell.blobs.listing import (
 from stepwell.blobs.store import in_thread
 from stepwell.core.arguments import checked_name
 from stepwell.core.errors import ConflictError, NotFoundError
-from stepwell.db.scripts import Duration, Name, script
+from stepwell.db.scripts import Name, script
 from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.files import log
 from stepwell.runtime.files.log import Log
@@ -80,7 +80,7 @@ async def put(
             try:
                 proposal = log.new_namespace()
                 namespace = await _open_for_files(
-                    tenant, thread, user, user is None, proposal, _lifetime(tenant)
+                    tenant, thread, user, user is None, proposal, tenant.retention
                 )
             except RefusalError:
                 raise OtherUserError(
@@ -126,11 +126,7 @@ async def delete(tenant: Tenant, thread: str, path: str) -> None:
 
 async def _append(tenant: Tenant, thread: str, found: Log, files: Difference) -> bool:
     change = log.pack(tenant, Change("put", files))
-    return await _put_files(tenant, thread, found.namespace, change, _lifetime(tenant))
-
-
-def _lifetime(tenant: Tenant) -> float:
-    return tenant.backend.settings.retention_days * 86_400
+    return await _put_files(tenant, thread, found.namespace, change, tenant.retention)
 
 
 @script
@@ -140,13 +136,13 @@ async def _open_for_files(
     user: Name | None,
     is_anyones: bool,
     proposal: str,
-    lifetime: Duration,
+    lifetime: int,
 ) -> str:
     """Create the thread if need be, and give its namespace. It refuses another user's."""
 
 
 @script
 async def _put_files(
-    tenant: Tenant, thread: Name, namespace: str, change: bytes, lifetime: Duration
+    tenant: Tenant, thread: Name, namespace: str, change: bytes, lifetime: int
 ) -> bool:
     """False, with nothing changed, if the thread no longer has that namespace."""

@@ -15,7 +15,6 @@ from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
 from stepwell.db.scripts import Duration, Verbatim, script
 from stepwell.runtime.backend import PerTenant, RefusalError, Tenant
-from stepwell.runtime.langgraph_api import thread_records
 from stepwell.runtime.langgraph_api.segments.segments import Segment, Segments
 from stepwell.runtime.records import Question
 from stepwell.runtime.runs.program import bare_checkpointer, no_such_checkpoint
@@ -101,7 +100,7 @@ class SegmentControl(PerTenant):
                 async with asyncio.timeout(self._tenant.backend.settings.lease_seconds):
                     await self.until_released(segment)
                 await self._remove_checkpoints(segment)
-            lifetime = thread_records.retention(self._tenant)
+            lifetime = self._tenant.retention
             await _delete_segment(self._tenant, segment.run, None, lifetime)
         return is_cancelled
 
@@ -124,7 +123,7 @@ class SegmentControl(PerTenant):
         """Its thread keeps the state that it led to."""
         if segment.is_active:
             raise ConflictError(f"Run {segment.id} is {segment.status}.", "Cancel it first.")
-        lifetime = thread_records.retention(self._tenant)
+        lifetime = self._tenant.retention
         await _delete_segment(self._tenant, segment.run, segment.number, lifetime)
 
     async def discard_if_temporary(self, segment: Segment) -> None:

@@ -13,7 +13,6 @@ from stepwell.db.keys import encode
 from stepwell.db.scripts import Duration, Name, Verbatim, script
 from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.fence import Fence
-from stepwell.runtime.langgraph_api import thread_records
 from stepwell.runtime.langgraph_api.thread_records import Summary, ThreadIndex
 from stepwell.runtime.runs.threads import no_such_thread
 
@@ -50,7 +49,7 @@ class Turn:
 
     async def announce(self, version: str) -> None:
         """Before any write: what must hold even if this process gets no further."""
-        lifetime = thread_records.retention(self.tenant)
+        lifetime = self.tenant.retention
         plan = self.plan | {"skill": encode(self.skill), "version": version, "lifetime": lifetime}
         try:
             await _announce_edit(self.tenant, self.thread.id, self.fence.epoch, plan, self.question)

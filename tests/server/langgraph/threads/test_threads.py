@@ -3,6 +3,7 @@ import hashlib
 
 import pytest
 
+from stepwell.runtime.backend import Tenant
 from stepwell.runtime.langgraph_api import assistants, thread_records
 from stepwell.runtime.langgraph_api.assistants import Assistants
 from stepwell.runtime.langgraph_api.thread_records import ThreadIndex, ThreadRecords, Wanted
@@ -174,7 +175,7 @@ async def test_erasing_a_user_takes_their_threads_assistants_and_crons(served):
 
 
 async def test_a_thread_without_runs_expires_after_the_retention(stack, monkeypatch):
-    monkeypatch.setattr(thread_records, "retention", lambda tenant: 50)
+    monkeypatch.setattr(Tenant, "retention", 50)
     await ThreadRecords(stack.app._tenant).create("t", "ann", {"title": "Trip"})
 
     async def is_gone():
