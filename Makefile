@@ -8,13 +8,14 @@ TUNE_LOCK := requirements-tune.lock
 MCP_1_LOCK := requirements-mcp-1.lock
 TORCH := torch==2.13.0
 NEWEST := .tools/newest
+WHEEL := .tools/wheel
 LANGGRAPH := langgraph langgraph-checkpoint langgraph-prebuilt langchain langchain-core langchain-openai
 PACKAGES := --requirement $(LOCK) --editable '.[dev]'
 MCP_1 := --requirement $(MCP_1_LOCK) --no-deps --target .venv/mcp-1
 COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
 	--no-header --no-annotate --quiet $(ARGS)
 
-.PHONY: demo test test-mcp-1 test-newest-langgraph bench docs lint lock reference release-records install install-tune install-javascript
+.PHONY: demo test test-mcp-1 test-newest-langgraph test-wheel bench docs lint lock reference release-records install install-tune install-javascript
 
 demo: install
 	$(BIN)/stepwell demo
@@ -36,6 +37,15 @@ test-newest-langgraph: | $(BIN)/uv
 	$(NEWEST)/bin/python -m pip install --quiet --upgrade $(LANGGRAPH)
 	$(NEWEST)/bin/python -m pip freeze | grep '^lang[cg]'
 	$(NEWEST)/bin/pytest tests/graphs/private_api $(ARGS); status=$$?; rm -r $(NEWEST); exit $$status
+
+# The demo and the manual's examples, from the wheel. As for a user, no lock holds its packages back.
+test-wheel: | $(BIN)/uv
+	rm -rf $(WHEEL) && $(BIN)/uv build --quiet --out-dir $(WHEEL)/dist
+	$(BIN)/uv venv --quiet --python $(BIN)/python $(WHEEL)/venv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(WHEEL)/venv/bin/python \
+		$(WHEEL)/dist/*.whl pytest pytest-asyncio pytest-timeout
+	cd $(WHEEL) && venv/bin/stepwell demo </dev/null
+	$(WHEEL)/venv/bin/pytest --noconftest tests/test_docs.py $(ARGS)
 
 # Options go in ARGS, as in `make bench ARGS=--help`.
 bench: .tools/bench/installed

@@ -26,11 +26,13 @@ def run_examples(page, tmp_path):
     folder, log = tmp_path / "reader", tmp_path / "output"
     folder.mkdir()
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    # `make test-wheel` loads no conftest, which keeps other tests off a developer's deployment.
+    env = {key: it for key, it in os.environ.items() if not key.startswith(("STEPWELL_", "OTEL_"))}
     with log.open("w") as output:
         reader = subprocess.Popen(
             [sys.executable, "-u", manual.__file__, page],
             cwd=folder,
-            env=os.environ | {"PATH": path},
+            env=env | {"PATH": path},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
