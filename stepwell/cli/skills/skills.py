@@ -281,12 +281,14 @@ def _as_canary(percent: float) -> str:
 
 
 def _show_canary(found: CanaryReport | None) -> None:
+    from stepwell.client.internal.values import canary_rows
+
     if found is None:
         say("The skill has no canary. `stepwell skills show` says what became of one that it had.")
         return
     canary, live = short(found.canary.digest), short(found.live.digest)
     say(f"{found.skill} {canary} {_as_canary(found.percent)}, since {_when(found.since)}.", "bold")
-    print_table(["", f"canary {canary}", f"live {live}"], found.rows())
+    print_table(["", f"canary {canary}", f"live {live}"], canary_rows(found))
 
 
 def status_line(result: Publication) -> str:

@@ -1,10 +1,11 @@
 """The runtime's value types that the client takes and gives, and pure functions of them.
 
-Add nothing that reaches Redis without the client. This imports LangGraph, so the CLI imports it
-only for its type checker.
+Add nothing that reaches Redis without the client. This imports LangGraph, so the CLI does not
+import it as it starts.
 """
 
 from stepwell.runtime.access.api_keys import SIGNED_IN, ApiKey, Role
+from stepwell.runtime.canaries.comparison import canary_rows
 from stepwell.runtime.fleet.registry import Backlog, LiveWorker, Running
 from stepwell.runtime.langgraph_api.assistants import (
     ASSISTANT_ID,

@@ -43,11 +43,6 @@ class CanaryReport(Record):
     live: CanarySide
     """The live version's figures."""
 
-    def rows(self) -> list[list[str]]:
-        """The figures as a table for people: a label, the canary's, and the live version's."""
-        labels = ("Failed runs", "Negative feedback", "Cost of a run", "Time of a run")
-        return list(map(list, zip(labels, _cells(self.canary), _cells(self.live), strict=True)))
-
 
 async def compare(backend: Backend, live: SkillVersion, canary: Canary) -> CanaryReport:
     async def read(tenant: Partition) -> dict[bytes, bytes]:
@@ -73,6 +68,12 @@ def _side(digest: str, sums: dict[str, float]) -> CanarySide:
     for what in sums.keys() & {"cost", "seconds"}:
         figures[what] /= sums["runs"]
     return CanarySide(digest=digest, **figures)
+
+
+def canary_rows(report: CanaryReport) -> list[list[str]]:
+    """The figures as a table for people: a label, the canary's, and the live version's."""
+    labels = ("Failed runs", "Negative feedback", "Cost of a run", "Time of a run")
+    return list(map(list, zip(labels, _cells(report.canary), _cells(report.live), strict=True)))
 
 
 def _cells(side: CanarySide) -> list[str]:

@@ -19,6 +19,7 @@ from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
+from stepwell.client.internal.values import canary_rows
 from stepwell.core.errors import NotFoundError, StepwellError
 from stepwell.server.console import notices, session, wording
 from stepwell.server.console.addresses import highlighting, url
@@ -146,6 +147,6 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"url": url, "static_url": _static_url}
+_templates.globals |= {"url": url, "static_url": _static_url, "canary_rows": canary_rows}
 _templates.tests["conversational"] = takes_messages
 _templates.filters |= wording.FILTERS | {"highlighting": highlighting, "headline": headline}
