@@ -6,7 +6,6 @@ import pwd
 import signal
 import subprocess
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from bench.deployment import Deployment, listens, start_redis
@@ -48,15 +47,19 @@ def start_postgresql(processes):
     return f"postgresql://bench@127.0.0.1:{port}/postgres"
 
 
-def in_memory(processes):
-    return program(STEPWELL_PYTHON, "in_memory")
+def in_memory(client, processes):
+    return program(STEPWELL_PYTHON, client)
 
 
-def stepwell(processes, *, over_http):
+def stepwell_over_http(skill, client, processes):
+    deployment = Deployment(processes, skill, python=STEPWELL_PYTHON)
+    deployment.start_worker()
+    return program(PEERS_PYTHON, client, deployment.start_server())
+
+
+def stepwell(processes):
     deployment = Deployment(processes, "steps", python=STEPWELL_PYTHON)
     deployment.start_worker()
-    if over_http:
-        return program(PEERS_PYTHON, "over_http", deployment.start_server())
     settings = (f"{name}={value}" for name, value in deployment.variables.items())
     return "env", *settings, *program(STEPWELL_PYTHON, "on_stepwell")
 
@@ -91,8 +94,8 @@ def temporal(processes):
     return program(PEERS_PYTHON, "on_temporal", "client", address)
 
 
-def aegra(processes, *, with_redis):
-    graphs = {"steps": f"{ROOT}/bench/skills/steps/graph.py:graph"}
+def aegra(skill, client, processes, *, with_redis):
+    graphs = {skill: f"{ROOT}/bench/skills/{skill}/graph.py:graph"}
     (processes.folder / "aegra.json").write_text(json.dumps({"graphs": graphs}))
     variables = {
         "DATABASE_URL": start_postgresql(processes),
@@ -110,24 +113,10 @@ def aegra(processes, *, with_redis):
     serve = ("uvicorn", "aegra_api.main:app", "--host", "127.0.0.1", "--port", port)
     processes.start("server", PEERS_PYTHON, "-m", *serve, "--no-access-log", variables=variables)
     processes.wait_until(lambda: listens(port), "Aegra")
-    return program(PEERS_PYTHON, "over_http", f"http://127.0.0.1:{port}")
+    return program(PEERS_PYTHON, client, f"http://127.0.0.1:{port}")
 
 
 class Contestant(NamedTuple):
     label: str
     start: Callable
     over_http: bool = False
-
-
-CONTESTANTS = {
-    "in-memory": Contestant("LangGraph, nothing durable", in_memory),
-    "stepwell": Contestant("Stepwell, queued", partial(stepwell, over_http=False)),
-    "dbos-queued": Contestant("DBOS, queued", dbos_queued),
-    "dbos-async": Contestant("DBOS, queued, async", partial(dbos_queued, workflow="async")),
-    "dbos-direct": Contestant("DBOS, called directly", dbos_direct),
-    "temporal": Contestant("Temporal, local activities", temporal),
-    "stepwell-http": Contestant("Stepwell", partial(stepwell, over_http=True), True),
-    "aegra": Contestant("Aegra, in one process", partial(aegra, with_redis=False), True),
-    "aegra-redis": Contestant("Aegra, Redis workers", partial(aegra, with_redis=True), True),
-}
-# The slower form of DBOS runs only on request.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from bench.peers.contestants import CONTESTANTS
+from bench.peers.workloads import WORKLOADS
 
 GROUPS = {False: "With each one's own client", True: "Over HTTP, with LangGraph's SDK"}
 BAR_WIDTH = 220
@@ -38,23 +38,24 @@ def _bars(rounds, figure):
 
 
 def draw(results):
-    rounds = results["rounds"]
+    rounds, workload = results["rounds"], WORKLOADS[results["workload"]]
+    contestants = workload.contestants
     panels = [_bars(rounds, figure) for figure in ("runs_a_second", "median_ms")]
     rows = []
     for over_http, heading in GROUPS.items():
-        names = [name for name in rounds[0] if CONTESTANTS[name].over_http == over_http]
+        names = [name for name in rounds[0] if contestants[name].over_http == over_http]
         rows += [{"heading": heading}] if names else []
         rows += [
             {
                 "name": name,
-                "label": CONTESTANTS[name].label,
+                "label": contestants[name].label,
                 "bars": [bars[name] for bars in panels],
             }
             for name in names
         ]
     source = Path(__file__).with_name("plot.svg.jinja").read_text()
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return template.render(results, rows=rows) + "\n"
+    return template.render(results, rows=rows, description=workload.description) + "\n"
 
 
 if __name__ == "__main__":

@@ -3,28 +3,23 @@
 import statistics
 
 from bench.load import against
-from bench.peers.contestants import CONTESTANTS
 
-FIGURES = {"runs_a_second": "throughput", "median_ms": "latency"}
-# A figure, our contestant, the peers whose highest figure it is divided by, and the target.
-COMPARISONS = [
-    ("runs_a_second", "stepwell", ["dbos-queued"], {"least": 2.5}),
-    ("runs_a_second", "stepwell", ["in-memory"], {"least": 0.5}),
-    ("median_ms", "stepwell", ["dbos-queued"], {"most": 0.5}),
-    ("runs_a_second", "stepwell-http", ["aegra", "aegra-redis"], {"least": 3}),
-    ("runs_a_second", "stepwell", ["dbos-async"], None),
-    ("median_ms", "stepwell", ["dbos-async"], None),
-    ("runs_a_second", "stepwell", ["dbos-direct"], None),
-    ("median_ms", "stepwell", ["dbos-direct"], None),
-    ("runs_a_second", "stepwell", ["temporal"], None),
-    ("median_ms", "stepwell", ["temporal"], None),
-    ("median_ms", "stepwell-http", ["aegra"], None),
-]
+FIGURES = {
+    "runs_a_second": "throughput",
+    "median_ms": "latency",
+    "first_token_ms": "time to the first token",
+}
+COLUMNS = {
+    "median_ms": "ms, one at a time",
+    "runs_a_second": "runs a second",
+    "first_token_ms": "ms to the first token",
+    "first_token_ms_under_load": "the same, under load",
+}
 
 
-def ratios_of(rounds):
+def ratios_of(workload, rounds):
     ratios = []
-    for figure, ours, peers, target in COMPARISONS:
+    for figure, ours, peers, target in workload.comparisons:
         peers = [peer for peer in peers if peer in rounds[0]]
         if peers and ours in rounds[0]:
             each = [one[ours][figure] / max(one[peer][figure] for peer in peers) for one in rounds]
@@ -39,27 +34,28 @@ def spread(values, digits):
     return f"{middle:.{digits}f} ({least:.{digits}f} to {most:.{digits}f})"
 
 
-def print_round(number, turns):
+def print_round(workload, number, turns):
     print(f"\nRound {number}")
     for name, turn in turns.items():
         print(f"  {name:14} {turn['median_ms']:7.1f} ms {turn['runs_a_second']:7.1f} a second")
-    for ratio in ratios_of([turns]):
+    for ratio in ratios_of(workload, [turns]):
         if ratio["target"]:
             print(f"  {ratio['rounds'][0]:5.2f}  {ratio['name']}")
     print(end="", flush=True)
 
 
-def print_summary(machine, rounds):
+def print_summary(workload, machine, rounds):
     print(f"\n{', '.join(f'{name} {value}' for name, value in machine.items())}")
-    print(f"\nThe median of {len(rounds)} rounds, with the least and the most")
-    print(f"{'':14} {'ms, one at a time':28} {'runs a second':24} CPU ms a run, under load")
-    for name in CONTESTANTS:
-        if turns := [one[name] for one in rounds if name in one]:
-            latency = spread([turn["median_ms"] for turn in turns], 1)
-            throughput = spread([turn["runs_a_second"] for turn in turns], 1)
-            print(f"{name:14} {latency:28} {throughput:24} {_cpu_by_role(turns)}")
+    print(f"\n{workload.description}")
+    print(f"The median of {len(rounds)} rounds, with the least and the most")
+    figures = [figure for figure in COLUMNS if figure in next(iter(rounds[0].values()))]
+    print(f"{'':14}", *(f"{COLUMNS[figure]:26}" for figure in figures), "CPU ms a run, under load")
+    for name in rounds[0]:
+        turns = [one[name] for one in rounds]
+        cells = (f"{spread([turn[figure] for turn in turns], 1):26}" for figure in figures)
+        print(f"{name:14}", *cells, _cpu_by_role(turns))
     print()
-    for ratio in ratios_of(rounds):
+    for ratio in ratios_of(workload, rounds):
         middle, target = statistics.median(ratio["rounds"]), ratio["target"]
         verdict = against(middle, **target) if target else ""
         print(f"{spread(ratio['rounds'], 2):22} {ratio['name']} {verdict}")
