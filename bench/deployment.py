@@ -47,13 +47,17 @@ class Deployment:
             publish = ("skills", "publish", ROOT / "bench" / "skills" / skill)
             processes.run("publish", *self._command, *publish, variables=self.variables)
 
-    def start_worker(self):
-        return self._processes.start("worker", *self._command, "worker", variables=self.variables)
+    def start_worker(self, *options):
+        command = (*self._command, "worker", *options)
+        return self._processes.start("worker", *command, variables=self.variables)
 
     async def start_workers(self, app, count):
         """Returns once all of them take runs."""
         for _ in range(count):
             self.start_worker()
+        await self.wait_for_workers(app, count)
+
+    async def wait_for_workers(self, app, count):
         deadline = time.monotonic() + PATIENCE
         while len(await app._backend.fleet.workers()) < count:
             if time.monotonic() > deadline:

@@ -104,9 +104,8 @@ services:
 
   worker:
     <<: *stepwell
-    command: [worker, --host, 0.0.0.0, --port, "8124"]
-    deploy:
-      replicas: 2
+    # A process uses one core at most.
+    command: [worker, --processes, "${WORKER_PROCESSES:-2}", --host, 0.0.0.0, --port, "8124"]
     healthcheck:
       <<: *checks
       test: [CMD, python, -c, *ready, "8124"]

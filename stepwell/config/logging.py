@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -94,14 +94,21 @@ def _spell_out_controls(_logger: Any, _level: str, event: EventDict) -> EventDic
     }
 
 
-class _Stderr:
-    """Whatever `sys.stderr` is at the moment: progress displays replace it while they run."""
+def write_to_stderr(text: str) -> None:
+    """To whatever `sys.stderr` is at the moment: progress displays replace it while they run."""
+    # A reader that went away must not fail the step that was logging.
+    with suppress(OSError, ValueError):
+        sys.stderr.write(text)
+        sys.stderr.flush()
 
-    def write(self, text: str) -> None:
-        # A reader that went away must not fail the step that was logging.
-        with suppress(OSError, ValueError):
-            sys.stderr.write(text)
-            sys.stderr.flush()
+
+def redirect_logs(write: Callable[[str], None]) -> None:
+    """From now on `write` gets each line, whole and with its end."""
+    _STDERR.write = write
+
+
+class _Stderr:
+    write = staticmethod(write_to_stderr)
 
     def flush(self) -> None:
         pass

@@ -1,5 +1,6 @@
 """What this process counts, in Prometheus's format. docs/guides/monitoring.md has the list."""
 
+import operator
 import threading
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -14,7 +15,7 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import GaugeMetricFamily, Sample
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
@@ -22,6 +23,12 @@ SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
 MOST_SERIES = 1000
 OTHER = "(other)"
 _LABEL_CHARACTERS = 100
+_NOT_ADDED: dict[str, Callable[[float, float], float]] = {
+    "process_start_time_seconds": min,
+    "process_max_fds": min,
+    "process_open_fds": max,
+    "stepwell_worker_blocked_seconds": max,
+}
 
 # Not the library's own, where any dependency may have put metrics.
 _registry = CollectorRegistry()
@@ -66,8 +73,31 @@ def gauge(name: str, meaning: str, value: float) -> Metric:
     return GaugeMetricFamily(f"stepwell_{name}", meaning, value)
 
 
+def with_counted(measured_now: Iterable[Metric]) -> list[Metric]:
+    """These, and all that this process has counted."""
+    return [*measured_now, *_registry.collect()]
+
+
+def combined(metrics: Iterable[Metric]) -> list[Metric]:
+    """The metrics of several processes, as if they were of one."""
+    families: dict[str, Metric] = {}
+    series: dict[str, dict[object, Sample]] = {}
+    for metric in metrics:
+        families.setdefault(metric.name, Metric(metric.name, metric.documentation, metric.type))
+        samples = series.setdefault(metric.name, {})
+        combine = _NOT_ADDED.get(metric.name, operator.add)
+        # The text format has no place for a time of creation, and would make it a further series.
+        for sample in (it for it in metric.samples if it.name != f"{metric.name}_created"):
+            key = sample.name, frozenset(sample.labels.items())
+            value = combine(samples[key].value, sample.value) if key in samples else sample.value
+            samples[key] = sample._replace(value=value)
+    for name, family in families.items():
+        family.samples = list(series[name].values())
+    return list(families.values())
+
+
 def exposition(measured_now: Iterable[Metric] = ()) -> bytes:
-    return generate_latest(_Page([*measured_now, *_registry.collect()]))
+    return generate_latest(_Page(combined(with_counted(measured_now))))
 
 
 class _Page:
@@ -75,7 +105,4 @@ class _Page:
         self._metrics = metrics
 
     def collect(self) -> Iterable[Metric]:
-        for metric in self._metrics:
-            # The text format has no place for these, and would make each one a further series.
-            metric.samples = [s for s in metric.samples if s.name != f"{metric.name}_created"]
-            yield metric
+        return self._metrics

@@ -36,9 +36,9 @@ async def get(url, **options):
         return await http.get(url, **options)
 
 
-async def probed_worker(stack, **options):
+async def probed_worker(stack, *arguments, **options):
     """A worker, with the `url` of its probes."""
-    worker = stack.worker("--port", 0, **options)
+    worker = stack.worker(*arguments, "--port", 0, **options)
     found = await until(lambda: re.search(r'"url": "(http[^"]+)"', worker.stderr), "the probes")
     worker.url = found[1]
     return worker

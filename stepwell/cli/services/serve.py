@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 
@@ -52,14 +53,19 @@ def listen_for_probes(host: str | None, port: int | None) -> socket.socket | Non
 @commands.command()
 def worker(
     concurrency: Annotated[
-        int, typer.Option(min=1, max=10_000, help="How many steps run at once.")
+        int, typer.Option(min=1, max=10_000, help="How many steps run at once in a process.")
     ] = CONCURRENCY,
+    processes: Annotated[
+        int | None,
+        typer.Option(min=1, max=256, help="Run this many workers, and replace any that dies."),
+    ] = None,
     queue: Annotated[
         list[str] | None,
         typer.Option(help="The queue to serve, in place of 'default'. It may be repeated."),
     ] = None,
     port: ProbePort = None,
     host: ProbeHost = None,
+    supervised: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run skills from the queue, for every tenant. SIGTERM hands the runs over."""
     queues = list(dict.fromkeys(queue or ["default"]))
@@ -71,24 +77,61 @@ def worker(
                 "for several.",
             )
     listener = listen_for_probes(host, port)
-    with_app(lambda app: _work(app, queues, concurrency, listener))
+    if supervised is not None:
+        with_app(lambda app: _work_supervised(app, queues, concurrency, supervised))
+    elif processes:
+        options = [f"--concurrency={concurrency}", *(f"--queue={name}" for name in queues)]
+        with_app(lambda app: _supervise(app, options, processes, listener))
+    else:
+        with_app(lambda app: _work(app, queues, concurrency, listener))
+
+
+async def _prepare(app: InternalApp) -> None:
+    configure_logging(app.settings.log_level)
+    await app.check_redis()  # A wrong URL is an error. A later outage is not.
+    await app.skills.review()  # It applies STEPWELL_REQUIRE_REVIEW.
+    await publish_project(app)
+
+
+def _on_stop_signals(stop: Callable[[], None]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
 
 
 async def _work(
     app: InternalApp, queues: list[str], concurrency: int, listener: socket.socket | None
 ) -> None:
-    configure_logging(app.settings.log_level)
-    await app.check_redis()  # A wrong URL is an error. A later outage is not.
-    await app.skills.review()  # It applies STEPWELL_REQUIRE_REVIEW.
-    await publish_project(app)
+    await _prepare(app)
     from stepwell.client.internal.worker import AppWorker
 
     tune_for_serving()
     serving = AppWorker(app, queues, concurrency)
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(stop, serving.drain)
+    _on_stop_signals(serving.drain)
     with serving.answering_probes(listener) if listener else nullcontext():
         await serving.run()
+
+
+async def _supervise(
+    app: InternalApp, options: list[str], count: int, listener: socket.socket | None
+) -> None:
+    await _prepare(app)
+    from stepwell.client.internal.supervisor import supervisor_on
+    from stepwell.telemetry import probes
+
+    supervisor = supervisor_on(app, ["worker", *options, "--supervised"], count)
+    _on_stop_signals(supervisor.drain)
+    with probes.answering(listener, supervisor) if listener else nullcontext():
+        await supervisor.run()
+
+
+async def _work_supervised(
+    app: InternalApp, queues: list[str], concurrency: int, descriptor: int
+) -> None:
+    from stepwell.client.internal.worker import AppWorker
+
+    configure_logging(app.settings.log_level)
+    tune_for_serving()
+    await AppWorker(app, queues, concurrency).run_supervised(descriptor)
 
 
 @commands.command()
@@ -106,8 +149,7 @@ async def _serve(app: InternalApp, host: str, port: int) -> None:
     server = await Server.on(app, host, port)
     await server.project_auth.load()
     tune_for_serving()
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(stop, server.stop)
+    _on_stop_signals(server.stop)
     log.info("serving", url=server.url)
     if not app.settings.redis_url and not await app.fleet.workers():
         log.warning("no worker is running: start `stepwell worker`, or use `stepwell dev` for both")

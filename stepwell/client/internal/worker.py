@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from stepwell.client.app import App
 from stepwell.client.internal.tenant import tenant_of
 from stepwell.runtime.worker.probes import WorkerProbes
+from stepwell.runtime.worker.processes.link import Link
 from stepwell.runtime.worker.worker import Worker
 from stepwell.telemetry import probes
 
@@ -25,3 +26,7 @@ class AppWorker(Worker):
 
     def answering_probes(self, listener: socket.socket) -> AbstractContextManager[None]:
         return probes.answering(listener, WorkerProbes(self._backend, self))
+
+    async def run_supervised(self, descriptor: int) -> None:
+        """As one of a supervisor's workers, on the connection that it has passed down."""
+        await Link(descriptor, self._backend, self).run()

@@ -40,13 +40,16 @@ class WorkerProbes:
             return "Redis cannot be reached. `stepwell doctor` tests it."
         return None
 
-    def measure(self) -> list[Metric]:
+    def measure_worker(self) -> list[Metric]:
         worker, blocked = self._worker, self._graphs.silence
-        own = [
+        return [
             gauge("worker_runs", "Runs that this worker holds.", worker.runs),
             gauge("worker_concurrency", "Steps that it may run at once.", worker.concurrency),
             gauge("worker_blocked_seconds", "How long a step has blocked the others.", blocked),
         ]
+
+    def measure(self) -> list[Metric]:
+        own = self.measure_worker()
         if self._has_let_leases_end:
             return own
         return own + block_on(self._backend.database.loop, deployment_metrics(self._backend))

@@ -72,6 +72,12 @@ class Worker:
         self._leases.drain()
         self._quarantine.drain()
 
+    def hurry(self) -> None:
+        """Take no more runs, and hand over each one at once."""
+        if not self._draining.is_set():
+            self.drain()
+        self._leases.stop()
+
     async def run(self) -> None:
         """Returns once it has drained."""
         name = self._leases.holder.worker

@@ -1,0 +1,1 @@
+"""Several workers under one command: their supervisor, and each one's link to it."""
