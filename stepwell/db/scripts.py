@@ -8,7 +8,8 @@ script declares the others, with `local run_id = arguments()`, and their annotat
 travel. Pydantic reads the reply as the return type.
 
 A script's first line is its `#!lua` header. A line `--include <path>` is replaced by that file,
-once, with the path relative to the including file.
+once, with the path relative to the including file. A `local function` that nothing
+calls is left out.
 """
 
 import hashlib
@@ -18,7 +19,7 @@ import json
 import math
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Literal, Protocol, TypeVar, cast, get_args, get_origin
@@ -44,16 +45,21 @@ Hash = Annotated[
 
 _INCLUDE = re.compile(r"^--include (\S+)$", re.MULTILINE)
 _DECLARATION = re.compile(r"^local (.+) = arguments\(\)$", re.MULTILINE)
-_Encode = Callable[[Any], Sequence[Argument]]
+_FUNCTION = re.compile(r"^(local function (\w+)\(.*\n(?: .*\n|\n)*end)$", re.MULTILINE)
+_COMMENT_OR_WORD = re.compile(r"^ *--.*|(\w+)", re.MULTILINE)
+_Encode = Callable[[list[Argument], Any], None]
+"""Adds a value to the arguments that are sent."""
 _AS_GIVEN = (str, bytes, Argument, Literal, Verbatim[int], Verbatim[float])
 # For each type, what is sent, and the Lua that reads it from `$`.
 _SCALARS: dict[Any, tuple[_Encode, str]] = {
-    **dict.fromkeys(_AS_GIVEN, (lambda it: [it], "$")),
-    **dict.fromkeys((dict, list), (lambda it: [json.dumps(it)], "cjson.decode($)")),
-    **dict.fromkeys((int, float), (lambda it: [it], "tonumber($)")),
-    bool: (lambda it: [int(it)], "({['0'] = false, ['1'] = true})[$]"),
-    Name: (lambda it: [encode(it)], "$"),
-    Duration: (lambda it: [math.ceil(it * 1000)], "tonumber($)"),
+    **dict.fromkeys(_AS_GIVEN, (list.append, "$")),
+    **dict.fromkeys(
+        (dict, list), (lambda sent, it: sent.append(json.dumps(it)), "cjson.decode($)")
+    ),
+    **dict.fromkeys((int, float), (list.append, "tonumber($)")),
+    bool: (lambda sent, it: sent.append(int(it)), "({['0'] = false, ['1'] = true})[$]"),
+    Name: (lambda sent, it: sent.append(encode(it)), "$"),
+    Duration: (lambda sent, it: sent.append(math.ceil(it * 1000)), "tonumber($)"),
 }
 
 
@@ -65,7 +71,7 @@ class Script:
 
     @cached_property
     def source(self) -> str:
-        return _expand(self.path, seen=set())
+        return _assemble(self.path)
 
     @cached_property
     def is_new_work(self) -> bool:
@@ -106,7 +112,7 @@ class TypedScript(Script):
 
     @cached_property
     def source(self) -> str:
-        source, (_, *names) = _expand(self.path, seen=set()), self._signature.parameters
+        source, (_, *names) = _assemble(self.path), self._signature.parameters
         declared = _DECLARATION.findall(source)
         if declared != ([", ".join(names)] if names else []) or "ARGV" in source:
             raise TypeError(
@@ -120,8 +126,10 @@ class TypedScript(Script):
             bound = self._signature.bind(sender, *values, **named)
             bound.apply_defaults()
             _, *values = bound.arguments.values()
-        reply = await sender.call(self, *_encode_all(self._codecs, values))
-        return self._reader.validate_python(reply) if self._reader else None
+        sent: list[Argument] = []
+        _encode_fields(self._codecs, sent, values)
+        reply = await sender.call(self, *sent)
+        return self._reader(reply) if self._reader else None
 
     @cached_property
     def _signature(self) -> inspect.Signature:
@@ -136,9 +144,9 @@ class TypedScript(Script):
         return [_codec(kind, places) for kind in kinds]
 
     @cached_property
-    def _reader(self) -> TypeAdapter[Any] | None:
+    def _reader(self) -> Callable[[Any], Any] | None:
         result = self._signature.return_annotation
-        return None if result is None else TypeAdapter(result)
+        return None if result is None else TypeAdapter(result).validator.validate_python
 
 
 SCRIPTS: list[TypedScript] = []
@@ -167,22 +175,43 @@ def _codec(kind: Any, places: Iterator[str]) -> tuple[_Encode, str]:
         send, lua = _codec(get_args(kind)[0], (f"i + {offset}" for offset in offsets))
         loop = f"for i = {next(places)}, #ARGV, {next(offsets)} do all[#all + 1] = {lua} end"
         array = f"(function() local all = {{}} {loop} return all end)()"
-        return lambda items: [part for item in items for part in send(item)], array
+        return partial(_encode_items, send), array
     if hasattr(kind, "_fields"):
         codecs = {name: _codec(field, places) for name, field in kind.__annotations__.items()}
         table = ", ".join(f"{name} = {lua}" for name, (_, lua) in codecs.items())
-        return lambda fields: _encode_all(codecs.values(), fields), f"{{{table}}}"
+        is_as_given = all(send is list.append for send, _ in codecs.values())
+        send = list.extend if is_as_given else partial(_encode_fields, codecs.values())
+        return send, f"{{{table}}}"
     if NoneType in get_args(kind):
         [present] = set(get_args(kind)) - {NoneType}
         send, lua = _codec(present, iter([place := next(places)]))
         lua = lua if present is bool else f"ARGV[{place}] ~= '' and {lua} or nil"
-        return lambda it: [""] if it is None else send(it), lua
+        return lambda sent, it: sent.append("") if it is None else send(sent, it), lua
     send, lua = _SCALARS.get(kind) or _SCALARS[get_origin(kind) or kind]
     return send, lua.replace("$", f"ARGV[{next(places)}]")
 
 
-def _encode_all(codecs: Iterable[tuple[_Encode, str]], values: Iterable[Any]) -> list[Argument]:
-    return [part for (send, _), it in zip(codecs, values, strict=True) for part in send(it)]
+def _encode_fields(
+    codecs: Iterable[tuple[_Encode, str]], sent: list[Argument], values: Iterable[Any]
+) -> None:
+    for (send, _), value in zip(codecs, values, strict=True):
+        send(sent, value)
+
+
+def _encode_items(send: _Encode, sent: list[Argument], items: Iterable[Any]) -> None:
+    for item in items:
+        send(sent, item)
+
+
+def _assemble(path: Path) -> str:
+    """Lua would define each function anew in every call, and allows a script only 200 locals."""
+    parts = _FUNCTION.split(_expand(path, seen=set()))
+    kept, words = [parts.pop()], set[str]()
+    while parts:  # From the end, since only what follows a local function can call it.
+        words.update(_COMMENT_OR_WORD.findall(kept[-1]))
+        name, function, before = parts.pop(), parts.pop(), parts.pop()
+        kept.append(before + function if name in words else before)
+    return "".join(reversed(kept))
 
 
 def _expand(path: Path, seen: set[Path]) -> str:

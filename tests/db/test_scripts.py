@@ -48,6 +48,22 @@ async def test_includes_are_relative_to_their_file_and_come_once(tmp_path, datab
     assert await database.execute("EVALSHA", script.sha, 0) == 3
 
 
+async def test_only_functions_that_are_called_are_sent(tmp_path, database):
+    spare = (
+        f"local function spare{n}()\n  return spare{n + 1}()\nend\n" for n in range(300, 0, -1)
+    )
+    (tmp_path / "sum.lua").write_text(
+        "#!lua\nlocal function one() return 1 end\n"
+        "local function two()\n  local half = one()\n\n  return half * 2\nend\n"
+        f"{''.join(spare)}"
+        "local function three()\n  -- Without spare1.\n  return two() + 1\nend\n"
+        "local by_name = {three = three}\nreturn by_name.three()"
+    )
+    source = Script(tmp_path / "sum.lua").source
+    assert "function spare" not in source
+    assert await database.execute("EVAL", source, 0) == 3
+
+
 def test_each_script_has_one_stub_and_each_stub_a_script():
     files = [path for path in ROOT.rglob("*.lua") if path.read_text().startswith("#!lua")]
     assert sorted(each.path for each in all_scripts()) == sorted(files)
