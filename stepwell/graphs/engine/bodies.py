@@ -104,12 +104,8 @@ class StepHooks:
         self.takes_answers = attempt.takes_answers
         self.saves_every_step = not attempt.host.journal.is_format_1
 
-    def may_write(self, writes: Sequence[tuple[str, Any]]) -> bool:
-        """A call that writes to state by itself must do so on a replay too."""
-        for call in self._attempt.enclosing_calls():
-            if call.attempt is self._attempt:
-                call.writes += writes
-        return self._attempt.is_open
+    def write(self, writes: Sequence[tuple[str, Any]]) -> None:
+        self._attempt.write(writes)
 
     def answer_to(self, asked: Interruption) -> Any:
         return interrupts.answer_to(self._attempt, asked)

@@ -128,6 +128,8 @@ class Execution:
                 await self._steps.bodies.settle()
             finally:
                 await self._progress.workspaces.aclose()
+            if self._task.done():
+                self._steps.release()
 
     def _supervise(self) -> None:
         tasks.supervisor.set(self._steps)

@@ -77,6 +77,13 @@ class Steps:
         self._slots = StepSlots(self._host.slot)
         self._stop = stop
         self._working: set[Attempt] = set()
+        self._log = log.bind()  # The module's own looks up the configuration at each call.
+
+    def release(self) -> None:
+        """Once the graph has stopped, so that its state is freed at once, with no collection."""
+        if self.root:
+            self.root.release()
+        self.root, self._stop = None, lambda: None
 
     def missing_results(self, thread: Sequence[Any], new: Any) -> list[Any]:
         return self.stopped_round.missing_results(thread, new, self._host)
@@ -264,7 +271,7 @@ class Steps:
         name = _path(task, parent)
         step = StepRef(task.id, name, is_saved(task, parent, self._host) and task.name != START)
         attempt = Attempt(self._progress, step, task, parent)
-        prepared, attempt.write = task.prepare(config, StepHooks(attempt))
+        prepared, attempt.send = task.prepare(config, StepHooks(attempt))
         attempt.branch.append(current_branch())
         attempt.is_partway = _is_partway(attempt)
         # No checkpoint holds what came before it alone, and a fork must not pass for going on here.
@@ -308,7 +315,7 @@ class Steps:
             logged = _logged(task.update()) | ({"cached": True} if task.is_cached else {})
             attempt.emit("step_finished", **logged)
         recording.flush(attempt, logged.get("update"))
-        log.debug("step finished")
+        self._log.debug("step finished")
         if self.drain_after_a_step and attempt.step.is_saved:
             self.control.request_drain()
 

@@ -19,7 +19,7 @@ from stepwell.graphs.host import CallKind, Entry, Host, Pause, RunInfo, StepRef
 from stepwell.graphs.journal.identity import Viewpoint
 from stepwell.graphs.journal.matching import Calls
 from stepwell.graphs.journal.working_copy import StepFiles, Workspaces
-from stepwell.graphs.private_api.calls import AnyFuture
+from stepwell.graphs.private_api.calls import AnyFuture, Write
 from stepwell.graphs.private_api.tasks import Task
 from stepwell.graphs.recorded import Recorded
 from stepwell.graphs.slots import StepSlots
@@ -135,8 +135,8 @@ class Attempt:
         self.unlogged_start: dict[str, Any] | None = None
         self.is_partway = False
         """Whether its top-level step had done something before it began."""
-        self.write: Callable[[Sequence[tuple[str, Any]]], None] = lambda _: None
-        """Writes to state, as returning an update does."""
+        self.send: Write = lambda _: None
+        """Hands writes to LangGraph."""
         self.trail: list[Footprint] = []
         self.pauses: dict[str, Pause] = {}
         self.unwritten: list[Entry] = []
@@ -212,6 +212,14 @@ class Attempt:
         while call:
             yield call
             call = call.outer
+
+    def write(self, writes: Sequence[tuple[str, Any]]) -> None:
+        """Write to state, as returning an update does. A call that does must on a replay too."""
+        for call in self.enclosing_calls():
+            if call.attempt is self:
+                call.writes += [each for each in writes if not each[0].startswith("__")]
+        if self.is_open:
+            self.send(writes)
 
     def close(self, ended_by: BaseException | None = None) -> None:
         self.is_open, self.ended_by = False, ended_by

@@ -67,7 +67,7 @@ class Hooks(Protocol):
     saves_every_step: bool
     """Of a subgraph that would save only when it stops, and so be neither saved nor unsaved."""
 
-    def may_write(self, writes: Sequence[tuple[str, Any]]) -> bool: ...
+    def write(self, writes: Sequence[tuple[str, Any]]) -> None: ...
 
     def answer_to(self, asked: Interruption) -> Any: ...
 
@@ -97,22 +97,22 @@ class _SubgraphCounter:
 def hook_into(
     config: RunnableConfig, task: PregelExecutableTask, loop: Any, hooks: Hooks
 ) -> tuple[RunnableConfig, Write]:
+    """The task's own scratchpad stays as it is: hooks in it would make a cycle of references."""
     given = config["configurable"]
-    scratchpad, send = given[names.CONFIG_KEY_SCRATCHPAD], given[names.CONFIG_KEY_SEND]
+    scratchpad = given[names.CONFIG_KEY_SCRATCHPAD]
     node = getattr(task.proc, "steps", [task.proc])[0]
-    object.__setattr__(scratchpad, "subgraph_counter", _SubgraphCounter(hooks, node))
+    counters: dict[str, Any] = {"subgraph_counter": _SubgraphCounter(hooks, node)}
     if hooks.takes_answers:
         place = given[names.CONFIG_KEY_CHECKPOINT_NS]
         counter = functools.partial(_place_of_answer, scratchpad.resume, place, loop, hooks)
-        object.__setattr__(scratchpad, "interrupt_counter", counter)
-
-    def write(writes: Sequence[tuple[str, Any]]) -> None:
-        if hooks.may_write([each for each in writes if not each[0].startswith("__")]):
-            send(writes)
-
+        counters["interrupt_counter"] = counter
     call = functools.partial(_call_task, given[names.CONFIG_KEY_CALL], loop, hooks)
-    hooked = {names.CONFIG_KEY_SEND: write, names.CONFIG_KEY_CALL: call}
-    return names.patch_configurable(config, hooked), write
+    hooked = {
+        names.CONFIG_KEY_SCRATCHPAD: replace(scratchpad, **counters),
+        names.CONFIG_KEY_SEND: hooks.write,
+        names.CONFIG_KEY_CALL: call,
+    }
+    return names.patch_configurable(config, hooked), given[names.CONFIG_KEY_SEND]
 
 
 def _place_of_answer(answers: list[Any], namespace: str, loop: Any, hooks: Hooks) -> int:

@@ -186,7 +186,7 @@ class Task:
             self._task.writes.append((key, Overwrite([]) if appends else []))
 
     def prepare(self, config: RunnableConfig, hooks: Hooks) -> tuple[RunnableConfig, Write]:
-        """The config for one attempt, and how that attempt writes to state."""
+        """The config for one attempt, and LangGraph's own way for it to write to state."""
         return hook_into(config, self._task, self._loop, hooks)
 
     def invoke(self, config: RunnableConfig) -> Any:
@@ -228,6 +228,10 @@ class Root:
     @property
     def is_at_breakpoint(self) -> bool:
         return self._loop.status in ("interrupt_before", "interrupt_after")
+
+    def release(self) -> None:
+        """Once it has stopped. LangGraph's loop refers to itself, and holds the run's state."""
+        self._loop._checkpointer_put_after_previous = None
 
 
 class Supervisor(Protocol):

@@ -96,7 +96,7 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         self.before_writes: Callable[[], Coroutine[Any, Any, None]] | None = None
         """Awaited before a task's writes are stored."""
         self.outbox = Outbox()
-        self._thread = lru_cache(_THREADS_REMEMBERED)(self._new_thread)
+        self._seen = lru_cache(_THREADS_REMEMBERED)(lambda _thread: Seen())
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, place = self._thread(thread_in(config)), place_in(config)
@@ -220,8 +220,9 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
     copy_thread = _blocking(acopy_thread)
     prune = _blocking(aprune)
 
-    def _new_thread(self, thread_id: str) -> Thread:
-        return Thread(str(thread_id), self, self._serializer, self._fence, Seen())
+    def _thread(self, thread_id: str) -> Thread:
+        id = str(thread_id)
+        return Thread(id, self, self._serializer, self._fence, self._seen(id))
 
     def call(self, script: Script, /, *arguments: Argument) -> Awaitable[Any]:
         work = self._database.call(script, self._keys, *arguments)
