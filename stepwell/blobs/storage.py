@@ -117,7 +117,7 @@ def flush(path: Path) -> None:
 
 def missing(place: str, key: str) -> NotFoundError:
     return NotFoundError(
-        f"The blob store {place} lacks {key}, the content of a file.",
+        f"The blob store {place} lacks {key}.",
         "Unless the thread was just deleted or pruned, check that every process has the same "
         "STEPWELL_BLOB_URL, and that nothing else deletes from it.",
     )

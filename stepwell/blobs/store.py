@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import tempfile
 import threading
 import time
@@ -136,6 +137,24 @@ class Blobs:
                 return
             except UnavailableError as error:
                 self._wait(pauses, error)
+
+    def put_named(self, name: str, file: IO[bytes]) -> None:
+        """Store a seekable file as it is, for a caller that seals and checks its own content."""
+        size = file.seek(0, os.SEEK_END)
+        self._patiently(
+            lambda: self.store.storage.write(self._key(name), _chunks(file, size), size)
+        )
+
+    def get_named(self, name: str, file: IO[bytes]) -> None:
+        """Fill a seekable file with what `put_named` stored, and rewind it."""
+
+        def download() -> None:
+            file.truncate(file.seek(0))
+            for chunk in self.store.storage.read(self._key(name)):
+                file.write(chunk)
+
+        self._patiently(download)
+        file.seek(0)
 
     def copy_from(self, namespace: str, digests: Iterable[str]) -> None:
         def copy(digest: str) -> None:

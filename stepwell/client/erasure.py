@@ -1,6 +1,5 @@
 """Removing one user from every store, and saying what became of their data."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,6 +14,7 @@ from stepwell.core.errors import (
     UnavailableError,
     describe,
 )
+from stepwell.core.loops import all_to_the_end
 from stepwell.embedded import locks
 from stepwell.embedded.home import FOLDER
 from stepwell.embedded.purges import PurgeRequests
@@ -140,9 +140,7 @@ class _Erasure:
                 await assistants.delete(assistant, user)
                 counts["assistants"] += 1
             while some := await threads.oldest_ids(tenant, user, _THREADS_AT_ONCE):
-                outcomes = await asyncio.gather(*map(self._delete, some), return_exceptions=True)
-                for error in filter(None, outcomes):
-                    raise error
+                await all_to_the_end(map(self._delete, some))
             while count := await signals.erase(tenant, user):
                 counts["signals"] += count
             await namespaces.drop_all_deleted(tenant)

@@ -41,7 +41,9 @@ class Threads:
 
         count = checked_count(limit, "limit", least=1)
         version = (await ThreadIndex(self._tenant).read(thread_id)).version
-        async for newest in reading.find(self._tenant, {"thread": thread_id}, needed=1):
+        async for newest in reading.find(
+            self._tenant, {"thread": thread_id}, with_output=False, needed=1
+        ):
             return await checkpoints(self._tenant, thread_id, newest.version, newest.id, count)
         return await checkpoints(self._tenant, thread_id, version, None, count) if version else []
 

@@ -122,6 +122,9 @@ class Settings(
     thread_retention_days: float | None = Field(None, gt=0, le=36_600)
     """How long a named thread without a ttl may idle. Unset, its latest state stays for good."""
 
+    archive_after_seconds: float = Field(3600, ge=0, le=36_600 * 86_400)
+    """How long an ended run or an idle thread stays in Redis, if there is a blob store for it."""
+
     outage_seconds: float = Field(10, ge=0)
     """How long a client waits for a service to come back. Workers wait for good."""
 

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import threading
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -36,6 +36,12 @@ def block_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T
         return future.result()
     finally:
         future.cancel()  # Ctrl-C in this thread must not leave the work running in the other.
+
+
+async def all_to_the_end(jobs: Iterable[Awaitable[None]]) -> None:
+    """Do the jobs at once. One that fails stops no other, and its error is raised afterwards."""
+    for error in filter(None, await asyncio.gather(*jobs, return_exceptions=True)):
+        raise error
 
 
 async def cancel_all(tasks: Iterable[asyncio.Task[Any] | None]) -> None:

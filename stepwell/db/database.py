@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -64,6 +64,8 @@ class Database:
         self.patience = patience
         self.recovered_at = -math.inf
         """When a command that had failed last got through, by `time.monotonic`."""
+        self.restore: Callable[[Keyspace, str], Awaitable[None]] | None = None
+        """Brings back the keys of an `archived_owner`, after which its script is sent again."""
         self._address = Address.of(url)
         self._topology = Topology(self._address)
         self._requirements = requirements
@@ -81,9 +83,15 @@ class Database:
         return parse(reply) if parse else reply
 
     async def call(self, script: Script, keys: Keyspace, *arguments: Argument) -> Any:
-        if budget.account.get() and (metered := script.metered):
-            return await budget.fetch(partial(self._call, metered, keys, *arguments))
-        return await self._call(script, keys, *arguments)
+        while True:
+            try:
+                if budget.account.get() and (metered := script.metered):
+                    return await budget.fetch(partial(self._call, metered, keys, *arguments))
+                return await self._call(script, keys, *arguments)
+            except exceptions.ResponseError as error:
+                if not (self.restore and (owner := archived_owner(str(error)))):
+                    raise
+            await self.restore(keys, owner)
 
     async def _call(self, script: Script, keys: Keyspace, *arguments: Argument) -> Any:
         base, is_new = keys.base, script.is_new_work
@@ -240,6 +248,11 @@ class Partition:
     @script
     async def read_key(self, command: str, key: str, options: Iterable[Argument] = ()) -> Any:
         """A command whose reply may be megabytes, which a server's request is charged for first."""
+
+
+def archived_owner(script_error: str) -> str | None:
+    """Whose keys a script lacked, if that is why it was refused."""
+    return script_error.split()[1] if script_error.startswith("ARCHIVED ") else None
 
 
 async def _close(pipelines: dict[Server, Pipeline]) -> None:

@@ -21,6 +21,7 @@ from stepwell.db.safety import Requirements
 from stepwell.db.scripts import Argument, Script
 from stepwell.embedded.redis.server import redis_service
 from stepwell.memory.connection import MemoryConnection
+from stepwell.runtime.archive.restoring import Restorer
 from stepwell.runtime.checkpoints.parts import known_parts
 from stepwell.runtime.fleet.notifications import Notifications
 from stepwell.runtime.fleet.queue import Queue, Wakeup
@@ -45,6 +46,8 @@ class Backend:
         self.file_logs: dict[str, Sequence[Change]] = {}
         """Those of the threads that were read last."""
         self._blob_store: BlobStore | None = None
+        self.restorer = Restorer(database, self.blobs)
+        database.restore = self.restorer.restore
 
     @cached_property
     def live_skills(self) -> LiveSkills:
@@ -80,6 +83,7 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
         stack.push_async_callback(memory.aclose)
         backend = Backend(settings, database, memory)
         stack.push_async_callback(backend.notifications.aclose)
+        stack.push_async_callback(backend.restorer.aclose)
         yield backend
 
 

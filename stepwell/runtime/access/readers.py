@@ -17,6 +17,7 @@ from stepwell.db.scripts import script
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fence import UNFENCED, Fence
 from stepwell.runtime.records import moment
+from stepwell.runtime.runs.reading import read_history
 from stepwell.runtime.runs.threads import no_such_thread
 
 log = structlog.get_logger()
@@ -80,7 +81,7 @@ async def _restrict_if_old(tenant: Tenant, run: str) -> bool:
     execute, key = tenant.execute, tenant.keys.key("run", run)
     try:
         is_old = b"1" in await execute("HMGET", key, "format", "first_format")
-        if is_old and (request := await execute("HGET", f"{key}:data", "request")):
+        if is_old and (request := await read_history(tenant, "HGET", run, "data", ["request"])):
             groups = (await tenant.payloads.get("", request))["groups"]
             await restrict(tenant, run, [[group] for group in groups])
     except (ConflictError, ResponseError, ValueError) as error:

@@ -232,11 +232,11 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         return self._database.block(work) if _caller_blocks.get() else await work
 
     async def _all_threads(self) -> Sequence[str]:
-        pattern = re.sub(r"[*?\[\]\\]", r"\\\g<0>", self._keys.base) + "thread:*:checkpoints"
+        pattern = re.sub(r"[*?\[\]\\]", r"\\\g<0>", self._keys.base) + "thread:*"
         threads: set[str] = set()
         cursor = "0"
         while True:
             cursor, keys = await scripts.scan(self, cursor, pattern)
-            threads.update(decode(key.split(":")[-2]) for key in keys)
+            threads.update(decode(key.removeprefix(self._keys.base).split(":")[1]) for key in keys)
             if cursor == "0":
                 return sorted(threads)

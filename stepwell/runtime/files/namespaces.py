@@ -5,7 +5,7 @@ chores by which a namespace goes.
 """
 
 import threading
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
@@ -13,11 +13,14 @@ from stepwell.blobs.changes import Change, digests_of, has_unfinished_step
 from stepwell.blobs.listing import digests_in
 from stepwell.blobs.store import Blobs, in_thread
 from stepwell.core.errors import ConflictError, StepwellError
+from stepwell.core.loops import all_to_the_end
 from stepwell.db.keys import decode
 from stepwell.db.scripts import Name, script
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.files import log
+
+_CHORES_AT_ONCE = 8
 
 
 @asynccontextmanager
@@ -59,31 +62,37 @@ async def copy(
 
 async def sweep(tenant: Tenant) -> None:
     """Do the chores that are due. One that fails falls due again."""
-    while chore := await _take_chore(tenant):
-        kind, name, *length = chore.split()
-        if kind == "compact":
-            await _compact(tenant, decode(name), int(length[0]))
-        else:
-            await in_thread(_impatient(tenant, name).drop)
-        await _finish_chore(tenant, chore)
+
+    async def do_chores() -> None:
+        while chore := await _take_chore(tenant):
+            kind, name, *length = chore.split()
+            if kind == "compact":
+                await _compact(tenant, decode(name), int(length[0]))
+            else:
+                await in_thread(_impatient(tenant, name).drop)
+            await _finish_chore(tenant, chore)
+
+    await all_to_the_end(do_chores() for _ in range(_CHORES_AT_ONCE))
 
 
 async def drop_soon(tenant: Tenant, namespaces: Iterable[str]) -> None:
     """Delete these now if that can be done. Otherwise a worker does it later."""
     with suppress(StepwellError):
-        for namespace in namespaces:
-            await _drop(tenant, _impatient(tenant, namespace))
+        await _drop_all(tenant, (_impatient(tenant, each) for each in namespaces))
 
 
 async def drop_all_deleted(tenant: Tenant) -> None:
     """Delete the blobs of every thread that has been deleted, or raise."""
-    for namespace in await _find_dropped(tenant):
-        await _drop(tenant, tenant.backend.blobs(namespace))
+    await _drop_all(tenant, map(tenant.backend.blobs, await _find_dropped(tenant)))
 
 
-async def _drop(tenant: Tenant, blobs: Blobs) -> None:
-    await in_thread(blobs.drop)
-    await _finish_chore(tenant, f"drop {blobs.namespace}")
+async def _drop_all(tenant: Tenant, namespaces: Iterator[Blobs]) -> None:
+    async def drop_some() -> None:
+        for blobs in namespaces:
+            await in_thread(blobs.drop)
+            await _finish_chore(tenant, f"drop {blobs.namespace}")
+
+    await all_to_the_end(drop_some() for _ in range(_CHORES_AT_ONCE))
 
 
 def _impatient(tenant: Tenant, namespace: str) -> Blobs:

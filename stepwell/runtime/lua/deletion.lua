@@ -6,16 +6,25 @@ local RUN_PARTS = {'data', 'events', 'journal', 'answers', 'questions', 'scopes'
                    'awaited', 'asking', 'children', 'steps', 'stretches', 'cached', 'undo',
                    'waits', 'unread', 'signals', 'recording'}
 
+local function drop_archive(owner)
+  for _, namespaces in ipairs(redis.call('HMGET', base .. owner, 'archive', 'draft', 'former')) do
+    for namespace in string.gmatch(namespaces or '', '%S+') do drop_blobs(namespace) end
+  end
+  redis.call('ZREM', base .. 'archive:due', owner)
+end
+
 local function delete_thread_record(thread)
   local user = redis.call('HGET', thread_key(thread), 'user')
   drop_blobs(namespace_of(thread))
+  drop_archive('thread:' .. thread)
+  delete_state(thread)
   set_labels(thread, '')
   redis.call('DEL', editor_key(thread), thread_key(thread, 'approvals'))
   for _, index in ipairs({base .. 'threads:updated', base .. 'threads:due', NAMED, unpack(thread_indexes_of(user))}) do
     redis.call('ZREM', index, thread)
   end
   redis.call('UNLINK', thread_key(thread), thread_key(thread, 'line'), thread_key(thread, 'discards'), thread_key(thread, 'undone'),
-             thread_key(thread, 'runs'), thread_key(thread, 'journals'), unpack(checkpoint_keys(thread)))
+             thread_key(thread, 'runs'), thread_key(thread, 'journals'))
   redis.pcall('PUBLISH', thread_key(thread), '')
 end
 
@@ -25,19 +34,22 @@ local function is_named(thread)
 end
 
 local function has_state(thread)
-  return redis.call('EXISTS', thread_keys(thread).checkpoints, thread_keys(thread).files) > 0
+  return redis.call('HEXISTS', thread_key(thread), 'away') == 1
+    or redis.call('EXISTS', thread_key(thread, 'checkpoints'), thread_key(thread, 'files')) > 0
+end
+
+local function outlives_its_runs(thread)
+  return redis.call('HEXISTS', thread_key(thread), 'lifetime') == 1 or (is_named(thread) and has_state(thread))
 end
 
 -- A thread goes with its last run, unless there is a reason to keep it. See expiry.lua.
 local function leave_without_runs(thread)
-  if redis.call('HEXISTS', thread_key(thread), 'lifetime') == 0 and not (is_named(thread) and has_state(thread)) then
-    return delete_thread_record(thread)
-  end
+  if not outlives_its_runs(thread) then return delete_thread_record(thread) end
   redis.call('UNLINK', thread_keys(thread).payloads)
   set_due('threads:due', thread, now)
 end
 
-local function delete_run(run)
+local function delete_run_record(run)
   unlist_as_running(run)
   -- Its descendants lose their way up, and could never take their questions back.
   for _, asker in ipairs(redis.call('SMEMBERS', key(run, 'asking'))) do
@@ -53,6 +65,7 @@ local function delete_run(run)
   forget_webhooks(run)
   blank_signals_of(run)
   drop_blobs(run.upload)
+  drop_archive('run:' .. run.id)
   for _, segment in ipairs(redis.call('LRANGE', segments_key(run), 0, -1)) do
     redis.call('HDEL', segment_index(run.thread), header_of(segment).id)
     redis.call('HDEL', base .. 'stretches', header_of(segment).id)
@@ -60,11 +73,22 @@ local function delete_run(run)
   for _, name in ipairs(redis.call('SMEMBERS', key(run, 'cached'))) do
     redis.call('UNLINK', base .. 'cache:' .. name)
   end
-  for _, part in ipairs(RUN_PARTS) do redis.call('UNLINK', key(run, part)) end
+  for _, part in ipairs(RUN_PARTS) do redis.call('UNLINK', key(run) .. ':' .. part) end
   redis.call('DEL', key(run))
   redis.pcall('PUBLISH', key(run), '')
   loaded[run.id] = nil
+end
+
+-- Whether its thread stays when it goes. One that is to lose its payloads must not be archived.
+local function leaves_thread_behind(run)
   note_if_named(run)
+  if redis.call('ZCARD', thread_key(run.thread, 'runs')) > 1 then return true end
+  return outlives_its_runs(run.thread) and thread_keys(run.thread)
+end
+
+local function delete_run(run)
+  leaves_thread_behind(run)
+  delete_run_record(run)
   if redis.call('HGET', thread_key(run.thread), 'last_run') == run.id then
     redis.call('HSET', thread_key(run.thread), 'version', run.version) -- To read its state with.
   end
@@ -77,13 +101,13 @@ local function delete_remains(id, thread)
   for _, status in ipairs({'queued', 'running', 'waiting', 'succeeded', 'failed', 'cancelled'}) do
     redis.call('ZREM', base .. 'runs:status:' .. status, id)
   end
-  delete_run({id = id, thread = thread, skill = skill or '', user = user, status = '', version = '', notices = 0})
+  delete_run_record({id = id, thread = thread, skill = skill or '', user = user, status = '', version = '', notices = 0})
 end
 
 local function delete_thread(thread)
   for _, id in ipairs(redis.call('ZRANGE', thread_key(thread, 'runs'), 0, -1)) do
     local run = load(id)
-    if run then delete_run(run) else delete_remains(id, thread) end
+    if run then delete_run_record(run) else delete_remains(id, thread) end
   end
   delete_thread_record(thread)
 end

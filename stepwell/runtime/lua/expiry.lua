@@ -11,8 +11,8 @@ local function bequeath_journal(run)
   -- A run that waited for its webhook expires after later ones.
   local newest = tonumber(redis.call('HGET', thread_key(run.thread), 'newest_journal') or 0)
   if run.status == 'succeeded' and tonumber(run.order) > newest then redis.call('UNLINK', journals) end
-  local entries = redis.call('HVALS', key(run, 'journal'))
-  if #entries == 0 or run.status == 'succeeded' then return end
+  local entries = run.status ~= 'succeeded' and redis.call('HVALS', key(run, 'journal')) or {}
+  if #entries == 0 then return end
   if tonumber(run.order) > newest then redis.call('HSET', thread_key(run.thread), 'newest_journal', run.order) end
   redis.call('RPUSH', journals, cmsgpack.pack(entries))
   redis.call('LTRIM', journals, -STOPPED_JOURNALS, -1)
@@ -22,7 +22,7 @@ local function expire_run(run, retention)
   if is_kept_for_parent(run) then
     return redis.call('ZADD', base .. 'ended', now - retention + math.min(retention, KEEP_AGAIN_MS), run.id)
   end
-  bequeath_journal(run)
+  if leaves_thread_behind(run) then bequeath_journal(run) end
   delete_run(run)
 end
 

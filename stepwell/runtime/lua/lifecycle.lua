@@ -62,7 +62,8 @@ end
 
 local function settle(run, id, header, payload)
   header.retries = tonumber(run.retries)
-  redis.call('HSET', key(run, 'answers'), id, record(header, payload))
+  -- The archive leaves the answers of a run that a child may report to.
+  redis.call('HSET', key(run) .. ':answers', id, record(header, payload))
   close_pause(run, id)
 end
 
@@ -88,7 +89,7 @@ end
 
 local function report_to_parent(run)
   local parent = run.parent and load(run.parent)
-  if not parent then return end
+  if not parent or parent.status == 'succeeded' then return end
   local result = redis.call('HGET', key(run, 'data'), run.status == 'failed' and 'error' or 'output')
   settle(parent, run.reports_to, {source = run.status, undone = run.undone}, result or '')
   -- The parent replays its steps each time it wakes, so it sleeps until its last child is done.

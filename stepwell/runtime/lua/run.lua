@@ -1,3 +1,4 @@
+--include archived.lua
 --include clock.lua
 --include due.lua
 --include fence.lua
@@ -14,7 +15,15 @@ local ENDED = {succeeded = true, failed = true, cancelled = true}
 -- What the caller is to send: a line, and how many wake-ups it needs in all, or 0 for one more.
 local wakeups = {}
 
+-- For a script that is going to use an ended run's history.
+local function require_history(run)
+  require_present('run:' .. run.id, run.away, run.unchanged)
+end
+
+local HISTORY = {data = true, events = true, recording = true, journal = true, steps = true, answers = true}
+
 local function key(run, part)
+  if (run.away or run.unchanged) and HISTORY[part] then require_history(run) end
   return base .. 'run:' .. run.id .. (part and ':' .. part or '')
 end
 
@@ -176,8 +185,9 @@ local function signal_waits(run)
   return run.signals and redis.call('HVALS', key(run, 'waits')) or {}
 end
 
+-- If the run is away, the caller reads its `data` from the archive.
 local function snapshot(run)
-  local data = redis.call('HMGET', key(run, 'data'), 'output', 'error', 'comment')
+  local data = redis.call('HMGET', key(run) .. ':data', 'output', 'error', 'comment')
   local questions = redis.call('HVALS', key(run, 'questions'))
   for _, id in ipairs(ENDED[run.status] and {} or redis.call('SMEMBERS', key(run, 'asking'))) do
     for _, question in ipairs(redis.call('HVALS', key({id = id}, 'questions'))) do

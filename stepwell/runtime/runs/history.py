@@ -15,7 +15,7 @@ from stepwell.graphs.loading.typed_values import typed_update
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Checkpoint, Run
 from stepwell.runtime.runs import journals, reading, undone
-from stepwell.runtime.runs.program import Program, View, checkpoint_id, viewing
+from stepwell.runtime.runs.program import Program, View, bare_checkpointer, checkpoint_id, viewing
 from stepwell.runtime.runs.reading import Skimmer
 from stepwell.runtime.runs.submission import Submission
 from stepwell.skills.library.version import SkillVersion
@@ -54,7 +54,7 @@ async def check_move(tenant: Tenant, run: Run, target: SkillVersion) -> None:
     """Raise unless `target` can go on from where the run stands."""
     request = await reading.read_request(tenant, run)
     # Asked first, since a run may have failed because its version cannot be imported.
-    if not await tenant.has("thread", run.thread, "checkpoints"):
+    if not await bare_checkpointer(tenant).find_id(run.thread, None):
         Submission(run.skill, request, run.user).check(target)
         return
     async with viewing(tenant, run.thread, run.version, run.id) as old:

@@ -42,13 +42,13 @@ async def unpack_answers(
 
 
 async def answers_of(tenant: Tenant, thread: str, run: str) -> dict[str, Answer]:
-    flat = await tenant.partition.read_key("HGETALL", tenant.keys.key("run", run, "answers"))
+    flat = await reading.read_history(tenant, "HGETALL", run, "answers")
     records = dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
     return await unpack_answers(tenant, thread, records)
 
 
 async def of_run(tenant: Tenant, thread: str, run: str) -> list[Entry]:
-    packed = await tenant.partition.read_key("HVALS", tenant.keys.key("run", run, "journal"))
+    packed = await reading.read_history(tenant, "HVALS", run, "journal")
     return [await unpack(tenant, thread, each) for each in packed]
 
 

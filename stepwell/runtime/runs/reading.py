@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, Json
 from stepwell.core.arguments import checked_name
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.db.keys import decode, encode
-from stepwell.db.scripts import Name, script
+from stepwell.db.scripts import Argument, Name, script
 from stepwell.runtime.backend import PerTenant, Tenant
 from stepwell.runtime.payloads import split_record
 from stepwell.runtime.records import (
@@ -27,6 +27,7 @@ from stepwell.runtime.runs.chunks import is_chunk
 
 _RUNS_A_PAGE = 100
 _EVENTS_A_PAGE = 500
+_ARCHIVED_AT_ONCE = 20
 
 _EVENTS_A_CALL = 5000
 """Redis serves nobody else during a script, and this many take it a few milliseconds."""
@@ -88,6 +89,10 @@ class RunRecord(BaseModel):
     """When it got its score."""
     temporary: bool = False
     rolled_back: bool = False
+    away: int | None = None
+    """While its history is only in the archive, how many events that has."""
+    archive: str = ""
+    """The namespace of that history."""
 
 
 class Snapshot(NamedTuple):
@@ -135,9 +140,15 @@ async def read(tenant: Tenant, run_id: str, *, with_output: bool = True) -> Stor
 async def _read_run(tenant: Tenant, run_id: Name) -> Snapshot | None: ...
 
 
+@script
+async def read_history(
+    tenant: Tenant, command: str, run_id: Name, part: str, options: Iterable[Argument] = ()
+) -> Any:
+    """A command on one of the run's keys that the archive may have."""
+
+
 async def read_request(tenant: Tenant, run: Run) -> dict[str, Any]:
-    key = tenant.keys.key("run", run.id, "data")
-    packed = await tenant.partition.read_key("HGET", key, ["request"])
+    packed = await read_history(tenant, "HGET", run.id, "data", ["request"])
     if packed is None:
         raise no_such_run(tenant, run.id)
     return dict(await tenant.payloads.get(run.thread, packed))
@@ -163,9 +174,10 @@ async def find(
         bound = f"({(await read(tenant, before, with_output=False)).record.order}"
     while True:
         found, last = await _find_runs(tenant, conditions, bound, page, with_output)
-        found.reverse()
-        while found:
-            yield await as_run(tenant, found.pop())
+        while some := found[:_ARCHIVED_AT_ONCE]:
+            del found[:_ARCHIVED_AT_ONCE]
+            for snapshot in await _completed(tenant, some, with_output=with_output):
+                yield await _as_run(tenant, snapshot, with_output=with_output)
         if not last:
             return
         bound, page = f"({last}", _RUNS_A_PAGE
@@ -228,6 +240,37 @@ async def _read_events(
 
 
 async def as_run(tenant: Tenant, snapshot: Snapshot, *, with_output: bool = True) -> Run:
+    for completed in await _completed(tenant, [snapshot], with_output=with_output):
+        return await _as_run(tenant, completed, with_output=with_output)
+    raise no_such_run(tenant, snapshot.record.id)
+
+
+async def _completed(
+    tenant: Tenant, snapshots: list[Snapshot], *, with_output: bool
+) -> list[Snapshot]:
+    """With what the archive has of them, and without those that have been deleted since."""
+
+    def lacks_data(run: RunRecord) -> bool:
+        has_data = run.status == "failed" or (with_output and run.status == "succeeded")
+        return run.away is not None and (has_data or run.score is not None)
+
+    async def complete(snapshot: Snapshot) -> Snapshot | None:
+        if not lacks_data(run := snapshot.record):
+            return snapshot
+        if (
+            data := await tenant.backend.restorer.read_data(tenant.keys, run.id, run.archive)
+        ) is None:
+            return None
+        return snapshot._replace(
+            output=data.get(b"output"), error=data.get(b"error"), comment=data.get(b"comment")
+        )
+
+    if not any(lacks_data(snapshot.record) for snapshot in snapshots):
+        return snapshots
+    return list(filter(None, await asyncio.gather(*map(complete, snapshots))))
+
+
+async def _as_run(tenant: Tenant, snapshot: Snapshot, *, with_output: bool) -> Run:
     record, waiting_on, output, error, questions, waits, comment = snapshot
     asked = sorted(map(split_record, questions), key=lambda q: (q[0]["asked"], q[0]["position"]))
     return Run(

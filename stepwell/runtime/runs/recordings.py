@@ -17,6 +17,7 @@ from stepwell.core.json.plain import from_json, to_json
 from stepwell.graphs.recorded import Likeness, Outcome, Recorded
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.files.log import nodes_in
+from stepwell.runtime.runs.reading import read_history
 from stepwell.runtime.serialization.encryption import Cipher
 
 RESULT_BYTES = 1024 * 1024
@@ -44,12 +45,12 @@ def pack(cipher: Cipher, calls: Sequence[Recorded], update: Any) -> bytes:
 
 async def read(tenant: Tenant, run: str, updates: Iterable[Any]) -> list[Recorded]:
     """In the order in which the calls began. `updates` are those of the run's log."""
-    key, cipher = tenant.keys.key("run", run, "recording"), tenant.backend.cipher
+    cipher = tenant.backend.cipher
     dictionaries = defaultdict(list)
     for each in map(_dictionary, [None, *updates]):
         dictionaries[zlib.adler32(each).to_bytes(4)].append(each)
     calls = []
-    for sealed in await tenant.partition.read_key("LRANGE", key, [0, -1]):
+    for sealed in await read_history(tenant, "LRANGE", run, "recording", [0, -1]):
         piece = cipher.open(sealed)
         # A zlib stream names its dictionary by a checksum, after two bytes of header.
         fitting = dictionaries[piece[3:7]] if piece[:1] == _FORMAT else []

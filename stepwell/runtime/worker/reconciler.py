@@ -4,13 +4,14 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVarTuple
 
 import structlog
 
 from stepwell.core.errors import describe
-from stepwell.db.database import Partition
+from stepwell.db.database import Partition, archived_owner
 from stepwell.db.keys import decode
 from stepwell.db.scripts import Duration, Name, Verbatim, script
 from stepwell.runtime.backend import Backend, Tenant, in_plain_words
@@ -23,6 +24,8 @@ from stepwell.runtime.worker.slots import SkillSlots
 
 log = structlog.get_logger()
 
+Arguments = TypeVarTuple("Arguments")
+
 _LONGEST_TICK_SECONDS = 0.1
 _RETRY_SECONDS = 1
 _BATCH = 200
@@ -30,6 +33,7 @@ _TENANTS_AT_ONCE = 16
 _COMPLAINT_SECONDS = 60
 _DAY_MILLISECONDS = 86_400_000
 _PRUNING_SECONDS = 60
+_JOBS_ASIDE = 16
 
 
 class Reconciler:
@@ -50,7 +54,8 @@ class Reconciler:
         self._next_sweep = 0.0
         self._visits: dict[str, float] = {}
         self._visiting: set[str] = set()
-        self._sweeping: set[str] = set()
+        self._busy_aside: set[tuple[str, str]] = set()
+        self._room_aside = asyncio.Semaphore(_JOBS_ASIDE)
         self._complaints: set[tuple[str, str]] = set()
         self._forget_complaints_at = 0.0
 
@@ -109,7 +114,7 @@ class Reconciler:
         has_more = False
         if min(run, expiry) <= now:
             with self._put_off_on_error(tenant):
-                has_more = await self._reconcile(tenant, now)
+                has_more = await self._reconcile(tenant, now, tasks)
         if webhook <= now:
             with self._put_off_on_error(tenant):
                 await self._dispatcher.collect(tenant)
@@ -120,20 +125,32 @@ class Reconciler:
                 schedule = now
         if blobs <= now:
             blobs = math.inf
-            if tenant.name not in self._sweeping:
-                self._sweeping.add(tenant.name)
-                tasks.create_task(self._sweep_blobs(tenant))
+            self._aside(tasks, tenant, "blobs", namespaces.sweep, tenant)
         self._expect(tenant.name, (min(run, expiry, schedule, webhook, blobs) - now) / 1000)
         return has_more
 
-    async def _sweep_blobs(self, tenant: Tenant) -> None:
+    def _aside(
+        self,
+        tasks: asyncio.TaskGroup,
+        tenant: Tenant,
+        name: str,
+        work: Callable[[*Arguments], Awaitable[None]],
+        *arguments: *Arguments,
+    ) -> None:
         """Beside the visits, so that a slow blob store delays no takeover."""
-        try:
-            with self._put_off_on_error(tenant):
-                await namespaces.sweep(tenant)
-                self._expect(tenant.name, 0)
-        finally:
-            self._sweeping.discard(tenant.name)
+
+        async def do() -> None:
+            try:
+                async with self._room_aside:
+                    with self._put_off_on_error(tenant):
+                        await work(*arguments)
+                        self._expect(tenant.name, 0)
+            finally:
+                self._busy_aside.discard((tenant.name, name))
+
+        if (tenant.name, name) not in self._busy_aside:
+            self._busy_aside.add((tenant.name, name))
+            tasks.create_task(do())
 
     @contextmanager
     def _put_off_on_error(self, tenant: Tenant) -> Iterator[None]:
@@ -144,7 +161,7 @@ class Reconciler:
             self._complain(tenant, describe(error))
             self._expect(tenant.name, _RETRY_SECONDS)
 
-    async def _reconcile(self, tenant: Tenant, now: int) -> bool:
+    async def _reconcile(self, tenant: Tenant, now: int, tasks: asyncio.TaskGroup) -> bool:
         limit = self._backend.settings.max_deliveries
         crash_error = tenant.payloads.pack(
             f"The run lost its worker {limit} times without finishing a step. The step may crash "
@@ -164,10 +181,14 @@ class Reconciler:
         )
         self._note_reply()
         for id, cause in troubles:
-            self._complain(tenant, f"{id}: {in_plain_words(cause)}")
+            if owner := archived_owner(cause):
+                self._aside(
+                    tasks, tenant, owner, self._backend.restorer.restore, tenant.keys, owner
+                )
+            else:
+                self._complain(tenant, f"{id}: {in_plain_words(cause)}")
         for thread in to_prune:
-            with self._put_off_on_error(tenant):
-                await _prune(tenant, thread)
+            self._aside(tasks, tenant, f"prune {thread}", _prune, tenant, thread)
         return has_more
 
     def _note_reply(self) -> None:

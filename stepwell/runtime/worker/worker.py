@@ -10,6 +10,7 @@ import structlog
 from redis.exceptions import RedisError
 
 from stepwell.blobs.folder import remove_orphans
+from stepwell.blobs.store import has_store
 from stepwell.core.errors import UnavailableError
 from stepwell.core.loops import cancel_all
 from stepwell.graphs.engine.patches import install_patches
@@ -18,6 +19,7 @@ from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fleet.queue import Wakeup
 from stepwell.runtime.fleet.registry import LiveWorker
 from stepwell.runtime.webhooks.dispatcher import Dispatcher
+from stepwell.runtime.worker.archiver import Archiver
 from stepwell.runtime.worker.canary_watch import CanaryWatch
 from stepwell.runtime.worker.delivery.delivery import RELEASE_SECONDS, Delivery
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
@@ -85,6 +87,8 @@ class Worker:
         reconciler = Reconciler(self._backend, self._slots.skill_slots, self._dispatcher)
         intake.append(_keep_running(partial(self._reconcile, reconciler)))
         intake.append(_keep_running(self._canaries.run))
+        if self._listed and has_store(self._settings):
+            intake.append(_keep_running(Archiver(self._backend).run))
         upkeep = [_keep_running(self._leases.keep), _keep_running(self._heartbeat)]
         log.info("worker started", worker=name, queues=self._queues, concurrency=self.concurrency)
         try:

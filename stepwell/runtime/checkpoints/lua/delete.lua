@@ -3,4 +3,5 @@
 --include lib/thread_keys.lua
 local thread, fence = arguments()
 require_epoch(fence)
-redis.call('UNLINK', unpack(checkpoint_keys(thread)))
+thread_keys(thread) -- Or the archive would bring them back.
+delete_state(thread)

@@ -20,6 +20,7 @@ from stepwell.runtime.payloads import split_record
 from stepwell.runtime.records import Question
 from stepwell.runtime.runs import chunks, reading
 from stepwell.runtime.runs.program import viewing
+from stepwell.runtime.runs.reading import read_history
 
 _EVENTS_A_PAGE = 100
 
@@ -72,11 +73,10 @@ class SegmentLog(PerTenant):
         return await self._tenant.payloads.get(segment.thread, entry.packed)
 
     async def backwards(self, run: str, start: int, end: int | None) -> AsyncIterator[Entry]:
-        key = self._tenant.keys.key("run", run, "events")
-        end = await self._tenant.execute("LLEN", key) if end is None else end
+        end = await read_history(self._tenant, "LLEN", run, "events") if end is None else end
         while end > start:
             first = max(start, end - _EVENTS_A_PAGE)
-            records = await self._tenant.partition.read_key("LRANGE", key, [first, end - 1])
+            records = await read_history(self._tenant, "LRANGE", run, "events", [first, end - 1])
             page = list(enumerate(records, first + 1))
             for position, record in reversed(page):
                 yield Entry(position, *split_record(record))

@@ -14,7 +14,7 @@ from stepwell.db.scripts import Name, script
 from stepwell.runtime.backend import PerTenant, Tenant
 from stepwell.runtime.payloads import split_record
 from stepwell.runtime.records import ENDED, has_stopped
-from stepwell.runtime.runs.reading import RunRecord
+from stepwell.runtime.runs.reading import RunRecord, read_history
 from stepwell.runtime.runs.submission import default_id
 
 SegmentStatus = Literal["pending", "running", "success", "error", "interrupted"]
@@ -143,8 +143,7 @@ class Segments(PerTenant):
         """What the submit or the resume that it goes by was sent with."""
         if segment.given_at:
             return await self._resume_options(segment.run, segment.given_at)
-        key = self._tenant.keys.key("run", segment.run, "data")
-        packed = await self._tenant.partition.read_key("HGET", key, ["request"])
+        packed = await read_history(self._tenant, "HGET", segment.run, "data", ["request"])
         if packed is None:
             raise no_such_segment(segment.thread, segment.id)
         return dict(await self._tenant.payloads.get(segment.thread, packed))

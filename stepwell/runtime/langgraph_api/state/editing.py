@@ -41,6 +41,7 @@ from stepwell.runtime.live_skills import provide_assistant
 from stepwell.runtime.records import Run
 from stepwell.runtime.runs import journals, reading, threads
 from stepwell.runtime.runs.program import View, no_such_checkpoint, program_of, viewing
+from stepwell.runtime.runs.reading import read_history
 from stepwell.runtime.runs.submission import is_reserved
 from stepwell.skills.reading.names import ASSISTANT, canonical
 
@@ -199,7 +200,7 @@ class _Edit:
     async def _has_begun(self, run: Run, latest: CheckpointTuple) -> bool:
         """A run that goes on from another's checkpoint can stop before it has one of its own."""
         is_own = run.status != "failed" or latest.metadata.get("run_id") == run.id
-        return is_own or await self._tenant.has("run", run.id, "journal")
+        return is_own or bool(await read_history(self._tenant, "EXISTS", run.id, "journal"))
 
     async def _within(
         self, run: Run, saved: CheckpointTuple, update: StateUpdate

@@ -36,9 +36,9 @@ if not force and (#to_undo > 0 or redis.call('EXISTS', thread_key(thread, 'line'
 end
 if spares_undo and #to_undo > 0 then return refuse('undoing', to_undo[1].id) end
 
-local checkpoints = redis.call('HLEN', thread_key(thread, 'checkpoints'))
+local checkpoints = tonumber(redis.call('HGET', thread_key(thread), 'away') or redis.call('HLEN', thread_key(thread, 'checkpoints')))
 for _, id in ipairs(runs) do
-  events = events + redis.call('LLEN', key({id = id}, 'events'))
+  events = events + (redis.call('HGET', key({id = id}), 'away') or redis.call('LLEN', key({id = id}, 'events')))
 end
 for _, run in ipairs(to_undo) do
   if run.ending then

@@ -4,6 +4,7 @@
 local run_id, score, kind, comment = arguments()
 local run = load(run_id)
 if not run then return refuse('missing') end
+require_history(run)
 
 local FIRST_SCORES, LATEST_SCORES, SAMPLED_VERSIONS = 500, 1000, 5
 local versions = base .. 'scores:' .. run.skill

@@ -18,6 +18,7 @@ if not run.held then
   end
 end
 
+require_history(run)
 move_run(run, move)
 set(run, {retry_token = token})
 if run.held then

@@ -28,7 +28,7 @@ class RedisFiles:
         self.has_store = has_store(lease.tenant.backend.settings)
         self.outbox = Outbox(lease.thread)
         self._lease, self._tenant, self._journal = lease, lease.tenant, journal
-        self._submitted, self._has_log = submitted or {}, lease.has_files
+        self._submitted, self._has_log = submitted or {}, lease.may_have_files
         self._blobs: Blobs | None = None
         self._abandoned = threading.Event()
 

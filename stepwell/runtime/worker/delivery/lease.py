@@ -55,7 +55,7 @@ class Lease:
     answers: dict[str, bytes]
     discards: list[str]
     """The runs whose checkpoints must go before this one starts."""
-    has_files: bool
+    may_have_files: bool
 
     @classmethod
     async def take(

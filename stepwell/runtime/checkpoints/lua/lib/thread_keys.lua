@@ -1,5 +1,11 @@
+--include ../../../lua/archived.lua
+
+-- The names of all the keys below.
+local THREAD_PARTS = {'checkpoints', 'order', 'heads', 'writes', 'parts', 'payloads', 'files', 'file_positions'}
+
 -- `thread` is encoded. A checkpoint's *place* is '<namespace> <id>', both encoded.
 local function thread_keys(thread)
+  require_present('thread:' .. thread, unpack(redis.call('HMGET', KEYS[1] .. 'thread:' .. thread, 'away', 'unchanged')))
   local base = KEYS[1] .. 'thread:' .. thread .. ':'
   return {
     checkpoints = base .. 'checkpoints', -- place -> checkpoint
@@ -13,9 +19,7 @@ local function thread_keys(thread)
   }
 end
 
--- Every key that holds checkpoints, payloads or files of the thread.
-local function checkpoint_keys(thread)
-  local keys = thread_keys(thread)
-  return {keys.checkpoints, keys.order, keys.heads, keys.writes, keys.parts, keys.payloads,
-          keys.files, keys.file_positions}
+-- Whether they are archived or not.
+local function delete_state(thread)
+  for _, part in ipairs(THREAD_PARTS) do redis.call('UNLINK', KEYS[1] .. 'thread:' .. thread .. ':' .. part) end
 end

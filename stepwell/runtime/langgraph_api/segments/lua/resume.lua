@@ -23,6 +23,7 @@ if current_run(run.thread) ~= run.id or not can_go_on or redis.call('LLEN', segm
   return refuse('moved_on')
 end
 
+require_history(run)
 set(run, {resumed = begin_segment(run, {id = id, fingerprint = fingerprint}, options)})
 if delay > 0 then set(run, {not_before = now + delay}) end
 if webhook then set_webhook(run, webhook) end

@@ -4,6 +4,8 @@
 local thread, epoch, change, question = arguments()
 
 if redis.call('HGET', editor_key(thread), 'epoch') ~= epoch then return reply() end
+local run = change.run and load(change.run)
+if run then require_history(run) end
 redis.call('DEL', editor_key(thread))
 if change.pruned then
   redis.call('HSET', thread_key(thread), 'pruned', change.pruned)
@@ -11,7 +13,6 @@ if change.pruned then
   set_due('threads:due', thread, now)
 end
 
-local run = change.run and load(change.run)
 local moves = change.as_node ~= nil
 if run then log(run, {type = 'edited', checkpoint = change.checkpoint, as_node = change.as_node, moves = moves}) end
 if run and moves and run.status == 'waiting' then

@@ -19,6 +19,7 @@ if not child then
   enqueue(create(fields, payload))
   restrict(fields.thread, readers_of(parent.thread))  -- Its input comes from there.
 elseif child.reports_to ~= pause then
+  require_history(child)
   set(child, {reports_to = pause})
   if child.status == 'failed' and not child.undone then
     reopen(child)

@@ -8,6 +8,14 @@ require_epoch(fence)
 local writer = load(fence.run)
 if is_intent and writer.status ~= 'running' then return redis.error_reply('FENCED') end
 
+-- An ancestor that has ended may have to undo these entries.
+local ancestor = undoable_parent(writer)
+while ancestor do
+  require_history(ancestor)
+  if not ancestor.undo_from then thread_keys(ancestor.thread) end
+  ancestor = undoable_parent(ancestor)
+end
+
 local function list_for_undo(run, member)
   local last = last_to_undo(run)
   if last[1] ~= member then redis.call('ZADD', key(run, 'undo'), (last[2] or 0) + 1, member) end

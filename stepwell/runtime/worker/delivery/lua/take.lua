@@ -47,5 +47,5 @@ return reply({
   redis.call('HVALS', key(run, 'journal')),
   redis.call('HGETALL', key(run, 'answers')),
   redis.call('SMEMBERS', thread_key(run.thread, 'discards')),
-  redis.call('EXISTS', thread_key(run.thread, 'files')),
+  math.max(redis.call('EXISTS', thread_key(run.thread, 'files')), redis.call('HEXISTS', thread_key(run.thread), 'away')),
 })

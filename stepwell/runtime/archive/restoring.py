@@ -1,0 +1,145 @@
+"""Bringing archived keys back to Redis, for a script that needs them.
+
+The blob stays, so keys that were only read leave Redis again without being stored twice.
+"""
+
+import asyncio
+import contextvars
+import itertools
+import threading
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from tempfile import SpooledTemporaryFile
+
+from stepwell.blobs.storage import CHUNK_BYTES
+from stepwell.blobs.store import Blobs, NoBlobStoreError, in_thread
+from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.core.loops import cancel_all, run_on
+from stepwell.db.database import Database, Partition
+from stepwell.db.keys import Keyspace
+from stepwell.db.scripts import script
+from stepwell.runtime.archive import bundle
+from stepwell.runtime.archive.bundle import Page
+
+_PAGES_AT_ONCE = 8
+_TRIES = 3
+
+
+class MissingBundleError(InvalidInputError):
+    """No `NotFoundError`, which a caller could take for a run or a thread that was deleted."""
+
+
+class Restorer:
+    def __init__(self, database: Database, blobs: Callable[[str], Blobs]) -> None:
+        self._database, self._blobs = database, blobs
+        self._under_way: dict[str, asyncio.Task[None]] = {}
+
+    async def restore(self, keys: Keyspace, owner: str) -> None:
+        """From any loop. Callers that need the same owner share one download."""
+        await run_on(self._database.loop, self._join(Partition(self._database, keys), owner))
+
+    async def read_data(
+        self, keys: Keyspace, run: str, namespace: str
+    ) -> dict[bytes, bytes] | None:
+        """An archived run's `data`, which a list needs without the rest. None if it was deleted."""
+
+        def read(pages: Iterator[Page]) -> dict[bytes, bytes]:
+            wanted = itertools.takewhile(lambda page: page.part == "data", pages)
+            items = [item for page in wanted for item in page.items]
+            return dict(zip(items[::2], items[1::2], strict=True))
+
+        try:
+            async with self._opened(f"run:{run}", namespace) as pages:
+                return await in_thread(read, pages)
+        except MissingBundleError:
+            if await self._database.execute("EXISTS", keys.key("run", run)):
+                raise
+            return None
+
+    async def aclose(self) -> None:
+        await cancel_all(self._under_way.values())
+
+    async def _join(self, redis: Partition, owner: str) -> None:
+        name = redis.keys.base + owner
+
+        def forget(task: asyncio.Task[None]) -> None:
+            del self._under_way[name]
+            if not task.cancelled():
+                task.exception()  # Its callers may all have left.
+
+        if name not in self._under_way:
+            # In a context of its own, since it is no one request's.
+            task = asyncio.create_task(self._restore(redis, owner), context=contextvars.Context())
+            self._under_way[name] = task
+            task.add_done_callback(forget)
+        await asyncio.shield(self._under_way[name])
+
+    async def _restore(self, redis: Partition, owner: str) -> None:
+        for _ in range(_TRIES):
+            if not (namespace := await _locate(redis, owner)):
+                return
+            try:
+                async with self._opened(owner, namespace) as pages:
+                    if await _fill_all(redis, owner, namespace, pages):
+                        return
+            except MissingBundleError:
+                if await _locate(redis, owner) == namespace:
+                    raise
+                return
+        raise bundle.damaged(str(namespace), "it lacks some of its pages")
+
+    @asynccontextmanager
+    async def _opened(self, owner: str, namespace: str) -> AsyncIterator[Iterator[Page]]:
+        subject = f"The history of {owner.replace(':', ' ')} is archived"
+        try:
+            blobs = replace(self._blobs(namespace), abandoned=threading.Event())
+        except NoBlobStoreError:
+            raise NoBlobStoreError(
+                f"{subject}, and this process has no blob store.",
+                "Set STEPWELL_BLOB_URL as the workers have it.",
+            ) from None
+        with SpooledTemporaryFile(CHUNK_BYTES) as file:
+            try:
+                await in_thread(blobs.get_named, bundle.NAME, file)
+            except NotFoundError as error:
+                raise MissingBundleError(f"{subject}. {error.cause}", error.remedy) from None
+            finally:
+                blobs.abandoned.set()
+            yield bundle.pages(file, namespace)
+
+
+async def _fill_all(redis: Partition, owner: str, namespace: str, pages: Iterator[Page]) -> bool:
+    """In pages, since Redis serves nobody else during a script."""
+    sizes: dict[str, int] = {}
+    offsets: Counter[str] = Counter()
+    while some := await in_thread(list, itertools.islice(pages, _PAGES_AT_ONCE)):
+        fills = []
+        for part, kind, sizes[part], items in some:
+            fills.append(_fill(redis, owner, namespace, part, kind, offsets[part], items))
+            offsets[part] += len(items)
+        await asyncio.gather(*fills)
+    return await _end_restore(redis, owner, namespace, sizes)
+
+
+@script
+async def _locate(redis: Partition, owner: str) -> str | None:
+    """The namespace of its bundle, unless its keys are in Redis or it has been deleted."""
+
+
+@script
+async def _fill(
+    redis: Partition,
+    owner: str,
+    namespace: str,
+    part: str,
+    kind: str,
+    offset: int,
+    items: Iterable[bytes],
+) -> None: ...
+
+
+@script
+async def _end_restore(redis: Partition, owner: str, namespace: str, sizes: dict[str, int]) -> bool:
+    """False if a key is incomplete, and all is to be filled again."""
