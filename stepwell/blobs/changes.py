@@ -1,13 +1,14 @@
-"""A workspace's history: a log of changes that only grows, and the listing that they add up to."""
+"""A workspace's history: a log of changes, and the listing that they add up to."""
 
 import uuid
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from stepwell.blobs.listing import FOLDER, Difference, Listing, apply, beside, digests_in
 
-Kind = Literal["put", "step", "call", "failure", "draft", "rewind", "rollback"]
+Kind = Literal["put", "step", "call", "failure", "draft", "rewind", "rollback", "base"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,8 @@ class Change:
     provisional, and count only until their step finishes: a `call` for an effect, a tool or an
     inner step that has finished; a `draft`, which clients alone see, for a step that waits; and a
     `failure`, which only a replay uses, for a call that raised. A `rewind` undoes all that came
-    after `seen`, and a `rollback` all that its run did.
+    after `seen`, and a `rollback` all that its run did. A `base` has what all the changes before it
+    added up to, once those are dropped.
     """
 
     kind: Kind
@@ -47,10 +49,36 @@ class Change:
     """For a draft, the ids of what its step waits for."""
 
 
+DROPPED = Change("put", id="")
+"""Stands for each change before a `base`, so that the rest keep their positions."""
+
+
+def dropped_from(log: Sequence[Change]) -> int:
+    return bisect(log, False, key=lambda change: change is not DROPPED)
+
+
+def first_needed(log: Sequence[Change], position: int, runs: Collection[str]) -> int:
+    """How many changes a `base` may replace, with no effect on these runs or from `position` on."""
+    positions = range(len(log) - 1, dropped_from(log) - 1, -1)
+    first_of = {log[at].run: at for at in positions}
+    cut = min(position, len(log), *(at for run, at in first_of.items() if run in runs))
+    for at in positions:
+        if at < cut:
+            break
+        # What stays needs the rest of its run, and the listing that it began from.
+        if (change := log[at]).run:
+            cut = min(cut, first_of[change.run])
+        if change.kind == "rewind":
+            cut = min(cut, change.seen)
+        elif change.step and (change.files or change.start):
+            cut = min(cut, change.start)
+    return cut
+
+
 def in_force(log: Sequence[Change]) -> list[tuple[int, Change]]:
     """The changes that nothing has undone, each with the position before it."""
     kept, rolled_back, at = [], set(), len(log)
-    while (at := at - 1) >= 0:
+    while (at := at - 1) >= 0 and log[at] is not DROPPED:
         change = log[at]
         if change.kind == "rollback":
             rolled_back.add(change.run)
@@ -78,6 +106,8 @@ def listing_of(
         if change.kind == "put":
             apply(listing, change.files)
             put_at |= dict.fromkeys(change.files, at)
+        elif change.kind == "base":
+            listing = {path: node for path, node in change.files.items() if node}
         elif counts and change.round != without_round:
             apply(listing, _around_puts(change, listing, put_at))
     return listing
@@ -100,4 +130,4 @@ def has_unfinished_step(log: Sequence[Change]) -> bool:
 
 
 def digests_of(log: Sequence[Change]) -> set[str]:
-    return digests_in(node for change in log for node in change.files.values())
+    return digests_in(node for change in log[dropped_from(log) :] for node in change.files.values())

@@ -37,7 +37,7 @@ class Payloads:
         return seal(self._cipher, [Piece(_checked_json(value))])
 
     async def put(self, thread: str, value: Any, fence: Fence) -> bytes:
-        """A small value whole, or a reference to parts that last as long as the thread."""
+        """A small value whole, or a reference to parts that last as long as the fence's run."""
         text = _checked_json(value)
         if len(text) <= _INLINE_BYTES:
             return seal(self._cipher, [Piece(text)])
@@ -48,7 +48,8 @@ class Payloads:
             if len(splitter.new) > _PARTS_WORTH_ASKING:
                 # A thread's earlier runs, on other workers, have usually stored most of them.
                 splitter.rely_on(await scripts.find_payloads(self._redis, thread, splitter.new))
-            if await scripts.put_payload(self._redis, thread, fence, *splitter.arguments()):
+            used = b"".join(piece.children)
+            if await scripts.put_payload(self._redis, thread, fence, used, *splitter.arguments()):
                 known.update(splitter.new, splitter.relied_on)
                 return seal(self._cipher, [piece])
             known.clear()

@@ -198,11 +198,13 @@ class Lineage:
     def before(self, root: Place) -> set[Place]:
         """The ancestors of a root checkpoint, and the checkpoints of the subgraphs they ran."""
         ancestors = {ancestor.place for ancestor in self.ancestors(root)}
+        oldest = min(ancestors | {root})
 
         def ran_before(record: Record) -> bool:
             origin = Place("", record.metadata.get("parents", {}).get("", ""))
-            # Where a prune has removed the checkpoint that started it, only the clock can tell.
-            return origin in ancestors if origin in self.records else record.place.id < root.id
+            # Where a prune has removed what started it, or the way there, only the clock can tell.
+            is_known = origin in self.records and origin >= oldest
+            return origin in ancestors if is_known else record.place.id < root.id
 
         nested = (record for record in self.records.values() if record.place.namespace)
         return ancestors | {record.place for record in nested if ran_before(record)}

@@ -11,6 +11,8 @@ from stepwell.db.scripts import Name, Sender, script
 from stepwell.runtime.checkpoints.parts import Part
 from stepwell.runtime.fence import Fence
 
+Stored = Literal["checkpoints", "writes", "parts", "payloads"]
+
 
 class Row(NamedTuple):
     """A checkpoint and its writes, under their member of the thread's `order`."""
@@ -50,8 +52,9 @@ async def put_writes(
 
 @script
 async def put_payload(
-    redis: Sender, thread: Name, fence: Fence, relied_on: bytes, parts: Iterable[Part]
-) -> bool: ...
+    redis: Sender, thread: Name, fence: Fence, used: bytes, relied_on: bytes, parts: Iterable[Part]
+) -> bool:
+    """`used` has the digests that the payload itself refers to, which stay while its run does."""
 
 
 @script
@@ -106,6 +109,37 @@ async def remove(
 
     An heir is the place that becomes the latest of its namespace if the latest is removed.
     """
+
+
+@script
+async def drop_checkpoints(
+    redis: Sender, thread: Name, fence: Fence, places: Iterable[str]
+) -> None:
+    """Remove checkpoints that no run goes on from, with their writes. Their parts stay."""
+
+
+@script
+async def list_stored(redis: Sender, thread: Name, kind: Stored) -> list[bytes]:
+    """The fields of that hash."""
+
+
+@script
+async def read_children(
+    redis: Sender, thread: Name, kind: Stored, fields: Iterable[bytes]
+) -> list[list[bytes]]:
+    """For each field, the digests that its value refers to."""
+
+
+@script
+async def read_payload_uses(redis: Sender, thread: Name, fence: Fence) -> list[bytes] | None:
+    """The digests that the thread's runs refer to. None if it has a run that 0.1.0 began."""
+
+
+@script
+async def drop_parts(
+    redis: Sender, thread: Name, fence: Fence, kind: Stored, digests: Iterable[bytes]
+) -> bool:
+    """All but those that a write has relied on during this trim. False if none may go."""
 
 
 @script

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import MISSING, fields
 from typing import Any, NamedTuple
 
-from stepwell.blobs.changes import Change, listing_of
+from stepwell.blobs.changes import DROPPED, Change, dropped_from, listing_of
 from stepwell.blobs.listing import Listing, Node
 from stepwell.core.errors import ConflictError
 from stepwell.core.json.plain import from_json, to_json
@@ -25,6 +25,8 @@ class Log(NamedTuple):
     changes: Sequence[Change]
     current_run: str | None
     """The run whose turn it is on the thread."""
+    is_to_move: bool = False
+    """Whether a trim has prepared another namespace."""
 
     def listing(self) -> Listing:
         """The files that a client sees."""
@@ -53,20 +55,20 @@ async def read(tenant: Tenant, thread: str) -> Log | None:
     known: Sequence[Change] = remembered.pop(key, ())
     if not (found := await _read_files(tenant, thread, max(len(known) - 1, 0))):
         return None
-    namespace, items, current_run = found
+    namespace, dropped, items, current_run, is_to_move = found
     news = [_unpack(tenant, item) for item in items]
-    if known and (not news or news[0].id != known[-1].id):  # It is another log by now.
-        return await read(tenant, thread)
-    remembered[key] = changes = [*known[:-1], *news]
+    if known and (not news or news[0].id != known[-1].id or dropped != dropped_from(known)):
+        return await read(tenant, thread)  # It is another log by now.
+    remembered[key] = changes = [*(known[:-1] if known else [DROPPED] * dropped), *news]
     for oldest in list(remembered)[:-_LOGS_REMEMBERED]:
         remembered.pop(oldest, None)
-    return Log(namespace or "", changes, current_run)
+    return Log(namespace or "", changes, current_run, is_to_move)
 
 
 @script
 async def _read_files(
     tenant: Tenant, thread: Name, since: int
-) -> tuple[str | None, list[bytes], str | None] | None: ...
+) -> tuple[str | None, int, list[bytes], str | None, bool] | None: ...
 
 
 def new_namespace() -> str:

@@ -51,7 +51,12 @@ async def copy(
     """
     if not (count := await _count_changes(tenant, source, target, checkpoint)):
         return False
-    if found := await log.read(tenant, source):
+    tried = None
+    # A trim may move the source to another namespace meanwhile.
+    while (found := await log.read(tenant, source)) and found.namespace != tried:
+        if len(found.changes) < count:
+            break
+        tried = found.namespace
         blobs = tenant.backend.blobs(await log.give_namespace(tenant, target, fence))
         blobs = replace(blobs, abandoned=abandoned or blobs.abandoned)
         await in_thread(blobs.copy_from, found.namespace, digests_of(found.changes[:count]))

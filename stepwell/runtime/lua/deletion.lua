@@ -16,6 +16,7 @@ end
 local function delete_thread_record(thread)
   local user = redis.call('HGET', thread_key(thread), 'user')
   drop_blobs(namespace_of(thread))
+  drop_blobs(redis.call('HGET', thread_key(thread), 'next_files'))
   drop_archive('thread:' .. thread)
   delete_state(thread)
   set_labels(thread, '')
@@ -24,7 +25,7 @@ local function delete_thread_record(thread)
     redis.call('ZREM', index, thread)
   end
   redis.call('UNLINK', thread_key(thread), thread_key(thread, 'line'), thread_key(thread, 'discards'), thread_key(thread, 'undone'),
-             thread_key(thread, 'runs'), thread_key(thread, 'journals'))
+             thread_key(thread, 'runs'), thread_key(thread, 'journals'), thread_key(thread, 'starts'))
   redis.pcall('PUBLISH', thread_key(thread), '')
 end
 
@@ -45,7 +46,9 @@ end
 -- A thread goes with its last run, unless there is a reason to keep it. See expiry.lua.
 local function leave_without_runs(thread)
   if not outlives_its_runs(thread) then return delete_thread_record(thread) end
-  redis.call('UNLINK', thread_keys(thread).payloads)
+  local keys = thread_keys(thread)
+  redis.call('UNLINK', keys.payloads, keys.payload_uses)
+  redis.call('HDEL', thread_key(thread), 'trim_at')
   set_due('threads:due', thread, now)
 end
 
@@ -65,6 +68,7 @@ local function delete_run_record(run)
   forget_webhooks(run)
   blank_signals_of(run)
   drop_blobs(run.upload)
+  redis.call('HDEL', thread_key(run.thread, 'starts'), run.id)
   drop_archive('run:' .. run.id)
   for _, segment in ipairs(redis.call('LRANGE', segments_key(run), 0, -1)) do
     redis.call('HDEL', segment_index(run.thread), header_of(segment).id)

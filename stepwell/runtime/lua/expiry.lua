@@ -1,4 +1,5 @@
 --include deletion.lua
+--include trim.lua
 -- What becomes of runs and threads as they age. docs/guides/runs.md has the rules.
 
 local STOPPED_JOURNALS = 100 -- As many as runs/journals.py reads.
@@ -18,12 +19,17 @@ local function bequeath_journal(run)
   redis.call('LTRIM', journals, -STOPPED_JOURNALS, -1)
 end
 
-local function expire_run(run, retention)
+local function expire_run(run, ended, retention)
   if is_kept_for_parent(run) then
     return redis.call('ZADD', base .. 'ended', now - retention + math.min(retention, KEEP_AGAIN_MS), run.id)
   end
   if leaves_thread_behind(run) then bequeath_journal(run) end
   delete_run(run)
+  if redis.call('EXISTS', thread_key(run.thread, 'runs')) == 0 then return end
+  -- It always rises, which tells a trim that is under way that there is more to do.
+  local expired = redis.call('HGET', thread_key(run.thread), 'expired') or 0
+  redis.call('HSET', thread_key(run.thread), 'expired', math.max(run.updated, expired + 1))
+  plan_trim(run.thread, ended + retention, retention)
 end
 
 local function is_busy(thread)
@@ -32,10 +38,10 @@ local function is_busy(thread)
   return last and is_kept_for_parent(load(last) or {})
 end
 
--- For a thread in `threads:due`. Gives whether a worker is to remove its old checkpoints.
+-- For a thread in `threads:due`. Gives whether a worker is to prune it, and whether to trim it.
 local function age_thread(thread, retention)
-  local updated, ttl, lifetime, pruned =
-    unpack(redis.call('HMGET', thread_key(thread), 'updated', 'ttl', 'lifetime', 'pruned'))
+  local updated, ttl, lifetime, pruned, trim_at =
+    unpack(redis.call('HMGET', thread_key(thread), 'updated', 'ttl', 'lifetime', 'pruned', 'trim_at'))
   redis.call('ZREM', base .. 'threads:due', thread)
   if not updated then return end
   local look_at_time, is_to_prune = ttl and updated + ttl or math.huge, false
@@ -55,8 +61,12 @@ local function age_thread(thread, retention)
       return delete_thread(thread)
     end
   end
+  local is_to_trim = trim_at and tonumber(trim_at) <= now
+  if trim_at then
+    look_at_time = math.min(look_at_time, is_to_trim and now + math.min(retention, PRUNE_AGAIN_MS) or trim_at)
+  end
   if look_at_time < math.huge then set_due('threads:due', thread, look_at_time) end
-  return is_to_prune
+  return is_to_prune, is_to_trim
 end
 
 -- For a thread that `threads:named` shows as idle for that long. A ttl of its own goes first.

@@ -5,3 +5,8 @@ local function require_epoch(fence)
     error(redis.error_reply('FENCED'))
   end
 end
+
+-- It exists while a worker trims the thread: see worker/trimming.py. Deleting it stops that worker.
+local function trimmer_key(thread)
+  return KEYS[1] .. 'run:' .. thread .. ':trimmer'
+end

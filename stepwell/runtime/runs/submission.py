@@ -254,6 +254,8 @@ async def submit(
     sender = {"api_key": tenant.api_key} if tenant.api_key else {}
     if origin := submission.request.get("origin"):
         sender["source"] = encode(origin["thread"])
+    if start := (origin or submission.request).get("checkpoint"):
+        sender["start"] = encode(start)
     pack = tenant.payloads.pack
     name = placement.version.name
     about = span_attributes(tenant, name, run_id)

@@ -21,6 +21,7 @@ from stepwell.runtime.runs.program import bare_checkpointer
 from stepwell.runtime.schedules import schedules
 from stepwell.runtime.webhooks.dispatcher import Dispatcher
 from stepwell.runtime.worker.slots import SkillSlots
+from stepwell.runtime.worker.trimming import trim
 
 log = structlog.get_logger()
 
@@ -170,7 +171,7 @@ class Reconciler:
         # While Redis was away no worker could renew a lease, so each gets time to do so now.
         back_at = max(self._silent_until, self._backend.database.recovered_at)
         leases_ended_by = now if time.monotonic() > back_at + self._lease else 0
-        has_more, troubles, to_prune = await _reconcile(
+        has_more, troubles, to_prune, to_trim = await _reconcile(
             tenant,
             leases_ended_by,
             limit,
@@ -189,6 +190,8 @@ class Reconciler:
                 self._complain(tenant, f"{id}: {in_plain_words(cause)}")
         for thread in to_prune:
             self._aside(tasks, tenant, f"prune {thread}", _prune, tenant, thread)
+        for thread in to_trim:
+            self._aside(tasks, tenant, f"trim {thread}", trim, tenant, thread)
         return has_more
 
     def _note_reply(self) -> None:
@@ -222,8 +225,8 @@ async def _reconcile(
     retention: int,
     batch: int,
     thread_retention: int | None,
-) -> tuple[bool, list[tuple[Name, str]], list[Name]]:
-    """Whether more is due, what could not be dealt with and why, and the threads to prune."""
+) -> tuple[bool, list[tuple[Name, str]], list[Name], list[Name]]:
+    """Whether more is due, what could not be done and why, and the threads to prune and to trim."""
 
 
 async def _prune(tenant: Tenant, thread: str) -> None:

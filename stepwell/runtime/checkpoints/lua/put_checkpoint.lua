@@ -15,7 +15,7 @@ if namespace == '' and redis.call('EXISTS', keys.files) == 1 and redis.call('HEX
   -- An edit may branch from an earlier checkpoint. A run that does so has rewound before its steps.
   local is_edit = fence.run == '' or fence.run:find(':editor$')
   if is_edit and parent ~= '' and parent ~= latest_id(keys, '') then rewind(keys, id, parent) end
-  redis.call('HSET', keys.file_positions, ' ' .. id, redis.call('LLEN', keys.files))
+  redis.call('HSET', keys.file_positions, ' ' .. id, log_length(keys))
 end
 add_checkpoint(keys, namespace .. ' ' .. id, checkpoint)
 local greatest = greatest_id(keys, namespace)

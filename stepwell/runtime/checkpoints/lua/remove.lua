@@ -6,6 +6,7 @@
 local thread, fence, heirs, fields = arguments()
 local keys = thread_keys(thread)
 require_epoch(fence)
+redis.call('UNLINK', trimmer_key(thread))
 
 local beheaded = {}
 for _, field in ipairs(fields) do
@@ -15,13 +16,10 @@ for _, field in ipairs(fields) do
       beheaded[namespace] = true
       redis.call('HDEL', keys.heads, namespace)
     end
-    for n = 1, count_writes(keys, field) do
-      redis.call('HDEL', keys.writes, field .. ' ' .. n)
-    end
-    redis.call('HDEL', keys.checkpoints, field)
-    redis.call('ZREM', keys.order, field, mirror(field))
+    remove_checkpoint(keys, field)
+  else
+    redis.call('HDEL', keys.writes, field)
   end
-  redis.call('HDEL', keys.writes, field)
 end
 for _, heir in ipairs(heirs) do
   local namespace, id = split_place(heir)

@@ -4,15 +4,16 @@
 --include ../../checkpoints/lua/lib/files.lua
 local thread, old, length, may_be_retried, new, change = arguments()
 local keys = thread_keys(thread)
-if namespace_of(thread) ~= old or redis.call('LLEN', keys.files) ~= length
+if namespace_of(thread) ~= old or log_length(keys) ~= length
     or redis.call('EXISTS', thread_key(thread, may_be_retried and 'runs' or 'line')) == 1
     or (change and not take_upload(new)) then
   return reply()
 end
 
 drop_blobs(old)
+drop_blobs(redis.call('HGET', thread_key(thread), 'next_files'))
 redis.call('UNLINK', keys.files, keys.file_positions)
-redis.call('HDEL', thread_key(thread), 'files')
+redis.call('HDEL', thread_key(thread), 'files', 'next_files', 'next_length')
 if change then
   redis.call('HSET', thread_key(thread), 'files', new)
   append_changes(keys, change)

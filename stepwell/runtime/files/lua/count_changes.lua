@@ -6,4 +6,4 @@ local source, target, checkpoint = arguments()
 local keys, copied = thread_keys(source), latest_id(thread_keys(target), '')
 -- The source may have moved on since its checkpoints were copied.
 checkpoint = checkpoint or (copied ~= latest_id(keys, '') and copied)
-return reply(checkpoint and position_at(keys, checkpoint) or redis.call('LLEN', keys.files))
+return reply(checkpoint and position_at(keys, checkpoint) or log_length(keys))

@@ -50,9 +50,14 @@ if if_busy ~= 'enqueue' then
 end
 
 if delay > 0 then fields.not_before = now + delay end
-local source = fields.source
-fields.source = nil
+local source, start = fields.source, fields.start
+fields.source, fields.start = nil, nil
 local run = create(fields, request)
+-- That checkpoint must stay, although the run that wrote it may expire first.
+if start and redis.call('EXISTS', thread_key(source or run.thread)) == 1 then
+  redis.call('HSET', thread_key(source or run.thread, 'starts'), run.id, start)
+  redis.call('UNLINK', trimmer_key(source or run.thread))
+end
 if source then restrict(run.thread, readers_of(source)) end  -- A fork's edits come from there.
 if run.upload then take_upload(run.upload) end
 if webhook then set_webhook(run, webhook) end

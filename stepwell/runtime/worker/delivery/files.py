@@ -2,19 +2,20 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from stepwell.blobs.changes import Change, digests_of, listing_of
 from stepwell.blobs.listing import apply, check_listing, digests_in
 from stepwell.blobs.store import Blobs, has_store, in_thread
-from stepwell.core.errors import FencedError
+from stepwell.core.errors import FencedError, StepwellError
 from stepwell.db.scripts import Name, script
 from stepwell.graphs.host import Entry
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.checkpoints.outbox import Outbox
 from stepwell.runtime.fence import Fence
-from stepwell.runtime.files import log, namespaces
+from stepwell.runtime.files import log, namespaces, trimming
 from stepwell.runtime.files.log import Log
 from stepwell.runtime.worker.delivery.journal import RedisJournal
 from stepwell.runtime.worker.delivery.lease import Lease
@@ -40,10 +41,15 @@ class RedisFiles:
 
     async def begin(self) -> None:
         """Add the files that the run was submitted with, and read the log if there is one."""
+        found = await self._read() if self._has_log else None
+        if found and found.is_to_move:
+            with suppress(StepwellError):  # The next run tries again.
+                await trimming.move(self._tenant, self._lease.thread, self._lease.fence)
         if upload := self._lease.record.upload:
             await self._add_submitted(upload)
-        if upload or self._has_log:
-            self.log = (await self._read()).changes
+            found = await self._read()
+        if found:
+            self.log = found.changes
 
     async def open(self) -> tuple[Sequence[Change], Blobs]:
         tenant, lease = self._tenant, self._lease

@@ -42,7 +42,7 @@ local function reconcile()
     end
   end
 
-  local has_more, troubles, to_prune = false, {}, {}
+  local has_more, troubles, to_prune, to_trim = false, {}, {}, {}
 
   -- A member whose action fails is put off, for a worker that can read it or an operator to mend it.
   local function for_each_due(index, age, most, act)
@@ -68,14 +68,14 @@ local function reconcile()
   for_each_due('lines', 0, batch, function(line)
     if announce(line) then redis.call('ZADD', LINES, now + RESEND_MS, line) else redis.call('ZREM', LINES, line) end
   end)
-  for_each_due('ended', retention, batch, function(id)
+  for_each_due('ended', retention, batch, function(id, ended)
     local run = load(id)
     if not run then
       redis.call('ZREM', base .. 'ended', id)
     elseif redis.call('EXISTS', key(run, 'notices')) == 1 then -- Its webhook is told first.
       redis.call('ZADD', base .. 'ended', now - retention + PUT_OFF_MS, id)
     else
-      expire_run(run, retention)
+      expire_run(run, ended, retention)
     end
   end)
   for_each_due('signals:due', 0, batch, delete_signal)
@@ -85,9 +85,11 @@ local function reconcile()
     end)
   end
   for_each_due('threads:due', 0, math.min(batch, THREADS_AT_ONCE), function(thread)
-    if age_thread(thread, retention) then table.insert(to_prune, thread) end
+    local is_to_prune, is_to_trim = age_thread(thread, retention)
+    if is_to_prune then table.insert(to_prune, thread) end
+    if is_to_trim then table.insert(to_trim, thread) end
   end)
-  return reply({has_more and 1 or 0, troubles, to_prune})
+  return reply({has_more and 1 or 0, troubles, to_prune, to_trim})
 end
 
 return reconcile()

@@ -1,9 +1,18 @@
 --include thread_keys.lua
 -- A thread's log of changes to its files. stepwell/blobs/changes.py says what they mean.
 
+-- A position also counts the changes that a trim has dropped from the start.
+local function count_dropped(keys)
+  return tonumber(redis.call('HGET', keys.file_positions, 'dropped') or 0)
+end
+
+local function log_length(keys)
+  return count_dropped(keys) + redis.call('LLEN', keys.files)
+end
+
 -- A script that is sent twice appends once.
 local function append_change(keys, id, change)
-  if redis.call('HSETNX', keys.file_positions, id, redis.call('LLEN', keys.files)) == 1 then
+  if redis.call('HSETNX', keys.file_positions, id, log_length(keys)) == 1 then
     redis.call('RPUSH', keys.files, change)
   end
 end

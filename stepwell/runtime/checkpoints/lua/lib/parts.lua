@@ -1,17 +1,6 @@
+--include ../../../lua/fence.lua
 -- A stored part's descendants are all stored. Every write and every sweep keeps that true.
 local DIGEST_BYTES = 16
-
--- Stores the new `parts`. `relied_on` holds the digests that the writer believes to be there
--- already. If one has been swept since, nothing is stored.
-local function store_parts(key, relied_on, parts)
-  for at = 1, #relied_on, DIGEST_BYTES do
-    if redis.call('HEXISTS', key, relied_on:sub(at, at + DIGEST_BYTES - 1)) == 0 then
-      return false
-    end
-  end
-  for _, part in ipairs(parts) do redis.call('HSETNX', key, part.digest, part.sealed) end
-  return true
-end
 
 -- Appends to `digests` those that a stored value refers to. See pieces.py for the layout.
 local function add_children(digests, value)
@@ -22,6 +11,34 @@ local function add_children(digests, value)
     local at = 6 + i * DIGEST_BYTES
     digests[#digests + 1] = value:sub(at, at + DIGEST_BYTES - 1)
   end
+end
+
+-- A sweep that is under way may have found these parts unused. See sweeping.py.
+local function spare_parts(key, relied_on, parts)
+  local thread, kind = key:match('^thread:([^:]*):(.*)', #KEYS[1] + 1)
+  local trimmer, digests = trimmer_key(thread), {}
+  if redis.call('EXISTS', trimmer) == 0 then return end
+  for at = 1, #relied_on, DIGEST_BYTES do digests[#digests + 1] = relied_on:sub(at, at + DIGEST_BYTES - 1) end
+  for _, part in ipairs(parts) do digests[#digests + 1] = part.digest end
+  while #digests > 0 do
+    local digest = table.remove(digests)
+    if redis.call('HSETNX', trimmer, kind .. digest, '') == 1 then
+      add_children(digests, redis.call('HGET', key, digest) or '')
+    end
+  end
+end
+
+-- Stores the new `parts`. `relied_on` holds the digests that the writer believes to be there
+-- already. If one has been swept since, nothing is stored.
+local function store_parts(key, relied_on, parts)
+  for at = 1, #relied_on, DIGEST_BYTES do
+    if redis.call('HEXISTS', key, relied_on:sub(at, at + DIGEST_BYTES - 1)) == 0 then
+      return false
+    end
+  end
+  for _, part in ipairs(parts) do redis.call('HSETNX', key, part.digest, part.sealed) end
+  if #relied_on + #parts > 0 then spare_parts(key, relied_on, parts) end
+  return true
 end
 
 -- The parts named by `digests`, which is used up, and their descendants: as a list of digest, part,

@@ -44,6 +44,17 @@ local function count_writes(keys, place)
   return tonumber(redis.call('HGET', keys.writes, place) or 0)
 end
 
+-- With its writes.
+local function remove_checkpoint(keys, place)
+  for n = 1, count_writes(keys, place) do
+    redis.call('HDEL', keys.writes, place .. ' ' .. n)
+  end
+  redis.call('HDEL', keys.writes, place)
+  redis.call('HDEL', keys.checkpoints, place)
+  redis.call('HDEL', keys.file_positions, place)
+  redis.call('ZREM', keys.order, place, mirror(place))
+end
+
 -- The writes at a place, oldest first, with '' for any that were removed.
 local function read_writes(keys, place)
   local batches = {}

@@ -1,7 +1,9 @@
 --include ../../../lua/archived.lua
+--include ../../../lua/fence.lua
 
 -- The names of all the keys below.
-local THREAD_PARTS = {'checkpoints', 'order', 'heads', 'writes', 'parts', 'payloads', 'files', 'file_positions'}
+local THREAD_PARTS = {'checkpoints', 'order', 'heads', 'writes', 'parts', 'payloads', 'payload_uses',
+                      'files', 'file_positions'}
 
 -- `thread` is encoded. A checkpoint's *place* is '<namespace> <id>', both encoded.
 local function thread_keys(thread)
@@ -14,6 +16,7 @@ local function thread_keys(thread)
     writes = base .. 'writes',           -- place -> n, and '<place> <1..n>' -> a task's writes
     parts = base .. 'parts',             -- digest -> part of a checkpoint or a write
     payloads = base .. 'payloads',       -- digest -> part of a run's input, output or events
+    payload_uses = base .. 'payload_uses', -- a set: each such digest, joined to a run that holds it
     files = base .. 'files',             -- the changes to its files, oldest first
     file_positions = base .. 'file_positions', -- a root place, or a change's id -> a count of those
   }
@@ -21,5 +24,6 @@ end
 
 -- Whether they are archived or not.
 local function delete_state(thread)
+  redis.call('UNLINK', trimmer_key(thread))
   for _, part in ipairs(THREAD_PARTS) do redis.call('UNLINK', KEYS[1] .. 'thread:' .. thread .. ':' .. part) end
 end

@@ -15,6 +15,7 @@ if redis.call('EXISTS', thread_key(thread, 'line')) == 1 then
   if run.status ~= 'waiting' or run.ending then return refuse('busy') end
 end
 
+redis.call('UNLINK', trimmer_key(thread)) -- The edit may branch from any checkpoint.
 redis.call('HSET', editor_key(thread), 'epoch', epoch)
 redis.call('PEXPIRE', editor_key(thread), lease)
 return reply()
