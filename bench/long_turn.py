@@ -26,9 +26,8 @@ TARGET = 1.3
 
 def said(count=1):
     roles = ("user", "assistant")
-    return {
-        "messages": [{"role": roles[n % 2], "content": secrets.token_hex(512)} for n in range(count)]
-    }
+    messages = [{"role": roles[n % 2], "content": secrets.token_hex(512)} for n in range(count)]
+    return {"messages": messages}
 
 
 class InMemory:

@@ -22,7 +22,7 @@ from stepwell.db.scripts import Argument, Script
 from stepwell.embedded.redis.server import redis_service
 from stepwell.memory.connection import MemoryConnection
 from stepwell.runtime.archive.restoring import Restorer
-from stepwell.runtime.checkpoints.parts import known_parts
+from stepwell.runtime.checkpoints.recent import Recent
 from stepwell.runtime.fleet.notifications import Notifications
 from stepwell.runtime.fleet.queue import Queue, Wakeup
 from stepwell.runtime.fleet.registry import Fleet
@@ -42,7 +42,7 @@ class Backend:
         self.fleet = Fleet(database, settings.prefix)
         self.queue = Queue(database, self.fleet.keys)
         self.notifications = Notifications(database)
-        self.known_payloads = known_parts()
+        self.recent = Recent()
         self.file_logs: dict[str, Sequence[Change]] = {}
         """Those of the threads that were read last."""
         self._blob_store: BlobStore | None = None
@@ -131,7 +131,7 @@ class Tenant:
     @cached_property
     def payloads(self) -> Payloads:
         backend = self.backend
-        return Payloads(backend.database, self.keys, backend.cipher, backend.known_payloads)
+        return Payloads(backend.database, self.keys, backend.cipher, backend.recent)
 
     def execute(self, *command: Argument) -> Awaitable[Any]:
         return self.backend.database.execute(*command)

@@ -4,18 +4,22 @@ A *record* frames one: a line of JSON that scripts can read, then the payload.
 """
 
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from stepwell.core.errors import InvalidInputError, NotFoundError
-from stepwell.core.json.plain import from_json, to_json
+from stepwell.core.json.plain import Json, from_json, to_json
 from stepwell.core.process import budget
 from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace
 from stepwell.runtime.checkpoints import scripts
-from stepwell.runtime.checkpoints.parts import KnownParts, Parts, Splitter, known_parts
+from stepwell.runtime.checkpoints.parts import Parts, Splitter
+from stepwell.runtime.checkpoints.recent import Recent
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.serialization.encryption import Cipher
 from stepwell.runtime.serialization.pieces import Piece, seal, unseal_one
+
+T = TypeVar("T")
 
 _INLINE_BYTES = 2048
 _PARTS_WORTH_ASKING = 64
@@ -25,28 +29,29 @@ class Payloads:
     """Turns JSON values into bytes for the caller to store, and back."""
 
     def __init__(
-        self, database: Database, keys: Keyspace, cipher: Cipher, known: KnownParts | None = None
+        self, database: Database, keys: Keyspace, cipher: Cipher, recent: Recent | None = None
     ) -> None:
-        """With `known` from earlier runs, a long conversation's output is not cut up afresh."""
         self._redis = Partition(database, keys)
         self._cipher = cipher
-        self._known = known or known_parts()
+        self._recent = recent or Recent()
 
     def pack(self, value: Any) -> bytes:
         """The whole value, which `get` reads without Redis."""
-        return seal(self._cipher, [Piece(_checked_json(value))])
+        return seal(self._cipher, [Piece(_checked(to_json, value))])
 
     async def put(self, thread: str, value: Any, fence: Fence) -> bytes:
         """A small value whole, or a reference to parts that last as long as the fence's run."""
-        text = _checked_json(value)
-        if len(text) <= _INLINE_BYTES:
-            return seal(self._cipher, [Piece(text)])
-        known = self._known(self._redis.keys.key(thread))
+        data = _checked(Json.of, value)
+        if data.text and data.size <= _INLINE_BYTES:
+            return seal(self._cipher, [Piece(data.text)])
+        known = self._recent.stored(self._key(thread))
         while True:
             splitter = Splitter(self._cipher, known)
-            piece = splitter.split(value, text)
+            # A thread's earlier runs, on other workers, have usually stored most of it.
+            if blocks := {*map(splitter.digest_of, data.spans)} - known:
+                known.update(await scripts.find_payloads(self._redis, thread, blocks))
+            piece = splitter.split(data)
             if len(splitter.new) > _PARTS_WORTH_ASKING:
-                # A thread's earlier runs, on other workers, have usually stored most of them.
                 splitter.rely_on(await scripts.find_payloads(self._redis, thread, splitter.new))
             used = b"".join(piece.children)
             if await scripts.put_payload(self._redis, thread, fence, used, *splitter.arguments()):
@@ -56,18 +61,25 @@ class Payloads:
 
     async def get(self, thread: str, packed: bytes) -> Any:
         piece = unseal_one(self._cipher, packed)
-        digests = piece.children
-        found = (
-            await scripts.read_parts(self._redis, thread, "payloads", digests) if digests else []
+        parts = await self._read(thread, piece) if piece.children else Parts(self._cipher, [])
+        return await budget.compute(from_json, await parts.join(piece))
+
+    async def _read(self, thread: str, piece: Piece) -> Parts:
+        reading = self._recent.reading(self._key(thread))
+        found = await scripts.read_parts(
+            self._redis, thread, "payloads", reading.held, piece.children
         )
         if found is None:
             raise NotFoundError(f"Thread '{thread}' was deleted or has expired, with its data.")
-        return await budget.compute(from_json, await Parts(self._cipher, found).join(piece))
+        return Parts(self._cipher, found, reading)
+
+    def _key(self, thread: str) -> str:
+        return self._redis.keys.key("thread", thread, "payloads")
 
 
-def _checked_json(value: Any) -> bytes:
+def _checked(write: Callable[[Any], T], value: Any) -> T:
     try:
-        return to_json(value)
+        return write(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInputError(
             f"The value cannot be stored as JSON: {error}.",

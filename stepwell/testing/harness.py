@@ -21,7 +21,7 @@ from stepwell.config.logging import ensure_logging
 from stepwell.core.arguments import checked_groups, optional_name
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.inside import hosting
-from stepwell.core.json.plain import strictly_plain
+from stepwell.core.json.plain import plain, strictly_plain
 from stepwell.core.json.schemas import misfit
 from stepwell.core.loops import LoopThread, block_on
 from stepwell.core.memories import Memory
@@ -198,7 +198,7 @@ class Rehearsal:
         for _ in range(_MOST_WAITS):
             match await Execution(graph, host, request).run():
                 case Succeeded(output):
-                    return SkillResult("succeeded", output)
+                    return SkillResult("succeeded", plain(output))
                 case Failed(error):
                     return SkillResult("failed", error=error)
                 case Unfinished(refused):

@@ -1,5 +1,6 @@
 """JSON data: making it from any value within a limit on its size, and its text and fingerprint."""
 
+import copy
 import dataclasses
 import hashlib
 import json
@@ -10,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import pydantic_core
 from pydantic import BaseModel
@@ -18,8 +19,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
-
-_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
+from stepwell.core.json.blocks import BLOCK, Block, in_blocks, is_conversation
+from stepwell.core.json.spans import Conversation, Group, Span
 
 _MEMBERS_WORTH_REMEMBERING = 32
 
@@ -33,14 +34,60 @@ _NOT_TO_BE_READ = (
 
 def to_json(data: Any) -> bytes:
     """The text of data that is already plain. Any str survives, and so does any number."""
-    try:
-        return pydantic_core.to_json(data)  # Four to ten times as fast as the standard library.
-    except pydantic_core.PydanticSerializationError:  # It refuses surrogates, and deep nesting.
-        return _ENCODER.encode(data).encode(errors="surrogatepass")
+    return _written(data, _in_full)
 
 
 def from_json(text: bytes, **options: Any) -> Any:
     return json.loads(text.decode(errors="surrogatepass"), **options)
+
+
+class Json(NamedTuple):
+    """Plain data, and what can be said of its text without converting any span."""
+
+    data: Any
+    text: bytes | None
+    """None if it holds a `Conversation`."""
+    size: int
+    spans: list[Span]
+
+    @classmethod
+    def of(cls, data: Any) -> Self:
+        met: list[Conversation] = []
+
+        def outline(value: object) -> list[Any]:
+            met.append(conversation := _as_conversation(value))
+            groups = (each if isinstance(each, list) else [0] for each in conversation.groups)
+            return [item for group in groups for item in group]
+
+        text = _written(data, outline, met.clear)
+        if not met:
+            return cls(data, text, len(text), [])
+        spans = [each for it in met for each in it.groups if isinstance(each, Span)]
+        return cls(data, None, len(text) + sum(span.size - 1 for span in spans), spans)
+
+
+def _written(
+    data: Any, stand_in: Callable[[object], Any], start_again: Callable[[], None] = lambda: None
+) -> bytes:
+    try:
+        # Four to ten times as fast as the standard library.
+        return pydantic_core.to_json(data, fallback=stand_in)
+    except PydanticSerializationError:  # It refuses surrogates, and deep nesting.
+        start_again()
+        text = json.dumps(
+            data, ensure_ascii=False, check_circular=False, separators=(",", ":"), default=stand_in
+        )
+        return text.encode(errors="surrogatepass")
+
+
+def _in_full(value: object) -> list[Any]:
+    return _as_conversation(value).items()
+
+
+def _as_conversation(value: object) -> Conversation:
+    if not isinstance(value, Conversation):
+        raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+    return value
 
 
 @dataclass(slots=True)
@@ -56,10 +103,13 @@ class BoundedWalk(ABC):
 
     A value that holds another many times over, as YAML's aliases make it, is small in memory and
     vast as text. So what is met again is counted again, and converted once.
+
+    A walk that `defers` gives a `Conversation` for a long list of messages.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, *, defers: bool = False) -> None:
         self.least_bytes = 0
+        self._defers = defers
         self._limit = limit
         self._members = 0
         self._repeated_bytes = 0
@@ -80,13 +130,38 @@ class BoundedWalk(ABC):
         if self._converted and (earlier := self._converted.get((id(value), depth))):
             return self._again(earlier)
         before = self._members
-        data = self._convert_container(value, depth)
+        if self._defers and type(value) is list and is_conversation(value):
+            data: Any = self._conversation(value, depth)
+        else:
+            data = self._convert_container(value, depth)
         if self._members - before > _MEMBERS_WORTH_REMEMBERING:
             self._converted[id(value), depth] = _Converted(value, data)
         return data
 
+    def _conversation(self, items: list[Any], depth: int) -> Conversation:
+        groups: list[Group] = []
+        for each in in_blocks(items):
+            if isinstance(each, Block):
+                groups.append(self._span(each, depth))
+            else:
+                groups.append(self._convert_container(each, depth))
+        return Conversation(groups)
+
+    def _span(self, block: Block, depth: int) -> Span:
+        walk = copy.copy(self)  # The span may outlive this walk, and be read in another thread.
+        BoundedWalk.__init__(walk, self._limit)
+
+        def convert() -> tuple[list[Any], bytes]:
+            items = walk._convert_container(block.messages(), depth)
+            walk.count(0)
+            return items, to_json(items)[1:-1]
+
+        span = Span(block, (type(self), depth), convert)
+        self.count(span.size, BLOCK)
+        return span
+
     def _again(self, earlier: _Converted) -> Any:
-        earlier.size = earlier.size or len(to_json(earlier.data))
+        earlier.size = earlier.size or json_size(earlier.data)
         self.count(earlier.size, _MEMBERS_WORTH_REMEMBERING)
         self._repeated_bytes += earlier.size
         if self._repeated_bytes > limits.VALUE_BYTES:
@@ -106,6 +181,14 @@ def plain(value: object, what: str = "A value", limit: int = limits.STATE_BYTES)
     It is refused once it is sure to take more than `limit` bytes.
     """
     return _Walk(_name_type, what, limit).whole(value)
+
+
+def snapshot(value: object) -> Any:
+    """As `plain`, for data that is to be stored. Only this module and `Payloads` can read it.
+
+    It takes little time for the parts of a conversation that this process has met before.
+    """
+    return _Walk(_name_type, "A value", limits.STATE_BYTES, defers=True).whole(value)
 
 
 def strictly_plain(value: object, what: str, limit: int) -> Any:
@@ -135,7 +218,7 @@ def check_size(value: object, what: str, limit: int) -> None:
 
 
 def json_size(data: object) -> int:
-    return len(to_json(data))
+    return Json.of(data).size
 
 
 def fingerprint(*parts: object) -> str:
@@ -157,9 +240,15 @@ def _too_large(what: str, limit: int) -> InvalidInputError:
 
 class _Walk(BoundedWalk):
     def __init__(
-        self, fallback: Callable[[object], Any], what: str, limit: int, altchars: bytes = b"+/"
+        self,
+        fallback: Callable[[object], Any],
+        what: str,
+        limit: int,
+        altchars: bytes = b"+/",
+        *,
+        defers: bool = False,
     ) -> None:
-        super().__init__(limit)
+        super().__init__(limit, defers=defers)
         self._fallback, self._what, self._altchars = fallback, what, altchars
 
     def whole(self, value: object) -> Any:
@@ -199,6 +288,8 @@ class _Walk(BoundedWalk):
                 return items
             self.count(0)  # Sorting writes each item out.
             return sorted(items, key=repr)
+        elif type(value) is Conversation:
+            return self._convert_container(value.items(), depth)
         else:
             fields = value if isinstance(value, Mapping) else declared_fields(value)
         if fields is None:

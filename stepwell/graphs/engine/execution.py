@@ -12,7 +12,7 @@ from langgraph.types import Command
 
 from stepwell.core.errors import FencedError, StepwellError, describe
 from stepwell.core.inside import inside_step
-from stepwell.core.json.plain import plain
+from stepwell.core.json.plain import snapshot
 from stepwell.core.loops import run_on
 from stepwell.graphs.drift_sample import source_line
 from stepwell.graphs.engine import retries
@@ -53,6 +53,7 @@ class Request:
 @dataclass(frozen=True)
 class Succeeded:
     output: Any
+    """A `snapshot`, which `plain` makes ordinary data of."""
 
 
 @dataclass(frozen=True)
@@ -239,7 +240,7 @@ class Execution:
         output = root.values if (last := self._streaming.last_values) is None else last
         if not isinstance(keys, str):
             output = {key: output[key] for key in keys if key in output}
-        return Succeeded(plain(output))
+        return Succeeded(snapshot(output))
 
     def _unheard_pause(self) -> Failed:
         """LangGraph stops for a `@task`'s pause even if the step that called it went on."""

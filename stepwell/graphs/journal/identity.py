@@ -33,6 +33,7 @@ from langgraph.store.base import BaseStore
 from pydantic import AnyUrl
 
 from stepwell.config import limits
+from stepwell.core.json.blocks import Block, in_blocks, is_conversation
 from stepwell.core.json.plain import plain
 from stepwell.graphs.journal import reflection
 from stepwell.graphs.journal.reflection import SKILL_PACKAGE, is_injected, is_own, unversioned
@@ -199,6 +200,28 @@ class Walk:
     def _all(self, label: str, values: Iterable[object]) -> str:
         return _hashed(label, map(self.digest, values))
 
+    def _list(self, items: list[Any]) -> str:
+        if not is_conversation(items):
+            return self._all("list", items)
+        groups = (
+            self._block(each) if isinstance(each, Block) else ",".join(map(self.digest, each))
+            for each in in_blocks(items)
+        )
+        return _hashed("list", groups)
+
+    def _block(self, block: Block) -> str:
+        """Its messages' digests, which are noted unless another step could see them otherwise."""
+        viewpoint, topic = self._viewpoint, ("digests", self._with_ids, self._depth)
+        is_neutral = not any(map(block.mentions, [*viewpoint.folders, *viewpoint.unsaved]))
+        if is_neutral and topic in block.notes:
+            return str(block.notes[topic])
+        opaque = len(self.opaque)
+        digests = ",".join(map(self.digest, block.messages()))
+        may_hold_config = block.mentions("configurable") and block.mentions("callbacks")
+        if is_neutral and len(self.opaque) == opaque and not may_hold_config:
+            block.notes[topic] = digests
+        return digests
+
     def _fields(self, label: str, fields: Mapping[Any, Any]) -> str:
         digest = self._variable if isinstance(fields, Variables) else self.digest
         pairs = (
@@ -233,7 +256,7 @@ class Walk:
 
     def _compound(self, value: Any) -> str:
         if isinstance(value, list | tuple | deque):
-            return self._all("list", list(value))
+            return self._list(list(value))
         if isinstance(value, dict):
             return self._config(value) if is_injected(value) else self._fields("dict", value)
         if isinstance(value, BaseMessage):

@@ -71,6 +71,9 @@ class _Masking(Walk):
     def _large(self, value: Any) -> str:
         return self._compound(value)
 
+    def _list(self, items: list[Any]) -> str:
+        return self._all("list", items)
+
     def _masked(self, text: str) -> str:
         room = self._room - len(self.varying)
         return VARYING.sub(self._take, text, room) if room and len(text) < _LONGEST_TEXT else text

@@ -13,6 +13,7 @@ from stepwell.blobs.store import in_thread
 from stepwell.config.models import Endpoint, McpServer
 from stepwell.config.settings import Settings
 from stepwell.core.errors import InvalidInputError
+from stepwell.core.json.plain import plain
 from stepwell.graphs.engine.execution import (
     Execution,
     Failed,
@@ -181,7 +182,7 @@ class _Trial:
     def _other_ending(self, outcome: Outcome) -> Difference | None:
         run = self._past.run
         if run.status == "succeeded" and isinstance(outcome, Succeeded):
-            if not (mismatch := self.variation.mismatch(run.output, outcome.output)):
+            if not (mismatch := self.variation.mismatch(run.output, plain(outcome.output))):
                 return None
             step = self._last("step_finished", writing=mismatch.path[:1])
             return Difference("output", step, wording.changed("The output", mismatch))

@@ -3,30 +3,35 @@
 Any long segment of a value's JSON is a *part*, named by the digest of its text and stored once.
 A list or dict is cut into at most eight ranges, and each range likewise, so appending to a list
 of any length adds the new items and a few short parts along its right edge.
+
+The text of a conversation's blocks is seldom at hand, so a part that spans blocks is named by its
+own text and its children's digests.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
-from stepwell.core.json.plain import to_json
+from stepwell.core.json.plain import Json, to_json
+from stepwell.core.json.spans import Conversation, Group, Span
 from stepwell.core.process import budget
+from stepwell.runtime.checkpoints.recent import Reading
 from stepwell.runtime.serialization.encryption import Cipher
-from stepwell.runtime.serialization.pieces import HOLE, Piece, concatenate, seal, unseal_one
+from stepwell.runtime.serialization.pieces import (
+    HOLE,
+    Piece,
+    children_of,
+    concatenate,
+    outline,
+    seal,
+    unseal_one,
+)
 
 _FAN_OUT = 8
 _PART_BYTES = 256
 _TEXT_SLICE_BYTES = 4096
 # Each level encodes its text again, so what lies deeper is cut as mere text.
 _DEEPEST_CUT = 16
-_THREADS_REMEMBERED = 32
-
-KnownParts = Callable[[str], set[bytes]]
-
-
-def known_parts() -> KnownParts:
-    """For each recent thread, the digests last seen in Redis. Writes check what they rely on."""
-    return lru_cache(_THREADS_REMEMBERED)(lambda thread: set())
 
 
 class Part(NamedTuple):
@@ -43,9 +48,14 @@ class Splitter:
         self.new: dict[bytes, Piece] = {}
         self.relied_on: set[bytes] = set()
 
-    def split(self, value: Any, text: bytes) -> Piece:
-        """A short piece that stands for `value`, whose JSON is `text`."""
-        return Piece(text) if len(text) < _PART_BYTES else self._value(value, text, depth=0)
+    def split(self, value: Json) -> Piece:
+        """A short piece that stands for `value`."""
+        if value.text and value.size < _PART_BYTES:
+            return Piece(value.text)
+        return self._value(value.data, value.text, depth=0)
+
+    def digest_of(self, span: Span) -> bytes:
+        return span.noted(self._cipher.fingerprint, lambda: self._cipher.digest(span.text))
 
     def rely_on(self, digests: Iterable[bytes]) -> None:
         for digest in digests:
@@ -57,10 +67,22 @@ class Splitter:
         parts = [Part(digest, seal(self._cipher, [piece])) for digest, piece in self.new.items()]
         return b"".join(self.relied_on), parts
 
-    def _share(self, text: bytes, cut: Callable[[], Piece], *, in_dict: bool = False) -> Piece:
+    def _share(
+        self, text: bytes | None, cut: Callable[[], Piece], *, in_dict: bool = False
+    ) -> Piece:
+        """There is no `text` for what holds a conversation."""
+        if text is None:
+            piece = cut()
+            digest = self._cipher.digest(outline(piece))
+            shared = self._part(digest, lambda: piece, in_dict)
+            if digest in self.relied_on:  # If it is stored, so is all below it.
+                self.relied_on.difference_update(piece.children)
+            return shared
         if len(text) < _PART_BYTES:
             return Piece(text)
-        digest = self._cipher.digest(text)
+        return self._part(self._cipher.digest(text), cut, in_dict)
+
+    def _part(self, digest: bytes, cut: Callable[[], Piece], in_dict: bool = False) -> Piece:
         if digest in self._known:
             self.relied_on.add(digest)
         elif digest not in self.new:
@@ -71,16 +93,19 @@ class Splitter:
             self.new[digest] = piece
         return Piece(HOLE, (digest,))
 
-    def _value(self, value: Any, text: bytes, depth: int, *, in_dict: bool = False) -> Piece:
-        if not isinstance(value, list | dict) or depth == _DEEPEST_CUT:
-            return self._text(text)
+    def _value(self, value: Any, text: bytes | None, depth: int, *, in_dict: bool = False) -> Piece:
+        if not isinstance(value, list | dict | Conversation) or depth == _DEEPEST_CUT:
+            return self._text(text or to_json(value))
 
         def cut() -> Piece:
             if isinstance(value, dict):
                 inside = self._ranges(dict, list(value.items()), depth + 1)
-            else:
+                return Piece(b"{%b}" % inside.template, inside.children)
+            if isinstance(value, list):
                 inside = self._ranges(list, value, depth + 1)
-            return Piece(text[:1] + inside.template + text[-1:], inside.children)
+            else:
+                inside = self._blocks(value.groups, depth + 1)
+            return Piece(b"[%b]" % inside.template, inside.children)
 
         return self._share(text, cut, in_dict=in_dict)
 
@@ -89,7 +114,8 @@ class Splitter:
         return concatenate((self._range(kind, each, depth) for each in ranges), b",")
 
     def _range(self, kind: type, members: Sequence[Any], depth: int) -> Piece:
-        text = to_json(kind(members))[1:-1]
+        text = Json.of(kind(members)).text
+        text = text and text[1:-1]
         if len(members) > 1:
             cut = partial(self._ranges, kind, members, depth)
             return self._share(text, cut, in_dict=kind is dict)
@@ -97,8 +123,23 @@ class Splitter:
             return self._value(members[0], text, depth)
         key, value = members[0]
         label = to_json({key: 0})[1:-2]
-        piece = self._value(value, text[len(label) :], depth, in_dict=True)
+        piece = self._value(value, text and text[len(label) :], depth, in_dict=True)
         return Piece(label + piece.template, piece.children)
+
+    def _blocks(self, groups: Sequence[Group], depth: int) -> Piece:
+        """As `_ranges`, and with the same bounds."""
+        pieces = [
+            self._share(None, partial(self._blocks, each, depth))
+            if len(each) > 1
+            else self._block(each[0], depth)
+            for each in _slices(groups, shortest=1)
+        ]
+        return concatenate(pieces, b",")
+
+    def _block(self, group: Group, depth: int) -> Piece:
+        if isinstance(group, list):
+            return self._range(list, group, depth)
+        return self._part(self.digest_of(group), lambda: self._ranges(list, group.items, depth))
 
     def _text(self, text: bytes) -> Piece:
         if len(text) <= _TEXT_SLICE_BYTES:
@@ -119,29 +160,51 @@ def _slices(whole: Sequence[Any], shortest: int) -> list[Any]:
 class Parts:
     """Parts as a script returned them: a digest, then its part, and so on."""
 
-    def __init__(self, cipher: Cipher, reply: Sequence[bytes]) -> None:
-        self._cipher = cipher
+    def __init__(
+        self, cipher: Cipher, reply: Sequence[bytes], reading: Reading | None = None
+    ) -> None:
+        """The reply lacks the descendants of the parts whose texts `reading` holds."""
+        self._cipher, self._reading = cipher, reading
         self.sealed = dict(zip(reply[::2], reply[1::2], strict=True))
         self._opened: dict[bytes, Piece] = {}
+
+    def stored(self) -> set[bytes]:
+        """Their digests, and those of the children that were left out."""
+        held = self._reading.holds(self.sealed) if self._reading else ()
+        return {*self.sealed, *(it for each in held for it in children_of(self.sealed[each]))}
 
     async def join(self, piece: Piece) -> bytes:
         """The text that `piece` stands for, once the request has been charged for parsing it."""
         segments: list[bytes] = []
-        self._fill(piece, segments)
-        size = sum(map(len, segments))  # Parts that repeat can make it far more than was read.
+        size = self._fill(piece, segments)  # Parts that repeat can make it far more than was read.
+        if self._reading:
+            self._reading.keep()
         await budget.charge(size)
         text = b"".join(segments)
         await budget.charge_json(text, paid=size)
         return text
 
-    def _fill(self, piece: Piece, segments: list[bytes]) -> None:
+    def _fill(self, piece: Piece, segments: list[bytes]) -> int:
+        """Append its text, and give that text's size."""
         if not piece.children:
             segments.append(piece.template)
-            return
+            return len(piece.template)
         first, *rest = piece.template.split(HOLE)
         segments.append(first)
+        size = len(piece.template) - len(rest)
         for digest, after in zip(piece.children, rest, strict=True):
-            if digest not in self._opened:
-                self._opened[digest] = unseal_one(self._cipher, self.sealed[digest])
-            self._fill(self._opened[digest], segments)
+            size += self._fill_with(digest, segments)
             segments.append(after)
+        return size
+
+    def _fill_with(self, digest: bytes, segments: list[bytes]) -> int:
+        reading, start = self._reading, len(segments)
+        if reading and (text := reading.text_of(digest)):
+            segments.append(text)
+            return len(text)
+        if not (piece := self._opened.get(digest)):
+            piece = self._opened[digest] = unseal_one(self._cipher, self.sealed[digest])
+        size = self._fill(piece, segments)
+        if reading and piece.children and reading.wants(size):
+            segments[start:] = [reading.add(digest, b"".join(segments[start:]))]
+        return size

@@ -100,7 +100,7 @@ class Record:
             "channels": list(self.values),
             "transcripts": self.transcripts,
         }
-        metadata = Piece(serializer.encode(self.metadata).text)
+        metadata = Piece(serializer.text_of(self.metadata))
         return _pack(serializer, header, [metadata, *self.values.values()])
 
     @classmethod

@@ -12,7 +12,7 @@ from collections.abc import (
 )
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -33,6 +33,7 @@ from stepwell.graphs.host import PEEK
 from stepwell.graphs.private_api.names import Transcript, TranscriptRef
 from stepwell.runtime.checkpoints import editing, reading, scripts, transcripts, writing
 from stepwell.runtime.checkpoints.outbox import Outbox
+from stepwell.runtime.checkpoints.recent import Reading, Recent
 from stepwell.runtime.checkpoints.records import place_in, thread_in
 from stepwell.runtime.checkpoints.thread import Bounds, Seen, Thread
 from stepwell.runtime.fence import UNFENCED, Fence
@@ -86,11 +87,13 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         serializer: StateSerializer,
         *,
         fence: Fence = UNFENCED,
+        recent: Recent | None = None,
     ) -> None:
         self.serde = self._serializer = serializer
         self._database = database
         self._keys = keys
         self._fence = fence
+        self._recent = recent or Recent()
         self.before_put: Callable[[str, str], Coroutine[Any, Any, None]] | None = None
         """Awaited with the namespace and id of each checkpoint, before it is stored."""
         self.before_writes: Callable[[], Coroutine[Any, Any, None]] | None = None
@@ -222,7 +225,11 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
 
     def _thread(self, thread_id: str) -> Thread:
         id = str(thread_id)
-        return Thread(id, self, self._serializer, self._fence, self._seen(id))
+        reading = partial(self._begin_reading, id)
+        return Thread(id, self, self._serializer, self._fence, self._seen(id), reading)
+
+    def _begin_reading(self, thread: str) -> Reading:
+        return self._recent.reading(self._keys.key("thread", thread, "parts"))
 
     def call(self, script: Script, /, *arguments: Argument) -> Awaitable[Any]:
         work = self._database.call(script, self._keys, *arguments)

@@ -1,7 +1,8 @@
 """The Lua scripts that read and write a thread's data.
 
 A *place* is a checkpoint's namespace and id, as `str(Place)` gives them. A script that stores
-`parts` stores nothing, and gives False, if one of those that it `relied_on` is gone.
+`parts` stores nothing, and gives False, if one of those that it `relied_on` is gone. One that reads
+parts leaves out the descendants of those that its caller has `held`.
 """
 
 from collections.abc import Iterable
@@ -71,13 +72,18 @@ async def read(
     count: int,
     with_parts: bool,
     namespace: Name = "",
+    held: bytes = b"",
 ) -> tuple[list[Row], list[bytes] | None]:
     """A range of `order` from the top down, or without one the namespace's latest checkpoint."""
 
 
 @script
 async def read_parts(
-    redis: Sender, thread: Name, kind: Literal["parts", "payloads"], digests: Iterable[bytes]
+    redis: Sender,
+    thread: Name,
+    kind: Literal["parts", "payloads"],
+    held: bytes,
+    digests: Iterable[bytes],
 ) -> list[bytes] | None:
     """These parts and their descendants, each after its digest. None if one is gone."""
 

@@ -1,6 +1,6 @@
 """One thread's records in Redis."""
 
-from collections.abc import AsyncIterator, Awaitable, Collection, Iterable, Set
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from stepwell.db.keys import encode
 from stepwell.db.scripts import Sender
 from stepwell.runtime.checkpoints import scripts
 from stepwell.runtime.checkpoints.parts import Parts, Splitter
+from stepwell.runtime.checkpoints.recent import Reading
 from stepwell.runtime.checkpoints.records import Batch, Lineage, Place, Record
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.serialization.pieces import Piece, unseal_one
@@ -69,12 +70,16 @@ class Thread:
     serializer: StateSerializer
     fence: Fence
     seen: Seen
+    begin_reading: Callable[[], Reading]
 
     async def read(self, namespace: str, id: str | None) -> tuple[Record, Parts] | None:
         """The checkpoint with this id, or else the namespace's latest."""
         upper, lower = Bounds.of(namespace, id) if id else (None, None)
-        rows, found = await scripts.read(self.redis, self.id, upper, lower, 1, True, namespace)
-        return (await self._record(rows[0]), self._parts(found)) if rows else None
+        reading = self.begin_reading()
+        rows, found = await scripts.read(
+            self.redis, self.id, upper, lower, 1, True, namespace, reading.held
+        )
+        return (await self._record(rows[0]), self._parts(found, reading)) if rows else None
 
     async def record(self, id: str | None) -> Record | None:
         """The root checkpoint with this id, or else the latest, without reading any part."""
@@ -118,10 +123,11 @@ class Thread:
         return Lineage([record async for record, _ in self.records(Bounds.of(None))])
 
     async def parts_of(self, pieces: Iterable[Piece]) -> Parts:
-        digests = {digest for piece in pieces for digest in piece.children}
-        return self._parts(
-            await scripts.read_parts(self.redis, self.id, "parts", digests) if digests else []
-        )
+        if not (digests := {digest for piece in pieces for digest in piece.children}):
+            return self._parts([])
+        reading = self.begin_reading()
+        found = await scripts.read_parts(self.redis, self.id, "parts", reading.held, digests)
+        return self._parts(found, reading)
 
     async def own_parts(self, digests: Iterable[bytes]) -> list[Piece]:
         """These parts, with their holes unfilled."""
@@ -183,11 +189,11 @@ class Thread:
         await budget.charge(_MEMORY_A_STORED_BYTE * (len(data) + sum(map(len, batches))))
         return Record.unpack(self.serializer, member, data, batches)
 
-    def _parts(self, found: list[bytes] | None) -> Parts:
+    def _parts(self, found: list[bytes] | None, reading: Reading | None = None) -> Parts:
         if found is None:
             raise self._changed()
-        parts = Parts(self.serializer.cipher, found)
-        self.seen.parts.update(parts.sealed)
+        parts = Parts(self.serializer.cipher, found, reading)
+        self.seen.parts.update(parts.stored())
         return parts
 
     def _changed(self) -> ConflictError:

@@ -42,7 +42,7 @@ async def entries_after(
         return _first(write.head, entries, thread)
     entries = await _stored(thread, parent, channel) if write.base else []
     added = thread.serializer.encode([[entry.message_id, entry.value] for entry in write.entries])
-    return [*_first(write.base, entries, thread), *added.plain]
+    return [*_first(write.base, entries, thread), *added.data]
 
 
 async def _pointed_at(thread: Thread, namespace: str, name: str) -> list[Any]:

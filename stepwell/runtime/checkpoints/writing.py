@@ -13,13 +13,12 @@ from langgraph.checkpoint.base import (
 )
 
 from stepwell.core.errors import SkillError
-from stepwell.core.json.plain import to_json
+from stepwell.core.json.plain import Json
 from stepwell.graphs.private_api.names import TranscriptRef, TranscriptWrite
 from stepwell.runtime.checkpoints import scripts, transcripts
 from stepwell.runtime.checkpoints.records import Batch, Place, Record, config_of, place_in
 from stepwell.runtime.checkpoints.thread import Thread, Tip
 from stepwell.runtime.serialization.pieces import Piece
-from stepwell.runtime.serialization.serializer import Encoded
 
 
 async def put(
@@ -48,9 +47,9 @@ async def put(
         for channel in [channel for channel in given if channel not in values]:
             if channel in heads:
                 plain = await transcripts.entries_after(thread, parent, channel, given[channel])
-                values[channel], entries[channel] = splitter.split(plain, to_json(plain)), plain
+                values[channel], entries[channel] = splitter.split(Json.of(plain)), plain
             else:
-                values[channel] = splitter.split(*_encode(thread, channel, given[channel]))
+                values[channel] = splitter.split(_encode(thread, channel, given[channel]))
         record = Record(place, parent.id or None, fields, metadata, values, heads)
         stored = (*place, parent.id, record.pack(thread.serializer), changes, *splitter.arguments())
         put = scripts.put_checkpoint(thread.redis, thread.id, thread.fence, *stored)
@@ -72,7 +71,7 @@ async def put_writes(
     while encoded:
         splitter = thread.splitter()
         slots: dict[int, tuple[str, Piece]] = {
-            WRITES_IDX_MAP.get(channel, index): (channel, splitter.split(*value))
+            WRITES_IDX_MAP.get(channel, index): (channel, splitter.split(value))
             for index, (channel, value) in enumerate(encoded)
         }
         batch = Batch(task, path, run and str(run), slots).pack(thread.serializer)
@@ -82,9 +81,9 @@ async def put_writes(
             return
 
 
-def _encode(thread: Thread, channel: str, value: Any) -> Encoded:
+def _encode(thread: Thread, channel: str, value: Any) -> Json:
     try:
-        return thread.serializer.encode(value)
+        return thread.serializer.encode(value, defers=True)
     except SkillError as error:
         raise SkillError(f"State key '{channel}': {error}") from error.__cause__
 

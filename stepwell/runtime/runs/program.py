@@ -103,8 +103,11 @@ class Program:
         return StateSerializer(cipher, package=self.skill.package, allowed=self._classes)
 
     def checkpointer(self, tenant: Tenant, fence: Fence = UNFENCED) -> RedisCheckpointer:
-        serializer = self.serializer(tenant.backend.cipher)
-        return RedisCheckpointer(tenant.backend.database, tenant.keys, serializer, fence=fence)
+        backend = tenant.backend
+        serializer = self.serializer(backend.cipher)
+        return RedisCheckpointer(
+            backend.database, tenant.keys, serializer, fence=fence, recent=backend.recent
+        )
 
 
 def bare_checkpointer(tenant: Tenant, fence: Fence = UNFENCED) -> RedisCheckpointer:

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import partial, reduce
@@ -21,6 +21,7 @@ from typing_extensions import is_typeddict
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError
+from stepwell.core.json.blocks import new_model
 from stepwell.core.json.plain import strictly_plain
 from stepwell.core.memories import Memory
 from stepwell.core.passages import Passage
@@ -178,8 +179,19 @@ def _form(name: str, kind: Any) -> Form:
 def _library_form(kind: type) -> Form:
     if issubclass(kind, BaseModel):
         # Unvalidated, so that a long list of messages needs no trial reading when it is written.
-        return Form(kind.__name__, _model_fields, lambda fields: kind.model_construct(**fields))
+        return Form(kind.__name__, _model_fields, _constructor(kind))
     return _form(kind.__name__, kind)
+
+
+def _constructor(kind: type[BaseModel]) -> Callable[[dict[str, Any]], Any]:
+    is_simple = kind in _MESSAGES and not kind.__pydantic_post_init__
+    declared = list(kind.__pydantic_fields__) if is_simple else None
+
+    def construct(fields: dict[str, Any]) -> Any:
+        is_usual = list(fields) == declared
+        return new_model(kind, fields, {}) if is_usual else kind.model_construct(**fields)
+
+    return construct
 
 
 _LIBRARY_CLASSES: list[type] = [

@@ -34,6 +34,8 @@ class Cipher:
                     "Make one with `openssl rand -base64 24`.",
                 )
         self._digest_key = self._key and hmac.digest(self._key, b"stepwell digests", "sha256")
+        self.fingerprint = self.digest(b"")
+        """Ciphers that share it give the same digests."""
 
     def seal(self, data: bytes) -> bytes:
         if self._key is not None:

@@ -38,6 +38,11 @@ def concatenate(pieces: Iterable[Piece], separator: bytes) -> Piece:
     return Piece(separator.join(templates), tuple(children))
 
 
+def outline(piece: Piece) -> bytes:
+    """Bytes that no other piece has, and no JSON text."""
+    return b"".join([_HEADER.pack(FORMAT, len(piece.children)), *piece.children, piece.template])
+
+
 def seal(cipher: Cipher, pieces: Sequence[Piece]) -> bytes:
     text, children = pieces[0] if len(pieces) == 1 else concatenate(pieces, _LINE_END)
     return b"".join([_HEADER.pack(FORMAT, len(children)), *children, cipher.seal(text)])
@@ -50,11 +55,17 @@ def unseal(cipher: Cipher, data: bytes) -> list[Piece]:
 
 
 def unseal_one(cipher: Cipher, data: bytes) -> Piece:
+    children = children_of(data)
+    return Piece(cipher.open(data[_HEADER.size + len(children) * DIGEST_BYTES :]), children)
+
+
+def children_of(data: bytes) -> tuple[bytes, ...]:
     if len(data) < _HEADER.size or data[0] != FORMAT:
         raise InvalidInputError(
             f"Stored state is not in format {FORMAT}, the one that this Stepwell reads.",
             "If a newer Stepwell wrote it, upgrade this one.",
         )
-    end = _HEADER.size + _HEADER.unpack_from(data)[1] * DIGEST_BYTES
-    digests = [data[at : at + DIGEST_BYTES] for at in range(_HEADER.size, end, DIGEST_BYTES)]
-    return Piece(cipher.open(data[end:]), tuple(digests))
+    if not (count := _HEADER.unpack_from(data)[1]):
+        return ()
+    starts = range(_HEADER.size, _HEADER.size + count * DIGEST_BYTES, DIGEST_BYTES)
+    return tuple([data[at : at + DIGEST_BYTES] for at in starts])

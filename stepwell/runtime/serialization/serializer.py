@@ -7,14 +7,14 @@ in an allow-list, and nowhere else.
 import sys
 from collections.abc import Iterable
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from pydantic import ValidationError
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, SkillError
-from stepwell.core.json.plain import BoundedWalk, from_json, to_json
+from stepwell.core.json.plain import BoundedWalk, Json, from_json, to_json
 from stepwell.core.secrets import masked
 from stepwell.runtime.serialization.classes import (
     BUILT_IN,
@@ -37,13 +37,6 @@ _LARGEST_INT = 2**64
 _CONTAINER_LIBRARIES = ("langchain", "langgraph")
 
 
-class Encoded(NamedTuple):
-    """A value made only of what JSON holds, and its text."""
-
-    plain: Any
-    text: bytes
-
-
 class StateSerializer(SerializerProtocol):
     """Writes only what it can read back, and reads only what the allow-list names.
 
@@ -57,7 +50,7 @@ class StateSerializer(SerializerProtocol):
         self._allow_list = AllowList(package, allowed)
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        return _TYPE, self.cipher.seal(self.encode(obj).text)
+        return _TYPE, self.cipher.seal(self.text_of(obj))
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         kind, sealed = data
@@ -68,19 +61,24 @@ class StateSerializer(SerializerProtocol):
             )
         return self.decode(self.cipher.open(sealed))
 
-    def encode(self, value: Any) -> Encoded:
-        walk = _Walk(self._allow_list)
+    def encode(self, value: Any, *, defers: bool = False) -> Json:
+        """With `defers`, a block of messages that this process has met is not encoded again."""
+        walk = _Walk(self._allow_list, defers=defers)
         try:
             plain = walk.flatten(value, depth=1)
             walk.count(0)
-            text = to_json(plain)
+            encoded = Json.of(plain)
         except RecursionError:
             raise _too_deep() from None
-        if len(text) > MAX_BYTES:
+        if encoded.size > MAX_BYTES:
             raise _too_big()
         if walk.met_own_class:
-            self._try_reading(text)
-        return Encoded(plain, text)
+            self._try_reading(encoded.text or to_json(plain))
+        return encoded
+
+    def text_of(self, value: Any) -> bytes:
+        encoded = self.encode(value)
+        return encoded.text or to_json(encoded.data)
 
     def decode(self, text: bytes) -> Any:
         try:
@@ -126,8 +124,8 @@ class _RestoreError(Exception):
 class _Walk(BoundedWalk):
     """Flattens one value, and stops as soon as it is known to be past a limit."""
 
-    def __init__(self, allow_list: AllowList) -> None:
-        super().__init__(MAX_BYTES)
+    def __init__(self, allow_list: AllowList, *, defers: bool = False) -> None:
+        super().__init__(MAX_BYTES, defers=defers)
         self._allow_list = allow_list
         self.met_own_class = False
 

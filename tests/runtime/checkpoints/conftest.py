@@ -19,9 +19,9 @@ def keys(settings):
 def new_saver(database, keys):
     """Makes checkpointers that share only Redis, as two deliveries do."""
 
-    def make(*, key=None, fence=UNFENCED, keys=keys, database=database, **options):
+    def make(*, key=None, fence=UNFENCED, keys=keys, database=database, recent=None, **options):
         serializer = StateSerializer(Cipher(key and SecretStr(key)), **options)
-        return RedisCheckpointer(database, keys, serializer, fence=fence)
+        return RedisCheckpointer(database, keys, serializer, fence=fence, recent=recent)
 
     return make
 

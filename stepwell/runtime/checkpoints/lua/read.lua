@@ -2,7 +2,7 @@
 --include lib/thread_keys.lua
 --include lib/parts.lua
 --include lib/places.lua
-local thread, upper, lower, count, with_parts, namespace = arguments()
+local thread, upper, lower, count, with_parts, namespace, held = arguments()
 local keys, members = thread_keys(thread), {}
 if upper then
   members = redis.call('ZREVRANGEBYLEX', keys.order, upper, lower, 'LIMIT', 0, count)
@@ -23,4 +23,4 @@ for i, member in ipairs(members) do
     end
   end
 end
-return {rows, reachable_parts(keys.parts, digests) or false}
+return {rows, reachable_parts(keys.parts, digests, held) or false}

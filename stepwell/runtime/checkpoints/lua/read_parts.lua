@@ -1,5 +1,5 @@
 #!lua flags=no-writes
 --include lib/thread_keys.lua
 --include lib/parts.lua
-local thread, kind, digests = arguments()
-return (reachable_parts(thread_keys(thread)[kind], digests))
+local thread, kind, held, digests = arguments()
+return (reachable_parts(thread_keys(thread)[kind], digests, held))

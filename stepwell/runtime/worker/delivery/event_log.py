@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from stepwell.core.errors import FencedError, InvalidInputError
-from stepwell.core.json.plain import fingerprint, plain, to_json
+from stepwell.core.json.plain import fingerprint, plain, snapshot, to_json
 from stepwell.core.loops import run_on, running_loop
 from stepwell.db.keys import encode
 from stepwell.db.scripts import Verbatim, script
@@ -219,7 +219,7 @@ class ChunkLog:
 
     def note_pause(self, values: Any, output_keys: list[str] | None) -> None:
         self._events.emit(
-            chunks.PAUSED, None, {"values": plain(values), "output_keys": output_keys}
+            chunks.PAUSED, None, {"values": snapshot(values), "output_keys": output_keys}
         )
 
     async def before_checkpoint(self, namespace: str, checkpoint: str) -> None:
@@ -232,7 +232,7 @@ class ChunkLog:
     ) -> dict[str, Any]:
         chunk: dict[str, Any] = {"ns": list(namespace)} if namespace else {}
         if mode != "messages":
-            return chunk | {"data": plain(data)} | ({"task": task} if mode == "custom" else {})
+            return chunk | {"data": snapshot(data)} | ({"task": task} if mode == "custom" else {})
         message = plain(data[0])
         if (changes := self._messages.changes(message)) is not None:
             chunk = {"id": message["id"], "changes": changes}

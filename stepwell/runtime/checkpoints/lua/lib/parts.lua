@@ -1,6 +1,7 @@
 --include ../../../lua/fence.lua
 -- A stored part's descendants are all stored. Every write and every sweep keeps that true.
 local DIGEST_BYTES = 16
+local PARTS_A_COMMAND = 1000
 
 -- Appends to `digests` those that a stored value refers to. See pieces.py for the layout.
 local function add_children(digests, value)
@@ -42,20 +43,29 @@ local function store_parts(key, relied_on, parts)
 end
 
 -- The parts named by `digests`, which is used up, and their descendants: as a list of digest, part,
--- digest, ... and as a set of digests. Nil if one is missing.
-local function reachable_parts(key, digests)
-  local parts, seen = {}, {}
+-- digest, ... and as a set of digests. Nil if one is missing. `held` has the digests of the parts
+-- whose descendants are not wanted.
+local function reachable_parts(key, digests, held)
+  local parts, seen, is_held = {}, {}, {}
+  for at = 1, held and #held or 0, DIGEST_BYTES do
+    is_held[held:sub(at, at + DIGEST_BYTES - 1)] = true
+  end
   while #digests > 0 do
-    local digest = table.remove(digests)
-    if not seen[digest] then
-      local part = redis.call('HGET', key, digest)
+    local asked = {}
+    while #digests > 0 and #asked < PARTS_A_COMMAND do
+      local digest = table.remove(digests)
+      if not seen[digest] then
+        seen[digest] = true
+        asked[#asked + 1] = digest
+      end
+    end
+    for i, part in ipairs(#asked > 0 and redis.call('HMGET', key, unpack(asked)) or {}) do
       if not part then
         return nil
       end
-      seen[digest] = true
-      parts[#parts + 1] = digest
+      parts[#parts + 1] = asked[i]
       parts[#parts + 1] = part
-      add_children(digests, part)
+      if not is_held[asked[i]] then add_children(digests, part) end
     end
   end
   return parts, seen
