@@ -7,6 +7,8 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import pydantic_core
+
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.json.plain import Json, from_json, to_json
 from stepwell.core.process import budget
@@ -59,6 +61,13 @@ class Payloads:
                 return seal(self._cipher, [piece])
             known.clear()
 
+    def get_if_small(self, packed: bytes) -> Any:
+        """A value that takes neither Redis nor memory worth counting, or else None."""
+        if len(packed) > _INLINE_BYTES:
+            return None
+        piece = unseal_one(self._cipher, packed)
+        return None if piece.children else _from_short_json(piece.template)
+
     async def get(self, thread: str, packed: bytes) -> Any:
         piece = unseal_one(self._cipher, packed)
         parts = await self._read(thread, piece) if piece.children else Parts(self._cipher, [])
@@ -87,10 +96,17 @@ def _checked(write: Callable[[Any], T], value: Any) -> T:
         ) from None
 
 
+def _from_short_json(text: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(text)  # It starts in a fifth of the standard library's time.
+    except ValueError:  # It refuses surrogates, and deep nesting.
+        return from_json(text)
+
+
 def join_record(header: dict[str, Any], payload: bytes) -> bytes:
     return json.dumps(header).encode() + b"\n" + payload
 
 
 def split_record(record: bytes) -> tuple[dict[str, Any], bytes]:
     header, _, payload = record.partition(b"\n")
-    return json.loads(header), payload
+    return _from_short_json(header), payload

@@ -23,7 +23,7 @@ from stepwell.runtime.records import (
     has_stopped,
     moment,
 )
-from stepwell.runtime.runs.chunks import is_chunk
+from stepwell.runtime.runs.chunks import IN_TOKEN, is_chunk
 
 _RUNS_A_PAGE = 100
 _EVENTS_A_PAGE = 500
@@ -342,6 +342,8 @@ async def as_event(tenant: Tenant, thread: str, position: int, record: bytes) ->
     step = decode(header.pop("step")) if "step" in header else None
     data = header | (await tenant.payloads.get(thread, payload) if payload else {})
     step = data.pop("step", step)
+    if kind == "token":
+        data.pop(IN_TOKEN, None)
     return Event(id=position, type=kind, at=moment(at), step=step, task=task, data=data)
 
 

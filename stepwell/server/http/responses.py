@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from urllib.parse import quote
 
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
@@ -224,9 +224,13 @@ class Download(Response):
 
 
 def as_event(name: str, data: Any, id: str) -> bytes:
-    """A subgraph's name is part of `name`, and may be any text."""
+    """`data` is plain. A subgraph's name is part of `name`, and may be any text."""
     line = " ".join(name.splitlines()).encode(errors="replace")
-    return b"event: %b\ndata: %b\nid: %b\n\n" % (line, encoded(data), id.encode())
+    try:
+        text = to_json(data)  # A fifth of the time, which counts for each token.
+    except PydanticSerializationError:
+        text = encoded(data)
+    return b"event: %b\ndata: %b\nid: %b\n\n" % (line, text, id.encode())
 
 
 async def unless(interruption: Coroutine[Any, Any, None], work: Coroutine[Any, Any, Any]) -> bool:

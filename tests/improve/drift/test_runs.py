@@ -173,7 +173,7 @@ async def test_run_that_kills_its_workers_is_tallied_and_the_drift_sample_outliv
         tenant, run.id, Holder("doomed", "none", lease_seconds=0, crash_limit=1)
     )
     drift_sample.ran("work")
-    event = (b'{"type": "custom"}', b"")
+    event = (b'{"type":"custom"}', 0, b"")
     await _log_events(tenant, lease.fence, 0, 0, 0, drift_sample.unsaved(), [event])
 
     leases_ended_by, max_crashes, retention = 2**50, 1, 0

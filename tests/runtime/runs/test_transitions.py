@@ -193,8 +193,8 @@ class Transitions(RuleBasedStateMachine):
         lease = pick(self.live_leases(), index)
         outcome, _ = self.call("journal", *lease[:2], 1, "", "effect", "entry")
         assert outcome == ("ok" if self.model.runs[lease.run].status == "running" else "fenced")
-        event = json.dumps({"type": "step_started", "step": "step", "task": "task"})
-        assert self.call("log_events", *lease[:2], self.model.now, 0, 0, "", event, "")[0] == "ok"
+        event = ('{"type":"step_started","step":"step","task":"task"}', 0, "")
+        assert self.call("log_events", *lease[:2], self.model.now, 0, 0, "", *event)[0] == "ok"
 
     @precondition(has_holders)
     @rule(index=picks, status=statuses)

@@ -69,6 +69,10 @@ class SegmentLog(PerTenant):
                         return
                     await news()
 
+    def small_data_of(self, entry: Entry) -> Any:
+        """None if it is large, and so takes `data_of`."""
+        return self._tenant.payloads.get_if_small(entry.packed)
+
     async def data_of(self, segment: Segment, entry: Entry) -> Any:
         return await self._tenant.payloads.get(segment.thread, entry.packed)
 

@@ -4,13 +4,15 @@ import asyncio
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import Context
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn
 
 from stepwell.core.errors import FencedError, InvalidInputError
-from stepwell.core.json.plain import fingerprint, plain, snapshot, to_json
+from stepwell.core.json.plain import fingerprint, snapshot, to_json
 from stepwell.core.loops import run_on, running_loop
 from stepwell.db.keys import encode
 from stepwell.db.scripts import Verbatim, script
@@ -29,6 +31,12 @@ _BATCH = 500
 _RESCUE_SECONDS = 0.25
 _RECORDING = "recording"
 
+_TOKENS = frozenset({"token", chunks.MESSAGES, f"{CHUNK}events"})
+"""The types of event that come with each token of a model."""
+_TOKENS_APART_SECONDS = 0.05
+_CHUNK_FOLLOWS_SECONDS = 0.001
+"""Time for a model's thread to add a token's chunk, before another thread writes the token."""
+
 _Event = tuple[float, str, StepRef | None, dict[str, Any]]
 _Writer = asyncio.Task[Exception | None]
 
@@ -39,6 +47,9 @@ class EventLog:
     The graphs' loop writes what is emitted there, so a step's end travels with its writes. The
     worker's own loop writes the rest, and whatever a blocked graphs' loop is sitting on. Events are
     numbered, and the script passes over those that it has, so the two need not take turns.
+
+    A reply's first token is written at once. A later one that comes just after a write waits a
+    moment for more, since a write costs worker, Redis, server and client far more than a token.
     """
 
     def __init__(
@@ -53,6 +64,15 @@ class EventLog:
         self._patience = lease.tenant.backend.settings.lease_seconds
         self._lock = threading.Lock()
         self._stored = 0
+        self._due = 0
+        """How many events are to be stored without waiting for more."""
+        self._taken = 0
+        """How many a writer has seen, so that they can no longer change."""
+        self._written_at = 0.0
+        self._replies: set[str] = set()
+        """The calls of a model whose first token has come."""
+        self._gathering: set[asyncio.AbstractEventLoop] = set()
+        """The loops that are about to write the tokens so far."""
         self._unstored: list[_Event] = []
         self._unstored_drift_sample = ""
         self._writers: dict[object, _Writer] = {}
@@ -61,18 +81,42 @@ class EventLog:
     def emit(self, type: str, step: StepRef | None, data: dict[str, Any]) -> None:
         if self._is_fenced:
             return
+        loop = self._graphs_loop if running_loop() is self._graphs_loop else self._own_loop
+        can_wait = type in _TOKENS
         with self._lock:
             self._unstored.append((time.monotonic(), type, step, data))
-        if running_loop() is not self._graphs_loop:
-            self._own_loop.call_soon_threadsafe(self._write_more)
+            if type == "token" and data["call"] not in self._replies:
+                self._replies.add(data["call"])
+                can_wait = False
+            if not can_wait:
+                self._due = self._stored + len(self._unstored)
+            elif loop in self._gathering:
+                return
+            else:
+                self._gathering.add(loop)
+        write = self._write_tokens if can_wait else self._write_more
+        if loop is not self._graphs_loop:
+            delay = _CHUNK_FOLLOWS_SECONDS if type == "token" else 0
+            loop.call_soon_threadsafe(loop.call_later, delay, write)
         elif type != "step_started":  # That waits for a flush, or for the step's next event.
-            self._write_more()
+            write()
+
+    def add_to_token(self, chunk_for: Callable[[str], dict[str, Any]]) -> bool:
+        """Put a chunk into the last event, if that is a token with room for one."""
+        with self._lock:
+            if self._stored + len(self._unstored) == self._taken:
+                return False
+            _, type, _, data = self._unstored[-1]
+            if type != "token" or chunks.IN_TOKEN in data:
+                return False
+            data[chunks.IN_TOKEN] = chunk_for(data["text"])
+            return True
 
     async def flush(self) -> None:
         """If it fails, the events are kept, and the next write begins with them."""
         if running_loop() not in (self._graphs_loop, self._own_loop):
             return await run_on(self._own_loop, self.flush())
-        emitted = self._emitted()
+        emitted = self._make_due()
         while self._stored < emitted and (writer := self._write_more()):
             if failure := await asyncio.shield(writer):
                 raise failure
@@ -86,16 +130,31 @@ class EventLog:
             emitted = self._emitted()
             await asyncio.sleep(_RESCUE_SECONDS)
             if self._stored < emitted:
+                self._make_due()
                 self._write_more()
 
     def _emitted(self) -> int:
         with self._lock:
             return self._stored + len(self._unstored)
 
+    def _make_due(self) -> int:
+        with self._lock:
+            self._due = self._stored + len(self._unstored)
+            return self._due
+
+    def _write_tokens(self) -> None:
+        loop = asyncio.get_running_loop()
+        if (wait := self._written_at + _TOKENS_APART_SECONDS - time.monotonic()) > 0:
+            loop.call_later(wait, self._write_tokens)
+            return
+        self._gathering.discard(loop)
+        self._make_due()
+        self._write_more()
+
     def _write_more(self) -> _Writer | None:
         """The batch that this loop is writing, if there is anything to write."""
         loop = asyncio.get_running_loop()
-        if loop not in self._writers and self._unstored and not self._is_fenced:
+        if loop not in self._writers and self._stored < self._due and not self._is_fenced:
             # In a context of its own, or it would count as a branch of the step.
             self._writers[loop] = loop.create_task(self._write_batch(), context=Context())
         return self._writers.get(loop)
@@ -103,6 +162,8 @@ class EventLog:
     async def _write_batch(self) -> Exception | None:
         with self._lock:
             first, events = self._stored, self._unstored[:_BATCH]
+            self._written_at = time.monotonic()
+            self._taken = max(self._taken, first + len(events))
             drift_sample = self._unstored_drift_sample = (
                 self._drift_sample.unsaved() or self._unstored_drift_sample
             )
@@ -130,15 +191,14 @@ class EventLog:
 
     async def _send(self, first: int, events: list[_Event], drift_sample: str) -> None:
         lease, packed = self._lease, []
-        for emitted_at, type, step, data in events:
-            header: dict[str, Any] = {"type": type, "age": _milliseconds_since(emitted_at)}
-            if step:
-                header |= {"step": encode(step.name), "task": step.id, "is_saved": step.is_saved}
-            if type == _RECORDING:
-                stored = recordings.pack(lease.tenant.backend.cipher, **data)
-            else:
-                stored = await self._packed(data) if data else b""
-            packed.append(_Packed(to_json(header), stored))
+        for (type, step), alike in groupby(events, itemgetter(1, 2)):
+            header = _header(type, step)
+            for emitted_at, _, _, data in alike:
+                if type == _RECORDING:
+                    stored = recordings.pack(lease.tenant.backend.cipher, **data)
+                else:
+                    stored = await self._packed(data) if data else b""
+                packed.append(_Packed(header, int((time.monotonic() - emitted_at) * 1000), stored))
         tokens, cost = self._usage.tokens, self._usage.cost
         await _log_events(lease.tenant, lease.fence, first, tokens, cost, drift_sample, packed)
 
@@ -152,6 +212,8 @@ class EventLog:
 
 class _Packed(NamedTuple):
     header: bytes
+    age: int
+    """In milliseconds."""
     data: bytes
 
 
@@ -168,8 +230,14 @@ async def _log_events(
     """`before` counts this delivery's earlier events. The sample is given if it has changed."""
 
 
-def _milliseconds_since(moment: float) -> int:
-    return int((time.monotonic() - moment) * 1000)
+def _header(type: str, step: StepRef | None) -> bytes:
+    """The script finds the type at its start."""
+    header: dict[str, Any] = {"type": type}
+    if step:
+        header |= {"step": encode(step.name), "task": step.id}
+    if step and type == "step_finished":
+        header["is_saved"] = step.is_saved
+    return to_json(header)
 
 
 class RecordingLog:
@@ -209,7 +277,11 @@ class ChunkLog:
                 self._has_first_values = False
                 return
             try:
-                chunk = self._as_stored(namespace, mode, data, task)
+                if mode == "messages":
+                    self._write_message(self._messages.pack(namespace, data[0], data[1]))
+                    return
+                chunk: dict[str, Any] = {"ns": list(namespace)} if namespace else {}
+                chunk |= {"data": snapshot(data)} | ({"task": task} if mode == "custom" else {})
             except InvalidInputError:
                 mode, chunk = "gap", {"data": {"reason": "too_large", "mode": mode}}
             if self._logged and self._logged[identity := _identity(CHUNK + mode, chunk)]:
@@ -227,19 +299,10 @@ class ChunkLog:
             self._events.emit(chunks.CHECKPOINT, None, {"id": checkpoint})
         await self._events.flush()
 
-    def _as_stored(
-        self, namespace: tuple[str, ...], mode: str, data: Any, task: str | None
-    ) -> dict[str, Any]:
-        chunk: dict[str, Any] = {"ns": list(namespace)} if namespace else {}
-        if mode != "messages":
-            return chunk | {"data": snapshot(data)} | ({"task": task} if mode == "custom" else {})
-        message = plain(data[0])
-        if (changes := self._messages.changes(message)) is not None:
-            chunk = {"id": message["id"], "changes": changes}
-        else:
-            chunk["data"] = [message, plain(data[1])]
-        self._messages.note(message)
-        return chunk
+    def _write_message(self, chunk: dict[str, Any]) -> None:
+        for_token = partial(self._messages.for_token, chunk)
+        if not ("changes" in chunk and self._events.add_to_token(for_token)):
+            self._events.emit(chunks.MESSAGES, None, chunk)
 
     async def _read_back(self, checkpoint: str | None) -> None:
         lease, tenant = self._lease, self._lease.tenant
@@ -247,7 +310,7 @@ class ChunkLog:
         async for _, header, packed in SegmentLog(tenant).backwards(lease.run, segment.start, None):
             kind = header["type"]
             # A model that is called again writes another message, under another id.
-            if kind.startswith(CHUNK) and kind not in (f"{CHUNK}messages", chunks.PAUSED):
+            if kind.startswith(CHUNK) and kind not in (chunks.MESSAGES, chunks.PAUSED):
                 chunk = await tenant.payloads.get(lease.thread, packed)
                 if kind != chunks.CHECKPOINT:
                     self._logged[_identity(kind, chunk)] += 1

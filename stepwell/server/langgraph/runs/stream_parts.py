@@ -66,10 +66,19 @@ class Parts:
         self._caller, self._log = caller, caller.app.segment_log
         self._recorded = {mode.removesuffix("-tuple") for mode in recorded}
         self._modes = {mode.removesuffix("-tuple") for mode in wanted}
+        self._sources = {f"{CHUNK}{mode}": mode for mode in (*self._modes, "gap")} | {
+            kind: mode
+            for kind, mode in _STAND_INS.items()
+            # A token may hold a chunk that was recorded.
+            if mode in self._modes and (mode not in self._recorded or kind == "token")
+        }
+        """The types of event that its parts come from, and the mode of each."""
         self._unpacker = MessageUnpacker()
         self._partial: dict[str, Any] = {}
         self._attempts = 0
         self._position = segment.start
+        self._seen: tuple[int, ...]
+        self._show: Show
 
     @classmethod
     async def of(cls, caller: Caller, segment: Segment, wanted: Collection[str] = ()) -> Self:
@@ -84,33 +93,13 @@ class Parts:
 
     async def after(self, seen: tuple[int, ...], show: Show) -> AsyncGenerator[bytes, None]:
         """The parts after that place, as many at once as the log has ready."""
-
-        def shown(position: int, events: list[Event], first: int = 1) -> bytes:
-            parts = [Part((position, n), *event) for n, event in enumerate(events, first)]
-            self.place = parts[-1].place if parts else self.place
-            return b"".join(show(part) for part in parts if part.place > seen)
-
-        async def of_entry(entry: Entry) -> bytes:
-            self._position = entry.position
-            events = await self._events(entry, is_seen=entry.position < seen[0])
-            return await budget.compute(shown, entry.position, events)
-
-        async def some_of(page: deque[Entry]) -> bytes:
-            ready = bytearray()
-            while page and len(ready) < budget.SMALL_BYTES:
-                ready += await budget.rendered(of_entry(page.popleft()))
-            return await self.checked(bytes(ready))
-
-        async def ending() -> bytes:
-            events = await self._last_events(await self._log.wait(self.segment))
-            return await self.checked(await budget.compute(shown, self._position + 1, events))
-
-        yield shown(self._position + 1, [self._next_attempt()], first=0)
+        self._seen, self._show = seen, show
+        yield self._shown(self._position + 1, [self._next_attempt()], first=0)
         async with aclosing(self._log.follow(self.segment)) as pages:
             async for page in pages:
                 while page:
-                    yield await some_of(page)
-        yield await ending()
+                    yield await self._some_of(page)
+        yield await self._ending()
 
     async def checked(self, text: bytes) -> bytes:
         """What was just read, if the reader may still read the thread."""
@@ -118,26 +107,60 @@ class Parts:
             await self._caller.check_opened()
         return text
 
-    async def _events(self, entry: Entry, *, is_seen: bool) -> list[Event]:
-        kind = entry.header["type"]
-        if kind == "status" and entry.header.get("reason") in _HANDED_ON:
-            # It tells a chat front end to drop the reply that was cut short.
-            return [self._next_attempt()] if "messages" in self._modes else []
-        is_chunk = kind.startswith(CHUNK)
-        mode = kind.removeprefix(CHUNK) if is_chunk else _STAND_INS.get(kind)
-        if mode not in {*self._modes, "gap"} or (mode in self._recorded and not is_chunk):
-            return []
-        # A message's later chunks build on its earlier ones.
-        if is_seen and mode != "messages":
-            return []
+    async def _some_of(self, page: deque[Entry]) -> bytes:
+        ready = bytearray()
+        while page and len(ready) < budget.SMALL_BYTES:
+            entry = page.popleft()
+            self._position, kind = entry.position, entry.header["type"]
+            mode = self._sources.get(kind)
+            if kind == "status":
+                ready += self._shown(entry.position, self._handing_on(entry))
+            # A message's later chunks build on its earlier ones, so those are read even if seen.
+            elif mode == "messages" or (mode and entry.position >= self._seen[0]):
+                if (data := self._log.small_data_of(entry)) is not None:
+                    ready += self._of_entry(entry, data)
+                else:
+                    ready += await budget.rendered(self._of_large(entry))
+        return await self.checked(bytes(ready))
+
+    async def _of_large(self, entry: Entry) -> bytes:
         data = await self._log.data_of(self.segment, entry)
-        chunk = data if is_chunk else _as_chunk(entry, data)
+        return await budget.compute(self._of_entry, entry, data)
+
+    def _of_entry(self, entry: Entry, data: Any) -> bytes:
+        return self._shown(entry.position, self._events(entry, data))
+
+    async def _ending(self) -> bytes:
+        events = await self._last_events(await self._log.wait(self.segment))
+        return await self.checked(await budget.compute(self._shown, self._position + 1, events))
+
+    def _shown(self, position: int, events: list[Event], first: int = 1) -> bytes:
+        text = b""
+        for number, (event, data) in enumerate(events, first):
+            self.place = (position, number)
+            if self.place > self._seen:
+                text += self._show(Part(self.place, event, data))
+        return text
+
+    def _handing_on(self, status: Entry) -> list[Event]:
+        """It tells a chat front end to drop the reply that was cut short."""
+        is_told = status.header.get("reason") in _HANDED_ON and "messages" in self._modes
+        return [self._next_attempt()] if is_told else []
+
+    def _events(self, entry: Entry, data: Any) -> list[Event]:
+        kind = entry.header["type"]
+        mode, chunk = self._sources[kind], data
+        if kind in _STAND_INS:
+            is_recorded = mode in self._recorded
+            chunk = self._unpacker.in_token(data) if is_recorded else _as_chunk(entry, data)
         if chunk is None:
             return []
         if mode == "messages":
             chunk = self._unpacker.unpack(chunk)
         events = self._messages(*chunk["data"]) if mode == "messages" else [(mode, chunk["data"])]
-        return [("|".join([name, *chunk.get("ns", ())]), data) for name, data in events]
+        if "ns" not in chunk:
+            return list(events)
+        return [("|".join([name, *chunk["ns"]]), data) for name, data in events]
 
     def _messages(self, message: dict[str, Any], metadata: Any) -> Iterator[Event]:
         if "messages-tuple" in self.wanted:

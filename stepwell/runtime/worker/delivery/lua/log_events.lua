@@ -28,23 +28,30 @@ local function count_step(field)
 end
 
 local has_progressed = false
-for i = 1 + math.max(logged - before, 0), #events do
-  local header = cjson.decode(events[i].header)
-  -- An event is dated by when it happened, but never before the last status or step's event.
-  at = math.max(at, now - (header.age or 0))
+local function log_step(header, data)
   if header.type == 'step_started' then
     header.attempt = count_step(header.task)
     if header.attempt > 1 then
       records[#records + 1] = record({type = 'reset', step = header.step, task = header.task, at = at})
     end
-  elseif header.type == 'step_finished' and header.is_saved and count_step(header.task .. ':finished') == 1 then
+  elseif header.is_saved and count_step(header.task .. ':finished') == 1 then
     has_progressed = true
   end
-  header.at, header.age, header.is_saved = at, nil, nil
-  if header.type == 'recording' then -- Apart from the log, which the run's user may read.
-    pieces[#pieces + 1] = events[i].data
-  else
-    records[#records + 1] = record(header, events[i].data)
+  header.at, header.is_saved = at, nil
+  records[#records + 1] = record(header, data)
+end
+
+for i = 1 + math.max(logged - before, 0), #events do
+  local header, data = events[i].header, events[i].data
+  local kind = string.match(header, '^{"type":"([^"]*)')
+  -- An event is dated by when it happened, but never before the last status or step's event.
+  at = math.max(at, now - events[i].age)
+  if kind == 'recording' then -- Apart from the log, which the run's user may read.
+    pieces[#pieces + 1] = data
+  elseif kind == 'step_started' or kind == 'step_finished' then
+    log_step(cjson.decode(header), data)
+  else -- Most are tokens, and parsing their headers would take most of the time.
+    records[#records + 1] = string.sub(header, 1, -2) .. string.format(',"at":%d}\n', at) .. data
   end
 end
 
