@@ -50,14 +50,19 @@ async def cancel_all(tasks: Iterable[asyncio.Task[Any] | None]) -> None:
         await asyncio.wait(pending)
 
 
-def tune_for_serving() -> None:
-    """Have the collector run seldom, in a process of ours that has its imports and will last.
+def collect_seldom() -> None:
+    """Have the collector run seldom, in a process of ours.
 
     By default the collector runs every 700 allocations and often walks every imported module,
-    which took a fifth of a busy worker's time.
+    which took a fifth of a busy worker's time, and as much of a command's imports.
     """
-    gc.freeze()
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+
+
+def tune_for_serving() -> None:
+    """Have the collector also pass over the imports, in a process that has them and will last."""
+    gc.freeze()
+    collect_seldom()
 
 
 class LoopThread:

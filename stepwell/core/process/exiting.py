@@ -1,5 +1,6 @@
 """Ending a process in a way that may skip Python's own clean-up."""
 
+import gc
 import os
 import sys
 import threading
@@ -27,4 +28,5 @@ def exit_despite_threads(code: int | str | None) -> NoReturn:
     backstop = threading.Timer(_EXIT_SECONDS, os._exit, [code if isinstance(code, int) else 0])
     backstop.daemon = True
     backstop.start()
+    gc.freeze()  # Or Python takes every imported class apart, which can last a second.
     sys.exit(code)
