@@ -1,4 +1,3 @@
-import gc
 import os
 import uuid
 
@@ -6,6 +5,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from stepwell.config.settings import Settings
+from stepwell.core.loops import collect_seldom
 from stepwell.db.database import Database
 from tests.support.redis_groups import RedisCluster
 from tests.support.redis_server import RedisServer
@@ -20,8 +20,7 @@ pytest_plugins = [
     "tests.support.s3_server",
 ]
 
-# Thousands of modules are imported here, and each full collection walks them all.
-gc.set_threshold(50_000)
+collect_seldom()
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -30,6 +29,11 @@ hypothesis_settings.load_profile("seeded")
 for name in list(os.environ):
     if name.startswith(("STEPWELL_", "OTEL_")) and not name.startswith("STEPWELL_TEST_"):
         del os.environ[name]
+
+
+def pytest_collection_modifyitems(items):
+    """The manual's pages are the longest tests. At the end, they would leave a core idle."""
+    items.sort(key=lambda item: item.path.name != "test_docs.py")
 
 
 @pytest.fixture(scope="session")

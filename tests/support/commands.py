@@ -18,6 +18,7 @@ _forks.set_forkserver_preload(
         *("stepwell.graphs.journal.kinds.pauses", "stepwell.runtime.worker.worker", __name__),
         "stepwell.server.app",
         "stepwell.improve.evaluation.evaluate",
+        *("httpcore", "langchain.agents", "stepwell.models.endpoint_clients"),
     ]
 )
 

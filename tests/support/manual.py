@@ -14,6 +14,7 @@ later commands may use as a reader would use an id.
 
 import ast
 import asyncio
+import gc
 import inspect
 import re
 import shlex
@@ -28,6 +29,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
+
+from stepwell.core.loops import collect_seldom
 
 _FILE_NAME = re.compile(r"# ((?:[\w.-]+/)*[\w.-]*\.[A-Za-z]\w*)(?:\s{2,}.*)?")
 _COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
@@ -154,6 +157,7 @@ def _matching(shown, printed):
 
 
 if __name__ == "__main__":
+    collect_seldom()
     sys.path[0] = str(Path.cwd())
     page = Path(sys.argv[1])
     with ExitStack() as stack:
@@ -161,3 +165,4 @@ if __name__ == "__main__":
         reader = (TranscriptReader if is_transcript else Reader)(page, stack)
         for example in examples(page):
             reader.follow(example)
+    gc.freeze()  # For a quick exit.

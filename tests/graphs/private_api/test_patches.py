@@ -39,7 +39,9 @@ def changed():
 
 def python(tmp_path, *parts):
     """What the program prints, as JSON. `tmp_path` comes before the installed packages."""
-    program = "\n".join(["import json", *map(textwrap.dedent, parts)])
+    # The collector would take a third of the time, during the imports and at the exit.
+    prelude = "import atexit, gc, json; gc.disable(); atexit.register(gc.freeze)"
+    program = "\n".join([prelude, *map(textwrap.dedent, parts)])
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
     )
