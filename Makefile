@@ -10,19 +10,26 @@ TORCH := torch==2.13.0
 NEWEST := .tools/newest
 WHEEL := .tools/wheel
 LANGGRAPH := langgraph langgraph-checkpoint langgraph-prebuilt langchain langchain-core langchain-openai
+CORE := tests/runtime tests/client tests/cli/runs tests/skills/library tests/graphs/engine \
+	tests/graphs/journal tests/server/api tests/server/langgraph
+# Four at once on two cores, since many tests wait for a lease to run out.
+PYTEST := $(BIN)/pytest -n 4 --dist worksteal
 PACKAGES := --requirement $(LOCK) --editable '.[dev]'
 MCP_1 := --requirement $(MCP_1_LOCK) --no-deps --target .venv/mcp-1
 COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
 	--no-header --no-annotate --quiet $(ARGS)
 
-.PHONY: demo test test-mcp-1 test-newest-langgraph test-wheel bench docs lint lock reference release-records install install-tune install-javascript
+.PHONY: demo test test-cluster test-mcp-1 test-newest-langgraph test-wheel bench docs lint lock reference release-records install install-tune install-javascript
 
 demo: install
 	$(BIN)/stepwell demo
 
-# Four at once on two cores, since many tests wait for a lease to run out.
 test: install
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# The tests of what is kept in Redis, on a Cluster of three nodes. Choose others with `CORE=...`.
+test-cluster: install
+	STEPWELL_TEST_CLUSTER=1 $(PYTEST) $(CORE) $(ARGS)
 
 # MCP tools and our MCP endpoint, with the version of mcp that langchain-mcp-adapters needs.
 test-mcp-1: install

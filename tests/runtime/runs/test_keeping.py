@@ -41,7 +41,9 @@ async def test_ended_runs_and_idle_threads_expire_and_leave_no_key(own_stack):
         return not await stack.keys()
 
     await until(is_empty, "every key to expire")
-    left = await stack.backend.database.execute("KEYS", f"{stack.cluster.settings['prefix']}*")
+    execute, pattern = stack.backend.database.execute, f"{stack.cluster.settings['prefix']}*"
+    # On a Cluster, a command without a key goes only to the deployment's node.
+    left = await execute("KEYS", pattern) + await execute("KEYS", stack.app._tenant.keys.base + "*")
     assert [key for key in left if run.id.encode() in key or b"slots" in key] == []
     with pytest.raises(NotFoundError, match="may have expired"):
         await stack.runs.get(run.id)
