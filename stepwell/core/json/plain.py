@@ -22,8 +22,6 @@ from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.blocks import BLOCK, Block, in_blocks, is_conversation
 from stepwell.core.json.spans import Conversation, Group, Span
 
-_MEMBERS_WORTH_REMEMBERING = 32
-
 _INTEGER_BOUND = 10**4300  # Python refuses to write a longer one as text.
 _NOT_TO_BE_READ = (
     "__next__",  # Reading an iterator would use it up.
@@ -91,7 +89,7 @@ def _as_conversation(value: object) -> Conversation:
 
 
 @dataclass(slots=True)
-class _Converted:
+class Converted:
     value: object
     """Held, so that no other object gets its id."""
     data: Any
@@ -107,13 +105,15 @@ class BoundedWalk(ABC):
     A walk that `defers` gives a `Conversation` for a long list of messages.
     """
 
+    _members_worth_remembering = 32
+
     def __init__(self, limit: int, *, defers: bool = False) -> None:
         self.least_bytes = 0
         self._defers = defers
         self._limit = limit
         self._members = 0
         self._repeated_bytes = 0
-        self._converted: dict[tuple[int, int], _Converted] = {}
+        self._converted: dict[tuple[int, int], Converted] = {}
 
     def count(self, size: int, members: int = 0) -> None:
         self._members += members
@@ -134,8 +134,8 @@ class BoundedWalk(ABC):
             data: Any = self._conversation(value, depth)
         else:
             data = self._convert_container(value, depth)
-        if self._members - before > _MEMBERS_WORTH_REMEMBERING:
-            self._converted[id(value), depth] = _Converted(value, data)
+        if self._members - before >= self._members_worth_remembering:
+            self._converted[id(value), depth] = Converted(value, data)
         return data
 
     def _conversation(self, items: list[Any], depth: int) -> Conversation:
@@ -160,9 +160,9 @@ class BoundedWalk(ABC):
         self.count(span.size, BLOCK)
         return span
 
-    def _again(self, earlier: _Converted) -> Any:
+    def _again(self, earlier: Converted) -> Any:
         earlier.size = earlier.size or json_size(earlier.data)
-        self.count(earlier.size, _MEMBERS_WORTH_REMEMBERING)
+        self.count(earlier.size, self._members_worth_remembering)
         self._repeated_bytes += earlier.size
         if self._repeated_bytes > limits.VALUE_BYTES:
             raise self._too_large(limits.VALUE_BYTES)

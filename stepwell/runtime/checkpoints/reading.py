@@ -8,6 +8,7 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelH
 from stepwell.core.errors import SkillError
 from stepwell.core.json.plain import from_json
 from stepwell.core.process import budget
+from stepwell.graphs.private_api.names import TASKS
 from stepwell.runtime.checkpoints import transcripts
 from stepwell.runtime.checkpoints.parts import Parts
 from stepwell.runtime.checkpoints.records import Place, Record, Write, config_of
@@ -77,10 +78,16 @@ async def _restore(thread: Thread, record: Record, parts: Parts) -> CheckpointTu
         record.metadata,
         config_of(thread.id, record.parent_place) if record.parent_place else None,
         [
-            (task, channel, await _decode(thread, parts, channel, value))
-            for task, channel, value in record.writes()
+            (task, channel, value)
+            for task, channel, piece in record.writes()
+            for value in _written(channel, await _decode(thread, parts, channel, piece))
         ],
     )
+
+
+def _written(channel: str, value: Any) -> list[Any]:
+    """A large fan-out is stored as one write."""
+    return value if channel == TASKS and isinstance(value, list) else [value]
 
 
 async def _value(thread: Thread, record: Record, parts: Parts, channel: str) -> Any:

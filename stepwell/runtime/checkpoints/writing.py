@@ -1,6 +1,7 @@
 """Storing checkpoints and pending writes."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -14,10 +15,11 @@ from langgraph.checkpoint.base import (
 
 from stepwell.core.errors import SkillError
 from stepwell.core.json.plain import Json
-from stepwell.graphs.private_api.names import TranscriptRef, TranscriptWrite
+from stepwell.graphs.private_api.names import TASKS, TranscriptRef, TranscriptWrite
 from stepwell.runtime.checkpoints import scripts, transcripts
 from stepwell.runtime.checkpoints.records import Batch, Place, Record, config_of, place_in
 from stepwell.runtime.checkpoints.thread import Thread, Tip
+from stepwell.runtime.serialization.fan_outs import is_fan_out
 from stepwell.runtime.serialization.pieces import Piece
 
 
@@ -66,19 +68,36 @@ async def put_writes(
     path: str,
     changes: bytes,
 ) -> None:
-    encoded = [(channel, _encode(thread, channel, value)) for channel, value in writes]
+    encoded = dict(_encode_writes(thread, writes))
     run = config.get("metadata", {}).get("run_id") or config["configurable"].get("run_id")
     while encoded:
         splitter = thread.splitter()
         slots: dict[int, tuple[str, Piece]] = {
-            WRITES_IDX_MAP.get(channel, index): (channel, splitter.split(value))
-            for index, (channel, value) in enumerate(encoded)
+            index: (channel, splitter.split(value)) for index, (channel, value) in encoded.items()
         }
         batch = Batch(task, path, run and str(run), slots).pack(thread.serializer)
         stored = (str(place_in(config)), batch, changes, *splitter.arguments())
         put = scripts.put_writes(thread.redis, thread.id, thread.fence, *stored)
         if await thread.write(splitter, put):
             return
+
+
+def _encode_writes(
+    thread: Thread, writes: Sequence[tuple[str, Any]]
+) -> Iterator[tuple[int, tuple[str, Json]]]:
+    """Each after its index. `Send`s are encoded together, since they often share most of it."""
+    index = 0
+    for channel, group in groupby(writes, key=lambda write: write[0]):
+        values = [value for _, value in group]
+        if channel == TASKS and len(values) > 1 and is_fan_out(values):
+            together = _encode(thread, channel, values)
+            is_list = isinstance(together.data, list)
+            encoded = list(map(Json.of, together.data)) if is_list else [together]
+        else:
+            encoded = [_encode(thread, channel, value) for value in values]
+        for at, value in enumerate(encoded, index):
+            yield WRITES_IDX_MAP.get(channel, at), (channel, value)
+        index += len(values)
 
 
 def _encode(thread: Thread, channel: str, value: Any) -> Json:

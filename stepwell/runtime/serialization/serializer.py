@@ -14,8 +14,9 @@ from pydantic import ValidationError
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, SkillError
-from stepwell.core.json.plain import BoundedWalk, Json, from_json, to_json
+from stepwell.core.json.plain import BoundedWalk, Converted, Json, from_json, to_json
 from stepwell.core.secrets import masked
+from stepwell.runtime.serialization import fan_outs
 from stepwell.runtime.serialization.classes import (
     BUILT_IN,
     AllowList,
@@ -34,6 +35,7 @@ _TYPE = f"stepwell{FORMAT}"
 _NAME, _VALUE = "$", "v"
 _ERROR_CHARACTERS = 10_000
 _LARGEST_INT = 2**64
+_CHARACTERS_WORTH_SHARING = 64
 _CONTAINER_LIBRARIES = ("langchain", "langgraph")
 
 
@@ -63,10 +65,16 @@ class StateSerializer(SerializerProtocol):
 
     def encode(self, value: Any, *, defers: bool = False) -> Json:
         """With `defers`, a block of messages that this process has met is not encoded again."""
-        walk = _Walk(self._allow_list, defers=defers)
         try:
-            plain = walk.flatten(value, depth=1)
-            walk.count(0)
+            return self._encode(value, _Walk(self._allow_list, defers=defers))
+        except _TooBigError:
+            if not fan_outs.is_fan_out(value):
+                raise
+        return self._encode(value, _FanOutWalk(self._allow_list))
+
+    def _encode(self, value: Any, walk: "_Walk") -> Json:
+        try:
+            plain = walk.whole(value)
             encoded = Json.of(plain)
         except RecursionError:
             raise _too_deep() from None
@@ -82,7 +90,7 @@ class StateSerializer(SerializerProtocol):
 
     def decode(self, text: bytes) -> Any:
         try:
-            return from_json(text, object_hook=self._restore)
+            return self._read(text)
         except _RestoreError as error:
             raise SkillError(
                 f"Stored state holds a {error.name}, which cannot be restored: {error.reason}.",
@@ -92,12 +100,15 @@ class StateSerializer(SerializerProtocol):
 
     def _try_reading(self, text: bytes) -> None:
         try:
-            from_json(text, object_hook=self._restore)
+            self._read(text)
         except _RestoreError as error:
             raise SkillError(
                 f"A {error.name} cannot be stored, since it could not be read back: "
                 f"{error.reason}. The class must accept the values of its own fields."
             ) from error.__cause__
+
+    def _read(self, text: bytes) -> Any:
+        return from_json(text, object_hook=fan_outs.restoring(text, self._restore))
 
     def _restore(self, fields: dict[str, Any]) -> Any:
         if _NAME not in fields:
@@ -107,6 +118,10 @@ class StateSerializer(SerializerProtocol):
             return self._allow_list.form_named(name).restore(fields[_VALUE])
         except Exception as error:  # A skill's validators may raise anything.
             raise _RestoreError(name, error) from error
+
+
+class _TooBigError(SkillError):
+    pass
 
 
 class _RestoreError(Exception):
@@ -128,6 +143,11 @@ class _Walk(BoundedWalk):
         super().__init__(MAX_BYTES, defers=defers)
         self._allow_list = allow_list
         self.met_own_class = False
+
+    def whole(self, value: Any) -> Any:
+        plain = self.flatten(value, depth=1)
+        self.count(0)
+        return plain
 
     def flatten(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -180,6 +200,43 @@ class _Walk(BoundedWalk):
         return _too_big()
 
 
+class _FanOutWalk(_Walk):
+    """Flattens a list of `Send`s, in which an object that recurs counts once.
+
+    Each `Send` is a step's input. So each is also held to the limit alone, with all its repeats.
+    """
+
+    _members_worth_remembering = 0
+
+    def __init__(self, allow_list: AllowList) -> None:
+        super().__init__(allow_list)
+        self._repeated: set[int] = set()
+
+    def whole(self, value: Any) -> Any:
+        sends, total = [], 0
+        for send in value:
+            self.least_bytes = self._repeated_bytes = 0
+            sends.append(super().whole(send))
+            if (total := total + self.least_bytes - self._repeated_bytes) > MAX_BYTES:
+                raise _too_big()
+        return fan_outs.factored(sends, self._repeated)
+
+    def flatten(self, value: Any, depth: int) -> Any:
+        if type(value) is str and len(value) >= _CHARACTERS_WORTH_SHARING:
+            return self.container(value, 0)
+        return super().flatten(value, depth)
+
+    def _convert_container(self, value: Any, depth: int) -> Any:
+        if type(value) is str:
+            return super().flatten(value, depth)
+        return super()._convert_container(value, depth)
+
+    def _again(self, earlier: Converted) -> Any:
+        if isinstance(earlier.data, str | list | dict):
+            self._repeated.add(id(earlier.data))
+        return super()._again(earlier)
+
+
 def _as_built_in(value: Any) -> Any:
     if isinstance(value, BaseException):
         return _describe(value)
@@ -208,7 +265,7 @@ def _unstorable(kind: type, reason: ValueError) -> SkillError:
 
 
 def _too_big() -> SkillError:
-    return SkillError(
+    return _TooBigError(
         f"A value is larger than the limit of {MAX_BYTES // 2**20} MiB.",
         "Keep it in a file or an object store, and put its address in the state.",
     )

@@ -1,0 +1,113 @@
+"""`Send`s that together are far larger as text than in memory."""
+
+from datetime import date
+
+import numpy
+import pytest
+from langchain_core.messages import HumanMessage
+from langgraph.types import Send
+
+from stepwell.core.errors import SkillError
+from stepwell.graphs.private_api.names import TASKS
+from stepwell.runtime.serialization.encryption import Cipher
+from stepwell.runtime.serialization.serializer import MAX_BYTES, StateSerializer
+from tests.runtime.checkpoints.graphs import on, put, text
+
+SERIALIZER = StateSerializer(Cipher(None))
+STATE = {
+    "text": text(1, 200_000),
+    "rows": [{"id": n, "at": date(2026, 1, 1), "text": text(n, 50)} for n in range(40)],
+    "messages": [HumanMessage(text(n, 100), id=str(n)) for n in range(70)],
+    "data": (b"\0" * 100, {1: 2}, {"$": "shared", "v": [0]}),
+}
+ARGUMENTS = {
+    "spread": lambda n: {**STATE, "i": n},
+    "whole": lambda n: STATE,
+    "nested": lambda n: {"of": [{"state": STATE}], "i": n},
+    "in new lists": lambda n: [STATE["text"], STATE["rows"][n % 9 :], [*STATE["messages"], n]],
+}
+
+
+def round_trip(value):
+    return SERIALIZER.loads_typed(SERIALIZER.dumps_typed(value))
+
+
+@pytest.mark.parametrize("argument", ARGUMENTS.values(), ids=ARGUMENTS)
+def test_what_sends_share_is_stored_once(argument):
+    sends = [Send("one", argument(n)) for n in range(350)]
+
+    assert len(SERIALIZER.text_of(sends)) < 1_500_000
+    assert round_trip(sends) == sends
+
+
+def test_sends_come_back_sharing_only_what_they_shared():
+    first, second, *_ = round_trip([Send("one", {**STATE, "own": [1]}) for _ in range(350)])
+
+    assert first.arg["rows"] is second.arg["rows"]
+    assert first.arg["own"] is not second.arg["own"]
+
+
+def test_sends_within_the_limit_come_back_as_copies():
+    first, second = round_trip([Send("one", STATE), Send("one", STATE)])
+
+    assert first == second and first.arg["rows"] is not second.arg["rows"]
+
+
+def doubled(times):
+    value = ["x"]
+    for _ in range(times):
+        value = [value, value]
+    return value
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [
+        lambda n: doubled(100),
+        lambda n: [STATE["text"]] * (400 if n == 99 else 1),
+        lambda n: str(n) * (MAX_BYTES // 100),
+        lambda n: numpy.broadcast_to(n, 2**20),
+    ],
+    ids=["aliases", "one too large", "nothing shared", "views"],
+)
+def test_sends_that_are_too_large_all_the_same_are_refused(argument):
+    with pytest.raises(SkillError, match="limit of 64 MiB"):
+        SERIALIZER.encode([Send("one", argument(n)) for n in range(100)])
+
+
+@pytest.mark.parametrize("count", [3, 350])
+async def test_sends_among_a_steps_writes_come_back_one_by_one(saver, new_saver, count):
+    sends = [(TASKS, Send("one", {**STATE, "i": n})) for n in range(count)]
+    writes = [("before", 1), *sends, ("after", 2), ("after", 3)]
+    config = await put(saver, on("t"), {})
+
+    for _ in range(2):  # As when a reply is lost.
+        await saver.aput_writes(config, writes, "task")
+
+    found = await new_saver().aget_tuple(config)
+    assert found.pending_writes == [("task", *write) for write in writes]
+
+
+async def test_fan_out_of_the_whole_state_goes_on_after_a_pause_and_a_crash(own_stack):
+    stack = await own_stack()
+    stack.worker()
+    run = await stack.run("""
+        def load(state): return {"result": "x" * 200_000}
+        async def one(state):
+            if state["i"] == 7:
+                ask("Go on?")
+                await gate()
+            return {"log": [state["i"] + len(state["result"])]}
+        graph = StateGraph(State).add_node(load).add_node(one).add_edge(START, "load")
+        graph.add_conditional_edges(
+            "load", lambda state: [Send("one", {**state, "i": i}) for i in range(500)]
+        )
+    """)
+    assert run.status == "waiting", run.error
+    await stack.runs.resume(run.id, True)
+    (await stack.worker_at("gate")).kill()
+    stack.open()
+    stack.worker()
+
+    run = await stack.wait(run)
+    assert run.output["log"] == [200_000 + i for i in range(500)]
