@@ -24,7 +24,8 @@ _INSPECTION_SECONDS = 1
 _REPLICA_MILLISECONDS = 1000
 # Callers that all go on in one turn also all send in one, and then this process and Redis take
 # turns to wait for each other. In several groups, one works while another's writes are synced.
-_REPLIES_A_TURN = 24
+# Smaller groups cost CPU, since each finds the processor's caches cold.
+_REPLIES_A_TURN = 48
 # WAIT covers only this connection's writes. With one of its own, it also covers what was read, and
 # the first try of a command that is sent again and finds its work done.
 _BARRIER = """#!lua flags=allow-oom

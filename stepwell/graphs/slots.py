@@ -1,8 +1,7 @@
 """How many steps run at once."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 from stepwell.graphs.host import GiveBack, Slot
 
@@ -20,22 +19,29 @@ class StepSlots:
         self._slot = slot
         self._own_is_free = True
         self._line = asyncio.Lock()
+        self._in_line = 0
         self._vacated = asyncio.Event()
 
-    @asynccontextmanager
-    async def taken(self) -> AsyncIterator[None]:
-        async with self._line:
-            give_back = await self._take()
+    async def take(self) -> GiveBack | None:
+        """Wait for a slot. Pass the result to `leave`."""
+        if self._own_is_free and not self._in_line:
+            self._own_is_free = False
+            return None
+        self._in_line += 1
         try:
-            yield
+            async with self._line:
+                return await self._own_or_spare()
         finally:
-            if give_back is None:
-                self._own_is_free = True
-            else:
-                await asyncio.shield(give_back())
-            self._vacated.set()
+            self._in_line -= 1
 
-    async def _take(self) -> GiveBack | None:
+    async def leave(self, give_back: GiveBack | None) -> None:
+        if give_back is None:
+            self._own_is_free = True
+        else:
+            await asyncio.shield(give_back())
+        self._vacated.set()
+
+    async def _own_or_spare(self) -> GiveBack | None:
         while not self._own_is_free:
             self._vacated.clear()
             if give_back := await self._slot.borrow():

@@ -37,11 +37,14 @@ class Bodies:
         self, attempt: Attempt, task: Task, runner: asyncio.Task[Any] | None, config: RunnableConfig
     ) -> Any:
         limit, began = self._host.manifest.step_timeout, time.monotonic()
-        body = asyncio.create_task(_body(attempt, task, config))
+        # As `asyncio.shield` would, in half the callbacks.
+        ended: asyncio.Future[None] = asyncio.Future()
+        body = asyncio.create_task(_body(attempt, task, config, ended))
         try:
             async with asyncio.timeout(limit) as timer:
                 attempt.timer = timer
-                return await asyncio.shield(body)
+                await ended
+                return body.result()
         except TimeoutError:
             if limit is None or not timer.expired():
                 raise
@@ -53,6 +56,8 @@ class Bodies:
                 # A node's own timeout cancels its attempt, and anything else the runner too.
                 timed_out = task.has_timeout and not (runner and runner.cancelling())
                 self._wind_down(attempt, body, at_once=timer.expired() or timed_out)
+            elif not body.cancelled():
+                body.exception()  # A cancellation may have overtaken it.
 
     async def settle(self) -> None:
         """Let the effects in flight end, so that their results reach the journal."""
@@ -83,7 +88,9 @@ class Bodies:
             log.warning("gave up waiting for an effect, whose outcome stays unknown")
 
 
-async def _body(attempt: Attempt, task: Task, config: RunnableConfig) -> Any:
+async def _body(
+    attempt: Attempt, task: Task, config: RunnableConfig, ended: asyncio.Future[None]
+) -> Any:
     try:
         return await task.ainvoke(config)
     except (SystemExit, KeyboardInterrupt) as exit:
@@ -93,6 +100,9 @@ async def _body(attempt: Attempt, task: Task, config: RunnableConfig) -> Any:
         if attempt.pauses and group.split(GraphInterrupt)[1] is None:
             raise interruption(list(attempt.pauses.values())) from None
         raise
+    finally:
+        if not ended.done():
+            ended.set_result(None)
 
 
 class StepHooks:

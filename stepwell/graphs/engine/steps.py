@@ -111,9 +111,13 @@ class Steps:
         ):
             # Until it is stored, a crash would bring this task back under another id.
             await asyncio.shield(asyncio.wrap_future(write))
-        async with (parent.slots if parent else self._slots).taken():
+        slots = parent.slots if parent else self._slots
+        slot = await slots.take()
+        try:
             if not (self.control.drain_requested and is_saved(task, parent, self._host)):
                 return await self._atry(task, parent)
+        finally:
+            await slots.leave(slot)
         if parent:
             await self._stop_when_idle(parent)
         raise GraphDrained

@@ -342,15 +342,19 @@ def _stack_update(loop: PregelLoop, command: Command[Any]) -> None:
         loop.input = replace(command, update=writes)
 
 
-async def _atick(runner: Any, tasks: Sequence[Any], **options: Any) -> AsyncIterator[None]:
+def _atick(runner: Any, tasks: Sequence[Any], **options: Any) -> AsyncIterator[None]:
+    ends: AsyncIterator[None] = unpatched[_atick](runner, tasks, **options)
+    return _in_batches(ends, len(tasks)) if supervisor.get() and len(tasks) > _WIDE_ROUND else ends
+
+
+async def _in_batches(ends: AsyncIterator[None], width: int) -> AsyncIterator[None]:
     """Let a wide round's tasks end in batches. Each one's writes are still stored at once.
 
     Whenever one has ended, LangGraph waits afresh on all the others, which is quadratic.
     """
-    async for _ in unpatched[_atick](runner, tasks, **options):
+    async for _ in ends:
         yield
-        if supervisor.get() and len(tasks) > _WIDE_ROUND:
-            await asyncio.sleep(len(tasks) * _GATHER_SECONDS_A_TASK)
+        await asyncio.sleep(width * _GATHER_SECONDS_A_TASK)
 
 
 def _output_writes(loop: PregelLoop, task: str, writes: Any, *, cached: bool = False) -> None:

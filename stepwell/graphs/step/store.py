@@ -43,6 +43,7 @@ from stepwell.skills.reading.project_file import Store
 _STORE = "the store"
 _INDEXED_CHARACTERS = 8000
 _EMBEDDED_TEXTS = 256
+_DEFAULTS = Store()
 _READS: dict[str, Any] = {kind.__name__: kind for kind in (GetOp, SearchOp, ListNamespacesOp)}
 
 
@@ -155,7 +156,7 @@ class UserStore(BaseStore):
         self._skill = skill
         names = {*shared, *(skill.manifest.shared_store if skill else ())}
         self._shared = [tuple(name.split(".")) for name in sorted(names)]
-        self.options = skill.project_file.store if skill and skill.project_file else Store()
+        self.options = skill.project_file.store if skill and skill.project_file else _DEFAULTS
         self._index, ttl = self.options.index, self.options.ttl
         self.ttl_config = {"default_ttl": ttl.default_ttl, "refresh_on_read": ttl.refresh_on_read}
 

@@ -1,7 +1,9 @@
 """Changes to a thread's files, on their way to Redis with the writes of their steps."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+_NO_CHANGES = nullcontext(b"")
 
 
 class Outbox:
@@ -12,14 +14,18 @@ class Outbox:
     def add(self, task: str, checkpoint: str, change: bytes) -> None:
         self._changes[task] = checkpoint, change
 
-    @contextmanager
-    def sending(self, thread: str, task_or_checkpoint: str) -> Iterator[bytes]:
+    def sending(self, thread: str, task_or_checkpoint: str) -> AbstractContextManager[bytes]:
         """The change of one task, or those of the tasks that started from one checkpoint.
 
         LangGraph may store the next checkpoint before a task's writes, so both carry the change,
         and Redis keeps the first.
         """
-        waiting = self._changes.copy() if thread == self._thread else {}
+        has_any = self._changes and thread == self._thread
+        return self._sending(task_or_checkpoint) if has_any else _NO_CHANGES
+
+    @contextmanager
+    def _sending(self, task_or_checkpoint: str) -> Iterator[bytes]:
+        waiting = self._changes.copy()
         due = [task for task, (start, _) in waiting.items() if task_or_checkpoint in (task, start)]
         yield b"".join(waiting[task][1] for task in due)
         for task in due:

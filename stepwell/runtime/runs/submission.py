@@ -4,6 +4,7 @@ import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, Self, get_args
 
 from stepwell.blobs import contents
@@ -357,6 +358,7 @@ def check_context(context: Any, skill: str, shape: dict[str, Any] | None) -> Non
         raise InvalidInputError(f"The context does not fit skill {skill!r}: {fault}.", remedy)
 
 
+@lru_cache(1024)
 def default_id(skill: str) -> str:
     """The id of a skill's own assistant, whatever the deployment or the skill's version."""
     return str(uuid.uuid5(uuid.uuid5(uuid.NAMESPACE_OID, "stepwell.assistants"), skill))
