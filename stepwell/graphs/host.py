@@ -19,6 +19,7 @@ from stepwell.skills.library.version import SkillVersion
 from stepwell.skills.reading.manifest import Manifest
 
 QuestionKind = Literal["ask", "interrupt", "breakpoint", "unknown_outcome"]
+PauseKind = QuestionKind | Literal["timer", "child", "signal"]
 CallKind = Literal[
     "effect", "tool", "child", "task", "subgraph", "reply", "question", "ask", "timer", "signal"
 ]
@@ -62,7 +63,7 @@ class Pause:
     """Something that a step waits for: a person, a signal, a time or a child run."""
 
     id: str
-    kind: QuestionKind | Literal["timer", "child", "signal"]
+    kind: PauseKind
     scope: str
     step: str
     value: Any = None
@@ -71,6 +72,25 @@ class Pause:
     rejection: Rejection | None = field(default=None, kw_only=True)
     approvers: Sequence[str] = ()
     """The groups whose members answer it. Without any, the run's user does."""
+
+
+class Wait(NamedTuple):
+    """What is kept of a pause so that its end wakes the right steps."""
+
+    kind: PauseKind
+    scope: str
+    steps: tuple[str, ...]
+    """Those that need not run again for as long as it, and their other pauses, are open."""
+
+
+@dataclass(frozen=True)
+class Parked:
+    """What the run last waited for, as a delivery finds it."""
+
+    waits: Mapping[str, Wait] = field(default_factory=dict)
+    """By the pause's id. Without any, every paused step runs again."""
+    open: Mapping[str, str] = field(default_factory=dict)
+    """The scope of each pause that has not ended, or "" for that of a child run."""
 
 
 @dataclass(frozen=True)
@@ -365,6 +385,7 @@ class Host:
     recorder: Recorder | None = None
     playback: Playback | None = None
     """What answers every call, in `stepwell replay`."""
+    parked: Parked = field(default_factory=Parked)
     usage: Usage = field(default_factory=Usage)
     drift_sample: DriftSample = field(default_factory=DriftSample)
     quick_steps: QuickSteps = field(default_factory=QuickSteps)

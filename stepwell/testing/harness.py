@@ -39,7 +39,7 @@ from stepwell.graphs.engine.execution import (
     Unfinished,
 )
 from stepwell.graphs.engine.undoing import Undoing
-from stepwell.graphs.host import Answer, Host, Pause, RunInfo
+from stepwell.graphs.host import Answer, Host, Parked, Pause, RunInfo, Wait
 from stepwell.graphs.loading.inputs import context_shape, input_schema
 from stepwell.runtime.records import Question, SignalWait
 from stepwell.runtime.runs import trace
@@ -195,8 +195,11 @@ class Rehearsal:
         journal: doubles.Journal,
         depth: int,
     ) -> SkillResult:
+        waits: dict[str, Wait] = {}
+        unanswered: dict[str, Pause] = {}
         for _ in range(_MOST_WAITS):
-            match await Execution(graph, host, request).run():
+            parked = Parked(waits, {id: pause.scope for id, pause in unanswered.items()})
+            match await Execution(graph, replace(host, parked=parked), request).run():
                 case Succeeded(output):
                     return SkillResult("succeeded", plain(output))
                 case Failed(error):
@@ -204,9 +207,11 @@ class Rehearsal:
                 case Unfinished(refused):
                     for question in refused:
                         del journal.answers[question]
-                case Paused(pauses):
+                case Paused(new, waits):
+                    pauses = [pause for id, pause in unanswered.items() if id in waits] + new
                     if waiting := await self._settle(pauses, journal, host, depth):
                         return waiting
+                    unanswered = {it.id: it for it in pauses if it.id not in journal.answers}
         return SkillResult("failed", error=f"The run waited {_MOST_WAITS:,} times and did not end.")
 
     async def _undo(

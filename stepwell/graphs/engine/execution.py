@@ -22,7 +22,8 @@ from stepwell.graphs.engine.compiling import CompiledGraph, context_keys
 from stepwell.graphs.engine.resuming import ResumeOptions, StoppedRound
 from stepwell.graphs.engine.steps import Steps
 from stepwell.graphs.engine.streaming import Streaming
-from stepwell.graphs.host import Host, Pause
+from stepwell.graphs.engine.waiting import WaitingSteps
+from stepwell.graphs.host import Host, Pause, Wait
 from stepwell.graphs.journal import recording
 from stepwell.graphs.journal.attempt import Progress, failed_step
 from stepwell.graphs.journal.branches import watch_tasks
@@ -65,6 +66,8 @@ class Failed:
 @dataclass(frozen=True)
 class Paused:
     pauses: list[Pause]
+    """Without those of `waits` that were open already."""
+    waits: dict[str, Wait] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,10 @@ class Execution:
         configurable = (request.config or {}).get("configurable") or {}
         user = dict(configurable.get("langgraph_auth_user") or {})
         cache = StepCache(host, request.context, configurable, user)
-        self._steps = Steps(self._progress, context_keys(graph), cache, self.stop)
+        edit = request.resume_options.command and request.resume_options.segment
+        conditions = (host.run.version, host.retries, request.context, edit or None)
+        self._waiting = WaitingSteps(host.parked, conditions)
+        self._steps = Steps(self._progress, context_keys(graph), cache, self._waiting, self.stop)
         self._streaming = Streaming(graph, host.chunks)
         self._task: asyncio.Task[Outcome] | None = None
         self._is_stopped = False
@@ -229,18 +235,26 @@ class Execution:
         assert root is not None
         config["configurable"].pop("checkpoint_id", None)  # The run has moved on from there.
         if root.is_at_breakpoint or self._steps.has_paused:
-            pauses = list(self._progress.pauses.values())
             await self._journal_pauses()
-            if self._progress.refused or self._progress.starts_again:
+            # LangGraph reports a pause rather than a drain, and a drained step has yet to run.
+            if self._progress.refused or self._progress.starts_again or self._steps.has_drained:
                 return Unfinished(tuple(self._progress.refused))
             self._streaming.note_pause(root.values)
-            return Paused(pauses or [await self._next_steps_question(config)])
+            if not self._progress.pauses:
+                return Paused([await self._next_steps_question(config)])
+            return self._paused()
         if not root.has_ended:
             return self._unheard_pause()
         output = root.values if (last := self._streaming.last_values) is None else last
         if not isinstance(keys, str):
             output = {key: output[key] for key in keys if key in output}
         return Succeeded(snapshot(output))
+
+    def _paused(self) -> Paused:
+        pauses = self._progress.pauses
+        waits = self._waiting.waits(pauses)
+        known = waits.keys() & self._host.parked.open.keys()
+        return Paused([pause for id, pause in pauses.items() if id not in known], waits)
 
     def _unheard_pause(self) -> Failed:
         """LangGraph stops for a `@task`'s pause even if the step that called it went on."""

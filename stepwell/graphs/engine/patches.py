@@ -4,10 +4,17 @@ import threading
 
 from stepwell.graphs.journal import branches
 from stepwell.graphs.journal.kinds import replies, tools
-from stepwell.graphs.private_api import calls, compatibility, tasks
+from stepwell.graphs.private_api import calls, compatibility, rounds, tasks
 from stepwell.graphs.private_api.patching import unpatched
 
-PATCHES = [*tasks.PATCHES, *calls.PATCHES, *tools.PATCHES, *replies.PATCHES, *branches.PATCHES]
+PATCHES = [
+    *tasks.PATCHES,
+    *rounds.PATCHES,
+    *calls.PATCHES,
+    *tools.PATCHES,
+    *replies.PATCHES,
+    *branches.PATCHES,
+]
 
 _installing = threading.Lock()
 

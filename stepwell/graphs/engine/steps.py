@@ -20,7 +20,7 @@ from langgraph.errors import (
     ParentCommand,
 )
 from langgraph.runtime import RunControl
-from langgraph.types import Interrupt, RetryPolicy
+from langgraph.types import RetryPolicy
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, StepwellError, UnavailableError, describe
@@ -29,12 +29,14 @@ from stepwell.core.loops import block_on, run_on
 from stepwell.graphs.engine.bodies import Bodies, StepHooks, give_up, prepare_retry, wind_up
 from stepwell.graphs.engine.caching import StepCache
 from stepwell.graphs.engine.resuming import StoppedRound
+from stepwell.graphs.engine.waiting import WaitingSteps
 from stepwell.graphs.host import ACTING, Pause, StepRef
 from stepwell.graphs.journal import files, recording
 from stepwell.graphs.journal.attempt import (
     Attempt,
     Progress,
     active,
+    as_pause,
     failed_step,
     interruption,
     is_saved,
@@ -59,6 +61,7 @@ class Steps:
         progress: Progress,
         context_keys: frozenset[str],
         cache: StepCache,
+        waiting: WaitingSteps,
         stop: Callable[[], None],
     ) -> None:
         self.control = RunControl()
@@ -66,6 +69,7 @@ class Steps:
         self.drain_after_a_step = False
         self.last_round = math.inf
         self.has_paused = False
+        self.has_drained = False
         self.root: Root | None = None
         self.stopped_round = StoppedRound()
         self.unfinished: list[Attempt] = []
@@ -74,6 +78,7 @@ class Steps:
         self._host = progress.host
         self._context_keys = context_keys
         self._cache = cache
+        self._waiting = waiting
         self._slots = StepSlots(self._host.slot)
         self._stop = stop
         self._working: set[Attempt] = set()
@@ -104,6 +109,7 @@ class Steps:
             raise GraphRecursionError
         if parent and parent.timer and not parent.timer.expired():
             parent.timer.reschedule(None)  # The limit is for the steps that do the work.
+        self._leave_if_waiting(task, parent)
         if (
             task.is_saved_by(self._host.checkpointer)
             and (write := task.checkpoint_write)
@@ -120,6 +126,7 @@ class Steps:
             await slots.leave(slot)
         if parent:
             await self._stop_when_idle(parent)
+        self.has_drained = True
         raise GraphDrained
 
     def run(self, task: Task) -> Any:
@@ -127,6 +134,7 @@ class Steps:
         if task.name == START and not task.routes:
             return task.retry(task.invoke, task.policies)
         parent = active.get()
+        self._leave_if_waiting(task, parent)
         if task.is_saved_by(self._host.checkpointer) and (write := task.checkpoint_write):
             write.result()
         loop, policies = self._host.loop, self._policies(task)
@@ -160,6 +168,11 @@ class Steps:
             if tries and not isinstance(error, GraphBubbleUp):
                 block_on(loop, give_up(tries[0], error, has_policies=bool(policies)))
             raise
+
+    def _leave_if_waiting(self, task: Task, parent: Attempt | None) -> None:
+        if pauses := self._waiting.leave(task, parent):
+            self._pass_up(pauses, parent)
+            raise interruption(list(pauses.values()))
 
     async def _atry(self, task: Task, parent: Attempt | None) -> Any:
         """All the attempts that its retry policies give a step."""
@@ -289,6 +302,7 @@ class Steps:
             attempt.log_start()
         token = active.set(attempt)
         self._working.add(attempt)
+        self._waiting.note_start(attempt)
         in_logs = structlog.contextvars.bind_contextvars(step=name)
         with observed_step(attempt):
             try:
@@ -330,8 +344,11 @@ class Steps:
             self._pass_up(attempt.pauses, attempt.parent)
             self._progress.unwritten += attempt.unwritten
             # Such as those of a RemoteGraph.
-            for interrupt in error.args[0] if attempt.is_saved else ():
-                self._progress.pauses.setdefault(interrupt.id, _as_pause(attempt, interrupt))
+            raised = error.args[0] if attempt.is_saved else ()
+            for other in (it for it in raised if it.id not in self._progress.pauses):
+                pause = as_pause(other, "interrupt", attempt.scope, attempt.step.name)
+                self._progress.pauses[other.id] = pause
+            self._waiting.note_pause(attempt, [*attempt.pauses, *(it.id for it in raised)])
             attempt.emit("step_paused")
         elif isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
             if attempt.sign(error):
@@ -403,13 +420,6 @@ def _has_succeeded(write: AnyFuture) -> bool:
 
 def _path(task: Task, parent: Attempt | None) -> str:
     return f"{parent.step.name}/{task.name}" if parent else task.name
-
-
-def _as_pause(attempt: Attempt, interrupt: Interrupt) -> Pause:
-    schema = interrupt.response_schema if isinstance(interrupt.response_schema, dict) else None
-    return Pause(
-        interrupt.id, "interrupt", attempt.scope, attempt.step.name, plain(interrupt.value), schema
-    )
 
 
 def _logged(update: Any) -> dict[str, Any]:

@@ -13,9 +13,9 @@ from langgraph.types import Interrupt
 
 from stepwell.blobs.listing import Difference
 from stepwell.core.errors import SkillError, StepwellError
-from stepwell.core.json.plain import fingerprint
+from stepwell.core.json.plain import fingerprint, plain
 from stepwell.core.loops import block_on, running_loop
-from stepwell.graphs.host import CallKind, Entry, Host, Pause, RunInfo, StepRef
+from stepwell.graphs.host import CallKind, Entry, Host, Pause, PauseKind, RunInfo, StepRef
 from stepwell.graphs.journal.identity import Viewpoint
 from stepwell.graphs.journal.matching import Calls
 from stepwell.graphs.journal.working_copy import StepFiles, Workspaces
@@ -349,6 +349,11 @@ def interruption(pauses: Sequence[Pause]) -> GraphInterrupt:
     return GraphInterrupt(
         tuple(Interrupt(each.value, id=each.id, response_schema=each.schema) for each in pauses)
     )
+
+
+def as_pause(interrupt: Interrupt, kind: PauseKind, scope: str, step: str) -> Pause:
+    schema = interrupt.response_schema if isinstance(interrupt.response_schema, dict) else None
+    return Pause(interrupt.id, kind, scope, step, plain(interrupt.value), schema)
 
 
 def current_attempt(function: str, *, may_have_ended: bool = False) -> Attempt:

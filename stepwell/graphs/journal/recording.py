@@ -109,10 +109,10 @@ def of_pause(attempt: Attempt, pause: Pause) -> Recorded:
 
 
 def note_pauses(attempt: Attempt) -> None:
-    """For a step that has paused. A pause counts for the innermost step that it stopped."""
-    seen = attempt.progress.recorded_pauses
+    """For a step that has paused. A pause counts once, for the innermost step that it stopped."""
+    seen, earlier = attempt.progress.recorded_pauses, attempt.host.parked.open
     for pause in list(attempt.pauses.values()) if is_on(attempt.host) else ():
-        if pause.id not in seen:
+        if pause.id not in seen and pause.id not in earlier:
             seen[pause.id] = of_pause(attempt, pause)
             add(attempt, seen[pause.id])
 

@@ -210,14 +210,18 @@ def _scratchpad_in(config: Any) -> Any:
     return ((config or {}).get("configurable") or {}).get(names.CONFIG_KEY_SCRATCHPAD)
 
 
+def takes_answers(loop: Any) -> bool:
+    """Whether a subgraph's pauses are the run's, and not those of a thread of its own."""
+    counter = getattr(_scratchpad_in(loop.config), "subgraph_counter", None)
+    return isinstance(counter, _SubgraphCounter) and counter.hooks.takes_answers
+
+
 def hold_breakpoints(loop: Any) -> None:
     """For a subgraph. LangGraph would pass its breakpoint whenever the run goes on."""
     before, after = loop.interrupt_before, loop.interrupt_after
-    counter = getattr(_scratchpad_in(loop.config), "subgraph_counter", None)
-    if not ((before or after) and isinstance(counter, _SubgraphCounter)):
+    if not ((before or after) and takes_answers(loop)):
         return
-    if not counter.hooks.takes_answers:
-        return
+    counter = _scratchpad_in(loop.config).subgraph_counter
     loop.interrupt_before = loop.interrupt_after = ()
     tick, put_checkpoint = loop.tick, loop._put_checkpoint
 

@@ -36,6 +36,7 @@ SIGNATURES = {
     f"{_LOOP}PregelLoop._first": "(self, *, input_keys, updated_channels)",
     f"{_LOOP}PregelLoop._put_checkpoint": "(self, metadata)",
     f"{_LOOP}PregelLoop.tick": "(self)",
+    f"{_LOOP}PregelLoop.put_writes": "(self, task_id, writes, *, cached)",
     f"{_LOOP}PregelLoop.output_writes": "(self, task_id, writes, *, cached)",
     f"{_LOOP}SyncPregelLoop.accept_push": "(self, task, write_idx, call)",
     f"{_LOOP}AsyncPregelLoop.aaccept_push": "async (self, task, write_idx, call)",
@@ -83,9 +84,10 @@ USES = {
     f"{_LOOP}PregelLoop": (
         "cache channels checkpoint checkpoint_metadata checkpoint_pending_writes checkpointer "
         "config control durability input interrupt_after interrupt_before is_nested managed nodes "
-        "output prev_checkpoint_config specs status step subgraph_counter tasks"
+        "output prev_checkpoint_config specs status step stream subgraph_counter tasks"
     ),
     f"{_LOOP}PregelLoop.tick": "done interrupt_before",
+    f"{_LOOP}PregelLoop.put_writes": "checkpoint_pending_writes output_writes",
     f"{_LOOP}PregelLoop.after_tick": "_put_checkpoint interrupt_after",
     f"{_LOOP}PregelLoop._put_checkpoint": "_put_checkpoint_fut counters_since_delta_snapshot",
     f"{_LOOP}SyncPregelLoop.__enter__": "_first",

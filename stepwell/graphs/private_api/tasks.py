@@ -20,10 +20,17 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import END, START
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
-from langgraph.types import Command, Overwrite, PregelExecutableTask, RetryPolicy
+from langgraph.types import Command, Interrupt, Overwrite, PregelExecutableTask, RetryPolicy
 
-from stepwell.graphs.private_api import checkpoints, names
-from stepwell.graphs.private_api.calls import AnyFuture, Hooks, Write, hold_breakpoints, hook_into
+from stepwell.graphs.private_api import checkpoints, names, rounds
+from stepwell.graphs.private_api.calls import (
+    AnyFuture,
+    Hooks,
+    Write,
+    hold_breakpoints,
+    hook_into,
+    takes_answers,
+)
 from stepwell.graphs.private_api.names import AsyncPregelLoop, ChannelWrite, PregelLoop
 from stepwell.graphs.private_api.nodes import call_node
 from stepwell.graphs.private_api.patching import Patch, unpatched
@@ -111,6 +118,11 @@ class Task:
     @property
     def writes(self) -> list[tuple[str, Any]]:
         return list(self._task.writes)
+
+    @property
+    def interrupts(self) -> Sequence[Interrupt]:
+        """Those that it paused for when it last ran, and perhaps some earlier ones."""
+        return rounds.stored_interrupts(self._loop, self.id)
 
     @property
     def returned(self) -> Any:
@@ -284,7 +296,9 @@ def _first(loop: PregelLoop, **options: Any) -> Any:
         if loop.checkpoint["channel_versions"]:
             current.graph_goes_on()
     if current and not loop.is_nested:
-        current.root = current.root or Root(loop)
+        if current.root is None:
+            current.root = Root(loop)
+            rounds.watch(loop)
         if isinstance(loop.input, Command):
             _stack_update(loop, loop.input)
     elif current:
@@ -295,6 +309,8 @@ def _first(loop: PregelLoop, **options: Any) -> Any:
         if loop.checkpoint_metadata.get("parents") != given.get(names.CONFIG_KEY_CHECKPOINT_MAP):
             given.pop(names.CONFIG_KEY_RESUMING, None)
         hold_breakpoints(loop)
+        if takes_answers(loop):
+            rounds.watch(loop)
     resumes = loop.config["configurable"].get(names.CONFIG_KEY_RESUMING)
     if current and isinstance(loop.input, dict) and not resumes:
         _answer_open_calls(loop, current)
@@ -360,7 +376,7 @@ async def _in_batches(ends: AsyncIterator[None], width: int) -> AsyncIterator[No
 def _output_writes(loop: PregelLoop, task: str, writes: Any, *, cached: bool = False) -> None:
     """A stream marks the update of a cached step."""
     is_cached = cached or task in vars(loop).get(_CACHED_TASKS, ())
-    unpatched[_output_writes](loop, task, writes, cached=is_cached)
+    unpatched[_output_writes](loop, task, rounds.as_raised(loop, task, writes), cached=is_cached)
 
 
 PATCHES = [

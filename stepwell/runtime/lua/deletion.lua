@@ -4,7 +4,7 @@
 
 local RUN_PARTS = {'data', 'events', 'journal', 'answers', 'questions', 'scopes', 'deadlines',
                    'awaited', 'asking', 'children', 'steps', 'stretches', 'cached', 'undo',
-                   'waits', 'unread', 'signals', 'recording'}
+                   'waits', 'unread', 'signals', 'recording', 'parked'}
 
 local function drop_archive(owner)
   for _, namespaces in ipairs(redis.call('HMGET', base .. owner, 'archive', 'draft', 'former')) do

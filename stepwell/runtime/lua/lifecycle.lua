@@ -92,7 +92,7 @@ local function report_to_parent(run)
   if not parent or parent.status == 'succeeded' then return end
   local result = redis.call('HGET', key(run, 'data'), run.status == 'failed' and 'error' or 'output')
   settle(parent, run.reports_to, {source = run.status, undone = run.undone}, result or '')
-  -- The parent replays its steps each time it wakes, so it sleeps until its last child is done.
+  -- The parent reads its whole round each time it wakes, so it sleeps until its last child is done.
   local awaited = key(parent, 'awaited')
   if redis.call('SREM', awaited, run.reports_to) == 1
       and (run.status ~= 'succeeded' or redis.call('EXISTS', awaited) == 0) then
@@ -125,7 +125,8 @@ end
 local function drop_pauses(run)
   end_waits(run)
   unassign_all(run)
-  redis.call('DEL', key(run, 'questions'), key(run, 'scopes'), key(run, 'deadlines'), key(run, 'awaited'))
+  redis.call('DEL', key(run, 'questions'), key(run, 'scopes'), key(run, 'deadlines'), key(run, 'awaited'),
+             key(run, 'parked'))
 end
 
 local function conclude(run, status, details)

@@ -73,7 +73,7 @@ class SignalTransitions(Transitions):
             pauses[id] = ("signal", has_deadline)
             wait = WAIT * 1000 if has_deadline else ""
             arguments += [id, "signal", id, wait, join_record(header, b"about"), ""]
-        assert self.call("park", *lease[:2], *arguments)[0] == "ok"
+        assert self.call("park", *lease[:2], "{}", *arguments)[0] == "ok"
         self.model.park(run, pauses, earlier)
 
     @invariant()

@@ -219,7 +219,7 @@ class Transitions(RuleBasedStateMachine):
             (id, kind, id, WAIT * 1000 if has_deadline else "", "question", "")
             for id, (kind, has_deadline) in pauses.items()
         ]
-        assert self.call("park", *lease[:2], *itertools.chain(*arguments))[0] == "ok"
+        assert self.call("park", *lease[:2], "{}", *itertools.chain(*arguments))[0] == "ok"
         self.model.park(run, pauses)
 
     @precondition(has_runs)

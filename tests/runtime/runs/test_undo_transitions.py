@@ -108,7 +108,9 @@ class Undoing(RuleBasedStateMachine):
         if stop == "lost":
             self.pass_time(LEASE)
         elif stop == "ask":
-            self.call("park", *fence, f"q{next(self.numbers)}", "ask", "scope", "", "question", "")
+            self.call(
+                "park", *fence, "{}", f"q{next(self.numbers)}", "ask", "scope", "", "question", ""
+            )
         elif stop and "ending" in run:
             self.call("hand_back", *fence)
         elif stop in ENDED:
@@ -120,7 +122,7 @@ class Undoing(RuleBasedStateMachine):
                 fields = self.wire.fields(child, child, parent=run["id"])
                 self.call("call_child", *fence, pause := f"{child}-{run['retries']}", fields, "")
                 pauses += [pause, "child", pause, "", "", ""]
-            self.call("park", *fence, *pauses)
+            self.call("park", *fence, "{}", *pauses)
 
     @precondition(lambda self: self.runs)
     @rule(index=picks, action=st.sampled_from(["cancel", "cancel", "undo", "retry", "hold"]))

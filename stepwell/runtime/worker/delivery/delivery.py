@@ -244,6 +244,7 @@ class Delivery:
             skills=backend.live_skills,
             chunks=self._chunk_log(checkpointer),
             recorder=RecordingLog(lease, self._events) if records else None,
+            parked=lease.parked,
             usage=self._usage,
             drift_sample=DriftSample() if self._is_undoing else self._drift_sample,
             # After a crash, the log must show which step is at work if there is another.
@@ -302,9 +303,10 @@ class Delivery:
                 lines = [] if isinstance(cause, StepwellError | None) else format_exception(cause)
                 details = {"exception": masked("".join(lines))} if lines else {}
                 log.error("run failed", error=error, **details)
-            case Paused(pauses):
-                await park(self.lease, pauses, self._request)
-                log.info("run waits", on=sorted({pause.kind for pause in pauses}))
+            case Paused(pauses, waits):
+                await park(self.lease, pauses, waits, self._request)
+                kinds = {it.kind for it in pauses} | {it.kind for it in waits.values()}
+                log.info("run waits", on=sorted(kinds))
             case Unfinished(refused):
                 if status := await hand_back(self.lease.tenant, self.lease.fence, refused):
                     log.info("run undone", status=status)

@@ -14,6 +14,7 @@ from redis.exceptions import RedisError
 
 from stepwell.core.errors import UnavailableError, describe
 from stepwell.db.scripts import Duration, Hash, script
+from stepwell.graphs.host import Parked, Wait
 from stepwell.runtime.backend import RefusalError, Tenant
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.fleet.queue import Wakeup
@@ -43,6 +44,12 @@ class Suspect(NamedTuple):
     run: str
 
 
+class _Pauses(NamedTuple):
+    waits: Hash[Json[Wait]]
+    scopes: Hash[str]
+    children: list[str]
+
+
 @dataclass(frozen=True)
 class Lease:
     """A run that this worker has taken, with all that `lua/take.lua` read of it."""
@@ -56,6 +63,7 @@ class Lease:
     discards: list[str]
     """The runs whose checkpoints must go before this one starts."""
     may_have_files: bool
+    pauses: _Pauses
 
     @classmethod
     async def take(
@@ -86,6 +94,11 @@ class Lease:
     def fence(self) -> Fence:
         return Fence(self.run, self.record.epoch)
 
+    @property
+    def parked(self) -> Parked:
+        waits, scopes, children = self.pauses
+        return Parked(waits, scopes | dict.fromkeys(children, ""))
+
     async def succeed(self, output: Any, drift_sample: str) -> None:
         payloads = self.tenant.payloads
         # A parent keeps its child's output, and may outlive the child's thread.
@@ -114,7 +127,7 @@ async def _take(
     channel: str,
     lease: Duration,
     crash_limit: int,
-) -> tuple[Json[RunRecord], bytes, list[bytes], Hash[bytes], list[str], bool]: ...
+) -> tuple[Json[RunRecord], bytes, list[bytes], Hash[bytes], list[str], bool, _Pauses]: ...
 
 
 @script

@@ -1,15 +1,16 @@
 """Leaving a run to wait: its questions are stored, its timers set and its children submitted."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from stepwell.config import limits
 from stepwell.core.errors import ConflictError, InvalidInputError, NotFoundError
+from stepwell.core.json.plain import to_json
 from stepwell.core.signals import Address
 from stepwell.db.keys import encode
 from stepwell.db.scripts import Duration, script
-from stepwell.graphs.host import Pause
+from stepwell.graphs.host import Pause, Wait
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.payloads import join_record
@@ -20,13 +21,18 @@ from stepwell.skills.reading.names import canonical
 _CHILDREN_AT_ONCE = 16
 
 
-async def park(lease: Lease, pauses: list[Pause], parent: dict[str, Any]) -> None:
+async def park(
+    lease: Lease, pauses: list[Pause], waits: Mapping[str, Wait], parent: dict[str, Any]
+) -> None:
     """`parent` is the run's request, from which its children take their groups and their user."""
     calls = [pause for pause in pauses if pause.kind == "child"]
     for at in range(0, len(calls), _CHILDREN_AT_ONCE):
         some = calls[at : at + _CHILDREN_AT_ONCE]
         await asyncio.gather(*(_submit_child(lease, pause, parent) for pause in some))
-    await _park(lease.tenant, lease.fence, [_packed(lease, pause) for pause in pauses])
+    earlier = lease.pauses.waits
+    changes = {id: to_json(it).decode() for id, it in waits.items() if it != earlier.get(id)}
+    changes |= dict.fromkeys(earlier.keys() - waits.keys(), "")
+    await _park(lease.tenant, lease.fence, changes, [_packed(lease, pause) for pause in pauses])
 
 
 class _Packed(NamedTuple):
@@ -40,7 +46,10 @@ class _Packed(NamedTuple):
 
 
 @script
-async def _park(tenant: Tenant, fence: Fence, pauses: Iterable[_Packed]) -> None: ...
+async def _park(
+    tenant: Tenant, fence: Fence, changed_waits: dict[str, str], pauses: Iterable[_Packed]
+) -> None:
+    """A wait that is to go is changed to empty text."""
 
 
 @script

@@ -41,6 +41,7 @@ if run.holder ~= holder then
   look_at(run, now + lease)
 end
 if run.signals then redis.call('DEL', key(run, 'unread')) end
+local may_have_parked = tonumber(run.ticket) > 1
 return reply({
   cjson.encode(run),
   redis.call('HGET', key(run, 'data'), 'request') or '',
@@ -48,4 +49,9 @@ return reply({
   redis.call('HGETALL', key(run, 'answers')),
   redis.call('SMEMBERS', thread_key(run.thread, 'discards')),
   math.max(redis.call('EXISTS', thread_key(run.thread, 'files')), redis.call('HEXISTS', thread_key(run.thread), 'away')),
+  may_have_parked and {
+    redis.call('HGETALL', key(run, 'parked')),
+    redis.call('HGETALL', key(run, 'scopes')),
+    redis.call('SMEMBERS', key(run, 'awaited')),
+  } or {{}, {}, {}},
 })
