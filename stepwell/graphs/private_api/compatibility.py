@@ -33,6 +33,11 @@ SIGNATURES = {
     f"{_RUNNER}run_with_retry": "(task, retry_policy, configurable)",
     f"{_RUNNER}arun_with_retry": "async (task, retry_policy, stream, configurable)",
     f"{_RUNNER}PregelRunner.atick": "async (self, tasks, *, schedule_task, ...)",
+    f"{_RUNNER}FuturesDict.on_done": "(self, task, fut)",
+    f"{_LOOP}prepare_next_tasks": (
+        "(checkpoint, pending_writes, processes, channels, managed, config, step, stop, *, "
+        "for_execution, ...)"
+    ),
     f"{_LOOP}PregelLoop._first": "(self, *, input_keys, updated_channels)",
     f"{_LOOP}PregelLoop._put_checkpoint": "(self, metadata)",
     f"{_LOOP}PregelLoop.tick": "(self)",
@@ -78,6 +83,7 @@ SIGNATURES = {
 USES = {
     f"{_RUNNER}PregelRunner.tick": "run_with_retry schedule_task",
     f"{_RUNNER}PregelRunner.atick": "arun_with_retry schedule_task",
+    f"{_RUNNER}FuturesDict.on_done": "failed lock",
     f"{_RUNNER}_call": "run_with_retry schedule_task",
     f"{_RUNNER}_acall": "schedule_task",
     f"{_RUNNER}_acall_impl": "arun_with_retry schedule_task",

@@ -39,6 +39,7 @@ try:
         NULL_TASK_ID,
         OVERWRITE,
         PUSH,
+        RESUME,
         RETURN,
         ROOT,
         TASKS,
@@ -52,6 +53,7 @@ try:
     from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
     from langgraph.graph.state import _CHANNEL_BRANCH_TO as BRANCH_TO
     from langgraph.graph.state import _DEFAULT_ERROR_HANDLER_NODE as DEFAULT_ERROR_HANDLER
+    from langgraph.pregel import _loop as loop
     from langgraph.pregel import _runner as runner
     from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop
     from langgraph.pregel._messages import (
@@ -59,7 +61,7 @@ try:
         ensure_message_ids,
         graph_namespace,
     )
-    from langgraph.pregel._runner import PregelRunner
+    from langgraph.pregel._runner import FuturesDict, PregelRunner
     from langgraph.pregel._tools import StreamToolCallHandler
     from langgraph.pregel._write import ChannelWrite
     from langgraph.types import _interrupt_id as interrupt_id

@@ -376,7 +376,7 @@ async def _in_batches(ends: AsyncIterator[None], width: int) -> AsyncIterator[No
 def _output_writes(loop: PregelLoop, task: str, writes: Any, *, cached: bool = False) -> None:
     """A stream marks the update of a cached step."""
     is_cached = cached or task in vars(loop).get(_CACHED_TASKS, ())
-    unpatched[_output_writes](loop, task, rounds.as_raised(loop, task, writes), cached=is_cached)
+    unpatched[_output_writes](loop, task, writes, cached=is_cached)
 
 
 PATCHES = [

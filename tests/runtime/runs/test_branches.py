@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import signal
 from collections import Counter
 
 import pytest
@@ -189,6 +190,22 @@ async def test_a_branch_that_is_answered_goes_on_after_its_worker_is_lost(own_st
     assert executions(stack)[:2] == [3, 2]
 
 
+async def test_a_branch_that_a_drain_kept_from_starting_goes_on_elsewhere(own_stack):
+    stack = await own_stack()
+    draining = stack.worker("--concurrency", 1)
+    source = branches("n or [blocking_gate(), ask(n)]")
+    run = await stack.submit(source, input={"given": 2})
+    await stack.marked("gate")
+
+    draining.send(signal.SIGTERM)
+    await until(lambda: "worker draining" in draining.stderr)
+    stack.open()
+    stack.worker()
+
+    await stack.marked("1")
+    assert [it.value for it in (await stack.wait(run)).questions] == [0]
+
+
 async def test_a_move_to_another_version_replays_every_branch(stack):
     run = await start(stack, branches("ask(n)"), 3)
     await stack.publish(branches("ask(n) if n < 2 else 'unasked'"), name=run.skill)
@@ -345,5 +362,5 @@ def test_run_skill_replays_only_the_branches_that_it_answers(tmp_path, shape):
 
     result = run_skill(write_skill(tmp_path / "skill", source), {"given": 4}, answers={"q3": "yes"})
 
-    assert [it.value for it in result.questions] == ["q1", "q2"]
+    assert sorted(it.value for it in result.questions) == ["q1", "q2"]
     assert sum(step.name.endswith("one") for step in result.steps) == 1 + 1 + 1 + 4

@@ -38,7 +38,7 @@ LATE_WRITES = [
     ("call_child", "late", "", "error"),
     ("finish", "failed", "late"),
     ("hand_back",),
-    ("park",),
+    ("park", "{}"),
 ]
 
 picks = st.integers(0, 11)
