@@ -316,7 +316,8 @@ def refund(order: int) -> str:
     return "refunded"
 
 calls = [{{"name": "refund", "args": {{"order": n}}, "id": str(n)}} for n in range({WIDTH})]
-graph = create_agent(Model(responses=[AIMessage("", tool_calls=calls), AIMessage("Done")]), [refund])
+model = Model(responses=[AIMessage("", tool_calls=calls), AIMessage("Done")])
+graph = create_agent(model, [refund])
 """
     run = await stack.run(source, '[approvers]\nrefund = ["leads"]', {"messages": ["Refund"]})
 
