@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 import structlog
 
@@ -37,29 +37,18 @@ from stepwell.core.errors import InvalidInputError
 
 log = structlog.get_logger()
 
-_PREFIX = "stepwell-workspaces-"
+_PREFIXES = {"workspaces": "stepwell-workspaces-", "skills": "stepwell-skills-locked-"}
 
 _Signature = tuple[int, int, int, int]
 
 
 class LocalFolders:
-    """Private folders under the system's temporary one, which are removed together.
-
-    Their parent is locked for as long as its process lives, so that others can tell an orphan.
-    """
+    """Private folders under the system's temporary one, which are removed together."""
 
     def __init__(self, settings: FileSettings) -> None:
         self._settings = settings
         self._spare: list[Folder] = []
-        remove_orphans()
-        while True:
-            self._path = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
-            with suppress(FileNotFoundError):  # Before it was locked, it looked like an orphan.
-                self._lock = os.open(self._path, os.O_DIRECTORY)
-                fcntl.flock(self._lock, fcntl.LOCK_EX)
-                if self._path.exists():
-                    return
-                os.close(self._lock)
+        self._path, self._lock = locked_folder("workspaces")
 
     def take(self, listing: Listing, blobs: Blobs) -> "Folder":
         """A folder that holds `listing`, made from a spare one if there is any."""
@@ -86,9 +75,23 @@ class LocalFolders:
         return self._path / uuid.uuid4().hex[:12]
 
 
+def locked_folder(kind: Literal["workspaces", "skills"]) -> tuple[Path, int]:
+    """A new temporary folder, and the descriptor whose lock tells others that it is no orphan."""
+    remove_orphans()
+    while True:
+        path = Path(tempfile.mkdtemp(prefix=_PREFIXES[kind])).resolve()
+        with suppress(FileNotFoundError):  # Before it was locked, it looked like an orphan.
+            lock = os.open(path, os.O_DIRECTORY)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if path.exists():
+                return path, lock
+            os.close(lock)
+
+
 def remove_orphans() -> None:
     """Remove the folders that a killed process of this user has left."""
-    for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+    temporary = Path(tempfile.gettempdir())
+    for path in (path for prefix in _PREFIXES.values() for path in temporary.glob(f"{prefix}*")):
         with suppress(OSError), _descriptor(path) as lock:
             if os.fstat(lock).st_uid == os.geteuid():
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -100,7 +103,7 @@ def _remove(path: Path) -> None:
         with _descriptor(path.parent.resolve()) as parent:
             untrusted.remove(path.name, parent)
     except OSError as error:  # Something still writes there. It is an orphan from now on.
-        log.warning("a workspace's folder is not removed", path=str(path), error=str(error))
+        log.warning("a temporary folder is not removed", path=str(path), error=str(error))
 
 
 @contextmanager

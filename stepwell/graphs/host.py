@@ -378,6 +378,8 @@ class Host:
     cache: Cache
     is_pinned: bool = True
     """Whether the run's version stands for its code, as a project's does not."""
+    code: object = None
+    """Keeps the run's version loaded, also for a step that goes on after it was given up."""
     restrict: Restrict | None = None
     skills: Skills | None = None
     files: Files | None = None

@@ -181,6 +181,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         await app.state.projects.refresh()
     async with aclosing(app.state.projects), asyncio.TaskGroup() as group:
         tasks = [group.create_task(app.state.revocations.enforce())]
+        tasks.append(group.create_task(app.state.client.state_reader.keep_freeing_versions()))
         if provider := app.state.access.provider:
             tasks.append(group.create_task(provider.follow()))
         yield

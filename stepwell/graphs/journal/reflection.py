@@ -73,6 +73,12 @@ def global_names(version: str) -> dict[int, str]:
     return names
 
 
+def forget_modules() -> None:
+    """Once some have been unloaded."""
+    is_own.cache_clear()
+    _own_modules.cache_clear()
+
+
 @lru_cache(maxsize=64)
 def _own_modules(version: str, loaded: int) -> list[str]:
     """`loaded` only renews the cache."""

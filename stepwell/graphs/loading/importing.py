@@ -1,9 +1,11 @@
 """Importing one version of a skill, beside any others."""
 
 import asyncio
+import atexit
 import importlib
 import importlib.util
 import inspect
+import linecache
 import os
 import re
 import shutil
@@ -11,6 +13,7 @@ import sys
 import tempfile
 import threading
 import traceback
+import typing
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import (
@@ -20,12 +23,13 @@ from contextlib import (
     contextmanager,
     suppress,
 )
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import structlog
 from langchain_core.runnables import RunnableConfig
@@ -33,6 +37,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import Pregel
 from starlette.applications import Starlette
 
+from stepwell.blobs.folder import locked_folder
 from stepwell.core.errors import SkillError, StepwellError
 from stepwell.core.inside import hosting
 from stepwell.core.process import exiting
@@ -55,9 +60,18 @@ log = structlog.get_logger()
 _UNBUILT: Graph = StateGraph(dict).add_edge(START, END)  # type: ignore[type-var]
 _PACKAGE = "_stepwell_"
 
+
+class _Use:
+    """What everyone who has loaded a version refers to. While it exists, the version stays."""
+
+    def __init__(self) -> None:
+        self.importing = threading.Lock()
+        self.skill: LoadedSkill | None = None
+
+
 _loaded: dict[str, "LoadedSkill"] = {}
-_locks: dict[str, threading.Lock] = {}
-_workspace_lock = threading.Lock()
+_uses: WeakValueDictionary[str, _Use] = WeakValueDictionary()
+_uses_lock, _workspace_lock = threading.Lock(), threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -71,6 +85,7 @@ class LoadedSkill:
     lifespan: Callable[..., AbstractAsyncContextManager[Any]] | None = None
     factory: Callable[..., Any] | None = None
     """A project's function that builds a graph. `graph` is what it built with no config."""
+    use: _Use | None = field(default=None, compare=False)
 
     @property
     def is_unbuilt(self) -> bool:
@@ -115,12 +130,45 @@ class LoadedSkill:
 
 
 def load(folder: SkillFolder) -> LoadedSkill:
-    """Run the skill's module-level code, once in a process. It blocks, and is thread-safe."""
-    with _locks.setdefault(folder.digest, threading.Lock()), hosting():
+    """Run the skill's module-level code, unless it is loaded. It blocks, and is thread-safe."""
+    with _uses_lock:
+        use = _uses.setdefault(folder.digest, _Use())
+    with use.importing, hosting():
         if folder.digest not in _loaded:
             project = folder.project
             _loaded[folder.digest] = _load_project(folder, project) if project else _load(folder)
-        return _loaded[folder.digest]
+        use.skill = use.skill or replace(_loaded[folder.digest], use=use)
+        return use.skill
+
+
+def unload(digest: str, forget: Callable[[str], None]) -> bool:
+    """Remove a version's modules and files. False if anything still has what `load` gave for it.
+
+    `forget` gets the name of its package, before anyone can import that again.
+    """
+    with _uses_lock:
+        if digest in _uses:
+            return False
+        # A project's modules go by their own names, and others may have imported them.
+        if not ((skill := _loaded.pop(digest, None)) and skill.package):
+            return True
+        _remove_modules(skill.package, skill.root)
+        forget(skill.package)
+    shutil.rmtree(skill.root.parent, ignore_errors=True)
+    return True
+
+
+def _remove_modules(package: str, root: Path) -> None:
+    for name in list(sys.modules):
+        if name.partition(".")[0] == package:
+            sys.modules.pop(name, None)
+    for by_path in (sys.path_importer_cache, linecache.cache):
+        for path in list(by_path):
+            if str(path).startswith(str(root)):
+                by_path.pop(path, None)
+    # Its caches hold each `Annotated[list, reducer]`, and through the reducer its whole module.
+    for clear in getattr(typing, "_cleanups", ()):
+        clear()
 
 
 def project_object(folder: SkillFolder, target: str) -> Any:
@@ -193,8 +241,7 @@ def _load(folder: SkillFolder) -> LoadedSkill:
         return _with_graph(skill) if GRAPH in folder.files else skill
     except SkillError:
         # The next attempt starts afresh: the missing package may be installed by then.
-        for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
-            del sys.modules[name]
+        _remove_modules(package, skill.root)
         shutil.rmtree(skill.root.parent, ignore_errors=True)
         raise
 
@@ -220,17 +267,19 @@ def _with_graph(skill: LoadedSkill) -> LoadedSkill:
 
 
 @cache
-def _workspace() -> tempfile.TemporaryDirectory[str]:
+def _workspace() -> Path:
     """Private to this process, so that nothing one worker writes there reaches another."""
-    folder = tempfile.TemporaryDirectory(prefix="stepwell-skills-", ignore_cleanup_errors=True)
-    exiting.chores.append(folder.cleanup)
+    folder, _ = locked_folder("skills")
+    remove = partial(shutil.rmtree, folder, ignore_errors=True)
+    exiting.chores.append(remove)
+    atexit.register(remove)
     return folder
 
 
 def _unpack(folder: SkillFolder) -> Path:
     try:
         with _workspace_lock:  # Of two made at once, one would be deleted while in use.
-            root = Path(tempfile.mkdtemp(dir=_workspace().name)).resolve() / folder.name[:60]
+            root = Path(tempfile.mkdtemp(dir=_workspace())) / folder.name[:60]
         root.mkdir()
         for name, content in folder.files.items():
             path = root / name

@@ -1,7 +1,7 @@
 """Importing a version of a skill into this process, to run it or to read its threads' state."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self, get_type_hints
@@ -26,10 +26,10 @@ from stepwell.graphs.private_api.names import recast_checkpoint_ns
 from stepwell.graphs.private_api.tasks import services
 from stepwell.graphs.step.store import StepStore, UserStore
 from stepwell.memory.permits import Lease
-from stepwell.runtime.backend import Tenant
+from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.fence import UNFENCED, Fence
-from stepwell.runtime.runs import reading, threads
+from stepwell.runtime.runs import reading, threads, unloading
 from stepwell.runtime.runs.submission import default_id, is_reserved
 from stepwell.runtime.serialization.classes import schema_types
 from stepwell.runtime.serialization.encryption import Cipher
@@ -37,7 +37,7 @@ from stepwell.runtime.serialization.serializer import StateSerializer
 from stepwell.skills.reading.folder import SkillFolder
 
 _programs: dict[str, "Program"] = {}
-"""By digest. A version's modules stay imported anyway, so there is nothing to gain by evicting."""
+"""By digest, those through which this process has read state."""
 
 
 class Program:
@@ -167,16 +167,31 @@ class View:
 
 
 async def program_of(tenant: Tenant, digest: str) -> Program:
-    if digest not in _programs:
+    if (program := _programs.get(digest)) is None:
+        await free_versions(tenant.backend)  # A client has no job that does it.
         folder = await tenant.backend.library.folder(digest)
         try:
-            _programs[digest] = await asyncio.to_thread(load_program, folder)
+            program = _programs[digest] = await asyncio.to_thread(load_program, folder)
         except SkillError as error:
             raise SkillError(
                 f"{error} Its state and its graph are read by importing it, so a server needs "
                 "the same packages as the workers."
             ) from error.__cause__
-    return _programs[digest]
+    if program.skill.folder.pinned:
+        unloading.note_use(digest)
+    return program
+
+
+async def free_versions(
+    backend: Backend, let_go: Callable[[list[str]], Awaitable[list[str]]] | None = None
+) -> None:
+    """Unload those that are no longer wanted. `let_go` gives the ones that a worker can spare."""
+    unwanted = await unloading.unwanted(backend.library, backend.settings.lease_seconds)
+    if unwanted and let_go:
+        unwanted = await let_go(unwanted)
+    for digest in unwanted:
+        _programs.pop(digest, None)
+    await unloading.free(unwanted)
 
 
 @asynccontextmanager

@@ -18,6 +18,7 @@ from stepwell.runtime.access import readers
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fleet.queue import Wakeup
 from stepwell.runtime.fleet.registry import LiveWorker
+from stepwell.runtime.runs.program import free_versions
 from stepwell.runtime.webhooks.dispatcher import Dispatcher
 from stepwell.runtime.worker.archiver import Archiver
 from stepwell.runtime.worker.canary_watch import CanaryWatch
@@ -87,6 +88,7 @@ class Worker:
         reconciler = Reconciler(self._backend, self._slots.skill_slots, self._dispatcher)
         intake.append(_keep_running(partial(self._reconcile, reconciler)))
         intake.append(_keep_running(self._canaries.run))
+        intake.append(_keep_running(self._free_versions))
         if self._listed and has_store(self._settings):
             intake.append(_keep_running(Archiver(self._backend).run))
         upkeep = [_keep_running(self._leases.keep), _keep_running(self._heartbeat)]
@@ -115,6 +117,11 @@ class Worker:
     async def _reconcile(self, reconciler: Reconciler) -> None:
         await readers.restrict_threads_of_format_1(self._backend)  # Before their runs expire.
         await reconciler.run()
+
+    async def _free_versions(self) -> None:
+        while True:
+            await asyncio.sleep(self._settings.lease_seconds)
+            await free_versions(self._backend, self.graph_loop.let_go)
 
     async def _hand_over(self) -> None:
         for patience in (self._settings.drain_seconds, RELEASE_SECONDS):

@@ -87,6 +87,13 @@ def declared_at(address: str, version: str) -> "Effect":
     )
 
 
+def forget_package(package: str) -> None:
+    """For a version that is unloaded."""
+    for module, name in list(_declared):
+        if module.partition(".")[0] == package:
+            del _declared[module, name]
+
+
 def _declare(spec: "Effect") -> None:
     """A name goes to the first effect that has it, until its module is imported afresh."""
     function = spec.function

@@ -1,14 +1,16 @@
 """Reading a thread's state, and trying a change on it while a refusal still costs nothing."""
 
+import asyncio
 import copy
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 from langgraph.graph import StateGraph
 from langgraph.store.base import BaseStore
 from pydantic import BaseModel
+from redis.exceptions import RedisError
 
 from stepwell.core.errors import InvalidInputError, SkillError, StepwellError, describe
 from stepwell.core.json.schemas import misfit
@@ -26,7 +28,7 @@ from stepwell.graphs.private_api.names import ROOT, ensure_message_ids
 from stepwell.runtime.backend import PerTenant
 from stepwell.runtime.langgraph_api.thread_records import Summary, ThreadIndex
 from stepwell.runtime.runs import journals, reading, undone
-from stepwell.runtime.runs.program import Program, View, program_of, viewing
+from stepwell.runtime.runs.program import Program, View, free_versions, program_of, viewing
 
 
 class StateReader(PerTenant):
@@ -34,6 +36,14 @@ class StateReader(PerTenant):
 
     async def program(self, version: str) -> Program:
         return await program_of(self._tenant, version)
+
+    async def keep_freeing_versions(self) -> None:
+        """For a server: unload the versions that it has imported, once they are not wanted."""
+        backend = self._tenant.backend
+        while True:
+            await asyncio.sleep(backend.settings.lease_seconds)
+            with suppress(StepwellError, RedisError):  # It tries again.
+                await free_versions(backend)
 
     def store(self, program: Program, user: str | None) -> BaseStore:
         return program.store(self._tenant, user)

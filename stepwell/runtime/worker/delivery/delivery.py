@@ -240,6 +240,7 @@ class Delivery:
             knowledge=BoundKnowledge(backend.memory, tenant, user, groups, self._memory_lease),
             cache=RedisCache(lease),
             is_pinned=program.skill.folder.pinned,
+            code=program.skill.use,
             restrict=self._permissions.restrict,
             skills=backend.live_skills,
             chunks=self._chunk_log(checkpointer),

@@ -21,11 +21,11 @@ from stepwell.graphs.loading.importing import blaming
 from stepwell.graphs.loading.loopback import reaching
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.runs.program import Program, load_program
+from stepwell.runtime.runs.unloading import IDLE_SECONDS, note_use
 from stepwell.skills.reading.folder import SkillFolder
 
 log = structlog.get_logger()
 
-_IDLE_SECONDS = 600
 _CLOSE_SECONDS = 5
 _API = "stepwell.server.app:api_for_worker"
 """By name, since the server lies above the runtime, and most workers never need it."""
@@ -42,6 +42,7 @@ class _Loaded:
     runs: int = 0
     expires: bool = True
     expiry: asyncio.TimerHandle | None = None
+    keeper: asyncio.Task[None] | None = None
 
 
 class GraphLoop:
@@ -75,7 +76,22 @@ class GraphLoop:
         finally:
             loaded.runs -= 1
             if loaded.runs == 0 and loaded.expires:
-                loaded.expiry = self.loop.call_later(_IDLE_SECONDS, self._retire, digest, loaded)
+                note_use(digest)
+                loaded.expiry = self.loop.call_later(IDLE_SECONDS, self._retire, digest, loaded)
+
+    async def let_go(self, digests: list[str]) -> list[str]:
+        """Close the lifespans of those versions that no run is using, and give these."""
+
+        async def close() -> list[str]:
+            idle = [it for it in digests if not (it in self._loaded and self._loaded[it].runs)]
+            closing = [(it, self._loaded[it]) for it in idle if it in self._loaded]
+            for digest, loaded in closing:
+                self._retire(digest, loaded)
+            if keepers := [loaded.keeper for _, loaded in closing if loaded.keeper]:
+                await asyncio.wait(keepers, timeout=_CLOSE_SECONDS)
+            return idle
+
+        return await run_on(self.loop, close())
 
     def acting_for(
         self,
@@ -108,6 +124,7 @@ class GraphLoop:
         loaded = self._loaded[digest] = _Loaded()
         # One task enters and leaves the lifespan, as cancel scopes demand, and it is no run's.
         keeper = asyncio.create_task(self._keep(digest, loaded), context=contextvars.Context())
+        loaded.keeper = keeper
         self._keepers.add(keeper)
         keeper.add_done_callback(self._keepers.discard)
         return loaded
@@ -138,6 +155,8 @@ class GraphLoop:
     def _retire(self, digest: str, loaded: _Loaded) -> None:
         if self._loaded.get(digest) is loaded:
             del self._loaded[digest]
+        if loaded.expiry:
+            loaded.expiry.cancel()
         loaded.retired.set()
 
     async def _retire_all(self) -> None:
