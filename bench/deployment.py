@@ -71,8 +71,8 @@ class Deployment:
         self._processes.wait_until(lambda: listens(port), "`stepwell serve`")
         return f"http://127.0.0.1:{port}"
 
-    def connect(self):
-        return stepwell.connect(**self._settings)
+    def connect(self, **settings):
+        return stepwell.connect(**self._settings | settings)
 
     def redis(self):
         return redis.Redis.from_url(self._settings["redis_url"], decode_responses=True)

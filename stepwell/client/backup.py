@@ -94,7 +94,7 @@ def _outside_stores(settings: Settings) -> dict[Store, str]:
         )
     if settings.blob_url:
         outside["blobs"] = (
-            "The contents of files are in the store at STEPWELL_BLOB_URL: copy it after Redis."
+            "Files and the archive are in the store at STEPWELL_BLOB_URL: copy it after Redis."
         )
     if settings.qdrant_url:
         outside["memory"] = (

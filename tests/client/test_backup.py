@@ -14,6 +14,7 @@ from stepwell.config.settings import Settings
 from stepwell.db.keys import Keyspace
 from stepwell.embedded.control import shut_down_all
 from stepwell.embedded.redis.server import redis_service
+from stepwell.runtime.archive.moving import move_due
 
 OUTSIDE = "redis://outside.invalid"
 
@@ -70,6 +71,18 @@ async def test_files_are_backed_up_also_those_that_two_threads_hold_by_a_hard_li
     await asyncio.to_thread(restore, new, tmp_path / "backup")
     async with connect(home=new.home) as app:
         assert [await app.files.get(it, "in.csv") for it in ("first", "second")] == [b"rows"] * 2
+
+
+async def test_archived_history_is_backed_up(old, new, tmp_path):
+    async with connect(home=old.home) as app:
+        await app.files.put("t", "in.csv", b"rows")
+        await asyncio.sleep(0.003)
+        await move_due(app._tenant.partition, app._backend.blobs, after=0, stay=0)
+        assert not await app._tenant.has("thread", "t", "files")
+        await asyncio.to_thread(back_up, old, tmp_path / "backup")
+    await asyncio.to_thread(restore, new, tmp_path / "backup")
+    async with connect(home=new.home) as app:
+        assert await app.files.get("t", "in.csv") == b"rows"
 
 
 def test_backup_under_load_is_of_one_moment_and_has_what_was_acknowledged(old, new, tmp_path):
