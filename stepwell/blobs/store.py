@@ -196,6 +196,11 @@ class Blobs:
             raise error
 
 
+def no_blobs(namespace: str) -> Blobs:
+    """For a caller that has no store."""
+    raise NoBlobStoreError(*NO_STORE)
+
+
 def _chunks(file: IO[bytes], size: int) -> Iterator[bytes]:
     try:
         file.seek(0)

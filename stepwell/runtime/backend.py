@@ -131,7 +131,7 @@ class Tenant:
     @cached_property
     def payloads(self) -> Payloads:
         backend = self.backend
-        return Payloads(backend.database, self.keys, backend.cipher, backend.recent)
+        return Payloads(backend.database, self.keys, backend.cipher, backend.recent, backend.blobs)
 
     def execute(self, *command: Argument) -> Awaitable[Any]:
         return self.backend.database.execute(*command)

@@ -5,15 +5,18 @@ A *record* frames one: a line of JSON that scripts can read, then the payload.
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import pydantic_core
 
+from stepwell.blobs.store import Blobs, no_blobs
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.core.json.plain import Json, from_json, to_json
 from stepwell.core.process import budget
 from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace
+from stepwell.runtime.archive.packs import Packs
 from stepwell.runtime.checkpoints import scripts
 from stepwell.runtime.checkpoints.parts import Parts, Splitter
 from stepwell.runtime.checkpoints.recent import Recent
@@ -31,10 +34,16 @@ class Payloads:
     """Turns JSON values into bytes for the caller to store, and back."""
 
     def __init__(
-        self, database: Database, keys: Keyspace, cipher: Cipher, recent: Recent | None = None
+        self,
+        database: Database,
+        keys: Keyspace,
+        cipher: Cipher,
+        recent: Recent | None = None,
+        blobs: Callable[[str], Blobs] = no_blobs,
     ) -> None:
         self._redis = Partition(database, keys)
         self._cipher = cipher
+        self._packs = Packs(self._redis, blobs)
         self._recent = recent or Recent()
 
     def pack(self, value: Any) -> bytes:
@@ -56,7 +65,8 @@ class Payloads:
             if len(splitter.new) > _PARTS_WORTH_ASKING:
                 splitter.rely_on(await scripts.find_payloads(self._redis, thread, splitter.new))
             used = b"".join(piece.children)
-            if await scripts.put_payload(self._redis, thread, fence, used, *splitter.arguments()):
+            put = partial(scripts.put_payload, self._redis, thread, fence, used)
+            if await splitter.store(self._packs, put):
                 known.update(splitter.new, splitter.relied_on)
                 return seal(self._cipher, [piece])
             known.clear()
@@ -70,7 +80,11 @@ class Payloads:
 
     async def get(self, thread: str, packed: bytes) -> Any:
         piece = unseal_one(self._cipher, packed)
-        parts = await self._read(thread, piece) if piece.children else Parts(self._cipher, [])
+        parts = (
+            await self._read(thread, piece)
+            if piece.children
+            else Parts(self._cipher, self._packs, [])
+        )
         return await budget.compute(from_json, await parts.join(piece))
 
     async def _read(self, thread: str, piece: Piece) -> Parts:
@@ -80,7 +94,7 @@ class Payloads:
         )
         if found is None:
             raise NotFoundError(f"Thread '{thread}' was deleted or has expired, with its data.")
-        return Parts(self._cipher, found, reading)
+        return Parts(self._cipher, self._packs, found, reading)
 
     def _key(self, thread: str) -> str:
         return self._redis.keys.key("thread", thread, "payloads")

@@ -144,11 +144,12 @@ class Stack:
         return [event for event in found if not types or event.type in types]
 
     async def keys(self):
-        """The tenant's keys in Redis, without their prefix. Tallies belong to no run, and stay."""
+        """The tenant's keys in Redis, without their prefix or those that belong to no run."""
         base = self.app._tenant.keys.base
         found = await self.backend.database.execute("KEYS", f"{base}*")
         names = (key.decode().removeprefix(base) for key in found)
-        return sorted(name for name in names if not name.startswith(("tallies:", "totals")))
+        lasting = ("tallies:", "totals", "archive:cursors")
+        return sorted(name for name in names if not name.startswith(lasting))
 
     async def wake_reconcilers(self):
         """After a test has moved a due time by hand."""

@@ -2,10 +2,8 @@
 
 import secrets
 from collections.abc import Callable
-from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
-from stepwell.blobs.storage import CHUNK_BYTES
 from stepwell.blobs.store import Blobs, in_thread
 from stepwell.core.loops import all_to_the_end
 from stepwell.db.database import Partition
@@ -56,8 +54,7 @@ async def move_due(
 
 async def finish(redis: Partition, blobs: Blobs, move: Move) -> None:
     try:
-        with SpooledTemporaryFile(CHUNK_BYTES) as file:
-            writer = bundle.Writer(file)
+        with bundle.Writer() as writer:
             pages = []
             for part, kind, size, cursor, items in move.keys:
                 pages.append(Page(part, kind, size, items))
@@ -65,13 +62,7 @@ async def finish(redis: Partition, blobs: Blobs, move: Move) -> None:
                     await in_thread(writer.add, pages)
                     cursor, items = await _read_page(redis, move.owner, part, kind, cursor)
                     pages = [Page(part, kind, size, items)]
-
-            def store() -> None:
-                writer.add(pages)
-                writer.close()
-                blobs.put_named(bundle.NAME, file)
-
-            await in_thread(store)
+            await in_thread(writer.store, blobs, pages)
     except Exception:
         await _end_move(redis, move.owner, move.namespace, False)
         raise

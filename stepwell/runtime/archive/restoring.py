@@ -8,27 +8,19 @@ import contextvars
 import itertools
 import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager
-from dataclasses import replace
-from tempfile import SpooledTemporaryFile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 
-from stepwell.blobs.storage import CHUNK_BYTES
-from stepwell.blobs.store import Blobs, NoBlobStoreError, in_thread
-from stepwell.core.errors import InvalidInputError, NotFoundError
+from stepwell.blobs.store import Blobs, in_thread
 from stepwell.core.loops import cancel_all, run_on
 from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace
 from stepwell.db.scripts import script
 from stepwell.runtime.archive import bundle
-from stepwell.runtime.archive.bundle import Page
+from stepwell.runtime.archive.bundle import MissingBundleError, Page
 
 _PAGES_AT_ONCE = 8
 _TRIES = 3
-
-
-class MissingBundleError(InvalidInputError):
-    """No `NotFoundError`, which a caller could take for a run or a thread that was deleted."""
 
 
 class Restorer:
@@ -45,18 +37,21 @@ class Restorer:
     ) -> dict[bytes, bytes] | None:
         """An archived run's `data`, which a list needs without the rest. None if it was deleted."""
 
-        def read(pages: Iterator[Page]) -> dict[bytes, bytes]:
-            wanted = itertools.takewhile(lambda page: page.part == "data", pages)
-            items = [item for page in wanted for item in page.items]
-            return dict(zip(items[::2], items[1::2], strict=True))
+        abandoned = threading.Event()
+
+        def read() -> dict[bytes, bytes]:
+            with self._opened(f"run:{run}", namespace, abandoned) as pages:
+                wanted = itertools.takewhile(lambda page: page.part == "data", pages)
+                return dict(pair for page in wanted for pair in page.pairs())
 
         try:
-            async with self._opened(f"run:{run}", namespace) as pages:
-                return await in_thread(read, pages)
+            return await in_thread(read)
         except MissingBundleError:
             if await self._database.execute("EXISTS", keys.key("run", run)):
                 raise
             return None
+        finally:
+            abandoned.set()
 
     async def aclose(self) -> None:
         await cancel_all(self._under_way.values())
@@ -81,7 +76,10 @@ class Restorer:
             if not (namespace := await _locate(redis, owner)):
                 return
             try:
-                async with self._opened(owner, namespace) as pages:
+                with ExitStack() as stack:
+                    stack.callback((abandoned := threading.Event()).set)
+                    opened = self._opened(owner, namespace, abandoned)
+                    pages = await in_thread(stack.enter_context, opened)
                     if await _fill_all(redis, owner, namespace, pages):
                         return
             except MissingBundleError:
@@ -90,24 +88,11 @@ class Restorer:
                 return
         raise bundle.damaged(str(namespace), "it lacks some of its pages")
 
-    @asynccontextmanager
-    async def _opened(self, owner: str, namespace: str) -> AsyncIterator[Iterator[Page]]:
-        subject = f"The history of {owner.replace(':', ' ')} is archived"
-        try:
-            blobs = replace(self._blobs(namespace), abandoned=threading.Event())
-        except NoBlobStoreError:
-            raise NoBlobStoreError(
-                f"{subject}, and this process has no blob store.",
-                "Set STEPWELL_BLOB_URL as the workers have it.",
-            ) from None
-        with SpooledTemporaryFile(CHUNK_BYTES) as file:
-            try:
-                await in_thread(blobs.get_named, bundle.NAME, file)
-            except NotFoundError as error:
-                raise MissingBundleError(f"{subject}. {error.cause}", error.remedy) from None
-            finally:
-                blobs.abandoned.set()
-            yield bundle.pages(file, namespace)
+    def _opened(
+        self, owner: str, namespace: str, abandoned: threading.Event
+    ) -> AbstractContextManager[Iterator[Page]]:
+        subject = f"The history of {owner.replace(':', ' ')} is archived in the blob store"
+        return bundle.opened(self._blobs, namespace, subject, abandoned)
 
 
 async def _fill_all(redis: Partition, owner: str, namespace: str, pages: Iterator[Page]) -> bool:

@@ -8,13 +8,15 @@ The text of a conversation's blocks is seldom at hand, so a part that spans bloc
 own text and its children's digests.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
+from itertools import filterfalse, starmap
 from typing import Any, NamedTuple
 
 from stepwell.core.json.plain import Json, to_json
 from stepwell.core.json.spans import Conversation, Group, Span
 from stepwell.core.process import budget
+from stepwell.runtime.archive.packs import LARGE_BYTES, Packs, is_pointer
 from stepwell.runtime.checkpoints.recent import Reading
 from stepwell.runtime.serialization.encryption import Cipher
 from stepwell.runtime.serialization.pieces import (
@@ -30,6 +32,7 @@ from stepwell.runtime.serialization.pieces import (
 _FAN_OUT = 8
 _PART_BYTES = 256
 _TEXT_SLICE_BYTES = 4096
+_LONG_SLICE_BYTES = _TEXT_SLICE_BYTES * _FAN_OUT
 # Each level encodes its text again, so what lies deeper is cut as mere text.
 _DEEPEST_CUT = 16
 
@@ -37,6 +40,9 @@ _DEEPEST_CUT = 16
 class Part(NamedTuple):
     digest: bytes
     sealed: bytes
+
+
+Put = Callable[[bytes, Iterable[Part]], Awaitable[bool]]
 
 
 class Splitter:
@@ -62,10 +68,14 @@ class Splitter:
             self.new.pop(digest, None)
             self.relied_on.add(digest)
 
-    def arguments(self) -> tuple[bytes, list[Part]]:
-        """The `relied_on` and the `parts` that a script takes."""
-        parts = [Part(digest, seal(self._cipher, [piece])) for digest, piece in self.new.items()]
-        return b"".join(self.relied_on), parts
+    async def store(self, packs: Packs, put: Put) -> bool:
+        """Call a script that takes `relied_on` and `parts`."""
+        relied_on = b"".join(self.relied_on)
+        new = {digest: seal(self._cipher, [piece]) for digest, piece in self.new.items()}
+        if not new:
+            return await put(relied_on, ())
+        async with packs.packing(new) as parts:
+            return await put(relied_on, starmap(Part, parts.items()))
 
     def _share(
         self, text: bytes | None, cut: Callable[[], Piece], *, in_dict: bool = False
@@ -141,11 +151,13 @@ class Splitter:
             return self._range(list, group, depth)
         return self._part(self.digest_of(group), lambda: self._ranges(list, group.items, depth))
 
-    def _text(self, text: bytes) -> Piece:
-        if len(text) <= _TEXT_SLICE_BYTES:
+    def _text(self, text: bytes, *, is_large: bool = False) -> Piece:
+        """A large text's whole slices are longer, since each leaves a pointer in Redis."""
+        if len(text) <= _TEXT_SLICE_BYTES or (is_large and len(text) == _LONG_SLICE_BYTES):
             return self._share(text, lambda: Piece(text))
+        share = partial(self._text, is_large=is_large or len(text) >= LARGE_BYTES)
         return self._share(
-            text, lambda: concatenate(map(self._text, _slices(text, _TEXT_SLICE_BYTES)), b"")
+            text, lambda: concatenate(map(share, _slices(text, _TEXT_SLICE_BYTES)), b"")
         )
 
 
@@ -161,20 +173,24 @@ class Parts:
     """Parts as a script returned them: a digest, then its part, and so on."""
 
     def __init__(
-        self, cipher: Cipher, reply: Sequence[bytes], reading: Reading | None = None
+        self, cipher: Cipher, packs: Packs, reply: Sequence[bytes], reading: Reading | None = None
     ) -> None:
         """The reply lacks the descendants of the parts whose texts `reading` holds."""
-        self._cipher, self._reading = cipher, reading
+        self._cipher, self._packs, self._reading = cipher, packs, reading
         self.sealed = dict(zip(reply[::2], reply[1::2], strict=True))
         self._opened: dict[bytes, Piece] = {}
+        self._has_pointers = any(map(is_pointer, reply[1::2]))
 
     def stored(self) -> set[bytes]:
         """Their digests, and those of the children that were left out."""
         held = self._reading.holds(self.sealed) if self._reading else ()
-        return {*self.sealed, *(it for each in held for it in children_of(self.sealed[each]))}
+        parts = filterfalse(is_pointer, map(self.sealed.__getitem__, held))
+        return {*self.sealed, *(it for part in parts for it in children_of(part))}
 
     async def join(self, piece: Piece) -> bytes:
         """The text that `piece` stands for, once the request has been charged for parsing it."""
+        if self._has_pointers and (pointers := self._pointers_below(piece)):
+            self.sealed |= await self._packs.fetch(pointers)
         segments: list[bytes] = []
         size = self._fill(piece, segments)  # Parts that repeat can make it far more than was read.
         if self._reading:
@@ -183,6 +199,18 @@ class Parts:
         text = b"".join(segments)
         await budget.charge_json(text, paid=size)
         return text
+
+    def _pointers_below(self, piece: Piece) -> dict[bytes, bytes]:
+        pointers, seen, ahead = {}, set(), list(piece.children)
+        while ahead:
+            if (digest := ahead.pop()) in seen or (self._reading and self._reading.has(digest)):
+                continue
+            seen.add(digest)
+            if is_pointer(part := self.sealed[digest]):
+                pointers[digest] = part
+            else:
+                ahead += children_of(part)
+        return pointers
 
     def _fill(self, piece: Piece, segments: list[bytes]) -> int:
         """Append its text, and give that text's size."""

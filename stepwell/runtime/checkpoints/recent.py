@@ -41,6 +41,9 @@ class Reading:
     def holds(self, digests: Iterable[bytes]) -> set[bytes]:
         return self._earlier.keys() & digests
 
+    def has(self, digest: bytes) -> bool:
+        return digest in self._earlier or digest in self._used
+
     def text_of(self, digest: bytes) -> bytes | None:
         if digest in self._earlier and digest not in self._used:
             return self.add(digest, self._earlier[digest])

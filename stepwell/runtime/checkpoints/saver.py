@@ -26,11 +26,13 @@ from langgraph.checkpoint.base import (
     get_checkpoint_id,
 )
 
+from stepwell.blobs.store import Blobs, in_thread, no_blobs
 from stepwell.db.database import Database
 from stepwell.db.keys import Keyspace, decode
 from stepwell.db.scripts import Argument, Script
 from stepwell.graphs.host import PEEK
 from stepwell.graphs.private_api.names import Transcript, TranscriptRef
+from stepwell.runtime.archive.packs import Packs
 from stepwell.runtime.checkpoints import editing, reading, scripts, transcripts, writing
 from stepwell.runtime.checkpoints.outbox import Outbox
 from stepwell.runtime.checkpoints.recent import Reading, Recent
@@ -62,6 +64,10 @@ def _finish(work: Awaitable[T]) -> T:
     raise RuntimeError("A blocking call to the checkpointer awaited something other than Redis.")
 
 
+async def _transfer(call: Callable[..., T], *arguments: Any) -> T:
+    return call(*arguments) if _caller_blocks.get() else await in_thread(call, *arguments)
+
+
 def _blocking(
     method: Callable[Concatenate[Any, P], Awaitable[T]],
 ) -> Callable[Concatenate[Any, P], T]:
@@ -88,12 +94,14 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         *,
         fence: Fence = UNFENCED,
         recent: Recent | None = None,
+        blobs: Callable[[str], Blobs] = no_blobs,
     ) -> None:
         self.serde = self._serializer = serializer
         self._database = database
         self._keys = keys
         self._fence = fence
         self._recent = recent or Recent()
+        self._packs = Packs(self, blobs, _transfer)
         self.before_put: Callable[[str, str], Coroutine[Any, Any, None]] | None = None
         """Awaited with the namespace and id of each checkpoint, before it is stored."""
         self.before_writes: Callable[[], Coroutine[Any, Any, None]] | None = None
@@ -226,7 +234,7 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
     def _thread(self, thread_id: str) -> Thread:
         id = str(thread_id)
         reading = partial(self._begin_reading, id)
-        return Thread(id, self, self._serializer, self._fence, self._seen(id), reading)
+        return Thread(id, self, self._serializer, self._fence, self._seen(id), reading, self._packs)
 
     def _begin_reading(self, thread: str) -> Reading:
         return self._recent.reading(self._keys.key("thread", thread, "parts"))

@@ -1,6 +1,6 @@
 """One thread's records in Redis."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Set
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,8 +10,9 @@ from stepwell.core.errors import ConflictError
 from stepwell.core.process import budget
 from stepwell.db.keys import encode
 from stepwell.db.scripts import Sender
+from stepwell.runtime.archive.packs import Packs, is_pointer
 from stepwell.runtime.checkpoints import scripts
-from stepwell.runtime.checkpoints.parts import Parts, Splitter
+from stepwell.runtime.checkpoints.parts import Parts, Put, Splitter
 from stepwell.runtime.checkpoints.recent import Reading
 from stepwell.runtime.checkpoints.records import Batch, Lineage, Place, Record
 from stepwell.runtime.fence import Fence
@@ -71,6 +72,7 @@ class Thread:
     fence: Fence
     seen: Seen
     begin_reading: Callable[[], Reading]
+    packs: Packs
 
     async def read(self, namespace: str, id: str | None) -> tuple[Record, Parts] | None:
         """The checkpoint with this id, or else the namespace's latest."""
@@ -129,19 +131,22 @@ class Thread:
         found = await scripts.read_parts(self.redis, self.id, "parts", reading.held, digests)
         return self._parts(found, reading)
 
-    async def own_parts(self, digests: Iterable[bytes]) -> list[Piece]:
+    async def own_parts(self, digests: Sequence[bytes]) -> list[Piece]:
         """These parts, with their holes unfilled."""
         if (found := await scripts.read_own_parts(self.redis, self.id, digests)) is None:
             raise self._changed()
-        return [unseal_one(self.serializer.cipher, part) for part in found]
+        parts = dict(zip(digests, found, strict=True))
+        if pointers := {digest: part for digest, part in parts.items() if is_pointer(part)}:
+            parts |= await self.packs.fetch(pointers)
+        return [unseal_one(self.serializer.cipher, parts[digest]) for digest in digests]
 
     def splitter(self) -> Splitter:
         return Splitter(self.serializer.cipher, self.seen.parts)
 
-    async def write(self, splitter: Splitter, put: Awaitable[bool]) -> bool:
+    async def write(self, splitter: Splitter, put: Put) -> bool:
         """False if a part that was seen is gone. Nothing is then stored, and all is forgotten."""
         self.seen.peeked.clear()
-        if await put:
+        if await splitter.store(self.packs, put):
             self.seen.parts.update(splitter.new)
             return True
         self.seen.parts.clear()
@@ -192,7 +197,7 @@ class Thread:
     def _parts(self, found: list[bytes] | None, reading: Reading | None = None) -> Parts:
         if found is None:
             raise self._changed()
-        parts = Parts(self.serializer.cipher, found, reading)
+        parts = Parts(self.serializer.cipher, self.packs, found, reading)
         self.seen.parts.update(parts.stored())
         return parts
 

@@ -1,6 +1,7 @@
 """Storing checkpoints and pending writes."""
 
 from collections.abc import Container, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -53,8 +54,8 @@ async def put(
             else:
                 values[channel] = splitter.split(_encode(thread, channel, given[channel]))
         record = Record(place, parent.id or None, fields, metadata, values, heads)
-        stored = (*place, parent.id, record.pack(thread.serializer), changes, *splitter.arguments())
-        put = scripts.put_checkpoint(thread.redis, thread.id, thread.fence, *stored)
+        stored = (*place, parent.id, record.pack(thread.serializer), changes)
+        put = partial(scripts.put_checkpoint, thread.redis, thread.id, thread.fence, *stored)
         if await thread.write(splitter, put):
             thread.seen.tips[place.namespace] = Tip(place.id, versions, values, entries)
             return config_of(thread.id, place)
@@ -76,8 +77,8 @@ async def put_writes(
             index: (channel, splitter.split(value)) for index, (channel, value) in encoded.items()
         }
         batch = Batch(task, path, run and str(run), slots).pack(thread.serializer)
-        stored = (str(place_in(config)), batch, changes, *splitter.arguments())
-        put = scripts.put_writes(thread.redis, thread.id, thread.fence, *stored)
+        stored = (str(place_in(config)), batch, changes)
+        put = partial(scripts.put_writes, thread.redis, thread.id, thread.fence, *stored)
         if await thread.write(splitter, put):
             return
 

@@ -16,6 +16,7 @@ from stepwell.core.errors import ConflictError, StepwellError
 from stepwell.core.loops import all_to_the_end
 from stepwell.db.keys import decode
 from stepwell.db.scripts import Name, script
+from stepwell.runtime.archive.uploads import begin_upload, end_upload
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.files import log
@@ -28,12 +29,12 @@ async def uploading(tenant: Tenant) -> AsyncIterator[Blobs]:
     """A new namespace, which is deleted afterwards unless a script has given it an owner."""
     blobs = tenant.backend.blobs(log.new_namespace())
     await tenant.backend.fleet.add_tenant(tenant.name)
-    await _begin_upload(tenant, blobs.namespace)
+    await begin_upload(tenant.partition, blobs.namespace)
     try:
         yield blobs
     finally:
         with suppress(StepwellError):  # Then it goes when its time is up.
-            if await _end_upload(tenant, blobs.namespace):
+            if await end_upload(tenant.partition, blobs.namespace):
                 await drop_soon(tenant, [blobs.namespace])
 
 
@@ -120,15 +121,6 @@ async def _compact(tenant: Tenant, thread: str, length: int) -> None:
         await _compact_files(
             tenant, thread, found.namespace, length, may_be_retried, new.namespace, change
         )
-
-
-@script
-async def _begin_upload(tenant: Tenant, namespace: str) -> None: ...
-
-
-@script
-async def _end_upload(tenant: Tenant, namespace: str) -> bool:
-    """Whether it found no owner, and is to be deleted."""
 
 
 @script

@@ -47,7 +47,8 @@ end
 local function leave_without_runs(thread)
   if not outlives_its_runs(thread) then return delete_thread_record(thread) end
   local keys = thread_keys(thread)
-  redis.call('UNLINK', keys.payloads, keys.payload_uses)
+  remove_all_parts(keys.payloads)
+  redis.call('UNLINK', keys.payload_uses)
   redis.call('HDEL', thread_key(thread), 'trim_at')
   set_due('threads:due', thread, now)
 end

@@ -106,14 +106,22 @@ class Program:
         backend = tenant.backend
         serializer = self.serializer(backend.cipher)
         return RedisCheckpointer(
-            backend.database, tenant.keys, serializer, fence=fence, recent=backend.recent
+            backend.database,
+            tenant.keys,
+            serializer,
+            fence=fence,
+            recent=backend.recent,
+            blobs=backend.blobs,
         )
 
 
 def bare_checkpointer(tenant: Tenant, fence: Fence = UNFENCED) -> RedisCheckpointer:
     """A checkpointer for what needs no state decoded, and so none of a skill's classes."""
-    serializer = StateSerializer(tenant.backend.cipher)
-    return RedisCheckpointer(tenant.backend.database, tenant.keys, serializer, fence=fence)
+    backend = tenant.backend
+    serializer = StateSerializer(backend.cipher)
+    return RedisCheckpointer(
+        backend.database, tenant.keys, serializer, fence=fence, blobs=backend.blobs
+    )
 
 
 def load_program(folder: SkillFolder) -> Program:

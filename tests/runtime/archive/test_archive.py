@@ -258,7 +258,7 @@ async def test_erase_deletes_every_bundle_and_counts_what_they_held(stack):
     erased = await stack.app.erase(user="ada")
     assert (erased.runs, erased.events, erased.checkpoints) == (2, events, checkpoints)
     assert not any(folder.exists() for folder in folders)
-    assert await stack.keys() == ["archive:cursors", "blobs:due"]
+    assert await stack.keys() == ["blobs:due"]
 
 
 async def test_erase_during_the_move_leaves_no_bundle(stack):
@@ -267,7 +267,7 @@ async def test_erase_during_the_move_leaves_no_bundle(stack):
     await stack.app.erase(user="ada")
     await finish(stack, move)
     await until(lambda: not folder_of(stack, move.namespace).exists(), "the late upload to go")
-    assert await stack.keys() == ["archive:cursors", "blobs:due"]
+    assert await stack.keys() == ["blobs:due"]
 
 
 async def test_retention_deletes_bundles_and_keeps_a_named_threads_latest_state(stack):

@@ -33,7 +33,7 @@ for i = 1, #undone, 2 do
   redis.call('HSET', KEYS[1] .. 'thread:' .. to_thread .. ':undone', undone[i], undone[i + 1])
 end
 for i = 1, #parts, 2 do
-  redis.call('HSETNX', target.parts, parts[i], parts[i + 1])
+  add_part(target.parts, parts[i], parts[i + 1])
 end
 local latest = {}
 for _, row in ipairs(rows) do

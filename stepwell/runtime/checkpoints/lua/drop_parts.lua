@@ -8,6 +8,6 @@ require_epoch(fence)
 local last_run = redis.call('HGET', KEYS[1] .. 'thread:' .. thread, 'last_run')
 if last_run and redis.call('HGET', KEYS[1] .. 'run:' .. last_run, 'format') == '1' then return 0 end
 for _, digest in ipairs(digests) do
-  if redis.call('HEXISTS', trimmer_key(thread), kind .. digest) == 0 then redis.call('HDEL', key, digest) end
+  if redis.call('HEXISTS', trimmer_key(thread), kind .. digest) == 0 then remove_part(key, digest) end
 end
 return 1

@@ -38,6 +38,6 @@ end
 local _, used = reachable_parts(keys.parts, digests)
 for _, digest in ipairs(used and redis.call('HKEYS', keys.parts) or {}) do
   if not used[digest] then
-    redis.call('HDEL', keys.parts, digest)
+    remove_part(keys.parts, digest)
   end
 end

@@ -1,4 +1,5 @@
 --include ../../../lua/fence.lua
+--include packs.lua
 -- A stored part's descendants are all stored. Every write and every sweep keeps that true.
 local DIGEST_BYTES = 16
 local PARTS_A_COMMAND = 1000
@@ -6,7 +7,7 @@ local PARTS_A_COMMAND = 1000
 -- Appends to `digests` those that a stored value refers to. See pieces.py for the layout.
 local function add_children(digests, value)
   if value:byte(1) ~= 1 then
-    return -- A count of writes, or another format, which the reader refuses.
+    return -- A count of writes, a pointer, or another format, which the reader refuses.
   end
   for i = 0, struct.unpack('>I4', value, 2) - 1 do
     local at = 6 + i * DIGEST_BYTES
@@ -37,7 +38,10 @@ local function store_parts(key, relied_on, parts)
       return false
     end
   end
-  for _, part in ipairs(parts) do redis.call('HSETNX', key, part.digest, part.sealed) end
+  for _, part in ipairs(parts) do
+    if pack_of(part.sealed) and not is_pack_stored(pack_of(part.sealed)) then return false end
+  end
+  for _, part in ipairs(parts) do add_part(key, part.digest, part.sealed) end
   if #relied_on + #parts > 0 then spare_parts(key, relied_on, parts) end
   return true
 end

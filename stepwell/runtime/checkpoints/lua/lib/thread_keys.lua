@@ -1,5 +1,6 @@
 --include ../../../lua/archived.lua
 --include ../../../lua/fence.lua
+--include packs.lua
 
 -- The names of all the keys below.
 local THREAD_PARTS = {'checkpoints', 'order', 'heads', 'writes', 'parts', 'payloads', 'payload_uses',
@@ -25,5 +26,6 @@ end
 -- Whether they are archived or not.
 local function delete_state(thread)
   redis.call('UNLINK', trimmer_key(thread))
+  for _, kind in ipairs({'parts', 'payloads'}) do remove_all_parts(KEYS[1] .. 'thread:' .. thread .. ':' .. kind) end
   for _, part in ipairs(THREAD_PARTS) do redis.call('UNLINK', KEYS[1] .. 'thread:' .. thread .. ':' .. part) end
 end

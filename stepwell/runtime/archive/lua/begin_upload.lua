@@ -1,7 +1,5 @@
 #!lua flags=allow-oom
---include ../../lua/run.lua
 --include ../../lua/blobs.lua
 local namespace = arguments()
 local UPLOAD_MS = 86400000
 add_chore('upload ' .. namespace, UPLOAD_MS)
-return reply()
