@@ -108,18 +108,18 @@ async def test_a_steps_files_are_stored_once_also_if_the_next_checkpoint_overtak
     assert await database.execute("LRANGE", key, 0, -1) == [b"change"]
 
 
-async def test_checkpoint_keys_are_all_that_a_thread_leaves(
+async def test_keys_that_the_archive_moves_are_all_that_a_thread_leaves(
     database, keys, saver, stored, tmp_path
 ):
     await say(chat(saver, nested=True), "t", 1)
     await put(saver, await with_change(saver), {}, id="0")
     await Payloads(database, keys, Cipher(None)).put("t", text(1, 9000), Fence("", 0))
     library = Path(checkpoints.__file__).parent / "lua/lib/thread_keys.lua"
-    (path := tmp_path / "keys.lua").write_text(f"--include {library}\nreturn checkpoint_keys('t')")
+    (path := tmp_path / "keys.lua").write_text(f"--include {library}\nreturn THREAD_PARTS")
 
     named = await database.call(Script(path), keys)
 
-    assert {key.decode().removeprefix(keys.base) for key in named} == stored().keys()
+    assert {f"thread:t:{part.decode()}" for part in named} == stored().keys()
     await saver.adelete_thread("t")
     assert stored() == {}
 
