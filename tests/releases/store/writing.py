@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stepwell.memory.permits import Writes
 from stepwell.memory.store.messages import Put, Vectors, encode
+from stepwell.runtime.archive.moving import move_due
 from tests.releases.store.deployment import Deployment
 from tests.releases.store.privacy import names_in, private_names
 from tests.releases.store.readings import answered, call, command, request
@@ -14,6 +15,7 @@ from tests.support.deployment import PATIENCE
 
 _SKILLS = Path(__file__).parent / "skills"
 _SEALED = {"tenant": "sealed", "encryption_key": "this key guards nothing."}
+_ARCHIVED = {"tenant": "archived"}
 _USER = "u1"
 _REGRETTED = [{"speaker": "customer", "text": text} for text in ("Hello", "My PIN is 1234")]
 _DOCUMENTS = [
@@ -39,6 +41,7 @@ async def write_store(scratch, folder):
     with Deployment(scratch) as deployment:
         facts = await _fill(deployment)
         readings = [await answered(deployment, each) for each in _readings(facts)]
+        await _archive(deployment)  # Only now, so that the answers do not depend on it.
         await deployment.cli("backup", STORE)
     lines = ",\n".join(map(json.dumps, readings))
     contents = f'{{"facts": {json.dumps(facts)},\n"readings": [\n{lines}\n]}}\n'
@@ -66,6 +69,12 @@ async def _fill(deployment):
             facts |= await _keep_and_undo(app)
             facts["for_approvers"] = (await app.runs.submit("expense", user="u4")).id
             await app.runs.wait(facts["for_approvers"], timeout=PATIENCE)
+            async with deployment.connect(**_ARCHIVED) as archived:
+                await _converse(archived, "chat-1", turns=2)
+                await _keep_files(archived)
+                large = saying(" ".join(map(str, range(50_000))))
+                run = await archived.runs.submit("chat", large, thread="large")
+                await archived.runs.wait(run.id, timeout=PATIENCE)
         with_key = deployment.working(encryption_key=_SEALED["encryption_key"])
         async with with_key, deployment.connect(**_SEALED) as sealed:
             await _converse(sealed, "chat-1", turns=1)
@@ -77,6 +86,13 @@ async def _fill(deployment):
         facts["queued"] = (await app.runs.submit("chat", saying("Anyone there?"), priority=1)).id
         await app.schedules.create("chat", saying("Tick"), cron="* * * * *", id="tick", user="u3")
     return facts | await _use_server(deployment) | await _use_auth(deployment)
+
+
+async def _archive(deployment):
+    async with deployment.connect(**_ARCHIVED) as app:
+        await move_due(app._tenant.partition, app._backend.blobs, after=0, stay=0)
+        assert await app._tenant.has("packs")
+        assert not await app._tenant.has("thread", "chat-1", "checkpoints")
 
 
 async def _keep_memories(app):
@@ -215,6 +231,10 @@ def _readings(facts):
         yield call("threads.history", "chat-1", settings=settings)
         yield call("files.list", "chat-1", settings=settings)
         yield call("files.get", "chat-1", "notes/緑茶.txt", settings=settings)
+    yield call("runs.list", thread="chat-1", settings=_ARCHIVED)
+    yield call("threads.history", "chat-1", settings=_ARCHIVED)
+    yield call("threads.history", "large", limit=1, settings=_ARCHIVED)
+    yield call("files.get", "chat-1", "notes/緑茶.txt", settings=_ARCHIVED)
     yield call("runs.list", status="waiting", user=_USER, skill="refund")
     yield call("threads.history", facts["waiting"])
     yield call("runs.approvals", ["managers"])

@@ -35,16 +35,20 @@ def saver(new_saver):
 def stored(redis_server, keys):
     """Everything in the tenant's keys: key -> its fields and values as one run of bytes."""
 
+    def contents(client, key):
+        match client.type(key):
+            case b"zset":
+                return client.zrange(key, 0, -1)
+            case b"list":
+                return client.lrange(key, 0, -1)
+            case b"set":
+                return sorted(client.smembers(key))
+        return map(b"".join, sorted(client.hgetall(key).items()))
+
     def dump():
         with redis_server.client() as client:
             return {
-                key.decode().removeprefix(keys.base): b"".join(
-                    client.zrange(key, 0, -1)
-                    if client.type(key) == b"zset"
-                    else client.lrange(key, 0, -1)
-                    if client.type(key) == b"list"
-                    else map(b"".join, sorted(client.hgetall(key).items()))
-                )
+                key.decode().removeprefix(keys.base): b"".join(contents(client, key))
                 for key in client.scan_iter(f"{keys.base}*", 1000)
             }
 
