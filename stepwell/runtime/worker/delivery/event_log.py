@@ -262,13 +262,15 @@ class ChunkLog:
         self.subgraphs: bool = asked["subgraphs"]
         self._lease, self._events = lease, events
         self._messages = MessagePacker()
+        self._can_repeat = bool(self.modes - {"messages"})
+        """Whether a replay has chunks to leave out. If not, checkpoints need no mark."""
         self._logged: Counter[str] = Counter()
         self._has_first_values = False
         self._lock = threading.Lock()
 
     async def replay_from(self, checkpoint: str | None) -> None:
         is_first_delivery = self._lease.record.ticket == 1
-        if self.modes and not is_first_delivery:
+        if self._can_repeat and not is_first_delivery:
             await run_on(self._lease.tenant.backend.database.loop, self._read_back(checkpoint))
 
     def write(self, namespace: tuple[str, ...], mode: str, data: Any, task: str | None) -> None:
@@ -295,7 +297,7 @@ class ChunkLog:
         )
 
     async def before_checkpoint(self, namespace: str, checkpoint: str) -> None:
-        if not namespace:
+        if self._can_repeat and not namespace:
             self._events.emit(chunks.CHECKPOINT, None, {"id": checkpoint})
         await self._events.flush()
 
