@@ -19,9 +19,12 @@ _WEEKDAY = "|".join([*calendar.day_name, *calendar.day_abbr])
 _CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 # Of the lengths that `secrets.token_urlsafe` and Nano ID give, and in mixed case unlike a name.
 _TOKEN = r"(?<![_-])(?=[\w-]*[g-z])(?=.(?:[a-z\d_-]*[A-Z]){2})(?:[\w-]{21,22}|[\w-]{32}|[\w-]{43})"
+_INITIALS = "".join({name[0] for name in f"{_MONTH}|{_WEEKDAY}".split("|")})
+# Every form below starts so and few words do, which spares prose the trial of each form.
+_MAY_START = rf"(?=[\w-])(?=[A-Za-z]*+\d|[A-Fa-f]{{6}}|(?a:[\w-]{{20}})|[{_INITIALS}])"
 
 VARYING = re.compile(
-    rf"""(?<![A-Za-z0-9])(?:
+    rf"""(?<![A-Za-z0-9]){_MAY_START}(?:
         [0-9A-Fa-f]{{8}}(?:-[0-9A-Fa-f]{{4}}){{3}}-[0-9A-Fa-f]{{12}}
       | \d{{4}}-\d\d-\d\d(?:[T ]{_CLOCK})?
       | (?a:{_TOKEN})(?![_-])
