@@ -78,7 +78,7 @@ def worker(
             )
     listener = listen_for_probes(host, port)
     if supervised is not None:
-        with_app(lambda app: _work_supervised(app, queues, concurrency, supervised))
+        with_app(lambda app: _work_supervised(app, queues, concurrency, processes or 1, supervised))
     elif processes:
         options = [f"--concurrency={concurrency}", *(f"--queue={name}" for name in queues)]
         with_app(lambda app: _supervise(app, options, processes, listener))
@@ -118,20 +118,22 @@ async def _supervise(
     from stepwell.client.internal.supervisor import supervisor_on
     from stepwell.telemetry import probes
 
-    supervisor = supervisor_on(app, ["worker", *options, "--supervised"], count)
+    supervisor = supervisor_on(
+        app, ["worker", *options, f"--processes={count}", "--supervised"], count
+    )
     _on_stop_signals(supervisor.drain)
     with probes.answering(listener, supervisor) if listener else nullcontext():
         await supervisor.run()
 
 
 async def _work_supervised(
-    app: InternalApp, queues: list[str], concurrency: int, descriptor: int
+    app: InternalApp, queues: list[str], concurrency: int, processes: int, descriptor: int
 ) -> None:
     from stepwell.client.internal.worker import AppWorker
 
     configure_logging(app.settings.log_level)
     tune_for_serving()
-    await AppWorker(app, queues, concurrency).run_supervised(descriptor)
+    await AppWorker(app, queues, concurrency, processes=processes).run_supervised(descriptor)
 
 
 @commands.command()

@@ -16,13 +16,19 @@ class AppWorker(Worker):
     """A worker for every tenant, on an app's connections."""
 
     def __init__(
-        self, app: App, queues: Sequence[str], concurrency: int, *, listed: bool = True
+        self,
+        app: App,
+        queues: Sequence[str],
+        concurrency: int,
+        *,
+        listed: bool = True,
+        processes: int = 1,
     ) -> None:
         """With a `listed` one, which is there to stay, the app waits out outages from now on."""
         backend = tenant_of(app).backend
         if listed:
             backend.wait_out_outages()
-        super().__init__(backend, queues, concurrency, listed=listed)
+        super().__init__(backend, queues, concurrency, listed=listed, processes=processes)
 
     def answering_probes(self, listener: socket.socket) -> AbstractContextManager[None]:
         return probes.answering(listener, WorkerProbes(self._backend, self))

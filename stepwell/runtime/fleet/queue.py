@@ -68,8 +68,8 @@ class Queue(Partition):
     async def _send_messages(self, queue: str, messages: Iterable[_Sent]) -> None: ...
 
     @script
-    async def receive(self, queue: str, most: int) -> list[Message]:
-        """One for each tenant in turn."""
+    async def receive(self, queue: str, most: int, shares: int = 1) -> list[Message]:
+        """One for each tenant in turn, and of all that wait no more than one of `shares`."""
 
     async def drop_old_messages(self, name: str) -> None:
         """Those of 0.1.0, which named runs. The reconciler wakes these runs anew."""

@@ -36,16 +36,29 @@ _SLOT_SECONDS = 2
 _RESTART_SECONDS = 0.5
 _RECONNECT_SECONDS = 0.1
 _DELIVERIES_ALONE = 2
+_HELPINGS = 4
+"""The workers of one command take turns at a burst, each in about this many parts."""
 
 
 class Worker:
     def __init__(
-        self, backend: Backend, queues: Sequence[str], concurrency: int, *, listed: bool = True
+        self,
+        backend: Backend,
+        queues: Sequence[str],
+        concurrency: int,
+        *,
+        listed: bool = True,
+        processes: int = 1,
     ) -> None:
-        """One that is not `listed` is about to leave again, so nobody should count on it."""
+        """One that is not `listed` is about to leave again, so nobody should count on it.
+
+        `processes` is how many workers its command runs.
+        """
         install_patches()  # On a LangGraph that is refused, it must take no run.
         self._backend, self._settings = backend, backend.settings
         self._queues, self.concurrency, self._listed = list(queues), concurrency, listed
+        # One process with free slots would take a whole burst, and leave the other cores idle.
+        self._shares = _HELPINGS * processes if processes > 1 else 1
         self._slots = WorkerSlots(backend, concurrency)
         self._leases = Leases(backend, max(self._settings.max_deliveries - _DELIVERIES_ALONE, 1))
         self._quarantine = Quarantine(backend)
@@ -139,7 +152,7 @@ class Worker:
                 async with queue.bell(name, lease) as ring:
                     while True:
                         most = await self._free_slots()
-                        wakeups = await queue.receive(name, most)
+                        wakeups = await queue.receive(name, most, self._shares)
                         await asyncio.gather(*map(self._admit, wakeups))
                         if len(wakeups) < most:
                             await ring()

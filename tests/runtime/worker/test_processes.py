@@ -11,6 +11,7 @@ from functools import partial
 import pytest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from stepwell.runtime.fleet.queue import Wakeup
 from stepwell.telemetry.metrics import combined
 from tests.support.deployment import until
 from tests.support.monitoring import Page, get, probed_worker
@@ -69,6 +70,20 @@ async def test_workers_are_replaced_counted_together_and_drained_together(own_st
     assert not any(map(is_alive, later))
     assert [len(await stack.events(run, "step_finished")) for run in runs] == [1, 0]
     assert (await stack.runs.get(runs[1].id)).status == "queued"
+
+
+async def test_a_worker_among_several_leaves_most_of_a_burst_and_wakes_another(own_stack):
+    stack = await own_stack()
+    queue, execute = stack.backend.queue, stack.backend.database.execute
+    bell = queue.keys.key("queue", "default", "bell")
+    await queue.send([(Wakeup("a", "default"), 20), (Wakeup("b", "default"), 4)])
+    taken = []
+    while await execute("LPOP", bell) is not None:
+        taken.append(len(await queue.receive("default", 32, shares=8)))
+    assert (sum(taken[::2]), sum(taken[1::2])) == (13, 11)
+
+    await queue.send([(Wakeup("a", "default"), 1000)])
+    assert len(await queue.receive("default", 32, shares=8)) == 32
 
 
 def log_to_a_pipe(path):

@@ -1,6 +1,12 @@
 #!lua flags=allow-oom
-local queue, most = arguments()
+local queue, most, shares = arguments()
 --include ../../lua/queue.lua
+
+if shares > 1 and redis.call('HLEN', counts) < most * shares then
+  local waiting = 0
+  for _, count in ipairs(redis.call('HVALS', counts)) do waiting = waiting + count end
+  most = math.min(most, math.ceil(waiting / shares))
+end
 
 local received = {}
 while #received < most do
