@@ -324,7 +324,8 @@ def declared_fields(value: Any) -> dict[str, Any] | None:
     """The fields of a pydantic model or a dataclass, or else None."""
     if isinstance(value, BaseModel):
         # Field by field, since a dump would put sets in an order that differs between processes.
-        return dict(BaseModel.__iter__(value))
+        fields = {name: it for name, it in vars(value).items() if not name.startswith("_")}
+        return fields | value.__pydantic_extra__ if value.__pydantic_extra__ else fields
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return None

@@ -33,7 +33,7 @@ from langgraph.store.base import BaseStore
 from pydantic import AnyUrl
 
 from stepwell.config import limits
-from stepwell.core.json.blocks import Block, in_blocks, is_conversation
+from stepwell.core.json.blocks import BLOCK, Block, in_blocks, is_conversation
 from stepwell.core.json.plain import plain
 from stepwell.graphs.journal import reflection
 from stepwell.graphs.journal.reflection import SKILL_PACKAGE, is_injected, is_own, unversioned
@@ -185,6 +185,10 @@ class Walk:
         self._known[id(value)] = value, digest
         return digest
 
+    def digest_again(self, items: list[Any]) -> str:
+        """The digest of a list of values that it has already met."""
+        return self._all("list", items)
+
     def _portable(self, text: str) -> str:
         for folder in self._viewpoint.folders:
             if folder in text:
@@ -201,25 +205,25 @@ class Walk:
         return _hashed(label, map(self.digest, values))
 
     def _list(self, items: list[Any]) -> str:
-        if not is_conversation(items):
-            return self._all("list", items)
-        groups = (
-            self._block(each) if isinstance(each, Block) else ",".join(map(self.digest, each))
-            for each in in_blocks(items)
-        )
-        return _hashed("list", groups)
+        if is_conversation(items):
+            for number, block in enumerate(in_blocks(items)):
+                if isinstance(block, Block):
+                    messages = items[number * BLOCK : (number + 1) * BLOCK]
+                    known = zip(messages, self._block(block), strict=True)
+                    self._known.update(zip(map(id, messages), known, strict=True))
+        return self._all("list", items)
 
-    def _block(self, block: Block) -> str:
+    def _block(self, block: Block) -> list[str]:
         """Its messages' digests, which are noted unless another step could see them otherwise."""
         viewpoint, topic = self._viewpoint, ("digests", self._with_ids, self._depth)
         is_neutral = not any(map(block.mentions, [*viewpoint.folders, *viewpoint.unsaved]))
         if is_neutral and topic in block.notes:
-            return str(block.notes[topic])
+            return str(block.notes[topic]).split()
         opaque = len(self.opaque)
-        digests = ",".join(map(self.digest, block.messages()))
+        digests = list(map(self.digest, block.messages()))
         may_hold_config = block.mentions("configurable") and block.mentions("callbacks")
         if is_neutral and len(self.opaque) == opaque and not may_hold_config:
-            block.notes[topic] = digests
+            block.notes[topic] = " ".join(digests)
         return digests
 
     def _fields(self, label: str, fields: Mapping[Any, Any]) -> str:

@@ -103,14 +103,20 @@ def parts_of_request(
     model: BaseChatModel,
     prompts: Sequence[Sequence[BaseMessage]],
     options: Mapping[str, Any],
+    walk: Walk,
 ) -> dict[str, Likeness]:
-    """What a chat model is asked, in parts that people can be told of. No address is among them."""
+    """What a chat model is asked, in parts that people can be told of. No address is among them.
+
+    `walk` has just been over the prompts, and so knows the digests of their messages.
+    """
     messages = [message for prompt in prompts for message in prompt]
-    rules = [message.text for message in messages if isinstance(message, SystemMessage)]
-    said = [message for message in messages if not isinstance(message, SystemMessage)]
+    # By class, since `isinstance` is slow for a model and a conversation may be long.
+    system = {kind for kind in {*map(type, messages)} if issubclass(kind, SystemMessage)}
+    rules = [message.text for message in messages if type(message) in system]
+    said = [message for message in messages if type(message) not in system]
     # Earlier turns come from stored state, so only a template at their start can hold a new time.
-    turn = max((at for at, it in enumerate(said) if isinstance(it, HumanMessage)), default=0)
-    earlier = Walk(viewpoint, with_ids=False).digest(said[1:turn])
+    turn = next((at for at in reversed(range(len(said))) if isinstance(said[at], HumanMessage)), 0)
+    earlier = walk.digest_again(said[1:turn])
     roles = "".join(message.type[0] for message in messages)
     sent = {name: _as_sent(option) for name, option in options.items()}
     return {

@@ -225,3 +225,27 @@ def test_message_that_is_vast_only_as_text_is_refused():
 
     with pytest.raises(SkillError, match="larger than the limit"):
         PLAINLY.encode(messages, defers=True)
+
+
+async def test_run_streams_stores_and_returns_an_early_message_that_a_step_changed(served):
+    skill = await served.stack.publish("""
+        from langgraph.graph import MessagesState
+
+        def redact(state):
+            first = state["messages"][0]
+            first.content = f"{first.content}!"
+            return {"messages": [("ai", "Done")]}
+
+        graph = StateGraph(MessagesState).add_node(redact).add_edge(START, "redact")
+    """)
+    sdk, said = await served.sdk(), [{"role": "user", "content": "Hello"}]
+    thread = (await sdk.threads.create())["thread_id"]
+
+    for turn, given in enumerate([said * 200, said, said]):
+        stream = sdk.runs.stream(thread, skill, input={"messages": given}, stream_mode="values")
+        states = [part.data["messages"] async for part in stream if part.event == "values"]
+        assert [each[0]["content"] for each in states] == [
+            "Hello" + "!" * count for count in (turn, turn + 1)
+        ]
+        assert len(states[-1]) == 201 + 2 * turn
+        assert (await sdk.threads.get_state(thread))["values"]["messages"] == states[-1]

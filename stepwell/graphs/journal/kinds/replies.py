@@ -23,7 +23,7 @@ from stepwell.graphs.journal import failures, recording
 from stepwell.graphs.journal.attempt import Attempt, active, running_effect
 from stepwell.graphs.journal.branches import in_submitting_step
 from stepwell.graphs.journal.calls import Call
-from stepwell.graphs.journal.identity import Identity
+from stepwell.graphs.journal.identity import Identity, Walk
 from stepwell.graphs.journal.likeness import parts_of_request
 from stepwell.graphs.private_api.patching import Patch, unpatched
 from stepwell.graphs.private_api.tools_and_models import can_stream
@@ -66,7 +66,8 @@ class _Reply(Call):
     def __init__(
         self, attempt: Attempt, method: str, model: BaseChatModel, prompt: Any, *options: Any
     ) -> None:
-        self._model, self._prompt = model, Identity(attempt.viewpoint, prompt).digest
+        walk = Walk(attempt.viewpoint, with_ids=False)
+        self._model, self._prompt = model, walk.digest((prompt,))
         identity = Identity(attempt.viewpoint, model, self._prompt, *options)
         super().__init__(attempt, "reply", method, identity, hint="")
         self._serializer = attempt.host.checkpointer.serde
@@ -78,7 +79,7 @@ class _Reply(Call):
         if recording.is_on(attempt.host):
             prompts = prompt if method == "generate" else [prompt]
             sent = options[-1] | {"positional": options[:-1]}
-            parts = parts_of_request(attempt.viewpoint, model, prompts, sent)
+            parts = parts_of_request(attempt.viewpoint, model, prompts, sent, walk)
             self._as_begun = self.for_recording(parts)
 
     def replay(self) -> tuple[list[list[BaseMessage]], Any] | None:
