@@ -10,7 +10,6 @@ Then each branch of a run asks a question, and the questions are answered one by
 import argparse
 import asyncio
 import itertools
-import re
 import tempfile
 import time
 from pathlib import Path
@@ -85,16 +84,12 @@ async def answer_one_by_one(cluster, size):
             run = await stack.answer(run, question.value, question=question.id)
         cpu, after = cpu_seconds(cluster) - used, await execute("INFO", "stats")
         assert run.output["log"] == list(range(size))
-        sent = (bytes_received(after) - bytes_received(before)) / size
+        sent = (after["total_net_input_bytes"] - before["total_net_input_bytes"]) / size
         print(
             f"questions {size:6,} items {stack.marks.count('in'):6,} executions  an answer takes "
             f"{cpu / size * 1000:.0f} ms of CPU, and sends Redis {sent:,.0f} bytes",
             flush=True,
         )
-
-
-def bytes_received(info):
-    return int(re.search(rb"total_net_input_bytes:(\d+)", info)[1])
 
 
 async def main():
