@@ -1,7 +1,7 @@
 """Hearing that something changed in Redis, for any number of listeners on one connection."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager, suppress
 
 from redis.asyncio.client import PubSub
@@ -39,10 +39,17 @@ class Notifications:
 
     @contextmanager
     def watching(
-        self, *channels: str, recheck: float = _RECHECK_SECONDS
+        self, *channels: str, recheck: float = _RECHECK_SECONDS, topics: Set[str] | None = None
     ) -> Iterator[Callable[[], Awaitable[None]]]:
-        """Gives a function that returns once it is worth looking again."""
+        """Gives a function that returns once it is worth looking again.
+
+        With `topics`, it passes over a message that has words, none of which is among them.
+        """
         heard = asyncio.Event()
+
+        def hear(message: bytes | None) -> None:
+            if topics is None or not message or not topics.isdisjoint(message.decode().split()):
+                heard.set()
 
         async def news() -> None:
             # A connection can die without a word, and only a command would find that out.
@@ -53,7 +60,7 @@ class Notifications:
 
         with ExitStack() as stack:
             for channel in channels:
-                stack.enter_context(self.listening(channel, lambda _: heard.set()))
+                stack.enter_context(self.listening(channel, hear))
             yield news
 
     async def aclose(self) -> None:

@@ -1,7 +1,7 @@
 """Reading the part of a run's log that one segment wrote, and what the segment came to."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -48,11 +48,14 @@ class Stop:
 class SegmentLog(PerTenant):
     """Reads what segments logged, and waits for them to stop."""
 
-    async def follow(self, segment: Segment) -> AsyncGenerator[deque[Entry], None]:
-        """In pages, from its start to its stop. Redis holds the log, so a slow reader costs one."""
+    async def follow(self, segment: Segment, types: Set[str]) -> AsyncGenerator[deque[Entry], None]:
+        """In pages, from its start to its stop. Redis holds the log, so a slow reader costs one.
+
+        Events of the `types` come as they are logged. Others may wait for the next that does.
+        """
         key, position = self._tenant.keys.key("run", segment.run), segment.start
         watching = self._tenant.backend.notifications.watching
-        with watching(key, f"{key}:events", recheck=IDLE_RECHECK_SECONDS) as news:
+        with watching(key, f"{key}:events", recheck=IDLE_RECHECK_SECONDS, topics=types) as news:
             while True:
                 place = (segment.run, segment.number, position, _EVENTS_A_PAGE)
                 if not (found := await _read_segment_events(self._tenant, *place)):

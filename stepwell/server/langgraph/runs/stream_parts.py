@@ -95,7 +95,7 @@ class Parts:
         """The parts after that place, as many at once as the log has ready."""
         self._seen, self._show = seen, show
         yield self._shown(self._position + 1, [self._next_attempt()], first=0)
-        async with aclosing(self._log.follow(self.segment)) as pages:
+        async with aclosing(self._log.follow(self.segment, self._sources.keys())) as pages:
             async for page in pages:
                 while page:
                     yield await self._some_of(page)

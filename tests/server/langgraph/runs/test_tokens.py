@@ -1,5 +1,6 @@
 """A model's tokens, on their way through the log to a reader. The model is scripted."""
 
+import asyncio
 from textwrap import dedent
 
 import pytest
@@ -162,6 +163,28 @@ async def test_quick_tokens_share_a_write_but_for_the_first_and_each_takes_one_r
     tokens = [record for record in records if split_record(record)[0]["type"] == "token"]
     assert len(tokens) == 300 and len(records) < 315
     assert max(map(len, tokens)) < 170
+
+
+async def test_reader_is_woken_only_for_the_types_of_event_that_it_wants(stack):
+    channel, backend = stack.app._tenant.keys.key("run", "some", "events"), stack.backend
+    arrived = asyncio.Queue()
+
+    async def wakes(message):
+        await backend.database.execute("PUBLISH", channel, message)
+        assert await arrived.get() == message
+        waiting = asyncio.create_task(news())
+        await asyncio.sleep(0)
+        return not waiting.cancel()
+
+    with (
+        backend.notifications.watching(channel, topics={"chunk.values"}) as news,
+        backend.notifications.listening(channel, arrived.put_nowait),
+    ):
+        await arrived.get()
+        await news()
+        assert not await wakes(b"token chunk.messages")
+        assert await wakes(b"token chunk.values")
+        assert await wakes(b"")  # As for a change of status, and from a worker of 0.1.0.
 
 
 @pytest.mark.parametrize("changes", [{}, {"content": "b"}])

@@ -41,9 +41,11 @@ local function log_step(header, data)
   records[#records + 1] = record(header, data)
 end
 
+local kinds, has_kind = {}, {}
 for i = 1 + math.max(logged - before, 0), #events do
   local header, data = events[i].header, events[i].data
   local kind = string.match(header, '^{"type":"([^"]*)')
+  if not has_kind[kind] then kinds[#kinds + 1], has_kind[kind] = kind, true end
   -- An event is dated by when it happened, but never before the last status or step's event.
   at = math.max(at, now - events[i].age)
   if kind == 'recording' then -- Apart from the log, which the run's user may read.
@@ -63,5 +65,6 @@ if #records > 0 then redis.call('RPUSH', run .. ':events', unpack(records)) end
 if #pieces > 0 then redis.call('RPUSH', run .. ':recording', unpack(pieces)) end
 redis.call('HSET', run, unpack(changes))
 if #step_changes > 0 then redis.call('HSET', run .. ':steps', unpack(step_changes)) end
-redis.pcall('PUBLISH', run .. ':events', '')
+-- The types, so that a reader who wants none of them need not look.
+redis.pcall('PUBLISH', run .. ':events', table.concat(kinds, ' '))
 return {'ok', {}}
