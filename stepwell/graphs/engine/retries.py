@@ -14,7 +14,7 @@ _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
 
 async def before_next_try(attempt: Attempt) -> None:
     """For a step that its retry policy tries again."""
-    attempt.calls.release_all(lambda holder: attempt in holder.lineage())
+    attempt.calls.release_all(attempt.holder)
     attempt.calls.failures_met.subtract(
         each.key for each in attempt.trail if each.error is not None
     )

@@ -17,7 +17,7 @@ from stepwell.core.json.plain import fingerprint, plain
 from stepwell.core.loops import block_on, running_loop
 from stepwell.graphs.host import CallKind, Entry, Host, Pause, PauseKind, RunInfo, StepRef
 from stepwell.graphs.journal.identity import Viewpoint
-from stepwell.graphs.journal.matching import Calls
+from stepwell.graphs.journal.matching import Calls, Holder
 from stepwell.graphs.journal.working_copy import StepFiles, Workspaces
 from stepwell.graphs.private_api.calls import AnyFuture, Write
 from stepwell.graphs.private_api.tasks import Task
@@ -125,6 +125,7 @@ class Attempt:
         self.calls: Calls = (
             parent.calls if parent and not self.is_saved else Calls(self.host, task.namespace)
         )
+        self.holder: Holder = (object(), *parent.holder) if parent else (object(),)
         self.scope = self.calls.scope
         self.branch: list[object] = []
         """The task or thread that supervises it."""
@@ -200,7 +201,7 @@ class Attempt:
 
     def call_key(self, *identity: object) -> str:
         """A key that the same call gets in every replay, and identical calls get in turn."""
-        return self.calls.take_key(self, self.calls.stem(*identity))
+        return self.calls.take_key(self.holder, self.calls.stem(*identity))
 
     def enclosing_call(self) -> CallFrame | None:
         """The tool or effect of this step that the caller is inside."""

@@ -48,7 +48,7 @@ class Call(CallFrame):
         calls, within = attempt.calls, self.outer.key if self.outer else ""
         hint = _previous.get() if hint is None else hint
         self.stem = calls.stem(within, kind, function, identity.digest)
-        self.key: str = calls.take_key(attempt, self.stem, hint, self._fits)
+        self.key: str = calls.take_key(attempt.holder, self.stem, hint, self._fits)
         self.has_twin = calls.has_twin(self.stem, identity.opaque)
         self._new = Entry(
             *(self.key, attempt.scope, function, _shown(arguments), "ready"),
@@ -74,7 +74,7 @@ class Call(CallFrame):
 
     def stand_for(self, earlier: Entry) -> None:
         """Be that call, as a person has decided."""
-        if self.attempt.calls.take_key_among(self.attempt, [earlier.id]):
+        if self.attempt.calls.take_key_among(self.attempt.holder, [earlier.id]):
             self.attempt.calls.release(self.key)
             self.key = earlier.id
 

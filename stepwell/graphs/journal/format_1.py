@@ -55,7 +55,7 @@ def _adopt(call: "Call", keys: Iterator[str]) -> None:
         return
     calls = call.attempt.calls
     taken = {entry.former for entry in list(calls.entries.values())}
-    if key := calls.take_key_among(call.attempt, (key for key in keys if key not in taken)):
+    if key := calls.take_key_among(call.attempt.holder, (key for key in keys if key not in taken)):
         entries = [call.changed(former=key)]
         if old := calls.entries.get(key):
             entries = [_migrated(call, old), replace(old, replaced=True)]

@@ -6,14 +6,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 from stepwell.core.json.plain import fingerprint
 from stepwell.graphs.host import Entry, Host, Pause
 
 BRANCH_PATIENCE_SECONDS = 20
 
-_taking = threading.Lock()
+Holder = tuple[object, ...]
+"""A token for an attempt, then one for each that it is inside. They keep no attempt in memory."""
+
+_taking, _branching = threading.Lock(), threading.RLock()
 
 
 class Branches:
@@ -25,11 +27,15 @@ class Branches:
         self._waiting: list[object] = []
 
     def start(self, branch: object, by: object) -> None:
-        self._started_by[branch] = by
-        self._running.add(branch)
+        with _branching:
+            self._started_by[branch] = by
+            self._running.add(branch)
 
     def end(self, branch: object) -> None:
-        self._running.discard(branch)
+        with _branching:
+            self._running.discard(branch)
+            if not self._running:  # A task's context holds the attempt, which holds this.
+                self._started_by.clear()
 
     def has_any_besides(self, own: Iterable[object]) -> bool:
         """One that has started others is taken to await them."""
@@ -66,7 +72,7 @@ class Calls:
         self._host, self.scope = host, scope
         self._left_over = dict.fromkeys(self.entries)
         self.is_replay = bool(self._left_over)
-        self._holders: dict[str, object | None] = {}
+        self._holders: dict[str, Holder | None] = {}
         """By key, the attempt whose call has it. None once a failed call has let it go."""
         self._counts: dict[str, int] = {}
         """By stem, how many keys have been given out, by this attempt and the earlier ones."""
@@ -92,7 +98,7 @@ class Calls:
 
     def take_key(
         self,
-        holder: object,
+        holder: Holder,
         stem: str,
         hint: str = "",
         fits: Callable[[Entry], bool] = lambda _: True,
@@ -109,7 +115,7 @@ class Calls:
             self._take(holder, key)
         return key
 
-    def take_key_among(self, holder: object, keys: Iterable[str]) -> str | None:
+    def take_key_among(self, holder: Holder, keys: Iterable[str]) -> str | None:
         """The first of `keys` that no call has."""
         with _taking:
             key = next((key for key in keys if self._holders.get(key) is None), None)
@@ -118,9 +124,10 @@ class Calls:
     def release(self, key: str) -> None:
         self._holders[key] = None
 
-    def release_all(self, is_holder: Callable[[Any], bool]) -> None:
+    def release_all(self, of: Holder) -> None:
+        """The keys of an attempt, and of those inside it."""
         for key, holder in self._holders.copy().items():
-            if holder and is_holder(holder):
+            if holder and of[0] in holder:
                 self.release(key)
 
     def dismiss(self, key: str) -> None:
@@ -141,7 +148,7 @@ class Calls:
         keys = _keys(stem, self._counts[stem]) if stem in self._recorded_stems else ()
         return [entry for entry in map(self.entries.get, keys) if entry]
 
-    def _take(self, holder: object, key: str) -> str:
+    def _take(self, holder: Holder, key: str) -> str:
         self._holders[key] = holder
         self._left_over.pop(key, None)
         return key

@@ -7,17 +7,28 @@ import weakref
 from stepwell.graphs.journal.attempt import active
 
 gc.disable()
-earlier = []
+of_step, of_run = weakref.WeakValueDictionary(), weakref.WeakValueDictionary()
+
+async def left_of(objects):
+    give_up = time.monotonic() + 10
+    while objects and time.monotonic() < give_up:
+        await asyncio.sleep(0.01)
+    return sorted(objects)
+
+@effect
+def pay():
+    return "paid"
 
 async def first(state):
-    attempt = active.get()
-    alive = [type(each()).__name__ for each in earlier if each() is not None]
-    host, graph_loop = attempt.host, attempt.task._loop
-    earlier[:] = map(weakref.ref, (attempt, host, host.checkpointer, host.events, graph_loop))
-    return {"result": alive}
+    left = await left_of(of_run)
+    await asyncio.to_thread(pay)
+    attempt = of_step["attempt"] = active.get()
+    host = attempt.host
+    of_run.update(host=host, saver=host.checkpointer, events=host.events, loop=attempt.task._loop)
+    return {"log": left}
 
 async def second(state):
-    return {"result": [*state["result"], *["the first step"] * (earlier[0]() is not None)]}
+    return {"log": await left_of(of_step)}
 """
 
 
@@ -27,4 +38,4 @@ async def test_a_finished_step_and_an_ended_run_are_freed_without_a_collection(o
     skill = await stack.publish(TRACKS)
     for _ in range(3):
         run = await stack.wait(await stack.runs.submit(skill))
-        assert run.output["result"] == []
+        assert run.output == {"log": []}
