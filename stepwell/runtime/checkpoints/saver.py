@@ -27,7 +27,7 @@ from langgraph.checkpoint.base import (
 )
 
 from stepwell.blobs.store import Blobs, in_thread, no_blobs
-from stepwell.db.database import Database
+from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace, decode
 from stepwell.db.scripts import Argument, Script
 from stepwell.graphs.host import PEEK
@@ -35,7 +35,7 @@ from stepwell.graphs.private_api.names import Transcript, TranscriptRef
 from stepwell.runtime.archive.packs import Packs
 from stepwell.runtime.checkpoints import editing, reading, scripts, transcripts, writing
 from stepwell.runtime.checkpoints.outbox import Outbox
-from stepwell.runtime.checkpoints.recent import Reading, Recent
+from stepwell.runtime.checkpoints.recent import Recent
 from stepwell.runtime.checkpoints.records import place_in, thread_in
 from stepwell.runtime.checkpoints.thread import Bounds, Seen, Thread
 from stepwell.runtime.fence import UNFENCED, Fence
@@ -79,6 +79,17 @@ def _blocking(
     return call
 
 
+class _Redis(Partition):
+    """Its calls block if the checkpointer's caller does."""
+
+    def call(self, script: Script, /, *arguments: Argument) -> Awaitable[Any]:
+        work = self.database.call(script, self.keys, *arguments)
+        return self.wait_for(work) if _caller_blocks.get() else work
+
+    async def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        return self.database.block(work) if _caller_blocks.get() else await work
+
+
 class RedisCheckpointer(BaseCheckpointSaver[int]):
     """Stores each long value once per thread, and refuses writes once `fence` is out of date.
 
@@ -96,18 +107,22 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
         recent: Recent | None = None,
         blobs: Callable[[str], Blobs] = no_blobs,
     ) -> None:
-        self.serde = self._serializer = serializer
-        self._database = database
-        self._keys = keys
-        self._fence = fence
-        self._recent = recent or Recent()
-        self._packs = Packs(self, blobs, _transfer)
+        self.serde = serializer
+        self._redis = redis = _Redis(database, keys)
+        packs, held = Packs(redis, blobs, _transfer), recent or Recent()
+
+        # No method, since a cycle of references would keep a run's state until a collection.
+        @lru_cache(_THREADS_REMEMBERED)
+        def thread(id: str) -> Thread:
+            reading = partial(held.reading, keys.key("thread", str(id), "parts"))
+            return Thread(str(id), redis, serializer, fence, Seen(), reading, packs)
+
+        self._thread = thread
         self.before_put: Callable[[str, str], Coroutine[Any, Any, None]] | None = None
         """Awaited with the namespace and id of each checkpoint, before it is stored."""
         self.before_writes: Callable[[], Coroutine[Any, Any, None]] | None = None
         """Awaited before a task's writes are stored."""
         self.outbox = Outbox()
-        self._seen = lru_cache(_THREADS_REMEMBERED)(lambda _thread: Seen())
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, place = self._thread(thread_in(config)), place_in(config)
@@ -157,7 +172,9 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
     ) -> RunnableConfig:
         thread = self._thread(thread_in(config))
         if self.before_put:
-            await self._await(self.before_put(place_in(config).namespace, checkpoint["id"]))
+            await self._redis.wait_for(
+                self.before_put(place_in(config).namespace, checkpoint["id"])
+            )
         with self.outbox.sending(thread.id, place_in(config).id) as changes:
             return await writing.put(thread, config, checkpoint, metadata, new_versions, changes)
 
@@ -170,7 +187,7 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
     ) -> None:
         thread = self._thread(thread_in(config))
         if self.before_writes:
-            await self._await(self.before_writes())
+            await self._redis.wait_for(self.before_writes())
         with self.outbox.sending(thread.id, task_id) as changes:
             await writing.put_writes(thread, config, writes, task_id, task_path, changes)
 
@@ -231,27 +248,14 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
     copy_thread = _blocking(acopy_thread)
     prune = _blocking(aprune)
 
-    def _thread(self, thread_id: str) -> Thread:
-        id = str(thread_id)
-        reading = partial(self._begin_reading, id)
-        return Thread(id, self, self._serializer, self._fence, self._seen(id), reading, self._packs)
-
-    def _begin_reading(self, thread: str) -> Reading:
-        return self._recent.reading(self._keys.key("thread", thread, "parts"))
-
-    def call(self, script: Script, /, *arguments: Argument) -> Awaitable[Any]:
-        work = self._database.call(script, self._keys, *arguments)
-        return self._await(work) if _caller_blocks.get() else work
-
-    async def _await(self, work: Coroutine[Any, Any, T]) -> T:
-        return self._database.block(work) if _caller_blocks.get() else await work
-
     async def _all_threads(self) -> Sequence[str]:
-        pattern = re.sub(r"[*?\[\]\\]", r"\\\g<0>", self._keys.base) + "thread:*"
+        pattern = re.sub(r"[*?\[\]\\]", r"\\\g<0>", self._redis.keys.base) + "thread:*"
         threads: set[str] = set()
         cursor = "0"
         while True:
-            cursor, keys = await scripts.scan(self, cursor, pattern)
-            threads.update(decode(key.removeprefix(self._keys.base).split(":")[1]) for key in keys)
+            cursor, keys = await scripts.scan(self._redis, cursor, pattern)
+            threads.update(
+                decode(key.removeprefix(self._redis.keys.base).split(":")[1]) for key in keys
+            )
             if cursor == "0":
                 return sorted(threads)
