@@ -73,7 +73,7 @@ _STEPS = Workload(
 )
 
 _AGENT = Workload(
-    description="An agent's streamed turn, with a scripted model that takes no time",
+    description="A streamed turn, whose scripted model takes no time",
     file="peers-agent",
     at_once=16,
     seconds=3,
