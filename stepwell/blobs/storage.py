@@ -13,6 +13,8 @@ from stepwell.core.errors import InvalidInputError, NotFoundError, UnavailableEr
 
 CHUNK_BYTES = 1024 * 1024
 
+_CHECK_THE_FOLDER = "Check that the folder exists, is mounted and has room."
+
 
 class Storage(Protocol):
     """Objects under keys such as `<namespace>/<digest>`."""
@@ -84,7 +86,7 @@ class FolderStorage:
 
     def _prepared(self, key: str) -> Path:
         target = self._root / key
-        for folder in (self._root, target.parent):
+        for folder in (target.parent,) if self._is_shared else (self._root, target.parent):
             if not folder.is_dir():
                 folder.mkdir(mode=0o700, exist_ok=True)
                 flush(folder.parent)
@@ -92,18 +94,26 @@ class FolderStorage:
 
     @contextmanager
     def _explained(self, key: str, *, must_exist: bool = False) -> Iterator[None]:
-        remedy = "Check that the folder exists, is mounted and has room."
+        """A mount that goes away during a call makes its blobs seem missing, or deleted."""
         try:
-            if self._is_shared and not self._root.is_dir():
-                raise UnavailableError(f"The blob store {self.place} is no folder.", remedy)
-            yield
+            self._require_root()
+            try:
+                yield
+            except FileNotFoundError:
+                self._require_root()
+                raise
+            self._require_root()
         except PermissionError as error:
             raise refused(self.place, error.strerror) from None
         except OSError as error:
             if must_exist and isinstance(error, FileNotFoundError):
                 raise missing(self.place, key) from None
             cause = f"The blob store {self.place} failed: {error.strerror}."
-            raise UnavailableError(cause, remedy) from None
+            raise UnavailableError(cause, _CHECK_THE_FOLDER) from None
+
+    def _require_root(self) -> None:
+        if self._is_shared and not self._root.is_dir():
+            raise UnavailableError(f"The blob store {self.place} is no folder.", _CHECK_THE_FOLDER)
 
 
 def flush(path: Path) -> None:

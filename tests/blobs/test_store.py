@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -200,3 +201,29 @@ def test_a_large_file_is_streamed_both_ways(blob_url):
     print(f"grew by {growth / 1e6:.0f} MB")
     assert size == 200_000_000
     assert growth < 80_000_000
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda blobs, digest: list(blobs.read(digest)),
+        lambda blobs, _: put(blobs, b"other"),
+        lambda blobs, _: blobs.stored(),
+        lambda blobs, _: blobs.drop(),
+    ],
+    ids=["read", "put", "stored", "drop"],
+)
+def test_a_shared_folder_that_goes_away_during_a_call_is_an_outage(tmp_path, monkeypatch, call):
+    (root := tmp_path / "mount").mkdir()
+    blobs, is_dir = blobs_at(root), Path.is_dir
+    digest = put(blobs, b"content")
+
+    def look_and_unmount(path):
+        if (found := is_dir(path)) and path == root:
+            root.rename(tmp_path / "away")
+        return found
+
+    monkeypatch.setattr(Path, "is_dir", look_and_unmount)
+    with pytest.raises(UnavailableError, match="is no folder"):
+        call(blobs, digest)
+    assert not root.exists()
