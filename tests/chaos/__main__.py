@@ -14,6 +14,7 @@ parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
 parser.add_argument("--runs", type=int, default=1000, help="at least this many")
 parser.add_argument("--faults", type=int, default=100)
 parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--share", type=float, default=0.2, help="of the runs that take each step")
 parser.add_argument("--without", choices=SAFEGUARDS, help="switch it off, to see the driver fail")
 options = parser.parse_args()
 if min(options.runs, options.faults) < 1:

@@ -1,9 +1,11 @@
 """Acting on the outside world, with no import of Stepwell."""
 
 import asyncio
+import os
 import time
 import uuid
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.chaos.ledger import note
 
@@ -37,3 +39,12 @@ def act_blocking(name, seconds):
         note("acted", name, receipt := new_receipt())
         time.sleep(seconds)
     return receipt
+
+
+def mend(folder, job):
+    Path(folder, f"mended-{job}").touch()
+
+
+def fail_until_mended(job):
+    if not Path(os.environ["PROBE_FOLDER"], f"mended-{job}").exists():
+        raise ValueError(f"{job} is out of order.")

@@ -9,7 +9,7 @@ from tests.chaos.workload import answer_to
 
 async def violations(workload):
     """By promise, and only the promises that were broken."""
-    runs = {run.id: run for run in await workload.runs()}
+    runs = {run.id: run for run in await workload.runs(outputs=True)}
     ledger, threads = workload.ledger, defaultdict(dict)
     for run, job in workload.jobs.items():
         threads[job.thread][run] = job
@@ -17,7 +17,12 @@ async def violations(workload):
         "every run ends with the right output": [
             fault for jobs in threads.values() for fault in _wrong_outputs(jobs, runs, ledger)
         ],
-        "each run and each child is made once": _wrong_runs(workload.jobs, runs),
+        "a fork ends as the run that it was taken from": [
+            f"{fork} is {runs[fork].status}: {runs[fork].error or runs[fork].output}"
+            for fork, source in workload.forks.items()
+            if runs[fork].output != runs[source].output
+        ],
+        "each run and each child is made once": _wrong_runs(workload.jobs, workload.forks, runs),
         "no plain effect or tool runs twice": [
             f"{name} ran {len(acts)} times"
             for name, acts in ledger.by_name("acted").items()
@@ -46,13 +51,18 @@ async def violations(workload):
     return {promise: faults for promise, faults in found.items() if faults}
 
 
+def outputs(jobs, ledger):
+    """The right one for each of a thread's jobs."""
+    found, names, log = [], [], []
+    for job in jobs:
+        names = [*names, job.name]
+        log = log + [[name, _value(ledger, kind, name)] for name, kind in job.entries.items()]
+        found.append({"jobs": names, "log": log})
+    return found
+
+
 def _wrong_outputs(jobs, runs, ledger):
-    expected = {"jobs": [], "log": []}
-    for id, job in jobs.items():
-        expected["jobs"].append(job.name)
-        expected["log"] += [
-            [name, _value(ledger, kind, name)] for name, kind in job.entries.items()
-        ]
+    for (id, job), expected in zip(jobs.items(), outputs(jobs.values(), ledger), strict=True):
         run = runs.get(id)
         if run is None:
             yield f"{job.name} is lost"
@@ -103,9 +113,9 @@ def _is_needless(doubt):
     return "new_arguments" in doubt or ("cause" in doubt and doubt["effect"] != "transfer")
 
 
-def _wrong_runs(jobs, runs):
+def _wrong_runs(jobs, forks, runs):
     expected = Counter({id: job.children for id, job in jobs.items()})
-    expected[None] = len(jobs)
+    expected[None] = len(jobs) + len(forks)
     made = Counter(run.parent for run in runs.values())
     return [
         f"{parent or 'the client'} made {made[parent]} runs, not {expected[parent]}"

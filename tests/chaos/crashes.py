@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.chaos import bank, checks, launchers
+from tests.chaos.archive import Mount
 from tests.chaos.launchers import Point
 from tests.chaos.ledger import Ledger
 from tests.chaos.workload import STEPS, Job, Workload
@@ -83,7 +84,8 @@ async def skip_to_takeover(stack):
 async def sweep(root, redis, memory):
     async def attempt(point):
         folder = Path(tempfile.mkdtemp(dir=root))
-        async with deployed(folder, redis, memory_url=memory.url) as workload:
+        stores = {"memory_url": memory.url, "blob_url": Mount(folder).url}
+        async with deployed(folder, redis, **stores) as workload:
             return workload, *await crash(workload, Job("job", "thread", STEPS), point)
 
     rehearsal, _, violations = await attempt(None)

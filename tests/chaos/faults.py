@@ -10,27 +10,27 @@ from tests.chaos.workload import caller_of
 from tests.support.deployment import until
 
 WORKERS = 3
-KINDS = {"kill": 3, "freeze": 3, "terminate": 2, "kill_redis": 1, "kill_memory": 1}
+KINDS = {"kill": 3, "freeze": 3, "terminate": 2, "kill_redis": 1, "kill_memory": 1, "unmount": 1}
 _MOMENTS = (
-    *("tool that has acted", "reply", "effect yet to act", "any"),
-    *("effect that has acted", "tool yet to act", "any", "any"),
+    *("tool that has acted", "reply", "effect yet to act", "move"),
+    *("effect that has acted", "tool yet to act", "any", "any", "any"),
 )
 _FIRST_MOMENT = {"freeze": 3, "terminate": 6}
-"""So that ten faults cover every moment."""
+"""So that eleven faults cover every moment."""
 _IDLE_SECONDS = 1
 
 
 class Fault(NamedTuple):
     kind: str
     moment: str
-    """Where a worker is hit: anywhere in a run, in a plain effect or a tool, or after a reply."""
+    """Where a worker is hit: anywhere in a run, in an effect, tool or move, or after a reply."""
     delay: float
     leases: float
     """How long a service stays away, or a worker stays frozen after it has lost its runs."""
 
 
 def plan(random, count):
-    """Each kind comes up in the first five, and in each ten as often as `KINDS` says."""
+    """Each kind comes up in the first six, and in each eleven as often as `KINDS` says."""
     faults, seen = [], Counter(_FIRST_MOMENT)
     while len(faults) < count:
         repeats = [kind for kind, share in KINDS.items() for _ in range(share - 1)]
@@ -42,15 +42,17 @@ def plan(random, count):
 
 
 class Saboteur:
-    def __init__(self, workload, redis, memory, launcher, submit_one):
+    def __init__(self, workload, redis, memory, mount, launcher, submit_one):
         self._workload, self._ledger, self._stack = workload, workload.ledger, workload.stack
-        self._redis, self._memory = redis, memory
+        self._redis, self._memory, self._mount = redis, memory, mount
         self._launcher, self._submit_one = launcher, submit_one
         self._lease = self._stack.backend.settings.lease_seconds
-        self._locks = {redis: asyncio.Lock(), memory: asyncio.Lock()}
+        self._locks = {service: asyncio.Lock() for service in (redis, memory, mount)}
         self._healthy = [self._stack.worker(prepare=launcher) for _ in range(WORKERS)]
         self.frozen = set()
         """Every process that was ever frozen."""
+        self.moments = Counter()
+        """How often a worker was hit at each."""
         self.bad_exits = []
 
     async def strike(self, fault):
@@ -91,6 +93,19 @@ class Saboteur:
     async def _kill_memory(self, fault):
         await self._restart(self._memory, fault)
 
+    async def _unmount(self, fault):
+        def count_failed():
+            return len(self._ledger.lines("unavailable", "move"))
+
+        async with self._locks[self._mount]:
+            await self._find(lambda: self._at("any"))
+            self._mount.kill()
+            # The runs that would give the archive something to move may be waiting for the store.
+            failed, give_up = count_failed(), time.monotonic() + self._lease
+            await until(lambda: count_failed() > failed or time.monotonic() > give_up)
+            await asyncio.sleep(fault.leases * self._lease)
+            self._mount.start()
+
     async def _restart(self, service, fault):
         async with self._locks[service]:
             await self._find(lambda: self._at("any"))
@@ -106,7 +121,8 @@ class Saboteur:
                 self._healthy.remove(worker)
                 worker.send(signal.SIGSTOP)
                 await asyncio.sleep(0.05)
-                if worker.pid in self._pids_at(moment):
+                if self._is_at(worker, moment):
+                    self.moments[moment] += 1
                     return worker
                 worker.send(signal.SIGCONT)
                 self._healthy.append(worker)
@@ -129,17 +145,16 @@ class Saboteur:
         return await until(look, "work in flight")
 
     def _at(self, moment):
-        pids = self._pids_at(moment)
-        return [worker for worker in self._healthy if worker.pid in pids]
+        return [worker for worker in self._healthy if self._is_at(worker, moment)]
 
-    def _pids_at(self, moment):
+    def _is_at(self, worker, moment):
         if moment == "any":
-            return {line.pid for line in self._ledger.deliveries_in_flight()}
-        calls = self._ledger.calls_in_flight()
-        return {call.pid for call in calls if self._moment_of(call.name) == moment}
+            return any(line.pid == worker.pid for line in self._ledger.deliveries_in_flight())
+        calls = (call for call in self._ledger.calls_in_flight() if call.pid == worker.pid)
+        return any(self._moment_of(call.name) == moment for call in calls)
 
     def _moment_of(self, name):
-        if (caller := caller_of(name)) == "reply":
+        if (caller := caller_of(name)) in ("reply", "move"):
             return caller
         return f"{caller} {'that has acted' if self._ledger.lines('acted', name) else 'yet to act'}"
 

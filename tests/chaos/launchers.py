@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from stepwell.db import scripts
 from stepwell.db.database import Database
 from stepwell.graphs.journal import effect_calls
-from tests.chaos import ledger, witness
+from tests.chaos import archive, ledger, witness
 from tests.chaos.ledger import note
 
 SAFEGUARDS = {
@@ -22,7 +22,7 @@ SAFEGUARDS = {
         "  redis.call('HSET', signal_key(signal.id), 'state', 'taken', 'run', run.id)",
     ),
 }
-_UPKEEP = ("heartbeat", "renew", "slots")
+_UPKEEP = ("heartbeat", "renew", "slots", "begin_move")
 _SLOW_SECONDS = 0.05
 
 
@@ -38,6 +38,7 @@ class Point(NamedTuple):
 
 def watched(without=None):
     witness.watch()
+    archive.watch()
     if without:
         _rewrite(*SAFEGUARDS[without], "")
 

@@ -18,7 +18,7 @@ from tests.support.processes import is_stopped
 
 async def test_promises_hold_under_every_kind_of_fault(tmp_path):
     # On a busy machine the memory service is slow to restart, and a step sits through many kills.
-    report = await drive(tmp_path, runs=30, faults=10, seed=1, max_deliveries=100)
+    report = await drive(tmp_path, runs=30, faults=11, seed=1, share=0.4, max_deliveries=100)
     assert not report.violations, str(report)
 
 

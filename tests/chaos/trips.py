@@ -27,7 +27,7 @@ class Trips:
         name, fate = f"trip{self._count}", _FATES[self._count % len(_FATES)]
         self._count += 1
         trip = {"name": name, "seconds": _SECONDS, "fails": fate == "fails"}
-        self.fates[(await self._runs.submit("trip", trip)).id] = name, fate
+        self.fates[(await self._runs.submit("trip", trip, user="traveller")).id] = name, fate
 
     async def attend(self):
         """It cancels again and again, as an impatient person would."""

@@ -10,7 +10,7 @@ from stepwell import ConflictError
 from tests.chaos import signals, trips, witness
 from tests.chaos.bank import LOSSES
 
-STEPS = ("ask", "remember", "pause", "send", "child", "lose", "agent", "signal")
+STEPS = ("ask", "remember", "pause", "send", "child", "lose", "agent", "signal", "file")
 UNFINISHED = ("queued", "running", "waiting")
 _EVERY = 1_000_000
 _CONVERSATION = [
@@ -39,6 +39,10 @@ class Job:
         return {"jobs": [self.name], **options}
 
     @property
+    def files(self):
+        return {f"in/{self.name}": f"For {self.name}\n".encode()} if "file" in self.steps else None
+
+    @property
     def children(self):
         return 2 * ("child" in self.steps) + ("agent" in self.steps)
 
@@ -53,27 +57,29 @@ class Job:
             ("signal" in self.steps, "asked", signals.NAMES),
             ("send" in self.steps, "acted", ["box0", "box1", "box2"]),
             ("child" in self.steps, "acted", parcels),
+            ("file" in self.steps, "acted", ["stamp"]),
             ("lose" in self.steps, "acted", ["deposit", "balance"]),
             *(("agent" in self.steps, kind, names) for kind, names in _CONVERSATION),
+            ("fail" in self.steps, "acted", ["fee"]),
         ]
         return {f"{self.name}/{n}": kind for has, kind, names in groups if has for n in names}
 
 
-def random_jobs(random):
+def random_jobs(random, share):
     """Without end. Threads get about three runs each, close enough together to queue up."""
     number = 0
     while True:
         number += 1
         thread = f"thread{number // 12}-{random.randrange(4)}"
-        steps = tuple(step for step in STEPS if random.random() < 0.4)
+        steps = tuple(step for step in STEPS if random.random() < share)
         seconds = round(random.uniform(0.01, 0.15), 3)
         yield Job(f"job{number}", thread, steps, seconds, random.choice(LOSSES))
 
 
 def caller_of(name):
-    """Whether the ledger's name is that of a `tool`, a `reply`, an `undo` or an `effect`."""
+    """Whether the ledger's name is that of a `tool`, `reply`, `undo`, `move` or `effect`."""
     word = name.partition("/")[2].partition("-")[0]
-    return word if word in ("tool", "reply", "undo") else "effect"
+    return word if word in ("tool", "reply", "undo", "move") else "effect"
 
 
 def answer_to(question):
@@ -85,10 +91,14 @@ class Workload:
         self.stack, self.ledger = stack, ledger
         self.jobs = {}
         """By run id, in the order that they were accepted."""
+        self.forks = {}
+        """By run id, the run that each was taken from."""
         self.unknown_outcomes = Counter()
         """By the action that was answered."""
         self.doubts = {}
         """By id, the value of each question about an unknown outcome."""
+        self.neglected = set()
+        """The runs whose questions nobody answers for now."""
         self._submitting = asyncio.Lock()
 
     async def prepare(self):
@@ -101,13 +111,16 @@ class Workload:
             if "signal" in job.steps:
                 await signals.send_early(self.stack.app, job.name, answer_to)
             run = await self.stack.runs.submit(
-                "order", job.input, thread=job.thread, user=job.thread, **options
+                "order", job.input, thread=job.thread, user=job.thread, files=job.files, **options
             )
             self.jobs[run.id] = job
         return run
 
-    async def runs(self, status=None):
-        found = await self.stack.runs.list(status=status, limit=_EVERY)
+    async def all_runs(self, status=None, outputs=False):
+        return await self.stack.runs.list(status=status, limit=_EVERY, outputs=outputs)
+
+    async def runs(self, status=None, outputs=False):
+        found = await self.all_runs(status, outputs)
         return [run for run in found if run.skill not in trips.SKILLS]
 
     async def has_ended(self):
@@ -118,7 +131,8 @@ class Workload:
         for run in await self.runs("waiting"):
             await signals.send_late(self.stack.app, run, answer_to)
             for question in run.questions:
-                if question.run == run.id:  # A child's question also shows on its parent.
+                # A child's question also shows on its parent.
+                if question.run == run.id and run.id not in self.neglected:
                     with suppress(ConflictError):
                         await self._answer(question)
 
@@ -155,6 +169,8 @@ class Workload:
 
     def may_still_act(self, run, name):
         """A frozen worker finishes its call when it wakes, so the ledger is not yet final."""
-        living = {worker.pid for worker in self.stack.cluster.workers if worker.code is None}
         in_flight = self.ledger.deliveries_in_flight() + self.ledger.calls_in_flight()
-        return any(line.name in (run, name) and line.pid in living for line in in_flight)
+        return any(line.name in (run, name) and self.is_alive(line.pid) for line in in_flight)
+
+    def is_alive(self, pid):
+        return any(it.pid == pid and it.code is None for it in self.stack.cluster.workers)

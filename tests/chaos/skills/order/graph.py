@@ -9,7 +9,8 @@ from langgraph.channels import DeltaChannel
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import RetryPolicy, Send
 
-from stepwell import ask, call_skill, pause_for, remember
+from stepwell import ask, call_skill, pause_for, remember, workspace
+from tests.chaos.acts import fail_until_mended
 from tests.chaos.bank import mishaps
 from tests.chaos.ledger import note
 from tests.chaos.signals import collect
@@ -74,6 +75,24 @@ async def ship(state):
     return {"log": [entry for log in await asyncio.gather(*calls) for entry in log]}
 
 
+async def file(state):
+    """A replay must neither double the line nor lose it."""
+    job, folder = state["jobs"][-1], workspace()
+    with (folder / "orders.txt").open("a") as orders:
+        orders.write((folder / "in" / job).read_text())
+    receipt = await pay(name := named(state, "stamp"), state["seconds"])
+    (folder / "out").mkdir(exist_ok=True)
+    (folder / "out" / job).write_text(receipt)
+    return {"log": [[name, receipt]]}
+
+
+async def fail(state):
+    """Only the journal has the receipt, so a retry needs that back from the archive."""
+    receipt = await pay(name := named(state, "fee"), state["seconds"])
+    fail_until_mended(state["jobs"][-1])
+    return {"log": [[name, receipt]]}
+
+
 async def lose(state):
     transfers = {named(state, each): fates for each, fates in mishaps(state["loss"]).items()}
     return {"log": [[name, await transfer(name, fates)] for name, fates in transfers.items()]}
@@ -103,5 +122,7 @@ graph = StateGraph(State, output_schema=Result).add_sequence([reserve, charge, k
 graph.add_node(pack).add_node(ship).add_conditional_edges("keep", to_boxes)
 graph.add_edge(START, "reserve").add_edge("pack", "ship")
 graph.add_node(lose, retry_policy=RetryPolicy(initial_interval=0.01, jitter=False)).add_node(agent)
-graph.add_conditional_edges("ship", to_first_of("lose", "agent"))
-graph.add_conditional_edges("lose", to_first_of("agent"))
+graph.add_node(file).add_node(fail)
+optional = ["file", "lose", "agent", "fail"]
+for at, step in enumerate(["ship", *optional[:-1]]):
+    graph.add_conditional_edges(step, to_first_of(*optional[at:]))
