@@ -47,7 +47,9 @@ class Packs:
     """Makes a call that blocks."""
 
     @asynccontextmanager
-    async def packing(self, parts: dict[bytes, bytes]) -> AsyncIterator[dict[bytes, bytes]]:
+    async def packing(
+        self, thread: str, parts: dict[bytes, bytes]
+    ) -> AsyncIterator[dict[bytes, bytes]]:
         """The parts for a script to store. If the blob store fails, they are those given."""
         # Scripts follow the digests in the others.
         leaves = {
@@ -58,7 +60,7 @@ class Packs:
         if sum(map(len, leaves.values())) < LARGE_BYTES or not (blobs := self._new_namespace()):
             yield parts
             return
-        await begin_upload(self.redis, blobs.namespace)
+        await begin_upload(self.redis, blobs.namespace, thread)
         try:
             await self.transfer(_store, blobs, leaves)
         except StepwellError as error:
@@ -69,7 +71,7 @@ class Packs:
         try:
             yield parts
         finally:
-            await end_upload(self.redis, blobs.namespace)
+            await end_upload(self.redis, blobs.namespace, thread)
 
     async def fetch(self, pointers: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         """The parts that these stand for, by their digests."""

@@ -68,13 +68,13 @@ class Splitter:
             self.new.pop(digest, None)
             self.relied_on.add(digest)
 
-    async def store(self, packs: Packs, put: Put) -> bool:
+    async def store(self, packs: Packs, thread: str, put: Put) -> bool:
         """Call a script that takes `relied_on` and `parts`."""
         relied_on = b"".join(self.relied_on)
         new = {digest: seal(self._cipher, [piece]) for digest, piece in self.new.items()}
         if not new:
             return await put(relied_on, ())
-        async with packs.packing(new) as parts:
+        async with packs.packing(thread, new) as parts:
             return await put(relied_on, starmap(Part, parts.items()))
 
     def _share(

@@ -146,7 +146,7 @@ class Thread:
     async def write(self, splitter: Splitter, put: Put) -> bool:
         """False if a part that was seen is gone. Nothing is then stored, and all is forgotten."""
         self.seen.peeked.clear()
-        if await splitter.store(self.packs, put):
+        if await splitter.store(self.packs, self.id, put):
             self.seen.parts.update(splitter.new)
             return True
         self.seen.parts.clear()

@@ -18,6 +18,11 @@ local function namespace_of(thread)
   return redis.call('HGET', KEYS[1] .. 'thread:' .. thread, 'files')
 end
 
+-- The packs that are on their way to the blob store, or whose writer died on the way.
+local function uploads_key(thread)
+  return KEYS[1] .. 'thread:' .. thread .. ':uploads'
+end
+
 local function drop_blobs(namespace)
   if not namespace then return end
   add_chore('drop ' .. namespace, 0)

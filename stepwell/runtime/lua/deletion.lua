@@ -17,10 +17,13 @@ local function delete_thread_record(thread)
   local user = redis.call('HGET', thread_key(thread), 'user')
   drop_blobs(namespace_of(thread))
   drop_blobs(redis.call('HGET', thread_key(thread), 'next_files'))
+  for _, namespace in ipairs(redis.call('SMEMBERS', uploads_key(thread))) do
+    if take_upload(namespace) then drop_blobs(namespace) end
+  end
   drop_archive('thread:' .. thread)
   delete_state(thread)
   set_labels(thread, '')
-  redis.call('DEL', editor_key(thread), thread_key(thread, 'approvals'))
+  redis.call('DEL', editor_key(thread), thread_key(thread, 'approvals'), uploads_key(thread))
   for _, index in ipairs({base .. 'threads:updated', base .. 'threads:due', NAMED, unpack(thread_indexes_of(user))}) do
     redis.call('ZREM', index, thread)
   end

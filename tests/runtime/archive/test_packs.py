@@ -1,13 +1,16 @@
 """The bulk of a large value is in the blob store, for as long as a thread needs it."""
 
 import asyncio
+import os
 import random
 import shutil
+import signal
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
 from stepwell import InvalidInputError
+from stepwell.runtime.archive import packs as packing
 from stepwell.runtime.runs.program import bare_checkpointer
 from tests.runtime.runs.test_idle_threads import idle, stored
 from tests.support.archive import archive, folder_of
@@ -95,3 +98,22 @@ async def test_value_stays_in_redis_while_the_blob_store_fails(own_stack, tmp_pa
     config = await asyncio.to_thread(put, bare_checkpointer(stack.app._tenant), text=text(4))
     found = await bare_checkpointer(stack.app._tenant).aget_tuple(config)
     assert (found.checkpoint["channel_values"], await packs(stack)) == ({"text": text(4)}, set())
+
+
+def die_once_a_pack_is_stored():
+    store = packing._store
+    packing._store = lambda *what: (store(*what), os.kill(os.getpid(), signal.SIGKILL))
+
+
+async def test_erase_deletes_a_pack_whose_worker_died_before_it_was_listed(
+    own_stack, memory_url, tmp_path_factory
+):
+    blobs = tmp_path_factory.mktemp("blobs")
+    stack = await own_stack(blob_url=str(blobs), memory_url=memory_url)
+    worker = stack.worker(prepare=die_once_a_pack_is_stored)
+    await stack.submit(WRITES, input={"given": 1}, user="ada")
+    await until(lambda: worker.code is not None, "the worker to die")
+    assert any(blobs.iterdir())
+    await stack.app.erase(user="ada")
+    assert not any(blobs.iterdir())
+    assert not [key for key in await stack.keys() if key.startswith("thread:")]

@@ -1,5 +1,8 @@
 #!lua flags=allow-oom
 --include ../../lua/blobs.lua
-local namespace = arguments()
+local namespace, thread = arguments()
 local UPLOAD_MS = 86400000
 add_chore('upload ' .. namespace, UPLOAD_MS)
+if thread and redis.call('EXISTS', KEYS[1] .. 'thread:' .. thread) == 1 then
+  redis.call('SADD', uploads_key(thread), namespace)
+end
