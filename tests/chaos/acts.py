@@ -6,6 +6,7 @@ import time
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
+from random import Random
 
 from tests.chaos.ledger import note
 
@@ -48,3 +49,8 @@ def mend(folder, job):
 def fail_until_mended(job):
     if not Path(os.environ["PROBE_FOLDER"], f"mended-{job}").exists():
         raise ValueError(f"{job} is out of order.")
+
+
+def scan_of(job):
+    """A value so large that its bulk is kept in the blob store."""
+    return Random(job).randbytes(150_000).hex()

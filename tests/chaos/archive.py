@@ -9,7 +9,7 @@ from pathlib import Path
 from stepwell.core.errors import UnavailableError
 from stepwell.runtime.archive import moving
 from stepwell.runtime.runs.reading import read_history
-from tests.chaos.acts import calling
+from tests.chaos.acts import calling, scan_of
 from tests.chaos.checks import outputs
 from tests.chaos.ledger import note
 from tests.support.archive import history_in_redis, make_due
@@ -124,6 +124,9 @@ async def wrong_threads(workload):
         (last,) = await app.threads.history(thread, limit=1)
         if (state := {key: last.values.get(key) for key in ("jobs", "log")}) != output:
             yield f"{thread} has the state {state}, not {output}"
+        scans = [None, *(job.name for job in jobs if "scan" in job.steps)]
+        if last.values.get("scanned") != (scans[-1] and scan_of(scans[-1])):
+            yield f"{thread} has not the scan of {scans[-1]}"
         paths = [file.path for file in await app.files.list(thread)]
         files = {path: (await app.files.get(thread, path)).decode() for path in paths}
         if files != (written := _files(jobs, workload.ledger)):

@@ -197,6 +197,7 @@ async def _report(workload, undone, later, saboteur, mount, planned):
         "memories": sum("remember" in job.steps for job in workload.jobs.values()),
         "signals": 3 * sum("signal" in job.steps for job in workload.jobs.values()),
         "runs with files": sum("file" in job.steps for job in workload.jobs.values()),
+        "runs with a large value": sum("scan" in job.steps for job in workload.jobs.values()),
         "moves": sum(
             len(calls) for of, calls in ledger.by_name("called").items() if caller_of(of) == "move"
         ),

@@ -26,6 +26,7 @@ class Revisits:
 
     async def submit_later(self, job):
         """On a thread that is being moved just now, or else on one that has been."""
+        job = replace(job, steps=(*job.steps, "scan"))
         threads = {f"thread:{it.thread}": it.thread for it in self._workload.jobs.values()}
         for call, owner in archive.under_way(self._workload.ledger):
             if _is_shared(threads.get(owner, "")) and self._workload.is_alive(call.pid):

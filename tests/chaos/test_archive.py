@@ -2,6 +2,7 @@
 
 import gzip
 
+from stepwell.runtime.archive.bundle import NAME
 from tests.chaos import archive, launchers
 from tests.chaos.crashes import deployed, finish
 from tests.chaos.workload import Job
@@ -20,7 +21,7 @@ async def test_checks_notice_changed_events_a_lost_file_and_a_blob_that_stays(
         assert await finish(workload) == {}
         assert await archive.left_in_redis(stack) == []
 
-        for bundle in mount.disk.glob("*/history.gz"):
+        for bundle in mount.disk.glob(f"*/{NAME}"):
             changed = gzip.decompress(bundle.read_bytes()).replace(b'"queued"', b'"QUEUED"')
             bundle.write_bytes(gzip.compress(changed))
         faults, _ = await archive.read_events(stack, workload.ledger, await workload.runs())

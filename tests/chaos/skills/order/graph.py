@@ -10,7 +10,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import RetryPolicy, Send
 
 from stepwell import ask, call_skill, pause_for, remember, workspace
-from tests.chaos.acts import fail_until_mended
+from tests.chaos.acts import fail_until_mended, scan_of
 from tests.chaos.bank import mishaps
 from tests.chaos.ledger import note
 from tests.chaos.signals import collect
@@ -30,6 +30,7 @@ class State(Result):
     steps: list[str]
     seconds: float
     loss: str
+    scanned: str
 
 
 def named(state, step):
@@ -86,6 +87,10 @@ async def file(state):
     return {"log": [[name, receipt]]}
 
 
+async def scan(state):
+    return {"scanned": scan_of(state["jobs"][-1])}
+
+
 async def fail(state):
     """Only the journal has the receipt, so a retry needs that back from the archive."""
     receipt = await pay(name := named(state, "fee"), state["seconds"])
@@ -122,7 +127,7 @@ graph = StateGraph(State, output_schema=Result).add_sequence([reserve, charge, k
 graph.add_node(pack).add_node(ship).add_conditional_edges("keep", to_boxes)
 graph.add_edge(START, "reserve").add_edge("pack", "ship")
 graph.add_node(lose, retry_policy=RetryPolicy(initial_interval=0.01, jitter=False)).add_node(agent)
-graph.add_node(file).add_node(fail)
-optional = ["file", "lose", "agent", "fail"]
+graph.add_node(file).add_node(scan).add_node(fail)
+optional = ["file", "scan", "lose", "agent", "fail"]
 for at, step in enumerate(["ship", *optional[:-1]]):
     graph.add_conditional_edges(step, to_first_of(*optional[at:]))
