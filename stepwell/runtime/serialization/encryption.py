@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from pydantic import SecretStr
 from stepwell.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from langgraph.checkpoint.serde.base import CipherProtocol
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 DIGEST_BYTES = 16
 
@@ -18,6 +19,8 @@ DIGEST_BYTES = 16
 _MARK = b"\xffSW"
 _PLAIN = _MARK + b"\x00"
 _AES = _MARK + b"\x01"
+"""Followed by the nonce, the tag and the ciphertext of AES-GCM."""
+_NONCE_BYTES = _TAG_BYTES = 16
 
 
 class Cipher:
@@ -39,7 +42,9 @@ class Cipher:
 
     def seal(self, data: bytes) -> bytes:
         if self._key is not None:
-            return _AES + self._aes.encrypt(data)[1]
+            nonce = os.urandom(_NONCE_BYTES)
+            sealed = memoryview(self._aes.encrypt(nonce, data, None))
+            return b"".join([_AES, nonce, sealed[-_TAG_BYTES:], sealed[:-_TAG_BYTES]])
         return _PLAIN + data if data.startswith(_MARK) else data
 
     def open(self, data: bytes) -> bytes:
@@ -57,9 +62,13 @@ class Cipher:
                 "Stored state is encrypted, and no key is set.",
                 "Set STEPWELL_ENCRYPTION_KEY to the key that it was written with.",
             )
+        from cryptography.exceptions import InvalidTag
+
+        tag = len(_AES) + _NONCE_BYTES
+        text = tag + _TAG_BYTES
         try:
-            return self._aes.decrypt("aes", data.removeprefix(_AES))
-        except ValueError:
+            return self._aes.decrypt(data[len(_AES) : tag], data[text:] + data[tag:text], None)
+        except (InvalidTag, ValueError):
             raise InvalidInputError(
                 "Stored state cannot be decrypted: the key is wrong, or the data was altered.",
                 "Set STEPWELL_ENCRYPTION_KEY to the key that it was written with.",
@@ -72,10 +81,9 @@ class Cipher:
         return hashlib.sha256(data).digest()[:DIGEST_BYTES]
 
     @cached_property
-    def _aes(self) -> "CipherProtocol":
-        # Imported late: it takes most of a second, and a client without a key never needs it.
-        from Crypto.Cipher import AES
-        from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+    def _aes(self) -> "AESGCM":
+        # Imported late, since a client without a key never needs it.
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-        # GCM opens a message in half the time of the default mode, and a thread has many.
-        return EncryptedSerializer.from_pycryptodome_aes(key=self._key, mode=AES.MODE_GCM).cipher
+        assert self._key
+        return AESGCM(self._key)
