@@ -8,7 +8,7 @@ from pydantic import BaseModel, ByteSize, Field, field_validator
 
 class FileSettings(BaseModel):
     blob_url: str | None = Field(None, repr=False)
-    """The shared folder or `s3://` bucket for files' contents. Unset, they go under `home`."""
+    """A shared folder or `s3://` bucket for files and the archive. Embedded Redis has its own."""
 
     workspace_bytes: ByteSize = Field(ByteSize(2 << 30), ge=1, lt=1 << 60)
     """How many bytes the files of one thread may hold together."""
