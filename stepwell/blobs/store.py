@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import IO, NamedTuple, Self, TypeVar, TypeVarTuple
 
@@ -219,6 +219,10 @@ def side_by_side(transfer: Callable[[T], U], items: Collection[T]) -> list[U]:
         return list(pool.map(transfer, items))
 
 
-async def in_thread(call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+def begin_in_thread(call: Callable[[*Arguments], T], *arguments: *Arguments) -> Future[T]:
     context = contextvars.copy_context()
-    return await asyncio.wrap_future(_threads.submit(lambda: context.run(call, *arguments)))
+    return _threads.submit(lambda: context.run(call, *arguments))
+
+
+async def in_thread(call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    return await asyncio.wrap_future(begin_in_thread(call, *arguments))

@@ -58,14 +58,14 @@ async def _queues(fleet: Fleet) -> list[Metric]:
 async def _runs(backend: Backend) -> list[Metric]:
     totals: Counter[tuple[str, str]] = Counter()
     unfinished = dict.fromkeys(("queued", "running", "waiting"), 0)
-    overdue = 0
-    for counts, statuses, late in await backend.fleet.read_each_tenant(read_totals):
+    overdue = archive_lag = 0
+    for counts, statuses, late, lag in await backend.fleet.read_each_tenant(read_totals):
         for field, count in counts.items():
             what, skill = field.split()
             totals[what, decode(skill)] += count
         for status, count in statuses:
             unfinished[status] += count
-        overdue = max(overdue, late)
+        overdue, archive_lag = max(overdue, late), max(archive_lag, lag)
 
     ended = CounterMetricFamily(
         "stepwell_runs_ended", "Runs that have ended.", labels=["skill", "outcome"]
@@ -84,4 +84,5 @@ async def _runs(backend: Backend) -> list[Metric]:
         takeovers,
         _gauges("runs", "Runs that have not ended.", "status", unfinished),
         gauge("overdue_seconds", "How long a timer has waited for any worker.", overdue / 1000),
+        gauge("archive_lag_seconds", "How long history has waited to move.", archive_lag / 1000),
     ]

@@ -28,6 +28,7 @@ from stepwell.embedded.redis.server import redis_service
 
 _NODE_SECONDS = 5
 _NEARLY_FULL = 0.8
+_ARCHIVE_LAG_MINUTES = 10
 
 
 async def check_redis(settings: Settings) -> list[Check]:
@@ -66,7 +67,9 @@ async def _examine(database: Database, settings: Settings, place: str) -> list[C
         checks = await _examine_server(address, primary, settings, place)
     if any(check.name == "redis permissions" for check in checks):
         return checks
-    return [*checks, await _check_workers(database, settings.prefix)]
+    workers = await _check_workers(database, settings.prefix)
+    archive = await _check_archive(database, settings.prefix) if workers.status == "ok" else []
+    return [*checks, workers, *archive]
 
 
 async def _examine_cluster(address: Address, settings: Settings, place: str) -> list[Check]:
@@ -214,3 +217,14 @@ async def _check_workers(database: Database, prefix: str) -> Check:
             cause = f"None serves the queue {each.queue}, whose depth is {each.depth:,}."
             return warning("workers", cause, f"Start `stepwell worker --queue {each.queue}`.")
     return ok("workers", f"{len(workers)} live, {sum(each.depth for each in backlog):,} queued")
+
+
+async def _check_archive(database: Database, prefix: str) -> list[Check]:
+    from stepwell.runtime.fleet.registry import Fleet, read_totals
+
+    totals = await Fleet(database, prefix).read_each_tenant(read_totals)
+    minutes = max((each.archive_lag for each in totals), default=0) // 60_000
+    if minutes < _ARCHIVE_LAG_MINUTES:
+        return []
+    cause = f"It is {minutes:,} minutes behind, so history stays in Redis."
+    return [warning("archive", cause, "Check the workers' STEPWELL_BLOB_URL, and read their logs.")]

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from itertools import chain
 from typing import NamedTuple
 
 from stepwell.blobs.store import Blobs, in_thread
@@ -56,7 +57,7 @@ async def finish(redis: Partition, blobs: Blobs, move: Move) -> None:
     try:
         with bundle.Writer() as writer:
             pages = []
-            for part, kind, size, cursor, items in move.keys:
+            for part, kind, size, cursor, items in _request_last(move.keys):
                 pages.append(Page(part, kind, size, items))
                 while cursor != "0":
                     await in_thread(writer.add, pages)
@@ -67,6 +68,16 @@ async def finish(redis: Partition, blobs: Blobs, move: Move) -> None:
         await _end_move(redis, move.owner, move.namespace, False)
         raise
     await _end_move(redis, move.owner, move.namespace, True)
+
+
+def _request_last(keys: list[Key]) -> list[Key]:
+    """A list reads only a bundle's first pages, and a run's request may be megabytes."""
+    first, *others = keys
+    fields = dict(zip(first.items[::2], first.items[1::2], strict=False))
+    if first.part != "data" or b"request" not in fields:
+        return keys
+    request = first._replace(cursor="0", items=[b"request", fields.pop(b"request")])
+    return [first._replace(items=[*chain(*fields.items())]), *others, request]
 
 
 @script

@@ -4,19 +4,20 @@ The new parts of one large write become a *pack*, which is a bundle in a namespa
 Redis gets a pointer in place of each, so values share these parts as they do any other.
 """
 
+import asyncio
 import threading
+import time
 import uuid
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import structlog
 
-from stepwell.blobs.store import Blobs, NoBlobStoreError, in_thread, side_by_side
-from stepwell.core.errors import StepwellError
+from stepwell.blobs.store import Blobs, NoBlobStoreError, begin_in_thread, in_thread, side_by_side
+from stepwell.core.errors import StepwellError, describe
 from stepwell.core.process import budget
 from stepwell.db.scripts import Sender
 from stepwell.runtime.archive import bundle
@@ -33,6 +34,12 @@ _POINTER = b"\x02"
 """Where a part has its format. The pack's namespace and the part's size follow."""
 _NAMESPACE = slice(1, 33)
 
+_UPLOAD_SECONDS, _UPLOAD_BYTES_A_SECOND = 5, 500_000
+"""A write waits this long for its pack, and longer for a large one."""
+_STALL_SECONDS = 60
+_stalled_until: defaultdict[str, float] = defaultdict(float)
+"""By the place of each blob store that has let an upload wait too long."""
+
 
 def is_pointer(part: bytes) -> bool:
     return part.startswith(_POINTER)
@@ -43,8 +50,8 @@ class Packs:
     redis: Sender
     blobs: Callable[[str], Blobs]
     """It raises `NoBlobStoreError` where there is no store."""
-    transfer: Callable[..., Awaitable[Any]] = in_thread
-    """Makes a call that blocks."""
+    caller_blocks: Callable[[], bool] = lambda: False
+    """Whether the present caller has no event loop, and can await nothing but Redis."""
 
     @asynccontextmanager
     async def packing(
@@ -61,15 +68,11 @@ class Packs:
             yield parts
             return
         await begin_upload(self.redis, blobs.namespace, thread)
+        if not (pointers := await self._upload(blobs, leaves)):
+            yield parts  # The pack may yet land, so it stays listed with its thread.
+            return
         try:
-            await self.transfer(_store, blobs, leaves)
-        except StepwellError as error:
-            log.warning("a large value stays in Redis", error=error.cause)
-        else:
-            start = _POINTER + blobs.namespace.encode()
-            parts = parts | {digest: b"%b%d" % (start, len(it)) for digest, it in leaves.items()}
-        try:
-            yield parts
+            yield parts | pointers
         finally:
             await end_upload(self.redis, blobs.namespace, thread)
 
@@ -87,17 +90,38 @@ class Packs:
                 pairs = (pair for page in pages for pair in page.pairs())
                 return {digest: part for digest, part in pairs if digest in wanted[namespace]}
 
+        read_all = partial(side_by_side, read, wanted)
         try:
-            packs = await self.transfer(partial(side_by_side, read, wanted))
+            packs = read_all() if self.caller_blocks() else await in_thread(read_all)
         finally:
             abandoned.set()
         return {digest: part for pack in packs for digest, part in pack.items()}
 
     def _new_namespace(self) -> Blobs | None:
         try:
-            return replace(self.blobs(uuid.uuid4().hex), patience=0)
+            blobs = replace(self.blobs(uuid.uuid4().hex), patience=0)
         except NoBlobStoreError:
             return None
+        return blobs if time.monotonic() > _stalled_until[blobs.store.storage.place] else None
+
+    async def _upload(self, blobs: Blobs, parts: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        """Pointers to the parts, or none if the blob store fails or hangs."""
+        seconds = _UPLOAD_SECONDS + sum(map(len, parts.values())) / _UPLOAD_BYTES_A_SECOND
+        upload = begin_in_thread(_store, blobs, parts)
+        try:
+            if self.caller_blocks():
+                upload.result(seconds)
+            else:
+                await asyncio.wait_for(asyncio.wrap_future(upload), seconds)
+        except TimeoutError:
+            _stalled_until[blobs.store.storage.place] = time.monotonic() + _STALL_SECONDS
+            log.warning("large values stay in Redis", error="The blob store does not answer.")
+            return {}
+        except (StepwellError, OSError) as error:  # The latter for a full temporary folder.
+            log.warning("a large value stays in Redis", error=describe(error))
+            return {}
+        start = _POINTER + blobs.namespace.encode()
+        return {digest: b"%b%d" % (start, len(part)) for digest, part in parts.items()}
 
 
 def _store(blobs: Blobs, parts: dict[bytes, bytes]) -> None:

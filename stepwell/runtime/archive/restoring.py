@@ -7,11 +7,14 @@ import asyncio
 import contextvars
 import itertools
 import threading
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
+from typing import NamedTuple
 
 from stepwell.blobs.store import Blobs, in_thread
+from stepwell.core.errors import UnavailableError
 from stepwell.core.loops import cancel_all, run_on
 from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace
@@ -22,11 +25,27 @@ from stepwell.runtime.archive.bundle import MissingBundleError, Page
 _PAGES_AT_ONCE = 8
 _TRIES = 3
 
+MOST_RESTORED_BYTES = 64 * 1024 * 1024
+"""Beyond this, a process sends away again what it brought back first, and waits for no worker."""
+_LEAST_BYTES = 16 * 1024
+"""What a small owner counts as, with the overhead of its keys."""
+_SPARED_OWNERS, _SPARED_SECONDS = 2, 1
+"""The latest are still in use, and one script may need two."""
+
+
+class _Restored(NamedTuple):
+    redis: Partition
+    owner: str
+    size: int
+    at: float
+
 
 class Restorer:
     def __init__(self, database: Database, blobs: Callable[[str], Blobs]) -> None:
         self._database, self._blobs = database, blobs
         self._under_way: dict[str, asyncio.Task[None]] = {}
+        self._restored: deque[_Restored] = deque()
+        self._restored_bytes = 0
 
     async def restore(self, keys: Keyspace, owner: str) -> None:
         """From any loop. Callers that need the same owner share one download."""
@@ -74,19 +93,34 @@ class Restorer:
     async def _restore(self, redis: Partition, owner: str) -> None:
         for _ in range(_TRIES):
             if not (namespace := await _locate(redis, owner)):
-                return
+                return None
             try:
                 with ExitStack() as stack:
                     stack.callback((abandoned := threading.Event()).set)
                     opened = self._opened(owner, namespace, abandoned)
                     pages = await in_thread(stack.enter_context, opened)
-                    if await _fill_all(redis, owner, namespace, pages):
-                        return
+                    if size := await _fill_all(redis, owner, namespace, pages):
+                        return await self._make_room(redis, owner, max(size, _LEAST_BYTES))
             except MissingBundleError:
                 if await _locate(redis, owner) == namespace:
                     raise
-                return
+                return None
         raise bundle.damaged(str(namespace), "it lacks some of its pages")
+
+    async def _make_room(self, redis: Partition, owner: str, size: int) -> None:
+        """Or a walk through all runs or threads would fill Redis with the archive."""
+        restored, now = self._restored, time.monotonic()
+        restored.append(_Restored(redis, owner, size, now))
+        self._restored_bytes += size
+        while self._restored_bytes > MOST_RESTORED_BYTES and len(restored) > _SPARED_OWNERS:
+            if restored[0].at > now - _SPARED_SECONDS:
+                break
+            oldest = restored.popleft()
+            self._restored_bytes -= oldest.size
+            try:
+                await asyncio.wait_for(_send_away(oldest.redis, oldest.owner), _SPARED_SECONDS)
+            except (TimeoutError, UnavailableError):
+                break  # It may be another tenant's, whose shard is down. A worker does it later.
 
     def _opened(
         self, owner: str, namespace: str, abandoned: threading.Event
@@ -95,8 +129,9 @@ class Restorer:
         return bundle.opened(self._blobs, namespace, subject, abandoned)
 
 
-async def _fill_all(redis: Partition, owner: str, namespace: str, pages: Iterator[Page]) -> bool:
-    """In pages, since Redis serves nobody else during a script."""
+async def _fill_all(redis: Partition, owner: str, namespace: str, pages: Iterator[Page]) -> int:
+    """In pages, since Redis serves nobody else during a script. Gives their bytes, or else 0."""
+    filled = 0
     sizes: dict[str, int] = {}
     offsets: Counter[str] = Counter()
     while some := await in_thread(list, itertools.islice(pages, _PAGES_AT_ONCE)):
@@ -104,13 +139,19 @@ async def _fill_all(redis: Partition, owner: str, namespace: str, pages: Iterato
         for part, kind, sizes[part], items in some:
             fills.append(_fill(redis, owner, namespace, part, kind, offsets[part], items))
             offsets[part] += len(items)
+            filled += sum(map(len, items))
         await asyncio.gather(*fills)
-    return await _end_restore(redis, owner, namespace, sizes)
+    return filled if await _end_restore(redis, owner, namespace, sizes) else 0
 
 
 @script
 async def _locate(redis: Partition, owner: str) -> str | None:
     """The namespace of its bundle, unless its keys are in Redis or it has been deleted."""
+
+
+@script
+async def _send_away(redis: Partition, owner: str) -> None:
+    """Remove its keys from Redis again, if they have only been read."""
 
 
 @script

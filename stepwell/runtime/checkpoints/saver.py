@@ -26,7 +26,7 @@ from langgraph.checkpoint.base import (
     get_checkpoint_id,
 )
 
-from stepwell.blobs.store import Blobs, in_thread, no_blobs
+from stepwell.blobs.store import Blobs, no_blobs
 from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace, decode
 from stepwell.db.scripts import Argument, Script
@@ -62,10 +62,6 @@ def _finish(work: Awaitable[T]) -> T:
     finally:
         _caller_blocks.reset(token)
     raise RuntimeError("A blocking call to the checkpointer awaited something other than Redis.")
-
-
-async def _transfer(call: Callable[..., T], *arguments: Any) -> T:
-    return call(*arguments) if _caller_blocks.get() else await in_thread(call, *arguments)
 
 
 def _blocking(
@@ -109,7 +105,7 @@ class RedisCheckpointer(BaseCheckpointSaver[int]):
     ) -> None:
         self.serde = serializer
         self._redis = redis = _Redis(database, keys)
-        packs, held = Packs(redis, blobs, _transfer), recent or Recent()
+        packs, held = Packs(redis, blobs, _caller_blocks.get), recent or Recent()
 
         # No method, since a cycle of references would keep a run's state until a collection.
         @lru_cache(_THREADS_REMEMBERED)

@@ -50,6 +50,8 @@ class Totals(NamedTuple):
     unfinished: list[tuple[str, int]]
     overdue: int
     """By how many milliseconds the earliest lease, delay, deadline, schedule or webhook is."""
+    archive_lag: int
+    """The same for the earliest run or thread that is due to be archived."""
 
 
 class Fleet(Partition):

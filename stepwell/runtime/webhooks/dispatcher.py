@@ -11,8 +11,9 @@ from typing import Any, Literal, get_args
 import structlog
 
 from stepwell.config import limits
-from stepwell.core.errors import StepwellError
+from stepwell.core.errors import StepwellError, UnavailableError
 from stepwell.core.loops import cancel_all
+from stepwell.db.keys import encode
 from stepwell.db.scripts import Duration, script
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.records import moment
@@ -33,6 +34,7 @@ _GROWTH = 3
 _LONGEST_PAUSE_SECONDS = 3600
 _JITTER = 0.1
 _PARTING_SECONDS = 5
+_READING_SECONDS = 60
 
 _attempts = metrics.counters("webhook_attempts", "Attempts to send a webhook.", "outcome")
 
@@ -50,6 +52,13 @@ class PendingWebhook:
     at: int
     packed_url: bytes
     snapshot: Snapshot
+
+    async def bring_back_thread(self) -> None:
+        """A long output is stored with its thread, which may have been archived meanwhile."""
+        tenant, output = self.tenant, self.snapshot.output
+        if output and tenant.payloads.get_if_small(output) is None:
+            owner = f"thread:{encode(self.snapshot.record.thread)}"
+            await tenant.backend.restorer.restore(tenant.keys, owner)
 
     async def body(self) -> bytes:
         """The same bytes for every attempt."""
@@ -142,12 +151,22 @@ class Dispatcher:
         details: dict[str, Any] = {"kind": f"run.{webhook.kind}", "code": None, "error": None}
         try:
             target = Target.of(await webhook.tenant.payloads.get("", webhook.packed_url))
-            async with self._reading:  # One output at a time is in RAM, however large.
-                body = await webhook.body()
-            code = await self._sender.post(target, webhook.id, body)
+            code = await self._sender.post(target, webhook.id, await self._read(webhook))
         except StepwellError as error:
             return details | {"error": str(error)}
         return details | {"code": code, "error": _refusal(target, code)}
+
+    async def _read(self, webhook: PendingWebhook) -> bytes:
+        """Its body. One that waits for the blob store must not hold up the others."""
+        try:
+            await asyncio.wait_for(webhook.bring_back_thread(), _READING_SECONDS)
+            async with self._reading:  # One output at a time is in RAM, however large.
+                return await asyncio.wait_for(webhook.body(), _READING_SECONDS)
+        except TimeoutError:
+            raise UnavailableError(
+                f"The run's output could not be read in {_READING_SECONDS} seconds.",
+                "Check Redis and the blob store with `stepwell doctor`.",
+            ) from None
 
     async def _settle(self, webhook: PendingWebhook, details: dict[str, Any]) -> None:
         pause = pause_after(webhook.attempt, self._settings.webhook_retry_hours)

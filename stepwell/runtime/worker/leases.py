@@ -16,14 +16,20 @@ from stepwell.db.scripts import Duration, script
 from stepwell.runtime.backend import Backend, Tenant
 from stepwell.runtime.fleet.queue import Wakeup
 from stepwell.runtime.worker.delivery.delivery import Delivery
-from stepwell.runtime.worker.delivery.lease import Holder, Lease, Suspect, hand_back
+from stepwell.runtime.worker.delivery.lease import (
+    Holder,
+    Lease,
+    OnArchivedThread,
+    Suspect,
+    hand_back,
+)
 
 log = structlog.get_logger()
 
 RENEWALS_A_LEASE = 4
 _PATIENCE_SECONDS = 2
 
-Taken = Lease | Suspect | Wakeup | None
+Taken = Lease | Suspect | OnArchivedThread | Wakeup | None
 
 
 class Held(NamedTuple):

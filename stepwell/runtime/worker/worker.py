@@ -24,7 +24,8 @@ from stepwell.runtime.worker.archiver import Archiver
 from stepwell.runtime.worker.canary_watch import CanaryWatch
 from stepwell.runtime.worker.delivery.delivery import RELEASE_SECONDS, Delivery
 from stepwell.runtime.worker.delivery.graph_loop import GraphLoop
-from stepwell.runtime.worker.delivery.lease import Lease, Suspect
+from stepwell.runtime.worker.delivery.lease import Lease, OnArchivedThread, Suspect
+from stepwell.runtime.worker.fetching import Fetcher
 from stepwell.runtime.worker.leases import RENEWALS_A_LEASE, Leases, Taken
 from stepwell.runtime.worker.quarantine import Quarantine
 from stepwell.runtime.worker.reconciler import Reconciler
@@ -62,12 +63,14 @@ class Worker:
         self._slots = WorkerSlots(backend, concurrency)
         self._leases = Leases(backend, max(self._settings.max_deliveries - _DELIVERIES_ALONE, 1))
         self._quarantine = Quarantine(backend)
+        self._fetcher = Fetcher(backend)
         self._dispatcher = Dispatcher(backend)
         self._canaries = CanaryWatch(backend)
         self.graph_loop = GraphLoop(backend)
         self._runs: set[asyncio.Task[None]] = set()
         self._has_free_slot = asyncio.Event()
         self._draining = asyncio.Event()
+        self._has_read_old_runs = asyncio.Event()
         self._started_at = datetime.now(UTC)
 
     @property
@@ -103,7 +106,7 @@ class Worker:
         intake.append(_keep_running(self._canaries.run))
         intake.append(_keep_running(self._free_versions))
         if self._listed and has_store(self._settings):
-            intake.append(_keep_running(Archiver(self._backend).run))
+            intake.append(_keep_running(self._archive))
         upkeep = [_keep_running(self._leases.keep), _keep_running(self._heartbeat)]
         log.info("worker started", worker=name, queues=self._queues, concurrency=self.concurrency)
         try:
@@ -119,6 +122,7 @@ class Worker:
             self._backend.database.patience = 0
             await cancel_all([*intake, *upkeep, *self._runs])
             await self._leases.aclose()
+            await self._fetcher.aclose()
             await self._dispatcher.aclose()
             await self.graph_loop.aclose()
         with suppress(UnavailableError):
@@ -129,7 +133,12 @@ class Worker:
 
     async def _reconcile(self, reconciler: Reconciler) -> None:
         await readers.restrict_threads_of_format_1(self._backend)  # Before their runs expire.
+        self._has_read_old_runs.set()
         await reconciler.run()
+
+    async def _archive(self) -> None:
+        await self._has_read_old_runs.wait()  # Or that would bring each of them back.
+        await Archiver(self._backend).run()
 
     async def _free_versions(self) -> None:
         while True:
@@ -189,6 +198,8 @@ class Worker:
                     self._canaries.look_soon()
             elif isinstance(taken, Suspect):
                 await self._quarantine.deliver(taken)
+            elif isinstance(taken, OnArchivedThread):
+                self._fetcher.begin(taken)
         except Exception:
             about = {"run": taken.run} if isinstance(taken, Lease | Suspect) else {}
             log.exception("delivery failed, and will be made again", **about)

@@ -10,8 +10,8 @@ import pytest
 
 import stepwell
 from stepwell import InvalidInputError, UnavailableError
-from stepwell.runtime.archive import bundle, moving
-from stepwell.runtime.runs import journals, recordings
+from stepwell.runtime.archive import bundle, moving, restoring
+from stepwell.runtime.runs import journals, reading, recordings
 from tests.runtime.runs.test_idle_threads import idle, pass_days
 from tests.support.archive import archive, folder_of, history_in_redis, make_due, namespaces
 from tests.support.deployment import until
@@ -91,6 +91,33 @@ async def test_list_brings_nothing_back_and_a_read_stores_nothing_again(stack):
     await stack.threads.history(run.thread)
     await archive(stack)
     assert (await namespaces(stack), await history_in_redis(stack)) == (stored, [])
+
+
+async def test_list_does_not_unpack_a_large_request(stack):
+    given = "x" * 3_000_000
+    run = await stack.run("def work(state): return {'given': 0}", input={"given": given})
+    await archive(stack)
+    [namespace] = await stack.app._tenant.execute(
+        "HMGET", stack.app._tenant.keys.key("run", run.id), "archive"
+    )
+    data = await stack.backend.restorer.read_data(
+        stack.app._tenant.keys, run.id, namespace.decode()
+    )
+    assert set(data) == {b"output"}
+    assert (await reading.read_request(stack.app._tenant, run))["input"] == {"given": given}
+
+
+async def test_walk_through_the_archive_leaves_only_the_latest_in_redis(stack, monkeypatch):
+    monkeypatch.setattr(restoring, "MOST_RESTORED_BYTES", 1)
+    monkeypatch.setattr(restoring._Restored, "at", 0)
+    skill = await stack.publish(LOGS)
+    for thread in "abcde":
+        await turn(stack, skill, thread, thread=thread)
+    await archive(stack)
+    await stack.app.files.put("a", "notes.txt", b"kept")
+
+    assert [run.output["result"] for run in await stack.runs.list()] == [c * 3000 for c in "edcba"]
+    assert {key.split(":")[1] for key in await history_in_redis(stack)} == {"a", "b", "c"}
 
 
 async def test_new_run_and_fork_bring_back_the_state_and_no_old_run(stack):

@@ -60,6 +60,10 @@ local function attend(owner)
   end
 end
 
+-- Before any move, so that one which always fails keeps no other from being listed.
+local has_runs = enlist('ended', 'run:', now - after)
+local has_threads = enlist('threads:updated', 'thread:', micros - after * 1000)
+
 local owners = redis.call('ZRANGEBYSCORE', DUE, '-inf', now, 'LIMIT', 0, BATCH)
 for _, owner in ipairs(owners) do
   -- First, so that a run which cannot be read holds up no other.
@@ -67,6 +71,4 @@ for _, owner in ipairs(owners) do
   local move = attend(owner)
   if move then return {1, move} end
 end
-local has_runs = enlist('ended', 'run:', now - after)
-local has_threads = enlist('threads:updated', 'thread:', micros - after * 1000)
 return {(#owners == BATCH or has_runs or has_threads) and 1 or 0, false}

@@ -44,6 +44,15 @@ class Suspect(NamedTuple):
     run: str
 
 
+class OnArchivedThread(NamedTuple):
+    """A run that is not taken until its thread is back in Redis."""
+
+    tenant: str
+    run: str
+    thread: str
+    """Encoded."""
+
+
 class _Pauses(NamedTuple):
     waits: Hash[Json[Wait]]
     scopes: Hash[str]
@@ -68,7 +77,7 @@ class Lease:
     @classmethod
     async def take(
         cls, tenant: Tenant, which: Wakeup | str, holder: Holder
-    ) -> Self | Suspect | Wakeup | None:
+    ) -> Self | Suspect | OnArchivedThread | Wakeup | None:
         """Take the next run of a wake-up's line, or the run with this id. None if there is none.
 
         A run that needs a skill slot moves to its skill's line, whose wake-up is the result.
@@ -80,6 +89,8 @@ class Lease:
         except RefusalError as refusal:
             if refusal.reason == "needs_slot":
                 return Wakeup.of(tenant.name, refusal.detail)
+            if refusal.reason == "archived":
+                return OnArchivedThread(tenant.name, *refusal.detail.split())
             return Suspect(tenant.name, refusal.detail) if refusal.reason == "suspect" else None
 
     @property

@@ -24,6 +24,7 @@ if is_from_line then
   if line ~= run.queue then announce(line) end
 end
 
+local is_thread_away = redis.call('HEXISTS', thread_key(run.thread), 'away') == 1
 if run.holder ~= holder then
   if not is_ready(run) or is_outside_share(run) then return refuse('stale') end
   -- The end of the edit wakes it again, and if the editor dies, the reconciler does.
@@ -32,10 +33,16 @@ if run.holder ~= holder then
     look_at(run, now + RESEND_MS)
     return refuse(is_edited and 'stale' or 'suspect', run.id)
   end
+  -- It waits for the blob store without a slot: see fetching.py.
+  if is_thread_away and is_from_line and not run.fetched then
+    unlist_as_ready(run)
+    look_at(run, now + RESEND_MS)
+    return refuse('archived', run.id .. ' ' .. run.thread)
+  end
   -- An older worker must refuse it from now on, since it could not read this one's journal.
   if run.format ~= FORMAT then set(run, {first_format = run.format, format = FORMAT}) end
   list_as_running(run, holder)
-  set(run, {holder = holder, channel = channel, epoch = run.epoch + 1, taken = now})
+  set(run, {holder = holder, channel = channel, epoch = run.epoch + 1, taken = now, fetched = false})
   if not run.ending then redis.call('HSET', thread_key(run.thread), 'last_run', run.id) end
   set_status(run, 'running', {worker = worker})
   look_at(run, now + lease)
@@ -48,7 +55,7 @@ return reply({
   redis.call('HVALS', key(run, 'journal')),
   redis.call('HGETALL', key(run, 'answers')),
   redis.call('SMEMBERS', thread_key(run.thread, 'discards')),
-  math.max(redis.call('EXISTS', thread_key(run.thread, 'files')), redis.call('HEXISTS', thread_key(run.thread), 'away')),
+  is_thread_away and 1 or redis.call('EXISTS', thread_key(run.thread, 'files')),
   may_have_parked and {
     redis.call('HGETALL', key(run, 'parked')),
     redis.call('HGETALL', key(run, 'scopes')),
