@@ -6,12 +6,13 @@ thread first, and then finds that they may, has read nothing that they may not.
 
 import asyncio
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from datetime import datetime
 
 import structlog
 from redis.exceptions import ResponseError
 
-from stepwell.core.errors import ConflictError, GrantError
+from stepwell.core.errors import ConflictError, GrantError, UnavailableError
 from stepwell.db.keys import decode, encode
 from stepwell.db.scripts import script
 from stepwell.runtime.backend import Backend, Tenant
@@ -62,7 +63,8 @@ async def restrict_threads_of_format_1(backend: Backend) -> None:
         return
     results = [await _restrict_all(Tenant(backend, it)) for it in await backend.fleet.tenants()]
     if all(results):  # Otherwise the next start tries again.
-        await backend.database.execute("SET", done, 1)
+        with suppress(UnavailableError):  # Redis may be full, which only a worker can cure.
+            await backend.database.execute("SET", done, 1)
 
 
 async def _restrict_all(tenant: Tenant) -> bool:

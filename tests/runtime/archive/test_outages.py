@@ -13,9 +13,10 @@ from stepwell.runtime.metrics import deployment_metrics
 from stepwell.runtime.runs.program import bare_checkpointer
 from tests.runtime.archive.test_archive import LOGS, turn
 from tests.runtime.archive.test_packs import put, text
-from tests.support.archive import archive
+from tests.support.archive import archive, history_in_redis
 from tests.support.deployment import until
 from tests.support.receiver import SECRET, Hook, Receiver
+from tests.support.redis_server import RedisServer
 
 
 @pytest.fixture
@@ -75,6 +76,21 @@ async def test_move_that_always_fails_keeps_no_other_from_being_made(stack):
     _, move = await moving.begin_move(tenant.partition, 0, 0, "token")
     assert move.owner == failing
     assert await tenant.execute("ZSCORE", due, f"run:{later.id}")
+
+
+async def test_worker_starts_on_a_full_redis_and_makes_room(own_stack, tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as redis, redis.client() as client:
+        blobs = str(tmp_path_factory.mktemp("blobs"))
+        stack = await own_stack(redis_url=redis.url, blob_url=blobs, archive_after_seconds=0)
+        run = await stack.runs.submit(await stack.publish(LOGS), {"given": "a"})
+        client.config_set("maxmemory", 1)
+        stack.worker()
+
+        async def is_archived():
+            return not await history_in_redis(stack)
+
+        await until(is_archived)
+        assert (await stack.runs.get(run.id)).output["result"] == "a" * 3000
 
 
 async def test_metrics_and_doctor_say_how_far_behind_the_archive_is(own_stack):
