@@ -142,12 +142,12 @@ def load(folder: SkillFolder) -> LoadedSkill:
 
 
 def unload(digest: str, forget: Callable[[str], None]) -> bool:
-    """Remove a version's modules and files. False if anything still has what `load` gave for it.
+    """Remove a version's modules and files. False if it is still in use.
 
     `forget` gets the name of its package, before anyone can import that again.
     """
     with _uses_lock:
-        if digest in _uses:
+        if digest in _uses or _is_running(_PACKAGE + digest):
             return False
         # A project's modules go by their own names, and others may have imported them.
         if not ((skill := _loaded.pop(digest, None)) and skill.package):
@@ -156,6 +156,15 @@ def unload(digest: str, forget: Callable[[str], None]) -> bool:
         forget(skill.package)
     shutil.rmtree(skill.root.parent, ignore_errors=True)
     return True
+
+
+def _is_running(package: str) -> bool:
+    """A thread that a skill has started holds no `_Use`, and may yet import or read its files."""
+    return any(
+        str(frame.f_globals.get("__name__")).partition(".")[0] == package
+        for innermost in sys._current_frames().values()
+        for frame, _ in traceback.walk_stack(innermost)
+    )
 
 
 def _remove_modules(package: str, root: Path) -> None:

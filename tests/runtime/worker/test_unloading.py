@@ -72,6 +72,41 @@ async def test_a_worker_frees_retired_and_old_versions_but_none_that_is_live_or_
     assert (await stack.answer(asking, True)).output["result"][0] == 1
 
 
+LINGERS = """
+import threading
+from pathlib import Path
+NOTES = Path(os.environ.get("PROBE_FOLDER", "/nowhere"))
+def finish():
+    from .later import NAME
+    (NOTES / NAME).touch()
+def thread():
+    while not (NOTES / "go").exists(): time.sleep(0.02)
+    finish()
+async def task():
+    while not (NOTES / "go").exists(): await asyncio.sleep(0.02)
+    finish()
+async def work(state):
+    if state["given"] == "thread": threading.Thread(target=thread).start()
+    if state["given"] == "task": asyncio.create_task(task())
+    return {"result": __file__}
+"""
+
+
+async def test_a_version_stays_while_a_task_or_a_thread_that_it_started_goes_on(own_stack):
+    stack = await own_stack(lease_seconds=0.5)
+    stack.worker()
+    notes, files = stack.cluster.folder, {}
+    for kind in ("thread", "task", "nothing"):
+        await stack.publish(LINGERS, name=kind, later=f"NAME = {kind!r}")
+        run = await stack.wait(await stack.runs.submit(kind, {"given": kind}))
+        files[kind] = Path(run.output["result"])
+        await stack.app.skills.retire(kind)
+    await until(lambda: not files["nothing"].exists(), "a version to go")
+    assert [kind for kind in files if files[kind].exists()] == ["thread", "task"]
+    (notes / "go").touch()
+    await until(lambda: (notes / "thread").exists() and (notes / "task").exists())
+
+
 async def test_a_reader_frees_a_retired_version_once_nothing_has_it(own_stack, monkeypatch):
     stack = await own_stack(lease_seconds=1)
     digest = (await stack.backend.library.find(await publish(stack, 100))).digest
