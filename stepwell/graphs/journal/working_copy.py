@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from stepwell.blobs.changes import Change, in_force
+from stepwell.blobs.changes import Change, dropped_from, in_force
 from stepwell.blobs.folder import Folder, LocalFolders
 from stepwell.blobs.listing import Difference, Listing, apply, difference
 from stepwell.blobs.store import Blobs, in_thread
@@ -31,7 +31,8 @@ class Workspaces:
         for _, change in in_force(self.log):
             if change.step:
                 self.changes[change.step][change.id] = change
-        self.orders = itertools.count(max((it.order for it in self.log), default=0) + 1)
+        kept = self.log[dropped_from(self.log) :]
+        self.orders = itertools.count(max((it.order for it in kept), default=0) + 1)
         self.lock = threading.Lock()
         self.is_open = False
         """Whether any step has needed the blob store."""
