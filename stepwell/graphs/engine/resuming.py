@@ -65,6 +65,7 @@ class ResumeOptions:
             return latest, place
         place["checkpoint_id"] = self.checkpoint
         if earlier := await host.checkpointer.aget_tuple({"configurable": place}):
+            await checkpoints.require_state(host.checkpointer, earlier)
             return earlier, place
         raise NotFoundError(
             f"Thread {host.run.thread!r} has no checkpoint {self.checkpoint!r:.80}.",

@@ -26,6 +26,12 @@ def delta_channels(metadata: Mapping[str, Any]) -> set[str]:
     return set(metadata.get("counters_since_delta_snapshot") or ())
 
 
+async def require_state(saver: BaseCheckpointSaver[Any], saved: CheckpointTuple) -> None:
+    """Have the saver raise if it can no longer rebuild this checkpoint's `DeltaChannel`s."""
+    if channels := list(delta_channels(saved.metadata)):
+        await saver.aget_delta_channel_history(config=saved.config, channels=channels)
+
+
 def pending_steps(checkpoint: Checkpoint) -> set[str]:
     """The steps that a checkpoint is about to run."""
     values, prefix = checkpoint["channel_values"], names.BRANCH_TO.format("")

@@ -5,15 +5,20 @@ from typing import Any, cast
 
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
 
-from stepwell.core.errors import SkillError
+from stepwell.core.errors import NotFoundError, SkillError
 from stepwell.core.json.plain import from_json
 from stepwell.core.process import budget
+from stepwell.graphs.private_api.checkpoints import delta_channels
 from stepwell.graphs.private_api.names import TASKS
 from stepwell.runtime.checkpoints import transcripts
 from stepwell.runtime.checkpoints.parts import Parts
 from stepwell.runtime.checkpoints.records import Place, Record, Write, config_of
 from stepwell.runtime.checkpoints.thread import Bounds, Thread, Tip
 from stepwell.runtime.serialization.pieces import Piece
+
+
+class HistoryEndedError(NotFoundError):
+    """A checkpoint is stored only for what later ones rebuild from it. Its own state is gone."""
 
 
 async def get(thread: Thread, place: Place) -> CheckpointTuple | None:
@@ -51,6 +56,7 @@ async def delta_history(
     missing = set(channels)
     if not place.id and (latest := await thread.read(*place)):
         place = latest[0].place
+    record = None
     async for record in thread.ancestry(place):
         if record.place != place:
             writes += (write for write in reversed(record.writes()) if write.channel in missing)
@@ -58,6 +64,11 @@ async def delta_history(
             missing -= seeds.keys()
         if not missing:
             break
+    if record and record.parent and missing & _rebuilt_from_ancestors(record):
+        raise HistoryEndedError(
+            f"The state of thread '{thread.id}' at checkpoint '{place.id}' is no longer kept.",
+            "Choose a checkpoint from the thread's history.",
+        )
     parts = await thread.parts_of(
         [*(write.value for write in writes), *(seed.values[name] for name, seed in seeds.items())]
     )
@@ -68,6 +79,10 @@ async def delta_history(
     for channel, record in seeds.items():
         history[channel]["seed"] = await _value(thread, record, parts, channel)
     return history
+
+
+def _rebuilt_from_ancestors(record: Record) -> set[str]:
+    return delta_channels(record.metadata).intersection(record.checkpoint["channel_versions"])
 
 
 async def _restore(thread: Thread, record: Record, parts: Parts) -> CheckpointTuple:

@@ -12,6 +12,7 @@ from stepwell.core.json.schemas import misfit
 from stepwell.core.process import budget
 from stepwell.graphs.engine.resuming import entries_of
 from stepwell.graphs.loading.typed_values import typed_update
+from stepwell.graphs.private_api.checkpoints import require_state
 from stepwell.runtime.backend import Tenant
 from stepwell.runtime.records import Checkpoint, Run
 from stepwell.runtime.runs import journals, reading, undone
@@ -76,11 +77,12 @@ async def fork_point(
             raise ConflictError(f"Run {run.id} has no checkpoint yet.", "Submit a new run instead.")
         if not is_named and await _has_finished_inner_effects(tenant, run, old, checkpoint):
             raise _partway(run, checkpoint)
-        if not await old.checkpointer.aget_tuple(old.at(checkpoint)):
+        if not (saved := await old.checkpointer.aget_tuple(old.at(checkpoint))):
             raise NotFoundError(
                 f"Thread {run.thread!r} has no checkpoint {checkpoint!r}.",
                 f"`stepwell runs trace {run.id}` shows the checkpoint before each step.",
             )
+        await require_state(old.checkpointer, saved)
         await undone.check_start(tenant, old.checkpointer, run.thread, checkpoint, is_fork=True)
         await _check_fit(tenant, run, old, checkpoint, target)
     if edits is not None:

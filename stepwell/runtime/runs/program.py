@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self, get_type_hints
 
@@ -27,6 +27,7 @@ from stepwell.graphs.private_api.tasks import services
 from stepwell.graphs.step.store import StepStore, UserStore
 from stepwell.memory.permits import Lease
 from stepwell.runtime.backend import Backend, Tenant
+from stepwell.runtime.checkpoints.reading import HistoryEndedError
 from stepwell.runtime.checkpoints.saver import RedisCheckpointer
 from stepwell.runtime.fence import UNFENCED, Fence
 from stepwell.runtime.runs import reading, threads, unloading
@@ -165,8 +166,13 @@ class View:
     async def state(self, checkpoint: str | None, *, subgraphs: bool = True) -> StateSnapshot:
         return await self.graph.aget_state(self.at(checkpoint), subgraphs=subgraphs)
 
-    def history(self, **options: Any) -> AsyncIterator[StateSnapshot]:
-        return self.graph.aget_state_history(self.at(), **options)
+    async def history(
+        self, checkpoint: str | None = None, **options: Any
+    ) -> AsyncIterator[StateSnapshot]:
+        """Newest first, as far back as the state is kept."""
+        with suppress(HistoryEndedError):
+            async for state in self.graph.aget_state_history(self.at(checkpoint), **options):
+                yield state
 
     def blaming(self, failure: str) -> Any:
         """Reducers, validators and edges are the skill's code, and may raise anything."""

@@ -6,6 +6,7 @@ trimmer's fence away instead, and it is tried again later.
 
 import asyncio
 import secrets
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import partial
 
@@ -41,7 +42,9 @@ async def _trim(tenant: Tenant, thread_id: str, fence: Fence, expired: int) -> b
     past = await superseded.Past.read(thread, datetime.fromtimestamp((expired + 1) / 1000, UTC))
     # Only now, so that a run which has written anything is either listed or deleted.
     runs, starts = await _read_needs(tenant, thread_id)
-    await superseded.drop(thread, await asyncio.to_thread(past.superseded, runs, starts))
+    places = await asyncio.to_thread(past.superseded, runs, starts)
+    await superseded.drop(thread, places)
+    await _forget_undone(tenant, thread_id, fence, past.runs_without(places))
     await sweeping.sweep_parts(thread)
     await sweeping.sweep_payloads(thread)
     return await files.trim(tenant, thread_id, fence, runs)
@@ -57,6 +60,11 @@ async def _begin_trim(
 @script
 async def _read_needs(tenant: Tenant, thread: Name) -> tuple[set[str], list[Name]]:
     """The runs that it has or must roll back, and the checkpoints that runs are to start from."""
+
+
+@script
+async def _forget_undone(tenant: Tenant, thread: Name, fence: Fence, kept: Iterable[str]) -> None:
+    """Forget that a run was undone once it and its checkpoints are gone. `kept` still have some."""
 
 
 @script

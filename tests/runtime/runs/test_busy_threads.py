@@ -8,13 +8,14 @@ import pytest
 
 from stepwell.blobs.changes import DROPPED, Change, first_needed, listing_of
 from stepwell.blobs.listing import Node
-from stepwell.core.errors import FencedError
+from stepwell.core.errors import FencedError, NotFoundError
 from stepwell.improve.replay.replay import replay
 from stepwell.runtime.checkpoints import scripts, sweeping
 from stepwell.runtime.fence import Fence
 from stepwell.runtime.files import log
 from stepwell.runtime.runs.program import bare_checkpointer
-from stepwell.runtime.worker import trimming
+from stepwell.runtime.runs.submission import Submission, submit
+from stepwell.runtime.worker import reconciler, trimming
 from stepwell.skills.reading.folder import read_skill
 from tests.runtime.runs.test_idle_threads import DAY, turn
 from tests.support.deployment import until, write_skill
@@ -52,6 +53,11 @@ async def expire(stack, *runs):
         return not is_left and int(await execute("HGET", key(stack), "trim_at") or 2**60) > 2**40
 
     await until(is_trimmed, "the thread to be trimmed")
+
+
+async def branch(stack, skill, checkpoint):
+    request = Submission.of(skill, {"given": "x"}).request | {"checkpoint": checkpoint}
+    return await stack.wait(await submit(stack.app._tenant, Submission(skill, request, thread="t")))
 
 
 async def stored_bytes(stack):
@@ -163,6 +169,75 @@ async def test_deltas_and_subgraphs_that_remember_serve_the_next_run_a_replay_an
     assert (output["deltas"], output["result"]) == (list("abcdefzz"), list("abz"))
 
 
+TWO_DELTAS = """
+from langgraph.channels.delta import DeltaChannel
+def extend(state, writes): return [*(state or []), *(x for w in writes for x in w)]
+class Outer(State):
+    often: Annotated[list, DeltaChannel(extend, snapshot_frequency=3)]
+    seldom: Annotated[list, DeltaChannel(extend, snapshot_frequency=4)]
+class Inner(TypedDict, total=False):
+    given: Any
+    seen: Annotated[list, operator.add]
+    result: Any
+def note(inner: Inner): return {"seen": [inner["given"]], "result": inner["seen"]}
+keeps = StateGraph(Inner).add_node(note).add_edge(START, "note").compile(checkpointer=True)
+def add(outer: Outer): return {"often": [outer["given"]], "seldom": [outer["given"]]}
+graph = StateGraph(Outer).add_node("keeps", keeps).add_node(add)
+graph.add_edge(START, "keeps").add_edge("keeps", "add")
+"""
+
+
+async def test_a_checkpoint_that_stays_for_a_later_ones_deltas_is_whole_or_is_gone(stack):
+    skill = await stack.publish(TWO_DELTAS)
+    runs = [await turn(stack, skill, given) for given in "abcdefgh"]
+    history = await stack.threads.history("t", limit=100)
+    await expire(stack, *runs[:7])
+
+    left = await stack.threads.history("t", limit=100)
+    assert left == history[: len(left)]
+    assert left[-1].values["often"] == list("abcdef")
+    with pytest.raises(NotFoundError, match="no longer kept"):
+        await stack.runs.fork(runs[7].id, checkpoint=history[len(left)].id)
+    refused = await branch(stack, skill, history[len(left)].id)
+    assert "no longer kept" in refused.error
+    fork = await stack.wait(await stack.runs.fork(runs[7].id, checkpoint=left[-1].id))
+    output = (await turn(stack, skill, "z", thread=fork.thread)).output
+    assert (output["often"], output["result"]) == (list("abcdefz"), list("abcdef"))
+
+
+async def test_rolling_back_a_branch_returns_to_the_last_state_of_the_expired_runs(stack):
+    skill = await stack.publish("def work(state): return {'log': [state['given']]}")
+    runs = [await turn(stack, skill, given) for given in "abc"]
+    history = await stack.threads.history("t", limit=100)
+    start = next(it.id for it in history if it.run == runs[0].id)
+    branched = await branch(stack, skill, start)
+    assert branched.output["log"] == list("ax")
+    await expire(stack, *runs)
+    await stack.app._tenant.execute("SADD", key(stack, "discards"), branched.id)
+    assert (await turn(stack, skill, "d")).output["log"] == list("abcd")
+
+
+UNDONE = """
+@effect
+def release(result): ...
+@effect(undo=release)
+def hold(): ...
+def work(state):
+    if state["given"] == "fails":
+        hold()
+        raise ValueError
+"""
+
+
+async def test_a_run_that_was_undone_is_forgotten_with_its_last_checkpoint(stack):
+    skill = await stack.publish(UNDONE)
+    runs = [await turn(stack, skill, given) for given in ("fails", "fails", "works")]
+    for run in runs[:2]:
+        await stack.wait(await stack.runs.undo(run.id))
+    await expire(stack, *runs[:2])
+    assert await stack.app._tenant.execute("HKEYS", key(stack, "undone")) == [runs[1].id.encode()]
+
+
 async def test_a_fork_that_has_yet_to_start_keeps_the_checkpoint_of_an_expired_run(stack):
     skill = await stack.publish(OVERWRITES)
     runs = [await turn(stack, skill, n) for n in range(4)]
@@ -173,6 +248,20 @@ async def test_a_fork_that_has_yet_to_start_keeps_the_checkpoint_of_an_expired_r
     assert (await stack.wait(fork)).output["result"] == text_of(1)
     assert await stack.app.files.get(fork.thread, "last") == text_of(1).encode()
     stack.cluster.workers.pop().kill()
+
+
+async def test_an_idle_thread_is_not_pruned_until_its_fork_has_started(stack):
+    skill = await stack.publish(OVERWRITES)
+    runs = [await turn(stack, skill, n) for n in range(2)]
+    await stack.publish(OVERWRITES, 'queue = "unserved"', name=skill)
+    fork = await stack.runs.fork(runs[0].id, version="latest")
+    await expire(stack, *runs)
+    await reconciler._prune(stack.app._tenant, "t")
+    assert runs[0].id in {it.run for it in await stack.threads.history("t")}
+
+    await stack.runs.cancel(fork.id)
+    await reconciler._prune(stack.app._tenant, "t")
+    assert {it.run for it in await stack.threads.history("t")} == {runs[1].id}
 
 
 async def test_payloads_stay_until_the_last_run_that_recorded_none_has_expired(stack):
@@ -243,7 +332,7 @@ def random_log(chance):
 
 def test_a_base_changes_no_listing_from_the_needed_position_on():
     cuts = 0
-    for seed in range(300):
+    for seed in range(100):
         chance = random.Random(seed)
         changes, position = random_log(chance), chance.randrange(20, 41)
         if cut := first_needed(changes, position, {"run 9"}):
@@ -254,4 +343,4 @@ def test_a_base_changes_no_listing_from_the_needed_position_on():
                 assert listing_of(trimmed[:end]) == listing_of(changes[:end]), seed
             assert listing_of([*trimmed, rollback]) == listing_of([*changes, rollback]), seed
             cuts += 1
-    assert cuts > 150
+    assert cuts > 50

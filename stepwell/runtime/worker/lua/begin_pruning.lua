@@ -8,6 +8,11 @@ local updated = redis.call('HGET', thread_key(thread), 'updated')
 if not updated or (editor and editor ~= epoch) or redis.call('EXISTS', thread_key(thread, 'runs')) == 1 then
   return reply()
 end
+-- A fork takes its copy when it starts.
+for _, id in ipairs(redis.call('HKEYS', thread_key(thread, 'starts'))) do
+  local fork = load(id)
+  if fork and (fork.status == 'queued' or fork.status == 'running') then return reply() end
+end
 redis.call('HSET', editor_key(thread), 'epoch', epoch)
 redis.call('PEXPIRE', editor_key(thread), lease)
 return reply({updated, redis.call('EXISTS', thread_key(thread, 'journals')),

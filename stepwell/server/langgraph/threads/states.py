@@ -112,8 +112,7 @@ async def get_history(caller: Asking, thread_id: str, body: HistoryQuery) -> Jso
         """One at a time, since LangGraph decodes all that it is asked for before it gives any."""
         nonlocal before, left
         options: dict[str, Any] = {"filter": body.metadata, "before": before and view.at(before)}
-        history = view.graph.aget_state_history(view.at(place.checkpoint_id), limit=1, **options)
-        found = [state async for state in history]
+        found = [state async for state in view.history(place.checkpoint_id, limit=1, **options)]
         if not found:
             left = 0
             return b""
