@@ -332,7 +332,7 @@ def random_log(chance):
 
 def test_a_base_changes_no_listing_from_the_needed_position_on():
     cuts = 0
-    for seed in range(100):
+    for seed in range(300):
         chance = random.Random(seed)
         changes, position = random_log(chance), chance.randrange(20, 41)
         if cut := first_needed(changes, position, {"run 9"}):
