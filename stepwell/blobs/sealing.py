@@ -10,12 +10,15 @@ import hmac
 import itertools
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
 from stepwell.blobs.storage import CHUNK_BYTES
 from stepwell.core.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 _KEYED = "k"
 """Starts the digest of a sealed blob. No hexadecimal digit is a k."""
@@ -49,8 +52,9 @@ class Sealer:
             yield from content
             return
         yield (salt := os.urandom(_SALT_BYTES))
+        cipher = self._cipher(digest, salt)
         for number, (chunk, is_last) in enumerate(_cut(content, CHUNK_BYTES)):
-            yield b"".join(self._cipher(digest, salt, number, is_last).encrypt_and_digest(chunk))
+            yield cipher.encrypt(_nonce(number, is_last), chunk, None)
 
     def open(self, digest: str, stored: Iterator[bytes]) -> Iterator[bytes]:
         """The content. Of a damaged blob, the last chunk never comes."""
@@ -61,25 +65,31 @@ class Sealer:
         return self._decrypted(digest, stored)
 
     def _decrypted(self, digest: str, stored: Iterator[bytes]) -> Iterator[bytes]:
+        from cryptography.exceptions import InvalidTag
+
         head = b""
         while len(head) < _SALT_BYTES and (more := next(stored, b"")):
             head += more
         salt, rest = head[:_SALT_BYTES], itertools.chain([head[_SALT_BYTES:]], stored)
+        cipher = self._cipher(digest, salt)
         for number, (chunk, is_last) in enumerate(_cut(rest, CHUNK_BYTES + _TAG_BYTES)):
-            cipher = self._cipher(digest, salt, number, is_last)
             try:
-                yield cipher.decrypt_and_verify(chunk[:-_TAG_BYTES], chunk[-_TAG_BYTES:])
-            except ValueError:
+                yield cipher.decrypt(_nonce(number, is_last), chunk, None)
+            except InvalidTag:
                 raise InvalidInputError(
                     f"Blob {digest} cannot be decrypted: the key is wrong, or it was altered.",
                     f"{_SAME_KEY}, or restore the blob from a backup.",
                 ) from None
 
-    def _cipher(self, digest: str, salt: bytes, number: int, is_last: bool) -> Any:
-        from Crypto.Cipher import AES  # Slow to import, and needless without a key.
+    def _cipher(self, digest: str, salt: bytes) -> "AESGCM":
+        # Imported late, since a client without a key never needs it.
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-        key = hmac.digest(self._key, salt + digest.encode(), "sha256")
-        return AES.new(key, AES.MODE_GCM, nonce=number.to_bytes(11) + bytes([is_last]))
+        return AESGCM(hmac.digest(self._key, salt + digest.encode(), "sha256"))
+
+
+def _nonce(number: int, is_last: bool) -> bytes:
+    return number.to_bytes(11) + bytes([is_last])
 
 
 def _verified(digest: str, stored: Iterable[bytes]) -> Iterator[bytes]:

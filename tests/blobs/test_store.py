@@ -9,8 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 
+from stepwell.blobs.sealing import Sealer
 from stepwell.blobs.storage import CHUNK_BYTES
 from stepwell.blobs.store import Blobs, BlobStore
 from stepwell.client.doctor import check_blobs
@@ -79,6 +80,12 @@ def test_with_a_key_neither_the_name_nor_the_bytes_give_the_content_away(tmp_pat
     for key, cause in ((None, "no key is set"), ("x" * 32, "the key is wrong")):
         with pytest.raises(InvalidInputError, match=cause):
             read(blobs_at(tmp_path, key=key), digest)
+
+
+def test_a_blob_sealed_by_another_library_of_aes_gcm_opens():
+    stored = "0b7216e3f7b1c4f7013897bfa68fe4799d2254b9d09259dd89d08541e175b17f98a2a3dab9"
+    opened = Sealer(SecretStr("k" * 16)).open("k1", iter([bytes.fromhex(stored)]))
+    assert list(opened) == [b"Hello"]
 
 
 @pytest.mark.parametrize("key", [None, KEY])
