@@ -34,10 +34,12 @@ from stepwell.graphs.private_api.calls import (
 from stepwell.graphs.private_api.names import AsyncPregelLoop, ChannelWrite, PregelLoop
 from stepwell.graphs.private_api.nodes import call_node
 from stepwell.graphs.private_api.patching import Patch, unpatched
+from stepwell.graphs.private_api.sends import own_input
 
 Policies = Sequence[RetryPolicy]
 
 _CACHED_TASKS = "stepwell_cached_tasks"
+_NOT_YET = object()
 _WIDE_ROUND = 100
 _GATHER_SECONDS_A_TASK = 50e-6
 
@@ -50,6 +52,7 @@ class Task:
     _loop: Any
     _configurable: dict[str, Any]
     _graph_policies: Policies
+    _input: Any = _NOT_YET
 
     @property
     def id(self) -> str:
@@ -202,10 +205,10 @@ class Task:
         return hook_into(config, self._task, self._loop, hooks)
 
     def invoke(self, config: RunnableConfig) -> Any:
-        return self._task.proc.invoke(self._task.input, config)
+        return self._task.proc.invoke(self._own_input(), config)
 
     def ainvoke(self, config: RunnableConfig) -> Awaitable[Any]:
-        node, input = self._task.proc, self._task.input
+        node, input = self._task.proc, self._own_input()
         return node.ainvoke(input, config) if self.routes else call_node(node, input, config)
 
     def retry(self, attempt: Callable[[RunnableConfig], Any], policies: Policies) -> Any:
@@ -216,6 +219,12 @@ class Task:
         self, attempt: Callable[[RunnableConfig], Awaitable[Any]], policies: Policies
     ) -> Any:
         return unpatched[_arun](self._as(attempt), policies, False, self._configurable)
+
+    def _own_input(self) -> Any:
+        """Made only once it runs, so that the branches that wait take no memory."""
+        if self._input is _NOT_YET:
+            self._input = own_input(self._task, self._loop)
+        return self._input
 
     def _as(self, attempt: Callable[[RunnableConfig], Any]) -> PregelExecutableTask:
         body: Any = SimpleNamespace()

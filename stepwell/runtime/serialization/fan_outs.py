@@ -1,56 +1,86 @@
-"""The stored form of `Send`s that are too large unless what they share is written once.
+"""The stored form of `Send`s that are too large unless what recurs in them is written once.
 
-    {"$": "Sends", "v": [<each Send>]}
+    {"$": "Sends", "v": [<entry>, <entry>, ..., <the list of Sends>]}
 
-Inside it, `{"$": "shared", "v": [<number>, <value>]}` is a value where it first occurs, and
-`{"$": "shared", "v": [<number>]}` is the same object again.
+An entry is a list, a dict or a long string. Inside one, `[<number>]` stands for an earlier entry.
+Values are matched by what they hold, since a pause or a crash turns one object into many copies.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 from langgraph.types import Send
 
-_SENDS, _SHARED = "Sends", "shared"
-_START = b'{"$":"%b"' % _SENDS.encode()
+from stepwell.graphs.private_api.sends import SharedSend
+
+START = b'{"$":"Sends"'
+_LONG_STRING = 64
 
 Restore = Callable[[dict[str, Any]], Any]
 
 
 def is_fan_out(value: object) -> bool:
-    return type(value) is list and {*map(type, value)} == {Send}
+    return type(value) is list and bool(value) and {*map(type, value)} <= {Send, SharedSend}
 
 
-def factored(sends: list[Any], repeated: Container[int]) -> dict[str, Any]:
-    """`sends` is JSON data, in which the objects with the ids `repeated` occur several times."""
-    numbers: dict[int, int] = {}
+class Table:
+    """Takes the JSON data of one `Send` after another."""
 
-    def written(data: Any) -> Any:
-        if id(data) in numbers:
-            return {"$": _SHARED, "v": [numbers[id(data)]]}
-        inside = data
-        if type(data) is list:
-            inside = list(map(written, data))
-        elif type(data) is dict:
-            inside = dict(zip(data, map(written, data.values()), strict=True))
-        if id(data) not in repeated:
-            return inside
-        return {"$": _SHARED, "v": [numbers.setdefault(id(data), len(numbers)), inside]}
+    def __init__(self) -> None:
+        self.least_bytes = 0
+        self._entries: list[Any] = []
+        self._sends: list[Any] = []
+        self._by_content: dict[Hashable, list[int]] = {}
+        self._by_id: dict[int, tuple[object, list[int]]] = {}
 
-    return {"$": _SENDS, "v": written(sends)}
+    def add(self, send: Any) -> None:
+        self._sends.append(self._member(send))
+
+    def stored(self) -> dict[str, Any]:
+        return {"$": "Sends", "v": [*self._entries, self._sends]}
+
+    def _member(self, data: Any) -> Any:
+        kind = type(data)
+        if kind is str and len(data) >= _LONG_STRING:
+            return self._reference(data, data, len(data))
+        if (kind is not list and kind is not dict) or not data:
+            return data
+        if id(data) not in self._by_id:
+            members = list(map(self._member, data if kind is list else data.values()))
+            entry = members if kind is list else dict(zip(data, members, strict=True))
+            text = repr(entry)  # Unlike `==`, it tells 1 from True, and one order from another.
+            self._by_id[id(data)] = data, self._reference((text,), entry, len(members))
+        return self._by_id[id(data)][1]
+
+    def _reference(self, content: Hashable, entry: Any, size: int) -> list[int]:
+        if content not in self._by_content:
+            self._by_content[content] = [len(self._entries)]
+            self._entries.append(entry)
+            self.least_bytes += size
+        return self._by_content[content]
 
 
-def restoring(text: bytes, restore: Restore) -> Restore:
-    """The hook with which to parse `text`, given that for any other value."""
-    if not text.startswith(_START):
-        return restore
-    shared: dict[int, Any] = {}
+def restored(stored: dict[str, Any], restore: Restore) -> list[SharedSend]:
+    """`restore` gives the value that a dict of JSON stands for."""
+    *entries, sends = stored["v"]
+    shared: list[Any] = []
+    for entry in entries:
+        shared.append(_built(entry, shared.__getitem__, restore))
+    return [SharedSend(shared[at], partial(_unshared, entries, restore, at)) for (at,) in sends]
 
-    def hook(fields: dict[str, Any]) -> Any:
-        name = fields.get("$")
-        if name == _SHARED:
-            number, *first = fields["v"]
-            return shared.setdefault(number, *first)
-        return fields["v"] if name == _SENDS else restore(fields)
 
-    return hook
+def _unshared(entries: list[Any], restore: Restore, at: int) -> Any:
+    return _built(entries[at], partial(_unshared, entries, restore), restore)
+
+
+def _built(entry: Any, value_at: Callable[[int], Any], restore: Restore) -> Any:
+    if type(entry) is str:
+        return entry
+    members = []
+    for it in entry if type(entry) is list else entry.values():
+        if (kind := type(it)) is list or kind is dict:
+            members.append(value_at(it[0]) if it else kind())
+        else:
+            members.append(it)
+    return members if type(entry) is list else restore(dict(zip(entry, members, strict=True)))

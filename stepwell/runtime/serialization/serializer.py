@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, SkillError
-from stepwell.core.json.plain import BoundedWalk, Converted, Json, from_json, to_json
+from stepwell.core.json.plain import BoundedWalk, Json, from_json, to_json
 from stepwell.core.secrets import masked
 from stepwell.runtime.serialization import fan_outs
 from stepwell.runtime.serialization.classes import (
@@ -35,7 +35,6 @@ _TYPE = f"stepwell{FORMAT}"
 _NAME, _VALUE = "$", "v"
 _ERROR_CHARACTERS = 10_000
 _LARGEST_INT = 2**64
-_CHARACTERS_WORTH_SHARING = 64
 _CONTAINER_LIBRARIES = ("langchain", "langgraph")
 
 
@@ -108,7 +107,9 @@ class StateSerializer(SerializerProtocol):
             ) from error.__cause__
 
     def _read(self, text: bytes) -> Any:
-        return from_json(text, object_hook=fan_outs.restoring(text, self._restore))
+        if text.startswith(fan_outs.START):
+            return fan_outs.restored(from_json(text), self._restore)
+        return from_json(text, object_hook=self._restore)
 
     def _restore(self, fields: dict[str, Any]) -> Any:
         if _NAME not in fields:
@@ -201,40 +202,21 @@ class _Walk(BoundedWalk):
 
 
 class _FanOutWalk(_Walk):
-    """Flattens a list of `Send`s, in which an object that recurs counts once.
+    """Flattens a list of `Send`s, in which a value that recurs counts once.
 
     Each `Send` is a step's input. So each is also held to the limit alone, with all its repeats.
     """
 
     _members_worth_remembering = 0
 
-    def __init__(self, allow_list: AllowList) -> None:
-        super().__init__(allow_list)
-        self._repeated: set[int] = set()
-
     def whole(self, value: Any) -> Any:
-        sends, total = [], 0
+        table = fan_outs.Table()
         for send in value:
             self.least_bytes = self._repeated_bytes = 0
-            sends.append(super().whole(send))
-            if (total := total + self.least_bytes - self._repeated_bytes) > MAX_BYTES:
+            table.add(super().whole(send))
+            if table.least_bytes > MAX_BYTES:
                 raise _too_big()
-        return fan_outs.factored(sends, self._repeated)
-
-    def flatten(self, value: Any, depth: int) -> Any:
-        if type(value) is str and len(value) >= _CHARACTERS_WORTH_SHARING:
-            return self.container(value, 0)
-        return super().flatten(value, depth)
-
-    def _convert_container(self, value: Any, depth: int) -> Any:
-        if type(value) is str:
-            return super().flatten(value, depth)
-        return super()._convert_container(value, depth)
-
-    def _again(self, earlier: Converted) -> Any:
-        if isinstance(earlier.data, str | list | dict):
-            self._repeated.add(id(earlier.data))
-        return super()._again(earlier)
+        return table.stored()
 
 
 def _as_built_in(value: Any) -> Any:

@@ -26,6 +26,7 @@ from langgraph.types import Send
 from pydantic import AnyHttpUrl, AnyUrl, FileUrl, HttpUrl, SecretBytes, SecretStr
 
 from stepwell.graphs.private_api.names import DeltaSnapshot
+from stepwell.graphs.private_api.sends import SharedSend
 
 
 class Form(NamedTuple):
@@ -132,6 +133,7 @@ FORMS: dict[type, Form] = {
     SearchItem: _item_form(SearchItem),
     DeltaSnapshot: Form("DeltaSnapshot", lambda snapshot: snapshot.value, DeltaSnapshot),
 }
+FORMS[SharedSend] = FORMS[Send]
 
 # Not in FORMS, whose keys would need NumPy imported.
 ARRAY = Form("ndarray", _save_array, _load_array)

@@ -40,11 +40,23 @@ def test_what_sends_share_is_stored_once(argument):
     assert round_trip(sends) == sends
 
 
-def test_sends_come_back_sharing_only_what_they_shared():
-    first, second, *_ = round_trip([Send("one", {**STATE, "own": [1]}) for _ in range(350)])
+def test_copies_that_a_pause_made_of_what_sends_shared_are_stored_once():
+    sends = [round_trip(Send("one", {**STATE, "text": "x" * 4_000_000})) for _ in range(20)]
 
-    assert first.arg["rows"] is second.arg["rows"]
-    assert first.arg["own"] is not second.arg["own"]
+    assert len(SERIALIZER.text_of(sends)) < 4_100_000
+    assert round_trip(round_trip(sends)) == sends
+
+
+def test_values_that_look_alike_stay_apart_and_equal_ones_become_no_aliases():
+    alike = [1, True, 1.0, "1", 0.0, -0.0, float("nan"), "\ud800", [], {}, [0], (0,), "[0]" * 30]
+    alike += [{"a": 1, "b": 2}, {"b": 2, "a": 1}, [[0]] * 30, str([[0]] * 30)]
+    argument = {"text": STATE["text"], "a": [[it] for it in alike], "b": [[it] for it in alike]}
+
+    restored = round_trip([Send("one", argument)] * 350)[7]
+    own = restored.unshared().arg
+
+    assert repr(own) == repr(restored.arg) == repr(argument)
+    assert all(a is not b for a, b in zip(own["a"], own["b"], strict=True))
 
 
 def test_sends_within_the_limit_come_back_as_copies():
@@ -111,3 +123,27 @@ async def test_fan_out_of_the_whole_state_goes_on_after_a_pause_and_a_crash(own_
 
     run = await stack.wait(run)
     assert run.output["log"] == [200_000 + i for i in range(500)]
+
+
+@pytest.mark.parametrize("subgraph", [False, True])
+async def test_branches_change_their_own_copies_after_a_pause_as_in_langgraph(stack, subgraph):
+    run = await stack.run(f"""
+        def one(state):
+            state["seen"].append(state["i"])
+            return Command(goto=Send("two", state))
+        def two(state): return {{"log": [state["seen"]]}}
+        def fan_out(state):
+            shared = {{"text": "x" * 4_000_000, "seen": [-1]}}
+            return [Send("one", {{**shared, "i": i}}) for i in range(20)]
+        graph = StateGraph(State).add_node(one).add_node(two).add_conditional_edges(START, fan_out)
+        graph = inner = graph.compile(interrupt_before=["one"])
+        if {subgraph}:
+            def outer(state): return inner.invoke(state)
+            graph = StateGraph(State).add_node(outer).add_edge(START, "outer")
+    """)
+    assert run.status == "waiting", run.error
+    await stack.runs.resume(run.id, True)
+
+    run = await stack.wait(run)
+    assert run.status == "succeeded", run.error
+    assert run.output["log"] == [[-1, i] for i in range(20)]
