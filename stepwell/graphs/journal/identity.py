@@ -206,8 +206,9 @@ class Walk:
 
     def _list(self, items: list[Any]) -> str:
         if is_conversation(items):
+            seen_otherwise = [*self._viewpoint.folders, *self._viewpoint.unsaved]  # By other steps.
             for number, block in enumerate(in_blocks(items)):
-                if isinstance(block, Block):
+                if isinstance(block, Block) and not any(map(block.mentions, seen_otherwise)):
                     messages = items[number * BLOCK : (number + 1) * BLOCK]
                     known = zip(messages, self._block(block), strict=True)
                     self._known.update(zip(map(id, messages), known, strict=True))
@@ -215,14 +216,13 @@ class Walk:
 
     def _block(self, block: Block) -> list[str]:
         """Its messages' digests, which are noted unless another step could see them otherwise."""
-        viewpoint, topic = self._viewpoint, ("digests", self._with_ids, self._depth)
-        is_neutral = not any(map(block.mentions, [*viewpoint.folders, *viewpoint.unsaved]))
-        if is_neutral and topic in block.notes:
+        topic = ("digests", self._with_ids, self._depth)
+        if topic in block.notes:
             return str(block.notes[topic]).split()
         opaque = len(self.opaque)
         digests = list(map(self.digest, block.messages()))
         may_hold_config = block.mentions("configurable") and block.mentions("callbacks")
-        if is_neutral and len(self.opaque) == opaque and not may_hold_config:
+        if len(self.opaque) == opaque and not may_hold_config:
             block.notes[topic] = " ".join(digests)
         return digests
 

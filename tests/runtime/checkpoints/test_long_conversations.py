@@ -203,6 +203,15 @@ def test_digest_of_messages_that_steps_see_differently_is_not_shared(viewpoint):
     assert digest(messages, with_ids=False, **viewpoint) != expected
 
 
+def test_untracked_value_in_a_message_is_left_out_of_a_long_conversations_digest():
+    def digest_with(value):
+        messages = conversation(100)
+        messages[3] = ToolMessage("Done", tool_call_id="1", artifact={"scratch": value})
+        return digest(messages, with_ids=False, unsaved={"scratch": value})
+
+    assert digest_with(["at first"]) == digest_with(["in a replay"])
+
+
 def test_limits_hold_for_messages_that_were_met_before():
     messages = [HumanMessage("x" * 100_000)] * 128
     nested = messages
