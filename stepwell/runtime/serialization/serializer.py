@@ -10,12 +10,14 @@ from enum import Enum
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.types import Send
 from pydantic import ValidationError
 
 from stepwell.config import limits
 from stepwell.core.errors import InvalidInputError, SkillError
 from stepwell.core.json.plain import BoundedWalk, Json, from_json, to_json
 from stepwell.core.secrets import masked
+from stepwell.graphs.private_api.sends import SharedSend
 from stepwell.runtime.serialization import fan_outs
 from stepwell.runtime.serialization.classes import (
     BUILT_IN,
@@ -184,6 +186,8 @@ class _Walk(BoundedWalk):
     def _other_form(self, value: Any) -> Form | None:
         """The form of a value whose type is not built in, or None if a built-in value will do."""
         kind = type(value)
+        if kind is SharedSend:
+            return BUILT_IN[Send]
         if numpy := sys.modules.get("numpy"):
             if kind is getattr(numpy, "ndarray", None):
                 self.check_room(value.nbytes)  # A view can outgrow its memory.

@@ -26,7 +26,6 @@ from langgraph.types import Send
 from pydantic import AnyHttpUrl, AnyUrl, FileUrl, HttpUrl, SecretBytes, SecretStr
 
 from stepwell.graphs.private_api.names import DeltaSnapshot
-from stepwell.graphs.private_api.sends import SharedSend
 
 
 class Form(NamedTuple):
@@ -133,7 +132,6 @@ FORMS: dict[type, Form] = {
     SearchItem: _item_form(SearchItem),
     DeltaSnapshot: Form("DeltaSnapshot", lambda snapshot: snapshot.value, DeltaSnapshot),
 }
-FORMS[SharedSend] = FORMS[Send]
 
 # Not in FORMS, whose keys would need NumPy imported.
 ARRAY = Form("ndarray", _save_array, _load_array)
