@@ -66,6 +66,8 @@ class SegmentLog(PerTenant):
                 )
                 position, is_last = position + len(page), len(page) < _EVENTS_A_PAGE
                 records.clear()
+                if has_stopped and _cut_at_cancellation(page):
+                    is_last = True
                 yield page
                 if is_last:
                     if has_stopped:
@@ -162,6 +164,16 @@ class SegmentLog(PerTenant):
         for child in await self._tenant.execute("ZRANGE", children, 0, -1):
             questions += await self._open_at(child.decode(), time)
         return questions
+
+
+def _cut_at_cancellation(page: deque[Entry]) -> bool:
+    """The worker logs a little more before it hears of it, which only a late reader would get."""
+    for count, entry in enumerate(page, 1):
+        if entry.header["type"] == "status" and entry.header["status"] == "cancelled":
+            while len(page) > count:
+                page.pop()
+            return True
+    return False
 
 
 def _only(keys: Sequence[str] | None, values: Any) -> Any:

@@ -29,6 +29,13 @@ COUNTS = """
     graph = StateGraph(State).add_sequence([first, count]).add_node(quick)
     graph.add_edge(START, "first").add_edge("first", "quick")
 """
+IN_AN_EFFECT = """
+    @effect
+    async def send():
+        await gate()
+    async def work(state):
+        await send()
+"""
 MODES = ["custom", "updates", "values"]
 
 
@@ -153,6 +160,25 @@ async def test_reader_who_leaves_is_forgotten_and_may_take_the_run_along(served,
 
     [run] = await served.stack.runs.list()
     await served.stack.until_status(run, status)
+
+
+async def test_cancelled_stream_stays_the_same_whatever_its_worker_logs_afterwards(served):
+    stack, sdk = served.stack, await served.sdk()
+    skill, thread = await stack.publish(IN_AN_EFFECT), await new_thread(sdk)
+    reading = asyncio.create_task(collect(sdk.runs.stream(thread, skill, input={"given": 1})))
+    await stack.marked("gate")
+    [run] = await stack.runs.list()
+    await sdk.runs.cancel(thread, run.id)
+    parts = await reading
+
+    async def effect_has_ended():
+        return len(await stack.events(run, "effect")) == 2
+
+    stack.open()
+    await until(effect_has_ended)
+
+    assert await collect(sdk.runs.join_stream(thread, run.id, last_event_id="-1")) == parts
+    assert await collect(sdk.runs.join_stream(thread, run.id, last_event_id=parts[-1].id)) == []
 
 
 async def test_stream_tells_its_reader_that_the_thread_was_deleted(served):
