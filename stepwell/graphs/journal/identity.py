@@ -46,6 +46,8 @@ _SCALARS = (date, time, timedelta, Decimal, UUID, PurePath, AnyUrl)
 _SAY_NOTHING = ("stepwell.", "asyncio.", "threading.", "concurrent.", "unittest.mock.")
 """Semaphores and the like change as the calls run, and do not say what a call is."""
 _MANY = 100
+_NO_EXTRAS = {"tool_calls": None}
+"""One object for the many messages that have none, so that a walk digests it once."""
 
 
 class Variables(dict[Any, Any]):
@@ -293,9 +295,10 @@ class Walk:
 
     def _message(self, message: BaseMessage) -> str:
         parts = vars(message)
-        calls = [(call["name"], call["args"]) for call in parts.get("tool_calls", ())]
+        calls = [(call["name"], call["args"]) for call in parts.get("tool_calls", ())] or ()
         # As a replayed reply has them, and without the provider's own copy of the calls.
-        extras = plain(message.additional_kwargs | {"tool_calls": None})
+        extras = message.additional_kwargs | _NO_EXTRAS
+        extras = plain(extras) if len(extras) > 1 else _NO_EXTRAS
         said = [message.type, message.name, message.content, calls, extras, parts.get("artifact")]
         if self._with_ids:
             is_made_up = _MADE_UP_ID.fullmatch(message.id or "")

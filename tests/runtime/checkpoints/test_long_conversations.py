@@ -212,6 +212,13 @@ def test_untracked_value_in_a_message_is_left_out_of_a_long_conversations_digest
     assert digest_with(["at first"]) == digest_with(["in a replay"])
 
 
+def test_conversation_keeps_the_digest_by_which_waiting_runs_know_it():
+    calls = [{"name": "f", "args": {"a": 1}, "id": "1"}]
+    messages = [HumanMessage("Hi"), AIMessage("", tool_calls=calls, additional_kwargs={"a": 1})]
+
+    assert digest(messages * 50, with_ids=False) == "65027968c9b038ead72afa7c"
+
+
 def test_limits_hold_for_messages_that_were_met_before():
     messages = [HumanMessage("x" * 100_000)] * 128
     nested = messages
