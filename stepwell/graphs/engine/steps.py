@@ -171,7 +171,7 @@ class Steps:
 
     def _leave_if_waiting(self, task: Task, parent: Attempt | None) -> None:
         if pauses := self._waiting.leave(task, parent):
-            self._pass_up(pauses, parent)
+            self._pass_up(pauses, task, parent)
             raise interruption(list(pauses.values()))
 
     async def _atry(self, task: Task, parent: Attempt | None) -> Any:
@@ -186,26 +186,24 @@ class Steps:
             raise
         except BaseException as error:
             if isinstance(error, NodeTimeoutError):
-                await self._pause_if_cut_off(task.namespace, parent)
+                await self._pause_if_cut_off(task, parent)
             if parent is None:
                 self.unfinished += tries
             elif tries and isinstance(error, Exception):
                 await run_on(self._host.loop, give_up(tries[0], error, has_policies=bool(policies)))
             raise
 
-    async def _pause_if_cut_off(self, scope: str, parent: Attempt | None) -> None:
+    async def _pause_if_cut_off(self, task: Task, parent: Attempt | None) -> None:
         """Whoever handles a step's timeout would take its effect for one that did not happen."""
-        await self.bodies.effects_ended(lambda caller: caller.scope == scope)
-        if questions := self._cut_off(scope):
-            self._pass_up(questions, parent)
+        await self.bodies.effects_ended(lambda caller: caller.scope == task.namespace)
+        if questions := self._cut_off(task.namespace):
+            self._pass_up(questions, task, parent)
             raise interruption(list(questions.values()))
 
-    def _pass_up(self, pauses: dict[str, Pause], parent: Attempt | None) -> None:
+    def _pass_up(self, pauses: dict[str, Pause], task: Task, parent: Attempt | None) -> None:
         self._progress.pauses.update(pauses)
         if parent:
-            parent.pauses.update(pauses)
-            for pause in pauses.values():
-                parent.halt(pause)
+            parent.take_pauses(task, pauses)
         else:
             self.has_paused = True
 
@@ -341,7 +339,7 @@ class Steps:
         recording.flush(attempt)
         if isinstance(error, GraphInterrupt):
             recording.note_pauses(attempt)
-            self._pass_up(attempt.pauses, attempt.parent)
+            self._pass_up(attempt.pauses, attempt.task, attempt.parent)
             self._progress.unwritten += attempt.unwritten
             # Such as those of a RemoteGraph.
             raised = error.args[0] if attempt.is_saved else ()
@@ -351,6 +349,8 @@ class Steps:
             self._waiting.note_pause(attempt, [*attempt.pauses, *(it.id for it in raised)])
             attempt.emit("step_paused")
         elif isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+            if attempt.node_call:
+                attempt.drop_pauses(attempt.node_call)
             if attempt.sign(error):
                 self._host.drift_sample.met(attempt.sampled_as, error)
                 log.warning("step failed", error=describe(error))

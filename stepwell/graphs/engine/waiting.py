@@ -23,8 +23,8 @@ class WaitingSteps:
         """Under other `conditions`, such as another version, a step might not pause as it did."""
         self._parked, self._conditions = parked, conditions
         self._pauses_of = _undisturbed(parked)
-        self._kept: dict[str, None] = {}
-        """The pauses of the steps that were left waiting."""
+        self._kept: dict[str, str] = {}
+        """The pauses of the steps that were left waiting, each with one that its step raised."""
         self._stopped_by: defaultdict[str, set[str]] = defaultdict(set)
         """By pause, the ids of the steps that it has stopped in this delivery."""
         self._may_wait: dict[str, bool] = {}
@@ -41,7 +41,7 @@ class WaitingSteps:
             if it.id in ids
         }
         if pauses:
-            self._kept |= ids
+            self._kept |= dict.fromkeys(ids, next(iter(pauses)))
             self._note_stop(ids, parent)
         return pauses
 
@@ -59,7 +59,8 @@ class WaitingSteps:
     def waits(self, pauses: Mapping[str, Pause]) -> dict[str, Wait]:
         """For these pauses, those of the steps left waiting, and any other that stays open."""
         earlier = self._parked.waits
-        waits = {id: earlier[id]._replace(steps=self._steps(id)) for id in self._kept}
+        kept = [id for id, raised in self._kept.items() if raised in pauses]
+        waits = {id: earlier[id]._replace(steps=self._steps(id)) for id in kept}
         waits |= {id: Wait(it.kind, it.scope, self._steps(id)) for id, it in pauses.items()}
         # A replay may end before it has come to each open pause of its step.
         by_scope = {wait.scope: wait for wait in waits.values()}

@@ -97,6 +97,8 @@ class CallFrame:
         """What it has written to state other than by returning it."""
         self.pause: Pause | None = None
         """What something inside it has paused for."""
+        self.inner_pauses: set[str] = set()
+        """The ids of what the steps inside it have paused for, at any depth."""
         self.files: Difference = {}
         """What has been saved of the step's files while it ran."""
 
@@ -282,6 +284,27 @@ class Attempt:
         self.pauses[pause.id] = pause
         self.halt(pause)
         raise interruption([pause])
+
+    def take_pauses(self, task: Task, pauses: dict[str, Pause]) -> None:
+        """Those of a step just inside this one."""
+        self.pauses.update(pauses)
+        for pause in pauses.values():
+            self.halt(pause)
+        for call in filter(None, (_origin(task, self), *(it.origin for it in self.lineage()))):
+            call.inner_pauses.update(pauses)
+
+    def drop_pauses(self, subgraph: CallFrame) -> None:
+        """A subgraph that fails leaves no branch waiting, unless an effect's outcome is unknown."""
+        if self.calls.unknown_outcome:
+            return
+        for id in subgraph.inner_pauses.copy():
+            self.pauses.pop(id, None)
+            self.progress.pauses.pop(id, None)
+        call = subgraph.outer
+        while call:
+            if call.pause and call.pause.id in subgraph.inner_pauses:
+                call.pause = next(iter(self.pauses.copy().values()), None)
+            call = call.outer
 
     def halt(self, pause: Pause) -> None:
         """Keep the caller from acting on a pause as if it were a failure, should it catch it."""

@@ -225,6 +225,50 @@ async def test_a_retry_asks_every_open_question_again(stack):
     assert sorted(it.value for it in run.questions) == [1, 2]
 
 
+CATCHERS = {
+    "its caller": """
+async def outer(state):
+    try:
+        await inner.ainvoke(state)
+    except ZeroDivisionError:
+        return {"log": ["caught"]}
+graph.add_node(outer)
+""",
+    "a tool": """
+from langchain_core.tools import tool
+@tool
+def delegate(width: int) -> str:
+    "Ask several people."
+    try:
+        inner.invoke({"given": width})
+    except ZeroDivisionError:
+        return "caught"
+graph.add_node("outer", lambda state: {"log": [delegate.invoke({"width": state["given"]})]})
+""",
+    "an error handler": """
+def handle(state):
+    return Command(update={"log": ["caught"]}, goto="last")
+graph.add_node("outer", inner, error_handler=handle)
+""",
+}
+
+
+@pytest.mark.parametrize("catcher", CATCHERS)
+async def test_a_subgraph_whose_failure_is_caught_leaves_no_branch_waiting(stack, catcher):
+    shape = f"""{SENDS}
+inner = fan.compile()
+graph = StateGraph(State).add_node("last", lambda state: {{"log": [ask("last")]}})
+{CATCHERS[catcher]}
+graph.add_edge(START, "outer").add_edge("outer", "last")
+"""
+    run = await start(stack, branches("[ask(n), 1 / n]", shape), 3)
+
+    run = await answer(stack, run, 0)
+
+    assert [it.value for it in run.questions] == ["last"]
+    assert (await answer(stack, run, "last")).output["log"] == ["caught", "to last"]
+
+
 async def test_a_run_that_was_parked_without_its_waits_replays_every_branch_once(stack):
     run = await start(stack, branches("ask(n)"), 3)
     parked = stack.app._tenant.keys.key("run", run.id, "parked")

@@ -208,6 +208,9 @@ class SubgraphCall(NestedCall):
             self._returns_to = None
             self.attempt.halt_for(signal)
             raise
+        except Exception:
+            self.attempt.drop_pauses(self)
+            raise
 
     @contextmanager
     def _with_its_reader(self) -> Iterator[None]:
