@@ -93,12 +93,12 @@ class WaitingSteps:
         return fingerprint(self._digest, step)[:_KEY_CHARACTERS]
 
 
-def _undisturbed(parked: Parked) -> dict[str, dict[str, None]]:
+def _undisturbed(parked: Parked) -> dict[str, set[str]]:
     """The pauses of each step that has had none end. If no step has, the run was woken for all."""
     ended = [wait for id, wait in parked.waits.items() if id not in parked.open]
     woken = {step for wait in ended for step in wait.steps}
-    pauses: dict[str, dict[str, None]] = {}
+    pauses: dict[str, set[str]] = {}
     for id, wait in parked.waits.items() if ended else ():
         for step in set(wait.steps) - woken:
-            pauses.setdefault(step, {})[id] = None
+            pauses.setdefault(step, set()).add(id)
     return pauses
