@@ -13,6 +13,7 @@ from stepwell.runtime.canaries.evidence import evidence_against
 from stepwell.runtime.runs import submission
 from tests.support.brokers import RedisTopic, consume
 from tests.support.deployment import tenant_of, until, write_skill
+from tests.support.redis_server import RedisServer
 
 
 def answering(word, fails_below=0):
@@ -91,7 +92,15 @@ async def test_new_thread_whose_input_the_canary_refuses_goes_to_the_live_versio
     assert (await ran(stack, name, {"given": 50})).output["result"] == "old"
 
 
-async def test_api_schedules_brokers_and_children_get_the_canary(served, stack, name):
+@pytest.fixture
+def broker(tmp_path):
+    """A Redis of its own, since the deployment's may be a Cluster."""
+    (folder := tmp_path / "broker").mkdir()
+    with RedisServer(folder) as server:
+        yield server
+
+
+async def test_api_schedules_brokers_and_children_get_the_canary(served, stack, name, broker):
     await stack.publish(answering("new"), name=name, canary=100)
     sdk = await served.sdk()
     thread = (await sdk.threads.create())["thread_id"]
@@ -101,7 +110,7 @@ async def test_api_schedules_brokers_and_children_get_the_canary(served, stack, 
     assert (await stack.run(parent)).output["result"] == "new"
 
     schedule = await stack.app.schedules.create(name, cron="* * * * * *")
-    async with RedisTopic(stack.cluster.settings["redis_url"]).opened() as topic:
+    async with RedisTopic(broker.url).opened() as topic:
         await topic.send({"given": 50}, chat="c1")
         consumer = consume(stack, topic, "--skill", name, "--thread-from", "header:chat")
 

@@ -194,7 +194,7 @@ async def test_real_worker_is_fair_at_a_skills_slots_and_takes_up_what_0_1_0_lef
     runs = [await stack.runs.submit(skill, {"given": "ann"}, user="ann") for _ in range(6)]
     execute, keys = stack.backend.database.execute, stack.app._tenant.keys
     old_queue = stack.backend.fleet.keys.key("queue", "default")
-    await execute("DEL", *await execute("KEYS", f"{keys.base}line*"))
+    await execute("DEL", *map(bytes.decode, await execute("KEYS", f"{keys.base}line*")))
     await execute("DEL", f"{old_queue}:turns", f"{old_queue}:counts")
     await execute("RENAME", keys.key("backlog"), keys.key("ready"))
     for run in runs:
