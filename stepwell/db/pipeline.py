@@ -22,10 +22,6 @@ Inspect = Callable[[Connection], Awaitable[Verdict]]
 REPLY_SECONDS = 30
 _INSPECTION_SECONDS = 1
 _REPLICA_MILLISECONDS = 1000
-# Callers that all go on in one turn also all send in one, and then this process and Redis take
-# turns to wait for each other. In several groups, one works while another's writes are synced.
-# Smaller groups cost CPU, since each finds the processor's caches cold.
-_REPLIES_A_TURN = 48
 # WAIT covers only this connection's writes. With one of its own, it also covers what was read, and
 # the first try of a command that is sent again and finds its work done.
 _BARRIER = """#!lua flags=allow-oom
@@ -156,11 +152,9 @@ class Pipeline:
                 replies = [await _next_reply(connection) for _ in calls]
                 if replicas and (failure := await _replication_failure(connection, replicas)):
                     replies = [failure] * len(replies)
-            for count, (call, reply) in enumerate(zip(calls, replies, strict=True), 1):
+            for call, reply in zip(calls, replies, strict=True):
                 unanswered.discard(call.reply)
                 _settle(call.reply, reply)
-                if count % _REPLIES_A_TURN == 0:
-                    await asyncio.sleep(0)
             batches.task_done()
 
 

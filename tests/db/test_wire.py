@@ -62,18 +62,6 @@ async def test_cancelled_caller_leaves_the_others_their_own_replies(database):
     assert [int(await calls[n]) for n in (1, 2, 4, 5)] == [1, 2, 4, 5]
 
 
-async def test_many_callers_go_on_in_groups_and_in_order(database):
-    loop, order = asyncio.get_running_loop(), []
-
-    async def call(number):
-        order.append(int(await database.execute("ECHO", number)))
-        loop.call_soon(order.append, "a turn later")
-
-    await asyncio.gather(*map(call, range(200)))
-    assert [each for each in order if each != "a turn later"] == list(range(200))
-    assert order.index("a turn later") < order.index(199)
-
-
 async def test_runs_of_tenants_on_every_node_pause_and_finish(cluster, own_stack):
     stack = await own_stack(redis_url=cluster.url)
     stack.worker()
