@@ -57,9 +57,9 @@ def stepwell_over_http(skill, client, processes):
     return program(PEERS_PYTHON, client, deployment.start_server())
 
 
-def stepwell(processes):
+def stepwell(processes, options=()):
     deployment = Deployment(processes, "steps", python=STEPWELL_PYTHON)
-    deployment.start_worker()
+    deployment.start_worker(*options)
     settings = (f"{name}={value}" for name, value in deployment.variables.items())
     return "env", *settings, *program(STEPWELL_PYTHON, "on_stepwell")
 

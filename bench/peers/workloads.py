@@ -49,6 +49,9 @@ _STEPS = Workload(
     contestants={
         "in-memory": _in_memory("in_memory"),
         "stepwell": Contestant("Stepwell, queued", contestants.stepwell),
+        "stepwell-2": Contestant(
+            "Stepwell, two processes", partial(contestants.stepwell, options=("--processes", "2"))
+        ),
         "dbos-queued": Contestant("DBOS, queued", contestants.dbos_queued),
         "dbos-async": Contestant(
             "DBOS, queued, async", partial(contestants.dbos_queued, workflow="async")
@@ -62,6 +65,8 @@ _STEPS = Workload(
         Comparison("runs_a_second", "stepwell", ["in-memory"], {"least": 0.6}),
         Comparison("median_ms", "stepwell", ["dbos-queued"], {"most": 0.5}),
         Comparison("runs_a_second", "stepwell-http", ["aegra", "aegra-redis"], {"least": 3}),
+        Comparison("runs_a_second", "stepwell-2", ["dbos-queued"]),
+        Comparison("runs_a_second", "stepwell-2", ["in-memory"]),
         Comparison("runs_a_second", "stepwell", ["dbos-async"]),
         Comparison("median_ms", "stepwell", ["dbos-async"]),
         Comparison("runs_a_second", "stepwell", ["dbos-direct"]),
