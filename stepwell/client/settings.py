@@ -21,6 +21,7 @@ class ConnectSettings(TypedDict, total=False):
     max_deliveries: int
     retention_days: float
     thread_retention_days: float | None
+    archive_after_seconds: float
     outage_seconds: float
     idle_seconds: float
     encryption_key: SecretStr | str | None

@@ -177,9 +177,10 @@ async def test_store_opens_on_valkey(store, tmp_path):
     unpack(store.file, tmp_path)
     in_redis = ("runs", "threads", "schedules", "skills")
     readings = [each for each in store.readings if each.get("call", "").startswith(in_redis)]
+    (blobs := tmp_path / "blobs").mkdir(exist_ok=True)
     with (
         RedisServer(tmp_path / "redis", "--appendonly", "yes", program=program) as valkey,
-        Deployment(tmp_path, redis_url=valkey.url) as deployment,
+        Deployment(tmp_path, redis_url=valkey.url, blob_url=str(blobs)) as deployment,
     ):
         assert readings and await misreadings(deployment, readings) == []
 

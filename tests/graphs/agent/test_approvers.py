@@ -174,11 +174,12 @@ def test_misspelt_tool_of_a_graph_is_refused_when_published_and_when_called(tmp_
 
 
 def test_function_behind_a_tool_of_another_name_is_refused_when_published(tmp_path):
+    """Unlike a publication, this process knows the tools of other tests. None is `send_off`."""
     source = REVIEWED.replace(
-        "def mail", "from langchain.tools import tool\n@tool('post')\ndef send"
+        "def mail", "from langchain.tools import tool\n@tool('post')\ndef send_off"
     )
-    source = source.replace("fire, mail]", "fire, send]")
-    skill = write_skill(tmp_path / "reviewed", source, '[approvers]\nsend = ["managers"]')
+    source = source.replace("fire, mail]", "fire, send_off]")
+    skill = write_skill(tmp_path / "reviewed", source, '[approvers]\nsend_off = ["managers"]')
     with pytest.raises(SkillError, match="that tool's name is 'post'"):
         inspect_skill(read_skill(skill))
 
