@@ -2,16 +2,17 @@
 
 import asyncio
 import os
-import sys
+import struct
 from contextlib import suppress
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import ip_address
 from pathlib import Path
 
 from starlette.types import Scope
 
-_Endpoint = tuple[IPv4Address | IPv6Address, int]
+_Endpoint = tuple[str, int]
 
 _TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
+_IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 _CONNECTIONS_REMEMBERED = 1024
 _NO_OWNER = "0"
 """The inode of a socket that its program has closed."""
@@ -34,37 +35,32 @@ class LocalPeers:
         return True
 
 
-def _is_own(client: tuple[str, int], server: tuple[str, int]) -> bool:
-    theirs, ours = ((_plain(ip_address(host)), port) for host, port in (client, server))
-    if not (sockets := _sockets_at(ours[1])):
-        return True
-    if peer := sockets.get((theirs, ours)):
-        account, inode = peer
-        return account in (os.geteuid(), 0) and inode != _NO_OWNER
-    # Its other end is outside this kernel, as under WSL, or else the whole connection is gone.
-    return (ours, theirs) in sockets
-
-
-def _sockets_at(port: int) -> dict[tuple[_Endpoint, _Endpoint], tuple[int, str]]:
-    """By their own end and the other, with their accounts and inodes."""
-    rows = []
+def _is_own(client: _Endpoint, server: _Endpoint) -> bool:
+    """The tables are searched as text, since a busy machine has thousands of closed sockets."""
+    sockets = ""
     for table in _TABLES:
         with suppress(OSError):
-            rows += [row.split() for row in Path(table).read_text().splitlines()[1:]]
-    return {
-        (_endpoint(row[1]), _endpoint(row[2])): (int(row[7]), row[9])
-        for row in rows
-        if f":{port:04X}" in row[1] + row[2]
-    }
+            sockets += Path(table).read_text()
+        if peer := _find(sockets, client, server):
+            account, inode = int(peer[6]), peer[8]
+            return account in (os.geteuid(), 0) and inode != _NO_OWNER
+    # Its other end is outside this kernel, as under WSL, or else the whole connection is gone.
+    return f":{server[1]:04X} " not in sockets or bool(_find(sockets, server, client))
 
 
-def _endpoint(text: str) -> _Endpoint:
-    """The kernel writes an address as words of 32 bits, each in the machine's byte order."""
-    address, port = text.split(":")
-    words = (int(address[at : at + 8], 16) for at in range(0, len(address), 8))
-    packed = b"".join(word.to_bytes(4, sys.byteorder) for word in words)
-    return _plain(ip_address(packed)), int(port, 16)
+def _find(sockets: str, own: _Endpoint, other: _Endpoint) -> list[str]:
+    """The columns of a socket's row, from its own address on."""
+    for ends in zip(_spellings(own), _spellings(other), strict=False):
+        if (start := sockets.find(": {} {} ".format(*ends))) >= 0:
+            return sockets[start + 1 : sockets.find("\n", start)].split()
+    return []
 
 
-def _plain(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
-    return getattr(address, "ipv4_mapped", None) or address
+def _spellings(endpoint: _Endpoint) -> list[str]:
+    """As an IPv6 socket has it, and then as an IPv4 socket does, if one can."""
+    address = ip_address(endpoint[0])
+    packed = address.packed if address.version == 6 else _IPV4_IN_IPV6 + address.packed
+    # The kernel writes words of 32 bits, each in the machine's byte order.
+    words = [f"{word:08X}" for word in struct.unpack("=4I", packed)]
+    addresses = ["".join(words), *(words[-1:] if packed.startswith(_IPV4_IN_IPV6) else ())]
+    return [f"{each}:{endpoint[1]:04X}" for each in addresses]
