@@ -70,10 +70,11 @@ class Ledger:
         with self._path.open("rb") as file:
             file.seek(self._bytes_read)
             for text in file:
-                if text.endswith(b"\n"):
-                    self._bytes_read += len(text)
-                    self._count += 1
-                    self._add(Line(self._count, *json.loads(text)))
+                if not text.endswith(b"\n"):
+                    return  # It is being written, and its rest would pass for a line.
+                self._bytes_read += len(text)
+                self._count += 1
+                self._add(Line(self._count, *json.loads(text)))
 
     def _add(self, line):
         self._lines[line.kind][line.name].append(line)
