@@ -66,7 +66,7 @@ class Payloads:
                 splitter.rely_on(await scripts.find_payloads(self._redis, thread, splitter.new))
             used = b"".join(piece.children)
             put = partial(scripts.put_payload, self._redis, thread, fence, used)
-            if await splitter.store(self._packs, thread, put):
+            if await splitter.store(self._packs, thread, fence, put):
                 known.update(splitter.new, splitter.relied_on)
                 return seal(self._cipher, [piece])
             known.clear()

@@ -23,6 +23,7 @@ from stepwell.db.scripts import Sender
 from stepwell.runtime.archive import bundle
 from stepwell.runtime.archive.bundle import Page
 from stepwell.runtime.archive.uploads import begin_upload, end_upload
+from stepwell.runtime.fence import Fence
 from stepwell.runtime.serialization.pieces import children_of
 
 log = structlog.get_logger()
@@ -55,7 +56,7 @@ class Packs:
 
     @asynccontextmanager
     async def packing(
-        self, thread: str, parts: dict[bytes, bytes]
+        self, thread: str, fence: Fence, parts: dict[bytes, bytes]
     ) -> AsyncIterator[dict[bytes, bytes]]:
         """The parts for a script to store. If the blob store fails, they are those given."""
         # Scripts follow the digests in the others.
@@ -67,14 +68,14 @@ class Packs:
         if sum(map(len, leaves.values())) < LARGE_BYTES or not (blobs := self._new_namespace()):
             yield parts
             return
-        await begin_upload(self.redis, blobs.namespace, thread)
+        await begin_upload(self.redis, blobs.namespace, thread, fence)
         if not (pointers := await self._upload(blobs, leaves)):
             yield parts  # The pack may yet land, so it stays listed with its thread.
             return
         try:
             yield parts | pointers
         finally:
-            await end_upload(self.redis, blobs.namespace, thread)
+            await end_upload(self.redis, blobs.namespace, thread, fence)
 
     async def fetch(self, pointers: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         """The parts that these stand for, by their digests."""

@@ -18,6 +18,7 @@ from stepwell.core.json.spans import Conversation, Group, Span
 from stepwell.core.process import budget
 from stepwell.runtime.archive.packs import LARGE_BYTES, Packs, is_pointer
 from stepwell.runtime.checkpoints.recent import Reading
+from stepwell.runtime.fence import Fence
 from stepwell.runtime.serialization.encryption import Cipher
 from stepwell.runtime.serialization.pieces import (
     HOLE,
@@ -68,13 +69,13 @@ class Splitter:
             self.new.pop(digest, None)
             self.relied_on.add(digest)
 
-    async def store(self, packs: Packs, thread: str, put: Put) -> bool:
+    async def store(self, packs: Packs, thread: str, fence: Fence, put: Put) -> bool:
         """Call a script that takes `relied_on` and `parts`."""
         relied_on = b"".join(self.relied_on)
         new = {digest: seal(self._cipher, [piece]) for digest, piece in self.new.items()}
         if not new:
             return await put(relied_on, ())
-        async with packs.packing(thread, new) as parts:
+        async with packs.packing(thread, fence, new) as parts:
             return await put(relied_on, starmap(Part, parts.items()))
 
     def _share(

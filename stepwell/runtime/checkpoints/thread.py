@@ -146,7 +146,7 @@ class Thread:
     async def write(self, splitter: Splitter, put: Put) -> bool:
         """False if a part that was seen is gone. Nothing is then stored, and all is forgotten."""
         self.seen.peeked.clear()
-        if await splitter.store(self.packs, self.id, put):
+        if await splitter.store(self.packs, self.id, self.fence, put):
             self.seen.parts.update(splitter.new)
             return True
         self.seen.parts.clear()

@@ -10,7 +10,9 @@ import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
 from stepwell import InvalidInputError
+from stepwell.core.errors import FencedError
 from stepwell.runtime.archive import packs as packing
+from stepwell.runtime.fence import Fence
 from stepwell.runtime.runs.program import bare_checkpointer
 from tests.runtime.runs.test_idle_threads import idle, stored
 from tests.support.archive import archive, folder_of
@@ -91,6 +93,13 @@ async def test_blocking_caller_stores_only_what_it_appends_and_a_lost_pack_is_an
     shutil.rmtree(folder)
     with pytest.raises(InvalidInputError, match=f"large value.*lacks {folder.name}"):
         await bare_checkpointer(stack.app._tenant).aget_tuple(config)
+
+
+async def test_writer_that_has_lost_its_run_begins_no_pack(stack):
+    saver = bare_checkpointer(stack.app._tenant, Fence("lost", 1))
+    with pytest.raises(FencedError):
+        await asyncio.to_thread(put, saver, text=text(5))
+    assert await stack.keys() == []
 
 
 async def test_value_stays_in_redis_while_the_blob_store_fails(own_stack, tmp_path):

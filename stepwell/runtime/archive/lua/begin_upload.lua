@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
 --include ../../lua/blobs.lua
-local namespace, thread = arguments()
+--include ../../lua/fence.lua
+local namespace, thread, fence = arguments()
+require_epoch(fence)
 local UPLOAD_MS = 86400000
 add_chore('upload ' .. namespace, UPLOAD_MS)
 if thread and redis.call('EXISTS', KEYS[1] .. 'thread:' .. thread) == 1 then
