@@ -8,7 +8,6 @@ turns at being timed, with an fsync on every write.
 import argparse
 import asyncio
 import random
-import statistics
 import time
 import uuid
 from collections import defaultdict
@@ -16,7 +15,7 @@ from contextlib import AsyncExitStack
 
 from bench.deployment import Deployment
 from bench.footprint import bytes_by_kind, print_kinds
-from bench.load import STEPS, against, count_through, drive
+from bench.load import STEPS, against, count_through, drive, print_slowdowns
 from bench.processes import Processes
 from stepwell.runtime.archive import bundle, moving
 
@@ -140,12 +139,7 @@ async def main():
         for _ in range(options.samples):
             for archive in RANDOM.sample([small, large], 2):
                 await archive.sample()
-    for name in small.times:
-        few, many = (statistics.median(each.times[name]) * 1000 for each in (small, large))
-        print(
-            f"{name:22} median {few:6.2f} ms, then {many:6.2f} ms: {many / few:.2f} times "
-            f"{against(many / few, most=TARGET_SLOWDOWN)}"
-        )
+    print_slowdowns(small.times, large.times, TARGET_SLOWDOWN)
 
 
 if __name__ == "__main__":

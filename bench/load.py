@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import statistics
 import time
 
 STEPS = 10
@@ -42,3 +43,13 @@ async def count_through(app, skill, number, steps=STEPS):
 def against(figure, *, least=-math.inf, most=math.inf):
     wanted = f"at most {most:g}" if most < math.inf else f"at least {least:g}"
     return f"({'meets' if least <= figure <= most else 'MISSES'} the target of {wanted})"
+
+
+def print_slowdowns(small, large, most):
+    """Each has the seconds that every operation took, in a deployment of that size."""
+    for name in small:
+        few, many = (statistics.median(each[name]) * 1000 for each in (small, large))
+        print(
+            f"{name:22} median {few:6.2f} ms, then {many:6.2f} ms: {many / few:.2f} times "
+            f"{against(many / few, most=most)}"
+        )

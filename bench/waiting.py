@@ -7,14 +7,13 @@ timed, so that a drift of the machine hits both. Redis fsyncs while they are tim
 import argparse
 import asyncio
 import random
-import statistics
 import time
 from collections import defaultdict
 from contextlib import AsyncExitStack
 
 from bench.deployment import Deployment, start_redis
 from bench.footprint import bytes_by_kind, print_kinds
-from bench.load import against, drive
+from bench.load import against, drive, print_slowdowns
 from bench.processes import Processes
 
 TARGET_SLOWDOWN, TARGET_KILOBYTES = 1.5, 20
@@ -92,12 +91,7 @@ async def main():
         for number in range(options.samples):
             for backlog in RANDOM.sample([small, large], 2):
                 await backlog.sample(number)
-    for name in small.times:
-        few, many = (statistics.median(each.times[name]) * 1000 for each in (small, large))
-        print(
-            f"{name:16} median {few:6.2f} ms, then {many:6.2f} ms: {many / few:.2f} times "
-            f"{against(many / few, most=TARGET_SLOWDOWN)}"
-        )
+    print_slowdowns(small.times, large.times, TARGET_SLOWDOWN)
 
 
 if __name__ == "__main__":
