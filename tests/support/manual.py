@@ -16,6 +16,7 @@ import ast
 import asyncio
 import gc
 import inspect
+import os
 import re
 import shlex
 import socket
@@ -85,12 +86,21 @@ class Reader:
             self._run_commands(example)
 
     def _serve_skills(self):
-        # Published from here, so that the next example does not race the worker's start.
         subprocess.run(["stepwell", "skills", "publish"], check=True)
         self._has_new_skills = False
         if self._worker is None:
-            self._worker = self._stack.enter_context(subprocess.Popen(["stepwell", "worker"]))
-            self._stack.callback(self._worker.kill)
+            self._start_worker()
+
+    def _start_worker(self):
+        """Wait for it, since it publishes as it starts, and the next example may change a skill."""
+        self._worker = subprocess.Popen(["stepwell", "worker"], stderr=subprocess.PIPE)
+        self._stack.callback(self._worker.kill)
+        for line in self._worker.stderr:
+            os.write(2, line)
+            if b"worker started" in line:
+                subprocess.Popen(["cat"], stdin=self._worker.stderr)
+                return
+        sys.exit(f"{self._page}: the worker did not start")
 
     def _run_python(self, example):
         source = "\n" * example.line + example.text  # Tracebacks then give the page's own lines.
