@@ -4,17 +4,18 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from redis.exceptions import ResponseError
 
 from stepwell.blobs.changes import Change
+from stepwell.blobs.marked import MarkedStorage
 from stepwell.blobs.store import Blobs, BlobStore
 from stepwell.config.settings import Settings
 from stepwell.core.errors import ConflictError
-from stepwell.core.loops import run_on
+from stepwell.core.loops import block_on, run_on
 from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace
 from stepwell.db.safety import Requirements
@@ -54,8 +55,15 @@ class Backend:
         return LiveSkills(self.library, self.memory, self.settings.route_threshold)
 
     def require_blob_store(self) -> BlobStore:
-        self._blob_store = self._blob_store or BlobStore.of(self.settings)
+        if self._blob_store is None:
+            store = BlobStore.of(self.settings)
+            if self.settings.blob_url:  # The embedded one lies beside its Redis.
+                store = replace(store, storage=MarkedStorage(store.storage, self._agree_on_mark))
+            self._blob_store = store
         return self._blob_store
+
+    def _agree_on_mark(self, offer: str | None) -> str | None:
+        return block_on(self.database.loop, self.fleet.agree_on_mark(offer))
 
     def blobs(self, namespace: str) -> Blobs:
         """They wait out an outage for as long as this process waits for Redis."""

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from stepwell.blobs.marked import MARKS
 from stepwell.core.errors import UnavailableError
 from stepwell.runtime.archive import moving
 from stepwell.runtime.runs.reading import read_history
@@ -152,7 +153,8 @@ async def left_by_erasing(stack, mount, runs):
 
     faults = await _each(erase, {run.user for run in runs})
     keys = _of_runs_and_threads(await stack.keys())
-    return [*faults, *keys, *(str(path) for path in mount.disk.rglob("*") if path.is_file())]
+    blobs = [it for it in mount.disk.rglob("*") if it.is_file() and it.parent.name != MARKS]
+    return [*faults, *keys, *map(str, blobs)]
 
 
 def _of_runs_and_threads(keys):

@@ -9,6 +9,7 @@ from contextlib import aclosing
 
 from pydantic import BaseModel, computed_field
 
+from stepwell.blobs.marked import MARKS
 from stepwell.blobs.store import Blobs, BlobStore, in_thread
 from stepwell.client.doctor.findings import (
     ANSWER_SECONDS,
@@ -28,6 +29,7 @@ from stepwell.core.settings import misspelt_variables
 from stepwell.db.topology import without_credentials
 from stepwell.memory.connection import MemoryConnection
 from stepwell.models.chat_models import open_chat_model
+from stepwell.runtime.backend import open_backend
 from stepwell.sandbox.bubblewrap import find_bubblewrap
 from stepwell.sandbox.command import probe
 
@@ -47,6 +49,8 @@ async def diagnose(settings: Settings) -> Diagnosis:
     redis, memory, blobs = await asyncio.gather(
         check_redis(settings), check_memory(settings), check_blobs(settings)
     )
+    if settings.blob_url and all(check.status != "failed" for check in (*redis, blobs)):
+        blobs = await _check_mark(settings) or blobs
     others = [*_check_disk(settings), check_model(settings), *check_webhooks(settings)]
     sandbox = await check_sandbox(settings)
     return Diagnosis(checks=[*redis, memory, blobs, *others, sandbox, *_check_variables()])
@@ -104,6 +108,16 @@ async def check_blobs(settings: Settings) -> Check:
         return failed("blob store", f"No answer in {ANSWER_SECONDS} seconds.", remedy)
     except StepwellError as error:
         return failed("blob store", error.cause, remedy)
+
+
+async def _check_mark(settings: Settings) -> Check | None:
+    """Whether the store is the one that the deployment's other processes use."""
+    try:
+        async with open_backend(settings) as backend:
+            await in_thread(backend.require_blob_store().storage.names, MARKS)
+    except StepwellError as error:
+        return failed("blob store", error.cause, error.remedy)
+    return None
 
 
 def check_model(settings: Settings) -> Check:

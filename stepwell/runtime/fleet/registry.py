@@ -106,6 +106,10 @@ class Fleet(Partition):
         """Before anything is stored for it, so that the reconciler never overlooks a run."""
         await self.database.execute("SADD", self.keys.key("tenants"), encode(name))
 
+    @script
+    async def agree_on_mark(self, offer: str | None) -> str | None:
+        """The name of the mark that the deployment's blob store has. The first offer becomes it."""
+
     async def book_model_call(self, model: str, per_second: float) -> float:
         """Take the next free turn, and give the seconds until then."""
         return await self._throttle(model, round(1e6 / per_second)) / 1e6

@@ -122,7 +122,7 @@ async def test_erase_deletes_a_pack_whose_worker_died_before_it_was_listed(
     worker = stack.worker(prepare=die_once_a_pack_is_stored)
     await stack.submit(WRITES, input={"given": 1}, user="ada")
     await until(lambda: worker.code is not None, "the worker to die")
-    assert any(blobs.iterdir())
+    assert any(blobs.glob("*/bundle.gz"))
     await stack.app.erase(user="ada")
-    assert not any(blobs.iterdir())
+    assert [it.name for it in blobs.iterdir()] == ["marks"]
     assert not [key for key in await stack.keys() if key.startswith("thread:")]
