@@ -1,6 +1,7 @@
 """Archiving a test's tenant at once, and looking at what that left."""
 
 import asyncio
+import time
 from pathlib import Path
 
 from stepwell.runtime.archive import moving
@@ -16,8 +17,16 @@ async def make_due(stack):
 
 
 async def archive(stack):
-    await make_due(stack)
-    await moving.move_due(stack.app._tenant.partition, stack.backend.blobs, after=0, stay=0)
+    """Again if a worker came by meanwhile, and put some of it off."""
+    tenant = stack.app._tenant
+    while True:
+        await make_due(stack)
+        await moving.move_due(tenant.partition, stack.backend.blobs, after=0, stay=0)
+        in_half_an_hour = 1000 * (time.time() + 1800)
+        if not await tenant.execute(
+            "ZCOUNT", tenant.keys.key("archive", "due"), in_half_an_hour, "inf"
+        ):
+            return
 
 
 async def history_in_redis(stack):

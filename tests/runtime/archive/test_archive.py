@@ -38,15 +38,15 @@ async def turn(stack, skill, given, **options):
 
 async def begin_move(stack, kind):
     """The next move of a run or a thread. Those of the other kind are finished."""
-    await make_due(stack)
-    redis = stack.app._tenant.partition
-    while True:
-        has_more, move = await moving.begin_move(redis, 0, 0, "token")
-        assert has_more
-        if move and move.owner.startswith(kind):
-            return move
-        if move:
-            await finish(stack, move)
+
+    async def begin():
+        await make_due(stack)
+        _, move = await moving.begin_move(stack.app._tenant.partition, 0, 0, "token")
+        if move and not move.owner.startswith(kind):
+            return await finish(stack, move)
+        return move
+
+    return await until(begin, f"a {kind} to move")
 
 
 async def finish(stack, move):
