@@ -26,17 +26,15 @@ RANDOM = random.Random(0)
 # Gives a run and its thread new ids, new bundles and the next place in each index.
 COPY = """
 local base, old, new = KEYS[1], ARGV[1], ARGV[2]
-local order = string.format('%d', redis.call('ZRANGE', base .. 'runs', 0, 0, 'WITHSCORES')[2] - 1)
+local oldest = redis.call('ZRANGE', base .. 'runs:skill:steps', 0, 0, 'WITHSCORES')[2]
+local order = string.format('%d', oldest - 1)
 for _, kind in ipairs({'run:', 'thread:'}) do
   redis.call('COPY', base .. kind .. old, base .. kind .. new)
 end
-redis.call('HSET', base .. 'run:' .. new, 'id', new, 'thread', new, 'order', order)
-redis.call('HSET', base .. 'run:' .. new, 'archive', ARGV[3])
+redis.call('HSET', base .. 'run:' .. new, 'order', order, 'archive', ARGV[3])
 redis.call('HSET', base .. 'thread:' .. new, 'last_run', new, 'archive', ARGV[4])
-redis.call('ZADD', base .. 'thread:' .. new .. ':runs', order, new)
-redis.call('ZADD', base .. 'ended', redis.call('ZSCORE', base .. 'ended', old), new)
-for _, index in ipairs({'runs', 'runs:skill:steps', 'runs:status:succeeded', 'threads',
-                        'threads:user:', 'threads:updated'}) do
+for _, index in ipairs({'runs:skill:steps', 'runs:status:succeeded', 'threads', 'threads:user:',
+                        'threads:updated'}) do
   redis.call('ZADD', base .. index, order, new)
 end"""
 
@@ -63,7 +61,7 @@ class Archive:
 
     def copy_up_to(self, size):
         """The copies are older than the originals. `_ids` is newest first."""
-        self._ids = self._client.zrevrange(f"{self._base}runs", 0, -1)
+        self._ids = self._client.zrevrange(f"{self._base}runs:skill:steps", 0, -1)
         bundles = {
             id: [self._client.hget(f"{self._base}{it}:{id}", "archive") for it in ("run", "thread")]
             for id in self._ids

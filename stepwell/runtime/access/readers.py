@@ -68,6 +68,7 @@ async def restrict_threads_of_format_1(backend: Backend) -> None:
 
 
 async def _restrict_all(tenant: Tenant) -> bool:
+    """Only 0.1.0 added runs to this index."""
     index, after, is_complete = tenant.keys.key("runs"), "-inf", True
     while page := await tenant.execute(
         "ZRANGEBYSCORE", index, after, "+inf", "WITHSCORES", "LIMIT", 0, _RUNS_AT_ONCE

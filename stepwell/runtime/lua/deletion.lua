@@ -28,7 +28,7 @@ local function delete_thread_record(thread)
     redis.call('ZREM', index, thread)
   end
   redis.call('UNLINK', thread_key(thread), thread_key(thread, 'line'), thread_key(thread, 'discards'), thread_key(thread, 'undone'),
-             thread_key(thread, 'runs'), thread_key(thread, 'journals'), thread_key(thread, 'starts'))
+             runs_key(thread), thread_key(thread, 'journals'), thread_key(thread, 'starts'))
   redis.pcall('PUBLISH', thread_key(thread), '')
 end
 
@@ -46,10 +46,8 @@ local function outlives_its_runs(thread)
   return redis.call('HEXISTS', thread_key(thread), 'lifetime') == 1 or (is_named(thread) and has_state(thread))
 end
 
--- A thread goes with its last run, unless there is a reason to keep it. See expiry.lua.
-local function leave_without_runs(thread)
-  if not outlives_its_runs(thread) then return delete_thread_record(thread) end
-  local keys = thread_keys(thread)
+-- For a thread that outlives its last run. See expiry.lua for what becomes of it.
+local function leave_without_runs(thread, keys)
   remove_all_parts(keys.payloads)
   redis.call('UNLINK', keys.payload_uses)
   redis.call('HDEL', thread_key(thread), 'trim_at')
@@ -63,7 +61,7 @@ local function delete_run_record(run)
     tell_ancestors(run, 'SREM', asker)
   end
   for _, index in ipairs(indexes_of(run)) do redis.call('ZREM', index, run.id) end
-  for _, index in ipairs({'due', 'ended', 'runs:status:' .. run.status,
+  for _, index in ipairs({'due', 'ended', 'runs', 'runs:status:' .. run.status,
                           'runs:feedback:any', 'runs:feedback:negative', 'runs:feedback:positive'}) do
     redis.call('ZREM', base .. index, run.id)
   end
@@ -87,20 +85,23 @@ local function delete_run_record(run)
   loaded[run.id] = nil
 end
 
--- Whether its thread stays when it goes. One that is to lose its payloads must not be archived.
-local function leaves_thread_behind(run)
+-- A thread goes with its last run, unless there is a reason to keep it. One that stays is first
+-- given what `bequeath` has for it.
+local function delete_run(run, bequeath)
   note_if_named(run)
-  if redis.call('ZCARD', thread_key(run.thread, 'runs')) > 1 then return true end
-  return outlives_its_runs(run.thread) and thread_keys(run.thread)
-end
-
-local function delete_run(run)
-  leaves_thread_behind(run)
+  local is_last = count_runs(run.thread) == (has_run(run.thread, run.id) and 1 or 0)
+  if is_last and not outlives_its_runs(run.thread) then
+    delete_run_record(run)
+    return delete_thread_record(run.thread)
+  end
+  -- This fails while the thread is archived, so it comes before anything is changed.
+  local keys = is_last and thread_keys(run.thread)
+  if bequeath then bequeath(run) end
   delete_run_record(run)
   if redis.call('HGET', thread_key(run.thread), 'last_run') == run.id then
     redis.call('HSET', thread_key(run.thread), 'version', run.version) -- To read its state with.
   end
-  if redis.call('EXISTS', thread_key(run.thread, 'runs')) == 0 then leave_without_runs(run.thread) end
+  if is_last then leave_without_runs(run.thread, keys) end
 end
 
 -- What is left of a run whose hash Redis has lost. Only its thread still says whose it was.
@@ -113,7 +114,7 @@ local function delete_remains(id, thread)
 end
 
 local function delete_thread(thread)
-  for _, id in ipairs(redis.call('ZRANGE', thread_key(thread, 'runs'), 0, -1)) do
+  for _, id in ipairs(runs_of(thread)) do
     local run = load(id)
     if run then delete_run_record(run) else delete_remains(id, thread) end
   end

@@ -23,9 +23,8 @@ local function expire_run(run, ended, retention)
   if is_kept_for_parent(run) then
     return redis.call('ZADD', base .. 'ended', now - retention + math.min(retention, KEEP_AGAIN_MS), run.id)
   end
-  if leaves_thread_behind(run) then bequeath_journal(run) end
-  delete_run(run)
-  if redis.call('EXISTS', thread_key(run.thread, 'runs')) == 0 then return end
+  delete_run(run, bequeath_journal)
+  if count_runs(run.thread) == 0 then return end
   -- It always rises, which tells a trim that is under way that there is more to do.
   local expired = redis.call('HGET', thread_key(run.thread), 'expired') or 0
   redis.call('HSET', thread_key(run.thread), 'expired', math.max(run.updated, expired + 1))
@@ -49,7 +48,7 @@ local function age_thread(thread, retention)
   if ttl and is_busy(thread) then look_at_time = now + math.max(ttl, 1000) end
   if look_at_time <= now then return delete_thread(thread) end
 
-  if redis.call('EXISTS', thread_key(thread, 'runs')) == 0 then
+  if count_runs(thread) == 0 then
     local old_at = updated + math.min(lifetime or retention, retention)
     if old_at > now then
       look_at_time = math.min(look_at_time, old_at)

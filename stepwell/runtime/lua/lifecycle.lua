@@ -156,8 +156,9 @@ local function reopen(run)
   enqueue(run, {reason = 'retry'})
 end
 
+-- Apart from its status's, for a script that adds the run or removes it.
 local function indexes_of(run)
-  local indexes = {base .. 'runs', base .. 'runs:skill:' .. run.skill, thread_key(run.thread, 'runs')}
+  local indexes = {base .. 'runs:skill:' .. run.skill, unfolded_runs(run.thread)}
   if run.user then table.insert(indexes, base .. 'runs:user:' .. run.user) end
   if run.parent then table.insert(indexes, key({id = run.parent}, 'children')) end
   return indexes
@@ -165,7 +166,7 @@ end
 
 -- `fields` are the run's own: id, skill, version, queue, thread, and the optional ones.
 local function create(fields, request)
-  local order = next_order('runs')
+  local order = next_order(unpack(indexes_of_all_runs()))
   local run = {id = fields.id}
   loaded[run.id] = run
   set(run, fields)

@@ -3,6 +3,7 @@
 --include due.lua
 --include fence.lua
 --include record.lua
+--include thread_runs.lua
 -- Reading and changing one run. docs/reference/formats.md lists its keys.
 -- PUBLISH goes through pcall: listeners look again anyway, and a refusal must not cut a change in two.
 
@@ -41,6 +42,11 @@ local function current_run(thread)
   return redis.call('LINDEX', thread_key(thread, 'line'), 0) or redis.call('HGET', thread_key(thread), 'last_run')
 end
 
+-- The archive leaves out the fields that have these values, and so always the `id`.
+local function usual_fields(id)
+  return {id = id, thread = id, queue = 'default', ticket = '1', crashes = '0', retries = '0', tokens = '0', cost = '0'}
+end
+
 -- One table for each run, so that every function sees what the others have changed.
 local loaded = {}
 local function load(id)
@@ -50,6 +56,9 @@ local function load(id)
     local run = {}
     for i = 1, #fields, 2 do run[fields[i]] = fields[i + 1] end
     if not READS[run.format] then error(redis.error_reply('RUNFORMAT ' .. run.format)) end
+    if not run.id then
+      for name, value in pairs(usual_fields(id)) do run[name] = run[name] or value end
+    end
     -- 0.1.0 left these out where Redis denied its user the channels.
     run.status, run.updated = run.status or 'queued', run.updated or run.created
     loaded[id] = run
@@ -147,6 +156,14 @@ local function list_as_asking(run, asks)
     if asks then redis.call('ZADD', name, score, run.id) else redis.call('ZREM', name, run.id) end
   end
   redis.pcall('PUBLISH', index, run.user or '')
+end
+
+-- Together they have every run. `runs` has those that 0.1.0 stored, even one with no status.
+local function indexes_of_all_runs()
+  local indexes = {'runs:status:succeeded', 'runs:status:failed', 'runs:status:cancelled',
+                   'runs:status:waiting', 'runs:status:queued', 'runs:status:running', 'runs'}
+  for i, name in ipairs(indexes) do indexes[i] = base .. name end
+  return indexes
 end
 
 local function set_status(run, status, details)

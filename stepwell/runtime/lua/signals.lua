@@ -58,7 +58,7 @@ local function begin_wait(run, pause)
   if asked.after then
     wait, rejected = reject(run, asked.after, about)
   else
-    wait = {address = asked.address, order = string.format('%.0f', next_order(index)),
+    wait = {address = asked.address, order = string.format('%.0f', next_order(base .. index)),
             since = now, deadline = pause.wait and now + pause.wait}
   end
   wait.id = pause.id

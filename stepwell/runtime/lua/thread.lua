@@ -10,21 +10,34 @@ local function label_index(label)
   return base .. 'threads:label:' .. label
 end
 
-local function next_order(index)
-  local newest = redis.call('ZRANGE', base .. index, -1, -1, 'WITHSCORES')[2]
-  return math.max(micros, (newest or 0) + 1)
+-- A place after all that these indexes have.
+local function next_order(...)
+  local order = micros
+  for _, index in ipairs({...}) do
+    order = math.max(order, (redis.call('ZRANGE', index, -1, -1, 'WITHSCORES')[2] or 0) + 1)
+  end
+  return order
+end
+
+local function state_updated(thread)
+  local of_state, of_all = unpack(redis.call('HMGET', thread_key(thread), 'state_updated', 'updated'))
+  return of_state or of_all or '0'
 end
 
 local function touch_thread(thread, only_metadata)
+  if only_metadata then
+    redis.call('HSET', thread_key(thread), 'state_updated', state_updated(thread))
+  else
+    redis.call('HDEL', thread_key(thread), 'state_updated')
+  end
   redis.call('HSET', thread_key(thread), 'updated', now)
-  if not only_metadata then redis.call('HSET', thread_key(thread), 'state_updated', now) end
-  redis.call('ZADD', base .. 'threads:updated', next_order('threads:updated'), thread)
+  redis.call('ZADD', base .. 'threads:updated', next_order(base .. 'threads:updated'), thread)
 end
 
 local function open_thread(thread, user)
   if redis.call('EXISTS', thread_key(thread)) == 1 then return end
   redis.call('HSET', thread_key(thread), 'user', user or '', 'created', now)
-  local order = next_order('threads')
+  local order = next_order(base .. 'threads')
   for _, index in ipairs(thread_indexes_of(user)) do redis.call('ZADD', index, order, thread) end
 end
 

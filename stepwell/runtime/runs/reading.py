@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, Json
 from stepwell.core.arguments import checked_name
 from stepwell.core.errors import InvalidInputError, NotFoundError
 from stepwell.db.keys import decode, encode
-from stepwell.db.scripts import Argument, Name, script
+from stepwell.db.scripts import Argument, Name, Verbatim, script
 from stepwell.runtime.backend import PerTenant, Tenant
 from stepwell.runtime.payloads import split_record
 from stepwell.runtime.records import (
@@ -24,6 +24,9 @@ from stepwell.runtime.records import (
     moment,
 )
 from stepwell.runtime.runs.chunks import IN_TOKEN, is_chunk
+
+LAST_ORDER = 2**53
+"""Later than that of any run."""
 
 _RUNS_A_PAGE = 100
 _EVENTS_A_PAGE = 500
@@ -169,9 +172,9 @@ async def find(
     """
     page = min(needed, _RUNS_A_PAGE)
     conditions = {name: encode(value) for name, value in wanted.items() if value}
-    bound = "+inf"
+    bound = LAST_ORDER
     if before:
-        bound = f"({(await read(tenant, before, with_output=False)).record.order}"
+        bound = (await read(tenant, before, with_output=False)).record.order - 1
     while True:
         found, last = await _find_runs(tenant, conditions, bound, page, with_output)
         while some := found[:_ARCHIVED_AT_ONCE]:
@@ -180,14 +183,14 @@ async def find(
                 yield await _as_run(tenant, snapshot, with_output=with_output)
         if not last:
             return
-        bound, page = f"({last}", _RUNS_A_PAGE
+        bound, page = int(last) - 1, _RUNS_A_PAGE
 
 
 @script
 async def _find_runs(
-    tenant: Tenant, wanted: dict[str, str], before: str, page: int, with_output: bool
-) -> tuple[list[Snapshot], str | None]:
-    """One page, and the order of its last run if there may be more."""
+    tenant: Tenant, wanted: dict[str, str], newest: Verbatim[int], page: int, with_output: bool
+) -> tuple[list[Snapshot], float | None]:
+    """One page from the order `newest` down, and the order that it got to if there may be more."""
 
 
 async def askers(
@@ -195,7 +198,7 @@ async def askers(
 ) -> list[Asker]:
     """Those of a `skill` or a `user`, from the one that asked last. None stands for no user."""
     conditions = {name: encode(value) if value else "" for name, value in wanted.items()}
-    return await _find_asking(tenant, conditions, str(before or 2**53), most)
+    return await _find_asking(tenant, conditions, str(before or LAST_ORDER), most)
 
 
 @script

@@ -16,6 +16,15 @@ async def pass_days(stack, days):
     """Move the tenant's past back, and wait until a worker has dealt with what fell due."""
     execute, keys = stack.backend.database.execute, stack.app._tenant.keys
     shift = """
+        for _, status in ipairs({'succeeded', 'failed', 'cancelled'}) do  -- As ended.lua would.
+          for _, id in ipairs(redis.call('ZRANGE', KEYS[1] .. 'runs:status:' .. status, 0, -1)) do
+            local run = redis.call('HMGET', KEYS[1] .. 'run:' .. id, 'away', 'updated', 'order')
+            if run[1] then
+              redis.call('ZADD', KEYS[1] .. 'ended', 'NX', run[2], id)
+              redis.call('HSET', KEYS[1] .. 'archive:cursors', status, run[3])
+            end
+          end
+        end
         for _, index in ipairs({'ended', 'threads:due', 'threads:named'}) do
           for _, member in ipairs(redis.call('ZRANGE', KEYS[1] .. index, 0, -1)) do
             redis.call('ZINCRBY', KEYS[1] .. index, ARGV[1], member)

@@ -199,6 +199,7 @@ async def test_thread_that_release_0_1_0_left_needs_all_the_groups_of_its_runs(o
     skill, tenant = await stack.publish(LOOKS_UP), stack.app._tenant
     old, new = [await stack.runs.submit(skill, user="ana", groups=["a", "b"]) for _ in range(2)]
     await stack.backend.database.execute("HSET", tenant.keys.key("run", old.id), "format", 1)
+    await tenant.execute("ZADD", tenant.keys.key("runs"), 1, old.id)
     async with serving(stack, start_server(stack.cluster)) as served:
         for groups, found in ((["a"], [new.id]), (["a", "b"], [new.id, old.id])):
             threads = await (await served.sdk(user="ana", groups=groups)).threads.search()

@@ -11,6 +11,8 @@ for part, size in pairs(sizes) do
     return 0
   end
 end
+local run = run_in(owner)
+if run then relist_as_ended(run.id, run.updated) end
 redis.call('HDEL', record, 'away')
 redis.call('HSET', record, 'unchanged', now, 'restored', now)
 redis.call('ZADD', DUE, now, owner)

@@ -1,4 +1,5 @@
 --include ../../lua/blobs.lua
+--include ../../lua/ended.lua
 --include ../../lua/run.lua
 --include ../../checkpoints/lua/lib/thread_keys.lua
 
@@ -59,16 +60,18 @@ local TRANSIENT = {channel = true, logged = true, woken = true, restored = true,
 
 -- For an owner whose `archive` holds all that its keys do.
 local function evict(owner)
-  local record = base .. owner
+  local record, run = base .. owner, run_in(owner)
   -- An erase reports these counts. After a restore that was cut short, it has them already.
-  local _, count = kind_and_size(record .. (thread_in(owner) and ':checkpoints' or ':events'))
+  local _, count = kind_and_size(record .. (run and ':events' or ':checkpoints'))
   redis.call('HSETNX', record, 'away', count)
   for _, part in ipairs(parts_of(owner)) do redis.call('UNLINK', record .. ':' .. part) end
+  if run then unlist_as_ended(run) else fold_runs(thread_in(owner)) end
   -- Written anew, since a hash that once had a long value never gets its compact encoding back.
-  local fields = redis.call('HGETALL', record)
+  local fields, usual = redis.call('HGETALL', record), run and usual_fields(run.id) or {}
   redis.call('DEL', record)
   for i = 1, #fields, 2 do
-    if not TRANSIENT[fields[i]] then redis.call('HSET', record, fields[i], fields[i + 1]) end
+    local name, value = fields[i], fields[i + 1]
+    if not TRANSIENT[name] and value ~= usual[name] then redis.call('HSET', record, name, value) end
   end
   forget(owner)
 end

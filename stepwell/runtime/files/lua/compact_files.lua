@@ -5,7 +5,7 @@
 local thread, old, length, may_be_retried, new, change = arguments()
 local keys = thread_keys(thread)
 if namespace_of(thread) ~= old or log_length(keys) ~= length
-    or redis.call('EXISTS', thread_key(thread, may_be_retried and 'runs' or 'line')) == 1
+    or (may_be_retried and count_runs(thread) or redis.call('LLEN', thread_key(thread, 'line'))) > 0
     or (change and not take_upload(new)) then
   return reply()
 end

@@ -25,7 +25,7 @@ end
 local function sort_key(thread)
   if sort == 'thread_id' then return thread end
   if sort == 'status' then return (thread_status(thread)) end
-  if sort == 'state_updated_at' then return redis.call('HGET', thread_key(thread), 'state_updated') or '0' end
+  if sort == 'state_updated_at' then return state_updated(thread) end
   return redis.call('ZSCORE', base .. (sort == 'updated_at' and 'threads:updated' or 'threads'), thread) or '0'
 end
 

@@ -10,11 +10,11 @@ from pydantic import Json
 from stepwell.core.arguments import checked_name
 from stepwell.core.errors import NotFoundError
 from stepwell.core.process import budget
-from stepwell.db.scripts import Name, script
+from stepwell.db.scripts import Hash, Name, Verbatim, script
 from stepwell.runtime.backend import PerTenant, Tenant
 from stepwell.runtime.payloads import split_record
 from stepwell.runtime.records import ENDED, has_stopped
-from stepwell.runtime.runs.reading import RunRecord, read_history
+from stepwell.runtime.runs.reading import LAST_ORDER, RunRecord, read_history
 from stepwell.runtime.runs.submission import default_id
 
 SegmentStatus = Literal["pending", "running", "success", "error", "interrupted"]
@@ -107,17 +107,13 @@ class Segments(PerTenant):
         return next((run[-1] for run in await self.of_runs(thread)), None)
 
     async def newest_first(self, thread: str) -> AsyncIterator[Segment]:
-        execute = self._tenant.execute
-        index = self._tenant.keys.key("thread", thread, "runs")
-        bound = "+inf"
-        while page := await execute(
-            "ZREVRANGEBYSCORE", index, bound, "-inf", "WITHSCORES", "LIMIT", 0, _RUNS_A_PAGE
-        ):
+        order = LAST_ORDER
+        while page := await _list_runs(self._tenant, thread, order, -1, _RUNS_A_PAGE):
             async with budget.refunded():
-                for run in await self.of_runs(thread, *(each.decode() for each in page[::2])):
+                for run in await self.of_runs(thread, *page):
                     for segment in reversed(run):
                         yield segment
-            bound = f"({float(page[-1]):.0f}"
+            order = int(min(page.values())) - 1
 
     async def follow(self, thread: str, order: int, number: int) -> AsyncGenerator[Segment, None]:
         """Each segment from that one on, as it begins, for as long as the thread exists."""
@@ -125,8 +121,8 @@ class Segments(PerTenant):
         key = self._tenant.keys.key("thread", thread)
         with self._tenant.backend.notifications.watching(key, recheck=IDLE_RECHECK_SECONDS) as news:
             while await execute("EXISTS", key):
-                ids = await execute("ZRANGEBYSCORE", f"{key}:runs", order, "+inf", "LIMIT", 0, 2)
-                runs = await self.of_runs(thread, *(id.decode() for id in ids)) if ids else []
+                ids = await _list_runs(self._tenant, thread, order, LAST_ORDER, 2)
+                runs = await self.of_runs(thread, *ids) if ids else []
                 if runs and runs[0][0].order > order:
                     order, number = runs[0][0].order, 0
                 if runs and number < len(runs[0]):
@@ -213,6 +209,13 @@ def _present_status(record: RunRecord, waiting_on: str | None, began: int) -> Se
         case "queued" if record.taken < began:
             return "pending"
     return "running"
+
+
+@script
+async def _list_runs(
+    tenant: Tenant, thread: Name, first: Verbatim[int], last: Verbatim[int], most: int
+) -> Hash[float]:
+    """By id, the orders of the thread's runs from `first` to `last`, which may be the lesser."""
 
 
 @script

@@ -17,7 +17,7 @@ for i = #line, 1, -1 do
   end
 end
 
-local runs, events, to_undo = redis.call('ZRANGE', thread_key(thread, 'runs'), 0, -1), 0, {}
+local runs, events, to_undo = runs_of(thread), 0, {}
 -- How far the undos have got, and the runs whose effects nobody could undo after the deletion.
 local progress, standing = 0, {}
 for _, id in ipairs(runs) do

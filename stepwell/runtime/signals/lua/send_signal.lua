@@ -6,7 +6,7 @@ local id, address, fingerprint, user, keep_for, retention, content = arguments()
 local first = load_signal(id)
 if first and first.fingerprint ~= fingerprint then return refuse('key_reused') end
 if not first then
-  local order = next_order('signals')
+  local order = next_order(base .. 'signals')
   redis.call('HSET', signal_key(id), 'address', address, 'order', order, 'state', 'kept', 'sent', now,
              'expires', now + keep_for, 'fingerprint', fingerprint, 'content', content)
   redis.call('ZADD', base .. 'signals', order, id)

@@ -5,7 +5,7 @@ local thread, epoch, lease = arguments()
 
 local editor = redis.call('HGET', editor_key(thread), 'epoch')
 local updated = redis.call('HGET', thread_key(thread), 'updated')
-if not updated or (editor and editor ~= epoch) or redis.call('EXISTS', thread_key(thread, 'runs')) == 1 then
+if not updated or (editor and editor ~= epoch) or count_runs(thread) > 0 then
   return reply()
 end
 -- A fork takes its copy when it starts.

@@ -2,7 +2,7 @@
 --include ../../lua/run.lua
 local thread = arguments()
 
-local runs, starts = redis.call('ZRANGE', thread_key(thread, 'runs'), 0, -1), {}
+local runs, starts = runs_of(thread), {}
 for _, id in ipairs(redis.call('SMEMBERS', thread_key(thread, 'discards'))) do runs[#runs + 1] = id end
 local stored = redis.call('HGETALL', thread_key(thread, 'starts'))
 for i = 1, #stored, 2 do

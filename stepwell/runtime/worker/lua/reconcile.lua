@@ -1,4 +1,5 @@
 #!lua flags=allow-oom
+--include ../../lua/ended.lua
 --include ../../lua/expiry.lua
 --include ../../lua/drift_sample.lua
 -- Whatever has fallen due: lost workers, deadlines, delays, lost wake-ups, old runs, signals and threads.
@@ -35,7 +36,7 @@ local function reconcile()
     -- Redis does not undo a script that fails, so a release may have got only this far.
     elseif run.status == 'running' then
       enqueue(run, {reason = 'outcome not stored'})
-    elseif not redis.call('ZSCORE', base .. 'ended', run.id) then
+    elseif not (run.away or redis.call('ZSCORE', base .. 'ended', run.id)) then
       conclude(run, run.status)
     elseif run.temporary then
       discard(run)
@@ -68,6 +69,7 @@ local function reconcile()
   for_each_due('lines', 0, batch, function(line)
     if announce(line) then redis.call('ZADD', LINES, now + RESEND_MS, line) else redis.call('ZREM', LINES, line) end
   end)
+  has_more = relist_archived(retention, batch) or has_more
   for_each_due('ended', retention, batch, function(id, ended)
     local run = load(id)
     if not run then
