@@ -50,6 +50,10 @@ class Payloads:
         """The whole value, which `get` reads without Redis."""
         return seal(self._cipher, [Piece(_checked(to_json, value))])
 
+    def unpack(self, packed: bytes) -> Any:
+        """A short value that `pack` made."""
+        return _from_short_json(unseal_one(self._cipher, packed).template)
+
     async def put(self, thread: str, value: Any, fence: Fence) -> bytes:
         """A small value whole, or a reference to parts that last as long as the fence's run."""
         data = _checked(Json.of, value)

@@ -36,7 +36,7 @@ from stepwell.runtime.records import (
     has_stopped,
     moment,
 )
-from stepwell.runtime.runs.chunks import CHUNK, MessageUnpacker, has_more
+from stepwell.runtime.runs.chunks import CHUNK, IN_TOKEN, MessageUnpacker, has_more
 from stepwell.runtime.runs.conversations import Bookmark, Conversation, Message, Turn, as_message
 from stepwell.runtime.runs.program import Program, View, no_such_checkpoint
 from stepwell.runtime.runs.reading import Asker, Header

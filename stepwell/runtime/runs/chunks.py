@@ -9,7 +9,6 @@ from pydantic import BaseModel
 
 from stepwell.config import limits
 from stepwell.core.json.plain import plain
-from stepwell.runtime.payloads import split_record
 
 CHUNK = "chunk."
 
@@ -23,11 +22,6 @@ PAUSED = f"{CHUNK}paused"
 
 IN_TOKEN = "chunk"
 """The key of a `token` event's data that holds a chunk."""
-
-
-def is_chunk(record: bytes) -> bool:
-    """Chunks repeat what the other events say, so only LangGraph's API shows them."""
-    return bool(split_record(record)[0]["type"].startswith(CHUNK))
 
 
 class MessagePacker:
@@ -104,6 +98,10 @@ class MessageUnpacker:
         if has_more(message):
             self._open[message["id"]] = chunk
         return chunk
+
+    def last(self) -> dict[str, Any]:
+        """The last chunk, of a message that has more."""
+        return self._open[self._last_id]
 
     def in_token(self, token: dict[str, Any]) -> dict[str, Any] | None:
         """The chunk that a `token` event holds, if any, as it would be stored by itself."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, Json
@@ -23,7 +24,8 @@ from stepwell.runtime.records import (
     has_stopped,
     moment,
 )
-from stepwell.runtime.runs.chunks import IN_TOKEN, is_chunk
+from stepwell.runtime.runs.chunks import CHUNK, IN_TOKEN
+from stepwell.runtime.runs.tokens import COUNT, times_in, tokens_in
 
 LAST_ORDER = 2**53
 """Later than that of any run."""
@@ -220,15 +222,17 @@ async def wait(tenant: Tenant, run_id: str) -> Run:
 async def events(tenant: Tenant, run_id: str, after: int, *, follow: bool) -> AsyncIterator[Event]:
     key = tenant.keys.key("run", checked_name(run_id, "run id"))
     channels = [key, f"{key}:events"] if follow else []
+    position = after
     with tenant.backend.notifications.watching(*channels) as news:
         while True:
-            if not (page := await _read_events(tenant, run_id, after, _EVENTS_A_PAGE)):
+            if not (page := await _read_events(tenant, run_id, position, _EVENTS_A_PAGE)):
                 raise no_such_run(tenant, run_id)
             thread, status, waiting_on, records = page
             for record in records:
-                after += 1
-                if not is_chunk(record):
-                    yield await as_event(tenant, thread, after, record)
+                position += 1
+                for event in await _events_in(tenant, thread, position, record) if record else ():
+                    if event.id > after:
+                        yield event
             if len(records) < _EVENTS_A_PAGE:
                 if not follow or has_stopped(status, waiting_on):
                     return
@@ -339,11 +343,26 @@ async def _signal_waits(tenant: Tenant, records: Iterable[bytes]) -> list[Signal
     ]
 
 
-async def as_event(tenant: Tenant, thread: str, position: int, record: bytes) -> Event:
+async def _events_in(tenant: Tenant, thread: str, position: int, record: bytes) -> list[Event]:
+    """Chunks repeat what the other events say, so only LangGraph's API shows them."""
     header, payload = split_record(record)
+    if header["type"].startswith(CHUNK):
+        return []
+    data = await tenant.payloads.get(thread, payload) if payload else {}
+    if header["type"] != "token" or COUNT not in header:
+        return [_as_event(position, header, data)]
+    common = {name: header[name] for name in ("type", "step", "task")}
+    tokens = zip(times_in(header, data), tokens_in(data), strict=True)
+    return [
+        _as_event(id, common | {"at": at}, token)
+        for id, (at, token) in enumerate(tokens, position - header[COUNT] + 1)
+    ]
+
+
+def _as_event(position: int, header: dict[str, Any], stored: dict[str, Any]) -> Event:
     kind, at, task = header.pop("type"), header.pop("at"), header.pop("task", None)
     step = decode(header.pop("step")) if "step" in header else None
-    data = header | (await tenant.payloads.get(thread, payload) if payload else {})
+    data = header | stored
     step = data.pop("step", step)
     if kind == "token":
         data.pop(IN_TOKEN, None)
@@ -387,9 +406,8 @@ class Skimmer(PerTenant):
             if (found := await _pick_events(self._tenant, run.id, some)) is None:
                 raise no_such_run(self._tenant, run.id)
             records = zip(some, found, strict=True)
-            events += await asyncio.gather(
-                *(as_event(self._tenant, run.thread, id, record) for id, record in records)
-            )
+            reads = (_events_in(self._tenant, run.thread, id, record) for id, record in records)
+            events += chain.from_iterable(await asyncio.gather(*reads))
         return events
 
 

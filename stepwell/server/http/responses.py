@@ -224,13 +224,18 @@ class Download(Response):
 
 
 def as_event(name: str, data: Any, id: str) -> bytes:
-    """`data` is plain. A subgraph's name is part of `name`, and may be any text."""
+    """`data` is plain, or its JSON. A subgraph's name is part of `name`, and may be any text."""
     line = " ".join(name.splitlines()).encode(errors="replace")
-    try:
-        text = to_json(data)  # A fifth of the time, which counts for each token.
-    except PydanticSerializationError:
-        text = encoded(data)
+    text = data if isinstance(data, bytes) else plain_json(data)
     return b"event: %b\ndata: %b\nid: %b\n\n" % (line, text, id.encode())
+
+
+def plain_json(data: Any) -> bytes:
+    """As `encoded`, in a fifth of the time, which counts for each token."""
+    try:
+        return to_json(data)
+    except PydanticSerializationError:
+        return encoded(data)
 
 
 async def unless(interruption: Coroutine[Any, Any, None], work: Coroutine[Any, Any, Any]) -> bool:

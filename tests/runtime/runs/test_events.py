@@ -73,6 +73,31 @@ async def test_long_log_keeps_its_order(stack):
     assert [event.data["value"] for event in await stack.events(run, "custom")] == list(range(1500))
 
 
+async def test_tokens_that_share_records_keep_their_own_ids_and_times(stack):
+    run = await stack.run("""
+        import time
+        from langchain_core.language_models import GenericFakeChatModel
+
+        class Unbroken(GenericFakeChatModel):
+            async def _astream(self, *args, **kwargs):
+                for chunk in self._stream(*args, **kwargs):
+                    if chunk.text == "7": time.sleep(0.03)
+                    yield chunk
+
+        async def work(state):
+            await Unbroken(messages=iter([" ".join(map(str, range(4500)))])).ainvoke("count")
+    """)
+    events = await stack.events(run)
+    tokens = [event for event in events if event.type == "token"]
+    assert [token.data["text"] for token in tokens] == ", ,".join(map(str, range(4500))).split(",")
+    assert {(token.step, *token.data) for token in tokens} == {("work", "text", "call")}
+    assert [event.id for event in events] == list(range(1, len(events) + 1))
+    assert [event.at for event in events] == sorted(event.at for event in events)
+    assert (tokens[14].at - tokens[13].at).total_seconds() > 0.02
+    for cursor in range(len(events) - 700, len(events), 97):
+        assert [event async for event in stack.runs.events(run.id, after=cursor)] == events[cursor:]
+
+
 async def test_state_too_large_for_an_event_is_stored_and_left_out_of_the_log(stack):
     run = await stack.run("def work(state): return {'result': 'x' * 2_000_000}")
     (finished,) = await stack.events(run, "step_finished")

@@ -21,6 +21,7 @@ from stepwell.runtime.records import Question
 from stepwell.runtime.runs import chunks, reading
 from stepwell.runtime.runs.program import viewing
 from stepwell.runtime.runs.reading import read_history
+from stepwell.runtime.runs.tokens import COUNT, tokens_in
 
 _EVENTS_A_PAGE = 100
 
@@ -31,6 +32,8 @@ class Entry(NamedTuple):
     position: int
     header: dict[str, Any]
     packed: bytes
+    data: Any = None
+    """That of a token which shares its record, and so has been read with the others."""
 
     @property
     def step(self) -> str:
@@ -61,10 +64,8 @@ class SegmentLog(PerTenant):
                 if not (found := await _read_segment_events(self._tenant, *place)):
                     raise no_such_segment(segment.thread, segment.id)
                 has_stopped, records = found
-                page = deque(
-                    Entry(n, *split_record(it)) for n, it in enumerate(records, position + 1)
-                )
-                position, is_last = position + len(page), len(page) < _EVENTS_A_PAGE
+                page = self._page(position, records, with_tokens="token" in types)
+                position, is_last = position + len(records), len(records) < _EVENTS_A_PAGE
                 records.clear()
                 if has_stopped and _cut_at_cancellation(page):
                     is_last = True
@@ -74,9 +75,23 @@ class SegmentLog(PerTenant):
                         return
                     await news()
 
+    def _page(self, after: int, records: list[bytes], *, with_tokens: bool) -> deque[Entry]:
+        page: deque[Entry] = deque()
+        for position, record in enumerate(records, after + 1):
+            if not record:
+                continue
+            header, packed = split_record(record)
+            if with_tokens and header["type"] == "token" and COUNT in header:
+                tokens = tokens_in(self._tenant.payloads.unpack(packed))
+                first = position - header[COUNT] + 1
+                page += (Entry(n, header, b"", token) for n, token in enumerate(tokens, first))
+            else:
+                page.append(Entry(position, header, packed))
+        return page
+
     def small_data_of(self, entry: Entry) -> Any:
         """None if it is large, and so takes `data_of`."""
-        return self._tenant.payloads.get_if_small(entry.packed)
+        return entry.data or self._tenant.payloads.get_if_small(entry.packed)
 
     async def data_of(self, segment: Segment, entry: Entry) -> Any:
         return await self._tenant.payloads.get(segment.thread, entry.packed)
@@ -88,7 +103,8 @@ class SegmentLog(PerTenant):
             records = await read_history(self._tenant, "LRANGE", run, "events", [first, end - 1])
             page = list(enumerate(records, first + 1))
             for position, record in reversed(page):
-                yield Entry(position, *split_record(record))
+                if record:
+                    yield Entry(position, *split_record(record))
             end = first
 
     async def wait(self, segment: Segment) -> Stop:
@@ -106,7 +122,7 @@ class SegmentLog(PerTenant):
         segment = stop.segment
         if segment.status == "success":
             return stop.output, stop.output
-        async for _, header, packed in self.backwards(segment.run, 0, segment.end):
+        async for _, header, packed, _ in self.backwards(segment.run, 0, segment.end):
             if header["type"] == chunks.PAUSED:
                 paused = await self._tenant.payloads.get(segment.thread, packed)
                 return paused["values"], _only(paused["output_keys"], paused["values"])
@@ -150,7 +166,7 @@ class SegmentLog(PerTenant):
     async def _open_at(self, run: str, time: int) -> list[Question]:
         """The questions that a run and its descendants had open then, as their logs tell it."""
         seen, questions = set(), []
-        async for _, header, packed in self.backwards(run, 0, None):
+        async for _, header, packed, _ in self.backwards(run, 0, None):
             if header["type"] == "edited" and header.get("moves") and header["at"] < time:
                 break
             if header["type"] in ("answer", "deadline") and header["at"] < time:

@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import Context
 from functools import partial
 from itertools import groupby
@@ -25,6 +25,7 @@ from stepwell.runtime.langgraph_api.segments.log import SegmentLog
 from stepwell.runtime.langgraph_api.segments.segments import Segments
 from stepwell.runtime.runs import chunks, recordings
 from stepwell.runtime.runs.chunks import CHUNK, MessagePacker
+from stepwell.runtime.runs.tokens import TokenBatch
 from stepwell.runtime.worker.delivery.lease import Lease, retrying
 
 _BATCH = 500
@@ -37,7 +38,7 @@ _TOKENS_APART_SECONDS = 0.05
 _CHUNK_FOLLOWS_SECONDS = 0.001
 """Time for a model's thread to add a token's chunk, before another thread writes the token."""
 
-_Event = tuple[float, str, StepRef | None, dict[str, Any]]
+_Event = tuple[float, str, StepRef | None, dict[str, Any] | TokenBatch]
 _Writer = asyncio.Task[Exception | None]
 
 
@@ -50,6 +51,7 @@ class EventLog:
 
     A reply's first token is written at once. A later one that comes just after a write waits a
     moment for more, since a write costs worker, Redis, server and client far more than a token.
+    Tokens that wait together are numbered as one event.
     """
 
     def __init__(
@@ -66,9 +68,9 @@ class EventLog:
         self._stored = 0
         self._due = 0
         """How many events are to be stored without waiting for more."""
-        self._taken = 0
-        """How many a writer has seen, so that they can no longer change."""
         self._written_at = 0.0
+        self._last_tokens: TokenBatch | None = None
+        """The last event, if it is tokens and no writer has seen it, so that it can still grow."""
         self._replies: set[str] = set()
         """The calls of a model whose first token has come."""
         self._gathering: set[asyncio.AbstractEventLoop] = set()
@@ -84,10 +86,14 @@ class EventLog:
         loop = self._graphs_loop if running_loop() is self._graphs_loop else self._own_loop
         can_wait = type in _TOKENS
         with self._lock:
-            self._unstored.append((time.monotonic(), type, step, data))
-            if type == "token" and data["call"] not in self._replies:
-                self._replies.add(data["call"])
-                can_wait = False
+            if type != "token":
+                self._last_tokens = None
+                self._unstored.append((time.monotonic(), type, step, data))
+            elif not (self._last_tokens and self._last_tokens.add(data["call"], data["text"])):
+                self._last_tokens = tokens = TokenBatch(data["call"], data["text"])
+                self._unstored.append((time.monotonic(), type, step, tokens))
+                can_wait = tokens.call in self._replies
+                self._replies.add(tokens.call)
             if not can_wait:
                 self._due = self._stored + len(self._unstored)
             elif loop in self._gathering:
@@ -101,16 +107,11 @@ class EventLog:
         elif type != "step_started":  # That waits for a flush, or for the step's next event.
             write()
 
-    def add_to_token(self, chunk_for: Callable[[str], dict[str, Any]]) -> bool:
-        """Put a chunk into the last event, if that is a token with room for one."""
+    def add_to_token(self, packer: MessagePacker, chunk: dict[str, Any]) -> bool:
+        """Put the chunk just packed into the last event, if that is a token with room for one."""
         with self._lock:
-            if self._stored + len(self._unstored) == self._taken:
-                return False
-            _, type, _, data = self._unstored[-1]
-            if type != "token" or chunks.IN_TOKEN in data:
-                return False
-            data[chunks.IN_TOKEN] = chunk_for(data["text"])
-            return True
+            tokens = self._last_tokens
+            return bool(tokens and tokens.add_chunk(packer.for_token(chunk, tokens.texts[-1])))
 
     async def flush(self) -> None:
         """If it fails, the events are kept, and the next write begins with them."""
@@ -163,7 +164,8 @@ class EventLog:
         with self._lock:
             first, events = self._stored, self._unstored[:_BATCH]
             self._written_at = time.monotonic()
-            self._taken = max(self._taken, first + len(events))
+            if len(events) == len(self._unstored):
+                self._last_tokens = None
             drift_sample = self._unstored_drift_sample = (
                 self._drift_sample.unsaved() or self._unstored_drift_sample
             )
@@ -194,13 +196,21 @@ class EventLog:
         for (type, step), alike in groupby(events, itemgetter(1, 2)):
             header = _header(type, step)
             for emitted_at, _, _, data in alike:
+                if isinstance(data, TokenBatch):
+                    packed.append(await self._packed_tokens(header, data))
+                    continue
                 if type == _RECORDING:
                     stored = recordings.pack(lease.tenant.backend.cipher, **data)
                 else:
                     stored = await self._packed(data) if data else b""
-                packed.append(_Packed(header, int((time.monotonic() - emitted_at) * 1000), stored))
+                packed.append(_Packed(header, _age(emitted_at), stored))
         tokens, cost = self._usage.tokens, self._usage.cost
         await _log_events(lease.tenant, lease.fence, first, tokens, cost, drift_sample, packed)
+
+    async def _packed_tokens(self, header: bytes, tokens: TokenBatch) -> "_Packed":
+        data, count = tokens.data(), len(tokens.texts)
+        stored = self._lease.tenant.payloads.pack(data) if count > 1 else await self._packed(data)
+        return _Packed(header, _age(tokens.times[-1]), stored, count)
 
     async def _packed(self, data: dict[str, Any]) -> bytes:
         lease = self._lease
@@ -215,6 +225,12 @@ class _Packed(NamedTuple):
     age: int
     """In milliseconds."""
     data: bytes
+    places: int = 1
+    """How many it takes in the log, which is one for each of its tokens."""
+
+
+def _age(moment: float) -> int:
+    return int((time.monotonic() - moment) * 1000)
 
 
 @script
@@ -302,18 +318,17 @@ class ChunkLog:
         await self._events.flush()
 
     def _write_message(self, chunk: dict[str, Any]) -> None:
-        for_token = partial(self._messages.for_token, chunk)
-        if not ("changes" in chunk and self._events.add_to_token(for_token)):
+        if not ("changes" in chunk and self._events.add_to_token(self._messages, chunk)):
             self._events.emit(chunks.MESSAGES, None, chunk)
 
     async def _read_back(self, checkpoint: str | None) -> None:
         lease, tenant = self._lease, self._lease.tenant
         [[*_, segment]] = await Segments(tenant).of_runs(lease.thread, lease.run)
-        async for _, header, packed in SegmentLog(tenant).backwards(lease.run, segment.start, None):
-            kind = header["type"]
+        async for entry in SegmentLog(tenant).backwards(lease.run, segment.start, None):
+            kind = entry.header["type"]
             # A model that is called again writes another message, under another id.
             if kind.startswith(CHUNK) and kind not in (chunks.MESSAGES, chunks.PAUSED):
-                chunk = await tenant.payloads.get(lease.thread, packed)
+                chunk = await tenant.payloads.get(lease.thread, entry.packed)
                 if kind != chunks.CHECKPOINT:
                     self._logged[_identity(kind, chunk)] += 1
                 elif chunk["id"] == checkpoint:

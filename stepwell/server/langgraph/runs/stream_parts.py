@@ -8,11 +8,20 @@ from typing import Any, NamedTuple, Self
 
 from langchain_core.messages import AIMessageChunk, message_chunk_to_message
 
-from stepwell.client.internal.values import CHUNK, Entry, MessageUnpacker, Segment, Stop, has_more
+from stepwell.client.internal.values import (
+    CHUNK,
+    IN_TOKEN,
+    Entry,
+    MessageUnpacker,
+    Segment,
+    Stop,
+    has_more,
+)
 from stepwell.core.errors import InvalidInputError
 from stepwell.core.json.plain import plain
 from stepwell.core.process import budget
 from stepwell.server.auth.caller import Caller
+from stepwell.server.http.responses import plain_json
 from stepwell.server.langgraph.snapshots import INTERRUPT, as_error, interrupts_of, with_interrupts
 
 Event = tuple[str, Any]
@@ -31,6 +40,20 @@ class Part(NamedTuple):
     """The position of the log's event that it comes from, and its own among that event's parts."""
     event: str
     data: Any
+
+
+class _Template(NamedTuple):
+    """The event of a message's chunk, without the content."""
+
+    event: str
+    rest: bytes
+
+    @classmethod
+    def of(cls, chunk: dict[str, Any]) -> Self:
+        message, metadata = chunk["data"]
+        fields = {name: field for name, field in message.items() if name != "content"}
+        event = "|".join(["messages", *chunk.get("ns", ())])
+        return cls(event, plain_json([fields, metadata]).removeprefix(b"[{"))
 
 
 def place_in(last_event_id: str | None, numbers: int = 2) -> tuple[int, ...] | None:
@@ -74,6 +97,8 @@ class Parts:
         }
         """The types of event that its parts come from, and the mode of each."""
         self._unpacker = MessageUnpacker()
+        self._template: _Template | None = None
+        """Of the last chunk of a message, once a token has needed it."""
         self._partial: dict[str, Any] = {}
         self._attempts = 0
         self._position = segment.start
@@ -149,6 +174,8 @@ class Parts:
 
     def _events(self, entry: Entry, data: Any) -> list[Event]:
         kind = entry.header["type"]
+        if kind == "token" and (event := self._like_the_last(data)):
+            return [event]
         mode, chunk = self._sources[kind], data
         if kind in _STAND_INS:
             is_recorded = mode in self._recorded
@@ -156,11 +183,20 @@ class Parts:
         if chunk is None:
             return []
         if mode == "messages":
-            chunk = self._unpacker.unpack(chunk)
+            chunk, self._template = self._unpacker.unpack(chunk), None
         events = self._messages(*chunk["data"]) if mode == "messages" else [(mode, chunk["data"])]
         if "ns" not in chunk:
             return list(events)
         return [("|".join([name, *chunk["ns"]]), data) for name, data in events]
+
+    def _like_the_last(self, token: dict[str, Any]) -> Event | None:
+        """Most chunks differ from the last in their content alone, and the rest is written once."""
+        changes = token.get(IN_TOKEN)
+        if changes is None or "messages" in self.wanted or changes.keys() - {"content"}:
+            return None
+        template = self._template = self._template or _Template.of(self._unpacker.last())
+        content = plain_json(changes.get("content", token["text"]))
+        return template.event, b'[{"content":%b,%b' % (content, template.rest)
 
     def _messages(self, message: dict[str, Any], metadata: Any) -> Iterator[Event]:
         if "messages-tuple" in self.wanted:

@@ -36,10 +36,10 @@ TWO_AT_ONCE = MODEL + dedent("""
     async def script(id):
         chance = random.Random(id)
         for _ in range(60):
-            text = chance.choice(["a", "a", "", "é\\n", "long " * 500])
+            text = chance.choice(["a", "a", "", 'é"\\n', "long " * 500])
             block = {"type": "text", "text": text, "index": 0}
             rare = [
-                {"content": [block]},
+                *[{"content": [block]}] * 4,
                 {"content": "", "tool_call_chunks": [{"args": "1", "index": 0}]},
                 {"response_metadata": {"finish_reason": "stop"}},
                 {"additional_kwargs": {"scores": [1, 2]}},
@@ -110,7 +110,7 @@ async def test_chunks_of_two_models_at_once_arrive_as_they_do_locally_and_can_be
         assert await collect(rest) == parts[at + 1 :]
     tokens = await served.stack.events(await served.stack.runs.get(run), "token")
     contents = (message["content"] for message in messages)
-    texts = [it if isinstance(it, str) else it[0]["text"] for it in contents]
+    texts = [it if isinstance(it, str) else it[0]["text"] for it in contents if it]
     assert [token.data["text"] for token in tokens] == [text for text in texts if text]
     assert {key for token in tokens for key in token.data} == {"text", "call"}
 
@@ -137,7 +137,7 @@ def with_endless_gathering():
     event_log._TOKENS_APART_SECONDS = event_log._RESCUE_SECONDS = 600
 
 
-async def test_quick_tokens_share_a_write_but_for_the_first_and_each_takes_one_record(own_stack):
+async def test_quick_tokens_share_a_write_and_a_record_but_for_the_first(own_stack):
     stack = await own_stack()
     stack.worker(prepare=with_endless_gathering)
     skill = await stack.publish(MODEL + QUICK + GRAPH)
@@ -146,23 +146,28 @@ async def test_quick_tokens_share_a_write_but_for_the_first_and_each_takes_one_r
         stack.backend.database.client() as redis,
         redis.pubsub(ignore_subscribe_messages=True) as writes,
     ):
-        stream = stream_of(await served.sdk(), skill)
-        key = stack.app._tenant.keys.key("run", (await anext(stream)).data["run_id"], "events")
+        stream = stream_of(sdk := await served.sdk(), skill)
+        run = (await anext(stream)).data["run_id"]
+        key = stack.app._tenant.keys.key("run", run, "events")
         assert await next_token(stream) == " 0"
         await writes.subscribe(key)
         await writes.get_message(timeout=60)
         stack.open()
-        rest = data_of(await collect(stream), "messages")
+        parts = await collect(stream)
         count = 0
         while await writes.get_message(timeout=0.1):
             count += 1
+        for at in range(0, len(parts), 43):
+            resumed = sdk.runs.join_stream(run, run, last_event_id=parts[at].id)
+            assert await collect(resumed) == parts[at + 1 :]
 
+    rest = data_of(parts, "messages")
     assert [message["content"] for message, _ in rest] == [*(f" {n}" for n in range(1, 300)), ""]
     assert 0 < count < 10
     records = await stack.backend.database.execute("LRANGE", key, 0, -1)
-    tokens = [record for record in records if split_record(record)[0]["type"] == "token"]
-    assert len(tokens) == 300 and len(records) < 315
-    assert max(map(len, tokens)) < 170
+    tokens = [it for it in records if it and split_record(it)[0]["type"] == "token"]
+    assert len(tokens) < 10 and len(records) < 315
+    assert sum(map(len, tokens)) < 300 * 20
 
 
 async def test_reader_is_woken_only_for_the_types_of_event_that_it_wants(stack):

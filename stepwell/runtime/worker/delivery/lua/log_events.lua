@@ -43,7 +43,7 @@ end
 
 local kinds, has_kind = {}, {}
 for i = 1 + math.max(logged - before, 0), #events do
-  local header, data = events[i].header, events[i].data
+  local header, data, places, since = events[i].header, events[i].data, events[i].places, at
   local kind = string.match(header, '^{"type":"([^"]*)')
   if not has_kind[kind] then kinds[#kinds + 1], has_kind[kind] = kind, true end
   -- An event is dated by when it happened, but never before the last status or step's event.
@@ -52,7 +52,11 @@ for i = 1 + math.max(logged - before, 0), #events do
     pieces[#pieces + 1] = data
   elseif kind == 'step_started' or kind == 'step_finished' then
     log_step(cjson.decode(header), data)
-  else -- Most are tokens, and parsing their headers would take most of the time.
+  elseif places > 1 then -- Tokens that share a record, as runtime/runs/tokens.py has it.
+    for place = #records + 1, #records + places - 1 do records[place] = '' end
+    local fields = string.format(',"count":%d,"since":%d,"at":%d}\n', places, since, at)
+    records[#records + 1] = string.sub(header, 1, -2) .. fields .. data
+  else -- Parsing the header would take most of the time.
     records[#records + 1] = string.sub(header, 1, -2) .. string.format(',"at":%d}\n', at) .. data
   end
 end
@@ -61,7 +65,9 @@ change('logged', string.format('%s %d %.0f', fence.epoch, total, at))
 if drift_sample then change('tally', drift_sample) end
 -- Only crashes with no progress between them count against a run.
 if has_progressed then change('crashes', '0') end
-if #records > 0 then redis.call('RPUSH', run .. ':events', unpack(records)) end
+for first = 1, #records, 4000 do -- Lua unpacks at most 8,000 values.
+  redis.call('RPUSH', run .. ':events', unpack(records, first, math.min(first + 3999, #records)))
+end
 if #pieces > 0 then redis.call('RPUSH', run .. ':recording', unpack(pieces)) end
 redis.call('HSET', run, unpack(changes))
 if #step_changes > 0 then redis.call('HSET', run .. ':steps', unpack(step_changes)) end
