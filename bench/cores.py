@@ -3,11 +3,10 @@
 import argparse
 import asyncio
 import os
-import statistics
 from contextlib import AsyncExitStack
 
 from bench.deployment import Deployment
-from bench.load import against, drive, output_of
+from bench.load import drive, output_of, print_speedup
 from bench.processes import Processes
 
 TARGET, CORES = 1.6, 2
@@ -52,11 +51,7 @@ async def main():
                 rates[count], cores = await measure(app, processes, options.seconds)
                 print(f"processes {count}  {rates[count]:5.1f} runs a second on {cores:.2f} cores")
             ratios.append(rates[CORES] / rates[1])
-    ratio = statistics.median(ratios)
-    print(
-        f"{CORES} processes give {ratio:.2f} times one ({min(ratios):.2f} to {max(ratios):.2f}) "
-        f"{against(ratio, least=TARGET)}"
-    )
+    print_speedup(f"{CORES} processes", ratios, TARGET)
 
 
 if __name__ == "__main__":

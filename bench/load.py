@@ -45,6 +45,13 @@ def against(figure, *, least=-math.inf, most=math.inf):
     return f"({'meets' if least <= figure <= most else 'MISSES'} the target of {wanted})"
 
 
+def print_speedup(subject, ratios, least):
+    """`ratios` has one for each round."""
+    ratio = statistics.median(ratios)
+    spread = f"({min(ratios):.2f} to {max(ratios):.2f})"
+    print(f"{subject} give {ratio:.2f} times one {spread} {against(ratio, least=least)}")
+
+
 def print_slowdowns(small, large, most):
     """Each has the seconds that every operation took, in a deployment of that size."""
     for name in small:

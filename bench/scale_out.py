@@ -7,14 +7,13 @@ The shorter the wait, the sooner this machine's cores are the limit, so their us
 
 import argparse
 import asyncio
-import statistics
 import time
 from contextlib import AsyncExitStack
 
 import psutil
 
 from bench.deployment import Deployment
-from bench.load import against, drive, output_of
+from bench.load import drive, output_of, print_speedup
 from bench.processes import Processes
 
 TARGET, WORKERS = 3.5, 4
@@ -75,11 +74,7 @@ async def main():
                     flush=True,
                 )
             ratios.append(rates[WORKERS] / rates[1])
-    ratio = statistics.median(ratios)
-    print(
-        f"{WORKERS} workers give {ratio:.2f} times one ({min(ratios):.2f} to {max(ratios):.2f}) "
-        f"{against(ratio, least=TARGET)}"
-    )
+    print_speedup(f"{WORKERS} workers", ratios, TARGET)
 
 
 if __name__ == "__main__":
