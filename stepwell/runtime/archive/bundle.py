@@ -67,16 +67,24 @@ class Writer(ExitStack):
 
 
 @contextmanager
-def opened(
-    blobs: Callable[[str], Blobs], namespace: str, subject: str, abandoned: threading.Event
-) -> Iterator[Iterator[Page]]:
+def while_awaited(blobs: Callable[[str], Blobs]) -> Iterator[Callable[[str], Blobs]]:
+    """The same blobs, whose threads stop waiting out an outage once the caller has left."""
+    abandoned = threading.Event()
+    try:
+        yield lambda namespace: replace(blobs(namespace), abandoned=abandoned)
+    finally:
+        abandoned.set()
+
+
+@contextmanager
+def opened(blobs: Callable[[str], Blobs], namespace: str, subject: str) -> Iterator[Iterator[Page]]:
     """Download a bundle. This blocks, and so does reading its pages.
 
     `subject` begins the message of an error. Damage is certain to show only at the last page.
     """
     with SpooledTemporaryFile(CHUNK_BYTES) as file:
         try:
-            replace(blobs(namespace), abandoned=abandoned).get_named(NAME, file)
+            blobs(namespace).get_named(NAME, file)
         except NoBlobStoreError:
             raise NoBlobStoreError(
                 f"{subject}, and this process has none.",

@@ -5,7 +5,6 @@ Redis gets a pointer in place of each, so values share these parts as they do an
 """
 
 import asyncio
-import threading
 import time
 import uuid
 from collections import defaultdict
@@ -83,19 +82,16 @@ class Packs:
         wanted = defaultdict(set)
         for digest, pointer in pointers.items():
             wanted[pointer[_NAMESPACE].decode()].add(digest)
-        abandoned = threading.Event()
 
         def read(namespace: str) -> dict[bytes, bytes]:
             subject = "A large value is in the blob store"
-            with bundle.opened(self.blobs, namespace, subject, abandoned) as pages:
+            with bundle.opened(blobs, namespace, subject) as pages:
                 pairs = (pair for page in pages for pair in page.pairs())
                 return {digest: part for digest, part in pairs if digest in wanted[namespace]}
 
         read_all = partial(side_by_side, read, wanted)
-        try:
+        with bundle.while_awaited(self.blobs) as blobs:
             packs = read_all() if self.caller_blocks() else await in_thread(read_all)
-        finally:
-            abandoned.set()
         return {digest: part for pack in packs for digest, part in pack.items()}
 
     def _new_namespace(self) -> Blobs | None:

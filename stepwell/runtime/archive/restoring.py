@@ -6,11 +6,10 @@ The blob stays, so keys that were only read leave Redis again without being stor
 import asyncio
 import contextvars
 import itertools
-import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from stepwell.blobs.store import Blobs, in_thread
@@ -56,21 +55,18 @@ class Restorer:
     ) -> dict[bytes, bytes] | None:
         """An archived run's `data`, which a list needs without the rest. None if it was deleted."""
 
-        abandoned = threading.Event()
-
-        def read() -> dict[bytes, bytes]:
-            with self._opened(f"run:{run}", namespace, abandoned) as pages:
+        def read(blobs: Callable[[str], Blobs]) -> dict[bytes, bytes]:
+            with bundle.opened(blobs, namespace, _subject(f"run:{run}")) as pages:
                 wanted = itertools.takewhile(lambda page: page.part == "data", pages)
                 return dict(pair for page in wanted for pair in page.pairs())
 
         try:
-            return await in_thread(read)
+            with bundle.while_awaited(self._blobs) as blobs:
+                return await in_thread(read, blobs)
         except MissingBundleError:
             if await self._database.execute("EXISTS", keys.key("run", run)):
                 raise
             return None
-        finally:
-            abandoned.set()
 
     async def aclose(self) -> None:
         await cancel_all(self._under_way.values())
@@ -95,9 +91,8 @@ class Restorer:
             if not (namespace := await _locate(redis, owner)):
                 return None
             try:
-                with ExitStack() as stack:
-                    stack.callback((abandoned := threading.Event()).set)
-                    opened = self._opened(owner, namespace, abandoned)
+                with bundle.while_awaited(self._blobs) as blobs, ExitStack() as stack:
+                    opened = bundle.opened(blobs, namespace, _subject(owner))
                     pages = await in_thread(stack.enter_context, opened)
                     if size := await _fill_all(redis, owner, namespace, pages):
                         return await self._make_room(redis, owner, max(size, _LEAST_BYTES))
@@ -122,11 +117,9 @@ class Restorer:
             except (TimeoutError, UnavailableError):
                 break  # It may be another tenant's, whose shard is down. A worker does it later.
 
-    def _opened(
-        self, owner: str, namespace: str, abandoned: threading.Event
-    ) -> AbstractContextManager[Iterator[Page]]:
-        subject = f"The history of {owner.replace(':', ' ')} is archived in the blob store"
-        return bundle.opened(self._blobs, namespace, subject, abandoned)
+
+def _subject(owner: str) -> str:
+    return f"The history of {owner.replace(':', ' ')} is archived in the blob store"
 
 
 async def _fill_all(redis: Partition, owner: str, namespace: str, pages: Iterator[Page]) -> int:
