@@ -1,7 +1,6 @@
 """`stepwell consume` against real brokers. No worker runs: only what is stored matters here."""
 
 import asyncio
-import re
 import signal
 import sys
 from functools import partial
@@ -13,7 +12,7 @@ from stepwell.brokers.drivers import driver_for
 from stepwell.brokers.source import Source
 from tests.support.brokers import RedisTopic, consume, die_before_acknowledging
 from tests.support.deployment import until
-from tests.support.monitoring import Page, get
+from tests.support.monitoring import Page, get, probes_of
 from tests.support.programs import free_port
 from tests.support.redis_server import RedisServer
 
@@ -53,10 +52,6 @@ async def ended(command, number=None):
     if number:
         command.send(number)
     return (await asyncio.to_thread(command.wait)).code
-
-
-async def probes_of(command):
-    return (await until(lambda: re.search(r'"url": "(http[^"]+)"', command.stderr)))[1]
 
 
 async def test_each_message_gives_one_run_in_order_despite_kills(stack, topic):

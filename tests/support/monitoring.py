@@ -36,11 +36,16 @@ async def get(url, **options):
         return await http.get(url, **options)
 
 
+async def probes_of(command):
+    """Their URL, for a command with `--port 0`."""
+    found = await until(lambda: re.search(r'"url": "(http[^"]+)"', command.stderr), "the probes")
+    return found[1]
+
+
 async def probed_worker(stack, *arguments, **options):
     """A worker, with the `url` of its probes."""
     worker = stack.worker(*arguments, "--port", 0, **options)
-    found = await until(lambda: re.search(r'"url": "(http[^"]+)"', worker.stderr), "the probes")
-    worker.url = found[1]
+    worker.url = await probes_of(worker)
     return worker
 
 

@@ -11,8 +11,9 @@ from tests.releases.surface.commands import cli_surface
 from tests.releases.surface.listing import new_surface
 from tests.releases.surface.python import blocking_surface, python_surface
 from tests.releases.surface.schemas import http_surface, schema_surface
-from tests.support.deployment import PATIENCE, Cluster, tenant_of
-from tests.support.monitoring import Page, probed_worker
+from tests.support.brokers import RedisTopic, consume
+from tests.support.deployment import PATIENCE, Cluster, tenant_of, until
+from tests.support.monitoring import Page, get, probed_worker, probes_of
 from tests.support.server import start_server
 
 # Labels show only on samples, so something has to happen. The chat model is scripted.
@@ -53,12 +54,27 @@ async def _served(stack, memory_url):
         run = await stack.run(_COUNTED)
         assert run.status == "succeeded", run.error
         urls = {"server": server.url, "worker": worker.url, "memory": memory_url}
+        urls["consumer"] = await _consumer(stack)
         for process, url in urls.items():
             for path in ("/livez", "/readyz", "/metrics"):
                 if (await http.get(url + path)).is_success:
                     surface["probe", process, path] = {"route"}
             surface |= _metrics(process, Page(await http.get(f"{url}/metrics")))
     return surface
+
+
+async def _consumer(stack):
+    """The URL of its probes, once it has counted a message."""
+    async with RedisTopic(stack.backend.settings.redis_url).opened() as topic:
+        await topic.send({"order": 1})
+        command = consume(stack, topic, "--signal", "paid", "--key-from", "order", "--port", 0)
+        url = await probes_of(command)
+
+    async def has_counted():
+        return Page(await get(f"{url}/metrics"))("consumer_messages_total")
+
+    await until(has_counted, "the consumer to count its message")
+    return url
 
 
 async def _fixed_tools(http, url):

@@ -10,7 +10,7 @@ from stepwell import ConflictError, InvalidInputError
 from stepwell.runtime.restoring import hold_unfinished
 from stepwell.runtime.schedules import schedules
 from tests.support.deployment import PATIENCE, Cluster, tenant_of, until
-from tests.support.monitoring import Page, get
+from tests.support.monitoring import Page, get, probes_of
 from tests.support.receiver import outcomes
 from tests.support.server import serving, start_server
 
@@ -150,10 +150,10 @@ async def test_receiver_that_is_gone_is_not_tried_again(stack, hook):
 
 async def test_abandoned_webhook_is_counted_from_zero_and_logged_with_its_tenant(stack, hook):
     worker = stack.cluster.workers[0]
-    found = await until(lambda: re.search(r'"url": "(http[^"]+)"', worker.stderr), "the probes")
+    url = await probes_of(worker)
 
     async def abandoned():
-        return Page(await get(f"{found[1]}/metrics"))("webhook_attempts_total", outcome="abandoned")
+        return Page(await get(f"{url}/metrics"))("webhook_attempts_total", outcome="abandoned")
 
     before = await abandoned()
     hook.replies.append(410)
