@@ -6,6 +6,7 @@ fsync. redis-py's own pool would spend a connection, a write and a timer on each
 
 import asyncio
 import contextvars
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
@@ -22,6 +23,9 @@ Inspect = Callable[[Connection], Awaitable[Verdict]]
 REPLY_SECONDS = 30
 _INSPECTION_SECONDS = 1
 _REPLICA_MILLISECONDS = 1000
+_SMALLEST_GROUP, _MOST_GROUPS = 33, 4
+_TURNS_APART = 7
+"""The turns of the loop that a quick step takes from its replies to its next commands."""
 # WAIT covers only this connection's writes. With one of its own, it also covers what was read, and
 # the first try of a command that is sent again and finds its work done.
 _BARRIER = """#!lua flags=allow-oom
@@ -152,10 +156,22 @@ class Pipeline:
                 replies = [await _next_reply(connection) for _ in calls]
                 if replicas and (failure := await _replication_failure(connection, replicas)):
                     replies = [failure] * len(replies)
-            for call, reply in zip(calls, replies, strict=True):
-                unanswered.discard(call.reply)
-                _settle(call.reply, reply)
             batches.task_done()
+            await _pass_on(calls, replies)
+            unanswered.difference_update(call.reply for call in calls)
+
+
+async def _pass_on(calls: list[_Call], replies: list[Any]) -> None:
+    """Many go in groups, so that Redis has one group's next commands while the loop serves another.
+
+    Callers that were all woken together would stay in step, and leave each side idle in turn.
+    """
+    size = max(_SMALLEST_GROUP, math.ceil(len(calls) / _MOST_GROUPS))
+    for start in range(0, len(calls), size):
+        for _ in range(_TURNS_APART if start else 0):
+            await asyncio.sleep(0)
+        for call, reply in zip(calls[start : start + size], replies[start:], strict=False):
+            _settle(call.reply, reply)
 
 
 async def _replication_failure(connection: Connection, needed: int) -> Exception | None:

@@ -123,3 +123,17 @@ async def test_write_counts_only_once_replicated_and_so_survives_a_failover(tmp_
         stack.open()
         assert (await stack.answer(await stack.wait(run), "yes")).status == "succeeded"
         assert stack.marks.count("paid") == 1
+
+
+async def test_callers_of_a_large_batch_are_woken_in_order_and_not_all_in_one_turn(database):
+    woken, seen = [], set()
+
+    async def call(n):
+        woken.append(int(await database.execute("ECHO", n)))
+
+    calls = asyncio.gather(*map(call, range(1000)))
+    while not calls.done():
+        seen.add(len(woken))
+        await asyncio.sleep(0)
+    assert woken == list(range(1000))
+    assert seen == {0, 250, 500, 750, 1000}
