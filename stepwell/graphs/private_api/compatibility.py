@@ -20,6 +20,7 @@ TESTED = {
 }
 
 _CONFIG = "langgraph._internal._config:"
+_EXECUTOR = "langgraph.pregel._executor:"
 _LOOP = "langgraph.pregel._loop:"
 _MESSAGES = "langgraph.pregel._messages:"
 _MODEL = "langchain_core.language_models:BaseChatModel."
@@ -34,6 +35,7 @@ SIGNATURES = {
     f"{_RUNNER}arun_with_retry": "async (task, retry_policy, stream, configurable)",
     f"{_RUNNER}PregelRunner.atick": "async (self, tasks, *, schedule_task, ...)",
     f"{_RUNNER}FuturesDict.on_done": "(self, task, fut)",
+    f"{_EXECUTOR}run_coroutine_threadsafe": "(coro, loop, *, lazy, ...)",
     f"{_LOOP}prepare_next_tasks": (
         "(checkpoint, pending_writes, processes, channels, managed, config, step, stop, *, "
         "for_execution, ...)"
@@ -87,6 +89,7 @@ USES = {
     f"{_RUNNER}_call": "run_with_retry schedule_task",
     f"{_RUNNER}_acall": "schedule_task",
     f"{_RUNNER}_acall_impl": "arun_with_retry schedule_task",
+    f"{_EXECUTOR}AsyncBackgroundExecutor.submit": "run_coroutine_threadsafe",
     f"{_LOOP}PregelLoop": (
         "cache channels checkpoint checkpoint_metadata checkpoint_pending_writes checkpointer "
         "config control durability input interrupt_after interrupt_before is_nested managed nodes "

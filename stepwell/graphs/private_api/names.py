@@ -53,6 +53,7 @@ try:
     from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
     from langgraph.graph.state import _CHANNEL_BRANCH_TO as BRANCH_TO
     from langgraph.graph.state import _DEFAULT_ERROR_HANDLER_NODE as DEFAULT_ERROR_HANDLER
+    from langgraph.pregel import _executor as executor
     from langgraph.pregel import _loop as loop
     from langgraph.pregel import _runner as runner
     from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop

@@ -382,6 +382,14 @@ async def _in_batches(ends: AsyncIterator[None], width: int) -> AsyncIterator[No
         await asyncio.sleep(width * _GATHER_SECONDS_A_TASK)
 
 
+def _start_task(work: Any, loop: asyncio.AbstractEventLoop, *, lazy: bool, **options: Any) -> Any:
+    """From Python 3.12 on, LangGraph would begin a task in the midst of the code that submits it.
+
+    A step's writes would then leave a turn of the loop before its events, and cost another fsync.
+    """
+    return unpatched[_start_task](work, loop, lazy=lazy or bool(supervisor.get()), **options)
+
+
 def _output_writes(loop: PregelLoop, task: str, writes: Any, *, cached: bool = False) -> None:
     """A stream marks the update of a cached step."""
     is_cached = cached or task in vars(loop).get(_CACHED_TASKS, ())
@@ -392,6 +400,7 @@ PATCHES = [
     Patch(names.runner, "run_with_retry", _run),
     Patch(names.runner, "arun_with_retry", _arun),
     Patch(names.PregelRunner, "atick", _atick),
+    Patch(names.executor, "run_coroutine_threadsafe", _start_task),
     Patch(PregelLoop, "_first", _first),
     Patch(PregelLoop, "output_writes", _output_writes),
 ]
