@@ -40,22 +40,22 @@ class Bodies:
         # As `asyncio.shield` would, in half the callbacks.
         ended: asyncio.Future[None] = asyncio.Future()
         body = asyncio.create_task(_body(attempt, task, config, ended))
+        if limit is not None:
+            attempt.timer = ended.get_loop().call_later(limit, _end, ended)
         try:
-            async with asyncio.timeout(limit) as timer:
-                attempt.timer = timer
-                await ended
-                return body.result()
-        except TimeoutError:
-            if limit is None or not timer.expired():
-                raise
-            raise NodeTimeoutError(task.name, limit, kind="run", run_timeout=limit) from None
+            await ended
+            if limit is not None and not body.done():
+                raise NodeTimeoutError(task.name, limit, kind="run", run_timeout=limit)
+            return body.result()
         finally:
-            attempt.timer = None
+            if attempt.timer:
+                attempt.timer.cancel()
+                attempt.timer = None  # It holds the context, which holds the attempt.
             self._host.quick_steps.note(attempt.step.name, time.monotonic() - began)
             if not body.done():
                 # A node's own timeout cancels its attempt, and anything else the runner too.
                 timed_out = task.has_timeout and not (runner and runner.cancelling())
-                self._wind_down(attempt, body, at_once=timer.expired() or timed_out)
+                self._wind_down(attempt, body, at_once=timed_out or not ended.cancelled())
             elif not body.cancelled():
                 body.exception()  # A cancellation may have overtaken it.
 
@@ -101,8 +101,12 @@ async def _body(
             raise interruption(list(attempt.pauses.values())) from None
         raise
     finally:
-        if not ended.done():
-            ended.set_result(None)
+        _end(ended)
+
+
+def _end(ended: asyncio.Future[None]) -> None:
+    if not ended.done():
+        ended.set_result(None)
 
 
 class StepHooks:

@@ -107,8 +107,8 @@ class Steps:
             return await task.aretry(partial(self._start, task, parent), task.policies)
         if parent is None and task.round > self.last_round:
             raise GraphRecursionError
-        if parent and parent.timer and not parent.timer.expired():
-            parent.timer.reschedule(None)  # The limit is for the steps that do the work.
+        if parent and (timer := parent.timer):
+            timer.cancel()  # The limit is for the steps that do the work.
         self._leave_if_waiting(task, parent)
         if (
             task.is_saved_by(self._host.checkpointer)
@@ -162,8 +162,10 @@ class Steps:
                 return result
 
         try:
-            with _handing_up(tries):
+            try:
                 return task.retry(once, policies)
+            finally:
+                _hand_up(tries)
         except Exception as error:
             if tries and not isinstance(error, GraphBubbleUp):
                 block_on(loop, give_up(tries[0], error, has_policies=bool(policies)))
@@ -180,8 +182,10 @@ class Steps:
         tries: list[Attempt] = []
         once = partial(self._aattempt, task, parent, asyncio.current_task(), tries)
         try:
-            with _handing_up(tries):
+            try:
                 return await task.aretry(once, policies)
+            finally:
+                _hand_up(tries)
         except GraphBubbleUp:
             raise
         except BaseException as error:
@@ -304,8 +308,12 @@ class Steps:
         in_logs = structlog.contextvars.bind_contextvars(step=name)
         with observed_step(attempt):
             try:
-                with _pausing(attempt):
+                try:
                     yield attempt, prepared
+                except Exception as error:
+                    _stay_paused(attempt, error)
+                    raise
+                _stay_paused(attempt)
                 for question in self._cut_off(attempt.scope).values():
                     attempt.pause(question)
             except ParentCommand:
@@ -372,37 +380,29 @@ def _may_pass(step: str, error: Exception) -> bool:
     return failed_step(error) == step and not is_ours
 
 
-@contextmanager
-def _pausing(attempt: Attempt) -> Iterator[None]:
+def _stay_paused(attempt: Attempt, error: Exception | None = None) -> None:
     """A step that has paused stays so, whatever its code made of the exception."""
-    pauses = attempt.pauses
-    try:
-        yield
-    except Exception as error:
-        is_unknown = any(each.kind == "unknown_outcome" for each in pauses.values())
+    if not (pauses := list(attempt.pauses.values())):
+        return
+    if error is not None:
+        is_unknown = any(each.kind == "unknown_outcome" for each in pauses)
         follows_pause = isinstance(error, GraphBubbleUp) or isinstance(
             error.__context__, GraphInterrupt
         )
-        if not (pauses and (is_unknown or follows_pause)):
-            raise
-    else:
-        if pauses and all(each.kind in _OWN_PAUSES for each in pauses.values()):
-            raise attempt.error(
-                "it caught a pause and went on.",
-                "Let GraphInterrupt pass: catch narrower exceptions, or move the call out of the "
-                "try block.",
-            )
-    if pauses:
-        raise interruption(list(pauses.values()))
+        if not (is_unknown or follows_pause):
+            return
+    elif all(each.kind in _OWN_PAUSES for each in pauses):
+        raise attempt.error(
+            "it caught a pause and went on.",
+            "Let GraphInterrupt pass: catch narrower exceptions, or move the call out of the "
+            "try block.",
+        )
+    raise interruption(pauses)
 
 
-@contextmanager
-def _handing_up(tries: list[Attempt]) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        for last in tries:
-            last.hand_up_trail()
+def _hand_up(tries: list[Attempt]) -> None:
+    for last in tries:
+        last.hand_up_trail()
 
 
 def _is_partway(attempt: Attempt) -> bool:

@@ -131,7 +131,8 @@ class Attempt:
         self.scope = self.calls.scope
         self.branch: list[object] = []
         """The task or thread that supervises it."""
-        self.timer: asyncio.Timeout | None = None
+        self.timer: asyncio.TimerHandle | None = None
+        """Ends it at the skill's `step_timeout`."""
         self.is_open = True
         self.ended_by: BaseException | None = None
         self.has_trace = False
