@@ -18,7 +18,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 
 from stepwell.core.errors import StepwellError
 from stepwell.core.json.plain import plain
-from stepwell.core.loops import block_on, run_on
+from stepwell.core.loops import block_on
 from stepwell.graphs.journal import failures, recording
 from stepwell.graphs.journal.attempt import Attempt, active, running_effect
 from stepwell.graphs.journal.branches import in_submitting_step
@@ -134,6 +134,7 @@ class _Reply(Call):
             raise
 
     async def record(self, messages: list[list[BaseMessage]], details: Any) -> None:
+        """No other call waits for it, so an async caller need not go to the journal's loop."""
         if self.attempt.has_finished:
             return
         try:
@@ -230,7 +231,7 @@ async def _agenerate(model: BaseChatModel, messages: Any, *args: Any, **options:
             return result
         with reply.asking():
             result = await generate(model, messages, *args, **options)
-        await asyncio.shield(run_on(reply.loop, reply.record_result(result)))
+        await asyncio.shield(reply.record_result(result))
         return result
 
 
@@ -257,7 +258,7 @@ async def _astream(
                 chunks.append(chunk)
                 yield chunk
     if reply:
-        await run_on(reply.loop, reply.record_chunks(chunks))
+        await reply.record_chunks(chunks)
 
 
 PATCHES = [
