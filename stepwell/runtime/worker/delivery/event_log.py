@@ -35,6 +35,9 @@ _RECORDING = "recording"
 _TOKENS = frozenset({"token", chunks.MESSAGES, f"{CHUNK}events"})
 """The types of event that come with each token of a model."""
 _TOKENS_APART_SECONDS = 0.05
+_TIMES_IF_BUSY = 3
+_BUSY = 0.5
+"""The share of its time that a loop works, above which its writes hold up other runs."""
 _CHUNK_FOLLOWS_SECONDS = 0.001
 """Time for a model's thread to add a token's chunk, before another thread writes the token."""
 
@@ -51,7 +54,7 @@ class EventLog:
 
     A reply's first token is written at once. A later one that comes just after a write waits a
     moment for more, since a write costs worker, Redis, server and client far more than a token.
-    Tokens that wait together are numbered as one event.
+    On a busy loop it waits longer. Tokens that wait together are numbered as one event.
     """
 
     def __init__(
@@ -83,29 +86,32 @@ class EventLog:
     def emit(self, type: str, step: StepRef | None, data: dict[str, Any]) -> None:
         if self._is_fenced:
             return
-        loop = self._graphs_loop if running_loop() is self._graphs_loop else self._own_loop
         can_wait = type in _TOKENS
         with self._lock:
             if type != "token":
                 self._last_tokens = None
                 self._unstored.append((time.monotonic(), type, step, data))
-            elif not (self._last_tokens and self._last_tokens.add(data["call"], data["text"])):
+            elif self._last_tokens and self._last_tokens.add(data["call"], data["text"]):
+                return  # It goes with the tokens before it.
+            else:
                 self._last_tokens = tokens = TokenBatch(data["call"], data["text"])
                 self._unstored.append((time.monotonic(), type, step, tokens))
                 can_wait = tokens.call in self._replies
                 self._replies.add(tokens.call)
+            here = running_loop()
+            loop = self._graphs_loop if here is self._graphs_loop else self._own_loop
             if not can_wait:
                 self._due = self._stored + len(self._unstored)
             elif loop in self._gathering:
                 return
             else:
                 self._gathering.add(loop)
-        write = self._write_tokens if can_wait else self._write_more
-        if loop is not self._graphs_loop:
+        write = self._gather_tokens if can_wait else self._write_more
+        if loop is not here:
             delay = _CHUNK_FOLLOWS_SECONDS if type == "token" else 0
             loop.call_soon_threadsafe(loop.call_later, delay, write)
-        elif type != "step_started":  # That waits for a flush, or for the step's next event.
-            write()
+        elif type != "step_started" or loop is self._own_loop:
+            write()  # A start waits for a flush, or for the step's next event.
 
     def add_to_token(self, packer: MessagePacker, chunk: dict[str, Any]) -> bool:
         """Put the chunk just packed into the last event, if that is a token with room for one."""
@@ -143,10 +149,14 @@ class EventLog:
             self._due = self._stored + len(self._unstored)
             return self._due
 
-    def _write_tokens(self) -> None:
-        loop = asyncio.get_running_loop()
-        if (wait := self._written_at + _TOKENS_APART_SECONDS - time.monotonic()) > 0:
-            loop.call_later(wait, self._write_tokens)
+    def _gather_tokens(self) -> None:
+        self._write_tokens(time.monotonic(), time.thread_time())
+
+    def _write_tokens(self, since: float, worked_before: float) -> None:
+        loop, now = asyncio.get_running_loop(), time.monotonic()
+        apart = _tokens_apart(waited=now - since, worked=time.thread_time() - worked_before)
+        if (wait := self._written_at + apart - now) > 0:
+            loop.call_later(wait, self._write_tokens, since, worked_before)
             return
         self._gathering.discard(loop)
         self._make_due()
@@ -218,6 +228,12 @@ class EventLog:
             return await lease.tenant.payloads.put(lease.thread, data, lease.fence)
         except InvalidInputError as error:  # No later try would store it, nor the events behind it.
             return lease.tenant.payloads.pack({"omitted": str(error)})
+
+
+def _tokens_apart(*, waited: float, worked: float) -> float:
+    """The time between writes, by how much the loop has worked while a token waited."""
+    is_busy = worked > _BUSY * max(waited, _TOKENS_APART_SECONDS)
+    return _TOKENS_APART_SECONDS * (_TIMES_IF_BUSY if is_busy else 1)
 
 
 class _Packed(NamedTuple):

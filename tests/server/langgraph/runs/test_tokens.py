@@ -170,6 +170,20 @@ async def test_quick_tokens_share_a_write_and_a_record_but_for_the_first(own_sta
     assert sum(map(len, tokens)) < 300 * 20
 
 
+@pytest.mark.parametrize(
+    ("waited", "worked", "apart"),
+    [
+        (0, 0, 0.05),
+        (0.001, 0.001, 0.05),
+        (0.05, 0.01, 0.05),
+        (0.05, 0.04, 0.15),
+        (0.15, 0.04, 0.05),
+    ],
+)
+def test_tokens_wait_longer_only_on_a_loop_that_has_been_busy_meanwhile(waited, worked, apart):
+    assert event_log._tokens_apart(waited=waited, worked=worked) == pytest.approx(apart)
+
+
 async def test_reader_is_woken_only_for_the_types_of_event_that_it_wants(stack):
     channel, backend = stack.app._tenant.keys.key("run", "some", "events"), stack.backend
     arrived = asyncio.Queue()
