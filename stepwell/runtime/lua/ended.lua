@@ -8,7 +8,11 @@ local function relisted_until(status)
 end
 
 local function unlist_as_ended(run)
-  if tonumber(run.order) > tonumber(relisted_until(run.status)) then redis.call('ZREM', KEYS[1] .. 'ended', run.id) end
+  local order = tonumber(run.order)
+  -- After the clock was set back, orders are later than ends, and the cursor would come too late.
+  if order > tonumber(relisted_until(run.status)) and math.floor(order / 1000) <= tonumber(run.updated) then
+    redis.call('ZREM', KEYS[1] .. 'ended', run.id)
+  end
 end
 
 local function relist_as_ended(id, ended)

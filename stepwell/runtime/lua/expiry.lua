@@ -8,13 +8,18 @@ local KEEP_AGAIN_MS = 3600000
 
 -- The thread's next run must still learn which calls a failed or cancelled one had made.
 local function bequeath_journal(run)
-  local journals = thread_key(run.thread, 'journals')
-  -- A run that waited for its webhook expires after later ones.
-  local newest = tonumber(redis.call('HGET', thread_key(run.thread), 'newest_journal') or 0)
-  if run.status == 'succeeded' and tonumber(run.order) > newest then redis.call('UNLINK', journals) end
-  local entries = run.status ~= 'succeeded' and redis.call('HVALS', key(run, 'journal')) or {}
+  local thread, journals, order = thread_key(run.thread), thread_key(run.thread, 'journals'), tonumber(run.order)
+  -- A run that waited for its webhook, or for its keys from the archive, expires after later ones.
+  local journal, success = unpack(redis.call('HMGET', thread, 'newest_journal', 'newest_success'))
+  if order < tonumber(success or 0) then return end
+  local is_newest = order > tonumber(journal or 0)
+  if run.status == 'succeeded' then
+    if is_newest then redis.call('UNLINK', journals) end
+    return redis.call('HSET', thread, 'newest_success', run.order)
+  end
+  local entries = redis.call('HVALS', key(run, 'journal'))
   if #entries == 0 then return end
-  if tonumber(run.order) > newest then redis.call('HSET', thread_key(run.thread), 'newest_journal', run.order) end
+  if is_newest then redis.call('HSET', thread, 'newest_journal', run.order) end
   redis.call('RPUSH', journals, cmsgpack.pack(entries))
   redis.call('LTRIM', journals, -STOPPED_JOURNALS, -1)
 end

@@ -314,9 +314,14 @@ async def test_retention_deletes_bundles_and_keeps_a_named_threads_latest_state(
     assert (await turn(stack, skill, "c")).output["log"] == ["a", "b", "c"]
 
 
-async def test_archived_run_that_expires_leaves_its_journal_to_its_thread(stack):
+@pytest.mark.parametrize("is_overtaken", [False, True])
+async def test_archived_run_that_expires_leaves_its_journal_unless_a_later_one_succeeded(
+    stack, is_overtaken
+):
     run = await stack.run(PAYS, thread="t")
-    entries = await journals.of_run(stack.app._tenant, "t", run.id)
+    assert (entries := await journals.of_run(stack.app._tenant, "t", run.id))
+    if is_overtaken:  # This one expires first, since it needs nothing from the archive.
+        assert (await stack.wait(await stack.runs.submit(run.skill, thread="t"))).output
     await archive(stack)
     await pass_days(stack, 31)
 
@@ -324,7 +329,8 @@ async def test_archived_run_that_expires_leaves_its_journal_to_its_thread(stack)
         return not await stack.runs.list(outputs=False)
 
     await until(has_expired)
-    assert await journals.of_stopped_runs(stack.app._tenant, "t") == entries != []
+    left = await journals.of_stopped_runs(stack.app._tenant, "t")
+    assert left == ([] if is_overtaken else entries)
 
 
 async def test_workers_archive_by_themselves_and_what_was_encrypted_stays_so(own_stack, tmp_path):

@@ -106,3 +106,15 @@ async def test_archived_run_is_kept_from_its_end_and_not_from_its_submission(sta
     await archive(stack)
     assert (await reading.read(tenant, run.id)).record.away
     assert await tenant.execute("ZSCORE", tenant.keys.key("ended"), run.id) == ended
+
+
+async def test_run_expires_in_time_although_the_clock_was_once_ahead(stack):
+    early, tenant = await stack.run(WORKS), stack.app._tenant
+    index = tenant.keys.key("runs", "status", "succeeded")
+    await tenant.execute("ZINCRBY", index, 365 * DAY * 1000, early.id)
+    await stack.run(WORKS)  # Its order, like that of every run for a year, follows the first's.
+    await stack.threads.delete(early.thread)
+    await archive(stack)
+
+    await expire_all(stack)
+    assert await stack.runs.list() == []
