@@ -3,6 +3,7 @@
 Each method takes its signature and its docstring from the async one.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
@@ -18,7 +19,7 @@ from stepwell.client.signals import Signals
 from stepwell.client.skills import Skills
 from stepwell.client.threads import Threads
 from stepwell.core.errors import ConflictError
-from stepwell.core.loops import LoopThread, block_on
+from stepwell.core.loops import LoopThread, block_on, cancel_all
 from stepwell.memory.facts.client import MemoryClient
 from stepwell.memory.knowledge.client import KnowledgeClient
 from stepwell.memory.knowledge.messages import CollectionSummary, DocumentSummary
@@ -40,7 +41,13 @@ def connect_sync(**settings: Unpack[ConnectSettings]) -> Iterator["SyncApp"]:
         finally:
             _wait(thread, connection.__aexit__(None, None, None))
     finally:
+        block_on(thread.loop, _cancel_other_tasks())
         thread.close()
+
+
+async def _cancel_other_tasks() -> None:
+    """As `asyncio.run` does. A thread that waits for one would keep the process from exiting."""
+    await cancel_all(asyncio.all_tasks() - {asyncio.current_task()})
 
 
 class _Blocking(Generic[Client]):
