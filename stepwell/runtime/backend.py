@@ -15,7 +15,7 @@ from stepwell.blobs.marked import MarkedStorage
 from stepwell.blobs.store import Blobs, BlobStore
 from stepwell.config.settings import Settings
 from stepwell.core.errors import ConflictError
-from stepwell.core.loops import block_on, run_on
+from stepwell.core.loops import run_on
 from stepwell.db.database import Database, Partition
 from stepwell.db.keys import Keyspace
 from stepwell.db.safety import Requirements
@@ -57,13 +57,12 @@ class Backend:
     def require_blob_store(self) -> BlobStore:
         if self._blob_store is None:
             store = BlobStore.of(self.settings)
-            if self.settings.blob_url:  # The embedded one lies beside its Redis.
-                store = replace(store, storage=MarkedStorage(store.storage, self._agree_on_mark))
-            self._blob_store = store
+            marked = MarkedStorage(store.storage, self._agree_on_mark)
+            self._blob_store = replace(store, storage=marked)
         return self._blob_store
 
     def _agree_on_mark(self, offer: str | None) -> str | None:
-        return block_on(self.database.loop, self.fleet.agree_on_mark(offer))
+        return self.database.block(self.fleet.agree_on_mark(offer))
 
     def blobs(self, namespace: str) -> Blobs:
         """They wait out an outage for as long as this process waits for Redis."""

@@ -3,17 +3,21 @@
 import asyncio
 import io
 import re
+import threading
+from concurrent.futures import CancelledError
 
 import pytest
 
 import stepwell
-from stepwell.blobs.store import in_thread
+from stepwell.blobs.store import begin_in_thread, in_thread
 from stepwell.client.doctor import diagnose
 from stepwell.config.settings import Settings
 from stepwell.core.errors import NotFoundError, UnavailableError
+from stepwell.embedded.control import shut_down_all
 from tests.runtime.archive.test_archive import LOGS, turn
 from tests.support.archive import archive, history_in_redis
-from tests.support.deployment import until
+from tests.support.deployment import PATIENCE, until
+from tests.support.redis_server import RedisServer
 
 NOT_OURS = "is not the one that this deployment uses"
 
@@ -85,6 +89,23 @@ async def test_of_two_stores_that_are_first_written_at_once_one_is_refused(own_s
     assert [isinstance(it, UnavailableError) for it in results].count(True) == 1
 
 
+@pytest.mark.parametrize("step", [1, -1])
+async def test_embedded_store_is_no_stand_in_for_a_url_or_the_reverse(tmp_path, folders, step):
+    first, second = [{"blob_url": str(folders[0])}, {}][::step]
+    try:
+        async with (
+            stepwell.connect(home=tmp_path, **first) as right,
+            stepwell.connect(home=tmp_path, outage_seconds=0, **second) as wrong,
+        ):
+            await right.files.put("t", "a", b"rows")
+            with pytest.raises(UnavailableError, match=NOT_OURS):
+                await wrong.files.put("t", "b", b"more")
+            await wrong.threads.delete("t")
+            assert await right._tenant.has("blobs", "due"), "its blobs are yet to be deleted"
+    finally:
+        await asyncio.to_thread(shut_down_all, tmp_path)
+
+
 async def test_doctor_says_how_to_replace_a_lost_store(own_stack, folders, memory_url):
     lost, new = folders
     stack = await own_stack(blob_url=str(lost), memory_url=memory_url)
@@ -105,3 +126,21 @@ async def test_doctor_says_how_to_replace_a_lost_store(own_stack, folders, memor
         await app.files.put("t", "b", b"more")
         with pytest.raises(NotFoundError, match="lacks"):
             await app.files.get("t", "a")
+
+
+def test_closing_a_sync_client_frees_a_thread_that_waits_for_the_mark(tmp_path, folders):
+    with RedisServer(tmp_path) as redis:
+        settings = {"redis_url": redis.url, "blob_url": str(folders[0]), "home": tmp_path}
+        with stepwell.connect_sync(**settings) as app:
+            redis.kill()
+            backend, is_asking = app._client._backend, threading.Event()
+            agree = backend.fleet.agree_on_mark
+
+            async def announce_and_agree(offer):
+                is_asking.set()
+                return await agree(offer)
+
+            backend.fleet.agree_on_mark = announce_and_agree
+            put = begin_in_thread(backend.blobs("thread").put, io.BytesIO(b"rows"), 4)
+            assert is_asking.wait(PATIENCE)
+    assert isinstance(put.exception(PATIENCE), CancelledError)

@@ -64,7 +64,7 @@ async def test_files_are_backed_up_also_those_that_two_threads_hold_by_a_hard_li
     async with connect(home=old.home) as app:
         for thread in ("first", "second"):
             await app.files.put(thread, "in.csv", b"rows")
-        one, other = old.home.glob("blobs/*/*")
+        one, other = old.home.glob("blobs/[!m]*/*")  # Not the mark.
         other.unlink()
         other.hardlink_to(one)
         assert "blobs" in (await asyncio.to_thread(back_up, old, tmp_path / "backup")).stores

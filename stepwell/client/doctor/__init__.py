@@ -10,7 +10,7 @@ from contextlib import aclosing
 from pydantic import BaseModel, computed_field
 
 from stepwell.blobs.marked import MARKS
-from stepwell.blobs.store import Blobs, BlobStore, in_thread
+from stepwell.blobs.store import Blobs, BlobStore, has_store, in_thread
 from stepwell.client.doctor.findings import (
     ANSWER_SECONDS,
     EMBEDDED_REMEDY,
@@ -49,7 +49,7 @@ async def diagnose(settings: Settings) -> Diagnosis:
     redis, memory, blobs = await asyncio.gather(
         check_redis(settings), check_memory(settings), check_blobs(settings)
     )
-    if settings.blob_url and all(check.status != "failed" for check in (*redis, blobs)):
+    if has_store(settings) and all(check.status != "failed" for check in (*redis, blobs)):
         blobs = await _check_mark(settings) or blobs
     others = [*_check_disk(settings), check_model(settings), *check_webhooks(settings)]
     sandbox = await check_sandbox(settings)
