@@ -85,6 +85,7 @@ SIGNATURES = {
 USES = {
     f"{_RUNNER}PregelRunner.tick": "run_with_retry schedule_task",
     f"{_RUNNER}PregelRunner.atick": "arun_with_retry schedule_task",
+    f"{_RUNNER}arun_with_retry": "patch_execution_info node_first_attempt_time",
     f"{_RUNNER}FuturesDict.on_done": "failed lock",
     f"{_RUNNER}_call": "run_with_retry schedule_task",
     f"{_RUNNER}_acall": "schedule_task",

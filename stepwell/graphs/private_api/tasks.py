@@ -7,11 +7,13 @@ wait for a round. Graphs outside a run are left as they are.
 
 import asyncio
 import concurrent.futures
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -215,10 +217,28 @@ class Task:
         """Hand the task back to LangGraph's retry loop, with `attempt` as its body."""
         return unpatched[_run](self._as(attempt), policies, self._configurable)
 
-    def aretry(
+    async def aretry(
         self, attempt: Callable[[RunnableConfig], Awaitable[Any]], policies: Policies
     ) -> Any:
-        return unpatched[_arun](self._as(attempt), policies, False, self._configurable)
+        """With nothing to retry or to time, that loop is needed only for what the task raises."""
+        if not (policies or self.has_timeout):
+            self.discard_writes()
+            try:
+                return await attempt(self._first_config())
+            except (Exception, asyncio.CancelledError) as error:  # noqa: BLE001 - raised below
+                attempt = partial(self._end_with, error, self.writes)
+        return await unpatched[_arun](self._as(attempt), policies, False, self._configurable)
+
+    def _first_config(self) -> RunnableConfig:
+        """As LangGraph's retry loop makes it for a first attempt."""
+        runtime = self.configurable[names.CONFIG_KEY_RUNTIME]
+        begun = runtime.patch_execution_info(node_first_attempt_time=time.time())
+        given = self._configurable | {names.CONFIG_KEY_RUNTIME: begun}
+        return names.patch_configurable(self._task.config, given)
+
+    async def _end_with(self, error: BaseException, writes: rounds.Writes, _: object) -> NoReturn:
+        self._task.writes.extend(writes)
+        raise error
 
     def _own_input(self) -> Any:
         """Made only once it runs, so that the branches that wait take no memory."""
