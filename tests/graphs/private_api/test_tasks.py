@@ -1,4 +1,4 @@
-"""A task that meets LangGraph's retry loop only when it raises must not be able to tell."""
+"""How LangGraph's tasks start and end in a run."""
 
 import asyncio
 from typing import TypedDict
@@ -6,12 +6,12 @@ from typing import TypedDict
 import pytest
 from langgraph.errors import NodeError
 from langgraph.graph import START, StateGraph
-from langgraph.pregel import _retry, _runner
+from langgraph.pregel import _executor, _retry, _runner
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from stepwell.graphs.engine.patches import install_patches
-from stepwell.graphs.private_api.tasks import Task
+from stepwell.graphs.private_api.tasks import Task, supervisor
 
 
 class State(TypedDict):
@@ -59,3 +59,20 @@ async def test_task_without_a_retry_policy_ends_as_in_langgraph(monkeypatch, nod
 
     assert expected["seen"]
     assert await graph.ainvoke({"seen": None}) == expected
+
+
+async def test_task_in_a_run_begins_only_after_the_code_that_submits_it():
+    order = []
+
+    async def submit_in_a_run():
+        supervisor.set(object())
+        async with _executor.AsyncBackgroundExecutor({}) as submit:
+            submit(note, "task")
+            await note("submitter")
+
+    async def note(who):
+        order.append(who)
+
+    install_patches()
+    await asyncio.create_task(submit_in_a_run())
+    assert order == ["submitter", "task"]
