@@ -2,6 +2,7 @@
 
 import threading
 
+from stepwell.graphs.engine import token_callbacks
 from stepwell.graphs.journal import branches
 from stepwell.graphs.journal.kinds import replies, tools
 from stepwell.graphs.private_api import calls, compatibility, rounds, tasks
@@ -14,6 +15,7 @@ PATCHES = [
     *tools.PATCHES,
     *replies.PATCHES,
     *branches.PATCHES,
+    *token_callbacks.PATCHES,
 ]
 
 _installing = threading.Lock()

@@ -79,6 +79,9 @@ SIGNATURES = {
     f"{_MODEL}stream": "(self, input, config, ...)",
     f"{_MODEL}astream": "async (self, input, config, ...)",
     f"{_MODEL}_should_stream": "(self, *, async_api, ...)",
+    "langchain_core.callbacks.manager:AsyncCallbackManagerForLLMRun.on_llm_new_token": (
+        "async (self, token, *, chunk, ...)"
+    ),
 }
 """Of what we patch or call. `...` stands for any further keyword arguments."""
 

@@ -32,6 +32,9 @@ class _TopLevelMessages(names.StreamMessagesHandler):
             super().on_chain_start(*arguments, **details)
 
 
+MESSAGE_HANDLERS: frozenset[type] = frozenset({names.StreamMessagesHandler, _TopLevelMessages})
+
+
 def _is_nested(details: dict[str, Any]) -> bool:
     metadata = details.get("metadata") or {}
     return "langgraph_checkpoint_ns" in metadata and bool(names.graph_namespace(metadata))

@@ -98,6 +98,26 @@ async def test_tokens_that_share_records_keep_their_own_ids_and_times(stack):
         assert [event async for event in stack.runs.events(run.id, after=cursor)] == events[cursor:]
 
 
+async def test_skills_own_async_handler_gets_the_tokens_too_on_the_steps_loop(stack):
+    run = await stack.run("""
+        from langchain_core.callbacks import AsyncCallbackHandler
+        from langchain_core.language_models import GenericFakeChatModel
+
+        async def work(state):
+            heard, loop = [], asyncio.get_running_loop()
+
+            class Listener(AsyncCallbackHandler):
+                async def on_llm_new_token(self, token, **details):
+                    heard.append(asyncio.get_running_loop() is loop and token)
+
+            model = GenericFakeChatModel(messages=iter(["one two"]), callbacks=[Listener()])
+            await model.ainvoke("count")
+            return {"result": heard}
+    """)
+    logged = [event.data["text"] for event in await stack.events(run, "token")]
+    assert run.output["result"] == logged == ["one", " ", "two"]
+
+
 async def test_state_too_large_for_an_event_is_stored_and_left_out_of_the_log(stack):
     run = await stack.run("def work(state): return {'result': 'x' * 2_000_000}")
     (finished,) = await stack.events(run, "step_finished")
