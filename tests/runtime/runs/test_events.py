@@ -5,6 +5,7 @@ import json
 import pytest
 
 from stepwell import InvalidInputError, NotFoundError
+from stepwell.runtime.runs.tokens import TokenBatch, times_in
 from tests.support.deployment import until
 
 TALKING = """
@@ -73,15 +74,13 @@ async def test_long_log_keeps_its_order(stack):
     assert [event.data["value"] for event in await stack.events(run, "custom")] == list(range(1500))
 
 
-async def test_tokens_that_share_records_keep_their_own_ids_and_times(stack):
+async def test_tokens_that_share_records_keep_their_own_ids(stack):
     run = await stack.run("""
-        import time
         from langchain_core.language_models import GenericFakeChatModel
 
         class Unbroken(GenericFakeChatModel):
             async def _astream(self, *args, **kwargs):
                 for chunk in self._stream(*args, **kwargs):
-                    if chunk.text == "7": time.sleep(0.03)
                     yield chunk
 
         async def work(state):
@@ -93,9 +92,15 @@ async def test_tokens_that_share_records_keep_their_own_ids_and_times(stack):
     assert {(token.step, *token.data) for token in tokens} == {("work", "text", "call")}
     assert [event.id for event in events] == list(range(1, len(events) + 1))
     assert [event.at for event in events] == sorted(event.at for event in events)
-    assert (tokens[14].at - tokens[13].at).total_seconds() > 0.02
     for cursor in range(len(events) - 700, len(events), 97):
         assert [event async for event in stack.runs.events(run.id, after=cursor)] == events[cursor:]
+
+
+def test_tokens_that_share_a_record_keep_their_times_but_none_before_the_last_event():
+    batch = TokenBatch("call", "a")
+    assert batch.add("call", "b") and batch.add("call", "c") and not batch.add("another", "d")
+    batch.times = [1.0, 1.25, 1.5]
+    assert list(times_in({"at": 9000, "since": 8600}, batch.data())) == [8600, 8750, 9000]
 
 
 async def test_skills_own_async_handler_gets_the_tokens_too_on_the_steps_loop(stack):
