@@ -367,7 +367,7 @@ class Host:
     manifest: Manifest
     settings: Settings
     loop: asyncio.AbstractEventLoop
-    """Where the journal does its work. It is never the graph's loop, which a step may block."""
+    """Where the journal does what a step may block on. So it is never the graph's loop."""
     checkpointer: BaseCheckpointSaver[Any]
     store: BaseStore
     journal: Journal
