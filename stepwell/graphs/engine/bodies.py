@@ -93,13 +93,15 @@ async def _body(
 ) -> Any:
     try:
         return await task.ainvoke(config)
-    except (SystemExit, KeyboardInterrupt) as exit:
-        raise attempt.error(f"it raised {exit!r}.", "Raise an ordinary exception.") from exit
-    except BaseExceptionGroup as group:
+    except ExceptionGroup as group:
         # A TaskGroup wraps the pauses of its tasks, which LangGraph would take for a failure.
         if attempt.pauses and group.split(GraphInterrupt)[1] is None:
             raise interruption(list(attempt.pauses.values())) from None
         raise
+    except (Exception, asyncio.CancelledError, GeneratorExit):
+        raise
+    except BaseException as exit:  # Such as `sys.exit()`, or a panic in a library written in Rust.
+        raise attempt.error(f"it raised {exit!r}.", "Raise an ordinary exception.") from exit
     finally:
         _end(ended)
 

@@ -103,7 +103,9 @@ class Undo:
             try:
                 with observed(f"effect {self.name}"):
                     await _call(body, result)
-            except (Exception, SystemExit) as error:  # noqa: BLE001 - a person is asked
+            except (asyncio.CancelledError, GeneratorExit):
+                raise
+            except BaseException as error:  # noqa: BLE001 - a person is asked
                 await fail(error)
             else:
                 await self._close("undone", replace(started, state="done"))

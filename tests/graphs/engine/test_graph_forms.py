@@ -240,6 +240,8 @@ async def test_lifespan_that_fails_fails_the_run_and_is_tried_again(stack):
     [
         ("raise ValueError('no stock')", "(graph.py, line 16): ValueError: no stock"),
         ("raise SystemExit(3)", "SystemExit(3)"),
+        ("raise type('Panic', (BaseException,), {})('index')", "Panic('index')"),
+        ("raise BaseExceptionGroup('all', [SystemExit(3)])", "SystemExit(3)"),
         ("raise asyncio.CancelledError", "Cancelled"),
         ("return {'result': object()}", "cannot be stored"),
         ("return 5", "Expected dict"),

@@ -20,6 +20,8 @@ class Hold:
 
 class OutOfStock(Exception): ...
 
+class Panic(BaseException): ...
+
 @effect
 async def release(hold: Hold):
     if hold.item == "slow":
@@ -29,6 +31,8 @@ async def release(hold: Hold):
     if hold.item == "stuck" and not times_marked("refused"):
         mark("refused")
         raise RuntimeError("The warehouse is closed.")
+    if hold.item == "brittle":
+        raise Panic
     mark(f"release {hold.item}")
 
 @effect(undo=release, retry_on=OutOfStock)
@@ -37,6 +41,8 @@ async def reserve(item):
         raise OutOfStock
     if item == "garbled":
         raise KeyError("id")
+    if item == "panic":
+        raise Panic
     if item == "lost":
         raise ConnectionResetError
     if item == "gated":
@@ -251,6 +257,17 @@ async def test_failed_undo_of_a_child_asks_a_person(stack, action, items, undo):
     assert (run.status, run.undo, released(stack)) == ("waiting", "undoing", [])
     run = await stack.answer(run, {"action": action})
     assert (run.status, run.undo, released(stack)) == ("cancelled", undo, items)
+
+
+async def test_panic_in_an_effect_or_its_undo_asks_a_person_and_is_no_crash(stack):
+    run = await stack.wait(await order(stack, "panic"))
+    assert (run.undo, run.questions[0].value["effect"]) == ("undoing", "reserve")
+    run = await stack.answer(run, {"action": "done", "result": {"item": "brittle"}})
+    asked = run.questions[0].value
+    assert (asked["effect"], asked["cause"]) == ("release", "it raised Panic")
+    run = await stack.answer(run, {"action": "done"})
+    assert (run.status, run.undo) == ("failed", "done") and "Panic()" in run.error
+    assert "worker lost" not in [it.data.get("reason") for it in await stack.events(run, "status")]
 
 
 async def test_undo_that_times_out_asks_despite_a_retry_policy(stack):
