@@ -14,7 +14,7 @@ from stepwell.demo.shop import Shop, serve
 from stepwell.graphs.drift_sample import DriftSample
 from stepwell.improve.drift.findings import compare
 from stepwell.runtime.runs.drift_samples import read_drift_samples
-from stepwell.runtime.worker.delivery.event_log import _log_events
+from stepwell.runtime.worker.delivery.event_log import _log_events, _Packed
 from stepwell.runtime.worker.delivery.lease import Holder, Lease
 from stepwell.runtime.worker.reconciler import _reconcile
 from tests.support.agents import HELLO, write_agent
@@ -173,7 +173,7 @@ async def test_run_that_kills_its_workers_is_tallied_and_the_drift_sample_outliv
         tenant, run.id, Holder("doomed", "none", lease_seconds=0, crash_limit=1)
     )
     drift_sample.ran("work")
-    event = (b'{"type":"custom"}', 0, b"")
+    event = _Packed(b'{"type":"custom"}', 0, b"")
     await _log_events(tenant, lease.fence, 0, 0, 0, drift_sample.unsaved(), [event])
 
     leases_ended_by, max_crashes, retention = 2**50, 1, 0
