@@ -132,6 +132,16 @@ class Stack:
     async def answer(self, run, answer, **options):
         return await self.wait(await self.runs.resume(run.id, answer, **options))
 
+    async def cancel_running(self, run):
+        """Returns once its worker has heard, until when it may still begin a step."""
+        await self.runs.cancel(run.id)
+
+        def has_heard():
+            lines = (line for it in self.cluster.workers for line in it.stderr.splitlines())
+            return any(run.id in line and "run stopping" in line for line in lines)
+
+        await until(has_heard, "the worker to hear of the cancel")
+
     async def until_status(self, run, status):
         async def reached():
             found = await self.runs.get(run.id)

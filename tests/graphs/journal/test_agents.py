@@ -145,7 +145,7 @@ async def test_message_after_a_cancel_finds_the_results_of_the_open_calls(stack,
     model.script(BOTH, "Both were done.")
     run = await start(stack, model, PLAIN, thread="t")
     await stack.marked("charge"), await stack.marked("mail")
-    await stack.runs.cancel(run.id)
+    await stack.cancel_running(run)
     stack.open()
     run = await stack.wait(await stack.runs.submit(run.skill, {"messages": "Well?"}, thread="t"))
     assert (run.error, model.results()) == (None, ["sent", "charged"])

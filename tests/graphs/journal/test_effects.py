@@ -316,7 +316,7 @@ graph = StateGraph(State).add_node(work, timeout=600).add_edge(START, "work")
 """
     run = await stack.submit(charging(graph, "await gate()\n    await asyncio.sleep(0.3)"))
     await stack.marked("gate")
-    await stack.runs.cancel(run.id)
+    await stack.cancel_running(run)
     stack.open()
     await stack.wait(await stack.runs.submit(run.skill, thread=run.thread))
     assert [event.data["state"] for event in await stack.events(run, "effect")][-1] == "done"

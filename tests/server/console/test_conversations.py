@@ -155,8 +155,7 @@ async def test_conversation_goes_on_after_a_stop_amid_tool_calls(stack, admin, i
         return "Result kept" in (await admin.open(THREAD)).text()
 
     async def stop():
-        await stack.runs.cancel(run.id)
-        await stack.until_status(run, "cancelled")
+        await stack.cancel_running(run)
         stack.open()  # A call in flight is left to finish, and the next turn waits for it.
 
     await until(one_has_returned, "the first result")

@@ -89,9 +89,11 @@ class Delivery:
 
     def stop(self) -> None:
         """Hand the run over as soon as its effects in flight have ended."""
-        self._stopped.set()
         if self._execution:
             self._execution.stop()
+        if not self._stopped.is_set():
+            log.info("run stopping", run=self.lease.run, tenant=self.lease.tenant.name)
+        self._stopped.set()
 
     async def run(self) -> None:
         lease = self.lease
